@@ -1,0 +1,84 @@
+"""The command line: parse, call, print.
+
+Each command is a module with `add_arguments(parser)` and `run(args) -> Result`. It imports what is
+slow (torch, NumPy) inside `run`, so that `--help` answers at once.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from directcopy import __version__, progress
+from directcopy.cli.parser import Parser
+from directcopy.errors import CollapseError, InputError, RunError
+
+COMMANDS = {
+    "demo": "the whole job on built-in images, with no download",
+    "train": "learn an encoder without labels",
+    "eval": "score an encoder on labelled images, beside the weights that it started from",
+    "embed": "write one vector per image",
+    "similar": "find the images nearest to a query",
+    "report": "write a page that shows what a run learned",
+    "export": "write the weights for timm, torchvision or ONNX",
+    "check": "say what is in the data, and what is wrong with it",
+    "cache": "list or clear the cache of decoded pixels",
+    "theory": "simulate the paper's linear theory",
+    "reproduce": "run the paper's tables and ablations",
+}
+
+
+def _parser(argv: Sequence[str]) -> Parser:
+    parser = Parser(
+        prog="directcopy",
+        description="Unlabeled images in, an image encoder out, with proof of whether it learned anything.",
+    )
+    parser.add_argument("--version", action="version", version=f"directcopy {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, job in COMMANDS.items():
+        command = commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
+        if name in argv[:1]:
+            module = import_module(f"directcopy.cli.{name}")
+            module.add_arguments(command)
+            command.add_json_flag()
+            command.set_defaults(handler=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    speaks = os.environ.get("RANK", "0") == "0" or "MASTER_ADDR" not in os.environ  # one voice under torchrun
+    try:
+        args = _parser(argv).parse_args(argv)
+        from directcopy.terminal import Terminal
+
+        with progress.listening(Terminal() if speaks else progress.Silence()):
+            result = args.handler(args)
+        if speaks:
+            _print(json.dumps(result.data, allow_nan=False) if getattr(args, "json", False) else result.text)
+    except InputError as error:
+        return _fail(f"error: {error}", 2)
+    except CollapseError as error:
+        return _fail(f"error: {error}" if speaks else "", 3)
+    except BrokenPipeError:  # as in `directcopy check DATA | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (RunError, OSError) as error:
+        return _fail(f"error: {error}", 1)
+    except KeyboardInterrupt as stop:
+        return _fail((str(stop) or "Stopped.") if speaks else "", 1)
+    return 0
+
+
+def _print(text: str) -> None:
+    """Print a result whatever its file names hold and the terminal can show."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def _fail(message: str, status: int) -> int:
+    if message:
+        print(message, file=sys.stderr)
+    return status

@@ -1,0 +1,55 @@
+"""argparse, with mistakes reported as one message that offers the nearest word."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from directcopy.errors import InputError, did_you_mean
+
+
+class Result(NamedTuple):
+    """What a command found: `data` for `--json`, `text` for people."""
+
+    data: dict[str, Any]
+    text: str
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later flag shares its prefix.
+        super().__init__(allow_abbrev=False, **options)
+
+    def add_json_flag(self) -> None:
+        """Offer `--json` on this command and on each of its subcommands."""
+        for parser in self._family():
+            parser.add_argument(
+                "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object"
+            )
+
+    def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
+        # Checked first: argparse would report a misspelt `--out` as a missing one.
+        if not self._subparsers:
+            flags = self._option_string_actions
+            for word in args or ():
+                if word == "--":
+                    break
+                if word.startswith("--") and (flag := word.partition("=")[0]) not in flags:
+                    self.error(f"unknown flag {flag}.{did_you_mean(flag, flags)}")
+        return super().parse_known_args(args, namespace)
+
+    def error(self, message: str) -> NoReturn:
+        end = "" if message.endswith((".", "?")) else "."
+        raise InputError(f"{message}{end} See `{self.prog} --help`.")
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            known = [str(choice) for choice in action.choices]
+            hint = did_you_mean(str(value), known)
+            self.error(f"unknown {action.dest} {value!r}.{hint} Choose from: {', '.join(known)}.")
+
+    def _family(self) -> Iterator["Parser"]:
+        yield self
+        for action in self._actions:
+            if isinstance(action, argparse._SubParsersAction):
+                for parser in action.choices.values():
+                    yield from parser._family()

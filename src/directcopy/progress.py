@@ -1,0 +1,87 @@
+"""How long work tells whoever listens what it is doing. By default that is Python's `logging`."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+
+_log = logging.getLogger("directcopy")
+
+
+class Task:
+    """One piece of long work: `done` out of `total`, in any unit."""
+
+    def __init__(self, description: str, total: float, changed: Callable[["Task"], None] | None = None):
+        self.description, self.total = description, total
+        self.done, self.status = 0.0, ""
+        self._changed = changed
+
+    def advance(self, amount: float = 1) -> None:
+        self.update(self.done + amount)
+
+    def update(self, done: float, status: str | None = None) -> None:
+        self.done = done
+        if status is not None:
+            self.status = status
+        if self._changed:
+            self._changed(self)
+
+
+class Listener:
+    """Logs notes and warnings, and ignores tasks. The terminal overrides all three."""
+
+    def note(self, text: str) -> None:
+        _log.info("%s", text)
+
+    def warn(self, text: str) -> None:
+        _log.warning("%s", text)
+
+    @contextmanager
+    def task(self, description: str, total: float) -> Iterator[Task]:
+        yield Task(description, total)
+
+
+class Silence(Listener):
+    """Hears nothing: for all processes of a run but the first."""
+
+    def note(self, text: str) -> None:
+        pass
+
+    def warn(self, text: str) -> None:
+        pass
+
+
+_DEFAULT = Listener()
+_listener: ContextVar[Listener] = ContextVar("listener", default=_DEFAULT)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def note(text: str) -> None:
+    _listener.get().note(text)
+
+
+def warn(text: str) -> None:
+    _listener.get().warn(text)
+
+
+def task(description: str, total: float) -> AbstractContextManager[Task]:
+    return _listener.get().task(description, total)
+
+
+def duration(seconds: float) -> str:
+    """A length of time as people say it."""
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    if seconds < 48 * 3600:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 86400:.1f} days"
