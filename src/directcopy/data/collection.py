@@ -1,0 +1,112 @@
+"""The index of a data set: names, labels, splits and where the bytes are. No pixels."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from directcopy.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Collection:
+    source: Path
+    paths: Sequence[str] = field(repr=False)
+    labels: np.ndarray = field(repr=False)  # int64, -1 for none
+    classes: tuple[str, ...]
+    splits: np.ndarray = field(repr=False)  # "train", "val", "test", "unlabeled" or ""
+    items: np.ndarray = field(repr=False)
+    # Of all that `source` holds, whatever was selected: it tells which cache entries are out of date.
+    source_keys: np.ndarray = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def select(self, indices: Sequence[int] | np.ndarray | slice) -> "Collection":
+        """The rows named by integers, a boolean mask or a slice. `classes` stays whole."""
+        rows = np.arange(len(self))[list(indices) if isinstance(indices, tuple) else indices]
+        return replace(
+            self,
+            paths=[self.paths[row] for row in rows.tolist()],
+            labels=self.labels[rows],
+            splits=self.splits[rows],
+            items=self.items[rows],
+        )
+
+    def training(self) -> "Collection":
+        """What `train` may read: never validation or test images."""
+        if len(self) and not (self.splits != "").any():
+            return self
+        chosen = np.isin(self.splits, ("train", "unlabeled"))
+        if not chosen.any():
+            found = " and ".join(sorted(set(self.splits.tolist()) - {""})) or "no"
+            raise InputError(
+                f"{self.source} has {found} images, but no train split. "
+                "Add one, or name the folder or file that holds the images to train on."
+            )
+        return self.select(chosen)
+
+
+class Part(NamedTuple):
+    """What one source contributes. Labels are still names; "" is none."""
+
+    paths: Sequence[str]
+    items: np.ndarray
+    names: Sequence[str]
+    splits: Sequence[str]
+    classes: Sequence[str] = ()  # in the source's own order, if it has one
+
+
+def rows_part(
+    name: str, items: np.ndarray, names: Sequence[str] | None, split: str, classes: Sequence[str] = ()
+) -> Part:
+    """The rows of one file, called `name#0`, `name#1` and so on."""
+    count = len(items)
+    if names is not None and len(names) != count:
+        raise InputError(f"{name} has {count:,} images but {len(names):,} labels. Give one label per image.")
+    paths = [f"{name}#{row}" for row in range(count)]
+    return Part(paths, items, [""] * count if names is None else names, [split] * count, classes)
+
+
+def assemble(source: Path, parts: Sequence[Part]) -> Collection:
+    names = list(chain.from_iterable(part.names for part in parts))
+    splits = list(chain.from_iterable(part.splits for part in parts))
+    spelling = _one_spelling(set(zip(names, splits, strict=True)))
+    declared = dict.fromkeys(spelling.get(name, name) for part in parts for name in part.classes if name)
+    classes = (*declared, *_ordered(set(spelling.values()) - set(declared)))
+    index = {name: label for label, name in enumerate(classes)}
+    label_of = {"": -1} | {name: index[chosen] for name, chosen in spelling.items()}
+    items = np.concatenate([part.items for part in parts])
+    return Collection(
+        source=source,
+        paths=list(chain.from_iterable(part.paths for part in parts)),
+        labels=np.fromiter(map(label_of.__getitem__, names), np.int64, len(names)),
+        classes=classes,
+        splits=np.array(splits, dtype="U9"),
+        items=items,
+        source_keys=items["key"].copy(),
+    )
+
+
+def _one_spelling(uses: set[tuple[str, str]]) -> dict[str, str]:
+    """`Cat` in train and `cat` in test are one class. `A` and `a` in the same split are two."""
+    groups: dict[str, list[tuple[str, str]]] = {}
+    for name, split in sorted(uses, key=lambda use: (use[1] != "train", use)):
+        if name:
+            groups.setdefault(unicodedata.normalize("NFC", name).casefold(), []).append((name, split))
+    spelling = {}
+    for group in groups.values():
+        forms = {(unicodedata.normalize("NFC", name), split) for name, split in group}
+        case_matters = len(forms) > len({split for _, split in forms})
+        for name, _ in group:
+            spelling[name] = unicodedata.normalize("NFC", name if case_matters else group[0][0])
+    return spelling
+
+
+def _ordered(names: Iterable[str]) -> list[str]:
+    names = sorted(names)
+    return sorted(names, key=int) if all(name.isdecimal() for name in names) else names

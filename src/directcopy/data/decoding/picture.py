@@ -1,0 +1,88 @@
+"""What every decoder returns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from directcopy.data.limits import check_dimensions
+
+# Floats this large are a "no data" mark, never a measurement.
+_NO_DATA = 1e30
+
+
+class Header(NamedTuple):
+    """What is known without decoding. Width and height may still be swapped by the orientation."""
+
+    width: int
+    height: int
+    bands: int
+    rgb: bool
+    deep: bool  # more than 8 bits
+
+
+class Picture(NamedTuple):
+    """Upright pixels (H, W, C): uint8, uint16, or float32 in which NaN is a missing value.
+
+    `width` and `height` are those of the original, even if it was decoded at a reduced size.
+    """
+
+    pixels: np.ndarray
+    rgb: bool
+    width: int
+    height: int
+
+
+def header(width: int, height: int, bands: int, rgb: bool, deep: bool) -> Header:
+    check_dimensions(width, height, bands)
+    return Header(width, height, bands, rgb and bands == 3, deep)
+
+
+def picture(pixels: np.ndarray, rgb: bool | None) -> Picture:
+    """From an array of any number type. With `rgb=None`, three 8-bit bands are taken for colour."""
+    pixels = _standard_type(pixels[..., None] if pixels.ndim == 2 else pixels)
+    height, width, bands = pixels.shape
+    return Picture(pixels, bands == 3 and (pixels.dtype == np.uint8 if rgb is None else rgb), width, height)
+
+
+def _standard_type(pixels: np.ndarray) -> np.ndarray:
+    """8-bit values are 8-bit however they are stored, so an image and its float copy are treated alike."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    if pixels.dtype == np.bool_:
+        return pixels.astype(np.uint8) * np.uint8(255)
+    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
+        pixels, full = pixels.astype(np.uint16, copy=False), 65535
+    else:
+        with np.errstate(over="ignore"):
+            pixels, full = pixels.astype(np.float32), 1
+        pixels[~(np.abs(pixels) < _NO_DATA)] = np.nan
+    middle_row = pixels[len(pixels) // 2]  # settles nearly every case at no cost
+    if _on_8_bit_steps(middle_row, full) and _on_8_bit_steps(pixels, full):
+        levels = np.rint(pixels * np.float32(255 / full)).astype(np.uint8)
+        if ((levels > 0) & (levels < 255)).any():  # a blank or a mask says nothing about its depth
+            return levels
+    return pixels
+
+
+def _on_8_bit_steps(values: np.ndarray, full: int) -> bool:
+    levels = values * np.float32(255 / full)
+    return bool((np.abs(levels - np.clip(np.rint(levels), 0, 255)) < 1e-4).all())
+
+
+def on_white(pixels: np.ndarray, premultiplied: bool = False) -> np.ndarray:
+    """Lay unsigned pixels whose last band is alpha on a white page."""
+    full = np.iinfo(pixels.dtype).max
+    colour, alpha = pixels[..., :-1], pixels[..., -1:].astype(np.uint32)
+    shown = colour if premultiplied else (colour * alpha + full // 2) // full
+    return np.minimum(shown + (full - alpha), full).astype(pixels.dtype)
+
+
+def upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
+    """Undo an EXIF or TIFF orientation, 1 to 8. Anything else changes nothing."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return pixels

@@ -1,0 +1,31 @@
+"""What is refused before memory or disk is spent on it. docs/data.md states the same numbers."""
+
+from directcopy.data.items import Unreadable
+
+MAX_PIXELS = 250_000_000
+MAX_VALUES = 1_000_000_000  # pixels × bands
+MAX_BANDS = 512
+
+MAX_UNPACKED_BYTES = 2 * 10**12
+MAX_MEMBERS = 20_000_000
+# Images shrink a few times in an archive. Only padding shrinks hundreds of times.
+MAX_EXPANSION = 500
+ALWAYS_UNPACKED_BYTES = 10**9
+
+
+def check_dimensions(width: int, height: int, bands: int) -> None:
+    if min(width, height, bands) < 1:
+        raise Unreadable("holds no pixels")
+    if bands > MAX_BANDS:
+        raise Unreadable(f"has {bands:,} bands, over the limit of {MAX_BANDS}: keep fewer")
+    if width * height > MAX_PIXELS:
+        raise Unreadable(f"is {width}×{height}, over the limit of {MAX_PIXELS:,} pixels: cut it into tiles")
+    if width * height * bands > MAX_VALUES:
+        raise Unreadable(
+            f"is {width}×{height}×{bands}, over the limit of {MAX_VALUES:,} values: cut it into tiles"
+        )
+
+
+def most_unpacked(packed_bytes: int) -> int:
+    """The most that a compressed file of this size may unpack to."""
+    return min(MAX_UNPACKED_BYTES, max(ALWAYS_UNPACKED_BYTES, MAX_EXPANSION * packed_bytes))

@@ -1,0 +1,218 @@
+"""A collection as one uint8 array, decoded once and then mapped from the cache."""
+
+import json
+import math
+import os
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.util import find_spec
+from itertools import compress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import PIL
+
+from directcopy import progress
+from directcopy.data import cache, decoding, store
+from directcopy.data.collection import Collection
+from directcopy.data.items import Unreadable, batches, each, fingerprint, hash64
+from directcopy.data.pixel_format import PixelFormat
+from directcopy.data.preprocess import fit, require_bands
+from directcopy.data.workers import in_parallel
+from directcopy.errors import InputError
+
+_VERSION = 1  # raise it when the same file would give other pixels
+_BLOCK_BYTES = 16_000_000
+_KEPT_SELECTIONS = 6  # per source, size and format
+
+Shape = tuple[int, int, int]
+
+
+class Skipped(NamedTuple):
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pixels:
+    """The readable images of a collection, in its order. All but `classes` and `skipped` are row-aligned."""
+
+    images: np.ndarray  # uint8 (N, size, size, C), mapped read-only
+    paths: Sequence[str]
+    labels: np.ndarray
+    splits: np.ndarray
+    classes: tuple[str, ...]
+    aspects: np.ndarray  # float32: the upright original's width over its height
+    digests: np.ndarray  # uint64: a hash of each row of `images`
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+
+def load_pixels(collection: Collection, size: int, format: PixelFormat, *, strict: bool = False) -> Pixels:
+    """Every readable image, whole, squashed to size × size. Only what no entry holds yet is decoded."""
+    shape = (size, size, format.channels)
+    variant = hash64(json.dumps([decoder_version(), size, format.to_dict()]).encode())
+    family = f"{variant:016x}-{hash64(os.fsencode(collection.source)):016x}"
+    with cache.holding("pixels", f"{family}-{fingerprint(collection.items)}", collection.source) as folder:
+        held = store.read(folder, shape)
+        if strict:
+            _refuse_skipped(collection, held, 0)
+        if len(held.rows) < len(collection):
+            cache.require_space(
+                (len(collection) - len(held.rows)) * math.prod(shape),
+                f"Caching {len(collection):,} images at {size}×{size}",
+            )
+            donors = [other for other in folder.parent.glob(f"{variant:016x}-*") if other != folder]
+            with closing(_blocks(collection, len(held.rows), shape, format, donors, strict)) as blocks:
+                store.extend(folder, held, blocks)
+            held = store.read(folder, shape)
+            _prune([other for other in donors if other.name.startswith(family)], collection, shape)
+
+    readable = held.rows["readable"]
+    if not readable.any():
+        raise nothing_readable(collection)
+    skipped = _skipped(collection, held, 0)
+    if skipped:
+        progress.warn(
+            f"Skipped {len(skipped):,} of {len(collection):,} files. {skipped[0].path} {skipped[0].reason}."
+            + (" `directcopy check` lists them all." if len(skipped) > 1 else "")
+        )
+    return Pixels(
+        images=held.images,
+        paths=list(compress(collection.paths, readable.tolist())),
+        labels=collection.labels[readable],
+        splits=collection.splits[readable],
+        classes=collection.classes,
+        aspects=held.rows["aspect"][readable],
+        digests=held.rows["digest"][readable],
+        skipped=skipped,
+    )
+
+
+def decoder_version() -> int:
+    """Changes when a file might be decoded differently, or become readable."""
+    return hash64(f"{_VERSION} {PIL.__version__} {find_spec('pillow_heif') is not None}".encode())
+
+
+def nothing_readable(collection: Collection) -> InputError:
+    example = ""
+    for path, item in zip(collection.paths, each(collection.items[:1]), strict=False):
+        try:
+            decoding.decode(item)
+        except Unreadable as error:
+            example = f": {path} {error}"
+    return InputError(
+        f"There is no readable image in {collection.source}{example}. "
+        "Name data that holds images, such as JPEG, PNG or TIFF files."
+    )
+
+
+def _skipped(collection: Collection, block: store.Block, start: int) -> list[Skipped]:
+    return [
+        Skipped(collection.paths[start + row], block.reasons[int(block.rows["key"][row])])
+        for row in np.flatnonzero(~block.rows["readable"]).tolist()
+    ]
+
+
+def _refuse_skipped(collection: Collection, block: store.Block, start: int) -> None:
+    for path, reason in _skipped(collection, block, start):
+        raise InputError(f"{path} {reason}. Repair or remove it, or leave out --strict to skip such files.")
+
+
+def _blocks(
+    collection: Collection, start: int, shape: Shape, format: PixelFormat, donors: list[Path], strict: bool
+) -> Generator[store.Block, None, None]:
+    """The collection from `start` on: copied where another entry has the image, and otherwise decoded."""
+    items = collection.items[start:]
+    copies = _Copies(items["key"], donors, shape)
+    spans, jobs, at = [], [], 0
+    for batch in batches(items, most=max(1, min(512, _BLOCK_BYTES // math.prod(shape)))):
+        new = np.flatnonzero(copies.donor[at : at + len(batch)] < 0)
+        spans.append((at, len(batch), new))
+        if len(new):
+            jobs.append((batch[new], [collection.paths[start + at + row] for row in new.tolist()]))
+        at += len(batch)
+
+    with (
+        progress.task("Caching images", len(collection)) as task,
+        closing(in_parallel(partial(_decode, shape, format), jobs)) as decoded,
+    ):
+        for at, count, new in spans:
+            if len(new) == count:
+                block = next(decoded)
+            else:
+                block = copies.block(at, count, new, next(decoded) if len(new) else None)
+            if strict:
+                _refuse_skipped(collection, block, start + at)
+            yield block
+            task.update(start + at + count)
+
+
+def _decode(shape: Shape, format: PixelFormat, job: tuple[np.ndarray, list[str]]) -> store.Block:
+    items, paths = job
+    images = np.empty((len(items), *shape), np.uint8)
+    rows, reasons, count = [], {}, 0
+    for item, path in zip(each(items), paths, strict=True):
+        try:
+            picture = decoding.decode(item, shape[0])
+        except Unreadable as error:
+            reasons[item.key] = str(error)
+            rows.append((item.key, False, 1.0, 0))
+            continue
+        require_bands(path, picture.pixels.shape[2], format)
+        images[count] = fit(picture.pixels, shape[0], format)
+        rows.append((item.key, True, picture.width / picture.height, hash64(images[count].data)))
+        count += 1
+    return store.Block(np.array(rows, store.ROW), images[:count], reasons)
+
+
+class _Copies:
+    """Where other entries of the same size and format hold the images with these keys."""
+
+    def __init__(self, keys: np.ndarray, folders: list[Path], shape: Shape) -> None:
+        self.shape = shape
+        self.donor = np.full(len(keys), -1)
+        self.position = np.zeros(len(keys), np.int64)
+        self.rows = np.zeros(len(keys), store.ROW)
+        self.images: list[np.ndarray] = []
+        for folder in folders:
+            held = store.read(folder, shape)
+            rows = held.rows[held.rows["readable"]]
+            if not len(rows):
+                continue
+            order = np.argsort(rows["key"])
+            position = order[np.searchsorted(rows["key"][order], keys).clip(max=len(rows) - 1)]
+            found = (rows["key"][position] == keys) & (self.donor < 0)
+            if found.any():
+                self.donor[found], self.position[found] = len(self.images), position[found]
+                self.rows[found] = rows[position[found]]
+                self.images.append(held.images)
+
+    def block(self, at: int, count: int, new: np.ndarray, decoded: store.Block | None) -> store.Block:
+        """`count` items from `at` on, of which those at `new` were decoded."""
+        rows, donor, position = (part[at : at + count] for part in (self.rows, self.donor, self.position))
+        images = np.empty((count, *self.shape), np.uint8)
+        for index in set(donor.tolist()) - {-1}:
+            images[donor == index] = self.images[index][position[donor == index]]
+        if decoded is not None:
+            rows[new] = decoded.rows
+            images[new[decoded.rows["readable"]]] = decoded.images
+        return store.Block(rows, images[rows["readable"]], decoded.reasons if decoded else {})
+
+
+def _prune(siblings: list[Path], collection: Collection, shape: Shape) -> None:
+    """Drop this source's entries that hold files which have changed or gone, and the least used others."""
+    last_use = {}
+    for folder in siblings:
+        if not np.isin(store.read(folder, shape).rows["key"], collection.source_keys).all():
+            cache.discard(folder)
+            continue
+        with suppress(OSError):
+            last_use[folder] = (folder / "about.json").stat().st_mtime_ns
+    for folder in sorted(last_use, key=last_use.__getitem__, reverse=True)[_KEPT_SELECTIONS - 1 :]:
+        cache.discard(folder)

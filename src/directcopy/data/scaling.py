@@ -1,0 +1,71 @@
+"""Which values of a 16-bit or float image become black and white."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+Range = tuple[float, float]
+
+_PIXEL_TAIL = 0.001  # of an image's pixels at each end: dead and hot ones
+_IMAGE_TAIL = 0.05  # of a data set's images at each end: over-exposed ones
+_MOST_SAMPLED = 1_000_000
+
+
+def unit(pixels: np.ndarray) -> np.ndarray:
+    """float32: unsigned integers as fractions of their largest value, floats as they are."""
+    if pixels.dtype.kind == "f":
+        return pixels
+    return pixels.astype(np.float32) / np.float32(np.iinfo(pixels.dtype).max)
+
+
+def extent(pixels: np.ndarray) -> Range:
+    """The low and high `unit` values, without the few most extreme. NaN if all are missing."""
+    step = int((pixels.shape[0] * pixels.shape[1] / _MOST_SAMPLED) ** 0.5) + 1
+    values = unit(pixels[::step, ::step]).ravel()
+    values = values[~np.isnan(values)]
+    if not values.size:
+        return np.nan, np.nan
+    tail = int(np.ceil(values.size * _PIXEL_TAIL)) if values.size >= 64 else 0
+    low, high = np.partition(values, [tail, values.size - 1 - tail])[[tail, -1 - tail]]
+    if low == high:  # the few are all that there is to see
+        low, high = values.min(), values.max()
+    return float(low), float(high)
+
+
+def shared_range(extents: np.ndarray) -> Range:
+    """One channel's range for a data set, from its extent (n, 2) in each image."""
+    extents = extents[~np.isnan(extents[:, 0])]
+    if not len(extents):
+        return 0.0, 1.0
+    low = float(np.quantile(extents[:, 0], _IMAGE_TAIL, method="nearest"))
+    high = float(np.quantile(extents[:, 1], 1 - _IMAGE_TAIL, method="nearest"))
+    if high <= low:  # nearly all are blank
+        low, high = float(extents.min()), float(extents.max())
+    return (low, high) if high > low else (low, low + max(1.0, abs(low)))
+
+
+def ranges_for(pixels: np.ndarray, stored: Sequence[Range] | None) -> Sequence[Range]:
+    """The ranges to scale a deep image by: the stored ones, unless they are in other units."""
+    if stored is None:
+        return [own_range(pixels)]
+    low, high = min(pair[0] for pair in stored), max(pair[1] for pair in stored)
+    if pixels.dtype == np.uint16 and high > 2:  # stored from counts that were saved as floats
+        return [(start / 65535, stop / 65535) for start, stop in stored]
+    if pixels.dtype == np.float32 and low >= 0 and high <= 1 and (pixels > 2).mean() > 0.5:
+        return [own_range(pixels)]
+    return stored
+
+
+def own_range(pixels: np.ndarray) -> Range:
+    """With no statistics to go by: a customary range if the image fills a fair part, else its extent."""
+    low, high = extent(pixels)
+    for full in (1.0, 255.0):
+        if low >= -0.1 * full and high <= 1.1 * full and (high - low >= full / 4 or high == low):
+            return 0.0, full
+    return (low, high) if high > low else (0.0, 1.0)
+
+
+def stretch(pixels: np.ndarray, low: float, high: float) -> np.ndarray:
+    """float32 in 0..1. Missing values become 0."""
+    scaled = (unit(pixels) - np.float32(low)) / np.float32(high - low)
+    return np.fmin(np.fmax(scaled, 0, out=scaled), 1, out=scaled)  # fmax drops NaN

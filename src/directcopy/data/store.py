@@ -1,0 +1,73 @@
+"""One entry of the pixel cache, on disk.
+
+`pixels.u8` holds the readable images, one after another. `rows.npz` describes every item handled so
+far, and is only written once their pixels are on the disk. So an entry is always a true beginning of
+its collection, and a build that was killed continues from there.
+"""
+
+import json
+import os
+import time
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from directcopy.files import PARTIAL, replacing
+
+ROW = np.dtype([("key", "u8"), ("readable", "?"), ("aspect", "f4"), ("digest", "u8")])
+SECONDS_BETWEEN_SAVES = 10
+
+
+class Block(NamedTuple):
+    """Consecutive items: a row for each, pixels for the readable ones, and reasons by key for the rest."""
+
+    rows: np.ndarray
+    images: np.ndarray
+    reasons: dict[int, str]
+
+
+def read(folder: Path, shape: tuple[int, int, int]) -> Block:
+    """What the entry holds, with its images mapped. An absent or damaged entry holds nothing."""
+    try:
+        with (folder / "rows.npz").open("rb") as file, np.load(file) as stored:
+            rows, reasons = stored["rows"], dict(json.loads(stored["reasons"].tobytes()))
+        count = int(rows["readable"].sum())
+        if not count:
+            return Block(rows, np.empty((0, *shape), np.uint8), reasons)
+        return Block(rows, np.memmap(folder / "pixels.u8", np.uint8, "r", shape=(count, *shape)), reasons)
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        return Block(np.empty(0, ROW), np.empty((0, *shape), np.uint8), {})
+
+
+def extend(folder: Path, held: Block, blocks: Iterable[Block]) -> None:
+    """Append to what `read` gave. Whatever interrupts it, the work done is kept."""
+    for litter in folder.glob(f"{PARTIAL}*"):
+        litter.unlink()
+    if not len(held.rows):  # a new file, in case another process has the old one mapped
+        (folder / "rows.npz").unlink(missing_ok=True)
+        (folder / "pixels.u8").unlink(missing_ok=True)
+    rows, reasons = [held.rows], dict(held.reasons)
+    with (folder / "pixels.u8").open("ab") as file:
+        file.truncate(held.images.size)
+
+        def save() -> None:
+            file.flush()
+            os.fsync(file.fileno())
+            text = json.dumps(list(reasons.items())).encode()
+            with replacing(folder / "rows.npz") as partial:
+                np.savez(partial, rows=np.concatenate(rows), reasons=np.frombuffer(text, np.uint8))
+
+        saved = time.monotonic()
+        try:
+            for block in blocks:
+                file.write(block.images.tobytes())
+                reasons.update(block.reasons)
+                rows.append(block.rows)
+                if time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
+                    save()
+                    saved = time.monotonic()
+        finally:
+            save()

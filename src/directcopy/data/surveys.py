@@ -1,0 +1,106 @@
+"""What a collection's images are like: their bands, their scaling and their usual size."""
+
+import json
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from directcopy import progress
+from directcopy.data import cache, decoding, scaling
+from directcopy.data.collection import Collection
+from directcopy.data.items import Unreadable, batches, each, fingerprint
+from directcopy.data.pixel_format import PixelFormat
+from directcopy.data.pixels import decoder_version, nothing_readable
+from directcopy.data.workers import in_parallel
+from directcopy.errors import InputError
+from directcopy.files import write_text
+
+_SAMPLED_IMAGES = 256
+# `bands` is 0 for an unreadable file. `content` is a hash of the bytes, for deep images only.
+_HEADER = np.dtype(
+    [("width", "i8"), ("height", "i8"), ("bands", "i4"), ("rgb", "?"), ("deep", "?"), ("content", "S8")]
+)
+
+
+class Survey(NamedTuple):
+    format: PixelFormat
+    side: int  # the median of sqrt(width × height)
+
+
+def survey(collection: Collection) -> Survey:
+    """Reads every header, and the pixels of a sample of deep images. Names and order play no part."""
+    name = f"{decoder_version():016x}-{fingerprint(collection.items)}"
+    with cache.holding("surveys", name, collection.source) as folder:
+        with suppress(OSError, ValueError, KeyError):
+            stored = json.loads((folder / "survey.json").read_text())
+            return Survey(PixelFormat.from_dict(stored["format"]), stored["side"])
+        found = _measure(collection)
+        write_text(folder / "survey.json", json.dumps({"format": found.format.to_dict(), "side": found.side}))
+        return found
+
+
+def band_conflict(examples: dict[int, str]) -> str | None:
+    """Why images with these numbers of bands cannot train together, given a path for each number."""
+    if len(examples) < 2 or set(examples) == {1, 3}:
+        return None
+    files = ", ".join(f"{path} has {bands}" for bands, path in sorted(examples.items()))
+    return f"The images differ in their number of bands: {files}. Keep each kind in a data set of its own."
+
+
+def _measure(collection: Collection) -> Survey:
+    parts = [np.empty(0, _HEADER)]
+    with progress.task("Reading image sizes", len(collection)) as task:
+        for part in in_parallel(_headers, list(batches(collection.items, most=2048, most_bytes=10**8))):
+            parts.append(part)
+            task.advance(len(part))
+    headers = np.concatenate(parts)
+    rows = np.flatnonzero(headers["bands"])
+    if not len(rows):
+        raise nothing_readable(collection)
+    headers = headers[rows]
+    counts, first = np.unique(headers["bands"], return_index=True)
+    examples = {int(count): collection.paths[rows[at]] for count, at in zip(counts, first, strict=True)}
+    if conflict := band_conflict(examples):
+        raise InputError(conflict)
+
+    channels, deep = max(examples), headers["deep"]
+    sample = rows[deep][np.argsort(headers["content"][deep])[:_SAMPLED_IMAGES]]
+    ranges, deep_rgb = _scaling(collection.items[sample], channels)
+    rgb = channels == 3 and deep_rgb and bool(headers["rgb"][~deep & (headers["bands"] == 3)].all())
+    side = round(float(np.median(np.sqrt(headers["width"] * headers["height"]))))
+    return Survey(PixelFormat(channels, rgb, ranges), side)
+
+
+def _headers(items: np.ndarray) -> np.ndarray:
+    found = []
+    for item in each(items):
+        try:
+            header = decoding.probe(item)
+            found.append((*header, decoding.content_hash(item)[:8] if header.deep else b""))
+        except (Unreadable, OSError):
+            found.append((0, 0, 0, False, False, b""))
+    return np.array(found, _HEADER)
+
+
+def _scaling(sample: np.ndarray, channels: int) -> tuple[tuple[scaling.Range, ...] | None, bool]:
+    """Each channel's range, and whether all three-band images of the sample are RGB."""
+    extents, rgb = [], True
+    with progress.task("Measuring pixel values", len(sample)) as task:
+        for answers in in_parallel(_extents, list(batches(sample, most=16))):
+            rgb = rgb and all(colour for _, colour in answers)
+            extents += [np.broadcast_to(bands, (channels, 2)) for bands, _ in answers if bands]
+            task.advance(len(answers))
+    if not extents:
+        return None, rgb
+    return tuple(scaling.shared_range(channel) for channel in np.stack(extents, axis=1)), rgb
+
+
+def _extents(items: np.ndarray) -> list[tuple[list[scaling.Range], bool]]:
+    found = []
+    for item in each(items):
+        with suppress(Unreadable):
+            pixels, rgb, _, _ = decoding.decode(item)
+            bands = [] if pixels.dtype == np.uint8 else np.moveaxis(pixels, 2, 0)
+            found.append(([scaling.extent(band) for band in bands], rgb or pixels.shape[2] != 3))
+    return found
