@@ -58,9 +58,8 @@ def _lock(kind: str, name: str) -> FileLock:
 
 
 @contextmanager
-def holding(kind: str, name: str, source: Path | str) -> Iterator[Path]:
-    """Yield an entry's folder, which no other process changes meanwhile. A killed holder lets go."""
-    folder = cache_folder() / kind / name
+def locked(kind: str, name: str, source: Path | str) -> Iterator[None]:
+    """One process at a time. The system releases the lock of one that is killed."""
     try:
         (cache_folder() / "locks").mkdir(parents=True, exist_ok=True)
         lock = _lock(kind, name)
@@ -75,13 +74,23 @@ def holding(kind: str, name: str, source: Path | str) -> Iterator[Path]:
             "Set DIRECTCOPY_CACHE to a folder that you can write to."
         ) from error
     try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def holding(kind: str, name: str, source: Path | str) -> Iterator[Path]:
+    """Yield an entry's folder, which no other process changes meanwhile."""
+    folder = cache_folder() / kind / name
+    with locked(kind, name, source):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "about.json").write_text(json.dumps({"source": str(source)}))  # its time is the last use
-        yield folder
-    finally:
-        if {path.name for path in folder.glob("*")} == {"about.json"}:
-            shutil.rmtree(folder, ignore_errors=True)
-        lock.release()
+        try:
+            yield folder
+        finally:
+            if {path.name for path in folder.glob("*")} == {"about.json"}:
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def discard(folder: Path) -> bool:

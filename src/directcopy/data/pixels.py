@@ -195,7 +195,8 @@ class _Copies:
 
     def block(self, at: int, count: int, new: np.ndarray, decoded: store.Block | None) -> store.Block:
         """`count` items from `at` on, of which those at `new` were decoded."""
-        rows, donor, position = (part[at : at + count] for part in (self.rows, self.donor, self.position))
+        span = slice(at, at + count)
+        rows, donor, position = self.rows[span], self.donor[span], self.position[span]
         images = np.empty((count, *self.shape), np.uint8)
         for index in set(donor.tolist()) - {-1}:
             images[donor == index] = self.images[index][position[donor == index]]

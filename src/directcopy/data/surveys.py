@@ -101,6 +101,7 @@ def _extents(items: np.ndarray) -> list[tuple[list[scaling.Range], bool]]:
     for item in each(items):
         with suppress(Unreadable):
             pixels, rgb, _, _ = decoding.decode(item)
-            bands = [] if pixels.dtype == np.uint8 else np.moveaxis(pixels, 2, 0)
-            found.append(([scaling.extent(band) for band in bands], rgb or pixels.shape[2] != 3))
+            bands = pixels.shape[2]
+            deep_bands = range(0 if pixels.dtype == np.uint8 else bands)
+            found.append(([scaling.extent(pixels[..., band]) for band in deep_bands], rgb or bands != 3))
     return found

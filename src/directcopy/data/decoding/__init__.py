@@ -1,9 +1,11 @@
 """Bytes to upright pixels. The format is told from the content, never from the name."""
 
 import hashlib
+import logging
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from io import BytesIO
 from typing import BinaryIO, TypeVar
@@ -17,6 +19,7 @@ from directcopy.data.items import WHOLE_FILE, Item, Unreadable
 Found = TypeVar("Found")
 
 _HEAD_BYTES = 1 << 16
+_DECODER_LOGS = [logging.getLogger(name) for name in ("imagecodecs", "tifffile")]
 _SIGNATURES = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG)|(?P<TIFF>II[*+]\0|MM\0[*+])|(?P<WEBP>RIFF....WEBP)"
     rb"|(?P<GIF>GIF8[79]a)|(?P<BMP>BM.{12}[\x0c-\x7c]\0\0\0)|(?P<NPY>\x93NUMPY)|(?P<PPM>P[1-6]\s+[#\d])"
@@ -84,12 +87,14 @@ def _head(item: Item) -> bytes:
 def _with_file(item: Item, head: bytes, read: Callable[[BinaryIO, str], Found]) -> Found:
     kind = kind_of(head)
     if kind is None:
+        if head.startswith((b"PK\3\4", b"PAR1", b"\x1f\x8b")):
+            raise Unreadable("is an archive or a table from which no images were read")
         raise Unreadable("is not an image" if head else "is empty")
     whole = item.offset != WHOLE_FILE or len(head) == item.length
     try:
         with (
             BytesIO(head) if whole else open(item.file, "rb") as file,  # noqa: PTH123
-            warnings.catch_warnings(action="ignore"),
+            _quietly(),
         ):
             return read(file, kind)
     except (Unreadable, MemoryError):
@@ -97,6 +102,20 @@ def _with_file(item: Item, head: bytes, read: Callable[[BinaryIO, str], Found]) 
     except Exception as error:  # on damaged input, decoders raise errors of every type
         detail = " ".join(str(error).split())[:100] or type(error).__name__
         raise Unreadable(f"is a damaged or truncated {kind} file ({detail})") from error
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Without the decoders' remarks on odd tags, which would come once per file."""
+    disabled = [log.disabled for log in _DECODER_LOGS]
+    try:
+        for log in _DECODER_LOGS:
+            log.disabled = True
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for log, was in zip(_DECODER_LOGS, disabled, strict=True):
+            log.disabled = was
 
 
 def _probe_file(file: BinaryIO, kind: str) -> Header:

@@ -1,6 +1,5 @@
 """TIFF: any depth and number of bands through tifffile; palettes, inks and 1-bit scans through Pillow."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, NamedTuple
@@ -17,7 +16,7 @@ from directcopy.data.limits import MAX_VALUES
 
 class _Plan(NamedTuple):
     source: Any  # the series, or its first page
-    index: tuple[slice | int, ...]  # picks the first time point and depth
+    plane: tuple[slice | int, ...]  # picks the first time point and depth
     bands_first: bool
     alpha: bool
     header: Header
@@ -38,7 +37,7 @@ def decode(file: BinaryIO) -> Picture:
         ends = (start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=False))
         if max(ends) > tiff.filehandle.size:
             raise Unreadable("is a truncated TIFF file")
-        pixels = plan.source.asarray(maxworkers=1).reshape(plan.source.shape)[plan.index]
+        pixels = plan.source.asarray(maxworkers=1).reshape(plan.source.shape)[plan.plane]
         orientation, no_data = page.tags.valueof("Orientation"), page.tags.valueof("GDAL_NODATA")
     if plan.bands_first:
         pixels = np.moveaxis(pixels, 0, -1)
@@ -55,15 +54,9 @@ def decode(file: BinaryIO) -> Picture:
 
 @contextmanager
 def _opened(file: BinaryIO) -> Iterator[tifffile.TiffFile]:
-    """Without tifffile's log lines about odd tags, which would come once per file."""
-    log = logging.getLogger("tifffile")
-    was, log.disabled = log.disabled, True
-    try:
-        file.seek(0)
-        with tifffile.TiffFile(file, name="image.tif", _multifile=False) as tiff:
-            yield tiff
-    finally:
-        log.disabled = was
+    file.seek(0)
+    with tifffile.TiffFile(file, name="image.tif", _multifile=False) as tiff:  # never a neighbour's data
+        yield tiff
 
 
 def _plan(tiff: tifffile.TiffFile) -> _Plan | None:
@@ -97,6 +90,6 @@ def _plan(tiff: tifffile.TiffFile) -> _Plan | None:
     # Writers mark any fourth band as alpha by default. In deep data it is far more often a measurement.
     marked = tuple(page.extrasamples) in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
     alpha = marked and page.dtype == np.uint8
-    index = tuple(slice(None) if keep else 0 for keep in kept)
+    plane = tuple(slice(None) if keep else 0 for keep in kept)
     found = header(width, height, bands - alpha, rgb, page.dtype != np.uint8)
-    return _Plan(source, index, bands_first, alpha, found)
+    return _Plan(source, plane, bands_first, alpha, found)

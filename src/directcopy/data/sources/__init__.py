@@ -1,25 +1,131 @@
 """From what a user names as DATA to a collection."""
 
+import os
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
+from directcopy import progress
+from directcopy.data import decoding
 from directcopy.data.collection import Collection, Part, assemble
-from directcopy.data.items import ITEM, WHOLE_FILE, file_key
-from directcopy.data.sources import folders
+from directcopy.data.items import ITEM, WHOLE_FILE, Unreadable, file_key
+from directcopy.data.sources import archives, arrays, containers, folders, imagenet, manifest, standard
+from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
-from directcopy.errors import InputError
+from directcopy.errors import InputError, did_you_mean
+
+_WHAT_DATA_IS = (
+    "a folder of images, a zip or tar archive, a .npy, .npz, idx or Parquet file, or a CSV manifest"
+)
 
 
 def open_collection(data: str | Path) -> Collection:
-    path = Path(data).expanduser().resolve()
-    if not path.exists():
-        raise InputError(f"{data} does not exist. Name a folder of images.")
-    if path.is_file():
-        item = np.array([(str(path), WHOLE_FILE, path.stat().st_size, None, file_key(path))], ITEM)
-        return assemble(path, [Part([path.name], item, [""], [""])])
-    paths, items = walk(path)
-    if not paths:
-        raise InputError(f"There are no images in {data}. Name a folder of images.")
+    """Index DATA without decoding it. Files that are not images stay in, to be reported when read."""
+    path = _locate(data)
+    try:
+        parts = _folder(*walk(path), path) if path.is_dir() else _file(path)
+    except Unreadable as error:
+        raise InputError(f"{data} {error}. Copy it again, or name {_WHAT_DATA_IS}.") from error
+    except PermissionError as error:
+        raise InputError(
+            f"Cannot read {error.filename or data}: {error.strerror}. Check its permissions."
+        ) from error
+    if not any(part.paths for part in parts):
+        raise InputError(f"There are no images in {data}. Name {_WHAT_DATA_IS}.")
+    return assemble(path, parts)
+
+
+def _locate(data: str | Path) -> Path:
+    """An existing path wins over a data set's name."""
+    if data == "":
+        raise InputError(f"DATA is empty. Name {_WHAT_DATA_IS}.")
+    path = Path(os.path.expanduser(data))  # noqa: PTH111  (Path's own raises for an unknown user)
+    if os.path.isdir(path):  # noqa: PTH112  (Path's own raises for a name that is too long)
+        return path.resolve()
+    if os.path.isfile(path):  # noqa: PTH113
+        return path.parent.resolve() / path.name  # a link keeps its name and its neighbours
+    if name := standard.standard_name(str(data)):
+        return standard.fetch(name)
+    near = [str(other) for other in path.parent.glob("*")] if os.path.isdir(path.parent) else []  # noqa: PTH112
+    raise InputError(
+        f"{data} does not exist.{did_you_mean(str(data), [*near[:1000], *standard.NAMES])} "
+        f"Name {_WHAT_DATA_IS}, or one of {', '.join(standard.NAMES)}."
+    )
+
+
+def _file(file: Path) -> list[Part]:
+    with file.open("rb") as opened:
+        image_kind = decoding.kind_of(opened.read(32))
+    if image_kind == "NPY" and not arrays.is_one_image(arrays.open_npy(file.name, file).shape):
+        image_kind = None
+    if image_kind:
+        item = np.array([(str(file), WHOLE_FILE, file.stat().st_size, None, file_key(file))], ITEM)
+        return [Part([file.name], item, [""], [""])]
+    if containers.kind_of(file):
+        partner = ("labels", arrays.role(file.name)[1])
+        files = {
+            other.name: other for other in sorted(file.parent.iterdir()) if arrays.role(other.name) == partner
+        }
+        files = {name: other for name, other in files.items() if containers.kind_of(other) in ("npy", "idx")}
+        parts, _, failed = containers.read_containers(files | {file.name: file}, alone=file.name)
+        for path, reason in failed.items():
+            raise InputError(f"{file.with_name(path)} {reason}. Copy or save it again.")
+        return parts
+    if file.name in (imagenet.TRAIN, imagenet.VAL):
+        part = imagenet.read_tar(file.name, file)
+        return [part._replace(splits=[""] * len(part.paths))]
+    if archives.is_archive(file):
+        return _folder(*walk(archives.unpack(file)), file)
+    if file.suffix.lower() in manifest.SUFFIXES:
+        return [manifest.read_manifest(file)]
+    raise Unreadable("is not an image or a data set" if file.stat().st_size else "is empty")
+
+
+def _folder(paths: list[str], items: np.ndarray, source: Path, look_in_archives: bool = True) -> list[Part]:
+    files = {paths[row]: Path(items["file"][row]) for row in containers.candidates(paths)}
+    parts, used, failed = containers.read_containers(files)
+    if used:
+        left = [path not in used for path in paths]
+        paths, items = list(compress(paths, left)), items[left]
     likely = list(map(folders.looks_like_image, paths, items["file"]))
-    return assemble(path, [folders.image_files(paths, items, likely)])
+    if not parts and not any(likely):
+        for path, reason in failed.items():
+            raise InputError(f"In {source}, {path} {reason}. Copy or save it again.")
+        return (
+            _packed(dict(zip(paths, map(Path, items["file"]), strict=True)), source)
+            if look_in_archives
+            else []
+        )
+    loose = folders.image_files(paths, items, likely)
+    if parts and failed:  # among plain images it would be only a stray file
+        for path, reason in failed.items():
+            progress.warn(f"Left out {path}, which {reason}.")
+        # With its split, so that training lists a damaged shard as skipped, and --strict refuses it.
+        split = split_of_file if any(any(part.splits) for part in parts) else lambda _: ""
+        pairs = zip(paths, loose.splits, strict=True)
+        loose = loose._replace(splits=[split(path) if path in failed else own for path, own in pairs])
+    return [*parts, loose]
+
+
+def _packed(files: dict[str, Path], source: Path) -> list[Part]:
+    """A folder with no images of its own: it may hold one archive, or one for each split."""
+    if tars := {path: file for path, file in files.items() if file.name in (imagenet.TRAIN, imagenet.VAL)}:
+        return [imagenet.read_tar(path, file) for path, file in tars.items()]
+    packed = {path: file for path, file in files.items() if path.lower().endswith(archives.SUFFIXES)}
+    if not packed:
+        return []
+    if len(packed) > 1 and not all(split_of(file.name) for file in packed.values()):
+        raise InputError(
+            f"{source} holds no images, but {len(packed)} archives, such as {next(iter(packed))}. "
+            "Name one of them, or unpack them."
+        )
+    paths, items = [], []
+    for path, file in packed.items():
+        try:
+            inner, inner_items = walk(archives.unpack(file))
+        except Unreadable as error:
+            raise InputError(f"{file} {error}. Copy or download it again.") from error
+        paths += [f"{path}/{name}" for name in inner]
+        items.append(inner_items)
+    return _folder(paths, np.concatenate(items), source, look_in_archives=False)

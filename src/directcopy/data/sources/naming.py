@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection, Iterable
 
+from directcopy.errors import InputError
+
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trn", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation"), "val"),
@@ -24,6 +26,13 @@ def split_of(name: str) -> str:
     found = {_SPLIT_WORDS.get(_SUFFIX.sub("", word)) for word in words(name.replace("t10k", "test"))}
     found.discard(None)
     return str(found.pop()) if len(found) == 1 else ""
+
+
+def split_named(word: str, where: str) -> str:
+    """The split that a table's cell names."""
+    if word and not split_of(word):
+        raise InputError(f"{where} has the split {word!r}. Use train, val, test or unlabeled.")
+    return split_of(word)
 
 
 def split_of_file(path: str) -> str:
@@ -51,7 +60,7 @@ def read_layout(folders: Collection[Folder]) -> dict[Folder, tuple[str, str]]:
     for top, split in splits.items():
         inside = [folder for folder in folders if folder[depth : depth + 1] == (top,)]
         level = depth + 1
-        while (only := _only_child(inside, level)) and only.lower() in (top.lower(), *_CONTAINERS):
+        while (only := _only_child(inside, level)) and (split_of(only) or only.lower() in _CONTAINERS):
             level += 1
         for folder in inside:
             layout[folder] = (split, _class(folder, level) if split not in ("", "unlabeled") else "")

@@ -1,0 +1,111 @@
+"""Every image decoded in full, to say what a collection holds and what is wrong with it."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from directcopy import progress
+from directcopy.data import decoding
+from directcopy.data.collection import Collection
+from directcopy.data.items import Unreadable, batches, each
+from directcopy.data.pixels import Skipped
+from directcopy.data.surveys import band_conflict
+from directcopy.data.workers import in_parallel
+
+_DEPTHS = {"uint8": "8-bit", "uint16": "16-bit", "float32": "float"}
+
+
+class _Facts(NamedTuple):
+    width: int
+    height: int
+    bands: int
+    depth: str
+    digest: bytes
+
+
+@dataclass(frozen=True)
+class Audit:
+    """All counts are of readable images."""
+
+    images: int
+    splits: dict[str, int]
+    class_counts: dict[str, int]
+    sizes: Counter[tuple[int, int]]  # by upright (width, height)
+    bands: Counter[int]
+    depths: Counter[str]
+    unreadable: list[Skipped]
+    duplicates: list[list[str]]  # groups with the same decoded pixels
+    leaks: list[list[str]]  # those groups that lie both in the training data and in val or test
+    warnings: list[str]
+
+
+def audit(collection: Collection) -> Audit:
+    results: list[_Facts | str] = []
+    with progress.task("Checking images", len(collection)) as task:
+        for answers in in_parallel(_inspect, list(batches(collection.items))):
+            results += answers
+            task.advance(len(answers))
+    facts = {row: result for row, result in enumerate(results) if isinstance(result, _Facts)}
+    good = collection.select(list(facts))
+
+    alike: dict[bytes, list[int]] = {}
+    for row, fact in enumerate(facts.values()):
+        alike.setdefault(fact.digest, []).append(row)
+    groups = [rows for rows in alike.values() if len(rows) > 1]
+    trained, held_out = np.isin(good.splits, ("train", "unlabeled")), np.isin(good.splits, ("val", "test"))
+
+    warnings = []
+    if conflict := band_conflict(
+        {fact.bands: collection.paths[row] for row, fact in reversed(facts.items())}
+    ):
+        warnings.append(conflict)
+    seen = set(good.labels[trained].tolist()) - {-1}
+    if seen and (unseen := sorted(set(good.labels[held_out].tolist()) - seen - {-1})):
+        names = ", ".join(good.classes[label] for label in unseen[:10])
+        warnings.append(f"Classes in val or test that have no training image: {names}.")
+    if mixed := [rows for rows in groups if len(set(good.labels[rows].tolist()) - {-1}) > 1]:
+        example = " and ".join(good.paths[row] for row in mixed[0][:3])
+        warnings.append(f"Groups of duplicates with different labels: {len(mixed):,}, such as {example}.")
+
+    counts = np.bincount(good.labels[good.labels >= 0], minlength=len(good.classes))
+    return Audit(
+        images=len(good),
+        splits={
+            split: count
+            for split in ("train", "unlabeled", "val", "test")
+            if (count := int((good.splits == split).sum()))
+        },
+        class_counts=dict(zip(good.classes, counts.tolist(), strict=True)),
+        sizes=Counter((fact.width, fact.height) for fact in facts.values()),
+        bands=Counter(fact.bands for fact in facts.values()),
+        depths=Counter(fact.depth for fact in facts.values()),
+        unreadable=[
+            Skipped(path, result)
+            for path, result in zip(collection.paths, results, strict=True)
+            if isinstance(result, str)
+        ],
+        duplicates=[[good.paths[row] for row in rows] for rows in groups],
+        leaks=[
+            [good.paths[row] for row in rows]
+            for rows in groups
+            if trained[rows].any() and held_out[rows].any()
+        ],
+        warnings=warnings,
+    )
+
+
+def _inspect(items: np.ndarray) -> list[_Facts | str]:
+    found: list[_Facts | str] = []
+    for item in each(items):
+        try:
+            pixels, _, width, height = decoding.decode(item)
+        except Unreadable as error:
+            found.append(str(error))
+            continue
+        digest = hashlib.sha256(f"{pixels.shape}{pixels.dtype.char}".encode())
+        digest.update(np.ascontiguousarray(pixels).data)
+        found.append(_Facts(width, height, pixels.shape[2], _DEPTHS[pixels.dtype.name], digest.digest()[:16]))
+    return found

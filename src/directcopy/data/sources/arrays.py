@@ -1,0 +1,208 @@
+"""Stacks of images in .npy, .npz and idx files, paired with their labels by name."""
+
+import gzip
+import math
+import re
+import struct
+import zipfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from tokenize import TokenError
+from typing import NamedTuple
+
+import numpy as np
+
+from directcopy import progress
+from directcopy.data.collection import Part, rows_part
+from directcopy.data.decoding.npy import array_header, band_order
+from directcopy.data.items import Raw, Unreadable, ranges
+from directcopy.data.limits import check_dimensions
+from directcopy.data.sources import archives
+from directcopy.data.sources.labels import label_names
+from directcopy.data.sources.naming import split_of_file
+from directcopy.data.sources.unpacking import Budget, unpacked
+from directcopy.errors import InputError
+
+_IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_ROLES = {
+    **dict.fromkeys(("x", "xs", "images", "imgs", "image", "img", "data", "pixels"), "images"),
+    **dict.fromkeys(("y", "ys", "labels", "label", "targets", "target", "masks", "mask"), "labels"),
+}
+_CLASS_LISTS = ("classes", "class_names", "label_names", "target_names")
+_FORMAT_WORDS = re.compile(r"\.(npy|npz|gz)\b|[-._]?idx\d?([-._]u?[a-z]+)?")
+_BAD_HEADER = (ValueError, SyntaxError, TokenError, EOFError)
+
+
+class Array(NamedTuple):
+    """An array that lies uncompressed in `file`. `name` is its path as the user knows it."""
+
+    name: str
+    file: Path
+    offset: int
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    fortran: bool = False
+
+    def mapped(self) -> np.ndarray:
+        if self.dtype.hasobject:
+            raise InputError(
+                f"{self.name} holds Python objects, which are never unpickled. "
+                "Save it as numbers or text, for example with `.astype(str)`."
+            )
+        if not math.prod(self.shape):
+            return np.empty(self.shape, self.dtype)
+        return np.memmap(self.file, self.dtype, "r", self.offset, self.shape, "F" if self.fortran else "C")
+
+
+def open_npy(name: str, file: Path) -> Array:
+    try:
+        with file.open("rb") as opened:
+            shape, fortran, dtype, offset = array_header(opened)
+    except _BAD_HEADER as error:
+        raise Unreadable("is a damaged .npy file") from error
+    return _whole(Array(name, file, offset, dtype, shape, fortran))
+
+
+def open_npz(name: str, file: Path) -> list[Array]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            shapes = {}
+            for member in archive.namelist():
+                with archive.open(member) as opened:
+                    shapes[member] = array_header(opened).shape  # type: ignore[arg-type]
+    except (*archives.DAMAGE, *_BAD_HEADER) as error:
+        raise Unreadable("is a damaged .npz file") from error
+    if all(len(shape) < 3 for shape in shapes.values()):  # embeddings, say: not worth unpacking
+        raise no_images(shapes)
+    folder = archives.unpack(file)
+    members = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.npy"))
+    return [open_npy(f"{name}/{member.removesuffix('.npy')}", folder / member) for member in members]
+
+
+def is_idx(file: Path) -> bool:
+    try:
+        with file.open("rb") as opened:
+            head = opened.read(4)
+        if head.startswith(b"\x1f\x8b"):
+            with gzip.open(file) as opened:
+                head = opened.read(4)
+    except (OSError, *archives.DAMAGE):
+        return False
+    return len(head) == 4 and head[:2] == b"\0\0" and head[2] in _IDX_TYPES and 1 <= head[3] <= 4
+
+
+def open_idx(name: str, file: Path) -> Array:
+    """Two zero bytes, a type code, the number of axes, each axis's length, and then big-endian values."""
+    with file.open("rb") as opened:
+        head = opened.read(20)
+    if head.startswith(b"\x1f\x8b"):
+        try:
+            return open_idx(name, unpacked(file, partial(_gunzip, file)) / "idx")
+        except archives.DAMAGE as error:
+            raise Unreadable("is a damaged or incomplete gzip file") from error
+    offset = 4 + 4 * head[3]
+    if len(head) < offset:
+        raise Unreadable("is truncated")
+    shape = struct.unpack(f">{head[3]}I", head[4:offset])
+    return _whole(Array(name, file, offset, np.dtype(_IDX_TYPES[head[2]]), shape))
+
+
+def _gunzip(file: Path, folder: Path, budget: Budget) -> None:
+    with gzip.open(file) as source, (folder / "idx").open("wb") as target:
+        budget.copy(source, target)  # type: ignore[arg-type]
+
+
+def _whole(array: Array) -> Array:
+    needed = array.offset + math.prod(array.shape) * array.dtype.itemsize
+    if not array.dtype.hasobject and array.file.stat().st_size < needed:
+        raise Unreadable(f"is truncated: it is too short for its shape, {array.shape}")
+    return array
+
+
+def no_images(shapes: dict[str, tuple[int, ...]]) -> Unreadable:
+    found = ", ".join(f"{name.removesuffix('.npy')} has shape {shape}" for name, shape in shapes.items())
+    return Unreadable(
+        f"holds no array of images, shaped (N, H, W), (N, H, W, C) or (N, C, H, W): {found or 'it is empty'}"
+    )
+
+
+def role(name: str) -> tuple[str, tuple[str, ...]]:
+    """Whether a name says "images" or "labels", and the rest of it, which partners share."""
+    folder, _, base = name.rpartition("/")
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^[XY])(?=[a-zA-Z])|(?<=^[xy])(?=train|test|val)", " ", base)
+    words = re.findall(r"[^\W_]+", _FORMAT_WORDS.sub(" ", spaced.lower()))
+    roles = {_ROLES[word] for word in words if word in _ROLES}
+    return max(roles, default=""), (folder, *(word for word in words if word not in _ROLES))
+
+
+def is_one_image(shape: tuple[int, ...]) -> bool:
+    """Whether three axes are (H, W, C) and not (N, H, W)."""
+    return len(shape) == 3 and (shape[2] <= 4 or shape[0] == shape[1] > shape[2])
+
+
+def image_parts(arrays: Sequence[Array], ignored_prefix: str = "") -> list[Part]:
+    """A part for each stack among `arrays`. Splits are read from their names, after `ignored_prefix`."""
+    roles = {array.name: role(array.name) for array in arrays}
+    stacks = [
+        array
+        for array in arrays
+        if len(array.shape) in (3, 4) and array.dtype.kind in "buif" and roles[array.name][0] != "labels"
+    ]
+    labels = [array for array in arrays if len(array.shape) in (1, 2)]
+    classes = next(
+        (array for array in labels if _base(array) in _CLASS_LISTS and array.dtype.kind in "US"), None
+    )
+    known = label_names(classes.mapped().ravel().tolist()) if classes else []
+    partners = {roles[array.name][1]: array for array in labels if roles[array.name][0] == "labels"}
+    if len(stacks) == 1:  # no need for the names to match
+        only = [*partners.values()] or [array for array in labels if re.fullmatch(r"arr_\d", _base(array))]
+        if len(only) == 1 and only[0].shape[0] == stacks[0].shape[0]:
+            partners = {roles[stacks[0].name][1]: only[0]}
+
+    parts = []
+    for stack in stacks:
+        partner = partners.get(roles[stack.name][1])
+        names = _labels(partner, known) if partner else None
+        split = split_of_file(stack.name.removeprefix(ignored_prefix))
+        parts.append(rows_part(stack.name, _rows(stack), names, split, known))
+    return parts
+
+
+def _base(array: Array) -> str:
+    return array.name.rpartition("/")[2].removesuffix(".npy")
+
+
+def _labels(array: Array, known: Sequence[str]) -> list[str] | None:
+    values = array.mapped()
+    if values.ndim == 2 and values.shape[1] != 1:
+        if not (np.isin(values, (0, 1)).all() and (values.sum(axis=1) <= 1).all()):
+            progress.warn(f"Left out {array.name}: it holds several values for each image, not one class.")
+            return None
+        values = np.where(values.any(axis=1), values.argmax(axis=1), -1)  # one-hot
+    return label_names(values.ravel().tolist(), known)
+
+
+def _rows(stack: Array) -> np.ndarray:
+    shape = stack.shape
+    if len(shape) == 3:
+        shape = (1, *shape) if is_one_image(shape) else (*shape, 1)
+    raw = Raw(stack.dtype.str, (shape[1], shape[2], shape[3]), band_order(shape[1:]))
+    height, width, bands = (raw.shape[axis] for axis in raw.axes)
+    try:
+        check_dimensions(width, height, bands)
+    except Unreadable as error:
+        raise InputError(f"Each image in {stack.name} {error}.") from error
+    file, offset = stack.file, stack.offset
+    if stack.fortran:  # an image's values are scattered over the whole file
+        file, offset = unpacked(file, partial(_in_row_order, stack)) / "rows", 0
+    length = math.prod(raw.shape) * stack.dtype.itemsize
+    return ranges(file, offset + length * np.arange(shape[0]), length, raw)
+
+
+def _in_row_order(stack: Array, folder: Path, budget: Budget) -> None:
+    values = stack.mapped()
+    budget.expect(values.nbytes)
+    with (folder / "rows").open("wb") as target:
+        for row in values:
+            budget.write(row.tobytes(), target)

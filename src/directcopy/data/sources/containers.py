@@ -1,0 +1,109 @@
+"""Files that hold many images: telling which kind each is, and reading them together."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from directcopy.data.collection import Part
+from directcopy.data.items import Unreadable
+from directcopy.data.sources import arrays, cifar, stl10
+from directcopy.data.sources.naming import split_of_file
+
+_CANDIDATE = re.compile(r"(\.(np[yz]|parquet|pq|gz|bin)|(^|/)[^./]*|idx[^/]*|ubyte)$", re.IGNORECASE)
+# Past this many, .npy files in a folder are one image each, and their headers are not read for the index.
+_MOST_STACKS = 2000
+
+
+class Contents(NamedTuple):
+    parts: list[Part]
+    used: set[str]  # the files that the parts came from, labels and class lists included
+    failed: dict[str, str]  # path -> reason
+
+
+def candidates(paths: list[str]) -> list[int]:
+    """Which of a folder's files may be containers, by name alone."""
+    plain = (".jpg", ".jpeg", ".png", ".JPEG", ".JPG", ".tif")
+    rows = [row for row, path in enumerate(paths) if not path.endswith(plain) and _CANDIDATE.search(path)]
+    others = [row for row in rows if not paths[row].lower().endswith(".npy")]
+    return rows if len(rows) - len(others) <= _MOST_STACKS else others
+
+
+def kind_of(file: Path) -> str | None:
+    try:
+        with file.open("rb") as opened:
+            head = opened.read(8)
+    except OSError:
+        return None
+    if head.startswith(b"\x93NUMPY"):
+        return "npy"
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    if file.suffix.lower() == ".npz":
+        return "npz"
+    if file.name in stl10.IMAGE_FILES:
+        return "stl10"
+    if cifar.is_batch(file):
+        return "cifar"
+    return "idx" if arrays.is_idx(file) else None
+
+
+def read_containers(files: Mapping[str, Path], alone: str = "") -> Contents:
+    """`alone` is the file that the user named, if not a folder: its own name does not give it a split."""
+    found = Contents([], set(), {})
+    loose: list[arrays.Array] = []
+    for path, file in files.items():
+        if path.removesuffix(".gz") in files and path.endswith(".gz"):  # torchvision keeps both
+            found.used.add(path)
+            continue
+        try:
+            kind = kind_of(file)
+            if kind in ("npy", "idx"):
+                loose.append((arrays.open_npy if kind == "npy" else arrays.open_idx)(path, file))
+            elif kind:
+                found.parts.extend(_read(kind, path, file, alone))
+                extras = {"cifar": cifar.EXTRAS, "stl10": stl10.EXTRAS}.get(kind, ())
+                found.used.update([path, *(path.removesuffix(file.name) + extra for extra in extras)])
+        except Unreadable as error:
+            found.failed[path] = str(error)
+
+    labelled = {arrays.role(array.name)[1] for array in loose if _is_labels(array)}
+    stacks = [array for array in loose if array.name == alone or _is_stack(array, labelled)]
+    if stacks:
+        together = stacks + [array for array in loose if array.name != alone and _is_labels(array)]
+        parts = arrays.image_parts(together, alone)
+        found.parts.extend(parts)
+        found.used.update(array.name for array in together if parts)
+        if alone and not parts:
+            found.failed[alone] = str(arrays.no_images({alone: stacks[0].shape}))
+    return found
+
+
+def _is_labels(array: arrays.Array) -> bool:
+    return len(array.shape) == 1 or (len(array.shape) == 2 and arrays.role(array.name)[0] == "labels")
+
+
+def _is_stack(array: arrays.Array, labelled: set[tuple[str, ...]]) -> bool:
+    """In a folder, a .npy file of three axes is one image of many bands, unless its name says otherwise."""
+    if len(array.shape) != 3:
+        return len(array.shape) == 4
+    role, rest = arrays.role(array.name)
+    numbered = any(character.isdigit() for word in rest[1:] for character in word)
+    named = rest in labelled or (
+        not numbered and (role == "images" or bool(split_of_file(" ".join(rest[1:]))))
+    )
+    return not array.name.lower().endswith(".npy") or (named and not arrays.is_one_image(array.shape))
+
+
+def _read(kind: str, path: str, file: Path, alone: str) -> list[Part]:
+    if kind == "parquet":
+        from directcopy.data.sources.parquet import read_parquet  # pyarrow is slow to import
+
+        return [read_parquet(path, file, "" if alone else split_of_file(path))]
+    if kind == "npz":
+        members = arrays.open_npz(path, file)
+        if not (parts := arrays.image_parts(members, alone)):
+            raise arrays.no_images({member.name: member.shape for member in members})
+        return parts
+    part = cifar.read_batch(path, file) if kind == "cifar" else stl10.read_split(path, file)
+    return [part._replace(splits=[""] * len(part.paths)) if alone else part]

@@ -1,0 +1,39 @@
+"""Class names from the values of a label column or array."""
+
+import re
+from collections.abc import Sequence
+
+_MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "\\n", "-"})
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")  # pandas writes 3.0 once a column has a gap
+
+LABEL_COLUMNS = [
+    *("label", "labels", "class", "classname", "classlabel", "labelname", "finelabel"),
+    *("category", "target", "classid", "labelid", "classes", "y"),
+]
+SPLIT_COLUMNS = ["split", "subset", "set", "partition", "usage"]
+
+
+def column_key(title: str) -> str:
+    """`File Name`, `file_name` and `filename` are one title."""
+    return re.sub(r"[\W_]+", "", title.casefold())
+
+
+def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str]:
+    """A class name for each value, or "" for none. Numbers index `known`, where it is given."""
+    names = {value: _name(value) for value in set(values) if value == value}
+    if known or set(names.values()) - {""} != {"-1", "1"}:  # -1 is "no label", except in ±1
+        names = {value: "" if name == "-1" else name for value, name in names.items()}
+    by_number = {str(number): name for number, name in enumerate(known)}
+    names = {
+        value: name if isinstance(value, str) else by_number.get(name, name) for value, name in names.items()
+    }
+    return [names.get(value, "") for value in values]
+
+
+def _name(value: object) -> str:
+    if value is None:
+        return ""
+    text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+    if text.lower() in _MISSING:
+        return ""
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text

@@ -1,0 +1,201 @@
+"""A CSV file that lists images: a path column, and optionally a label and a split."""
+
+import codecs
+import csv
+import io
+import os
+import re
+import stat
+import unicodedata
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from directcopy import progress
+from directcopy.data.collection import Part
+from directcopy.data.items import ITEM, WHOLE_FILE, file_key, hash64
+from directcopy.data.sources.labels import LABEL_COLUMNS, SPLIT_COLUMNS, column_key, label_names
+from directcopy.data.sources.naming import split_named
+from directcopy.errors import InputError
+
+SUFFIXES = (".csv", ".tsv", ".txt")
+_PATH_COLUMNS = [
+    *("path", "filepath", "imagepath", "imgpath", "relativepath", "file", "filename", "imagefile"),
+    *("imagefilename", "imagename", "image", "img", "paths", "files", "filenames", "images"),
+]
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 50  # rows
+_INVISIBLE = " \t\xa0\u200b\ufeff\x1a"
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_manifest(file: Path) -> Part:
+    text = _text(file)
+    separator, header = _find_header(file, text)
+    rows = list(_body(file, text, separator, header))
+    path_at = _column(file, header, _PATH_COLUMNS, rows)
+    label_at, split_at = _column(file, header, LABEL_COLUMNS), _column(file, header, SPLIT_COLUMNS)
+    assert path_at is not None
+    unused = [title for at, title in enumerate(header.cells) if title and at not in (path_at, split_at)]
+    if label_at is None and unused:
+        progress.note(f"{file.name} has no `label` column. Not used: {', '.join(unused)}.")
+
+    names = label_names(["" if label_at is None else row.cells[label_at] for row in rows])
+    words = label_names(["" if split_at is None else row.cells[split_at] for row in rows])
+    split_for = {"": ""}
+    listed: dict[str, tuple[int, str, str]] = {}
+    items = []
+    for row, name, word in zip(rows, names, words, strict=True):
+        if not row.cells[path_at]:
+            progress.warn(f"Left out line {row.line} of {file.name}, which has no path.")
+            continue
+        path, found = _locate(file.parent, row.cells[path_at])
+        if word not in split_for:
+            split_for[word] = split_named(word, f"Line {row.line} of {file}")
+        facts = (name if found else "", split_for[word])  # a missing file makes no class
+        if path not in listed:
+            listed[path] = (row.line, *facts)
+            full = str(file.parent / path)
+            key = file_key(full, found) if found else hash64(os.fsencode(full))
+            items.append((full, WHOLE_FILE, found.st_size if found else 0, None, key))
+        elif listed[path][1:] != facts:
+            raise InputError(
+                f"Lines {listed[path][0]} and {row.line} of {file} give {path} different labels or splits. "
+                "Keep one row per image."
+            )
+    if not listed:
+        raise InputError(f"{file} lists no images. Add a row for each image below the header.")
+    if not any(item[2] for item in items):
+        raise InputError(
+            f"None of the files that {file} lists was found, such as {items[0][0]}. "
+            "Give paths that are absolute, or relative to the manifest's folder."
+        )
+    _, names, splits = map(list, zip(*listed.values(), strict=True))
+    _warn_of_slips(file, names, splits)
+    return Part(list(listed), np.array(items, ITEM), names, splits)
+
+
+def _text(file: Path) -> str:
+    data = file.read_bytes()
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        return data.decode(encoding).rstrip("\0")
+    except UnicodeDecodeError:
+        progress.warn(
+            f"{file.name} is not UTF-8, so it is read as Windows-1252. Save it as UTF-8 to be sure."
+        )
+        return data.decode("cp1252", errors="replace")
+
+
+def _rows(text: str, separator: str) -> Iterator[_Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    line = 1
+    for raw in reader:
+        if any(cells := [cell.strip(_INVISIBLE) for cell in raw]):
+            yield _Row(line, cells)
+        line = reader.line_num + 1
+
+
+def _find_header(file: Path, text: str) -> tuple[str, _Row]:
+    """Of the rows that name a path column, the one with most known titles, then the widest."""
+    known = {*_PATH_COLUMNS, *LABEL_COLUMNS, *SPLIT_COLUMNS}
+    found = []
+    for separator in _SEPARATORS:
+        try:
+            for row in islice(_rows(text, separator), _HEADER_WITHIN):
+                keys = set(map(column_key, row.cells))
+                if keys.intersection(_PATH_COLUMNS):
+                    found.append(((len(keys & known), len(row.cells), -row.line), separator, row))
+                elif any(cell and _locate(file.parent, cell)[1] for cell in row.cells):
+                    break  # the images have begun
+        except csv.Error:
+            continue
+    if not found:
+        first = next(filter(str.strip, text.splitlines()), "")[:80]
+        raise InputError(
+            f"{file} has no header with a `path` column: it begins {first!r}. Put `path,label,split` "
+            "above the rows, in the columns' order; `label` and `split` are optional."
+        )
+    _, separator, header = max(found, key=lambda candidate: candidate[0])
+    if len(header.cells) == 1:  # so a comma in a path is no separator
+        separator = "\x1f"
+    return separator, header
+
+
+def _body(file: Path, text: str, separator: str, header: _Row) -> Iterator[_Row]:
+    width, titles = len(header.cells), [title.casefold() for title in header.cells]
+    line = header.line
+    try:
+        for line, cells in _rows(text, separator):
+            if line <= header.line or [cell.casefold() for cell in cells] == titles:
+                continue
+            if cells[0].startswith("#") and not any(cells[1:]) and not _locate(file.parent, cells[0])[1]:
+                continue
+            if any(cells[width:]):
+                raise InputError(
+                    f"Line {line} of {file} has {len(cells)} values, but the header has {width}. "
+                    f"Put double quotes around a value that contains {separator!r}."
+                )
+            if any(cell.count(separator) >= width - 1 and re.search("[\r\n]", cell) for cell in cells):
+                raise csv.Error  # one cell has swallowed the next rows
+            yield _Row(line, cells + [""] * (width - len(cells)))
+    except csv.Error as error:
+        raise InputError(
+            f"A quote near line {line} of {file} is never closed. Close or remove it."
+        ) from error
+
+
+def _column(file: Path, header: _Row, titles: list[str], rows: list[_Row] | None = None) -> int | None:
+    """The column with the first of `titles`, or else the only one with any. Given rows, it holds files."""
+    keys = list(map(column_key, header.cells))
+    found = [at for at, key in enumerate(keys) if key == titles[0]]
+    found = found or [at for at, key in enumerate(keys) if key in titles]
+    if rows and len(found) > 1:
+        found = [at for at in found if any(_locate(file.parent, r.cells[at])[1] for r in rows[:20])] or found
+    if len(found) > 1:
+        columns = " and ".join(f"`{header.cells[at]}`" for at in found)
+        raise InputError(
+            f"In line {header.line} of {file}, {columns} could each be the {titles[0]} column. "
+            f"Call just one of them `{titles[0]}`."
+        )
+    return found[0] if found else None
+
+
+def _locate(folder: Path, written: str) -> tuple[str, os.stat_result | None]:
+    """The path as results show it, and the file's status if it exists."""
+    slashed = written.replace("\\", "/")
+    forms = (slashed, written, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")))
+    path, found = slashed, None
+    for form in dict.fromkeys(forms):
+        try:
+            status = (folder / form).stat()
+        except (OSError, ValueError):
+            continue
+        if stat.S_ISREG(status.st_mode):
+            path, found = form, status
+            break
+    return Path(path).as_posix().removeprefix(f"{folder.as_posix()}/").replace("\0", ""), found
+
+
+def _warn_of_slips(file: Path, names: list[str], splits: list[str]) -> None:
+    if any(splits) and (count := splits.count("")):
+        progress.warn(f"{count:,} rows of {file.name} have no split, so they are not trained on.")
+    spellings: dict[tuple[str, str], str] = {}
+    for name, split in sorted(set(zip(names, splits, strict=True))):
+        if len(name) > 1 and (other := spellings.setdefault((name.casefold(), split), name)) != name:
+            progress.warn(f"{file.name} has the labels {other} and {name}, which count as two classes.")
+            return

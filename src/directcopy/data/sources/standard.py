@@ -1,0 +1,72 @@
+"""The standard data sets by name. torchvision knows their addresses and checksums, and downloads them."""
+
+import shutil
+from http.client import HTTPException
+from pathlib import Path
+
+from directcopy import progress
+from directcopy.data import cache
+from directcopy.data.sources import imagenet
+from directcopy.errors import InputError
+
+_TORCHVISION_NAMES = {
+    "cifar10": "CIFAR10",
+    "cifar100": "CIFAR100",
+    "stl10": "STL10",
+    "mnist": "MNIST",
+    "fashion-mnist": "FashionMNIST",
+}
+NAMES = (*_TORCHVISION_NAMES, "imagenet")
+
+
+def standard_name(word: str) -> str | None:
+    """`CIFAR-10` is `cifar10`."""
+    plain = word.lower().replace("-", "").replace("_", "")
+    return next((name for name in NAMES if name.replace("-", "") == plain), None)
+
+
+def fetch(name: str) -> Path:
+    """The folder that holds the data set's files, downloaded if nobody has put any there."""
+    folder = cache.cache_folder() / "datasets" / name
+    with cache.locked("datasets", name, name):
+        if not any(folder.glob("[!.]*")):
+            if name == "imagenet":
+                raise InputError(
+                    f"ImageNet cannot be downloaded without an account. Get {imagenet.TRAIN}, {imagenet.VAL} "
+                    f"and {imagenet.DEVKIT} from https://image-net.org and put them, or links to them, in "
+                    f"{folder}. Or name the folder of your own copy."
+                )
+            _download(name, folder)
+    return folder
+
+
+def _download(name: str, folder: Path) -> None:
+    """Into a folder of its own first, so that half a download is never taken for the data."""
+    from torchvision import datasets
+
+    known = getattr(datasets, _TORCHVISION_NAMES[name])
+    if hasattr(known, "resources"):
+        files = [(file, [mirror + file for mirror in known.mirrors], md5) for file, md5 in known.resources]
+    else:
+        files = [(known.filename, [known.url], known.tgz_md5)]
+    staging = folder.with_name(f".{name}")
+    staging.mkdir(parents=True, exist_ok=True)
+    progress.note(f"Downloading {name} to {folder}.")
+    for file, urls, md5 in files:
+        for url in urls:
+            try:
+                datasets.utils.download_url(url, str(staging), file, md5)
+                break
+            except (OSError, HTTPException, RuntimeError) as error:
+                failure = error
+        else:
+            shutil.rmtree(staging)
+            addresses = ", ".join(urls[0] for _, urls, _ in files)
+            raise InputError(
+                f"Could not download {name}: {str(failure).rstrip('.')}. On a machine with a network, "
+                f"get {addresses} and put {'it' if len(files) == 1 else 'them'} in {folder}"
+            ) from failure
+    folder.mkdir(exist_ok=True)
+    for file, _, _ in files:
+        (staging / file).replace(folder / file)
+    shutil.rmtree(staging)

@@ -1,0 +1,60 @@
+"""Compressed sources are unpacked once, into the cache, so that any image can be read on its own."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from directcopy.data import cache, limits
+from directcopy.data.items import file_key, hash64
+from directcopy.errors import InputError
+
+_RESERVED_AT_ONCE = 16_000_000
+
+
+class Budget:
+    """Counts the bytes as they are written, since the sizes that a file declares may be false."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._most = file, limits.most_unpacked(file.stat().st_size)
+        self._written = self._reserved = 0
+
+    def expect(self, count: int) -> None:
+        """Refuse now if `count` more bytes would pass the limit or fill the disk."""
+        if self._written + count > self._most:
+            raise InputError(
+                f"{self._file} unpacks to more than {cache.human_bytes(self._most)}, the limit for a file "
+                "of its size. If you trust it, unpack it yourself and name the result."
+            )
+        if self._written + count > self._reserved:
+            cache.require_space(count, f"Unpacking {self._file}")
+            self._reserved = self._written + max(count, _RESERVED_AT_ONCE)
+
+    def write(self, data: bytes, target: IO[bytes]) -> None:
+        self.expect(len(data))
+        self._written += target.write(data)
+
+    def copy(self, source: IO[bytes], target: IO[bytes]) -> None:
+        while data := source.read(1 << 20):
+            self.write(data, target)
+
+
+def unpacked(file: Path, unpack: Callable[[Path, Budget], None]) -> Path:
+    """The folder that `unpack` filled from this version of `file`. Those of earlier versions are removed."""
+    place = f"{hash64(os.fsencode(file)):016x}"
+    with cache.holding("unpacked", f"{place}-{file_key(file):016x}", file) as entry:
+        content, done = entry / "content", entry / "done"
+        if not (done.exists() and content.is_dir()):
+            for earlier in set(entry.parent.glob(f"{place}-*")) - {entry}:
+                cache.discard(earlier)
+            done.unlink(missing_ok=True)
+            shutil.rmtree(content, ignore_errors=True)
+            content.mkdir()
+            try:
+                unpack(content, Budget(file))
+            except BaseException:
+                shutil.rmtree(content, ignore_errors=True)
+                raise
+            done.touch()
+        return content
