@@ -56,6 +56,8 @@ class Terminal(Listener):
             if now - printed >= SECONDS_BETWEEN_LINES and first[1] < task.done < total:
                 printed = now
                 left = (now - first[0]) / (task.done - first[1]) * (total - task.done)
-                self.note(f"{description}: {task.done / total:.0%}, {duration(left)} left  {task.status}".strip())
+                self.note(
+                    f"{description}: {task.done / total:.0%}, {duration(left)} left  {task.status}".strip()
+                )
 
         yield Task(description, total, changed)

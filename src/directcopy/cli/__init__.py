@@ -13,6 +13,7 @@ from importlib import import_module
 from directcopy import __version__, progress
 from directcopy.cli.parser import Parser
 from directcopy.errors import CollapseError, InputError, RunError
+from directcopy.runtime.launch import is_first_process
 
 COMMANDS = {
     "demo": "the whole job on built-in images, with no download",
@@ -49,7 +50,7 @@ def _parser(argv: Sequence[str]) -> Parser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
-    speaks = os.environ.get("RANK", "0") == "0" or "MASTER_ADDR" not in os.environ  # one voice under torchrun
+    speaks = is_first_process()
     try:
         args = _parser(argv).parse_args(argv)
         from directcopy.terminal import Terminal

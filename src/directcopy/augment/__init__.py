@@ -1,0 +1,1 @@
+"""Augmentation of whole batches on the training device, each image with its own random draw."""

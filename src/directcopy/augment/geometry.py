@@ -1,0 +1,63 @@
+"""Crops, flips, rotation and blur for whole batches, each image with its own parameters.
+
+Resizing and blurring are separable, so each is one small matrix per image and axis. Unlike
+`grid_sample`, that antialiases, and it gives torchvision's results.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def _resampler(start: Tensor, length: Tensor, flip: Tensor, source: int, size: int) -> Tensor:
+    """Triangle-filter weights (..., size, source) that stretch `length` pixels from `start` to `size`."""
+    start, length, flip = start[..., None, None], length[..., None, None], flip[..., None, None]
+    outputs = torch.arange(size, device=start.device)[:, None] + (0.5 - size / 2)
+    inputs = torch.arange(source, device=start.device) + 0.5
+    step = length / size
+    width = step.clamp(min=1)  # a wider filter when shrinking is the antialiasing
+    centres = start + length / 2 + outputs * step * (1 - 2 * flip)
+    inside = (inputs > start) & (inputs < start + length)
+    weights = (inside.float() - ((inputs / width) - (centres / width)).abs_()).clamp_(min=0)
+    return weights.div_(weights.sum(-1, keepdim=True))
+
+
+def resized_crop(images: Tensor, boxes: Tensor, flips: Tensor, size: int) -> Tensor:
+    """Cut V views from each of B images.
+
+    images: (B, H, W, C), any type. boxes: (V, B, 4), top, left, height and width in whole pixels.
+    flips: (V, B, 2), 1 to mirror top to bottom, and left to right. Returns float32 (V·B, C, size, size).
+    """
+    count, height, width, channels = images.shape
+    views = len(boxes)
+    top, left, box_height, box_width = boxes.unbind(-1)
+    down = _resampler(top.T, box_height.T, flips[..., 0].T, height, size)
+    across = _resampler(left.T, box_width.T, flips[..., 1].T, width, size)
+    planes = images.transpose(2, 3).to(torch.float32, memory_format=torch.contiguous_format)
+    rows = down.reshape(count, views * size, height) @ planes.view(count, height, channels * width)
+    cut = rows.view(count, views, size * channels, width) @ across.mT
+    cut = cut.view(count, views, size, channels, size).permute(1, 0, 3, 2, 4)
+    return cut.contiguous().flatten(0, 1)
+
+
+def rotate(images: Tensor, angles: Tensor) -> Tensor:
+    """Turn square images (N, C, S, S) anticlockwise by `angles` (N,) in radians. Corners are mirrored in."""
+    size = images.shape[-1]
+    axis = (2 * torch.arange(size, device=images.device) + 1) / size - 1
+    x, y = axis[None, :], axis[:, None]
+    cos, sin = angles.cos()[:, None, None], angles.sin()[:, None, None]
+    grid = torch.stack([cos * x - sin * y, sin * x + cos * y], dim=-1)
+    return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+
+
+def blur(images: Tensor, sigmas: Tensor, kernel: int) -> Tensor:
+    """Gaussian blur of square images (N, C, S, S) with σ (N,) in pixels. σ = 0 leaves an image alone."""
+    size = images.shape[-1]
+    radius = min(kernel // 2, size - 1)
+    offsets = torch.arange(-radius, radius + 1, device=images.device)
+    taps = (-0.5 * (offsets / sigmas.clamp(min=1e-3)[:, None]).square()).softmax(dim=1)
+    pixels = torch.arange(size, device=images.device)
+    sources = (size - 1) - ((size - 1) - (pixels + offsets[:, None]).abs()).abs()  # reflected at the edges
+    shifts = (sources[..., None] == pixels).float()
+    matrix = (taps @ shifts.flatten(1)).view(-1, 1, size, size)
+    return matrix @ images @ matrix.mT

@@ -1,0 +1,67 @@
+"""The flags that set a run's settings, shared by `train` and `reproduce`."""
+
+import argparse
+from typing import Any, get_args
+
+from directcopy.config.choices import Method, Norm, Preset, Recipe
+
+_SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
+
+_GROUPS: dict[str, dict[str, dict[str, Any]]] = {
+    "budget (give one)": {
+        "minutes": {"type": float, "help": "train for this long"},
+        "epochs": {"type": float, "help": "train for this many passes over the images"},
+        "steps": {"type": int, "help": "train for this many optimiser steps; 0 keeps the starting weights"},
+    },
+    "recipe (flags beat the file, and the file beats the recipe)": {
+        "recipe": {"choices": get_args(Recipe), "metavar": "NAME", "help": ", ".join(get_args(Recipe))},
+        "config": {"metavar": "FILE.toml", "help": "any setting in docs/settings.md"},
+        "augment": {"choices": get_args(Preset), "help": "what kind of images these are (default: photos)"},
+        "backbone": {"metavar": "NAME", "help": "small, medium, large, resnet18-cifar or any timm model"},
+        "init": {
+            "metavar": "{random,pretrained,PATH}",
+            "help": "the starting weights; PATH is a file or a run",
+        },
+        "size": {"type": int, "metavar": "PIXELS", "help": "the side of the images that the encoder takes"},
+        "batch_size": {"type": int, "metavar": "N", "help": "images per step, over all processes together"},
+        "accumulate": {"type": int, "metavar": "N", "help": "split each batch into N passes, to save memory"},
+        "lr": {"type": float, "help": "the peak learning rate"},
+        "weight_decay": {"type": float, "metavar": "ETA", "help": "the paper's η"},
+    },
+    "method": {
+        "method": {"choices": get_args(Method), "metavar": "NAME", "help": ", ".join(get_args(Method))},
+        "alpha": {"type": float, "help": "directset's exponent"},
+        "eps": {"type": float, "help": "added to the predictor's diagonal"},
+        "norm": {"choices": get_args(Norm), "help": "what F^α is divided by"},
+        "freq": {
+            "type": int,
+            "metavar": "K",
+            "help": "set the predictor every K steps, and train it between",
+        },
+        "tau": {"type": float, "help": "the target's moving average; 0 makes it the online network"},
+    },
+    "run": {
+        "seed": {"type": int, "help": "default: 0"},
+        "device": {"help": "auto, cpu, cuda, cuda:1 or mps"},
+        "strict": {**_SWITCH, "help": "refuse unreadable files instead of skipping them"},
+        "checkpoint_every": {"type": int, "metavar": "STEPS", "help": "default: every three minutes"},
+        "tensorboard": {**_SWITCH, "help": "also log to RUN/tensorboard"},
+    },
+}
+
+
+def add_settings_flags(parser: argparse.ArgumentParser) -> None:
+    for title, flags in _GROUPS.items():
+        group = parser.add_argument_group(title)
+        for name, options in flags.items():
+            group.add_argument(f"--{name.replace('_', '-')}", **options)
+
+
+def asked_for(args: argparse.Namespace) -> dict[str, Any]:
+    """The settings in the flags and the config file, checked before torch is imported."""
+    from directcopy.config.layers import request, resolve
+
+    flags = {name: getattr(args, name) for group in _GROUPS.values() for name in group}
+    asked = request(flags.pop("config"), flags)
+    resolve(asked)
+    return asked

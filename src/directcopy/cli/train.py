@@ -1,0 +1,32 @@
+"""`directcopy train`."""
+
+import argparse
+import shlex
+
+from directcopy.cli.parser import Result
+from directcopy.cli.settings import add_settings_flags, asked_for
+from directcopy.progress import duration
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data", metavar="DATA", help="a folder, archive, array file, manifest or data set name"
+    )
+    parser.add_argument("--out", metavar="RUN", required=True, help="the run folder to write")
+    parser.add_argument("--resume", action="store_true", help="go on from RUN's checkpoint, if it has one")
+    parser.add_argument("--overwrite", action="store_true", help="replace a run that is in RUN")
+    add_settings_flags(parser)
+
+
+def run(args: argparse.Namespace) -> Result:
+    asked = asked_for(args)
+    from directcopy.api import train_and_report
+
+    summary = train_and_report(args.data, args.out, asked, args.resume, args.overwrite).summary
+    rank = f", effective rank {summary['effective_rank']:.1f}" if summary["effective_rank"] else ""
+    return Result(
+        summary,
+        f"Trained for {summary['steps']:,} steps in {duration(summary['seconds'])} on {summary['images']:,} "
+        f"images ({summary['images_per_second']:,.0f} images/s{rank}). The run is in {args.out}.\n"
+        f"To score it: directcopy eval {shlex.quote(args.out)} LABELLED_IMAGES",
+    )

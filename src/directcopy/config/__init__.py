@@ -1,0 +1,1 @@
+"""Settings: one typed schema for flags, files and Python, filled in from recipes."""

@@ -1,0 +1,11 @@
+"""The names that settings choose between. Free of slow imports, for the sake of `--help`."""
+
+from typing import Literal
+
+Recipe = Literal["auto", "paper-cifar10", "paper-cifar100", "paper-stl10", "paper-imagenet"]
+Method = Literal["directcopy", "directpred", "directset", "linear", "byol", "simsiam"]
+Norm = Literal["spectral", "frobenius", "none"]
+Preset = Literal["photos", "overhead", "symbols", "colour"]
+
+DIRECT_METHODS = ("directcopy", "directpred", "directset")
+BUDGETS = ("epochs", "steps", "minutes")

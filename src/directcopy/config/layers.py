@@ -1,0 +1,103 @@
+"""Putting settings together: flags beat the file, and the file beats the recipe."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, get_args
+
+import tomli_w
+
+from directcopy.config.choices import BUDGETS, Preset, Recipe
+from directcopy.config.schema import Settings, validate
+from directcopy.errors import InputError, did_you_mean
+
+Layer = dict[str, Any]
+
+# Naming one of these asks for a method's own predictor.
+_OF_THE_METHOD = ("method", "alpha", "eps", "norm", "freq")
+
+
+def read_file(path: str | Path) -> Layer:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the config file {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"The config file {path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"The config file {path} is not valid TOML: {error}. Correct that line.") from error
+
+
+def to_toml(settings: Settings) -> str:
+    return tomli_w.dumps(settings.model_dump(exclude_none=True))
+
+
+def merge(*layers: Mapping[str, Any]) -> Layer:
+    """Later layers win, key by key. A later budget replaces an earlier one, whatever its unit."""
+    merged: Layer = {}
+    for layer in layers:
+        if any(name in layer for name in BUDGETS):
+            merged = {key: value for key, value in merged.items() if key not in BUDGETS}
+        if layer.get("tau") == 0:  # the online network as the target, from start to end
+            merged.pop("tau_final", None)
+        for key, value in layer.items():
+            merged[key] = merged.get(key, {}) | value if key == "augment" else value
+    return merged
+
+
+def request(config: str | Path | None, flags: Mapping[str, Any]) -> Layer:
+    """What the user asked for, in the file and in the flags together."""
+    from_file, from_flags = _tidy(read_file(config) if config else {}), _tidy(flags)
+    if "preset" in from_flags.get("augment", {}) and from_file.get("augment", {}).get("preset") not in (
+        None,
+        from_flags["augment"]["preset"],
+    ):
+        del from_file["augment"]  # those were the other preset's numbers
+    if "method" in from_flags and from_file.get("method") not in (None, from_flags["method"]):
+        from_file.pop("alpha", None)
+    if "size" in from_flags and from_file.get("size") not in (None, from_flags["size"]):
+        from_file = {
+            key: value for key, value in from_file.items() if key not in ("view_size", "stored_size")
+        }
+    asked = merge(from_file, from_flags)
+    if "alpha" in asked:
+        asked.setdefault("method", "directset")
+    return asked
+
+
+def _tidy(layer: Mapping[str, Any]) -> Layer:
+    tidy = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in layer.items() if v is not None}
+    if not isinstance(tidy.get("augment", {}), dict):
+        tidy["augment"] = {"preset": tidy["augment"]}
+    if "device" in tidy:
+        tidy["device"] = str(tidy["device"])
+    return tidy
+
+
+def _packaged(name: str) -> Layer:
+    return tomllib.loads(files("directcopy.config").joinpath(f"{name}.toml").read_text(encoding="utf-8"))
+
+
+def _one_of(kind: str, value: Any, choices: Any) -> str:
+    known = get_args(choices)
+    if value not in known:
+        hint = did_you_mean(str(value), known)
+        raise InputError(f"Unknown {kind} {value!r}.{hint} Choose from: {', '.join(known)}.")
+    return str(value)
+
+
+def resolve(asked: Layer, decided: Layer | None = None) -> Settings:
+    """The recipe, its cases that apply, what was `decided` from data and hardware, then what was `asked`."""
+    recipe = _packaged(f"recipes/{_one_of('recipe', asked.get('recipe', 'auto'), Recipe)}")
+    cases = recipe.pop("when", {})
+    applying = (
+        asked.get("init", "random") != "random" and "pretrained",
+        any(name in asked for name in _OF_THE_METHOD) and asked.get("loss") != "unigrad" and "predictor",
+        asked.get("freq", 1) != 1 and "freq",
+        str(asked.get("method")),
+    )
+    preset = _one_of("augment preset", asked.get("augment", {}).get("preset", "photos"), Preset)
+    layers = [cases[name] for name in applying if name in cases]
+    return validate(merge(recipe, *layers, decided or {}, {"augment": _packaged("presets")[preset]}, asked))

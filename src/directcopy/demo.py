@@ -1,0 +1,49 @@
+"""The whole job, on images that need no download."""
+
+import itertools
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from directcopy import progress
+from directcopy.artifacts.run_folder import RunFolder
+from directcopy.config.layers import request
+from directcopy.data import cache_folder
+from directcopy.digits import write_digits
+from directcopy.evaluate.evaluation import evaluate
+from directcopy.files import require_writable
+from directcopy.training.run import check_request, train_run
+
+SECONDS = 40
+
+
+def run_demo(out: str | None, overwrite: bool, steps: int | None) -> tuple[RunFolder, dict[str, Any]]:
+    run = RunFolder(Path(out).expanduser() if out else _default_folder(overwrite))
+    budget = {"minutes": SECONDS / 60} if steps is None else {"steps": steps}
+    asked = request(None, {"augment": "symbols", **budget})
+    check_request(asked)
+    progress.note(
+        "Learning from handwritten digits, drawn at random places, sizes and colours, without their labels."
+    )
+    data = _digits()
+    train_run(data, run.path, asked, overwrite=overwrite)
+    return run, evaluate(run, data)
+
+
+def _default_folder(overwrite: bool) -> Path:
+    """The demo can be run again and again, and replaces nothing unasked."""
+    names = itertools.chain(["directcopy-demo"], (f"directcopy-demo-{n}" for n in itertools.count(2)))
+    return next(Path(name) for name in names if overwrite or not Path(name).exists())
+
+
+def _digits() -> Path:
+    """The images, kept in the cache folder so that `eval`, `embed` and `similar` can be tried on them."""
+    folder = cache_folder() / "demo-digits-1"
+    if not folder.exists():
+        require_writable(folder.with_name("probe"))
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            write_digits(Path(scratch) / "digits")
+            with suppress(OSError):  # another demo was quicker
+                (Path(scratch) / "digits").rename(folder)
+    return folder

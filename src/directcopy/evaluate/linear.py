@@ -1,0 +1,59 @@
+"""The linear probe: multinomial logistic regression on standardised features."""
+
+import torch
+from torch import Tensor
+
+PENALTIES = (1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
+
+
+class LinearProbe:
+    """Minimises mean cross-entropy + ½ · penalty · ‖W‖², by L-BFGS. Each fit starts from the last.
+
+    It works along the features' principal axes, scaled by the curvature, and so needs tens of steps
+    instead of thousands. The minimum is the same.
+    """
+
+    def __init__(self, features: Tensor, classes: int) -> None:
+        sample = features[:: max(1, len(features) // 10_000)]
+        self.mean, self.std = features.mean(0), features.std(0, correction=0)
+        self.std[self.std <= 1e-6 * self.std.max()] = torch.inf  # a constant feature says nothing
+        sample = self._standardise(sample)
+        variances, self.axes = torch.linalg.eigh((sample.T @ sample).double().cpu() / len(sample))
+        self.variances, self.axes = variances.clamp(min=0).to(features), self.axes.to(features)
+        self.weight, self.bias = features.new_zeros(features.shape[1], classes), features.new_zeros(classes)
+
+    def _standardise(self, features: Tensor) -> Tensor:
+        return (features - self.mean).div_(self.std)
+
+    def fit(self, features: Tensor, labels: Tensor, penalty: float) -> "LinearProbe":
+        curvature = 0.5 / len(self.bias)
+        scale = (curvature * self.variances + penalty).rsqrt()[:, None]
+        theta, offset = self.axes.T @ self.weight / scale, self.bias * curvature**0.5
+        rows = torch.arange(len(labels), device=labels.device)
+        x = self._standardise(features)
+
+        def objective() -> Tensor:
+            self.weight, self.bias = self.axes @ (scale * theta), offset / curvature**0.5
+            log_chances = torch.addmm(self.bias, x, self.weight).log_softmax(1)
+            errors = log_chances.exp()
+            errors[rows, labels] -= 1
+            slope = (errors.T @ x).T / len(x) + penalty * self.weight
+            theta.grad, offset.grad = scale * (self.axes.T @ slope), errors.mean(0) / curvature**0.5
+            return 0.5 * penalty * self.weight.square().sum() - log_chances[rows, labels].mean()
+
+        solver = torch.optim.LBFGS(
+            [theta, offset],
+            max_iter=100,
+            history_size=10,
+            tolerance_change=1e-5,
+            line_search_fn="strong_wolfe",
+        )
+        solver.step(objective)
+        objective()
+        return self
+
+    def scores(self, features: Tensor) -> Tensor:
+        return torch.addmm(self.bias, self._standardise(features), self.weight)
+
+    def predict(self, features: Tensor) -> Tensor:
+        return self.scores(features).argmax(1)

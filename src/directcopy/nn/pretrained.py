@@ -1,0 +1,80 @@
+"""The weights that a run starts from, when they are not random."""
+
+import pickle
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from directcopy.errors import InputError
+from directcopy.nn.backbones import build_backbone, timm_config
+
+_CLASSIFIERS = ("fc.", "head.", "classifier.")
+_WRAPPERS = ("module.", "backbone.", "encoder.")
+
+
+def from_hub(name: str, channels: int, size: int) -> nn.Module:
+    """timm's pretrained weights, from the Hugging Face hub or its cache."""
+    repository = timm_config(name).get("hf_hub_id")
+    if not repository:
+        raise InputError(
+            f"There are no pretrained weights for the backbone {name}. "
+            "Leave --backbone out, or choose a name from timm.list_pretrained()."
+        )
+    try:
+        return build_backbone(name, channels, size, pretrained=True)
+    except Exception as error:  # the hub's client raises many kinds, which change between its releases
+        raise InputError(
+            f"Could not get the pretrained weights of {name} ({type(error).__name__}). Download "
+            f"https://huggingface.co/{repository}/resolve/main/model.safetensors on a machine that is "
+            f"online, and give --backbone {name} --init PATH/model.safetensors."
+        ) from error
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """A state dict from safetensors or from `torch.save`. Nothing but tensors is unpickled."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Give --init random, pretrained, a weights file or a run.")
+    try:
+        with path.open("rb") as file:
+            is_safetensors = file.read(9)[8:] == b"{"
+        state = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+        state = state.get("state_dict", state.get("model", state))
+        if all(isinstance(value, Tensor) for value in state.values()):
+            return dict(state)
+    except (
+        OSError,
+        SafetensorError,
+        pickle.UnpicklingError,
+        RuntimeError,
+        AttributeError,
+        EOFError,
+        LookupError,
+    ):
+        pass
+    raise InputError(f"{path} holds no plain weights. Give a .safetensors file, or a saved state_dict.")
+
+
+def load_weights(backbone: nn.Module, name: str, weights: dict[str, Tensor], source: Path) -> None:
+    """Load all of a backbone or refuse. A classifier in the file is left out."""
+    wanted = backbone.state_dict()
+    for prefix in _WRAPPERS:
+        if all(key.startswith(prefix) for key in weights):
+            weights = {key.removeprefix(prefix): value for key, value in weights.items()}
+    counters = {key: value for key, value in wanted.items() if key.endswith("num_batches_tracked")}
+    weights = counters | {k: v for k, v in weights.items() if k in wanted or not k.startswith(_CLASSIFIERS)}
+    faults = [f"{key} is missing" for key in wanted if key not in weights]
+    faults += [f"{key} has no place" for key in weights if key not in wanted]
+    faults += [
+        f"{key} is {tuple(weights[key].shape)} instead of {tuple(value.shape)}"
+        for key, value in wanted.items()
+        if key in weights and weights[key].shape != value.shape
+    ]
+    if faults:
+        raise InputError(
+            f"The weights in {source} do not fit the backbone {name}: {faults[0]} "
+            f"({len(faults)} such faults). Name the network that they are for with --backbone."
+        )
+    backbone.load_state_dict(weights)

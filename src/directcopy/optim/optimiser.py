@@ -1,0 +1,93 @@
+"""The optimiser that the settings ask for, with its schedule and its loss scaling."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from directcopy.config.schema import Settings
+from directcopy.optim import schedules
+from directcopy.optim.lars import LARS
+from directcopy.optim.muon import Muon
+from directcopy.runtime.group import add_up_all
+
+_ADAM_SHARE = 0.2  # of Muon's learning rate, for the parameters that Muon does not take
+_BETAS = (0.9, 0.99)
+
+
+def _is_matrix(parameter: Tensor) -> bool:
+    """Muon's part: not biases, norms or embeddings, and not the first layer, with its few inputs."""
+    return parameter.ndim > 1 and min(parameter.shape[:2]) > 3
+
+
+class Optimiser:
+    def __init__(self, model: nn.Module, backbone: nn.Module, s: Settings, precision: torch.dtype) -> None:
+        self.settings = s
+        self.parameters = [p for p in model.parameters() if p.requires_grad]
+        self.scaler = torch.amp.GradScaler(enabled=precision == torch.float16)
+        lr = s.lr * (s.batch_size / 256 if s.lr_per_256 else 1)
+        in_backbone = set(backbone.parameters())
+
+        def groups(
+            parameters: list[nn.Parameter], lr: float, decay_all: bool = False
+        ) -> list[dict[str, Any]]:
+            kinds: dict[tuple[bool, bool], list[nn.Parameter]] = {}
+            for p in parameters:
+                kinds.setdefault((p in in_backbone, decay_all or p.ndim > 1), []).append(p)
+            return [
+                {
+                    "params": members,
+                    "peak_lr": lr,
+                    "backbone": inside,
+                    "weight_decay": s.weight_decay * decays,
+                }
+                for (inside, decays), members in kinds.items()
+            ]
+
+        self.parts: list[torch.optim.Optimizer]
+        if s.optimizer == "sgd":  # the paper decays every parameter
+            self.parts = [torch.optim.SGD(groups(self.parameters, lr, True), lr, s.momentum, foreach=True)]
+        elif s.optimizer == "lars":
+            self.parts = [LARS(groups(self.parameters, lr), lr, s.momentum)]
+        elif s.optimizer == "adamw":
+            self.parts = [torch.optim.AdamW(groups(self.parameters, lr), lr, _BETAS, fused=True)]
+        else:
+            matrices = [p for p in self.parameters if _is_matrix(p)]
+            others = [p for p in self.parameters if not _is_matrix(p)]
+            inner = torch.bfloat16 if precision == torch.bfloat16 else torch.float32
+            self.parts = [
+                Muon(groups(matrices, lr), lr, s.momentum, s.weight_decay, inner),
+                torch.optim.AdamW(groups(others, lr * _ADAM_SHARE), lr, _BETAS, fused=True),
+            ]
+
+    def backward(self, loss: Tensor) -> None:
+        self.scaler.scale(loss).backward()
+
+    def step(self, spent: float) -> None:
+        """Add up all processes' gradients, and step at the learning rate for this share of the budget."""
+        add_up_all([p.grad for p in self.parameters if p.grad is not None])
+        factor, backbone = (
+            schedules.lr_factor(self.settings, spent),
+            schedules.backbone_factor(self.settings, spent),
+        )
+        for part in self.parts:
+            for group in part.param_groups:
+                group["lr"] = group["peak_lr"] * factor * (backbone if group["backbone"] else 1)
+            if any(p.grad is not None for group in part.param_groups for p in group["params"]):
+                self.scaler.step(part)
+            part.zero_grad()
+        self.scaler.update()
+
+    @property
+    def lr(self) -> float:
+        """The projector's learning rate at the last step."""
+        return float(self.parts[0].param_groups[-1]["lr"])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"parts": [part.state_dict() for part in self.parts], "scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for part, stored in zip(self.parts, state["parts"], strict=True):
+            part.load_state_dict(stored)
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])

@@ -1,0 +1,38 @@
+"""Telling the user what was picked."""
+
+from directcopy import progress
+from directcopy.config.schema import Augment
+from directcopy.training.loop import Loop
+
+
+def announce(loop: Loop) -> None:
+    s, learner = loop.settings, loop.learner
+    format = learner.encoder.format
+    bands = "RGB" if format.rgb else "grey" if format.channels == 1 else f"{format.channels} bands"
+    weights = sum(p.numel() for p in learner.encoder.parameters())
+    where = f"{learner.device}" + (f" × {loop.group.size} processes" if loop.group.size > 1 else "")
+    budget = f"{s.minutes:g} min" if s.minutes else f"{loop.budget.steps:,} steps"
+    resuming = f", resuming after step {loop.step:,}" if loop.step else ""
+    progress.note(
+        f"Data      {loop.images:,} images, {bands}, at {s.size}×{s.size}\n"
+        f"Recipe    {s.recipe}: {s.method}, {s.loss} loss, {s.optimizer}, batches of {s.batch_size}\n"
+        f"Backbone  {s.backbone} ({weights / 1e6:.2f} M weights), init {s.init}\n"
+        f"Augment   {s.augment.preset}: {s.views} views of {s.view_size} px; {_changes(s.augment, format.rgb)}\n"
+        f"Budget    {budget} on {where} in {str(learner.precision).removeprefix('torch.')}{resuming}"
+    )
+
+
+def _changes(a: Augment, rgb: bool) -> str:
+    used = {
+        "crop": a.crop_area[0] < 1,
+        "flip": a.flip or a.vertical_flip,
+        "rotation": a.rotate,
+        "brightness": a.jitter and a.brightness,
+        "contrast": a.jitter and a.contrast,
+        "saturation": rgb and a.jitter and a.saturation,
+        "hue": rgb and a.jitter and a.hue,
+        "grey": rgb and a.grey,
+        "blur": any(a.blur),
+        "solarise": any(a.solarise),
+    }
+    return ", ".join(name for name, on in used.items() if on) or "no change"

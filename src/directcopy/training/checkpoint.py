@@ -1,0 +1,51 @@
+"""Checkpoints: written whole or not at all, and read without unpickling anything but tensors."""
+
+import io
+import pickle
+from typing import Any
+
+import torch
+
+from directcopy.artifacts.run_folder import CHECKPOINT, HEALTHY_CHECKPOINT, RunFolder
+from directcopy.artifacts.versions import FORMAT_VERSION, damaged, require_known
+from directcopy.files import replacing
+
+
+def save(run: RunFolder, state: dict[str, Any], healthy: bool) -> None:
+    """While a run is not `healthy`, the last checkpoint at which it was stays beside the newest."""
+    newest, kept = run.path / CHECKPOINT, run.path / HEALTHY_CHECKPOINT
+    if not healthy and newest.exists() and not kept.exists():
+        with replacing(kept) as partial:
+            partial.write_bytes(newest.read_bytes())
+    content = io.BytesIO()  # torch.save reports a full disk obscurely
+    torch.save({"format_version": FORMAT_VERSION, **state}, content)
+    with replacing(newest) as partial:
+        partial.write_bytes(content.getbuffer())
+    if healthy:
+        kept.unlink(missing_ok=True)
+
+
+def load(run: RunFolder) -> dict[str, Any]:
+    path = run.path / CHECKPOINT
+    try:
+        state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        version = int(state["format_version"])
+    except (
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        LookupError,
+        TypeError,
+        ValueError,
+        OSError,
+    ) as error:
+        raise damaged(path) from error
+    require_known(version, path)
+    return state
+
+
+def back_to_healthy(run: RunFolder) -> dict[str, Any]:
+    """Make the last healthy checkpoint the run's checkpoint."""
+    if (run.path / HEALTHY_CHECKPOINT).exists():
+        (run.path / HEALTHY_CHECKPOINT).replace(run.path / CHECKPOINT)
+    return load(run)

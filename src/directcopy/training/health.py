@@ -1,0 +1,112 @@
+"""Telling a healthy run from a dying one, without labels.
+
+The loss cannot tell: it is lowest when every image gives the same output. Two other numbers can. The
+spread says whether outputs differ at all, and the effective rank of F in how many directions they do.
+They are read on logged steps only. docs/scaling.md has the runs that the thresholds come from.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from directcopy.config.schema import Settings
+from directcopy.nn.spectral import effective_rank
+from directcopy.runtime.group import add_up
+
+State = Literal["healthy", "shrinking", "collapsed", "diverged"]
+
+COLLAPSED_SPREAD, SHRINKING_SPREAD = 0.02, 0.05
+COLLAPSED_RANK, SHRINKING_RANK = 2.0, 3.0
+PATIENCE = 150  # steps: a dip that is shorter than this is no collapse
+SETTLED = 1000  # steps: the rank of random outputs is high and means nothing, so earlier peaks do not count
+
+
+@dataclass(frozen=True)
+class Reading:
+    loss: float
+    spread: float  # the standard deviation of the unit outputs: 0 if all are equal, 1 if they have no mean
+    effective_rank: float
+    spectrum: dict[str, float]  # λ_k / λ_1 of F, by k
+
+
+@torch.no_grad()
+def read(loss: Tensor, z: Tensor, F: Tensor) -> Reading:
+    """The same on every process. This is the only place where a step waits for its device."""
+    unit = torch.nn.functional.normalize(z, dim=-1).flatten(0, -2)
+    parts = [loss[None], unit.new_full((1,), len(unit)), unit.square().sum()[None], unit.sum(0)]
+    total, count, squares, *sums = add_up(torch.cat(parts)).tolist()
+    F = F.cpu()
+    if not (math.isfinite(total + squares) and F.isfinite().all()):
+        return Reading(math.nan, math.nan, math.nan, {})
+    spread = math.sqrt(max(0, squares / count - sum(each**2 for each in sums) / count**2))
+    values = torch.linalg.eigvalsh(F.double()).flip(0).clamp(min=0)
+    places = np.unique(np.geomspace(1, len(values), 32).round().astype(int)).tolist()
+    relative = (values / values[0].clamp(min=1e-300)).tolist()
+    return Reading(
+        total, spread, effective_rank(values), {str(k): float(f"{relative[k - 1]:.3g}") for k in places}
+    )
+
+
+class Monitor:
+    def __init__(self, s: Settings, images: int) -> None:
+        # A few images, or a narrow output, cannot have a high rank.
+        self._room = min(1, min(images, s.batch_size, s.projector_dim) / 16)
+        self.peak = 0.0
+        self.collapsed_since: int | None = None
+
+    def state(self, reading: Reading) -> State:
+        rank = reading.effective_rank
+        if math.isnan(reading.loss):
+            return "diverged"
+        if reading.spread < COLLAPSED_SPREAD or rank < COLLAPSED_RANK * self._room:
+            return "collapsed"
+        if reading.spread < SHRINKING_SPREAD or rank < max(SHRINKING_RANK * self._room, self.peak / 2):
+            return "shrinking"
+        return "healthy"
+
+    def observe(self, step: int, reading: Reading, last: bool) -> bool:
+        """Take in a logged step. True if the run is beyond hope."""
+        state = self.state(reading)
+        if step >= SETTLED and state != "diverged":
+            self.peak = max(self.peak, reading.effective_rank)
+        if state != "collapsed":
+            self.collapsed_since = None
+            return state == "diverged"
+        self.collapsed_since = self.collapsed_since or step
+        return last or step - self.collapsed_since >= PATIENCE
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"peak": self.peak, "collapsed_since": self.collapsed_since}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.peak, self.collapsed_since = state["peak"], state["collapsed_since"]
+
+
+def diagnosis(s: Settings, step: int, reading: Reading) -> str:
+    """What happened, and what to change, in the theory's terms."""
+    if math.isnan(reading.loss):
+        scale = " Give F a norm (--norm spectral)." if s.norm == "none" and s.loss != "unigrad" else ""
+        return f"Training diverged by step {step:,}: its numbers are no longer finite. Lower --lr (now {s.lr:g}).{scale}"
+    advice = [f"lower --weight-decay (now {s.weight_decay:g}): too much of it takes every eigenvalue to zero"]
+    if s.loss == "unigrad":
+        advice.append(f"raise balance (now {s.balance:g}), the push that keeps outputs apart")
+    else:
+        if s.direct:
+            advice.append(
+                f"keep --eps (now {s.eps:g}) within 0.1 to 0.3: with too little, weak directions fall into "
+                "the bad basin, and with too much, all do"
+            )
+        if s.tau < 0.99:
+            advice.append(
+                f"raise --tau (now {s.tau:g}) towards 0.996" if s.method != "simsiam" else "try --method byol"
+            )
+    advice.append(f"lower --lr (now {s.lr:g})")
+    return (
+        f"Training collapsed by step {step:,}: the outputs have a spread of {reading.spread:.3f} and an "
+        f"effective rank of {reading.effective_rank:.1f}. Things to try: {'; '.join(advice)}. "
+        "To go on regardless, set stop_on_collapse = false in a config file."
+    )

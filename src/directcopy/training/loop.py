@@ -1,0 +1,153 @@
+"""The training loop: step, and now and then log, check the run's health and save."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing, nullcontext
+from dataclasses import asdict
+from typing import Any, NoReturn
+
+from directcopy import progress
+from directcopy.artifacts.encoder import Encoder, save_encoder
+from directcopy.artifacts.run_folder import CHECKPOINT, ENCODER, RunFolder
+from directcopy.artifacts.versions import damaged
+from directcopy.errors import CollapseError, RunError
+from directcopy.runtime.group import Group
+from directcopy.training import checkpoint, health
+from directcopy.training.batches import Batches
+from directcopy.training.budget import Budget
+from directcopy.training.compiling import maybe_compile
+from directcopy.training.interrupts import stop_requests
+from directcopy.training.journal import Journal
+from directcopy.training.step import Learner
+
+SECONDS_BETWEEN_CHECKPOINTS = 180
+_STEPS_BEFORE_ESTIMATE = 10
+
+# Called on the first process after each step, with the step, the epochs so far and the encoder.
+Watcher = Callable[[int, float, Encoder], None]
+
+
+class Loop:
+    def __init__(self, learner: Learner, batches: Batches, run: RunFolder, group: Group) -> None:
+        self.learner, self.batches, self.run, self.group = learner, batches, run, group
+        self.settings, self.images = learner.settings, len(batches.pixels)
+        self.budget = Budget(self.settings, self.images)
+        self.monitor = health.Monitor(self.settings, self.images)
+        # The schedules, the place in the data and the views all follow from these two.
+        self.step, self.seconds = 0, 0.0
+        self.rank: float | None = None
+        self._warned = False
+
+    @property
+    def spent(self) -> float:
+        return self.budget.spent(self.step, self.seconds)
+
+    @property
+    def epoch(self) -> float:
+        return self.step * self.settings.batch_size / self.images
+
+    def train(self, watcher: Watcher | None = None) -> None:
+        s, first = self.settings, self.group.first
+        maybe_compile(self.learner, self.budget)
+        with (
+            closing(Journal(self.run, self.step, s.tensorboard)) if first else nullcontext() as journal,
+            stop_requests() as stop_requested,
+            progress.task("Training", 1) as task,
+        ):
+            self._save("healthy" if self.step == 0 else None)
+            began, saved_at, began_at_step = time.monotonic() - self.seconds, self.seconds, self.step
+            while self.spent < 1:
+                # Schedules are read at the middle of a step, so that neither the first nor the last is idle.
+                middle = self.budget.spent(self.step + 0.5, self.seconds)
+                loss, z = self.learner.step(self.batches[self.step], middle)
+                self.step += 1
+                self.seconds, stopping = self.group.largest(time.monotonic() - began, stop_requested.is_set())
+
+                last = self.spent == 1
+                logging = (
+                    last
+                    or self.step % s.log_every == 0
+                    or (self.step < s.log_every and self.step.bit_count() == 1)
+                )
+                due = self.seconds - saved_at >= SECONDS_BETWEEN_CHECKPOINTS
+                saving = (
+                    last or stopping or (self.step % s.checkpoint_every == 0 if s.checkpoint_every else due)
+                )
+                if logging or saving:
+                    reading = health.read(loss, z, self.learner.model.correlation.F)
+                    task.status = (
+                        f"step {self.step:,}  loss {reading.loss:.3f}  rank {reading.effective_rank:.0f}"
+                    )
+                if logging:
+                    self._log(journal, reading, last)
+                if watcher and first:
+                    watcher(self.step, self.epoch, self.learner.encoder)
+                if saving:
+                    self._save(self.monitor.state(reading))
+                    saved_at = self.seconds
+                if stopping and not last:
+                    raise KeyboardInterrupt(
+                        f"Stopped at step {self.step:,}. Add --resume to the same command to go on."
+                    )
+                if self.budget.steps and self.step - began_at_step == _STEPS_BEFORE_ESTIMATE:
+                    left = (self.budget.steps - self.step) * self.seconds / self.step
+                    progress.note(f"At this speed it takes {progress.duration(left)} more.")
+                task.update(self.spent)
+
+    def _log(self, journal: Journal | None, reading: health.Reading, last: bool) -> None:
+        state, self.rank = self.monitor.state(reading), reading.effective_rank
+        if journal:
+            where = {"step": self.step, "epoch": round(self.epoch, 4), "seconds": round(self.seconds, 3)}
+            journal.write(where | {"lr": self.learner.optimiser.lr, "health": state} | asdict(reading))
+        hopeless = self.monitor.observe(self.step, reading, last)
+        if hopeless and self.settings.stop_on_collapse:
+            self._give_up(reading)
+        if (hopeless or (state != "healthy" and self.step > health.PATIENCE)) and not self._warned:
+            self._warned = True
+            progress.warn(
+                f"The run looks {state} at step {self.step:,}: spread {reading.spread:.3f}, effective rank "
+                f"{reading.effective_rank:.1f}. If that lasts, lower --weight-decay or --lr."
+            )
+
+    def _give_up(self, reading: health.Reading) -> NoReturn:
+        message = health.diagnosis(self.settings, self.step, reading)
+        if self.group.first:
+            self.run.record(status="diverged" if math.isnan(reading.loss) else "collapsed", diagnosis=message)
+            self.load_state_dict(checkpoint.back_to_healthy(self.run))
+            save_encoder(self.learner.encoder, self.run.path / ENCODER)
+        self.group.largest(0)  # torchrun kills the rest as soon as one process exits
+        raise CollapseError(
+            f"{message} The run folder keeps the last healthy checkpoint, from step {self.step:,}."
+        )
+
+    def _save(self, state: health.State | None) -> None:
+        """Write the encoder and, given the run's `state`, a checkpoint."""
+        # A reading is of the weights before its step, which may have been the one that broke them.
+        if not all(value.isfinite().all() for value in self.learner.model.state_dict().values()):
+            if self.settings.stop_on_collapse:
+                self._give_up(health.Reading(math.nan, math.nan, math.nan, {}))
+            return
+        try:
+            if self.group.first:
+                if state:
+                    checkpoint.save(self.run, self.state_dict(), state == "healthy")
+                save_encoder(self.learner.encoder, self.run.path / ENCODER)
+        except OSError as error:
+            raise RunError(
+                f"Could not save step {self.step:,} in {self.run.path}: {error.strerror}. The last checkpoint "
+                "is whole. Make room, then add --resume to the same command."
+            ) from error
+        self.group.largest(0)
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"step": self.step, "seconds": self.seconds, "effective_rank": self.rank}
+        return own | {"monitor": self.monitor.state_dict()} | self.learner.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        try:
+            self.step, self.seconds, self.rank = state["step"], state["seconds"], state["effective_rank"]
+            self.monitor.load_state_dict(state["monitor"])
+            self.learner.load_state_dict(state)
+        except (KeyError, RuntimeError, ValueError) as error:
+            raise damaged(self.run.path / CHECKPOINT) from error

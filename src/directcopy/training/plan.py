@@ -1,0 +1,116 @@
+"""What the recipe leaves to be decided from the data, the hardware and the budget.
+
+Nothing here is timed or looks at a name, so the same request on the same machine gets the same plan.
+"""
+
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from directcopy.artifacts.encoder import Encoder
+from directcopy.config.choices import BUDGETS
+from directcopy.config.layers import Layer, resolve
+from directcopy.config.schema import Settings
+from directcopy.errors import InputError
+from directcopy.hardware import usable_cores
+from directcopy.nn.backbones import CPU_NETWORKS, timm_config
+from directcopy.runtime.device import pick_precision
+
+DEFAULT_MINUTES = 10
+_ENOUGH_EPOCHS = 500  # with no budget given, a small collection stops about here
+
+# The network for a budget, which is counted in the images that `small` could see in it.
+_CPU_LADDER = ((0, "small"),)
+_IMAGES_PER_CORE_SECOND = {torch.bfloat16: 500, torch.float32: 250}
+_PRETRAINED = "resnet18.a1_in1k"
+
+
+class Facts(NamedTuple):
+    images: int
+    side: int  # of a typical image
+    device: torch.device
+    processes: int
+    given: Encoder | None = None  # what `--init` names, if that is one of our encoders
+
+
+def plan(asked: Layer, facts: Facts) -> Settings:
+    base = resolve(asked)
+    decided: Layer = {"backbone": base.backbone, "size": base.size}
+    if base.recipe == "auto":
+        if not any(name in asked for name in BUDGETS):
+            enough = _ENOUGH_EPOCHS * facts.images / _images_per_second(facts.device) / 60
+            decided["minutes"] = min(DEFAULT_MINUTES, math.ceil(enough))
+        decided["backbone"] = _backbone(resolve(asked, decided), facts)
+    backbone = asked.get("backbone", facts.given.name if facts.given else decided["backbone"])
+    if base.recipe == "auto":
+        decided["size"] = facts.given.size if facts.given else _size(backbone, base, facts)
+    size = base.size if "size" in asked else decided["size"]
+
+    # Small views are cheap, but they suit neither a network of fixed size nor one that knows a scale.
+    small_views = base.recipe == "auto" and base.init == "random" and not _fixed_size(backbone)
+    view_size = (
+        max(min(size, 16), round(size * (0.5 if backbone in CPU_NETWORKS else 0.75))) if small_views else size
+    )
+    stored_size = max(
+        size, base.stored_size if base.recipe == "paper-imagenet" and "size" not in asked else 0
+    )
+    decided |= {"backbone": backbone, "view_size": view_size, "stored_size": stored_size}
+    if base.recipe == "paper-imagenet":  # a batch of 4,096 fits no single device
+        at_once = facts.processes * (64 if facts.device.type == "cuda" else 16)
+        decided["accumulate"] = math.ceil(base.batch_size / at_once)
+    settings = resolve(asked, decided)
+    if _fixed_size(backbone) and settings.view_size != settings.size:
+        raise InputError(f"The backbone {backbone} takes one size only. Set view_size = {settings.size}.")
+    return settings
+
+
+def require_divisible(s: Settings, processes: int) -> None:
+    """Batch norm needs two images in a pass, and each process needs one."""
+    least = s.accumulate * max(2, processes)
+    if s.batch_size < least:
+        raise InputError(
+            f"A batch of {s.batch_size} is too small for {processes} process(es) and accumulate = "
+            f"{s.accumulate}. Give --batch-size {least} or more."
+        )
+
+
+def init_path(s: Settings) -> Path | None:
+    return None if s.init in ("random", "pretrained") else Path(s.init).expanduser()
+
+
+def _fixed_size(backbone: str) -> int | None:
+    config = timm_config(backbone)
+    return config["input_size"][-1] if config.get("fixed_input_size") else None
+
+
+def _images_per_second(device: torch.device) -> float:
+    if device.type == "cpu":
+        return _IMAGES_PER_CORE_SECOND[pick_precision(device)] * usable_cores() ** 0.9
+    return 4000
+
+
+def _backbone(s: Settings, facts: Facts) -> str:
+    if s.init != "random":
+        return _PRETRAINED
+    if facts.device.type == "cuda":
+        return "resnet18-cifar" if facts.side <= 48 else "resnet18"
+    if s.minutes:
+        seen = s.minutes * 60 * _images_per_second(facts.device)
+    else:
+        seen = s.epochs * facts.images if s.epochs else (s.steps or 0) * s.batch_size
+    return [name for least, name in _CPU_LADDER if seen >= least][-1]
+
+
+def _size(backbone: str, s: Settings, facts: Facts) -> int:
+    if fixed := _fixed_size(backbone):
+        return 224 if fixed == 518 else fixed  # DINOv2 was trained at 224 for all but its last steps
+    on_cpu = facts.device.type != "cuda"
+    if s.init != "random":
+        # Weights from ImageNet want large images. A CPU can afford them for a small collection only.
+        affordable = math.sqrt(50_000 * 64**2 / facts.images) if on_cpu else 224
+        return max(64, int(min(224, 4 * facts.side, affordable)) // 32 * 32)
+    if backbone in CPU_NETWORKS or backbone == "resnet18-cifar":
+        return min(max(facts.side, 16), 32)
+    return min(max(facts.side, 32), 96 if on_cpu else 160)

@@ -1,0 +1,169 @@
+"""From a request to a finished run folder."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from directcopy import __version__, progress
+from directcopy.artifacts.encoder import Encoder, save_encoder
+from directcopy.artifacts.run_folder import CHECKPOINT, CONFIG, SKIPPED, START, RunFolder
+from directcopy.config.layers import Layer, resolve, to_toml
+from directcopy.config.schema import Settings
+from directcopy.data import Collection, PixelFormat, Pixels, load_pixels, open_collection, survey
+from directcopy.errors import InputError, import_extra
+from directcopy.files import write_text
+from directcopy.nn.backbones import timm_config
+from directcopy.runtime.device import pick_device, pick_precision, tune_process
+from directcopy.runtime.group import Group, joined
+from directcopy.training import checkpoint, claim, start
+from directcopy.training.announce import announce
+from directcopy.training.batches import Batches, fingerprint
+from directcopy.training.loop import Loop, Watcher
+from directcopy.training.plan import Facts, plan, require_divisible
+from directcopy.training.step import Learner
+
+
+class Outcome(NamedTuple):
+    encoder: Encoder
+    settings: Settings
+    summary: dict[str, Any]
+    first: bool  # whether this is the process that writes
+
+
+class _Beginning(NamedTuple):
+    """What the first process settles for all of them."""
+
+    settings: Settings
+    backbone: nn.Module
+    format: PixelFormat
+    given: Encoder | None  # whose preprocessing is kept
+    state: dict[str, Any] | None = None  # a checkpoint
+
+
+def train_run(
+    data: str | Path,
+    out: str | Path,
+    asked: Layer,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    watcher: Watcher | None = None,
+) -> Outcome:
+    run = RunFolder(Path(out).expanduser())
+    device = check_request(asked)
+    with joined(device) as group, ExitStack() as held:
+        group.on_first(lambda: held.enter_context(claim.claimed(run, resume, overwrite)))
+        collection = group.on_each(lambda: open_collection(data).training())
+        held.enter_context(_seeded(resolve(asked).seed, device))
+        s, backbone, format, given, state = group.on_first(
+            lambda: (
+                _resumed(run, asked)
+                if resume and CHECKPOINT in run.existing()
+                else _fresh(asked, collection, device, group)
+            )
+        )
+        device = pick_device(s.device)
+        tune_process(device)
+        require_divisible(s, group.size)
+
+        pixels = group.on_each(lambda: load_pixels(collection, s.stored_size, format, strict=s.strict))
+        _require_usable(pixels, group)
+        s = start.with_statistics(
+            s, pixels, given, own_choice=bool(state) or "mean" in asked or "std" in asked
+        )
+        assert s.mean and s.std  # noqa: PT018
+        encoder = Encoder(backbone, s.backbone, s.size, format, s.mean, s.std)
+        if state:
+            group.on_first(lambda: claim.require_same_data(run, len(pixels), fingerprint(pixels)))
+        else:
+            group.on_first(lambda: _begin_folder(run, s, encoder, collection, pixels))
+
+        torch.manual_seed(s.seed + 1)  # every process draws the same projector
+        loop = Loop(Learner(encoder, s, device), Batches(pixels, s, device, group), run, group)
+        if state:
+            loop.load_state_dict(state)
+        announce(loop)
+        if group.first:
+            run.record(status="training", diagnosis=None)
+        loop.train(watcher)
+        summary = _summary(loop, pixels)
+        group.on_first(lambda: run.record(status="finished", summary=summary))
+    return Outcome(encoder.cpu().eval().requires_grad_(), s, summary, group.first)
+
+
+def check_request(asked: Layer) -> torch.device:
+    """Refuse what can be refused without looking at the data."""
+    s = resolve(asked)
+    device = pick_device(s.device)
+    pick_precision(device, s.precision)
+    if "backbone" in asked:
+        timm_config(s.backbone)
+    if s.tensorboard:
+        import_extra("tensorboard", "tensorboard", "--tensorboard")
+    return device
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """The caller's random stream is as it was afterwards."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+        torch.manual_seed(seed)
+        yield
+
+
+def _fresh(asked: Layer, collection: Collection, device: torch.device, group: Group) -> _Beginning:
+    given = start.given_encoder(resolve(asked))
+    found = survey(collection)
+    s = plan(asked, Facts(len(collection), found.side, device, group.size, given))
+    return _Beginning(s, *start.start_backbone(s, found.format, given), given)
+
+
+def _resumed(run: RunFolder, asked: Layer) -> _Beginning:
+    encoder = RunFolder.open(run.path).start()
+    s = claim.resumed_settings(run, asked)
+    return _Beginning(s, encoder.backbone, encoder.format, encoder, checkpoint.load(run))
+
+
+def _require_usable(pixels: Pixels, group: Group) -> None:
+    if len(set(group.gather(fingerprint(pixels)))) > 1:
+        raise InputError("The machines of this run see different images. Give each of them the same data.")
+
+
+def _begin_folder(
+    run: RunFolder, s: Settings, encoder: Encoder, collection: Collection, pixels: Pixels
+) -> None:
+    if s.steps != 0 and pixels.digests.min() == pixels.digests.max():
+        raise InputError(
+            f"{collection.source} holds only one distinct image. Learning needs several: add more."
+        )
+    claim.clear(run)
+    run.record(
+        directcopy=__version__,
+        data=str(collection.source),
+        images=len(pixels),
+        fingerprint=fingerprint(pixels),
+        status="training",
+    )
+    write_text(run.path / CONFIG, to_toml(s))
+    run.write_json(SKIPPED, [each._asdict() for each in pixels.skipped])
+    save_encoder(encoder, run.path / START)
+    if pixels.skipped:
+        progress.note(f"The skipped files are listed in {run.path / SKIPPED}.")
+
+
+def _summary(loop: Loop, pixels: Pixels) -> dict[str, Any]:
+    seen = loop.step * loop.settings.batch_size
+    return {
+        "steps": loop.step,
+        "epochs": round(loop.epoch, 3),
+        "images": len(pixels),
+        "seconds": round(loop.seconds, 3),
+        "images_per_second": round(seen / loop.seconds, 1) if seen else 0.0,
+        "effective_rank": round(loop.rank, 2) if loop.rank is not None and math.isfinite(loop.rank) else None,
+        "skipped": len(pixels.skipped),
+    }
