@@ -60,6 +60,8 @@ def load_pixels(collection: Collection, size: int, format: PixelFormat, *, stric
     family = f"{variant:016x}-{hash64(os.fsencode(collection.source)):016x}"
     with cache.holding("pixels", f"{family}-{fingerprint(collection.items)}", collection.source) as folder:
         held = store.read(folder, shape)
+        if _opens_again(collection, held):
+            held = store.nothing(shape)
         if strict:
             _refuse_skipped(collection, held, 0)
         if len(held.rows) < len(collection):
@@ -110,6 +112,16 @@ def nothing_readable(collection: Collection) -> InputError:
         f"There is no readable image in {collection.source}{example}. "
         "Name data that holds images, such as JPEG, PNG or TIFF files."
     )
+
+
+def _opens_again(collection: Collection, held: store.Block) -> bool:
+    """Whether a file that was skipped for a passing fault, such as a lost network drive, is back."""
+    keys = [key for key, reason in held.reasons.items() if reason.startswith(decoding.CANNOT_OPEN)]
+    for item in each(collection.items[np.isin(collection.items["key"], np.array(keys, np.uint64))]):
+        with suppress(Unreadable):
+            decoding.probe(item)
+            return True
+    return False
 
 
 def _skipped(collection: Collection, block: store.Block, start: int) -> list[Skipped]:

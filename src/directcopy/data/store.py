@@ -29,6 +29,10 @@ class Block(NamedTuple):
     reasons: dict[int, str]
 
 
+def nothing(shape: tuple[int, int, int]) -> Block:
+    return Block(np.empty(0, ROW), np.empty((0, *shape), np.uint8), {})
+
+
 def read(folder: Path, shape: tuple[int, int, int]) -> Block:
     """What the entry holds, with its images mapped. An absent or damaged entry holds nothing."""
     try:
@@ -39,7 +43,7 @@ def read(folder: Path, shape: tuple[int, int, int]) -> Block:
             return Block(rows, np.empty((0, *shape), np.uint8), reasons)
         return Block(rows, np.memmap(folder / "pixels.u8", np.uint8, "r", shape=(count, *shape)), reasons)
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        return Block(np.empty(0, ROW), np.empty((0, *shape), np.uint8), {})
+        return nothing(shape)
 
 
 def extend(folder: Path, held: Block, blocks: Iterable[Block]) -> None:

@@ -18,6 +18,7 @@ from directcopy.data.items import WHOLE_FILE, Item, Unreadable
 
 Found = TypeVar("Found")
 
+CANNOT_OPEN = "cannot be opened"  # the one reason that can pass while the file stays the same
 _HEAD_BYTES = 1 << 16
 _DECODER_LOGS = [logging.getLogger(name) for name in ("imagecodecs", "tifffile")]
 _SIGNATURES = re.compile(
@@ -78,7 +79,7 @@ def _head(item: Item) -> bytes:
     except FileNotFoundError as error:
         raise Unreadable("does not exist") from error
     except OSError as error:
-        raise Unreadable(f"cannot be opened: {error.strerror}") from error
+        raise Unreadable(f"{CANNOT_OPEN}: {error.strerror}") from error
     if len(data) < item.length:
         raise Unreadable("is truncated")
     return data

@@ -20,7 +20,7 @@ from directcopy.data.items import Raw, Unreadable, ranges
 from directcopy.data.limits import check_dimensions
 from directcopy.data.sources import archives
 from directcopy.data.sources.labels import label_names
-from directcopy.data.sources.naming import split_of_file
+from directcopy.data.sources.naming import split_of_file, words
 from directcopy.data.sources.unpacking import Budget, unpacked
 from directcopy.errors import InputError
 
@@ -130,10 +130,9 @@ def no_images(shapes: dict[str, tuple[int, ...]]) -> Unreadable:
 def role(name: str) -> tuple[str, tuple[str, ...]]:
     """Whether a name says "images" or "labels", and the rest of it, which partners share."""
     folder, _, base = name.rpartition("/")
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^[XY])(?=[a-zA-Z])|(?<=^[xy])(?=train|test|val)", " ", base)
-    words = re.findall(r"[^\W_]+", _FORMAT_WORDS.sub(" ", spaced.lower()))
-    roles = {_ROLES[word] for word in words if word in _ROLES}
-    return max(roles, default=""), (folder, *(word for word in words if word not in _ROLES))
+    said = words(_FORMAT_WORDS.sub(" ", base))
+    roles = {_ROLES[word] for word in said if word in _ROLES}
+    return max(roles, default=""), (folder, *(word for word in said if word not in _ROLES))
 
 
 def is_one_image(shape: tuple[int, ...]) -> bool:

@@ -34,11 +34,19 @@ class _PickledArray:
         self.state = state
 
 
+def _from_buffer(data: bytes, dtype: _PickledArray, shape: tuple[int, ...], order: str) -> _PickledArray:
+    array = _PickledArray()
+    array.state = (1, shape, dtype, order == "F", data)
+    return array
+
+
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         full = f"{module.replace('._core', '.core')}.{name}"
         if full in ("numpy.core.multiarray._reconstruct", "numpy.ndarray", "numpy.dtype"):
             return _PickledArray
+        if full == "numpy.core.numeric._frombuffer":  # protocol 5
+            return _from_buffer
         if full == "_codecs.encode":  # how Python 3 writes bytes in the old protocols
             return lambda text, _: codecs.latin_1_encode(text)[0]
         raise Unreadable(f"is a pickle that asks for {module}.{name}, which no CIFAR file does")

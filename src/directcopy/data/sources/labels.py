@@ -4,7 +4,9 @@ import re
 from collections.abc import Sequence
 
 _MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "\\n", "-"})
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")  # pandas writes 3.0 once a column has a gap
+# pandas writes 3 as 3.0 once a column has a gap, and numpy.savetxt as 3.00e+00.
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
+_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][+-]\d\d")
 
 LABEL_COLUMNS = [
     *("label", "labels", "class", "classname", "classlabel", "labelname", "finelabel"),
@@ -36,4 +38,6 @@ def _name(value: object) -> str:
     text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
     if text.lower() in _MISSING:
         return ""
+    if _EXPONENT.fullmatch(text):
+        text = str(float(text))
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text

@@ -28,7 +28,7 @@ _PATH_COLUMNS = [
 ]
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
-_INVISIBLE = " \t\xa0\u200b\ufeff\x1a"
+_INVISIBLE = " \t\xa0\u200b\ufeff\x1a\0"
 
 
 class _Row(NamedTuple):
@@ -111,17 +111,17 @@ def _rows(text: str, separator: str) -> Iterator[_Row]:
 
 
 def _find_header(file: Path, text: str) -> tuple[str, _Row]:
-    """Of the rows that name a path column, the one with most known titles, then the widest."""
+    """Of the rows that name a path column, the one with most known titles; of equals, the last."""
     known = {*_PATH_COLUMNS, *LABEL_COLUMNS, *SPLIT_COLUMNS}
     found = []
     for separator in _SEPARATORS:
         try:
             for row in islice(_rows(text, separator), _HEADER_WITHIN):
+                if any(cell and _locate(file.parent, cell)[1] for cell in row.cells):
+                    break  # the images have begun
                 keys = set(map(column_key, row.cells))
                 if keys.intersection(_PATH_COLUMNS):
-                    found.append(((len(keys & known), len(row.cells), -row.line), separator, row))
-                elif any(cell and _locate(file.parent, cell)[1] for cell in row.cells):
-                    break  # the images have begun
+                    found.append(((len(keys & known), row.line, len(row.cells)), separator, row))
         except csv.Error:
             continue
     if not found:
@@ -179,8 +179,9 @@ def _locate(folder: Path, written: str) -> tuple[str, os.stat_result | None]:
     """The path as results show it, and the file's status if it exists."""
     slashed = written.replace("\\", "/")
     forms = (slashed, written, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")))
-    path, found = slashed, None
-    for form in dict.fromkeys(forms):
+    as_bytes = os.fsdecode(slashed.encode())  # for a locale that is not UTF-8
+    path, found = as_bytes, None
+    for form in dict.fromkeys((*forms, as_bytes)):
         try:
             status = (folder / form).stat()
         except (OSError, ValueError):

@@ -1,6 +1,7 @@
 """Splits and classes, told from the names of folders and files."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 
 from directcopy.errors import InputError
@@ -12,13 +13,15 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("unlabeled", "unlabelled", "unsupervised"), "unlabeled"),
 }
 _SUFFIX = re.compile(r"(sets?|data|images|imgs)$")
+_WORD_BREAK = r"(?<=[a-z])(?=[A-Z])|(?<=\b[xyXY])(?=(?i:train|test|val))"  # trainImages, Xtest
 _CONTAINERS = ("images", "image", "imgs", "img", "data", "unknown")
 
 Folder = tuple[str, ...]
 
 
 def words(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    """The runs of letters and of digits, in lower case."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(_WORD_BREAK, " ", unicodedata.normalize("NFKC", name)).lower())
 
 
 def split_of(name: str) -> str:
