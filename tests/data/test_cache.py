@@ -80,6 +80,15 @@ def test_only_what_changed_is_decoded_again(tmp_path, make, load, decoded, cache
     np.testing.assert_array_equal(before.images, list(made.values()))  # a running job keeps its pixels
 
 
+def test_selections_do_not_pile_up_or_push_out_the_whole(tmp_path, make, load, decoded, cache):
+    make(tmp_path, *NAMES)
+    load(tmp_path)
+    for row in range(len(NAMES)):
+        load_pixels(open_collection(tmp_path).select([row]), 8, PixelFormat.plain(3))
+    assert len(list((cache / "pixels").iterdir())) == 7
+    assert len(decoded) == len(NAMES)
+
+
 @pytest.mark.parametrize("name", ["pixels.u8", "rows.npz"])
 def test_a_damaged_entry_is_rebuilt(tmp_path, make, load, cache, name):
     made = make(tmp_path, *NAMES)

@@ -99,6 +99,8 @@ def test_the_whole_png_suite(shared_data):
         ("TIFF", "RGB", {"compression": "jpeg"}, 0.02),
         ("TIFF", "CMYK", {"compression": "tiff_lzw"}, 1e-6),
         ("TIFF", "P", {}, 0.08),
+        ("TIFF", "YCbCr", {}, 0.02),
+        ("TIFF", "YCbCr", {"compression": "jpeg"}, 0.02),
     ],
 )
 def test_formats_are_told_by_content(tmp_path, kind, mode, options, error):

@@ -63,7 +63,7 @@ def test_litter_is_ignored(tmp_path, make, monkeypatch):
     monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / "store"))
     for link, target in {"cat/up": tmp_path, "cat/out": tmp_path.parent, "a": "dog", "self": "self"}.items():
         (tmp_path / link).symlink_to(target)
-    assert set(open_collection(tmp_path).paths) - {"self"} == set(kept)
+    assert set(open_collection(tmp_path).paths) == set(kept)
     with pytest.raises(InputError, match="is a run folder"):
         open_collection(tmp_path / "run")
 

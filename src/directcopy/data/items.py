@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 WHOLE_FILE = -1
+MISSING = (0, 0, 0)  # the stamp of a file that is not there
+_INT63 = 2**63 - 1  # some file systems report times that are centuries off
 
 # `key` changes whenever the bytes may have: the caches are built on it.
 ITEM = np.dtype([("file", "O"), ("offset", "i8"), ("length", "i8"), ("raw", "O"), ("key", "u8")])
@@ -41,10 +43,33 @@ def hash64(data: bytes | memoryview) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:8], "little")
 
 
-def file_key(file: str | Path, stat: os.stat_result | None = None) -> int:
+def whole_files(files: Sequence[str], stamps: Sequence[int]) -> np.ndarray:
+    """Items for these files. `stamps` holds the `stamp` of each, one after another.
+
+    Every start does this for every file, so the keys are mixed in NumPy and not hashed one by one.
+    """
+    names = b"".join([hashlib.blake2s(file.encode("utf-8", "surrogatepass")).digest() for file in files])
+    keys = np.frombuffer(names, "<u8")[::4]
+    columns = np.asarray(stamps, np.int64).reshape(-1, 3).T
+    for column in columns:
+        keys = (keys ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        keys ^= keys >> np.uint64(32)
+    items = np.empty(len(files), ITEM)
+    items["file"], items["offset"], items["length"], items["key"] = files, WHOLE_FILE, columns[0], keys
+    return items
+
+
+def stamp(stat: os.stat_result) -> tuple[int, int, int]:
     """The change time is in it because copying tools put the modification time back."""
-    stat = stat or Path(file).stat()
-    return hash64(os.fsencode(f"{file}\0{stat.st_size}\0{stat.st_mtime_ns}\0{stat.st_ctime_ns}"))
+    return stat.st_size, stat.st_mtime_ns & _INT63, stat.st_ctime_ns & _INT63
+
+
+def whole_file(file: Path) -> np.ndarray:
+    return whole_files([str(file)], stamp(file.stat()))
+
+
+def file_key(file: Path) -> int:
+    return int(whole_file(file)["key"][0])
 
 
 def fingerprint(items: np.ndarray) -> str:

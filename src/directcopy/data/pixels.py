@@ -220,12 +220,14 @@ class _Copies:
 
 def _prune(siblings: list[Path], collection: Collection, shape: Shape) -> None:
     """Drop this source's entries that hold files which have changed or gone, and the least used others."""
-    last_use = {}
+    last_use, lengths = {}, {}
     for folder in siblings:
-        if not np.isin(store.read(folder, shape).rows["key"], collection.source_keys).all():
+        keys = store.read(folder, shape).rows["key"]
+        if not np.isin(keys, collection.source_keys).all():
             cache.discard(folder)
             continue
         with suppress(OSError):
-            last_use[folder] = (folder / "about.json").stat().st_mtime_ns
+            last_use[folder], lengths[folder] = (folder / "about.json").stat().st_mtime_ns, len(keys)
     for folder in sorted(last_use, key=last_use.__getitem__, reverse=True)[_KEPT_SELECTIONS - 1 :]:
-        cache.discard(folder)
+        if folder != max(lengths, key=lengths.__getitem__):  # the others can be copied from the largest
+            cache.discard(folder)

@@ -9,6 +9,7 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from directcopy.data.decoding import pillow
+from directcopy.data.decoding.npy import band_order
 from directcopy.data.decoding.picture import Header, Picture, header, on_white, picture, upright
 from directcopy.data.items import Unreadable
 from directcopy.data.limits import MAX_VALUES
@@ -84,7 +85,7 @@ def _plan(tiff: tifffile.TiffFile) -> _Plan | None:
     kept = [axis in ("Y", "X", band_axis) for axis in source.axes]
     axes = [axis for axis, keep in zip(source.axes, kept, strict=True) if keep]
     shape = [length for length, keep in zip(source.shape, kept, strict=True) if keep]
-    bands_first = len(shape) == 3 and (shape[0] <= shape[2] if band_axis == "Q" else axes[0] == band_axis)
+    bands_first = axes[0] == band_axis and (band_axis != "Q" or band_order(tuple(shape)) == (1, 2, 0))
     height, width, bands = (*shape[1:], shape[0]) if bands_first else (*shape, 1)[:3]
 
     # Writers mark any fourth band as alpha by default. In deep data it is far more often a measurement.

@@ -9,7 +9,7 @@ import numpy as np
 from directcopy import progress
 from directcopy.data import decoding
 from directcopy.data.collection import Collection, Part, assemble
-from directcopy.data.items import ITEM, WHOLE_FILE, Unreadable, file_key
+from directcopy.data.items import Unreadable, whole_file
 from directcopy.data.sources import archives, arrays, containers, folders, imagenet, manifest, standard
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
@@ -45,6 +45,8 @@ def _locate(data: str | Path) -> Path:
         return path.resolve()
     if os.path.isfile(path):  # noqa: PTH113
         return path.parent.resolve() / path.name  # a link keeps its name and its neighbours
+    if os.path.exists(path):  # noqa: PTH110
+        raise InputError(f"{data} is a pipe or a device, which cannot be read twice. Save it as a file.")
     if name := standard.standard_name(str(data)):
         return standard.fetch(name)
     near = [str(other) for other in path.parent.glob("*")] if os.path.isdir(path.parent) else []  # noqa: PTH112
@@ -60,8 +62,7 @@ def _file(file: Path) -> list[Part]:
     if image_kind == "NPY" and not arrays.is_one_image(arrays.open_npy(file.name, file).shape):
         image_kind = None
     if image_kind:
-        item = np.array([(str(file), WHOLE_FILE, file.stat().st_size, None, file_key(file))], ITEM)
-        return [Part([file.name], item, [""], [""])]
+        return [Part([file.name], whole_file(file), [""], [""])]
     if containers.kind_of(file):
         partner = ("labels", arrays.role(file.name)[1])
         files = {

@@ -12,11 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from directcopy import progress
 from directcopy.data.collection import Part
-from directcopy.data.items import ITEM, WHOLE_FILE, file_key, hash64
+from directcopy.data.items import MISSING, stamp, whole_files
 from directcopy.data.sources.labels import LABEL_COLUMNS, SPLIT_COLUMNS, column_key, label_names
 from directcopy.data.sources.naming import split_named
 from directcopy.errors import InputError
@@ -51,7 +49,7 @@ def read_manifest(file: Path) -> Part:
     words = label_names(["" if split_at is None else row.cells[split_at] for row in rows])
     split_for = {"": ""}
     listed: dict[str, tuple[int, str, str]] = {}
-    items = []
+    stamps: list[int] = []
     for row, name, word in zip(rows, names, words, strict=True):
         if not row.cells[path_at]:
             progress.warn(f"Left out line {row.line} of {file.name}, which has no path.")
@@ -62,9 +60,7 @@ def read_manifest(file: Path) -> Part:
         facts = (name if found else "", split_for[word])  # a missing file makes no class
         if path not in listed:
             listed[path] = (row.line, *facts)
-            full = str(file.parent / path)
-            key = file_key(full, found) if found else hash64(os.fsencode(full))
-            items.append((full, WHOLE_FILE, found.st_size if found else 0, None, key))
+            stamps.extend(stamp(found) if found else MISSING)
         elif listed[path][1:] != facts:
             raise InputError(
                 f"Lines {listed[path][0]} and {row.line} of {file} give {path} different labels or splits. "
@@ -72,14 +68,15 @@ def read_manifest(file: Path) -> Part:
             )
     if not listed:
         raise InputError(f"{file} lists no images. Add a row for each image below the header.")
-    if not any(item[2] for item in items):
+    files = [str(file.parent / path) for path in listed]
+    if not any(stamps):
         raise InputError(
-            f"None of the files that {file} lists was found, such as {items[0][0]}. "
+            f"None of the files that {file} lists was found, such as {files[0]}. "
             "Give paths that are absolute, or relative to the manifest's folder."
         )
     _, names, splits = map(list, zip(*listed.values(), strict=True))
     _warn_of_slips(file, names, splits)
-    return Part(list(listed), np.array(items, ITEM), names, splits)
+    return Part(list(listed), whole_files(files, stamps), names, splits)
 
 
 def _text(file: Path) -> str:

@@ -1,13 +1,14 @@
 """The files under a folder, without the litter."""
 
 import os
+from array import array
 from pathlib import Path
 
 import numpy as np
 
 from directcopy import progress
 from directcopy.data.cache import cache_folder
-from directcopy.data.items import ITEM, WHOLE_FILE, file_key
+from directcopy.data.items import MISSING, stamp, whole_files
 from directcopy.errors import InputError
 
 _LITTER = frozenset(
@@ -24,7 +25,8 @@ def is_litter(name: str) -> bool:
 
 def walk(root: Path) -> tuple[list[str], np.ndarray]:
     """Sorted paths relative to `root`, and their items. Links are followed, but no folder is read twice."""
-    found: dict[str, tuple[str, int, int, None, int]] = {}
+    paths: list[str] = []
+    stamps = array("q")
     seen = {str(cache_folder()), *map(str, root.parents)} - {str(root)}
     folders, links = [(str(root), "")], list[tuple[str, str]]()
     while folders or links:
@@ -33,21 +35,24 @@ def walk(root: Path) -> tuple[list[str], np.ndarray]:
         if (real := os.path.realpath(folder)) in seen:
             continue
         seen.add(real)
-        for entry in _listing(folder, top=not prefix):
-            path = prefix + entry.name
+        entries = _listing(folder, top=not prefix)
+        while entries:
+            entry = entries.pop()  # let go of each, since it keeps its status
             try:
                 if entry.is_file():
-                    stat = entry.stat()
-                    found[path] = (entry.path, WHOLE_FILE, stat.st_size, None, file_key(entry.path, stat))
+                    stamps.extend(stamp(entry.stat()))
+                    paths.append(prefix + entry.name)
                 elif entry.is_dir():
-                    (links if entry.is_symlink() else folders).append((entry.path, f"{path}/"))
+                    (links if entry.is_symlink() else folders).append((entry.path, f"{prefix}{entry.name}/"))
                 elif entry.is_symlink() and not Path(entry.path).exists():  # to be reported as missing
-                    key = file_key(entry.path, entry.stat(follow_symlinks=False))
-                    found[path] = (entry.path, WHOLE_FILE, 0, None, key)
+                    stamps.extend(MISSING)
+                    paths.append(prefix + entry.name)
             except OSError:  # a link to itself, or removed just now
                 continue
-    paths = sorted(found)
-    return paths, np.array([found[path] for path in paths], ITEM)
+    base = str(root).rstrip(os.sep) + os.sep
+    items = whole_files([base + path for path in paths], stamps)
+    order = sorted(range(len(paths)), key=paths.__getitem__)
+    return [paths[row] for row in order], items[order]
 
 
 def _listing(folder: str, top: bool) -> list[os.DirEntry[str]]:
