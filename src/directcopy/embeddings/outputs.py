@@ -1,0 +1,21 @@
+"""Keeping an output file and the data apart."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from directcopy.data import Collection
+from directcopy.errors import InputError
+
+
+def without_output(collection: Collection, out: Path, is_ours: Callable[[Path], bool]) -> Collection:
+    """The collection, less an earlier `out` that lies in it. Refuses an `out` that is part of the data."""
+    if not out.exists():
+        return collection
+    names = (out.resolve(), out.parent.resolve() / out.name)  # they differ for a link
+    rows = np.logical_or.reduce([collection.items["file"] == str(name) for name in names])
+    inside = rows.any() or any(name.is_relative_to(collection.source.resolve()) for name in names)
+    if rows.all() or (inside and not is_ours(out)):
+        raise InputError(f"{out} is part of the data, and would be overwritten. Name another file to write.")
+    return collection.select(~rows) if rows.any() else collection

@@ -1,0 +1,89 @@
+"""The Python lines that use an export without directcopy: `model`, `preprocess(path)` and `embed(paths)`."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from directcopy.artifacts.encoder import Encoder
+
+
+class Loading(NamedTuple):
+    """A format's part of the lines."""
+
+    imports: list[str]
+    lines: list[str]  # they define `model`
+    call: str  # an expression: from the array `batch` to an array of vectors
+
+
+TORCH_CALL = "model(torch.from_numpy(batch)).detach().numpy()"
+
+# The draft is part of the answer: it changes the pixels a little, and is skipped where the decoder skips it.
+_PICTURES = """
+def preprocess(path):
+    with Image.open(path) as image:
+        if max(image.size) > 256 or "exif" in image.info:
+            image.draft(None, ({draft}, {draft}))  # decode large JPEGs at a reduced size
+        image = ImageOps.exif_transpose(image).convert("RGBA")
+    image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    image = image.resize(({size}, {size}), Image.Resampling.BICUBIC){grey}
+    pixels = np.atleast_3d(np.float32(image)) / 255
+    return ((pixels - MEAN) / STD).transpose(2, 0, 1)
+"""
+
+_BANDS = """
+def preprocess(path):
+    pixels = np.atleast_3d(imagecodecs.imread(path))  # TIFF, PNG or .npy
+    if pixels.shape[2] not in {bands}:  # stored with the bands first
+        pixels = pixels.transpose(1, 2, 0){stretch}
+    bands = [Image.fromarray(band) for band in pixels.transpose(2, 0, 1)]
+    pixels = np.dstack([band.resize(({size}, {size}), Image.Resampling.BICUBIC) for band in bands]){levels}
+    return ((np.float32(pixels) / 255 - MEAN) / STD).transpose(2, 0, 1)
+"""
+
+_STRETCH = """
+    if deep := pixels.dtype != np.uint8:
+        pixels = np.float32(pixels){unit}
+        pixels = np.nan_to_num((pixels - LOW) / SPAN).clip(0, 1)"""
+
+_LEVELS = """
+    if deep:
+        pixels = np.rint(pixels.clip(0, 1) * 255)"""
+
+
+def literal(path: Path, prefix: str = "") -> str:
+    """A string literal for a path, which holds in any working folder and prints in any encoding."""
+    return ascii(f"{prefix}{path.absolute()}")
+
+
+def script(encoder: Encoder, loading: Loading) -> str:
+    imports, constants, preprocess = _preprocessing(encoder)
+    every_import = {"import numpy as np", *imports, *loading.imports}
+    head = [
+        "\n".join(sorted(every_import, key=lambda line: (line.startswith("from"), line.lower()))),
+        "\n".join(loading.lines),
+        "\n".join(f"{name} = np.float32({values})" for name, values in constants.items()),
+    ]
+    embed = (
+        f"def embed(paths):  # image files to float32 (n, {encoder.dim})\n"
+        "    batch = np.stack([preprocess(path) for path in paths])\n"
+        f"    return {loading.call}"
+    )
+    return "\n\n".join([*head, preprocess.strip(), embed])
+
+
+def _preprocessing(encoder: Encoder) -> tuple[list[str], dict[str, object], str]:
+    """Imports, constants and the function."""
+    size, channels, ranges = encoder.size, encoder.channels, encoder.format.ranges
+    constants: dict[str, object] = {key.upper(): encoder.preprocessing[key] for key in ("mean", "std")}
+    if ranges is None and channels in (1, 3):
+        grey = '.convert("L")' if channels == 1 else ""
+        function = _PICTURES.format(size=size, draft=round(size * 1.5), grey=grey)
+        return ["from PIL import Image, ImageOps"], constants, function
+    stretch = levels = ""
+    if ranges:
+        constants |= {"LOW": [low for low, _ in ranges], "SPAN": [high - low for low, high in ranges]}
+        in_counts = max(high for _, high in ranges) > 2
+        unit = "" if in_counts else " / (65535 if pixels.dtype == np.uint16 else 1)"
+        stretch, levels = _STRETCH.format(unit=unit), _LEVELS
+    bands = (1, 3) if channels == 3 else (channels,)
+    function = _BANDS.format(size=size, bands=bands, stretch=stretch, levels=levels)
+    return ["import imagecodecs", "from PIL import Image"], constants, function
