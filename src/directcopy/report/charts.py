@@ -92,4 +92,4 @@ def _worth_drawing(values: Sequence[float]) -> list[int]:
 def _written(value: float) -> str:
     if 1e4 <= abs(value) < 1e9:
         return f"{value / 1e3:g}k" if abs(value) < 1e6 else f"{value / 1e6:g}M"
-    return f"{value:g}".replace("e-0", "e-")
+    return "1e-4" if math.isclose(value, 1e-4) else f"{value:g}".replace("e-0", "e-")

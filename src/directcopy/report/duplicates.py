@@ -12,9 +12,12 @@ from directcopy.data import Pixels
 from directcopy.report.search import nearest
 
 _SIDE = 16
-_CANDIDATES = 4
+_CANDIDATES = 12
+_FEWEST_TO_GENERALISE = 20
 # Correlations. Edges must agree too, because images that share only their lighting agree in tone.
 _ALIKE_TONES, _ALIKE_EDGES = 0.98, 0.95
+_SAME_EDGES = 0.995
+_CLOSER_THAN_CROWD = 4
 
 
 def duplicate_groups(pixels: Pixels) -> list[list[int]]:
@@ -24,10 +27,7 @@ def duplicate_groups(pixels: Pixels) -> list[list[int]]:
     small = torch.cat(
         [_shrunk(pixels.images[distinct[at : at + step]]) for at in range(0, len(distinct), step)]
     )
-    outlines = torch.cat([_edges(block.float().mean(1, keepdim=True)) for block in small.split(1024)])
-    others = nearest(outlines.numpy(), _CANDIDATES)
-    ones, places = np.nonzero(others.similarity >= _ALIKE_EDGES)
-    pairs = torch.from_numpy(np.stack([ones, others.rows[ones, places]], axis=1))
+    pairs = _suspects(small)
     alike = torch.cat([_alike(small[block[:, 0]], small[block[:, 1]]) for block in pairs.split(1024)])
 
     members: dict[int, list[int]] = {}
@@ -40,6 +40,20 @@ def _shrunk(images: np.ndarray) -> Tensor:
     """uint8 (N, size, size, C) to uint8 (N, C, _SIDE, _SIDE)."""
     x = torch.from_numpy(np.array(images)).permute(0, 3, 1, 2)
     return interpolate(x, (_SIDE, _SIDE), mode="bilinear", antialias=True)
+
+
+def _suspects(small: Tensor) -> Tensor:
+    """Pairs of rows (n, 2) whose outlines agree far better than is usual in this collection."""
+    outlines = torch.cat([_edges(block.float().mean(1, keepdim=True)) for block in small.split(1024)])
+    many = len(outlines) >= _FEWEST_TO_GENERALISE
+    if many:  # what all images share, such as a microscope's vignette, is no sign of a copy
+        background = normalize(outlines.mean(0), dim=0)
+        outlines.addr_(outlines @ background, background, alpha=-1)
+    similarity, rows = nearest(outlines.numpy(), _CANDIDATES)
+    # Nor is it enough to be one of a crowd, such as a catalogue's trousers.
+    needed = 1 - (1 - similarity[:, -1:]) / _CLOSER_THAN_CROWD if many else 0
+    ones, places = np.nonzero(similarity >= np.clip(needed, _ALIKE_EDGES, _SAME_EDGES))
+    return torch.from_numpy(np.stack([ones, rows[ones, places]], axis=1))
 
 
 def _edges(images: Tensor) -> Tensor:

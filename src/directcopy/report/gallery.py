@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from directcopy import progress
 from directcopy.artifacts.encoder import Encoder
-from directcopy.data import Collection, Pixels, load_pixels, open_collection
+from directcopy.data import Pixels, load_pixels, open_collection
 from directcopy.data.preprocess import fit
 from directcopy.evaluate.features import features
 
@@ -48,7 +48,7 @@ def full_sample(data: str | Path, encoder: Encoder) -> Sample:
 
 def quick_sample(data: str | Path, encoder: Encoder, stored_size: int) -> Sample:
     """Some training images, from the very cache entry that training has just used."""
-    collection: Collection = open_collection(data).training()
+    collection = open_collection(data).training()
     with progress.listening(progress.Silence()):  # training has warned of the skipped files
         whole = load_pixels(collection, stored_size, encoder.format)
     affordable = int(_QUICK_MULTIPLICATIONS[encoder.mean.device.type] / multiplications(encoder))

@@ -1,5 +1,6 @@
 """From a run folder to its `report.html`."""
 
+import os
 import shlex
 import unicodedata
 from pathlib import Path
@@ -54,8 +55,8 @@ def write_report(
     except InputError as error:
         if data is not None:
             raise
-        why = f"cannot be read: {error}" if source and Path(source).exists() else f"are not at {source} now."
-        missing = f"The run's images {why}"
+        there = os.path.exists(source)  # noqa: PTH110  (Path's own raises in another user's home)
+        missing = "The run's images " + (f"cannot be read: {error}" if there else f"are not at {source} now.")
         progress.warn(f"{missing} To show them, run: directcopy report {shlex.quote(str(run.path))} DATA")
     else:
         gallery, missing = embedded(sample, trained, start), ""
@@ -71,7 +72,7 @@ def write_report(
         last=metrics[-1] if metrics else {},
         ranks=curves.readings(metrics, "effective_rank")[1],
         s=s,
-        settings={key: _as_in_toml(value) for key, value in flat(s).items() if value is not None},
+        settings={key: _written(value) for key, value in flat(s).items() if value is not None},
         encoder=trained,
         bands=shown_bands(trained.channels),
         untouched=untouched,
@@ -107,9 +108,11 @@ def _pictures(gallery: Gallery | None, s: Settings, rgb: bool, quick: bool) -> d
     return found | {"distinguishes": distinguishes}
 
 
-def _as_in_toml(value: object) -> str:
+def _written(value: object) -> str:
     if isinstance(value, tuple):
-        return ", ".join(map(str, value))
+        return ", ".join(map(_written, value))
+    if isinstance(value, float):
+        return f"{value:g}"
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

@@ -50,7 +50,7 @@ def _stored(run: RunFolder) -> Evidence | None:
 def _measured(gallery: Gallery, device: torch.device) -> Evidence:
     pixels = gallery.pixels
     if len(np.unique(pixels.labels[pixels.labels >= 0])) < 2:
-        return Evidence(None, "no labels")
+        return Evidence(None, "too few labels" if len(pixels.classes) > 1 else "no labels")
     try:
         split = make_split(pixels.labels, pixels.splits, pixels.digests)
     except InputError:
@@ -66,7 +66,7 @@ def give_verdict(about: dict[str, Any], metrics: Metrics, untouched: bool, evide
         return Verdict("bad", f"Training {status}, so this page shows {kept}.")
     if untouched:
         score = f", and its linear accuracy is {result['trained']['linear']:.1f}%" if result else ""
-        return Verdict("neutral", f"The encoder is as it started, with no training{score}.")
+        return Verdict("neutral", f"The saved encoder is the one that the run started from{score}.")
     if result:
         tone = result["verdict"]
         return Verdict(
