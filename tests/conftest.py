@@ -3,9 +3,12 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 from hypothesis import settings
+from PIL import Image
 
+import directcopy
 from directcopy.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -56,3 +59,41 @@ def cli(capsys):
         return Outcome(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """`{train,test}/{across,down}/*.png`: 64 + 32 noisy stripes of 16 pixels. Read-only by agreement."""
+    folder, rng = tmp_path_factory.mktemp("shapes"), np.random.default_rng(0)
+    for split, count in (("train", 32), ("test", 16)):
+        for name in ("across", "down"):
+            (folder / split / name).mkdir(parents=True)
+            for index in range(count):
+                wave = np.sin(np.arange(16) * rng.uniform(0.5, 1.5) + rng.uniform(0, 6))[:, None, None]
+                pixels = rng.uniform(80, 170, 3) + 50 * wave + rng.normal(0, 12, (16, 16, 3))
+                pixels = pixels if name == "across" else pixels.transpose(1, 0, 2)
+                Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
+                    folder / split / name / f"{index}.png"
+                )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def train_tiny():
+    """`directcopy.train` at a size that takes a moment."""
+
+    def train(data, out, **settings):
+        budget = {} if {"epochs", "minutes"} & settings.keys() else {"steps": 4}
+        small = {"backbone": "tiny", "batch_size": 16, "projector_hidden": 32, "projector_dim": 16}
+        return directcopy.train(data, out, **{"quiet": True, "report": False, **small, **budget, **settings})
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def same_weights():
+    def same(first, second):
+        a, b = first.state_dict(), second.state_dict()
+        return a.keys() == b.keys() and all(a[key].equal(b[key]) for key in a)
+
+    return same

@@ -41,7 +41,12 @@ def train(
 def train_and_report(
     data: str | Path, out: str | Path, asked: dict[str, Any], resume: bool, overwrite: bool
 ) -> Outcome:
-    return train_run(data, out, asked, resume=resume, overwrite=overwrite)
+    outcome = train_run(data, out, asked, resume=resume, overwrite=overwrite)
+    if outcome.first and outcome.settings.report:
+        from directcopy.report import write_report  # slow, and not needed by `load`
+
+        write_report(RunFolder.open(out), quick=True, device=outcome.settings.device)
+    return outcome
 
 
 def load(run: str | Path) -> Encoder:

@@ -13,6 +13,7 @@ from directcopy.data import cache_folder
 from directcopy.digits import write_digits
 from directcopy.evaluate.evaluation import evaluate
 from directcopy.files import require_writable
+from directcopy.report import write_report
 from directcopy.training.run import check_request, train_run
 
 SECONDS = 40
@@ -28,7 +29,9 @@ def run_demo(out: str | None, overwrite: bool, steps: int | None) -> tuple[RunFo
     )
     data = _digits()
     train_run(data, run.path, asked, overwrite=overwrite)
-    return run, evaluate(run, data)
+    result = evaluate(run, data)
+    write_report(run, quick=True)
+    return run, result
 
 
 def _default_folder(overwrite: bool) -> Path:

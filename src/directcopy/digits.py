@@ -11,6 +11,7 @@ from sklearn.datasets import load_digits
 
 SIDE = 32
 DRAWINGS = {"train": 4, "test": 4}  # of each digit
+_LUMA, _LEAST_CONTRAST = (0.299, 0.587, 0.114), 0.25  # so that people can read them too
 
 
 def digit_split(count: int) -> dict[str, np.ndarray]:
@@ -25,7 +26,9 @@ def draw_digit(ink: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     mask = np.zeros((SIDE, SIDE, 1), np.float32)
     scaled = Image.fromarray(ink.astype(np.float32)).resize((side, side), Image.Resampling.BICUBIC)
     mask[top : top + side, left : left + side, 0] = np.asarray(scaled).clip(0, 1)
-    paper, pen = rng.uniform(0, 0.5, 3), rng.uniform(0.5, 1, 3)
+    paper, pen = rng.random((2, 3))
+    while abs((pen - paper) @ _LUMA) < _LEAST_CONTRAST:
+        paper, pen = rng.random((2, 3))
     return np.rint(255 * (paper + mask * (pen - paper))).astype(np.uint8)
 
 

@@ -39,11 +39,11 @@ def shift_hue(images: Tensor, turns: Tensor) -> Tensor:
     """Move the HSV hue of RGB images by a fraction of the colour circle, -0.5 to 0.5."""
     red, green, blue = images.split(1, dim=1)
     value = torch.maximum(torch.maximum(red, green), blue)
-    chroma = value - torch.minimum(torch.minimum(red, green), blue)
+    least = torch.minimum(torch.minimum(red, green), blue)
+    chroma = value - least
     # How far the hue is from red, in sixths of the circle; green against blue says on which side.
-    gap = green - blue
-    distance = (value - red).mul_(2).add_(gap.abs()).div_(chroma.clamp(min=1e-12))
-    hue = distance.copysign_(gap).div_(6).add_(_each(turns))
+    distance = (value - red).add_(green - least).add_(blue - least).div_(chroma.clamp(min=1e-12))
+    hue = distance.copysign_(green - blue).div_(6).add_(_each(turns))
     # A channel is full within one sixth of its own hue, and falls to the minimum over the next.
     offset = hue - torch.arange(3, device=images.device)[:, None, None] / 3
     fall = offset.sub_(offset.round()).abs_().mul_(6).sub_(1).clamp_(0, 1)

@@ -9,3 +9,15 @@ Preset = Literal["photos", "overhead", "symbols", "colour"]
 
 DIRECT_METHODS = ("directcopy", "directpred", "directset")
 BUDGETS = ("epochs", "steps", "minutes")
+
+# These say how a run is carried out, not what it learns, so a resumed run may change them.
+MAY_CHANGE = (
+    "device",
+    "precision",
+    "compile",
+    "strict",
+    "checkpoint_every",
+    "stop_on_collapse",
+    "tensorboard",
+    "report",
+)

@@ -179,9 +179,8 @@ def validate(values: dict[str, Any]) -> Settings:
     name = ".".join(path)
     if error["type"] == "extra_forbidden":
         known = [*Settings.model_fields, *(f"augment.{key}" for key in Augment.model_fields)]
-        raise InputError(
-            f"Unknown setting {name}.{did_you_mean(name, known)} docs/settings.md lists them all."
-        )
+        hint = did_you_mean(f"augment.{name}" if name in Augment.model_fields else name, known)
+        raise InputError(f"Unknown setting {name}.{hint} docs/settings.md lists them all.")
     if error["type"] == "value_error":
         raise InputError(str(error["ctx"]["error"]))
     need = error["msg"].replace("Input should", "it should")

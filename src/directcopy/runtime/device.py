@@ -51,7 +51,9 @@ def tune_process(device: torch.device) -> None:
     """Use every core that this process is entitled to, and stop paying for fresh memory in each step."""
     sharing = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     share = max(1, usable_cores() // sharing)
-    if (sharing > 1 and os.environ.get("OMP_NUM_THREADS", "1") == "1") or ("OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > share):  # set by torchrun, not by the user
+    chosen = os.environ.get("OMP_NUM_THREADS")
+    by_torchrun = sharing > 1 and chosen == "1"
+    if by_torchrun or (not chosen and torch.get_num_threads() > share):
         torch.set_num_threads(share)
     if device.type == "cuda":
         torch.cuda.set_device(device)

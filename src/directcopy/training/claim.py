@@ -8,22 +8,11 @@ from filelock import FileLock, Timeout
 
 from directcopy.artifacts import run_folder
 from directcopy.artifacts.run_folder import CHECKPOINT, CONFIG, ENCODER, RunFolder
+from directcopy.config.choices import MAY_CHANGE
 from directcopy.config.layers import Layer, resolve
 from directcopy.config.schema import Settings, flat
 from directcopy.errors import InputError
 from directcopy.files import PARTIAL, require_writable
-
-# These say how a run is carried out, not what it learns, so a resumed run may change them.
-MAY_CHANGE = (
-    "device",
-    "precision",
-    "compile",
-    "strict",
-    "checkpoint_every",
-    "stop_on_collapse",
-    "tensorboard",
-    "report",
-)
 
 
 @contextmanager

@@ -24,8 +24,8 @@ from directcopy.training.step import Learner
 SECONDS_BETWEEN_CHECKPOINTS = 180
 _STEPS_BEFORE_ESTIMATE = 10
 
-# Called on the first process after each step, with the step, the epochs so far and the encoder.
-Watcher = Callable[[int, float, Encoder], None]
+# Called on the first process after each step, with the epochs before it and after it, and the encoder.
+Watcher = Callable[[float, float, Encoder], None]
 
 
 class Loop:
@@ -82,7 +82,7 @@ class Loop:
                 if logging:
                     self._log(journal, reading, last)
                 if watcher and first:
-                    watcher(self.step, self.epoch, self.learner.encoder)
+                    watcher((self.step - 1) * s.batch_size / self.images, self.epoch, self.learner.encoder)
                 if saving:
                     self._save(self.monitor.state(reading))
                     saved_at = self.seconds

@@ -1,0 +1,1 @@
+"""The paper's tables and ablations, as lists of settings to train and score."""

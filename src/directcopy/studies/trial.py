@@ -1,0 +1,86 @@
+"""One setting with one seed: train it, or go on with it, and score it."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from directcopy.artifacts.encoder import Encoder, load_encoder, save_encoder
+from directcopy.artifacts.run_folder import CHECKPOINT, RunFolder
+from directcopy.config.layers import Layer
+from directcopy.errors import CollapseError
+from directcopy.evaluate.evaluation import labelled_pixels
+from directcopy.evaluate.features import features
+from directcopy.evaluate.paper_probe import best_test_accuracy
+from directcopy.evaluate.scores import knn_test, linear_test, percent
+from directcopy.runtime.device import pick_device
+from directcopy.runtime.group import Group
+from directcopy.studies.definitions import PAPER_EPOCHS
+from directcopy.training.run import train_run
+
+RESULT = "result.json"
+PEEKING = "paper_probe_peeks_at_test"
+
+
+class Trial(NamedTuple):
+    setting: str
+    asked: Layer
+    run: RunFolder
+
+    @property
+    def trained(self) -> bool:
+        return CHECKPOINT in self.run.existing() and self.run.about()["status"] != "training"
+
+    def result(self, paper_probe: bool) -> dict[str, Any] | None:
+        """The row of `results.csv`, if this trial is finished."""
+        if not (self.trained and (self.run.path / RESULT).exists()):
+            return None
+        row: dict[str, Any] = self.run.read_json(RESULT)
+        return None if paper_probe and row["status"] == "finished" and PEEKING not in row else row
+
+    def snapshot(self, epoch: int) -> Path:
+        return self.run.path / f"encoder-epoch{epoch}.safetensors"
+
+
+def carry_out(trial: Trial, data: str, paper_probe: bool, group: Group) -> None:
+    def keep_paper_epochs(epoch_before: float, epoch: float, encoder: Encoder) -> None:
+        for milestone in PAPER_EPOCHS:
+            if epoch_before < milestone <= epoch:
+                save_encoder(encoder, trial.snapshot(milestone))
+
+    if not group.on_first(lambda: trial.trained):
+        with suppress(CollapseError):  # a result like any other: the run folder records it
+            train_run(data, trial.run.path, trial.asked, resume=True, watcher=keep_paper_epochs)
+    group.on_first(lambda: trial.run.write_json(RESULT, _score_run(trial, data, paper_probe)))
+
+
+def _score_run(trial: Trial, data: str, paper_probe: bool) -> dict[str, Any]:
+    last = (trial.run.metrics() or [{}])[-1]
+    row = {
+        "setting": trial.setting,
+        "seed": trial.asked["seed"],
+        "status": trial.run.about()["status"],
+        "steps": last.get("step", 0),
+        "epochs": last.get("epoch", 0),
+        "effective_rank": last.get("effective_rank") and round(last["effective_rank"], 2),
+    }
+    if row["status"] == "finished":
+        row |= accuracies(trial.run.encoder(), trial, data, paper_probe)
+    for epoch in PAPER_EPOCHS:
+        if epoch <= row["epochs"] and trial.snapshot(epoch).exists():
+            found = accuracies(load_encoder(trial.snapshot(epoch)), trial, data, paper_probe)
+            row |= {f"{name}_epoch{epoch}": value for name, value in found.items()}
+    return row
+
+
+def accuracies(encoder: Encoder, trial: Trial, data: str, paper_probe: bool) -> dict[str, float]:
+    device = pick_device(trial.asked.get("device", "auto"))
+    pixels, split = labelled_pixels(data, encoder)
+    x = torch.from_numpy(features(encoder.to(device), pixels.images, fast=True))
+    x, y = (t.to(device if device.type == "cuda" else "cpu") for t in (x, torch.from_numpy(pixels.labels)))
+    found = {
+        "linear": percent(linear_test(x, y, split)[0] == y[split.test]),
+        "knn": percent(knn_test(x, y, split)[0] == y[split.test]),
+    }
+    return found | ({PEEKING: best_test_accuracy(x, y, split)} if paper_probe else {})

@@ -1,0 +1,93 @@
+import re
+import tomllib
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+from directcopy import InputError
+from directcopy.config.layers import request, resolve, to_toml
+from directcopy.config.schema import Settings, flat
+
+
+def settings(config=None, **flags):
+    return resolve(request(config, flags))
+
+
+def test_flags_beat_the_file_and_the_file_beats_the_recipe(tmp_path):
+    path = tmp_path / "my.toml"
+    path.write_text(
+        '\ufeffrecipe = "paper-cifar10"\nlr = 0.5\neps = 0.7\nminutes = 3\n[augment]\nhue = 0.3\n', "utf-8"
+    )
+    s = settings(path, lr=0.25, steps=9)
+    assert (s.lr, s.eps, s.tau, s.augment.hue, s.augment.grey) == (0.25, 0.7, 0.996, 0.3, 0.2)
+    assert (s.steps, s.minutes, s.epochs) == (9, None, None)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "lr", "eps", "backbone", "brightness"),
+    [
+        ("paper-cifar10", 0.02, 0.3, "resnet18-cifar", 0.4),
+        ("paper-cifar100", 0.03, 0.3, "resnet18-cifar", 0.4),
+        ("paper-stl10", 0.01, 0.2, "resnet18", 0.8),
+    ],
+)
+def test_paper_recipes(recipe, lr, eps, backbone, brightness):
+    s = settings(recipe=recipe)
+    assert (s.lr, s.eps, s.backbone, s.augment.brightness) == (lr, eps, backbone, brightness)
+    assert (s.batch_size, s.tau, s.mu, s.weight_decay, s.projector_dim) == (128, 0.996, 0.5, 4e-4, 128)
+    assert (s.loss, s.views, s.set_first, s.output_norm, s.joint_views) == ("cosine", 2, False, False, False)
+    pred = settings(recipe=recipe, method="directpred")
+    assert (pred.mu, pred.eps) == (0.3, 0.1)
+    assert settings(recipe=recipe, method="directpred", eps=0.5).eps == 0.5
+
+
+def test_naming_a_method_under_auto_gives_its_predictor():
+    assert settings().loss == "unigrad"
+    for flags in ({"method": "directcopy"}, {"eps": 0.2}, {"alpha": 2}):
+        assert (settings(**flags).loss, settings(**flags).norm) == ("iso", "spectral")
+    assert settings(alpha=2).method == "directset"
+    assert settings(recipe="paper-imagenet", tau=0).tau_final is None
+
+
+@pytest.mark.parametrize(
+    "recipe", [path.name.removesuffix(".toml") for path in (files("directcopy.config") / "recipes").iterdir()]
+)
+@pytest.mark.parametrize("method", [None, "directpred", "linear", "byol", "simsiam"])
+def test_a_written_config_means_the_same(recipe, method):
+    s = settings(recipe=recipe, method=method, augment="overhead")
+    assert resolve(tomllib.loads(to_toml(s))) == s
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"batchsize": 3}, "Did you mean batch_size"),
+        ({"hue": 0.1}, "Did you mean augment.hue"),
+        ({"augment": {"hu": 0.1}}, "Did you mean augment.hue"),
+        ({"augment": "photo"}, "Did you mean photos"),
+        ({"recipe": "paper-cifar"}, "Did you mean paper-cifar10"),
+        ({"tau": 1.5}, "tau cannot be 1.5"),
+        ({"lr": float("nan")}, "finite"),
+        ({"steps": 3, "minutes": 1}, "one budget"),
+        ({"method": "directset"}, "--alpha"),
+        ({"method": "directcopy", "alpha": 2}, "--method directset"),
+        ({"method": "byol", "freq": 5}, "Leave freq out"),
+        ({"method": "simsiam", "tau": 0.9}, "tau must be 0"),
+        ({"augment": {"crop_area": [0.9, 0.2]}}, "smaller first"),
+    ],
+)
+def test_refusals(flags, message):
+    with pytest.raises(InputError, match=message):
+        settings(**flags)
+
+
+def test_every_setting_is_documented():
+    docs = Path(__file__).parents[2] / "docs"
+    named = set(
+        re.findall(
+            r"`(\w+)`",
+            "".join((docs / page).read_text("utf-8") for page in ("settings.md", "augmentation.md")),
+        )
+    )
+    assert not {name.removeprefix("augment.") for name in flat(Settings())} - named

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import torch
+
+from directcopy.config.layers import resolve
+from directcopy.optim import schedules
+from directcopy.optim.lars import LARS
+from directcopy.optim.muon import Muon
+
+
+def test_lars_by_hand():
+    w, b = torch.nn.Parameter(torch.tensor([[3.0, 4.0]])), torch.nn.Parameter(torch.tensor([2.0]))
+    lars = LARS([w, b], lr=10, momentum=0.9, weight_decay=0.5, trust=0.01)
+    w.grad, b.grad = torch.tensor([[4.5, -10.0]]), torch.tensor([0.01])
+    lars.step()
+    # g = (4.5, -10) + 0.5 (3, 4) = (6, -8), whose length is 10. ‖w‖ = 5, so m = 0.01 · 5/10 · g.
+    assert w.tolist()[0] == pytest.approx([3 - 0.3, 4 + 0.4])
+    assert b.item() == pytest.approx(2 - 0.1)  # no decay, no trust ratio
+    w.grad = -0.5 * w.detach()  # now g = 0, and only the momentum moves it
+    lars.step()
+    assert w.tolist()[0] == pytest.approx([2.7 - 0.27, 4.4 + 0.36])
+    assert b.item() == pytest.approx(1.9 - 0.19)
+
+
+def test_lars_moves_a_layer_that_starts_at_zero():
+    w = torch.nn.Parameter(torch.zeros(1, 2))
+    w.grad = torch.ones(1, 2)
+    LARS([w], lr=0.1).step()
+    assert w.tolist()[0] == pytest.approx([-0.1, -0.1])
+
+
+@pytest.mark.parametrize("shape", [(6, 4, 3, 3), (40, 4, 1, 1), (5, 9)])
+def test_muon_against_an_svd(shape):
+    torch.manual_seed(0)
+    w = torch.nn.Parameter(torch.randn(shape))
+    w.grad, before = torch.randn(shape), w.detach().clone()
+    Muon([w], lr=0.1, momentum=0.9, weight_decay=0.5, precision=torch.float32).step()
+    left, values, right = np.linalg.svd(w.grad.flatten(1).numpy(), full_matrices=False)
+    values /= np.linalg.norm(values)
+    for _ in range(3):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    step = 0.1 * max(1, len(left) / right.shape[1]) ** 0.5 * (left * values) @ right
+    np.testing.assert_allclose(w.detach().flatten(1), 0.95 * before.flatten(1).numpy() - step, atol=1e-5)
+
+
+def test_imagenet_schedules():
+    s = resolve({"recipe": "paper-imagenet"})
+    assert [schedules.lr_factor(s, epoch / 100) for epoch in (0, 5, 10, 55, 100)] == pytest.approx(
+        [0, 0.5, 1, 0.5, 0]
+    )
+    assert [schedules.tau(s, epoch / 100) for epoch in (0, 50, 100)] == pytest.approx([0.99, 0.995, 1])
+
+
+def test_cifar_schedules_are_constant():
+    s = resolve({"recipe": "paper-cifar10"})
+    assert {(schedules.lr_factor(s, spent), schedules.tau(s, spent)) for spent in (0, 0.3, 1)} == {(1, 0.996)}

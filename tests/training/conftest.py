@@ -1,0 +1,63 @@
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+SMALL = 'backbone = "tiny"\nbatch_size = 16\nprojector_hidden = 32\nprojector_dim = 16\nreport = false\nlog_every = 3\n'
+
+
+@pytest.fixture
+def start(shapes, tmp_path):
+    """Start `train` as a real process. Whatever is left of it is killed afterwards."""
+    started = []
+
+    def start(out, *flags, config="", launcher=(), env=()):
+        path = tmp_path / f"config{len(started)}.toml"
+        path.write_text(SMALL + config)
+        words = [
+            sys.executable,
+            *launcher,
+            "-m",
+            "directcopy",
+            "train",
+            shapes,
+            "--out",
+            out,
+            "--config",
+            path,
+            *flags,
+        ]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(
+            subprocess.Popen(map(str, words), env=os.environ | {"OMP_NUM_THREADS": "1"} | dict(env), **pipes)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def finish():
+    def finish(process, status=0):
+        out, err = process.communicate(timeout=240)
+        assert process.returncode == status, err
+        return out, err
+
+    return finish
+
+
+@pytest.fixture
+def until():
+    def until(condition, process):
+        deadline = time.monotonic() + 240
+        while not condition():
+            assert process.poll() is None, process.communicate()
+            assert time.monotonic() < deadline
+            time.sleep(0.0002)
+
+    return until

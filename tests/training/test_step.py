@@ -1,0 +1,155 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from directcopy.artifacts.encoder import Encoder
+from directcopy.config.layers import request, resolve
+from directcopy.data import PixelFormat, load_pixels, open_collection
+from directcopy.hardware import usable_cores
+from directcopy.nn.backbones import build_backbone
+from directcopy.runtime.group import Group
+from directcopy.training.batches import Batches
+from directcopy.training.budget import Budget
+from directcopy.training.compiling import maybe_compile
+from directcopy.training.step import Learner
+
+RGB = PixelFormat.plain(3)
+
+
+@pytest.fixture
+def make(shapes):
+    pixels = load_pixels(open_collection(shapes).training(), 16, RGB)
+
+    def make(device="cpu", **flags):
+        torch.manual_seed(0)
+        small = {
+            "stored_size": 16,
+            "view_size": 16,
+            "batch_size": 24,
+            "projector_dim": 16,
+            "precision": "float32",
+            "steps": 9,
+        }
+        s, device = resolve(request(None, small | flags)), torch.device(device)
+        encoder = Encoder(build_backbone("tiny", 3, 16), "tiny", 16, RGB, [0.5] * 3, [0.25] * 3)
+        return Learner(encoder, s, device), Batches(pixels, s, device, Group())
+
+    return make
+
+
+def test_each_epoch_shows_each_image_once(make):
+    rows = np.concatenate([make()[1].rows(step) for step in range(8)]).reshape(3, 64)
+    assert (np.sort(rows) == np.arange(64)).all()
+    assert len(np.unique(rows, axis=0)) == 3
+
+
+def test_the_papers_order_of_things(make):
+    """SGD with decay on everything; then F from the outputs before the step; then the target."""
+    learner, batches = make(recipe="paper-cifar10", weight_decay=0.1)
+    before = copy.deepcopy(learner.model)
+    loss, z = before(learner.views(*batches[0][0][:2]))
+    loss.backward()
+    learner.step(batches[0], 0.5)
+    for old, new, target in zip(
+        *(m.parameters() for m in (before.online, learner.model.online, learner.model.target)), strict=True
+    ):
+        torch.testing.assert_close(new.data, (old - 0.02 * (old.grad + 0.1 * old)).data)
+        torch.testing.assert_close(target.data, (0.996 * old + 0.004 * new).data)
+    torch.testing.assert_close(learner.model.predictor.F, z.flatten(0, 1).T @ z.flatten(0, 1) / 48)
+
+
+def test_accumulation_is_the_same_step_but_for_batch_norm(make):
+    states = []
+    for accumulate in (1, 5):  # uneven chunks
+        learner, batches = make(
+            recipe="paper-imagenet", accumulate=accumulate, lr=20, augment={"blur_kernel": 3}
+        )
+        learner.model.eval()
+        for step in range(3):
+            learner.step(batches[step], 0.3)
+        states.append(learner.model.state_dict())
+    torch.testing.assert_close(*states, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("flags", [{}, {"method": "directcopy"}, {"recipe": "paper-imagenet"}], ids=str)
+def test_the_step_traces_as_one_graph(make, flags):
+    """`fullgraph` fails on any break, which is also where a GPU would have to wait for the host."""
+    torch._dynamo.reset()
+    (eager, batches), (traced, _), graphs = make(**flags), make(**flags), []
+    for step in range(3):
+        if step == 1:
+            traced.loss_of = torch.compile(
+                traced.forward, fullgraph=True, backend=lambda g, _: graphs.append(g) or g
+            )
+        torch.testing.assert_close(traced.step(batches[step], 0.5), eager.step(batches[step], 0.5))
+    assert len(graphs) == 1
+
+
+def test_without_a_compiler_training_goes_on(make, monkeypatch):
+    def broken(graph, inputs):
+        raise RuntimeError("no compiler")
+
+    torch._dynamo.reset()
+    compile = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda function, **_: compile(function, backend=broken))
+    (eager, batches), (learner, _) = make(), make(compile=True)
+    maybe_compile(learner, Budget(learner.settings, 64))
+    assert learner.loss_of != learner.forward
+    for step in range(3):
+        torch.testing.assert_close(learner.step(batches[step], 0.5), eager.step(batches[step], 0.5))
+
+
+def test_bfloat16_keeps_f_in_float32(make):
+    (exact, batches), (mixed, _) = make(), make(precision="bfloat16")
+    losses = [each.step(batches[0], 0.5)[0].item() for each in (exact, mixed)]
+    assert 0 < abs(losses[0] - losses[1]) < 0.05
+    assert mixed.model.predictor.F.dtype == torch.float32
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 16),
+        ({"cpu.max": "max 100000"}, 16),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+    ],
+)
+def test_a_containers_quota_counts(tmp_path, monkeypatch, files, cores):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert usable_cores(tmp_path) == cores
+
+
+GPU = "cuda:0" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not GPU, reason="there is no CUDA or MPS device")
+@pytest.mark.parametrize(
+    "flags", [{}, {"recipe": "paper-cifar10", "method": "directpred"}, {"compile": True}], ids=str
+)
+def test_a_gpu_takes_the_cpus_steps(make, flags):
+    (cpu, cpu_batches), (gpu, gpu_batches) = make(**flags), make(GPU, **flags)
+    maybe_compile(gpu, Budget(gpu.settings, 64))
+    for step in range(5):
+        assert gpu.step(gpu_batches[step], 0.5)[0].item() == pytest.approx(
+            cpu.step(cpu_batches[step], 0.5)[0].item(), abs=0.05
+        )
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_a_step_never_waits_for_the_gpu(make):
+    learner, batches = make("cuda:0", precision="auto")
+    learner.step(batches[0], 0.5)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss, _ = learner.step(batches[1], 0.5)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
