@@ -5,16 +5,17 @@
 
 The targets, for 50,000 images: under a minute after embedding, and under 10 MB. The time includes
 fitting the probes, if DATA has labels. The exit status is 1 if a target is missed.
+On a busy machine, set OMP_NUM_THREADS=1 and read the column of CPU time.
 """
 
 import argparse
-import resource
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import directcopy
@@ -26,17 +27,21 @@ from directcopy.report import write_report
 MOST_SECONDS, MOST_MEGABYTES = 60, 10
 
 
+def clocks() -> np.ndarray:
+    return np.array([time.perf_counter(), time.process_time()])
+
+
 class Stopwatch(progress.Listener):
-    """Seconds by the first word of each task."""
+    """Wall and CPU seconds, by the first word of each task."""
 
     def __init__(self) -> None:
-        self.seconds: dict[str, float] = defaultdict(float)
+        self.seconds: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
 
     @contextmanager
     def task(self, description: str, total: float) -> Iterator[progress.Task]:
-        began = time.perf_counter()
+        began = clocks()
         yield progress.Task(description, total)
-        self.seconds[description.split()[0].rstrip(",")] += time.perf_counter() - began
+        self.seconds[description.split()[0].rstrip(",")] += clocks() - began
 
 
 def main() -> int:
@@ -54,28 +59,31 @@ def main() -> int:
         return 0
     run = RunFolder.open(folder)
 
-    began = time.perf_counter()
+    began = clocks()
     write_report(run, args.data, quick=True)
-    quick = time.perf_counter() - began
+    quick = clocks() - began
 
-    watch, began = Stopwatch(), time.perf_counter()
+    watch, began = Stopwatch(), clocks()
     with progress.listening(watch):
         megabytes = write_report(run, args.data).stat().st_size / 1e6
     spent = watch.seconds
-    rest = time.perf_counter() - began - spent["Embedding"] - spent["Caching"]
+    rest = clocks() - began - spent["Embedding"] - spent["Caching"]
 
     print(
         f"{len(open_collection(args.data)):,} images, backbone {args.backbone} "
-        f"({run.encoder().dim} features), {torch.get_num_threads()} threads\n"
-        f"quick page             {quick:6.1f} s\n"
-        f"embedding, twice       {spent['Embedding']:6.1f} s\n"
-        f"everything else        {rest:6.1f} s   (target {MOST_SECONDS})\n"
-        f"  probes               {spent['Fitting']:6.1f} s\n"
-        f"  searches and map     {spent['Drawing']:6.1f} s\n"
-        f"size                   {megabytes:6.1f} MB  (target {MOST_MEGABYTES})\n"
-        f"peak memory            {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:6.1f} GB"
+        f"({run.encoder().dim} features), {torch.get_num_threads()} thread(s)\n"
+        f"{'seconds':<20}{'wall':>7}{'CPU':>7}"
     )
-    return int(rest >= MOST_SECONDS or megabytes >= MOST_MEGABYTES)
+    for title, (wall, cpu) in {
+        "quick page": quick,
+        "embedding, twice": spent["Embedding"],
+        "everything else": rest,
+        "  probes": spent["Fitting"],
+        "  searches and map": spent["Drawing"],
+    }.items():
+        print(f"{title:<20}{wall:7.1f}{cpu:7.1f}")
+    print(f"The page has {megabytes:.2f} MB.")
+    return int(rest[0] >= MOST_SECONDS or megabytes >= MOST_MEGABYTES)
 
 
 if __name__ == "__main__":

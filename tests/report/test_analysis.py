@@ -42,13 +42,24 @@ def test_search_agrees_with_scikit_learn_even_when_all_point_one_way(count):
 
 
 def test_the_shortcut_finds_the_neighbours_and_reports_true_similarities(monkeypatch):
-    x = (np.random.default_rng(0).normal(size=(600, 300)) / np.arange(1, 301) ** 0.7).astype("f4")
+    x = (np.random.default_rng(0).normal(size=(1500, 300)) / np.arange(1, 301)).astype("f4")
+    x[1:101] = x[101:201] * np.random.default_rng(1).uniform(0.8, 1.2, (100, 300))
     x[0, :150] = 0  # an outlier, wholly outside the principal axes
     exact = search.nearest(x, 5)
     monkeypatch.setattr(search, "EXACT_MULTIPLICATIONS", 0)
     found = search.nearest(x, 5)
-    assert (found.rows == exact.rows).mean() > 0.98
+    assert (found.rows[:, :, None] == exact.rows[:, None]).any(2).mean() > 0.9
+    assert found.rows[1:101, 0].tolist() == list(range(101, 201))
+    cosine = (search.unit(x)[found.rows] * search.unit(x)[:, None]).sum(2)
+    np.testing.assert_allclose(found.similarity, cosine, atol=1e-6)
     assert found.similarity[0, 0] <= exact.similarity[0, 0] < 0.3
+
+
+def test_the_shortcut_survives_features_that_are_all_equal(monkeypatch):
+    monkeypatch.setattr(search, "EXACT_MULTIPLICATIONS", 0)
+    found = search.nearest(np.ones((300, 8), "f4"), 5)
+    assert (found.similarity == 1).all()
+    assert (found.rows != np.arange(300)[:, None]).all()
 
 
 def test_the_map_is_as_faithful_as_scikit_learns():

@@ -194,4 +194,4 @@ def test_a_new_process_imports_no_plotting_or_training(run):
 def test_a_run_that_is_moved_with_its_images_finds_them_when_told(run, planted, tmp_path, sections):
     run.record(data=str(tmp_path / "gone"))
     moved = shutil.copytree(planted, tmp_path / "elsewhere")
-    assert "Measured on elsewhere" in sections(write_report(run, moved))["verdict"]
+    assert "Measured on the images in “ elsewhere ”" in sections(write_report(run, moved))["verdict"]

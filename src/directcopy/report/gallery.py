@@ -13,7 +13,7 @@ from directcopy.data import Pixels, load_pixels, open_collection
 from directcopy.data.preprocess import fit
 from directcopy.evaluate.features import features
 
-MOST_IMAGES = 100_000  # each is compared with every other
+MOST_IMAGES = 100_000  # searching them takes more than linear time
 MOST_QUICK_IMAGES = 2_000
 _FEWEST_QUICK_IMAGES = 4
 _QUICK_MULTIPLICATIONS = {"cpu": 7e10, "mps": 5e11, "cuda": 5e12}  # per encoder: a few seconds

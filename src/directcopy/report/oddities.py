@@ -7,11 +7,12 @@ import numpy as np
 from directcopy.report.duplicates import duplicate_groups
 from directcopy.report.gallery import Gallery
 from directcopy.report.pictures import Thumbnail, thumbnail
-from directcopy.report.search import nearest
+from directcopy.report.search import Nearest, nearest
 
 _GROUPS_SHOWN, _MEMBERS_SHOWN, _PAIRS_SHOWN, _OUTLIERS_SHOWN = 12, 4, 4, 12
 _GROUPS_LISTED, _MEMBERS_LISTED = 500, 10
 _NEIGHBOURS = 5
+_SUSPECTS = 200
 _FEWEST_FOR_OUTLIERS = 10
 
 
@@ -45,14 +46,10 @@ def find_oddities(gallery: Gallery, distinguishes: bool) -> Oddities:
     rows = np.setdiff1d(np.arange(len(pixels)), [row for group in groups for row in group[1:]])
     lookalikes, outliers = [], []
     if distinguishes and len(rows) >= _FEWEST_FOR_OUTLIERS:
-        found = nearest(gallery.trained[rows], _NEIGHBOURS)
-        closest = np.argsort(-found.similarity[:, 0], kind="stable")[: 2 * _PAIRS_SHOWN]
-        pairs = dict.fromkeys(tuple(sorted((at, found.rows[at, 0]))) for at in closest)
-        lookalikes = [[thumbnail(pixels, rows[at]) for at in pair] for pair in list(pairs)[:_PAIRS_SHOWN]]
-        distance = np.sqrt(1 - found.similarity).mean(1)
-        distance /= max(float(np.median(distance)), 1e-6)
-        furthest = np.argsort(-distance, kind="stable")[: min(_OUTLIERS_SHOWN, len(rows) // 5)]
-        outliers = [Outlier(thumbnail(pixels, rows[at]), float(distance[at])) for at in furthest]
+        vectors = gallery.trained[rows]
+        found = nearest(vectors, _NEIGHBOURS)
+        lookalikes = [[thumbnail(pixels, rows[at]) for at in pair] for pair in _closest_pairs(found)]
+        outliers = [Outlier(thumbnail(pixels, rows[at]), far) for at, far in _furthest(vectors, found)]
     listed = [
         Group(
             size=len(group),
@@ -65,3 +62,18 @@ def find_oddities(gallery: Gallery, distinguishes: bool) -> Oddities:
         for place, group in enumerate(groups[:_GROUPS_LISTED])
     ]
     return Oddities(listed, len(groups), sum(map(len, groups)), lookalikes, outliers)
+
+
+def _closest_pairs(found: Nearest) -> list[tuple[int, ...]]:
+    closest = np.argsort(-found.similarity[:, 0], kind="stable")[: 2 * _PAIRS_SHOWN]
+    return list(dict.fromkeys(tuple(sorted((at, found.rows[at, 0]))) for at in closest))[:_PAIRS_SHOWN]
+
+
+def _furthest(vectors: np.ndarray, found: Nearest) -> list[tuple[int, float]]:
+    """Rows and their relative distances. A long search may miss neighbours, so suspects get an exact one."""
+    rough = np.sqrt(1 - found.similarity).mean(1)
+    suspects = np.argsort(-rough, kind="stable")[:_SUSPECTS]
+    distance = np.sqrt(1 - nearest(vectors, _NEIGHBOURS, suspects).similarity).mean(1)
+    typical = max(float(np.median(rough)), 1e-6)
+    furthest = np.argsort(-distance, kind="stable")[: min(_OUTLIERS_SHOWN, len(vectors) // 5)]
+    return [(suspects[at], float(distance[at]) / typical) for at in furthest]

@@ -1,5 +1,6 @@
 """Every image's nearest others, by cosine similarity."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from torch.nn.functional import normalize, pad
 
 EXACT_MULTIPLICATIONS = 2e10
 _NARROW = 96
-_STRETCH = 64
+_REGIONS, _OVERLAP = 128, 12  # each row is near to this many of the regions
+_STRETCH = 32
 
 
 class Nearest(NamedTuple):
@@ -28,31 +30,45 @@ def unit(vectors: np.ndarray) -> Tensor:
 def nearest(vectors: np.ndarray, k: int, queries: np.ndarray | None = None) -> Nearest:
     """The k nearest other rows, or as many as there are, for the rows `queries` (by default all).
 
-    Where an exact search would be long, candidates are found along the principal axes, and then
-    ranked by their true similarity.
+    Only a long search for all rows is approximate: it looks in each row's own region, along the
+    principal axes. Similarities are always the true ones.
     """
     x = unit(vectors)
-    asked = torch.arange(len(x)) if queries is None else torch.from_numpy(queries)
-    k = min(k, len(x) - 1)
-    if k == 0:
-        return Nearest(np.empty((len(asked), 0)), np.empty((len(asked), 0), np.int64))
+    everyone, k = torch.arange(len(x)), min(k, len(x) - 1)
+    asked = everyone if queries is None else torch.from_numpy(queries)
+    similarity, rows = torch.empty(len(x), k, dtype=torch.float64), torch.empty(len(x), k, dtype=torch.int64)
     # Centred, because features that all point one way differ by less than float32 can show.
-    points, wanted = x - x.mean(0), k
-    if len(asked) * x.numel() > EXACT_MULTIPLICATIONS and x.shape[1] > _NARROW:
+    points, wanted, searches = x - x.mean(0), k, [(asked, everyone)] if k else []
+    if queries is None and len(x) * x.numel() > EXACT_MULTIPLICATIONS:
         some = points[:: max(1, len(x) // 10_000)]
         points = points @ torch.linalg.eigh((some.T @ some).double()).eigenvectors[:, -_NARROW:].to(x)
-        wanted = min(2 * k + 8, len(x) - 1)
-    offsets = pad(points.square().sum(1) / -2, (0, -len(x) % _STRETCH), value=-torch.inf)
-    points = pad(points, (0, 0, 0, -len(x) % _STRETCH))
-    similarity, rows = [], []
-    for block in asked.split(256):
-        closeness = torch.addmm(offsets, points[block], points.T)
-        closeness[torch.arange(len(block)), block] = -torch.inf
-        candidates = _largest(closeness, wanted)
-        distance, order = (x[candidates] - x[block, None]).square_().sum(2).topk(k, largest=False)
-        similarity.append(1 - distance.double() / 2)
-        rows.append(candidates.gather(1, order))
-    return Nearest(torch.cat(similarity).numpy(), torch.cat(rows).numpy())
+        wanted = min(k + 12, len(x) - 1)
+        searches = [(own, near if len(near) > wanted else everyone) for own, near in _regions(points)]
+    for own, near in searches:
+        spare = -len(near) % _STRETCH
+        targets = pad(points[near], (0, 0, 0, spare))
+        offsets = pad(points[near].square().sum(1) / -2, (0, spare), value=-torch.inf)
+        for block in own.split(128):
+            closeness = torch.addmm(offsets, points[block], targets.T)
+            closeness[torch.arange(len(block)), torch.searchsorted(near, block)] = -torch.inf
+            candidates = near[_largest(closeness, wanted)]
+            distance, order = x[candidates].sub_(x[block, None]).square_().sum(2).topk(k, largest=False)
+            similarity[block], rows[block] = 1 - distance.double() / 2, candidates.gather(1, order)
+    return Nearest(similarity[asked].numpy(), rows[asked].numpy())
+
+
+def _regions(points: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """By k-means: each region's own rows, and the rows near it, which include those."""
+    some = points[:: max(1, len(points) // 10_000)]
+    centres = some[:: max(1, len(some) // _REGIONS)].clone()
+    for _ in range(4):
+        home = torch.cdist(some, centres).argmin(1)
+        counts = home.bincount(minlength=len(centres))[:, None]
+        sums = torch.zeros_like(centres).index_add_(0, home, some)
+        centres = torch.where(counts > 0, sums / counts, centres)
+    closest = torch.cdist(points, centres).topk(min(_OVERLAP, len(centres)), largest=False).indices
+    for region in closest[:, 0].unique():
+        yield (closest[:, 0] == region).nonzero()[:, 0], (closest == region).any(1).nonzero()[:, 0]
 
 
 def _largest(values: Tensor, k: int) -> Tensor:
