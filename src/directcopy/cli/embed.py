@@ -1,6 +1,7 @@
 """`directcopy embed`."""
 
 import argparse
+import os
 from pathlib import Path
 
 from directcopy.cli.parser import Result
@@ -20,7 +21,8 @@ def run(args: argparse.Namespace) -> Result:
     from directcopy.artifacts.run_folder import RunFolder
     from directcopy.embeddings.embedding import embed
 
-    done = embed(RunFolder.open(args.run), args.data, Path(args.out).expanduser(), args.device, args.strict)
+    out = Path(os.path.expanduser(args.out))  # noqa: PTH111  (Path's own raises for an unknown user)
+    done = embed(RunFolder.open(args.run), args.data, out, args.device, args.strict)
     count = f"{done['images']:,} vector{'s' * (done['images'] != 1)}"
     skipped = f" Unreadable files left out: {done['skipped']:,}." if done["skipped"] else ""
     return Result(done, f"Wrote {count} of {done['dim']} numbers to {done['out']}.{skipped}")

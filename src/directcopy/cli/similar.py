@@ -1,6 +1,7 @@
 """`directcopy similar`."""
 
 import argparse
+import os
 from pathlib import Path
 
 from directcopy import progress
@@ -27,7 +28,7 @@ def run(args: argparse.Namespace) -> Result:
     from directcopy.embeddings.search import similar
     from directcopy.embeddings.sheet import MOST_MATCHES
 
-    sheet = None if args.sheet is None else Path(args.sheet).expanduser()
+    sheet = None if args.sheet is None else Path(os.path.expanduser(args.sheet))  # noqa: PTH111
     matches = similar(
         RunFolder.open(args.run), args.data, args.query, args.top, sheet, args.device, args.strict
     )
