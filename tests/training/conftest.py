@@ -5,7 +5,14 @@ import time
 
 import pytest
 
-SMALL = 'backbone = "tiny"\nbatch_size = 16\nprojector_hidden = 32\nprojector_dim = 16\nreport = false\nlog_every = 3\n'
+SMALL = """
+backbone = "tiny"
+batch_size = 16
+projector_hidden = 32
+projector_dim = 16
+report = false
+log_every = 3
+"""
 
 
 @pytest.fixture

@@ -48,7 +48,12 @@ class Encoder(nn.Module):
         self.dim = feature_width(backbone, name, format.channels, size)
         self.backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.name, self.size, self.format, self.channels = name, size, format, format.channels
-        self.preprocessing = {"size": size, "mean": list(mean), "std": list(std), "pixels": format.to_dict()}
+        self.preprocessing: dict[str, Any] = {
+            "size": size,
+            "mean": list(mean),
+            "std": list(std),
+            "pixels": format.to_dict(),
+        }
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
 
@@ -60,9 +65,9 @@ class Encoder(nn.Module):
         return features
 
     def embed(self, images: Picture | Iterable[Picture]) -> np.ndarray:
-        """Paths, PIL images or arrays (H, W) or (H, W, C), to float32 (n, `dim`). A lone image gives n = 1."""
+        """Paths, PIL images or arrays (H, W[, C]), to float32 (n, `dim`). One image gives n = 1."""
         lone = isinstance(images, str | os.PathLike | Image.Image) or _is_one_array(images, self.channels)
-        waiting: Iterator[Any] = iter([images] if lone else images)  # type: ignore[arg-type]
+        waiting: Iterator[Any] = iter([images] if lone else images)  # type: ignore[arg-type, list-item]
         rows = [np.empty((0, self.dim), np.float32)]
         while batch := [
             prepare(image, self.size, self.format) for image in islice(waiting, batch_size(self))

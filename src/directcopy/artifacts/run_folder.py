@@ -63,7 +63,7 @@ class RunFolder:
         write_text(self.path / name, json.dumps(value, indent=1) + "\n")
 
     def about(self) -> dict[str, Any]:
-        """`format_version`, `data` (where it lay), `fingerprint`, `images`, `status`, and at the end `summary`."""
+        """`format_version`, `data`, `fingerprint`, `images`, `status`, and at the end `summary`."""
         about = self.read_json(ABOUT)
         if not isinstance(about, dict) or not isinstance(about.get("format_version"), int):
             raise damaged(self.path / ABOUT)

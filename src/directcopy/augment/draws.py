@@ -46,7 +46,8 @@ def _boxes(
 ) -> np.ndarray:
     """As torchvision draws them: the first of ten attempts that fits, or else a centred box."""
     area = rng.uniform(*augment.crop_area, (_CROP_ATTEMPTS, *shape))
-    ratio = np.exp(rng.uniform(*np.log(augment.crop_ratio), area.shape)) / aspects
+    narrowest, widest = np.log(augment.crop_ratio)
+    ratio = np.exp(rng.uniform(narrowest, widest, area.shape)) / aspects
     attempts = np.rint(side * np.sqrt([area / ratio, area * ratio])).clip(min=1)
     fits = attempts.max(axis=0) <= side
     first = np.take_along_axis(attempts, fits.argmax(axis=0)[None, None], axis=1)[:, 0]

@@ -149,7 +149,7 @@ class Settings(_Frozen):
             ),
             (
                 self.loss != "cosine" and not self.direct,
-                f'The loss {self.loss} needs a predictor set from F, unlike {self.method}. Set loss = "cosine".',
+                f'The loss {self.loss} needs F, which {self.method} does not use. Set loss = "cosine".',
             ),
             (
                 self.freq > 1 and not self.direct,

@@ -25,7 +25,7 @@ class LinearProbe:
     def _standardise(self, features: Tensor) -> Tensor:
         return (features - self.mean).div_(self.std)
 
-    def fit(self, features: Tensor, labels: Tensor, penalty: float) -> "LinearProbe":
+    def fit(self, features: Tensor, labels: Tensor, penalty: float, tolerance: float = 1e-5) -> "LinearProbe":
         curvature = 0.5 / len(self.bias)
         scale = (curvature * self.variances + penalty).rsqrt()[:, None]
         theta, offset = self.axes.T @ self.weight / scale, self.bias * curvature**0.5
@@ -34,7 +34,7 @@ class LinearProbe:
 
         def objective() -> Tensor:
             self.weight, self.bias = self.axes @ (scale * theta), offset / curvature**0.5
-            log_chances = torch.addmm(self.bias, x, self.weight).log_softmax(1)
+            log_chances = (self.weight.T.contiguous() @ x.T).T.add(self.bias).log_softmax(1)
             errors = log_chances.exp()
             errors[rows, labels] -= 1
             slope = (errors.T @ x).T / len(x) + penalty * self.weight
@@ -45,7 +45,7 @@ class LinearProbe:
             [theta, offset],
             max_iter=100,
             history_size=10,
-            tolerance_change=1e-5,
+            tolerance_change=tolerance,
             line_search_fn="strong_wolfe",
         )
         solver.step(objective)

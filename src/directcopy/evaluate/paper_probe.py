@@ -1,4 +1,4 @@
-"""The authors' linear probe. It keeps its best *test* accuracy, so it is only for comparing with the paper."""
+"""The authors' linear probe. It keeps its best *test* accuracy, so it serves only to compare with them."""
 
 import torch
 from torch import Tensor

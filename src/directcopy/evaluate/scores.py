@@ -1,4 +1,4 @@
-"""All the probes on one encoder's features. Settings are chosen on validation images, never on test images."""
+"""All the probes on one encoder's features. Their settings are chosen without the test images."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ from directcopy.evaluate.few_labels import few_label_accuracy
 from directcopy.evaluate.knn import NEIGHBOURS, knn_predict
 from directcopy.evaluate.linear import PENALTIES, LinearProbe
 from directcopy.evaluate.splits import Split
+
+_ROUGH = 2e-4  # the change of the loss at which a fit is good enough to choose a penalty by
 
 
 class Scores(NamedTuple):
@@ -37,7 +39,10 @@ def linear_test(x: Tensor, y: Tensor, split: Split) -> tuple[Tensor, float]:
     best, penalty, start = -1, 1e-2, (probe.weight, probe.bias)
     for candidate in PENALTIES if len(split.val) else ():
         right = int(
-            (probe.fit(x[split.train], y[split.train], candidate).predict(x[split.val]) == y[split.val]).sum()
+            (
+                probe.fit(x[split.train], y[split.train], candidate, _ROUGH).predict(x[split.val])
+                == y[split.val]
+            ).sum()
         )
         if right > best:
             best, penalty, start = right, candidate, (probe.weight, probe.bias)

@@ -13,25 +13,45 @@ from directcopy.errors import InputError, did_you_mean
 
 CIFAR_RESNET = "resnet18-cifar"
 
-# (width, kernel, stride) of each layer. Stored runs name these, so a changed network gets a new name.
-CPU_NETWORKS: dict[str, Sequence[tuple[int, int, int]]] = {
-    "tiny": [(8, 3, 2), (16, 3, 2), (32, 3, 2), (64, 1, 1)],
-    "small": [(32, 3, 1), (64, 3, 2), (64, 3, 1), (128, 3, 2), (128, 3, 1), (512, 1, 1)],
+# Stored runs name these, so a changed network gets a new name. Each is (the stride of the first layer,
+# the widths of the four 3×3 layers, the width of the features).
+# The `-64` ones see 64 pixels for the price of 32.
+CPU_NETWORKS: dict[str, tuple[int, Sequence[int], int]] = {
+    "tiny": (2, (8, 16, 16, 32), 64),
+    "small": (1, (32, 64, 128, 128), 1024),
+    "medium": (1, (48, 96, 192, 192), 1024),
+    "large": (1, (64, 128, 256, 256), 1024),
+    "medium-64": (2, (48, 96, 192, 192), 1024),
+    "large-64": (2, (64, 128, 256, 256), 1024),
 }
 
 
-class PlainNetwork(nn.Sequential):
-    """Convolution, batch norm and ReLU, layer after layer, then the mean over positions."""
+def _layer(inputs: int, outputs: int, kernel: int, stride: int = 1, pool: bool = False) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False),
+        nn.MaxPool2d(2) if pool else nn.Identity(),  # before the norm, which then has a quarter of the work
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
 
-    def __init__(self, channels: int, layers: Sequence[tuple[int, int, int]]) -> None:
-        super().__init__()
-        for width, kernel, stride in layers:
-            convolution = nn.Conv2d(channels, width, kernel, stride, (kernel - stride + 1) // 2, bias=False)
-            self.append(nn.Sequential(convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)))
-            channels = width
+
+class PlainNetwork(nn.Sequential):
+    """Five layers, shallow because depth does not pay in minutes, then the mean over positions."""
+
+    def __init__(self, channels: int, stride: int, widths: Sequence[int], features: int) -> None:
+        a, b, c, d = widths
+        super().__init__(
+            _layer(channels, a, 2 + stride, stride, pool=True),
+            _layer(a, b, 3),
+            _layer(b, c, 3, pool=True),
+            _layer(c, d, 3),
+            _layer(d, features, 1),
+        )
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input).mean((2, 3))
+        # Not `.mean((2, 3))`: its gradient is not channels-last, which nearly doubles the cost of a step.
+        positions = super().forward(input).flatten(2).mT
+        return positions.sum(1) / positions.shape[1]
 
 
 def is_timm(name: str) -> bool:
@@ -66,7 +86,7 @@ def timm_options(name: str, channels: int, size: int) -> dict[str, Any]:
 
 def build_backbone(name: str, channels: int, size: int, pretrained: bool = False) -> nn.Module:
     if name in CPU_NETWORKS:
-        return PlainNetwork(channels, CPU_NETWORKS[name])
+        return PlainNetwork(channels, *CPU_NETWORKS[name])
     import timm
 
     if name == CIFAR_RESNET:

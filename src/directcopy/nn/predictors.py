@@ -134,7 +134,7 @@ class DirectSet(Correlation):
         self.weight.diagonal().add_(self.eps)
 
     def extra_repr(self) -> str:
-        return f"{self.dim}, alpha={self.alpha}, eps={self.eps}, mu={self.mu}, norm={self.norm!r}, freq={self.freq}"
+        return ", ".join(f"{n}={getattr(self, n)!r}" for n in ("dim", "alpha", "eps", "mu", "norm", "freq"))
 
 
 class DirectCopy(DirectSet):

@@ -11,12 +11,12 @@ from directcopy.optim.lars import LARS
 from directcopy.optim.muon import Muon
 from directcopy.runtime.group import add_up_all
 
-_ADAM_SHARE = 0.2  # of Muon's learning rate, for the parameters that Muon does not take
+_ADAM_SHARE = 0.1  # of Muon's learning rate, for the parameters that Muon does not take
 _BETAS = (0.9, 0.99)
 
 
 def _is_matrix(parameter: Tensor) -> bool:
-    """Muon's part: not biases, norms or embeddings, and not the first layer, with its few inputs."""
+    """Muon's part of a backbone: not biases, norms or embeddings, and not the first layer, with its few inputs."""
     return parameter.ndim > 1 and min(parameter.shape[:2]) > 3
 
 
@@ -26,6 +26,8 @@ class Optimiser:
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         self.scaler = torch.amp.GradScaler(enabled=precision == torch.float16)
         lr = s.lr * (s.batch_size / 256 if s.lr_per_256 else 1)
+        self._peak_lr = lr
+        self.lr = 0.0  # of the last step, for the log
         in_backbone = set(backbone.parameters())
 
         def groups(
@@ -52,8 +54,8 @@ class Optimiser:
         elif s.optimizer == "adamw":
             self.parts = [torch.optim.AdamW(groups(self.parameters, lr), lr, _BETAS, fused=True)]
         else:
-            matrices = [p for p in self.parameters if _is_matrix(p)]
-            others = [p for p in self.parameters if not _is_matrix(p)]
+            matrices = [p for p in self.parameters if p in in_backbone and _is_matrix(p)]
+            others = [p for p in self.parameters if not (p in in_backbone and _is_matrix(p))]
             inner = torch.bfloat16 if precision == torch.bfloat16 else torch.float32
             self.parts = [
                 Muon(groups(matrices, lr), lr, s.momentum, s.weight_decay, inner),
@@ -70,6 +72,7 @@ class Optimiser:
             schedules.lr_factor(self.settings, spent),
             schedules.backbone_factor(self.settings, spent),
         )
+        self.lr = self._peak_lr * factor
         for part in self.parts:
             for group in part.param_groups:
                 group["lr"] = group["peak_lr"] * factor * (backbone if group["backbone"] else 1)
@@ -77,11 +80,6 @@ class Optimiser:
                 self.scaler.step(part)
             part.zero_grad()
         self.scaler.update()
-
-    @property
-    def lr(self) -> float:
-        """The projector's learning rate at the last step."""
-        return float(self.parts[0].param_groups[-1]["lr"])
 
     def state_dict(self) -> dict[str, Any]:
         return {"parts": [part.state_dict() for part in self.parts], "scaler": self.scaler.state_dict()}

@@ -11,13 +11,14 @@ def announce(loop: Loop) -> None:
     bands = "RGB" if format.rgb else "grey" if format.channels == 1 else f"{format.channels} bands"
     weights = sum(p.numel() for p in learner.encoder.parameters())
     where = f"{learner.device}" + (f" × {loop.group.size} processes" if loop.group.size > 1 else "")
-    budget = f"{s.minutes:g} min" if s.minutes else f"{loop.budget.steps:,} steps"
+    budget = progress.duration(60 * s.minutes) if s.minutes else f"{loop.budget.steps:,} steps"
+    changes = _changes(s.augment, format.rgb)
     resuming = f", resuming after step {loop.step:,}" if loop.step else ""
     progress.note(
         f"Data      {loop.images:,} images, {bands}, at {s.size}×{s.size}\n"
         f"Recipe    {s.recipe}: {s.method}, {s.loss} loss, {s.optimizer}, batches of {s.batch_size}\n"
         f"Backbone  {s.backbone} ({weights / 1e6:.2f} M weights), init {s.init}\n"
-        f"Augment   {s.augment.preset}: {s.views} views of {s.view_size} px; {_changes(s.augment, format.rgb)}\n"
+        f"Augment   {s.augment.preset}: {s.views} views of {s.view_size} px; {changes}\n"
         f"Budget    {budget} on {where} in {str(learner.precision).removeprefix('torch.')}{resuming}"
     )
 

@@ -19,8 +19,8 @@ from directcopy.runtime.group import add_up
 
 State = Literal["healthy", "shrinking", "collapsed", "diverged"]
 
-COLLAPSED_SPREAD, SHRINKING_SPREAD = 0.02, 0.05
-COLLAPSED_RANK, SHRINKING_RANK = 2.0, 3.0
+COLLAPSED_SPREAD, SHRINKING_SPREAD = 0.05, 0.1
+COLLAPSED_RANK, SHRINKING_RANK = 3.0, 10.0
 PATIENCE = 150  # steps: a dip that is shorter than this is no collapse
 SETTLED = 1000  # steps: the rank of random outputs is high and means nothing, so earlier peaks do not count
 
@@ -54,7 +54,7 @@ def read(loss: Tensor, z: Tensor, F: Tensor) -> Reading:
 class Monitor:
     def __init__(self, s: Settings, images: int) -> None:
         # A few images, or a narrow output, cannot have a high rank.
-        self._room = min(1, min(images, s.batch_size, s.projector_dim) / 16)
+        self._room = min(1, min(images, s.batch_size, s.projector_dim) / 48)
         self.peak = 0.0
         self.collapsed_since: int | None = None
 
@@ -73,8 +73,9 @@ class Monitor:
         state = self.state(reading)
         if step >= SETTLED and state != "diverged":
             self.peak = max(self.peak, reading.effective_rank)
-        if state != "collapsed":
+        if state == "healthy":
             self.collapsed_since = None
+        if state != "collapsed":
             return state == "diverged"
         self.collapsed_since = self.collapsed_since or step
         return last or step - self.collapsed_since >= PATIENCE
@@ -90,7 +91,10 @@ def diagnosis(s: Settings, step: int, reading: Reading) -> str:
     """What happened, and what to change, in the theory's terms."""
     if math.isnan(reading.loss):
         scale = " Give F a norm (--norm spectral)." if s.norm == "none" and s.loss != "unigrad" else ""
-        return f"Training diverged by step {step:,}: its numbers are no longer finite. Lower --lr (now {s.lr:g}).{scale}"
+        return (
+            f"Training diverged by step {step:,}: its numbers are no longer finite. "
+            f"Lower --lr (now {s.lr:g}).{scale}"
+        )
     advice = [f"lower --weight-decay (now {s.weight_decay:g}): too much of it takes every eigenvalue to zero"]
     if s.loss == "unigrad":
         advice.append(f"raise balance (now {s.balance:g}), the push that keeps outputs apart")

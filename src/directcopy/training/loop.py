@@ -135,8 +135,8 @@ class Loop:
                 save_encoder(self.learner.encoder, self.run.path / ENCODER)
         except OSError as error:
             raise RunError(
-                f"Could not save step {self.step:,} in {self.run.path}: {error.strerror}. The last checkpoint "
-                "is whole. Make room, then add --resume to the same command."
+                f"Could not save step {self.step:,} in {self.run.path}: {error.strerror}. "
+                "The last checkpoint is whole. Make room, then add --resume to the same command."
             ) from error
         self.group.largest(0)
 

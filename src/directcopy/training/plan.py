@@ -22,8 +22,8 @@ DEFAULT_MINUTES = 10
 _ENOUGH_EPOCHS = 500  # with no budget given, a small collection stops about here
 
 # The network for a budget, which is counted in the images that `small` could see in it.
-_CPU_LADDER = ((0, "small"),)
-_IMAGES_PER_CORE_SECOND = {torch.bfloat16: 500, torch.float32: 250}
+_CPU_LADDER = ((0, "small"), (120_000, "medium"), (1_000_000, "large"))
+_IMAGES_PER_CORE_SECOND = {torch.bfloat16: 400, torch.float32: 180}
 _PRETRAINED = "resnet18.a1_in1k"
 
 
@@ -42,8 +42,10 @@ def plan(asked: Layer, facts: Facts) -> Settings:
         if not any(name in asked for name in BUDGETS):
             enough = _ENOUGH_EPOCHS * facts.images / _images_per_second(facts.device) / 60
             decided["minutes"] = min(DEFAULT_MINUTES, math.ceil(enough))
-        decided["backbone"] = _backbone(resolve(asked, decided), facts)
-    backbone = asked.get("backbone", facts.given.name if facts.given else decided["backbone"])
+        decided["backbone"] = _backbone(resolve(asked, decided), facts, "size" in asked)
+    backbone: str = (
+        base.backbone if "backbone" in asked else facts.given.name if facts.given else decided["backbone"]
+    )
     if base.recipe == "auto":
         decided["size"] = facts.given.size if facts.given else _size(backbone, base, facts)
     size = base.size if "size" in asked else decided["size"]
@@ -91,7 +93,7 @@ def _images_per_second(device: torch.device) -> float:
     return 4000
 
 
-def _backbone(s: Settings, facts: Facts) -> str:
+def _backbone(s: Settings, facts: Facts, sized: bool) -> str:
     if s.init != "random":
         return _PRETRAINED
     if facts.device.type == "cuda":
@@ -100,7 +102,8 @@ def _backbone(s: Settings, facts: Facts) -> str:
         seen = s.minutes * 60 * _images_per_second(facts.device)
     else:
         seen = s.epochs * facts.images if s.epochs else (s.steps or 0) * s.batch_size
-    return [name for least, name in _CPU_LADDER if seen >= least][-1]
+    name = [name for least, name in _CPU_LADDER if seen >= least][-1]
+    return f"{name}-64" if (s.size if sized else facts.side) >= 64 and f"{name}-64" in CPU_NETWORKS else name
 
 
 def _size(backbone: str, s: Settings, facts: Facts) -> int:
@@ -112,5 +115,5 @@ def _size(backbone: str, s: Settings, facts: Facts) -> int:
         affordable = math.sqrt(50_000 * 64**2 / facts.images) if on_cpu else 224
         return max(64, int(min(224, 4 * facts.side, affordable)) // 32 * 32)
     if backbone in CPU_NETWORKS or backbone == "resnet18-cifar":
-        return min(max(facts.side, 16), 32)
+        return min(max(facts.side, 16), 64 if backbone.endswith("-64") else 32)
     return min(max(facts.side, 32), 96 if on_cpu else 160)

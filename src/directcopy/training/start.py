@@ -1,5 +1,7 @@
 """The encoder that a run starts from: random, pretrained or given."""
 
+from typing import Any
+
 import numpy as np
 from torch import nn
 
@@ -16,14 +18,14 @@ _SAMPLED_PIXELS = 2**21
 
 
 def given_encoder(s: Settings) -> Encoder | None:
-    """What `init` names, if that is a run folder or an encoder of ours, which brings its own preprocessing."""
+    """What `init` names, if that is a run or an encoder of ours, which brings its own preprocessing."""
     path = init_path(s)
     if path and path.is_dir():
         return RunFolder.open(path).encoder()
     if path and not is_encoder(path):
         pretrained.read_weights(path)  # refuse a bad file before the data is read
         return None
-    return path and load_encoder(path)
+    return load_encoder(path) if path else None
 
 
 def start_backbone(s: Settings, format: PixelFormat, given: Encoder | None) -> tuple[nn.Module, PixelFormat]:
@@ -52,7 +54,7 @@ def with_statistics(s: Settings, pixels: Pixels, given: Encoder | None, own_choi
     stated = {"mean": s.mean, "std": s.std}
     if own_choice and any(value and len(value) != channels for value in stated.values()):
         raise InputError(f"These images have {channels} channel(s). Give mean and std one value for each.")
-    sources = [
+    sources: list[dict[str, Any]] = [
         stated if own_choice else {},
         given.preprocessing if given else {} if s.init == "random" else timm_config(s.backbone),
         stated,

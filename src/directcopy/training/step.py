@@ -44,7 +44,8 @@ class Learner:
         """Learn from a batch, with `spent` of the budget gone. Returns this process's loss and outputs."""
         s = self.settings
         self._freeze(spent < s.frozen)
-        losses, outputs = [], []
+        losses: list[Tensor] = []
+        outputs: list[Tensor] = []
         for chunk in batch:
             with global_batch_norm():
                 loss, z = self.loss_of(chunk.images, chunk.draws, s.set_first and not outputs)

@@ -1,0 +1,101 @@
+import csv
+import statistics
+from types import SimpleNamespace
+
+import pytest
+
+from directcopy.config.layers import resolve
+from directcopy.studies import published, results
+from directcopy.studies.definitions import STUDIES
+from directcopy.studies.trial import PEEKING
+
+SMALL = ("--backbone", "tiny", "--size", 16, "--batch-size", 16)
+
+
+@pytest.fixture(autouse=True)
+def brief_timing(monkeypatch):
+    monkeypatch.setattr("directcopy.studies.study._TIMING_MINUTES", 0.001)
+
+
+def table(folder):
+    with (folder / "results.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_study_runs_grows_and_is_not_repeated(cli, shapes, tmp_path):
+    command = ("reproduce", "norm", "--data", shapes, "--out", tmp_path, *SMALL, "--steps", 3)
+    first = cli(*command, "--seeds", 1)
+    assert first.err.index("Expected time") < first.err.index("Run 1 of 3")
+    written = (tmp_path / "norm=none-seed0/checkpoint.pt").stat().st_mtime_ns
+    second = cli(*command, "--seeds", 2, "--json")
+    assert "3 of 6 runs are left" in second.err
+    assert len(second.json["results"]) == 6
+    assert (tmp_path / "norm=none-seed0/checkpoint.pt").stat().st_mtime_ns == written
+    assert 'norm = "frobenius"' in (tmp_path / "norm=frobenius-seed1/config.toml").read_text()
+
+    scores = [float(row["linear"]) for row in table(tmp_path) if row["setting"] == "norm=none"]
+    assert f"| norm=none | 2 | {statistics.mean(scores):.2f} ± {statistics.stdev(scores):.2f} |" in (
+        tmp_path / "results.md"
+    ).read_text("utf-8")
+    assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
+    assert "lr was 0.02 and is now 0.5" in cli(*command, "--lr", 0.5).refusal
+
+
+def test_papers_epochs_and_probe(cli, shapes, tmp_path, monkeypatch):
+    monkeypatch.setattr("directcopy.studies.trial.PAPER_EPOCHS", (1, 2, 9))
+    monkeypatch.setitem(STUDIES, "methods", {"linear": {"method": "linear"}})
+    command = ("reproduce", "methods", "--data", shapes, *SMALL, "--seeds", 1, "--out")
+    assert "peeks at the test set" in cli(*command, tmp_path / "long", "--epochs", 2, "--paper-probe").out
+    assert "peeks" not in cli(*command, tmp_path / "short", "--epochs", 1).out
+    (row,) = table(tmp_path / "long")
+    assert row["linear_epoch2"] == row["linear"]
+    assert row[f"{PEEKING}_epoch1"]
+    assert "linear_epoch9" not in row
+    snapshot = tmp_path / "long/linear-seed0/encoder-epoch1.safetensors"
+    assert snapshot.read_bytes() == (tmp_path / "short/linear-seed0/encoder.safetensors").read_bytes()
+
+
+def test_a_failed_run_is_a_result(cli, shapes, tmp_path, monkeypatch):
+    monkeypatch.setitem(STUDIES, "eps", {"wild": {"lr": 1e30}, "sound": {"lr": 0.02}})
+    command = ("reproduce", "eps", "--data", shapes, "--out", tmp_path, *SMALL, "--steps", 4, "--seeds", 1)
+    assert cli(*command).status == 0
+    assert [(row["status"], bool(row["linear"])) for row in table(tmp_path)] == [
+        ("diverged", False),
+        ("finished", True),
+    ]
+    assert "0 of 2 runs are left" in cli(*command).err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["method"], "Did you mean methods"),
+        (["eps", "--eps", 1], "sets eps itself"),
+        (["eps", "--seeds", 0], "--seeds"),
+    ],
+)
+def test_refusals(cli, shapes, tmp_path, words, message):
+    assert message in cli("reproduce", *words, "--data", shapes, "--out", tmp_path).refusal
+
+
+def test_published_figures_stand_only_beside_their_own_setting(tmp_path):
+    def cifar(path, images=50_000):
+        return SimpleNamespace(paths=[path], classes=range(10), training=lambda: range(images))
+
+    asked = {"recipe": "paper-cifar10", "epochs": 100, "seed": 3}
+    assert not published.figures(asked | {"backbone": "small"}, cifar("data_batch_1#0"))
+    assert not published.figures(asked, cifar("train/cat/0.jpg"))
+    assert not published.figures(asked, cifar("data_batch_1#0", 500))
+    figures = published.figures(asked, cifar("data_batch_1#0"))
+    row = {
+        "setting": "directpred",
+        "seed": 3,
+        "status": "finished",
+        "epochs": 100.0,
+        "linear": 80,
+        "linear_epoch100": 80,
+    }
+    markdown = results.write(tmp_path, "methods", resolve(asked), ["directpred"], [row], figures).markdown
+    assert "| 80.00 | 85.21 |" in markdown
+    assert "88.88" not in markdown
+    assert "Tian, Chen, Ganguli" in markdown
