@@ -36,6 +36,8 @@ RUNS = {
     "directcopy, τ 0": PAPER | {"tau": 0},
     "directcopy, decay 0.5": PAPER | {"weight_decay": 0.5},
     "directpred, τ 0, ε 10": PAPER | {"method": "directpred", "tau": 0, "eps": 10},
+    "directpred, decay 0.2": PAPER | {"method": "directpred", "weight_decay": 0.2},
+    "directset 2, τ 0, decay 0.1": PAPER | {"alpha": 2, "tau": 0, "weight_decay": 0.1},
     "linear, τ 0, decay 0.1": PAPER | {"method": "linear", "tau": 0, "weight_decay": 0.1},
     "byol, decay 0.5": PAPER | {"method": "byol", "weight_decay": 0.5},
     "simsiam, decay 0.5": PAPER | {"method": "simsiam", "weight_decay": 0.5},
@@ -57,6 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="labelled RGB images")
     parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--keep", help="a folder for the runs; those already in it are not trained again")
     args = parser.parse_args()
     pixels = load_pixels(open_collection(args.data).training(), 16, PixelFormat.plain(3))
@@ -75,15 +78,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name, settings in RUNS.items():
             out = f"{args.keep or scratch}/{name}"
-            encoder = directcopy.train(args.data, out, resume=True, steps=args.steps, **COMMON, **settings)
+            encoder = directcopy.train(
+                args.data, out, resume=True, steps=args.steps, seed=args.seed, **COMMON, **settings
+            )
             run = RunFolder.open(out)
             spreads, ranks = (
                 [row[key] or 0 for row in run.metrics()] for key in ("spread", "effective_rank")
             )
             step = stopped_at(run)
             print(
-                f"| {name} | {knn(run.start()):.1f} | {knn(encoder):.1f} | {min(spreads):.3f} | {min(ranks):.1f} "
-                f"| {ranks[-1]:.1f} | {f'stops at {step}' if step else 'goes on'} |",
+                f"| {name} | {knn(run.start()):.1f} | {knn(encoder):.1f} | {min(spreads):.3f} "
+                f"| {min(ranks):.1f} | {ranks[-1]:.1f} | {f'stops at {step}' if step else 'goes on'} |",
                 flush=True,
             )
 

@@ -80,9 +80,8 @@ def predictor_against_eigh(width: int = 2048, rows: int = 256) -> None:
         {"update": lambda turn: predictor.update(z[turn]), "eigh": lambda _: torch.linalg.eigh(predictor.F)},
         7,
     )
-    print(
-        f"width {width}, {rows} rows: update {ms['update']:.1f} ms, eigh {ms['eigh']:.0f} ms, {ms['eigh'] / ms['update']:.0f}×"
-    )
+    update, eigh = ms.values()
+    print(f"width {width}, {rows} rows: update {update:.1f} ms, eigh {eigh:.0f} ms, {eigh / update:.0f}×")
 
 
 if __name__ == "__main__":

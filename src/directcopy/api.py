@@ -8,6 +8,8 @@ from directcopy import progress
 from directcopy.artifacts.encoder import Encoder, load_encoder
 from directcopy.artifacts.run_folder import RunFolder
 from directcopy.config.layers import request
+from directcopy.errors import CollapseError, InputError
+from directcopy.files import user_path
 from directcopy.runtime.launch import is_first_process
 from directcopy.terminal import Terminal
 from directcopy.training.run import Outcome, train_run
@@ -41,15 +43,27 @@ def train(
 def train_and_report(
     data: str | Path, out: str | Path, asked: dict[str, Any], resume: bool, overwrite: bool
 ) -> Outcome:
-    outcome = train_run(data, out, asked, resume=resume, overwrite=overwrite)
-    if outcome.first and outcome.settings.report:
+    """Train, and then write the quick report: for a run that collapsed too, since it shows how."""
+    try:
+        outcome = train_run(data, out, asked, resume=resume, overwrite=overwrite)
+    except CollapseError:
+        _report(out)
+        raise
+    _report(out)
+    return outcome
+
+
+def _report(out: str | Path) -> None:
+    if is_first_process() and (settings := (run := RunFolder.open(out)).settings()).report:
         from directcopy.report import write_report  # slow, and not needed by `load`
 
-        write_report(RunFolder.open(out), quick=True, device=outcome.settings.device)
-    return outcome
+        try:
+            write_report(run, quick=True, device=settings.device)
+        except (InputError, OSError) as error:  # the run itself is safe
+            progress.warn(f"The run is saved, but its report is not: {error}")
 
 
 def load(run: str | Path) -> Encoder:
     """The encoder of a run folder, or of an `encoder.safetensors` file: on the CPU, in evaluation mode."""
-    path = Path(run).expanduser()
+    path = user_path(run)
     return load_encoder(path) if path.is_file() else RunFolder.open(path).encoder()

@@ -12,7 +12,7 @@ from directcopy.config.layers import request
 from directcopy.data import cache_folder
 from directcopy.digits import write_digits
 from directcopy.evaluate.evaluation import evaluate
-from directcopy.files import require_writable
+from directcopy.files import require_writable, user_path
 from directcopy.report import write_report
 from directcopy.training.run import check_request, train_run
 
@@ -20,7 +20,7 @@ SECONDS = 40
 
 
 def run_demo(out: str | None, overwrite: bool, steps: int | None) -> tuple[RunFolder, dict[str, Any]]:
-    run = RunFolder(Path(out).expanduser() if out else _default_folder(overwrite))
+    run = RunFolder(user_path(out) if out else _default_folder(overwrite))
     budget = {"minutes": SECONDS / 60} if steps is None else {"steps": steps}
     asked = request(None, {"augment": "symbols", **budget})
     check_request(asked)

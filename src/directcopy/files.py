@@ -11,6 +11,11 @@ from directcopy.errors import InputError
 PARTIAL = ".partial-"
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """A path as a user gave it, with `~` for their home. Any other name that starts with `~` is kept."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def require_writable(path: Path) -> None:
     """Refuse, before any long work, an output file that could not be written. Creates its folder."""
     try:

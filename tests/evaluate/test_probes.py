@@ -30,6 +30,13 @@ def test_knn_is_scikit_learns(k):
     assert np.array_equal(ours, theirs.fit(X[:1200], Y[:1200]).predict(X[1200:]))
 
 
+def test_knn_in_low_precision_tells_nearly_equal_features_apart(monkeypatch):
+    exact = knn_predict(x[:1200] + 300, y[:1200], x[1200:] + 300, [1])
+    monkeypatch.setattr("directcopy.evaluate.knn._EXACT_UP_TO", 0)
+    monkeypatch.setattr("directcopy.evaluate.knn.pick_precision", lambda _: torch.bfloat16)
+    assert (knn_predict(x[:1200] + 300, y[:1200], x[1200:] + 300, [1]) == exact).float().mean() > 0.99
+
+
 @pytest.mark.parametrize("penalty", [1e-1, 1e-3])
 def test_linear_probe_is_scikit_learns(penalty):
     scaled = StandardScaler().fit(X[:1200]).transform(X)

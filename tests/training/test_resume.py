@@ -144,6 +144,23 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(shapes, tmp_path, monkeypa
     assert train_run(shapes, tmp_path, {}, resume=True).summary["steps"] == 12
 
 
+def test_a_run_killed_before_its_first_checkpoint_keeps_its_settings(shapes, tmp_path):
+    train_run(shapes, tmp_path / "whole", request(None, SMALL | {"seed": 5}))
+    early = shutil.copytree(tmp_path / "whole", tmp_path / "early")
+    for name in ("checkpoint.pt", "encoder.safetensors", "metrics.jsonl"):
+        (early / name).unlink()
+    train_run(shapes, early, {}, resume=True)
+    assert_same_run(tmp_path / "whole", early)
+
+
+def test_resuming_drops_the_verdict_on_the_older_weights(cli, shapes, tmp_path):
+    cut_short(shapes, tmp_path, after=7)
+    assert cli("eval", tmp_path, shapes).status == 0
+    assert (tmp_path / "eval.json").exists()
+    train_run(shapes, tmp_path, {}, resume=True)
+    assert not (tmp_path / "eval.json").exists()
+
+
 def test_resuming_a_finished_run_changes_nothing(train_tiny, same_weights, shapes, tmp_path):
     first, rows = train_tiny(shapes, tmp_path), logged(tmp_path)
     assert same_weights(first, directcopy.train(shapes, tmp_path, resume=True, quiet=True))

@@ -94,10 +94,14 @@ def _evaluating(module: nn.Module) -> Iterator[None]:
     training = [part for part in module.modules() if part.training]
     for part in training:
         part.training = False
+    # With cuDNN's default, TF32, an image's vector would depend on the size of its batch.
+    convolutions: Any = torch.backends.cudnn.conv
+    precision, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:
         with torch.no_grad():
             yield
     finally:
+        convolutions.fp32_precision = precision
         for part in training:
             part.training = True
 

@@ -10,7 +10,7 @@ from directcopy.artifacts.versions import FORMAT_VERSION, damaged, require_known
 from directcopy.config.layers import read_file
 from directcopy.config.schema import Settings, validate
 from directcopy.errors import InputError
-from directcopy.files import write_text
+from directcopy.files import user_path, write_text
 
 CONFIG = "config.toml"
 ABOUT = "run.json"
@@ -34,7 +34,7 @@ class RunFolder:
     @classmethod
     def open(cls, path: str | Path) -> "RunFolder":
         """An existing run, in a format that this release knows."""
-        run = cls(Path(path).expanduser())
+        run = cls(user_path(path))
         if not run.path.is_dir():
             raise InputError(f"There is no run folder {path}. Name the folder that `train --out` wrote.")
         if not run.existing():

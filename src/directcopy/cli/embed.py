@@ -1,10 +1,9 @@
 """`directcopy embed`."""
 
 import argparse
-import os
-from pathlib import Path
 
 from directcopy.cli.parser import Result
+from directcopy.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +20,7 @@ def run(args: argparse.Namespace) -> Result:
     from directcopy.artifacts.run_folder import RunFolder
     from directcopy.embeddings.embedding import embed
 
-    out = Path(os.path.expanduser(args.out))  # noqa: PTH111  (Path's own raises for an unknown user)
+    out = user_path(args.out)
     done = embed(RunFolder.open(args.run), args.data, out, args.device, args.strict)
     count = f"{done['images']:,} vector{'s' * (done['images'] != 1)}"
     skipped = f" Unreadable files left out: {done['skipped']:,}." if done["skipped"] else ""

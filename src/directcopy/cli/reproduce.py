@@ -1,10 +1,10 @@
 """`directcopy reproduce`."""
 
 import argparse
-from pathlib import Path
 
 from directcopy.cli.parser import Result
 from directcopy.cli.settings import add_settings_flags, asked_for
+from directcopy.files import user_path
 from directcopy.studies.definitions import PAPER_SEEDS, STUDIES
 
 
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> Result:
     asked = asked_for(args)
     from directcopy.studies.study import reproduce
 
-    out = Path(args.out).expanduser()
+    out = user_path(args.out)
     results = reproduce(args.study, args.data, out, asked, args.seeds, args.paper_probe)
     return Result(
         {"study": args.study, "results": results.rows},

@@ -1,12 +1,11 @@
 """`directcopy similar`."""
 
 import argparse
-import os
-from pathlib import Path
 
 from directcopy import progress
 from directcopy.cli.parser import Result
 from directcopy.errors import InputError
+from directcopy.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +27,7 @@ def run(args: argparse.Namespace) -> Result:
     from directcopy.embeddings.search import similar
     from directcopy.embeddings.sheet import MOST_MATCHES
 
-    sheet = None if args.sheet is None else Path(os.path.expanduser(args.sheet))  # noqa: PTH111
+    sheet = None if args.sheet is None else user_path(args.sheet)
     matches = similar(
         RunFolder.open(args.run), args.data, args.query, args.top, sheet, args.device, args.strict
     )

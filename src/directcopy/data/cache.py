@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from directcopy import progress
 from directcopy.errors import InputError
+from directcopy.files import user_path
 
 _KINDS = ("pixels", "surveys", "unpacked")
 _ENTRY_NAME = re.compile(r"[0-9a-f]{16}(-[0-9a-f]{16})*")
@@ -32,7 +33,7 @@ class Entry(NamedTuple):
 
 def cache_folder() -> Path:
     chosen = os.environ.get("DIRECTCOPY_CACHE")
-    return (Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("directcopy")).resolve()
+    return (user_path(chosen) if chosen else platformdirs.user_cache_path("directcopy")).resolve()
 
 
 def human_bytes(count: float) -> str:

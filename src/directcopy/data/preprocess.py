@@ -1,7 +1,6 @@
 """One image, from a file or from memory, to the pixels that a network is given."""
 
 import os
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -13,6 +12,7 @@ from directcopy.data.items import Item, Unreadable
 from directcopy.data.limits import check_dimensions
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.errors import InputError
+from directcopy.files import user_path
 
 _FILTER = Image.Resampling.BICUBIC  # Pillow widens it when shrinking, so it antialiases
 
@@ -96,7 +96,7 @@ def _already_scaled(pixels: np.ndarray, format: PixelFormat) -> bool:
 
 def _decode_path(path: str | os.PathLike[str], size: int | None) -> Picture:
     try:
-        return decoding.decode(Item(str(Path(path).expanduser())), size)
+        return decoding.decode(Item(str(user_path(path))), size)
     except Unreadable as error:
         raise InputError(f"{path} {error}. Name an image file, such as a JPEG, PNG or TIFF.") from error
 

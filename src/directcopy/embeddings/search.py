@@ -16,6 +16,7 @@ from directcopy.embeddings.blocks import BLOCK_BYTES, release, require_finite
 from directcopy.embeddings.outputs import without_output
 from directcopy.embeddings.stored import stored_vectors
 from directcopy.errors import InputError
+from directcopy.files import user_path
 from directcopy.runtime.device import pick_device, tune_process
 
 
@@ -70,7 +71,7 @@ def cosines(vectors: np.ndarray, query: np.ndarray) -> np.ndarray:
 
 
 def _locate(query: str, collection: Collection) -> Item:
-    file = os.path.expanduser(query)  # noqa: PTH111  (Path's own raises for an unknown user)
+    file = str(user_path(query))
     if not os.path.lexists(file) and query in collection.paths:
         return _item(collection, query)
     return Item(file)

@@ -20,7 +20,7 @@ TORCH_CALL = "model(torch.from_numpy(batch)).detach().numpy()"
 _PICTURES = """
 def preprocess(path):
     with Image.open(path) as image:
-        if max(image.size) > 256 or "exif" in image.info:
+        if max(image.size) > 256:
             image.draft(None, ({draft}, {draft}))  # decode large JPEGs at a reduced size
         image = ImageOps.exif_transpose(image).convert("RGBA")
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")

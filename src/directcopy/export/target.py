@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from directcopy.artifacts import run_folder
 from directcopy.errors import InputError
-from directcopy.files import PARTIAL, require_writable
+from directcopy.files import PARTIAL, require_writable, user_path
 
 
 class Target(NamedTuple):
@@ -29,7 +29,7 @@ class Target(NamedTuple):
 
 
 def choose_target(out: str, format: str, suffixes: Sequence[str]) -> Target:
-    path = Path(os.path.expanduser(out))  # noqa: PTH111  (Path's own raises for an unknown user)
+    path = user_path(out)
     if out and (not path.suffix or out.endswith(("/", os.sep)) or os.path.isdir(path)):  # noqa: PTH112
         return Target(path / f"model{suffixes[0]}", is_folder=True)
     if path.suffix not in suffixes:

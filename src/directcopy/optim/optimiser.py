@@ -16,7 +16,7 @@ _BETAS = (0.9, 0.99)
 
 
 def _is_matrix(parameter: Tensor) -> bool:
-    """Muon's part of a backbone: not biases, norms or embeddings, and not the first layer, with its few inputs."""
+    """Muon's part of a backbone: not biases or norms, nor a first layer with its few inputs."""
     return parameter.ndim > 1 and min(parameter.shape[:2]) > 3
 
 

@@ -107,7 +107,9 @@ def joined(device: torch.device) -> Iterator[Group]:
     """Join the other processes, if `torchrun` started any: NCCL on GPUs, Gloo on CPUs."""
     ours = world_size() == 1 and launched_processes() > 1
     if ours:
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=STEP_TIMEOUT)
+        dist.init_process_group(
+            "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=STEP_TIMEOUT
+        )
     if world_size() == 1:
         yield Group()
         return

@@ -57,6 +57,21 @@ def clear(run: RunFolder) -> None:
         events.unlink()
 
 
+def reopen(run: RunFolder) -> None:
+    """The weights are about to change, so what was said of them no longer holds."""
+    for name in (run_folder.EVALUATION, run_folder.REPORT):
+        (run.path / name).unlink(missing_ok=True)
+    run.record(status="training", diagnosis=None)
+
+
+def request_to_resume(run: RunFolder, asked: Layer) -> Layer:
+    """A run that was killed before its first checkpoint starts again, with the settings that it had."""
+    found = run.existing()
+    if CONFIG in found and CHECKPOINT not in found:
+        return resumed_settings(run, asked).model_dump(exclude_none=True)
+    return asked
+
+
 def resumed_settings(run: RunFolder, asked: Layer) -> Settings:
     """The stored settings, provided that nothing asked for now contradicts them."""
     stored = run.settings()

@@ -14,6 +14,7 @@ from directcopy.config.choices import BUDGETS
 from directcopy.config.layers import Layer, resolve
 from directcopy.config.schema import Settings
 from directcopy.errors import InputError
+from directcopy.files import user_path
 from directcopy.hardware import usable_cores
 from directcopy.nn.backbones import CPU_NETWORKS, timm_config
 from directcopy.runtime.device import pick_precision
@@ -79,7 +80,7 @@ def require_divisible(s: Settings, processes: int) -> None:
 
 
 def init_path(s: Settings) -> Path | None:
-    return None if s.init in ("random", "pretrained") else Path(s.init).expanduser()
+    return None if s.init in ("random", "pretrained") else user_path(s.init)
 
 
 def _fixed_size(backbone: str) -> int | None:

@@ -1,8 +1,7 @@
 """From a request to a finished run folder."""
 
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from directcopy.config.layers import Layer, resolve, to_toml
 from directcopy.config.schema import Settings
 from directcopy.data import Collection, PixelFormat, Pixels, load_pixels, open_collection, survey
 from directcopy.errors import InputError, import_extra
-from directcopy.files import write_text
+from directcopy.files import user_path, write_text
 from directcopy.nn.backbones import timm_config
 from directcopy.runtime.device import pick_device, pick_precision, tune_process
 from directcopy.runtime.group import Group, joined
@@ -54,12 +53,16 @@ def train_run(
     overwrite: bool = False,
     watcher: Watcher | None = None,
 ) -> Outcome:
-    run = RunFolder(Path(out).expanduser())
+    run = RunFolder(user_path(out))
     device = check_request(asked)
     with joined(device) as group, ExitStack() as held:
         group.on_first(lambda: held.enter_context(claim.claimed(run, resume, overwrite)))
         collection = group.on_each(lambda: open_collection(data).training())
-        held.enter_context(_seeded(resolve(asked).seed, device))
+        # The caller's random stream is as it was afterwards.
+        held.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        held.enter_context(torch.enable_grad())
+        if resume:
+            asked = group.on_first(lambda: claim.request_to_resume(run, asked))
         s, backbone, format, given, state = group.on_first(
             lambda: (
                 _resumed(run, asked)
@@ -88,8 +91,8 @@ def train_run(
         if state:
             loop.load_state_dict(state)
         announce(loop)
-        if group.first:
-            run.record(status="training", diagnosis=None)
+        if group.first and loop.spent < 1:
+            claim.reopen(run)
         loop.train(watcher)
         summary = _summary(loop, pixels)
         group.on_first(lambda: run.record(status="finished", summary=summary))
@@ -108,18 +111,11 @@ def check_request(asked: Layer) -> torch.device:
     return device
 
 
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """The caller's random stream is as it was afterwards."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
-        torch.manual_seed(seed)
-        yield
-
-
 def _fresh(asked: Layer, collection: Collection, device: torch.device, group: Group) -> _Beginning:
     given = start.given_encoder(resolve(asked))
     found = survey(collection)
     s = plan(asked, Facts(len(collection), found.side, device, group.size, given))
+    torch.manual_seed(s.seed)
     return _Beginning(s, *start.start_backbone(s, found.format, given), given)
 
 

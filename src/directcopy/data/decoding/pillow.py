@@ -8,6 +8,7 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 
+from directcopy.data.decoding import small_jpeg
 from directcopy.data.decoding.picture import Header, Picture, header, on_white, picture, upright
 from directcopy.data.items import Unreadable
 from directcopy.errors import InputError, import_extra
@@ -45,7 +46,7 @@ def decode(file: BinaryIO, kind: str, size: int | None) -> Picture:
         pixels = imagecodecs.png_decode(file.read())
         pixels = on_white(pixels) if pixels.ndim == 3 and pixels.shape[2] in (2, 4) else pixels
         return picture(upright(pixels, orientation), rgb=True)
-    if size is None or kind != "JPEG":
+    if size is None or kind != "JPEG" or max(width, height) <= small_jpeg.MAX_SIDE:
         return from_image(image)
     image.draft(None, (round(size * _DRAFT_MARGIN),) * 2)
     if _orientation(image) in (5, 6, 7, 8):

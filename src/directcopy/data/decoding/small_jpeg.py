@@ -7,7 +7,7 @@ import imagecodecs
 
 from directcopy.data.decoding.picture import Header, Picture, picture
 
-_MAX_SIDE = 256  # larger ones gain more from Pillow's reduced decoding
+MAX_SIDE = 256  # larger ones gain more from Pillow's reduced decoding
 _FRAMES = (0xC0, 0xC2)  # baseline, progressive
 _HARMLESS = (0xC4, 0xDB, 0xDD, 0xE0, 0xE2, 0xFE)  # tables, JFIF, colour profile, comment
 _SCAN = 0xDA
@@ -25,7 +25,7 @@ def probe(data: bytes) -> Header | None:
         if marker in _FRAMES and found is None:
             bits, bands = data[at + 4], data[at + 9]
             height, width = data[at + 5] << 8 | data[at + 6], data[at + 7] << 8 | data[at + 8]
-            if bits != 8 or bands not in (1, 3) or not (0 < width <= _MAX_SIDE and 0 < height <= _MAX_SIDE):
+            if bits != 8 or bands not in (1, 3) or not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE):
                 return None
             found = Header(width, height, bands, bands == 3, False)
         elif marker not in _HARMLESS:

@@ -14,6 +14,7 @@ from directcopy.data.sources import archives, arrays, containers, folders, image
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
 from directcopy.errors import InputError, did_you_mean
+from directcopy.files import user_path
 
 _WHAT_DATA_IS = (
     "a folder of images, a zip or tar archive, a .npy, .npz, idx or Parquet file, or a CSV manifest"
@@ -40,7 +41,7 @@ def _locate(data: str | Path) -> Path:
     """An existing path wins over a data set's name."""
     if data == "":
         raise InputError(f"DATA is empty. Name {_WHAT_DATA_IS}.")
-    path = Path(os.path.expanduser(data))  # noqa: PTH111  (Path's own raises for an unknown user)
+    path = user_path(data)
     if os.path.isdir(path):  # noqa: PTH112  (Path's own raises for a name that is too long)
         return path.resolve()
     if os.path.isfile(path):  # noqa: PTH113

@@ -1,0 +1,42 @@
+import pytest
+import torch
+
+from directcopy.training.plan import Facts, plan
+
+
+def planned(images=50_000, side=32, device="cpu", processes=1, **asked):
+    return plan(asked, Facts(images, side, torch.device(device), processes))
+
+
+def test_the_network_grows_with_the_budget_and_the_images():
+    assert [planned(epochs=n).backbone for n in (1, 5, 50)] == ["small", "medium", "large"]
+    photos = planned(side=1000, epochs=5)
+    assert (photos.backbone, photos.size, photos.view_size) == ("medium-64", 64, 32)
+    assert planned(side=1000, epochs=5, size=32).backbone == "medium"
+    assert planned(side=28, steps=1).size == 28
+
+
+def test_a_small_collection_gets_a_shorter_default_budget():
+    assert planned(images=20).minutes == 1
+    assert planned(images=10**6).minutes == 10
+
+
+def test_gpus_get_resnets():
+    assert [planned(side=side, device="cuda").backbone for side in (32, 500)] == [
+        "resnet18-cifar",
+        "resnet18",
+    ]
+
+
+def test_pretrained_sizes():
+    assert [planned(images=n, side=500, init="pretrained").size for n in (2000, 20_000, 10**6)] == [
+        224,
+        96,
+        64,
+    ]
+
+
+@pytest.mark.parametrize(("processes", "accumulate"), [(1, 64), (8, 8), (64, 1), (256, 1)])
+def test_imagenets_batch_fits_any_number_of_gpus(processes, accumulate):
+    s = planned(device="cuda", processes=processes, recipe="paper-imagenet")
+    assert (s.batch_size, s.accumulate, s.view_size, s.stored_size) == (4096, accumulate, 224, 320)
