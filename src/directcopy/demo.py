@@ -16,13 +16,14 @@ from directcopy.files import require_writable, user_path
 from directcopy.report import write_report
 from directcopy.training.run import check_request, train_run
 
-SECONDS = 40
+SECONDS = 50
 
 
 def run_demo(out: str | None, overwrite: bool, steps: int | None) -> tuple[RunFolder, dict[str, Any]]:
     run = RunFolder(user_path(out) if out else _default_folder(overwrite))
     budget = {"minutes": SECONDS / 60} if steps is None else {"steps": steps}
-    asked = request(None, {"augment": "symbols", **budget})
+    # Small batches: in so short a time, more steps count for more than better ones.
+    asked = request(None, {"augment": "symbols", "batch_size": 32, **budget})
     check_request(asked)
     progress.note(
         "Learning from handwritten digits, drawn at random places, sizes and colours, without their labels."

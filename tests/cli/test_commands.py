@@ -31,7 +31,7 @@ assert not {{"torch", "numpy", "pydantic", "rich"}} & set(sys.modules)
 
 
 def test_a_short_seeded_demo_beats_its_start(cli, tmp_path):
-    result = cli("demo", "--out", tmp_path, "--steps", 60, "--json").json
+    result = cli("demo", "--out", tmp_path, "--steps", 200, "--json").json
     assert result["verdict"] == "better"
     assert result["trained"]["linear"] > result["start"]["linear"] + 10
     assert result["trained"]["knn"] > result["start"]["knn"] + 10

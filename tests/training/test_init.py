@@ -61,6 +61,7 @@ def test_the_backbone_is_frozen_while_the_projector_warms_up(train_tiny, same_we
     assert same_weights(given, train_tiny(shapes, tmp_path / "frozen", init=tmp_path / "given", frozen=0.9))
     adapted = train_tiny(shapes, tmp_path / "free", init=tmp_path / "given/encoder.safetensors", frozen=0.5)
     assert not same_weights(given, adapted)
+    assert adapted.backbone[0][2].running_mean.equal(given.backbone[0][2].running_mean)
     assert same_weights(given, RunFolder(tmp_path / "free").start())
     assert adapted.preprocessing == given.preprocessing
 

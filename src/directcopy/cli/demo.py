@@ -9,7 +9,7 @@ from directcopy.cli.parser import Result
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="RUN", help="the run folder (default: a new directcopy-demo folder)")
     parser.add_argument("--overwrite", action="store_true", help="replace a run that is in RUN")
-    parser.add_argument("--steps", type=int, help="train for this many steps instead of 40 seconds")
+    parser.add_argument("--steps", type=int, help="train for this many steps instead of 50 seconds")
 
 
 def run(args: argparse.Namespace) -> Result:

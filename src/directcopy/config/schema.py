@@ -106,6 +106,7 @@ class Settings(_Frozen):
     schedule: Literal["constant", "cosine", "linear"] = "constant"
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0
     frozen: Annotated[float, Field(ge=0, lt=1)] = 0
+    frozen_statistics: bool = False
     batch_size: Annotated[int, Field(ge=2)] = 128
     accumulate: Count = 1
 

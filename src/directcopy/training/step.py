@@ -27,7 +27,7 @@ class Learner:
         self.encoder = encoder.to(device)
         self.optimiser = Optimiser(self.model, encoder.backbone, settings, self.precision)
         self.loss_of: Callable[[Tensor, Tensor, bool], tuple[Tensor, Tensor]] = self.forward  # or compiled
-        self._frozen = False
+        self._frozen: bool | None = None
 
     def views(self, images: Tensor, draws: Tensor) -> Tensor:
         s = self.settings
@@ -63,9 +63,9 @@ class Learner:
         """Hold the backbone still, batch-norm statistics and all, or let it go."""
         if frozen != self._frozen:
             self._frozen = frozen
-            self.model.online.backbone.requires_grad_(not frozen).train(not frozen)
-            if self.model.target is not None:
-                self.model.target.backbone.train(not frozen)
+            self.model.online.backbone.requires_grad_(not frozen)
+            for branch in filter(None, (self.model.online, self.model.target)):
+                branch.backbone.train(not (frozen or self.settings.frozen_statistics))
 
     def state_dict(self) -> dict[str, Any]:
         random = {"cpu": torch.get_rng_state()}  # for backbones with dropout; views have their own stream
