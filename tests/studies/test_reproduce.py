@@ -39,6 +39,8 @@ def test_a_study_runs_grows_and_is_not_repeated(cli, shapes, tmp_path):
     ).read_text("utf-8")
     assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
     assert "lr was 0.02 and is now 0.5" in cli(*command, "--lr", 0.5).refusal
+    assert "3 of 3 runs are left" in cli(*command, "--lr", 0.5, "--seeds", 1, "--overwrite").err
+    assert not (tmp_path / "norm=none-seed1/result.json").exists()
 
 
 def test_papers_epochs_and_probe(cli, shapes, tmp_path, monkeypatch):

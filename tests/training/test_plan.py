@@ -36,7 +36,7 @@ def test_pretrained_sizes():
     ]
 
 
-@pytest.mark.parametrize(("processes", "accumulate"), [(1, 64), (8, 8), (64, 1), (256, 1)])
+@pytest.mark.parametrize(("processes", "accumulate"), [(1, 128), (8, 16), (128, 1), (256, 1)])
 def test_imagenets_batch_fits_any_number_of_gpus(processes, accumulate):
     s = planned(device="cuda", processes=processes, recipe="paper-imagenet")
     assert (s.batch_size, s.accumulate, s.view_size, s.stored_size) == (4096, accumulate, 224, 320)

@@ -64,7 +64,11 @@ def test_accumulation_is_the_same_step_but_for_batch_norm(make):
     states = []
     for accumulate in (1, 5):  # uneven chunks
         learner, batches = make(
-            recipe="paper-imagenet", accumulate=accumulate, frozen_statistics=True, lr=20, augment={"blur_kernel": 3}
+            recipe="paper-imagenet",
+            accumulate=accumulate,
+            frozen_statistics=True,
+            lr=20,
+            augment={"blur_kernel": 3},
         )
         learner.model.eval()
         for step in range(3):

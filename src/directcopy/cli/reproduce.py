@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--paper-probe", action="store_true", help="add the authors' probe, which peeks at the test set"
     )
     parser.add_argument("--resume", action="store_true", help="accepted as in train; a study always resumes")
+    parser.add_argument("--overwrite", action="store_true", help="discard the runs that are in DIR")
     add_settings_flags(parser)
 
 
@@ -27,7 +28,7 @@ def run(args: argparse.Namespace) -> Result:
     from directcopy.studies.study import reproduce
 
     out = user_path(args.out)
-    results = reproduce(args.study, args.data, out, asked, args.seeds, args.paper_probe)
+    results = reproduce(args.study, args.data, out, asked, args.seeds, args.paper_probe, args.overwrite)
     return Result(
         {"study": args.study, "results": results.rows},
         f"{results.markdown}\nWrote results.csv, results.md and results.png in {out}.",

@@ -12,6 +12,7 @@ BUDGETS = ("epochs", "steps", "minutes")
 
 # These say how a run is carried out, not what it learns, so a resumed run may change them.
 MAY_CHANGE = (
+    "accumulate",
     "device",
     "precision",
     "compile",

@@ -17,7 +17,8 @@ from directcopy.files import require_writable
 from directcopy.runtime.group import Group, joined
 from directcopy.studies import published, results
 from directcopy.studies.definitions import STUDIES
-from directcopy.studies.trial import Trial, carry_out
+from directcopy.studies.trial import RESULT, Trial, carry_out
+from directcopy.training import claim
 from directcopy.training.budget import Budget
 from directcopy.training.plan import DEFAULT_MINUTES
 from directcopy.training.run import check_request, train_run
@@ -27,7 +28,7 @@ _TIMING_MINUTES = 0.05
 
 
 def reproduce(
-    study: str, data: str, out: Path, asked: Layer, seeds: int, paper_probe: bool
+    study: str, data: str, out: Path, asked: Layer, seeds: int, paper_probe: bool, overwrite: bool
 ) -> results.Results:
     if seeds < 1:
         raise InputError(f"--seeds cannot be {seeds}. Give 1 or more.")
@@ -38,6 +39,8 @@ def reproduce(
         require_labels(collection.labels, data)
         asked = merge({"recipe": published.recipe_for(collection) or "paper-cifar10", "report": False}, asked)
         trials = _trials(study, out, asked, seeds)
+        if overwrite:
+            group.on_first(lambda: _discard_runs(out))
         group.on_first(lambda: _require_same_study(study, asked, collection, out))
         figures = published.figures(asked, collection)
 
@@ -68,6 +71,15 @@ def _trials(study: str, out: Path, asked: Layer, seeds: int) -> list[Trial]:
     return trials
 
 
+def _discard_runs(out: Path) -> None:
+    for checkpoint in out.glob(f"*-seed*/{CHECKPOINT}"):
+        run = RunFolder(checkpoint.parent)
+        with claim.claimed(run, resume=False, overwrite=True):
+            claim.clear(run)
+            for file in (run.path / RESULT, *run.path.glob("encoder-epoch*.safetensors")):
+                file.unlink(missing_ok=True)
+
+
 def _require_same_study(study: str, asked: Layer, collection: Collection, out: Path) -> None:
     """Runs that are already in the folder count only if they had these settings and this data."""
     require_writable(out / RECORD)
@@ -86,7 +98,9 @@ def _require_same_study(study: str, asked: Layer, collection: Collection, out: P
         for name in now
         if before.get(name, now[name]) != now[name]
     ]:
-        raise InputError(f"{out} holds another study: {'; '.join(changes)}. Choose another --out.")
+        raise InputError(
+            f"{out} holds another study: {'; '.join(changes)}. Choose another --out, or add --overwrite."
+        )
     RunFolder(out).write_json(RECORD, now)
 
 

@@ -37,7 +37,7 @@ class Loop:
         # The schedules, the place in the data and the views all follow from these two.
         self.step, self.seconds = 0, 0.0
         self.rank: float | None = None
-        self._warned = False
+        self._warned, self._saved_at = False, 0.0
 
     @property
     def spent(self) -> float:
@@ -56,44 +56,41 @@ class Loop:
             progress.task("Training", 1) as task,
         ):
             self._save("healthy" if self.step == 0 else None)
-            began, saved_at, began_at_step = time.monotonic() - self.seconds, self.seconds, self.step
+            began, estimate_at = time.monotonic() - self.seconds, self.step + _STEPS_BEFORE_ESTIMATE
             while self.spent < 1:
                 # Schedules are read at the middle of a step, so that neither the first nor the last is idle.
-                middle = self.budget.spent(self.step + 0.5, self.seconds)
+                middle, epoch_before = self.budget.spent(self.step + 0.5, self.seconds), self.epoch
                 loss, z = self.learner.step(self.batches[self.step], middle)
                 self.step += 1
                 self.seconds, stopping = self.group.largest(time.monotonic() - began, stop_requested.is_set())
 
                 last = self.spent == 1
-                logging = (
-                    last
-                    or self.step % s.log_every == 0
-                    or (self.step < s.log_every and self.step.bit_count() == 1)
-                )
-                due = self.seconds - saved_at >= SECONDS_BETWEEN_CHECKPOINTS
-                saving = (
-                    last or stopping or (self.step % s.checkpoint_every == 0 if s.checkpoint_every else due)
-                )
+                logging, saving = last or self._log_is_due(), last or stopping or self._save_is_due()
                 if logging or saving:
                     reading = health.read(loss, z, self.learner.model.correlation.F)
-                    task.status = (
-                        f"step {self.step:,}  loss {reading.loss:.3f}  rank {reading.effective_rank:.0f}"
-                    )
                 if logging:
                     self._log(journal, reading, last)
+                    task.status = f"step {self.step:,}  loss {reading.loss:.3f}  rank {self.rank:.0f}"
                 if watcher and first:
-                    watcher((self.step - 1) * s.batch_size / self.images, self.epoch, self.learner.encoder)
+                    watcher(epoch_before, self.epoch, self.learner.encoder)
                 if saving:
                     self._save(self.monitor.state(reading))
-                    saved_at = self.seconds
                 if stopping and not last:
-                    raise KeyboardInterrupt(
-                        f"Stopped at step {self.step:,}. Add --resume to the same command to go on."
-                    )
-                if self.budget.steps and self.step - began_at_step == _STEPS_BEFORE_ESTIMATE:
-                    left = (self.budget.steps - self.step) * self.seconds / self.step
+                    raise KeyboardInterrupt(f"Stopped at step {self.step:,}. Add --resume to go on.")
+                if self.step == estimate_at and self.budget.steps:
+                    left = self.seconds * (1 / self.spent - 1)
                     progress.note(f"At this speed it takes {progress.duration(left)} more.")
                 task.update(self.spent)
+
+    def _log_is_due(self) -> bool:
+        """Also at steps 1, 2, 4 and so on, where things change fastest."""
+        every = self.settings.log_every
+        return self.step % every == 0 or (self.step < every and self.step.bit_count() == 1)
+
+    def _save_is_due(self) -> bool:
+        if every := self.settings.checkpoint_every:
+            return self.step % every == 0
+        return self.seconds - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS
 
     def _log(self, journal: Journal | None, reading: health.Reading, last: bool) -> None:
         state, self.rank = self.monitor.state(reading), reading.effective_rank
@@ -123,6 +120,7 @@ class Loop:
 
     def _save(self, state: health.State | None) -> None:
         """Write the encoder and, given the run's `state`, a checkpoint."""
+        self._saved_at = self.seconds
         # A reading is of the weights before its step, which may have been the one that broke them.
         if not all(value.isfinite().all() for value in self.learner.model.state_dict().values()):
             if self.settings.stop_on_collapse:

@@ -61,7 +61,7 @@ def plan(asked: Layer, facts: Facts) -> Settings:
     )
     decided |= {"backbone": backbone, "view_size": view_size, "stored_size": stored_size}
     if base.recipe == "paper-imagenet":  # a batch of 4,096 fits no single device
-        at_once = facts.processes * (64 if facts.device.type == "cuda" else 16)
+        at_once = facts.processes * (32 if facts.device.type == "cuda" else 16)
         decided["accumulate"] = math.ceil(base.batch_size / at_once)
     settings = resolve(asked, decided)
     if _fixed_size(backbone) and settings.view_size != settings.size:

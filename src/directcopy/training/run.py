@@ -93,7 +93,13 @@ def train_run(
         announce(loop)
         if group.first and loop.spent < 1:
             claim.reopen(run)
-        loop.train(watcher)
+        try:
+            loop.train(watcher)
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                f"{device} has too little memory for this step. Add --resume --accumulate {2 * s.accumulate} "
+                "to split each batch further, or start again with a smaller --batch-size or --size."
+            ) from error
         summary = _summary(loop, pixels)
         group.on_first(lambda: run.record(status="finished", summary=summary))
     return Outcome(encoder.cpu().eval().requires_grad_(), s, summary, group.first)
