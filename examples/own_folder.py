@@ -4,6 +4,7 @@ python examples/own_folder.py photos/ --minutes 5
 """
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +26,11 @@ def main() -> None:
 
     encoder = directcopy.load(args.out)  # `train` returns it too; this is how to get it back later
     files = [path for path in args.folder.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg", ".png")]
-    files = sorted(files)[:2000]
-    vectors = encoder.embed(files)
+    found = {}
+    for path in sorted(files)[:2000]:
+        with suppress(directcopy.InputError):  # an unreadable file, which `train` skipped too
+            found[path] = encoder.embed(path)[0]  # `embed` also takes a list
+    files, vectors = list(found), np.stack(list(found.values()))
     print(f"{len(vectors)} vectors of {encoder.dim} numbers")
 
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -36,5 +40,5 @@ def main() -> None:
     print(f"The closest pair: {files[first]} and {files[second]} (cosine {cosines.max():.3f})")
 
 
-if __name__ == "__main__":  # images are decoded in worker processes, which may import this file
+if __name__ == "__main__":
     main()

@@ -41,6 +41,8 @@ def folder(tmp_path):
 
 def test_own_folder_finds_a_planted_copy(example, folder):
     shutil.copy(folder / "red/7.png", folder / "red/copy.png")
+    (folder / "red/._7.png").write_text("a Mac's litter")
+    (folder / "blue/empty.jpg").touch()
     count, pair = example("own_folder.py", folder, "--minutes", 0.005, "--backbone", "tiny")
     assert count.startswith("41 vectors")
     assert str(folder / "red/7.png") in pair

@@ -173,3 +173,26 @@ def test_plain_parquet(tmp_path, table):
     pq.write_table(pa.table({"url": ["a"]}), file)
     with pytest.raises(InputError, match="its columns are url"):
         open_collection(file)
+
+
+def test_images_in_no_split_get_a_warning(tmp_path, make, caplog):
+    np.savez(tmp_path / "a.npz", x_train=IMAGES, x_extra=IMAGES[:2])
+    assert len(open_collection(tmp_path / "a.npz").training()) == 6
+    assert "2 images, such as a.npz/x_extra#0, are in no split" in caplog.text
+
+    make(tmp_path / "photos", "cat/a.png", "dog/a.png", "dog/b.png")
+    np.save(tmp_path / "photos/features_train.npy", IMAGES)
+    open_collection(tmp_path / "photos")
+    assert "3 images, such as cat/a.png, are in no split" in caplog.text
+
+
+def test_a_stack_that_is_named_is_read_whatever_it_is_called(tmp_path):
+    np.save(tmp_path / "face_mask_images.npy", IMAGES)
+    np.save(tmp_path / "face_mask_labels.npy", [0, 1] * 3)
+    assert open_collection(tmp_path / "face_mask_images.npy").labels.tolist() == [0, 1] * 3
+
+
+def test_a_listed_class_is_never_taken_for_a_missing_label(tmp_path):
+    np.savez(tmp_path / "a.npz", x=IMAGES, y=[0, 1, 2] * 2, classes=["ki", "na", "-"])
+    found = open_collection(tmp_path / "a.npz")
+    assert (found.classes, found.labels.tolist()) == (("ki", "na", "-"), [0, 1, 2] * 2)

@@ -197,7 +197,8 @@ def test_the_cache_command(tmp_path, make, load, cache, cli):
     assert cli("cache", "--json").json == {"folder": str(cache), "bytes": 0, "entries": []}
     make(tmp_path, *NAMES)
     load(tmp_path, 100)
-    make(cache, "embeddings/a.npy", "datasets/mnist/a", "pixels/holiday/a.png", "mine.png")
+    make(cache, f"embeddings/{'0' * 16}-{'1' * 16}.vectors", "embeddings/mine.png")
+    make(cache, "datasets/mnist/a", "pixels/holiday/a.png", "mine.png")
     listed = cli("cache", "--json").json["entries"]
     assert [entry["kind"] for entry in listed] == ["pixels", "embeddings", "datasets"]
     assert listed[0]["bytes"] == pytest.approx(12 * 100 * 100 * 3, rel=0.01)
@@ -207,4 +208,4 @@ def test_the_cache_command(tmp_path, make, load, cache, cli):
         cleared = cli("cache", "--clear", "--json").json
     assert cleared["freed"] == listed[0]["bytes"] + listed[1]["bytes"]
     assert [entry["source"] for entry in cleared["entries"]] == ["busy", "mnist"]
-    assert len(list(cache.rglob("*.png"))) == 2
+    assert len(list(cache.rglob("*.png"))) == 3

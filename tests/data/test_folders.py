@@ -166,3 +166,41 @@ def test_a_folder_with_an_archive_for_each_split(tmp_path, make, table):
     for split in ("train", "test"):
         pack(tmp_path / f"{split}.zip", {f"{split}/cat/a.png": (tmp_path / ".a.png").read_bytes()})
     assert list(table(open_collection(tmp_path)).values()) == [("test", "cat"), ("train", "cat")]
+
+
+def test_a_zip_as_powershell_writes_it_and_one_with_a_link(tmp_path, make, load):
+    make(tmp_path, "a.png")
+    image = (tmp_path / "a.png").read_bytes()
+    file = pack(tmp_path / "a.zip", {"train\\": b"", "train\\cat\\": b"", "train\\cat\\a.png": image})
+    with zipfile.ZipFile(file, "a") as archive:
+        link = zipfile.ZipInfo("train/cat/link.png")
+        link.external_attr = 0o120777 << 16
+        archive.writestr(link, "a.png")
+    assert load(file, strict=True).paths == ["train/cat/a.png"]
+
+
+@pytest.mark.parametrize("damage", ["cut before a header", "cut in a header", "changed header"])
+def test_a_tar_that_breaks_off_between_files_is_refused(tmp_path, make, damage):
+    members = {name: (tmp_path / name).read_bytes() for name in make(tmp_path, "a.png", "b.png")}
+    file = pack(tmp_path / "a.tar", members)
+    data = file.read_bytes()
+    at = data.index(b"b.png")
+    damaged = {
+        "cut before a header": data[:at],
+        "cut in a header": data[: at + 100],
+        "changed header": data.replace(b"b.png", b"c.png"),
+    }
+    file.write_bytes(damaged[damage])
+    with pytest.raises(InputError, match="damaged or incomplete archive"):
+        open_collection(file)
+
+
+def test_hard_links_in_a_tar_and_a_file_that_was_added_twice(tmp_path, make, load):
+    made = make(tmp_path, "a.png")
+    file = pack(tmp_path / "a.tar", {"a.png": (tmp_path / "a.png").read_bytes()})
+    with tarfile.open(file, "a") as archive:
+        for name in ("./a.png", "b.png"):
+            link = tarfile.TarInfo(name)
+            link.type, link.linkname = tarfile.LNKTYPE, "a.png"
+            archive.addfile(link)
+    np.testing.assert_array_equal(load(file).images, [made["a.png"]] * 2)

@@ -87,3 +87,13 @@ def test_a_missing_file_is_skipped_and_makes_no_class(read, folder, load):
 def test_ambiguity_is_named(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_a_caption_may_have_commas_and_lines(read):
+    rows = read('path,label,caption\ni/a.png,cat,"Small, grey, asleep.\nOn a mat."\nü.png,dog,\n')
+    assert rows == {"i/a.png": ("", "cat"), "ü.png": ("", "dog")}
+
+
+def test_a_coordinate_is_no_label(read):
+    assert read("path,x,y\ni/a.png,3,4\n") == {"i/a.png": ("", None)}
+    assert read("path,X,Y,class\ni/a.png,3,4,cat\n") == {"i/a.png": ("", "cat")}

@@ -157,3 +157,13 @@ def test_the_sheet_shows_the_matches_in_order_and_is_no_match_itself(cli, run, t
             top = sheet.GAP + row * (sheet.SIDE + sheet.GAP + sheet.CAPTION)
             np.testing.assert_allclose(image.getpixel((x, top + sheet.SIDE // 2)), colours[path], atol=3)
             assert min(image.getpixel((x, top + sheet.SIDE // 8))) > 220  # a wide image stays wide
+
+
+def test_the_sheet_replaces_no_image_that_the_data_knows_by_another_name(cli, run, data, tmp_path):
+    for name in ("linked", "listed"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "linked/cat").symlink_to(data / "test/cat")
+    (tmp_path / "listed/a.csv").write_text("path\n../data/test/cat/00.png\n../data/test/cat/01.png\n")
+    for source in ("linked", "listed/a.csv"):
+        flags = ("--query", data / QUERY, "--sheet", data / "test/cat/00.png")
+        assert "is part of the data" in cli("similar", run, tmp_path / source, *flags).refusal

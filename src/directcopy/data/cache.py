@@ -17,10 +17,11 @@ from filelock import FileLock, Timeout
 
 from directcopy import progress
 from directcopy.errors import InputError
-from directcopy.files import user_path
+from directcopy.files import PARTIAL, user_path
 
 _KINDS = ("pixels", "surveys", "unpacked")
 _ENTRY_NAME = re.compile(r"[0-9a-f]{16}(-[0-9a-f]{16})*")
+VECTORS_NAME = r"[0-9a-f]{16}-[0-9a-f]{16}\.vectors"
 _SPARE_BYTES = 50_000_000
 
 
@@ -113,7 +114,7 @@ def entries() -> list[Entry]:
             if _ENTRY_NAME.fullmatch(folder.name) and folder.is_dir():
                 found.append(Entry(kind, folder, _source(folder), _size(folder)))
     for file in sorted((cache_folder() / "embeddings").glob("*")):
-        if file.is_file():
+        if re.fullmatch(rf"({PARTIAL}\d+-)?{VECTORS_NAME}", file.name) and file.is_file():
             found.append(Entry("embeddings", file, file.name, _size(file)))
     for folder in sorted((cache_folder() / "datasets").glob("*")):
         if size := _size(folder):

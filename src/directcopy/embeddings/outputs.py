@@ -1,6 +1,7 @@
 """Keeping an output file and the data apart."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,10 @@ def without_output(collection: Collection, out: Path, is_ours: Callable[[Path], 
         return collection
     names = (out.resolve(), out.parent.resolve() / out.name)  # they differ for a link
     rows = np.logical_or.reduce([collection.items["file"] == str(name) for name in names])
+    # The data may know it by another name: through a linked folder, or a manifest's `../`.
+    for row in np.flatnonzero(collection.items["length"] == out.stat().st_size):
+        with suppress(OSError):
+            rows[row] |= out.samefile(collection.items["file"][row])
     inside = rows.any() or any(name.is_relative_to(collection.source.resolve()) for name in names)
     if rows.all() or (inside and not is_ours(out)):
         raise InputError(f"{out} is part of the data, and would be overwritten. Name another file to write.")

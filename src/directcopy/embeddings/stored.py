@@ -18,13 +18,12 @@ import torch
 
 from directcopy.artifacts.encoder import Encoder
 from directcopy.data import Pixels, cache_folder
-from directcopy.data.cache import require_space
+from directcopy.data.cache import VECTORS_NAME, require_space
 from directcopy.data.items import hash64
 from directcopy.embeddings.blocks import BLOCK_BYTES, release, vector_blocks
 from directcopy.files import PARTIAL, replacing
 
 KEPT_FILES = 8
-_NAME = r"[0-9a-f]{16}-[0-9a-f]{16}\.vectors"
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -105,10 +104,11 @@ def _prune(folder: Path, newest: Path) -> None:
     for path in folder.iterdir():
         with suppress(OSError):  # another process removed it
             used = path.stat().st_mtime
-            if re.fullmatch(_NAME, path.name) and path != newest:
+            if re.fullmatch(VECTORS_NAME, path.name) and path != newest:
                 last_use[path] = used
             elif (
-                re.fullmatch(rf"{PARTIAL}\d+-{_NAME}", path.name) and time.time() - used > _ABANDONED_SECONDS
+                re.fullmatch(rf"{PARTIAL}\d+-{VECTORS_NAME}", path.name)
+                and time.time() - used > _ABANDONED_SECONDS
             ):
                 path.unlink()
     for path in sorted(last_use, key=last_use.__getitem__, reverse=True)[KEPT_FILES - 1 :]:

@@ -1,6 +1,7 @@
 """From what a user names as DATA to a collection."""
 
 import os
+from collections.abc import Iterable, Sequence
 from itertools import compress
 from pathlib import Path
 
@@ -73,6 +74,7 @@ def _file(file: Path) -> list[Part]:
         parts, _, failed = containers.read_containers(files | {file.name: file}, alone=file.name)
         for path, reason in failed.items():
             raise InputError(f"{file.with_name(path)} {reason}. Copy or save it again.")
+        _warn_of_unsplit([(part.paths, part.splits) for part in parts])
         return parts
     if file.name in (imagenet.TRAIN, imagenet.VAL):
         part = imagenet.read_tar(file.name, file)
@@ -100,6 +102,12 @@ def _folder(paths: list[str], items: np.ndarray, source: Path, look_in_archives:
             else []
         )
     loose = folders.image_files(paths, items, likely)
+    _warn_of_unsplit(
+        [
+            *((part.paths, part.splits) for part in parts),
+            (compress(paths, likely), list(compress(loose.splits, likely))),
+        ]
+    )
     if parts and failed:  # among plain images it would be only a stray file
         for path, reason in failed.items():
             progress.warn(f"Left out {path}, which {reason}.")
@@ -108,6 +116,17 @@ def _folder(paths: list[str], items: np.ndarray, source: Path, look_in_archives:
         pairs = zip(paths, loose.splits, strict=True)
         loose = loose._replace(splits=[split(path) if path in failed else own for path, own in pairs])
     return [*parts, loose]
+
+
+def _warn_of_unsplit(groups: Sequence[tuple[Iterable[str], Sequence[str]]]) -> None:
+    """Given images' paths and splits: where some have a split, training leaves out the others."""
+    if not any(any(splits) for _, splits in groups) or all(all(splits) for _, splits in groups):
+        return
+    outside = [path for group in groups for path, split in zip(*group, strict=True) if not split]
+    progress.warn(
+        f"{len(outside):,} images, such as {outside[0]}, are in no split, so they are not trained on. "
+        "To use them, move them into train/ or unlabeled/, or put `train` in their array's or table's name."
+    )
 
 
 def _packed(files: dict[str, Path], source: Path) -> list[Part]:

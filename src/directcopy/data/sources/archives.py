@@ -4,6 +4,7 @@ import errno
 import gzip
 import lzma
 import os
+import stat
 import tarfile
 import zipfile
 import zlib
@@ -46,9 +47,14 @@ def unpack(file: Path) -> Path:
         raise Unreadable(f"is a damaged or incomplete archive ({str(error).splitlines()[0]})") from error
 
 
+def _is_file(member: zipfile.ZipInfo) -> bool:
+    """Windows PowerShell ends a folder's name with a backslash."""
+    return not (member.filename.endswith(("/", "\\")) or stat.S_ISLNK(member.external_attr >> 16))
+
+
 def _unzip(file: Path, folder: Path, budget: Budget) -> None:
     with zipfile.ZipFile(file) as archive:
-        members = [member for member in archive.infolist() if not member.is_dir()]
+        members = list(filter(_is_file, archive.infolist()))
         if any(member.flag_bits & _ENCRYPTED for member in members):
             raise InputError(f"{file} has a password. Unpack it yourself and name the folder.")
         _limit_members(file, len(members))
@@ -83,10 +89,19 @@ def _untar(file: Path, folder: Path, budget: Budget) -> None:
             if member.isfile() and (source := archive.extractfile(member)):
                 budget.expect(member.size)
                 writer.write(member.name, source)
-            elif member.islnk() and (original := writer.place(member.linkname)) and original.is_file():
+            elif (
+                member.islnk()
+                and (original := writer.place(member.linkname))
+                and original.is_file()
+                and original != writer.place(member.name)  # a file that was added twice links to itself
+            ):
                 with original.open("rb") as source:
                     writer.write(member.name, source)
             task.update(packed.tell())
+        # tarfile takes a cut or damaged header for the end. The real end is blocks of zeros.
+        after = archive.fileobj.read(tarfile.BLOCKSIZE)
+        if any(after) or archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE:
+            raise tarfile.ReadError("its list of files breaks off")
         while archive.fileobj.read(1 << 20):  # the checksum is at the very end
             pass
 

@@ -19,7 +19,7 @@ from directcopy.data.decoding.npy import array_header, band_order
 from directcopy.data.items import Raw, Unreadable, ranges
 from directcopy.data.limits import check_dimensions
 from directcopy.data.sources import archives
-from directcopy.data.sources.labels import label_names
+from directcopy.data.sources.labels import class_list, label_names
 from directcopy.data.sources.naming import split_of_file, words
 from directcopy.data.sources.unpacking import Budget, unpacked
 from directcopy.errors import InputError
@@ -140,19 +140,24 @@ def is_one_image(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and (shape[2] <= 4 or shape[0] == shape[1] > shape[2])
 
 
-def image_parts(arrays: Sequence[Array], ignored_prefix: str = "") -> list[Part]:
-    """A part for each stack among `arrays`. Splits are read from their names, after `ignored_prefix`."""
+def image_parts(arrays: Sequence[Array], alone: str = "") -> list[Part]:
+    """A part for each stack among `arrays`. Splits are read from their names.
+
+    `alone` is the file that the user named: its own name makes it neither a split nor a stack of masks.
+    """
     roles = {array.name: role(array.name) for array in arrays}
     stacks = [
         array
         for array in arrays
-        if len(array.shape) in (3, 4) and array.dtype.kind in "buif" and roles[array.name][0] != "labels"
+        if len(array.shape) in (3, 4)
+        and array.dtype.kind in "buif"
+        and (roles[array.name][0] != "labels" or array.name == alone)
     ]
     labels = [array for array in arrays if len(array.shape) in (1, 2)]
     classes = next(
         (array for array in labels if _base(array) in _CLASS_LISTS and array.dtype.kind in "US"), None
     )
-    known = label_names(classes.mapped().ravel().tolist()) if classes else []
+    known = class_list(classes.mapped().ravel().tolist()) if classes else []
     partners = {roles[array.name][1]: array for array in labels if roles[array.name][0] == "labels"}
     if len(stacks) == 1:  # no need for the names to match
         only = [*partners.values()] or [array for array in labels if re.fullmatch(r"arr_\d", _base(array))]
@@ -163,7 +168,7 @@ def image_parts(arrays: Sequence[Array], ignored_prefix: str = "") -> list[Part]
     for stack in stacks:
         partner = partners.get(roles[stack.name][1])
         names = _labels(partner, known) if partner else None
-        split = split_of_file(stack.name.removeprefix(ignored_prefix))
+        split = split_of_file(stack.name.removeprefix(alone))
         parts.append(rows_part(stack.name, _rows(stack), names, split, known))
     return parts
 

@@ -4,7 +4,6 @@ from itertools import compress
 
 import numpy as np
 
-from directcopy import progress
 from directcopy.data.collection import Part
 from directcopy.data.decoding import kind_of
 from directcopy.data.sources.naming import read_layout
@@ -32,10 +31,4 @@ def image_files(paths: list[str], items: np.ndarray, likely: list[bool]) -> Part
     class_in = {parent: layout[folder][1] for parent, folder in folders.items()}
     splits = [split_in.get(parent, "") for parent in parents]
     names = [class_in[parent] if image else "" for parent, image in zip(parents, likely, strict=True)]
-    if any(split_in.values()) and not all(split_in.values()):
-        outside = [path for path, split in compress(zip(paths, splits, strict=True), likely) if not split]
-        progress.warn(
-            f"{len(outside):,} images, such as {outside[0]}, are in no split's folder, so they are not "
-            "trained on. Move them into train/ or unlabeled/ to use them."
-        )
     return Part(paths, items, names, splits)

@@ -32,10 +32,19 @@ def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str
     return [names.get(value, "") for value in values]
 
 
+def class_list(values: Sequence[object]) -> list[str]:
+    """The names in a list of classes. None of them is missing: `na` is a syllable, and `-` a symbol."""
+    return [_name(value) or _text(value) for value in values]
+
+
+def _text(value: object) -> str:
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+
+
 def _name(value: object) -> str:
     if value is None:
         return ""
-    text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+    text = _text(value)
     if text.lower() in _MISSING:
         return ""
     if _EXPONENT.fullmatch(text):

@@ -39,7 +39,9 @@ def read_manifest(file: Path) -> Part:
     separator, header = _find_header(file, text)
     rows = list(_body(file, text, separator, header))
     path_at = _column(file, header, _PATH_COLUMNS, rows)
-    label_at, split_at = _column(file, header, LABEL_COLUMNS), _column(file, header, SPLIT_COLUMNS)
+    has_x = "x" in map(column_key, header.cells)  # then `y` is a coordinate
+    label_at = _column(file, header, [title for title in LABEL_COLUMNS if not (has_x and title == "y")])
+    split_at = _column(file, header, SPLIT_COLUMNS)
     assert path_at is not None
     unused = [title for at, title in enumerate(header.cells) if title and at not in (path_at, split_at)]
     if label_at is None and unused:
@@ -147,13 +149,21 @@ def _body(file: Path, text: str, separator: str, header: _Row) -> Iterator[_Row]
                     f"Line {line} of {file} has {len(cells)} values, but the header has {width}. "
                     f"Put double quotes around a value that contains {separator!r}."
                 )
-            if any(cell.count(separator) >= width - 1 and re.search("[\r\n]", cell) for cell in cells):
-                raise csv.Error  # one cell has swallowed the next rows
+            if any(_swallowed_rows(file.parent, cell, separator) for cell in cells):
+                raise csv.Error
             yield _Row(line, cells + [""] * (width - len(cells)))
     except csv.Error as error:
         raise InputError(
             f"A quote near line {line} of {file} is never closed. Close or remove it."
         ) from error
+
+
+def _swallowed_rows(folder: Path, cell: str, separator: str) -> bool:
+    """Whether a cell's further lines name files. Those of a caption or a note do not."""
+    if "\n" not in cell and "\r" not in cell:
+        return False
+    values = (value for line in re.split("[\r\n]+", cell)[1:] for value in line.split(separator))
+    return any(_locate(folder, value.strip(_INVISIBLE + '"'))[1] for value in values)
 
 
 def _column(file: Path, header: _Row, titles: list[str], rows: list[_Row] | None = None) -> int | None:
