@@ -29,7 +29,10 @@ def run_demo(out: str | None, overwrite: bool, steps: int | None) -> tuple[RunFo
         "Learning from handwritten digits, drawn at random places, sizes and colours, without their labels."
     )
     data = _digits()
-    train_run(data, run.path, asked, overwrite=overwrite)
+    try:
+        train_run(data, run.path, asked, overwrite=overwrite)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt from None  # without the advice to resume
     result = evaluate(run, data)
     write_report(run, quick=True)
     return run, result

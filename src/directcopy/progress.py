@@ -64,6 +64,13 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
+def only_tasks() -> AbstractContextManager[None]:
+    """Drop notes and warnings for a while, but go on showing progress."""
+    quiet = Silence()
+    quiet.task = _listener.get().task  # type: ignore[method-assign]
+    return listening(quiet)
+
+
 def note(text: str) -> None:
     _listener.get().note(text)
 

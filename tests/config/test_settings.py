@@ -42,9 +42,15 @@ def test_paper_recipes(recipe, lr, eps, backbone, brightness):
     assert settings(recipe=recipe, method="directpred", eps=0.5).eps == 0.5
 
 
+def test_a_method_flag_gives_its_predictor_over_an_auto_runs_config(tmp_path):
+    (tmp_path / "config.toml").write_text(to_toml(settings()))
+    for method in ("directpred", "byol"):
+        assert settings(tmp_path / "config.toml", method=method) == settings(method=method)
+
+
 def test_naming_a_method_under_auto_gives_its_predictor():
     assert settings().loss == "unigrad"
-    for flags in ({"method": "directcopy"}, {"eps": 0.2}, {"alpha": 2}):
+    for flags in ({"method": "directcopy"}, {"eps": 0.2}, {"alpha": 2}, {"loss": "iso"}):
         assert (settings(**flags).loss, settings(**flags).norm) == ("iso", "spectral")
     assert settings(alpha=2).method == "directset"
     assert settings(recipe="paper-imagenet", tau=0).tau_final is None

@@ -111,6 +111,15 @@ def test_stopping_can_be_turned_off(train_tiny, shapes, tmp_path):
 @pytest.mark.parametrize("method", ["directcopy", "directpred"])
 def test_divergence_leaves_finite_weights_and_valid_json(train_tiny, shapes, tmp_path, method):
     with pytest.raises(directcopy.CollapseError, match=r"diverged.*Lower --lr"):
-        train_tiny(shapes, tmp_path, **PAPER, method=method, lr=1e30, steps=50, checkpoint_every=1)
+        train_tiny(
+            shapes,
+            tmp_path,
+            **PAPER,
+            method=method,
+            lr=1e30,
+            steps=50,
+            checkpoint_every=1,
+            stop_on_collapse=False,
+        )
     assert all(value.isfinite().all() for value in directcopy.load(tmp_path).state_dict().values())
     assert "NaN" not in (tmp_path / "metrics.jsonl").read_text()

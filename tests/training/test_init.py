@@ -94,6 +94,19 @@ def test_a_weights_file_runs_no_code(train_tiny, shapes, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_transformers_file_loads_at_another_size(train_tiny, shapes, tmp_path):
+    torch.save(timm.create_model("test_vit").state_dict(), tmp_path / "vit.pt")
+    theirs = timm.create_model(
+        "test_vit", pretrained=True, img_size=32, pretrained_cfg_overlay={"file": str(tmp_path / "vit.pt")}
+    )
+    ours = train_tiny(
+        shapes, tmp_path / "run", backbone="test_vit", init=tmp_path / "vit.pt", size=32, steps=0
+    )
+    torch.testing.assert_close(ours.backbone.pos_embed, theirs.pos_embed)
+    with pytest.raises(InputError, match="its run folder"):
+        train_tiny(shapes, tmp_path / "next", init=tmp_path / "run/checkpoint.pt")
+
+
 def test_a_network_of_fixed_size_trains_at_the_size_asked_for(train_tiny, shapes, tmp_path):
     encoder = train_tiny(shapes, tmp_path, backbone="test_vit", size=32)
     path = shapes / "test/down/0.png"

@@ -155,10 +155,11 @@ def test_a_run_killed_before_its_first_checkpoint_keeps_its_settings(shapes, tmp
 
 def test_resuming_drops_the_verdict_on_the_older_weights(cli, shapes, tmp_path):
     cut_short(shapes, tmp_path, after=7)
-    assert cli("eval", tmp_path, shapes).status == 0
+    assert "has not finished" in cli("eval", tmp_path, shapes).err
     assert (tmp_path / "eval.json").exists()
-    train_run(shapes, tmp_path, {}, resume=True)
+    train_run(shapes, tmp_path, {"accumulate": 2}, resume=True)
     assert not (tmp_path / "eval.json").exists()
+    assert RunFolder(tmp_path).settings().accumulate == 2
 
 
 def test_resuming_a_finished_run_changes_nothing(train_tiny, same_weights, shapes, tmp_path):

@@ -46,7 +46,10 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         self.dim = feature_width(backbone, name, format.channels, size)
-        self.backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone = backbone
+        for weight in backbone.parameters():
+            if weight.ndim == 4:
+                weight.data = weight.data.to(memory_format=torch.channels_last)
         self.name, self.size, self.format, self.channels = name, size, format, format.channels
         self.preprocessing: dict[str, Any] = {
             "size": size,
@@ -95,7 +98,7 @@ def _evaluating(module: nn.Module) -> Iterator[None]:
     for part in training:
         part.training = False
     # With cuDNN's default, TF32, an image's vector would depend on the size of its batch.
-    convolutions: Any = torch.backends.cudnn.conv
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
     precision, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:
         with torch.no_grad():

@@ -4,6 +4,7 @@ import argparse
 
 from directcopy.cli.parser import Result
 from directcopy.cli.settings import add_settings_flags, asked_for
+from directcopy.errors import InputError
 from directcopy.files import user_path
 from directcopy.studies.definitions import PAPER_SEEDS, STUDIES
 
@@ -25,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Result:
     asked = asked_for(args)
+    if args.resume and args.overwrite:
+        raise InputError("--resume keeps the finished runs and --overwrite discards them. Give one of them.")
     from directcopy.studies.study import reproduce
 
     out = user_path(args.out)

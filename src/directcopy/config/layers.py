@@ -16,7 +16,7 @@ from directcopy.errors import InputError, did_you_mean
 Layer = dict[str, Any]
 
 # Naming one of these asks for a method's own predictor.
-_OF_THE_METHOD = ("method", "alpha", "eps", "norm", "freq")
+_OF_THE_METHOD = ("method", "alpha", "eps", "norm", "freq", "loss")
 
 
 def read_file(path: str | Path) -> Layer:
@@ -57,6 +57,10 @@ def request(config: str | Path | None, flags: Mapping[str, Any]) -> Layer:
         del from_file["augment"]  # those were the other preset's numbers
     if "method" in from_flags and from_file.get("method") not in (None, from_flags["method"]):
         from_file.pop("alpha", None)
+    if from_file.get("loss") == "unigrad" and from_flags.get("method") not in (None, from_file.get("method")):
+        from_file = {
+            k: v for k, v in from_file.items() if k not in ("loss", "norm", "eps", "tau")
+        }  # UniGrad's
     if "size" in from_flags and from_file.get("size") not in (None, from_flags["size"]):
         from_file = {
             key: value for key, value in from_file.items() if key not in ("view_size", "stored_size")

@@ -69,6 +69,9 @@ def evaluate(
     tune_process(device)
     trained, start = run.encoder().to(device), run.start().to(device)
     pixels, split = labelled_pixels(data, trained, strict)
+    if (about := run.about()).get("status") != "finished":
+        why = about.get("diagnosis") or "This run has not finished."
+        progress.warn(f"{why} What is scored here is its last kept checkpoint.")
     after = features(trained, pixels.images, "Embedding, trained", fast=True)
     before = features(start, pixels.images, "Embedding, start", fast=True)
     result = judge(after, before, pixels, split, device)

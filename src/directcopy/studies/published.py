@@ -62,6 +62,8 @@ def figures(asked: Layer, collection: Collection) -> dict[str, dict[int, Figure]
     """The published figures whose setting this is: the original files, and the recipe unchanged."""
     ours, theirs = flat(resolve(asked)), flat(resolve({"recipe": asked["recipe"]}))
     free = {*MAY_CHANGE, "seed", "log_every"}
+    if asked["recipe"] != "paper-imagenet":  # elsewhere the paper's batch norm sees the whole batch
+        free.remove("accumulate")
     if ours["schedule"] == "constant" and ours["epochs"]:  # then a shorter run is the start of a longer one
         free.add("epochs")
     unchanged = all(ours[name] == theirs[name] for name in ours.keys() - free)

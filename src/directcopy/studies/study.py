@@ -1,8 +1,11 @@
 """Running a whole study, in a folder that it can be started in again."""
 
 import hashlib
+import itertools
 import json
+import statistics
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from directcopy import progress
@@ -11,7 +14,7 @@ from directcopy.config.choices import MAY_CHANGE
 from directcopy.config.layers import Layer, merge, resolve
 from directcopy.config.schema import flat
 from directcopy.data import Collection, open_collection
-from directcopy.errors import InputError
+from directcopy.errors import CollapseError, InputError
 from directcopy.evaluate.splits import require_labels
 from directcopy.files import require_writable
 from directcopy.runtime.group import Group, joined
@@ -22,6 +25,7 @@ from directcopy.training import claim
 from directcopy.training.budget import Budget
 from directcopy.training.plan import DEFAULT_MINUTES
 from directcopy.training.run import check_request, train_run
+from directcopy.training.start import given_encoder
 
 RECORD = "study.json"
 _TIMING_MINUTES = 0.05
@@ -39,6 +43,7 @@ def reproduce(
         require_labels(collection.labels, data)
         asked = merge({"recipe": published.recipe_for(collection) or "paper-cifar10", "report": False}, asked)
         trials = _trials(study, out, asked, seeds)
+        given_encoder(resolve(asked))  # refuses a wrong --init while nothing is lost
         if overwrite:
             group.on_first(lambda: _discard_runs(out))
         group.on_first(lambda: _require_same_study(study, asked, collection, out))
@@ -72,6 +77,8 @@ def _trials(study: str, out: Path, asked: Layer, seeds: int) -> list[Trial]:
 
 
 def _discard_runs(out: Path) -> None:
+    for suffix in ("csv", "md", "png"):
+        (out / f"results.{suffix}").unlink(missing_ok=True)
     for checkpoint in out.glob(f"*-seed*/{CHECKPOINT}"):
         run = RunFolder(checkpoint.parent)
         with claim.claimed(run, resume=False, overwrite=True):
@@ -113,11 +120,18 @@ def _state_time(waiting: list[Trial], total: int, data: str, images: int, group:
             seconds = 60 * (s.minutes or 0)
         else:
             progress.note("Timing a few steps.")
-            brief = merge(untrained[0].asked, {"minutes": _TIMING_MINUTES, "stop_on_collapse": False})
-            with tempfile.TemporaryDirectory() as scratch, progress.listening(progress.Silence()):
-                timed = train_run(data, scratch, brief).summary
+            brief = merge(
+                untrained[0].asked, {"minutes": _TIMING_MINUTES, "stop_on_collapse": False, "log_every": 1}
+            )
+            with tempfile.TemporaryDirectory() as scratch, progress.only_tasks():
+                with suppress(CollapseError):
+                    train_run(data, scratch, brief)
+                ends = group.on_first(lambda: [row["seconds"] for row in RunFolder(Path(scratch)).metrics()])
+            each = statistics.median(
+                b - a for a, b in itertools.pairwise([0, *ends])
+            )  # the first step is slow
             steps = Budget(s, images).steps
-            seconds = 60 * DEFAULT_MINUTES if steps is None else steps * timed["seconds"] / timed["steps"]
+            seconds = 60 * DEFAULT_MINUTES if steps is None else steps * each
     progress.note(
         f"{len(waiting)} of {total} runs are left. Expected time: about "
         f"{progress.duration(seconds * len(untrained))} of training, plus scoring."

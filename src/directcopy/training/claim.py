@@ -9,10 +9,10 @@ from filelock import FileLock, Timeout
 from directcopy.artifacts import run_folder
 from directcopy.artifacts.run_folder import CHECKPOINT, CONFIG, ENCODER, RunFolder
 from directcopy.config.choices import MAY_CHANGE
-from directcopy.config.layers import Layer, resolve
+from directcopy.config.layers import Layer, resolve, to_toml
 from directcopy.config.schema import Settings, flat
 from directcopy.errors import InputError
-from directcopy.files import PARTIAL, require_writable
+from directcopy.files import PARTIAL, require_writable, write_text
 
 
 @contextmanager
@@ -57,10 +57,11 @@ def clear(run: RunFolder) -> None:
         events.unlink()
 
 
-def reopen(run: RunFolder) -> None:
+def reopen(run: RunFolder, settings: Settings) -> None:
     """The weights are about to change, so what was said of them no longer holds."""
     for name in (run_folder.EVALUATION, run_folder.REPORT):
         (run.path / name).unlink(missing_ok=True)
+    write_text(run.path / CONFIG, to_toml(settings))  # with what a resume has changed
     run.record(status="training", diagnosis=None)
 
 
@@ -87,9 +88,13 @@ def resumed_settings(run: RunFolder, asked: Layer) -> Settings:
     if changes:
         raise InputError(
             f"Cannot resume {run.path} with other settings: {'; '.join(changes)}. Leave that as it was, "
-            f"or start a new run from this one's encoder with --init {run.path} and another --out."
+            f"or {_carry_on(run)}"
         )
     return stored.model_copy(update={name: now[name] for name in names if name in MAY_CHANGE})
+
+
+def _carry_on(run: RunFolder) -> str:
+    return f"start anew from it with --init {run.path} --config {run.path / CONFIG} and another --out."
 
 
 def _shown(value: Any) -> str:
@@ -106,5 +111,5 @@ def require_same_data(run: RunFolder, images: int, fingerprint: str) -> None:
         )
         raise InputError(
             f"Cannot resume {run.path} on other data: {difference}. Give the images that it began with "
-            f"({about['data']}), or start a new run with --init {run.path} and another --out."
+            f"({about['data']}), or {_carry_on(run)}"
         )

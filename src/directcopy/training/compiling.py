@@ -8,7 +8,8 @@ from directcopy.runtime.group import world_size
 from directcopy.training.budget import Budget
 from directcopy.training.step import Learner
 
-_WORTH_MINUTES, _WORTH_STEPS = 5, 20_000  # on a GPU, compiling takes about a minute
+_WORTH_MINUTES, _WORTH_STEPS = 5, 20_000  # compiling takes a minute or so
+_SLOW_STEPS = 3  # one to compile, and two to record a CUDA graph
 
 
 def maybe_compile(learner: Learner, budget: Budget) -> None:
@@ -21,16 +22,22 @@ def maybe_compile(learner: Learner, budget: Budget) -> None:
     graphs = on_gpu and s.accumulate == 1
     compiled = torch.compile(learner.forward, mode="reduce-overhead" if graphs else None, dynamic=False)
 
+    calls = 0
+
     def loss_of(images: Tensor, draws: Tensor, set_first: bool) -> tuple[Tensor, Tensor]:
-        if learner.model.correlation.phase < 0:  # the first step differs, and is not worth a graph
+        nonlocal calls
+        # The first step and a frozen start differ from the rest, and are not worth a graph.
+        if learner.model.correlation.phase < 0 or learner.frozen:
             return learner.forward(images, draws, set_first)
+        calls += 1
+        learner.compiling = calls <= _SLOW_STEPS * s.accumulate
         try:
             if graphs:
                 torch.compiler.cudagraph_mark_step_begin()
             return compiled(images, draws, set_first)
         except torch._dynamo.exc.TorchDynamoException as error:  # most often: no C++ compiler
             progress.note(f"Going on without torch.compile ({type(error).__name__}).")
-            learner.loss_of = learner.forward
+            learner.loss_of, learner.compiling = learner.forward, False
             return learner.forward(images, draws, set_first)
 
     learner.loss_of = loss_of

@@ -23,6 +23,7 @@ from directcopy.training.step import Learner
 
 SECONDS_BETWEEN_CHECKPOINTS = 180
 _STEPS_BEFORE_ESTIMATE = 10
+_FIRST_MOMENT = 1e-3  # of a budget in minutes, for its first step, whose length is not known yet
 
 # Called on the first process after each step, with the epochs before it and after it, and the encoder.
 Watcher = Callable[[float, float, Encoder], None]
@@ -60,8 +61,10 @@ class Loop:
             while self.spent < 1:
                 # Schedules are read at the middle of a step, so that neither the first nor the last is idle.
                 middle, epoch_before = self.budget.spent(self.step + 0.5, self.seconds), self.epoch
-                loss, z = self.learner.step(self.batches[self.step], middle)
+                loss, z = self.learner.step(self.batches[self.step], middle or _FIRST_MOMENT)
                 self.step += 1
+                if self.learner.compiling:  # off the clock, or it would use up the warm-up
+                    began = time.monotonic() - self.seconds
                 self.seconds, stopping = self.group.largest(time.monotonic() - began, stop_requested.is_set())
 
                 last = self.spent == 1
@@ -98,7 +101,7 @@ class Loop:
             where = {"step": self.step, "epoch": round(self.epoch, 4), "seconds": round(self.seconds, 3)}
             journal.write(where | {"lr": self.learner.optimiser.lr, "health": state} | asdict(reading))
         hopeless = self.monitor.observe(self.step, reading, last)
-        if hopeless and self.settings.stop_on_collapse:
+        if hopeless and (self.settings.stop_on_collapse or state == "diverged"):
             self._give_up(reading)
         if (hopeless or (state != "healthy" and self.step > health.PATIENCE)) and not self._warned:
             self._warned = True
@@ -123,9 +126,7 @@ class Loop:
         self._saved_at = self.seconds
         # A reading is of the weights before its step, which may have been the one that broke them.
         if not all(value.isfinite().all() for value in self.learner.model.state_dict().values()):
-            if self.settings.stop_on_collapse:
-                self._give_up(health.Reading(math.nan, math.nan, math.nan, {}))
-            return
+            self._give_up(health.Reading(math.nan, math.nan, math.nan, {}))
         try:
             if self.group.first:
                 if state:

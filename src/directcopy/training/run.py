@@ -92,10 +92,12 @@ def train_run(
             loop.load_state_dict(state)
         announce(loop)
         if group.first and loop.spent < 1:
-            claim.reopen(run)
+            claim.reopen(run, s)
         try:
             loop.train(watcher)
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if "out of memory" not in str(error):  # MPS has no error class for it
+                raise
             raise InputError(
                 f"{device} has too little memory for this step. Add --resume --accumulate {2 * s.accumulate} "
                 "to split each batch further, or start again with a smaller --batch-size or --size."

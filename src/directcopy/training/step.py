@@ -27,7 +27,8 @@ class Learner:
         self.encoder = encoder.to(device)
         self.optimiser = Optimiser(self.model, encoder.backbone, settings, self.precision)
         self.loss_of: Callable[[Tensor, Tensor, bool], tuple[Tensor, Tensor]] = self.forward  # or compiled
-        self._frozen: bool | None = None
+        self.compiling = False  # whether the last step went on that, and so says nothing of the speed
+        self.frozen: bool | None = None
 
     def views(self, images: Tensor, draws: Tensor) -> Tensor:
         s = self.settings
@@ -61,8 +62,8 @@ class Learner:
 
     def _freeze(self, frozen: bool) -> None:
         """Hold the backbone still, batch-norm statistics and all, or let it go."""
-        if frozen != self._frozen:
-            self._frozen = frozen
+        if frozen != self.frozen:
+            self.frozen = frozen
             self.model.online.backbone.requires_grad_(not frozen)
             for branch in filter(None, (self.model.online, self.model.target)):
                 branch.backbone.train(not (frozen or self.settings.frozen_statistics))
