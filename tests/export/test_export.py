@@ -31,7 +31,7 @@ def make_run(path, name, format=RGB, seed=0):
         if value.ndim == 1:
             value.data.add_(0.2 * torch.randn_like(value))
     with torch.no_grad():
-        for _ in range(3):
+        for _ in range(30 if name == "tiny" else 3):  # it has no shortcuts to keep its signal alive
             backbone(torch.randn(2, format.channels, 32, 32))
     mean, std = (np.linspace(low, low + 0.1, format.channels).tolist() for low in (0.4, 0.2))
     path.mkdir(exist_ok=True)

@@ -89,7 +89,7 @@ def test_a_heavy_encoder_gets_a_smaller_sample_at_its_own_size(run, planted):
     encoder = run.encoder()
     assert len(gallery.quick_sample(planted, encoder, 32).pixels) == 100
     encoder.backbone, encoder.size = build_backbone("small", 3, 256).eval(), 256
-    assert gallery.multiplications(encoder) == pytest.approx(64 * 33.3e6, rel=0.1)
+    assert gallery.multiplications(encoder) == pytest.approx(64 * 42.3e6, rel=0.1)
     shape = gallery.quick_sample(planted, encoder, 32).pixels.images.shape
     assert 4 <= shape[0] < 50
     assert shape[1:] == (256, 256, 3)

@@ -6,6 +6,7 @@ import socket
 
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from directcopy.artifacts.run_folder import RunFolder
 
@@ -28,10 +29,18 @@ def by_hand(start, count, *words, **options):
 def assert_close(a, b):
     first, second = (torch.load(run / "checkpoint.pt", weights_only=True)["model"] for run in (a, b))
     assert any("running_var" in key for key in first)
-    torch.testing.assert_close(first, second, atol=2e-4, rtol=1e-3)
+    torch.testing.assert_close(first, second, atol=2e-3, rtol=1e-3)
+    # Most weights agree to 1e-5 of how far they moved. But rounding can tip a near tie in a max-pool or
+    # a ReLU, which sends one gradient another way.
+    start, one, many = (
+        parameters_to_vector(p.contiguous() for p in encoder.parameters())
+        for encoder in (RunFolder(a).start(), RunFolder(a).encoder(), RunFolder(b).encoder())
+    )
+    assert (one - many).norm() < 0.02 * (one - start).norm()
     for name in ("step", "loss", "spread", "effective_rank"):
         ours, theirs = ([row[name] for row in RunFolder(run).metrics()] for run in (a, b))
         assert ours == pytest.approx(theirs, rel=1e-3)
+        assert ours[0] == pytest.approx(theirs[0], rel=1e-4)
 
 
 @pytest.fixture
