@@ -54,7 +54,7 @@ def test_only_a_settled_peak_counts():
 
 
 @pytest.mark.parametrize(
-    ("ranks", "stops"), [([2, 2, 2, 2], True), ([2, 4, 2, 2], True), ([2, 2, 30, 2], False)]
+    ("ranks", "stops"), [([2, 2, 2, 2], True), ([2, 7, 2, 2], True), ([2, 2, 30, 2], False)]
 )
 def test_a_dip_is_no_collapse(ranks, stops):
     monitor = Monitor(resolve({}), 50_000)

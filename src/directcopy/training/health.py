@@ -20,7 +20,7 @@ from directcopy.runtime.group import add_up
 State = Literal["healthy", "shrinking", "collapsed", "diverged"]
 
 COLLAPSED_SPREAD, SHRINKING_SPREAD = 0.05, 0.1
-COLLAPSED_RANK, SHRINKING_RANK = 3.0, 10.0
+COLLAPSED_RANK, SHRINKING_RANK = 5.0, 10.0
 PATIENCE = 150  # steps: a dip that is shorter than this is no collapse
 SETTLED = 1000  # steps: the rank of random outputs is high and means nothing, so earlier peaks do not count
 
