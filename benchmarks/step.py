@@ -40,7 +40,7 @@ def milliseconds(jobs: dict[str, Callable[[int], object]], rounds: int) -> dict[
 
 def measure(data: str, name: str, flags: dict, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as out:
-        encoder, s, _, _ = train_run(data, out, request(None, flags | {"steps": 0, "device": "cpu"}))
+        encoder, s, _ = train_run(data, out, request(None, flags | {"steps": 0, "device": "cpu"}))
     device = torch.device("cpu")
     pixels = load_pixels(open_collection(data).training(), s.stored_size, encoder.format)
     learner, batches = Learner(encoder, s, device), Batches(pixels, s, device, Group())

@@ -50,25 +50,24 @@ def merge(*layers: Mapping[str, Any]) -> Layer:
 def request(config: str | Path | None, flags: Mapping[str, Any]) -> Layer:
     """What the user asked for, in the file and in the flags together."""
     from_file, from_flags = _tidy(read_file(config) if config else {}), _tidy(flags)
-    if "preset" in from_flags.get("augment", {}) and from_file.get("augment", {}).get("preset") not in (
-        None,
-        from_flags["augment"]["preset"],
-    ):
-        del from_file["augment"]  # those were the other preset's numbers
-    if "method" in from_flags and from_file.get("method") not in (None, from_flags["method"]):
-        from_file.pop("alpha", None)
+    # A flag that replaces one of the file's values also drops the values that went with it.
+    stale = []
+    if _replaces(from_flags.get("augment", {}), from_file.get("augment", {}), "preset"):
+        stale += ["augment"]
+    if _replaces(from_flags, from_file, "size"):
+        stale += ["view_size", "stored_size"]
+    if _replaces(from_flags, from_file, "method"):
+        stale += ["alpha"]
     if from_file.get("loss") == "unigrad" and from_flags.get("method") not in (None, from_file.get("method")):
-        from_file = {
-            k: v for k, v in from_file.items() if k not in ("loss", "norm", "eps", "tau")
-        }  # UniGrad's
-    if "size" in from_flags and from_file.get("size") not in (None, from_flags["size"]):
-        from_file = {
-            key: value for key, value in from_file.items() if key not in ("view_size", "stored_size")
-        }
-    asked = merge(from_file, from_flags)
+        stale += ["loss", "norm", "eps", "tau"]
+    asked = merge({key: value for key, value in from_file.items() if key not in stale}, from_flags)
     if "alpha" in asked:
         asked.setdefault("method", "directset")
     return asked
+
+
+def _replaces(flags: Layer, file: Layer, name: str) -> bool:
+    return name in flags and name in file and flags[name] != file[name]
 
 
 def _tidy(layer: Mapping[str, Any]) -> Layer:

@@ -24,6 +24,12 @@ def percent(correct: Tensor | np.ndarray) -> float:
     return round(100 * int(correct.sum()) / len(correct), 2)
 
 
+def probe_inputs(features: np.ndarray, labels: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The probes run on CUDA where that is the device, and otherwise on the CPU."""
+    device = device if device.type == "cuda" else torch.device("cpu")
+    return torch.from_numpy(features).to(device), torch.from_numpy(labels).to(device)
+
+
 def knn_test(x: Tensor, y: Tensor, split: Split) -> tuple[Tensor, int]:
     """Predictions for the test images, and the k that was chosen."""
     k = 1
@@ -55,8 +61,8 @@ def linear_test(x: Tensor, y: Tensor, split: Split) -> tuple[Tensor, float]:
 def score(
     features: np.ndarray, labels: np.ndarray, classes: Sequence[str], split: Split, device: torch.device
 ) -> Scores:
-    device = device if device.type == "cuda" else torch.device("cpu")
-    x, y = torch.from_numpy(features).to(device).nan_to_num(0, 0, 0), torch.from_numpy(labels).to(device)
+    x, y = probe_inputs(features, labels, device)
+    x = x.nan_to_num(0, 0, 0)
     by_knn, k = knn_test(x, y, split)
     by_linear, penalty = linear_test(x, y, split)
     correct, truth = (by_linear == y[split.test]).cpu().numpy(), labels[split.test]

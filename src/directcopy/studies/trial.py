@@ -4,8 +4,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
 from directcopy.artifacts.encoder import Encoder, load_encoder, save_encoder
 from directcopy.artifacts.run_folder import CHECKPOINT, RunFolder
 from directcopy.config.layers import Layer
@@ -13,7 +11,7 @@ from directcopy.errors import CollapseError
 from directcopy.evaluate.evaluation import labelled_pixels
 from directcopy.evaluate.features import features
 from directcopy.evaluate.paper_probe import best_test_accuracy
-from directcopy.evaluate.scores import knn_test, linear_test, percent
+from directcopy.evaluate.scores import knn_test, linear_test, percent, probe_inputs
 from directcopy.runtime.device import pick_device
 from directcopy.runtime.group import Group
 from directcopy.studies.definitions import PAPER_EPOCHS
@@ -77,8 +75,7 @@ def _score_run(trial: Trial, data: str, paper_probe: bool) -> dict[str, Any]:
 def accuracies(encoder: Encoder, trial: Trial, data: str, paper_probe: bool) -> dict[str, float]:
     device = pick_device(trial.asked.get("device", "auto"))
     pixels, split = labelled_pixels(data, encoder)
-    x = torch.from_numpy(features(encoder.to(device), pixels.images, fast=True))
-    x, y = (t.to(device if device.type == "cuda" else "cpu") for t in (x, torch.from_numpy(pixels.labels)))
+    x, y = probe_inputs(features(encoder.to(device), pixels.images, fast=True), pixels.labels, device)
     found = {
         "linear": percent(linear_test(x, y, split)[0] == y[split.test]),
         "knn": percent(knn_test(x, y, split)[0] == y[split.test]),

@@ -31,7 +31,6 @@ class Outcome(NamedTuple):
     encoder: Encoder
     settings: Settings
     summary: dict[str, Any]
-    first: bool  # whether this is the process that writes
 
 
 class _Beginning(NamedTuple):
@@ -104,7 +103,7 @@ def train_run(
             ) from error
         summary = _summary(loop, pixels)
         group.on_first(lambda: run.record(status="finished", summary=summary))
-    return Outcome(encoder.cpu().eval().requires_grad_(), s, summary, group.first)
+    return Outcome(encoder.cpu().eval().requires_grad_(), s, summary)
 
 
 def check_request(asked: Layer) -> torch.device:

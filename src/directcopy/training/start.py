@@ -58,22 +58,21 @@ def with_statistics(s: Settings, pixels: Pixels, given: Encoder | None, own_choi
         stated if own_choice else {},
         given.preprocessing if given else {} if s.init == "random" else timm_config(s.backbone),
         stated,
-        _measured(pixels),
     ]
-    found = {
-        key: next(tuple(each[key]) for each in sources if len(each.get(key) or ()) == channels)
-        for key in stated
-    }
+    found: dict[str, tuple[float, ...]] = {}
+    for key in stated:
+        if fitting := [each[key] for each in sources if len(each.get(key) or ()) == channels]:
+            found[key] = tuple(fitting[0])
+    if len(found) < len(stated):
+        found = _measured(pixels) | found
     return s.model_copy(update=found)
 
 
-def _measured(pixels: Pixels) -> dict[str, list[float]]:
+def _measured(pixels: Pixels) -> dict[str, tuple[float, ...]]:
     _, height, width, channels = pixels.images.shape
-    rows = np.argsort(pixels.digests)[: max(64, _SAMPLED_PIXELS // (height * width))]
-    counts = np.stack(
-        [np.bincount(pixels.images[rows, ..., c].ravel(), minlength=256) for c in range(channels)]
-    )
+    sample = pixels.images[np.argsort(pixels.digests)[: max(64, _SAMPLED_PIXELS // (height * width))]]
+    counts = np.stack([np.bincount(sample[..., c].ravel(), minlength=256) for c in range(channels)])
     shares, levels = counts / counts.sum(1, keepdims=True), np.arange(256) / 255
     mean = shares @ levels
     std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(1)).clip(min=0.01)
-    return {"mean": mean.round(4).tolist(), "std": std.round(4).tolist()}
+    return {"mean": tuple(mean.round(4).tolist()), "std": tuple(std.round(4).tolist())}
