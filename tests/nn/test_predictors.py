@@ -184,3 +184,9 @@ def test_a_linear_network_learns_the_projection_of_theorem_1(alpha):
     limit = ((1 + (1 - 4 * eta) ** 0.5) / 2) ** (1 / (2 * alpha))
     assert predict(Setting(alpha=alpha, eta=eta, delta=delta)).lambda_s == pytest.approx(limit)
     assert torch.linalg.matrix_norm(W - limit * P_S, 2) < 0.04
+
+
+def test_a_wide_f_is_whole_though_only_half_is_computed():
+    zs = batches(1100, count=2)  # two panels and part of a third
+    expected = sum(z.T.astype(float) @ z for z in zs) / (2 * len(zs[0]))
+    np.testing.assert_allclose(fed(DirectCopy(1100, mu=0.5), zs).F, expected, atol=1e-5)

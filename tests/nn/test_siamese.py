@@ -5,7 +5,8 @@ import torchvision
 
 from directcopy.config.layers import request, resolve
 from directcopy.nn import losses
-from directcopy.nn.backbones import CPU_NETWORKS, build_backbone, feature_width
+from directcopy.nn.backbones import build_backbone, feature_width
+from directcopy.nn.plain import NETWORKS
 from directcopy.nn.siamese import Siamese
 
 
@@ -113,7 +114,7 @@ def test_cifar_resnet_is_torchvisions_with_another_stem():
     torch.testing.assert_close(ours(x), theirs(x))
 
 
-@pytest.mark.parametrize("name", CPU_NETWORKS)
+@pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize("size", [8, 37])
 def test_cpu_networks_take_any_size_and_band_count(name, size):
     assert feature_width(build_backbone(name, 13, size), name, 13, size) >= 64

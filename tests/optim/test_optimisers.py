@@ -3,9 +3,11 @@ import pytest
 import torch
 
 from directcopy.config.layers import resolve
+from directcopy.nn.backbones import build_backbone
 from directcopy.optim import schedules
 from directcopy.optim.lars import LARS
-from directcopy.optim.muon import Muon
+from directcopy.optim.muon import Muon, orthogonalise
+from directcopy.optim.optimiser import Optimiser
 
 
 def test_lars_by_hand():
@@ -54,3 +56,19 @@ def test_imagenet_schedules():
 def test_cifar_schedules_are_constant():
     s = resolve({"recipe": "paper-cifar10"})
     assert {(schedules.lr_factor(s, spent), schedules.tau(s, spent)) for spent in (0, 0.3, 1)} == {(1, 0.996)}
+
+
+@pytest.mark.parametrize("decay", [0, 1, 4])
+def test_muon_in_bfloat16_is_near_float64_however_uneven_the_gradient(decay):
+    torch.manual_seed(0)
+    left, right = (torch.linalg.qr(torch.randn(n, 64, dtype=torch.float64))[0] for n in (64, 300))
+    gradient = left * torch.arange(1, 65) ** -float(decay) @ right.T
+    exact = orthogonalise(gradient, 3)
+    assert (orthogonalise(gradient.bfloat16(), 3) - exact).norm() < 0.15 * exact.norm()
+
+
+@pytest.mark.parametrize(("name", "layers"), [("muon", [1, 2, 3, 4]), ("muon-all", [0, 1, 2, 3, 4])])
+def test_which_layers_muon_takes(name, layers):
+    backbone = build_backbone("tiny", 3, 16)
+    muon = Optimiser(backbone, backbone, resolve({"optimizer": name}), torch.float32).parts[0]
+    assert set(muon.param_groups[0]["params"]) == {backbone[i][0].weight for i in layers}

@@ -9,11 +9,15 @@ def planned(images=50_000, side=32, device="cpu", processes=1, **asked):
 
 
 def test_the_network_grows_with_the_budget_and_the_images():
-    assert [planned(epochs=n).backbone for n in (1, 5, 50)] == ["small", "medium", "large"]
-    photos = planned(side=1000, epochs=5)
-    assert (photos.backbone, photos.size, photos.view_size) == ("medium-64", 64, 32)
-    assert planned(side=1000, epochs=5, size=32).backbone == "medium"
+    assert [planned(epochs=n).backbone for n in (1, 10, 50)] == ["small-grid", "medium-grid", "large-grid"]
+    photos = planned(side=1000, epochs=10)
+    assert (photos.backbone, photos.size, photos.view_size) == ("medium-grid-64", 64, 32)
+    assert planned(side=1000, epochs=10, size=32).backbone == "medium-grid"
     assert planned(side=28, steps=1).size == 28
+
+
+def test_images_with_no_up_get_no_grid():
+    assert planned(epochs=10, augment={"preset": "overhead"}).backbone == "medium"
 
 
 def test_a_small_collection_gets_a_shorter_default_budget():

@@ -116,6 +116,10 @@ def encode(encoder: Encoder, pixels: np.ndarray) -> np.ndarray:
         return encoder(x.to(encoder.mean.dtype).div_(255)).float().cpu().numpy()  # type: ignore[no-any-return]
 
 
+def same_weights(one: Encoder, other: Encoder) -> bool:
+    return all(map(torch.equal, one.state_dict().values(), other.state_dict().values()))
+
+
 def save_encoder(encoder: Encoder, path: Path) -> None:
     weights = {key: value.detach().cpu().contiguous() for key, value in encoder.backbone.state_dict().items()}
     metadata = {

@@ -97,7 +97,7 @@ class Settings(_Frozen):
     std: tuple[Positive, ...] | None = None
 
     # Optimisation.
-    optimizer: Literal["sgd", "lars", "adamw", "muon"] = "sgd"
+    optimizer: Literal["sgd", "lars", "adamw", "muon", "muon-all"] = "sgd"
     lr: Positive = 0.02
     lr_per_256: bool = False
     backbone_lr_scale: NotNegative = 1

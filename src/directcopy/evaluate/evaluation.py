@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from directcopy import progress
-from directcopy.artifacts.encoder import Encoder
+from directcopy.artifacts.encoder import Encoder, same_weights
 from directcopy.artifacts.run_folder import EVALUATION, RunFolder
 from directcopy.data import Pixels, load_pixels, open_collection
 from directcopy.evaluate.features import features
-from directcopy.evaluate.scores import score
+from directcopy.evaluate.scores import Scores, score
 from directcopy.evaluate.splits import Split, make_split, require_labels
 from directcopy.evaluate.verdict import compare
 from directcopy.runtime.device import pick_device, tune_process
@@ -50,6 +50,10 @@ def judge(
             if np.array_equal(trained, start)
             else score(start, pixels.labels, pixels.classes, split, device)
         )
+    return _result(after, before, pixels, split)
+
+
+def _result(after: Scores, before: Scores, pixels: Pixels, split: Split) -> dict[str, Any]:
     return {
         "trained": after.summary,
         "start": before.summary,
@@ -72,9 +76,14 @@ def evaluate(
     if (about := run.about()).get("status") != "finished":
         why = about.get("diagnosis") or "This run has not finished."
         progress.warn(f"{why} What is scored here is its last kept checkpoint.")
-    after = features(trained, pixels.images, "Embedding, trained", fast=True)
-    before = features(start, pixels.images, "Embedding, start", fast=True)
-    result = judge(after, before, pixels, split, device)
+
+    def scored(encoder: Encoder, name: str) -> Scores:  # one at a time, to hold half as many features
+        found = features(encoder, pixels.images, f"Embedding, {name}", fast=True)
+        with progress.task(f"Fitting probes, {name}", 1):
+            return score(found, pixels.labels, pixels.classes, split, device)
+
+    after = scored(trained, "trained")
+    result = _result(after, after if same_weights(trained, start) else scored(start, "start"), pixels, split)
     with suppress(OSError):
         run.write_json(EVALUATION, result)
     return result

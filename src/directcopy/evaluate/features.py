@@ -1,12 +1,14 @@
 """An encoder's features for cached images."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 
 from directcopy import progress
 from directcopy.artifacts.encoder import Encoder, batch_size, encode
+from directcopy.nn.winograd import fast_convolutions
 from directcopy.runtime.device import autocast, pick_precision
 
 
@@ -15,13 +17,14 @@ def feature_batches(
 ) -> Iterator[np.ndarray]:
     """float32 (n, dim) for one batch after another of uint8 `images` (N, size, size, C).
 
-    `fast` uses the device's fastest precision, which is good for statistics but not for stored vectors.
+    `fast` uses the device's fastest arithmetic, which is good for statistics but not for stored vectors.
     """
     device, size = encoder.mean.device, batch_size(encoder)
     precision = pick_precision(device) if fast else torch.float32
     with progress.task(description, len(images)) as task:
         for at in range(0, len(images), size):
-            with autocast(device, precision):
+            convolutions = fast_convolutions(device, precision) if fast else nullcontext()
+            with autocast(device, precision), convolutions:
                 batch = encode(encoder, images[at : at + size])
             yield batch
             task.advance(len(batch))

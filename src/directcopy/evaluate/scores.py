@@ -62,7 +62,8 @@ def score(
     features: np.ndarray, labels: np.ndarray, classes: Sequence[str], split: Split, device: torch.device
 ) -> Scores:
     x, y = probe_inputs(features, labels, device)
-    x = x.nan_to_num(0, 0, 0)
+    if not x.sum().isfinite():  # a diverged encoder; the others are spared the copy
+        x = x.nan_to_num(0, 0, 0)
     by_knn, k = knn_test(x, y, split)
     by_linear, penalty = linear_test(x, y, split)
     correct, truth = (by_linear == y[split.test]).cpu().numpy(), labels[split.test]

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from directcopy.config.choices import Norm
 from directcopy.errors import InputError
-from directcopy.nn.spectral import matrix_power, power_iteration
+from directcopy.nn.spectral import fold_in, matrix_power, power_iteration
 from directcopy.runtime.group import add_up, world_size
 
 
@@ -50,7 +50,7 @@ class Correlation(nn.Module):
                 total = add_up(torch.cat([(rows.T @ rows).flatten(), rows.new_full((1,), len(rows))]))
                 self.F.mul_(mu).add_(total[:-1].view_as(self.F) / total[-1], alpha=1 - mu)
             elif len(rows):
-                self.F.addmm_(rows.T, rows, beta=mu, alpha=(1 - mu) / len(rows))
+                fold_in(self.F, rows, mu)
             else:
                 raise InputError("update was given an empty batch. Give it at least one row.")
         self.phase = 0

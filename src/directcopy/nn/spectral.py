@@ -5,6 +5,20 @@ from torch import Tensor
 
 _NARROW = 256  # up to this width, squaring F costs less than the many steps that it saves
 _SQUARINGS = 6
+_PANEL = 512
+
+
+def fold_in(F: Tensor, rows: Tensor, mu: float) -> None:
+    """F ← μ F + (1 − μ) · mean[ z zᵀ ] over the `rows` z, in place.
+
+    On a CPU, a wide F is computed in panels up to its diagonal, and the rest is mirrored.
+    """
+    panel = _PANEL if F.device.type == "cpu" else len(F)
+    for start in range(0, len(F), panel):
+        end = start + panel
+        F[start:end, :end].addmm_(rows[:, start:end].T, rows[:, :end], beta=mu, alpha=(1 - mu) / len(rows))
+        for left in range(0, start, panel):
+            F[left : left + panel, start:end] = F[start:end, left : left + panel].T
 
 
 def power_iteration(F: Tensor, vector: Tensor, cold: bool) -> Tensor:

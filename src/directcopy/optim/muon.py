@@ -18,10 +18,16 @@ def orthogonalise(matrix: Tensor, steps: int) -> Tensor:
         return orthogonalise(matrix.T, steps).T
     a, b, c = _POLYNOMIAL
     x = matrix / matrix.norm().clamp(min=1e-20)
-    for _ in range(steps):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
+    # A step is x ← q x, with q = a + b G + c G² and G = x xᵀ. All of that but the first G and the last x
+    # can be had from the small square matrices alone.
+    gram, product = x @ x.T, None
+    for left in reversed(range(steps)):
+        q = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        q.diagonal().add_(a)
+        product = q if product is None else q @ product
+        if left:
+            gram = q @ gram @ q
+    return x if product is None else product @ x
 
 
 class Muon(torch.optim.Optimizer):

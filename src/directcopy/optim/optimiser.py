@@ -15,9 +15,10 @@ _ADAM_SHARE = 0.1  # of Muon's learning rate, for the parameters that Muon does 
 _BETAS = (0.9, 0.99)
 
 
-def _is_matrix(parameter: Tensor) -> bool:
-    """Muon's part of a backbone: not biases or norms, nor a first layer with its few inputs."""
-    return parameter.ndim > 1 and min(parameter.shape[:2]) > 3
+def _for_muon(backbone: nn.Module, stem: bool) -> set[nn.Parameter]:
+    """Not biases, norms or depthwise layers. The first layer, with its few inputs, only if `stem`."""
+    first = [p for p in backbone.parameters() if p.ndim == 4][:1] if stem else []
+    return {*first, *(p for p in backbone.parameters() if p.ndim > 1 and min(p.shape[:2]) > 3)}
 
 
 class Optimiser:
@@ -54,8 +55,9 @@ class Optimiser:
         elif s.optimizer == "adamw":
             self.parts = [torch.optim.AdamW(groups(self.parameters, lr), lr, _BETAS, fused=True)]
         else:
-            matrices = [p for p in self.parameters if p in in_backbone and _is_matrix(p)]
-            others = [p for p in self.parameters if not (p in in_backbone and _is_matrix(p))]
+            for_muon = _for_muon(backbone, stem=s.optimizer == "muon-all")
+            matrices = [p for p in self.parameters if p in for_muon]
+            others = [p for p in self.parameters if p not in for_muon]
             inner = torch.bfloat16 if precision == torch.bfloat16 else torch.float32
             self.parts = [
                 Muon(groups(matrices, lr), lr, s.momentum, s.weight_decay, inner),

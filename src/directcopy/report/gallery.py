@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from directcopy import progress
-from directcopy.artifacts.encoder import Encoder
+from directcopy.artifacts.encoder import Encoder, same_weights
 from directcopy.data import Pixels, load_pixels, open_collection
 from directcopy.data.preprocess import fit
 from directcopy.evaluate.features import features
@@ -80,10 +80,6 @@ def multiplications(encoder: Encoder) -> int:
     for hook in hooks:
         hook.remove()
     return count
-
-
-def same_weights(one: Encoder, other: Encoder) -> bool:
-    return all(map(torch.equal, one.state_dict().values(), other.state_dict().values()))
 
 
 def embedded(sample: Sample, trained: Encoder, start: Encoder) -> Gallery:

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from directcopy import __version__, progress
+from directcopy.artifacts.encoder import same_weights
 from directcopy.artifacts.run_folder import METRICS, REPORT, SKIPPED, RunFolder
 from directcopy.config.schema import Settings, flat
 from directcopy.data import Skipped
@@ -18,7 +19,7 @@ from directcopy.errors import InputError
 from directcopy.files import require_writable, write_text
 from directcopy.report import curves
 from directcopy.report.atlas import draw_atlas
-from directcopy.report.gallery import Gallery, embedded, full_sample, quick_sample, same_weights
+from directcopy.report.gallery import Gallery, embedded, full_sample, quick_sample
 from directcopy.report.neighbours import before_and_after
 from directcopy.report.oddities import find_oddities
 from directcopy.report.pictures import sample_views, shown_bands

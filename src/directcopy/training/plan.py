@@ -16,15 +16,16 @@ from directcopy.config.schema import Settings
 from directcopy.errors import InputError
 from directcopy.files import user_path
 from directcopy.hardware import usable_cores
-from directcopy.nn.backbones import CPU_NETWORKS, timm_config
+from directcopy.nn.backbones import timm_config
+from directcopy.nn.plain import NETWORKS
 from directcopy.runtime.device import pick_precision
 
 DEFAULT_MINUTES = 10
 _ENOUGH_EPOCHS = 500  # with no budget given, a small collection stops about here
 
-# The network for a budget, which is counted in the images that `small` could see in it.
-_CPU_LADDER = ((0, "small"), (120_000, "medium"), (1_000_000, "large"))
-_IMAGES_PER_CORE_SECOND = {torch.bfloat16: 400, torch.float32: 180}
+# The network for a budget, which is counted in the images that the smallest could see in it.
+_CPU_LADDER = ((0, "small"), (250_000, "medium"), (1_500_000, "large"))
+_IMAGES_PER_CORE_SECOND = {torch.bfloat16: 400, torch.float32: 300}
 _PRETRAINED = "resnet18.a1_in1k"
 
 
@@ -54,7 +55,7 @@ def plan(asked: Layer, facts: Facts) -> Settings:
     # Small views are cheap, but they suit neither a network of fixed size nor one that knows a scale.
     small_views = base.recipe == "auto" and base.init == "random" and not _fixed_size(backbone)
     view_size = (
-        max(min(size, 16), round(size * (0.5 if backbone in CPU_NETWORKS else 0.75))) if small_views else size
+        max(min(size, 16), round(size * (0.5 if backbone in NETWORKS else 0.75))) if small_views else size
     )
     stored_size = max(
         size, base.stored_size if base.recipe == "paper-imagenet" and "size" not in asked else 0
@@ -104,7 +105,9 @@ def _backbone(s: Settings, facts: Facts, sized: bool) -> str:
     else:
         seen = s.epochs * facts.images if s.epochs else (s.steps or 0) * s.batch_size
     name = [name for least, name in _CPU_LADDER if seen >= least][-1]
-    return f"{name}-64" if (s.size if sized else facts.side) >= 64 and f"{name}-64" in CPU_NETWORKS else name
+    if not s.augment.rotate:  # where no direction is up, no place in the image is special either
+        name += "-grid"
+    return f"{name}-64" if (s.size if sized else facts.side) >= 64 and f"{name}-64" in NETWORKS else name
 
 
 def _size(backbone: str, s: Settings, facts: Facts) -> int:
@@ -115,6 +118,6 @@ def _size(backbone: str, s: Settings, facts: Facts) -> int:
         # Weights from ImageNet want large images. A CPU can afford them for a small collection only.
         affordable = math.sqrt(50_000 * 64**2 / facts.images) if on_cpu else 224
         return max(64, int(min(224, 4 * facts.side, affordable)) // 32 * 32)
-    if backbone in CPU_NETWORKS or backbone == "resnet18-cifar":
+    if backbone in NETWORKS or backbone == "resnet18-cifar":
         return min(max(facts.side, 16), 64 if backbone.endswith("-64") else 32)
     return min(max(facts.side, 32), 96 if on_cpu else 160)

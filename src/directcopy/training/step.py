@@ -9,8 +9,10 @@ from torch import Tensor
 from directcopy.artifacts.encoder import Encoder
 from directcopy.augment.views import make_views
 from directcopy.config.schema import Settings
+from directcopy.nn.backbones import feature_width, trained_part
 from directcopy.nn.global_norm import global_batch_norm
 from directcopy.nn.siamese import Siamese
+from directcopy.nn.winograd import fast_convolutions
 from directcopy.optim import schedules
 from directcopy.optim.optimiser import Optimiser
 from directcopy.runtime.device import autocast, pick_precision
@@ -23,9 +25,11 @@ class Learner:
     def __init__(self, encoder: Encoder, settings: Settings, device: torch.device) -> None:
         self.settings, self.device = settings, device
         self.precision = pick_precision(device, settings.precision)
-        self.model = Siamese(encoder.backbone, encoder.dim, settings).to(device).train()
+        backbone = trained_part(encoder.backbone)
+        width = feature_width(backbone, encoder.name, encoder.channels, encoder.size)
+        self.model = Siamese(backbone, width, settings).to(device).train()
         self.encoder = encoder.to(device)
-        self.optimiser = Optimiser(self.model, encoder.backbone, settings, self.precision)
+        self.optimiser = Optimiser(self.model, backbone, settings, self.precision)
         self.loss_of: Callable[[Tensor, Tensor, bool], tuple[Tensor, Tensor]] = self.forward  # or compiled
         self.compiling = False  # whether the last step went on that, and so says nothing of the speed
         self.frozen: bool | None = None
@@ -38,7 +42,7 @@ class Learner:
 
     def forward(self, images: Tensor, draws: Tensor, set_first: bool) -> tuple[Tensor, Tensor]:
         views = self.views(images, draws)
-        with autocast(self.device, self.precision):
+        with autocast(self.device, self.precision), fast_convolutions(self.device, self.precision):
             return self.model(views, set_first)  # type: ignore[no-any-return]
 
     def step(self, batch: list[Chunk], spent: float) -> tuple[Tensor, Tensor]:

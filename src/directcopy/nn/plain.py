@@ -1,0 +1,90 @@
+"""Our own networks, for CPUs: four or five layers, because depth does not pay in minutes."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+GRID, GRID_CHANNELS = 3, 128
+
+
+class Shape(NamedTuple):
+    widths: tuple[int, ...]  # of the layers before the last, which is 1×1
+    features: int  # the width of the last
+    stem: tuple[int, int] = (3, 1)  # the first layer's kernel and stride; the others are 3×3
+    grid: bool = False
+
+
+# Stored runs name these, so a changed network gets a new name.
+# The `-64` ones see 64 pixels for about the price of 32.
+NETWORKS = {
+    "tiny": Shape((8, 16, 16, 32), 64, (4, 2)),
+    "small": Shape((32, 64, 128, 128), 1024),
+    "medium": Shape((48, 96, 192, 192), 1024),
+    "large": Shape((64, 128, 256, 256), 1024),
+    "medium-64": Shape((48, 96, 192, 192), 1024, (4, 2)),
+    "large-64": Shape((64, 128, 256, 256), 1024, (4, 2)),
+    "small-grid": Shape((64, 128, 128), 896, grid=True),
+    "medium-grid": Shape((64, 96, 192, 192), 896, grid=True),
+    "large-grid": Shape((64, 128, 256, 256), 896, grid=True),
+    "small-grid-64": Shape((64, 128, 128), 896, (6, 2), grid=True),
+    "medium-grid-64": Shape((64, 96, 192, 192), 896, (6, 2), grid=True),
+    "large-grid-64": Shape((64, 128, 256, 256), 896, (6, 2), grid=True),
+}
+
+
+def _layer(inputs: int, outputs: int, kernel: int, stride: int = 1, pool: bool = False) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False),
+        nn.MaxPool2d(2) if pool else nn.Identity(),  # before the norm, which then has a quarter of the work
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
+
+
+def _mean(maps: Tensor) -> Tensor:
+    # Not `.mean((2, 3))`: its gradient is not channels-last, which nearly doubles the cost of a step.
+    positions = maps.flatten(2).mT
+    return positions.sum(1) / positions.shape[1]
+
+
+class PlainNetwork(nn.Sequential):
+    """Convolutions, then the mean over positions."""
+
+    def __init__(self, channels: int, shape: Shape) -> None:
+        widths = shape.widths
+        super().__init__(
+            _layer(channels, widths[0], *shape.stem, pool=True),
+            *(_layer(widths[i - 1], widths[i], 3, pool=i == len(widths) - 2) for i in range(1, len(widths))),
+            _layer(widths[-1], shape.features, 1),
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        return _mean(super().forward(input))
+
+
+class GridNetwork(nn.Module):
+    """What is in the image, and roughly where: a plain network's features, and a 3×3 grid of its last map.
+
+    Only `plain` is trained, since views are random crops and so disagree about where things are.
+    """
+
+    def __init__(self, channels: int, shape: Shape) -> None:
+        super().__init__()
+        self.plain = PlainNetwork(channels, shape)
+
+    def forward(self, x: Tensor) -> Tensor:
+        *layers, last = self.plain
+        for layer in layers:
+            x = layer(x)
+        maps = x[:, :GRID_CHANNELS]
+        cells = torch.kron(_cells(maps, 2), _cells(maps, 3)) @ maps.flatten(2).mT
+        return torch.cat([_mean(last(x)), cells.flatten(1)], dim=1)
+
+
+def _cells(maps: Tensor, axis: int) -> Tensor:
+    """Weights (GRID, positions) that average over each cell. MPS's adaptive pooling needs whole cells."""
+    side = maps.shape[axis]
+    positions, cells = (torch.arange(n, device=maps.device) for n in (side, GRID))
+    inside = (positions >= (cells * side // GRID)[:, None]) & (GRID * positions < (cells[:, None] + 1) * side)
+    return (inside / inside.sum(1, keepdim=True)).to(maps.dtype)

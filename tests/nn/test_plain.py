@@ -1,0 +1,52 @@
+import pytest
+import torch
+from torch.nn.functional import adaptive_avg_pool2d
+
+from directcopy.nn.backbones import build_backbone, trained_part
+
+STORED = {
+    "tiny": 854.146257,
+    "small": 14622.6437,
+    "medium": 31321.7935,
+    "large": 54728.1199,
+    "medium-64": 39099.4843,
+    "large-64": 68818.6325,
+    "small-grid": 953.721507,
+    "medium-grid": 16675.5467,
+    "large-grid": 26665.3063,
+    "small-grid-64": 1800.57485,
+    "medium-grid-64": 31275.2899,
+    "large-grid-64": 49478.0672,
+}
+
+
+def signature(network):
+    def waves(like, pace):
+        return (pace * torch.arange(like.numel(), dtype=torch.float64) ** 1.5).sin().view(like.shape)
+
+    weights = network.double().eval().state_dict()
+    network.load_state_dict({k: waves(v, len(k)) if v.ndim == 4 else v for k, v in weights.items()})
+    features = network(waves(torch.empty(1, 3, 64, 64), 1))
+    return (features * waves(features, 2).abs()).mean().item()
+
+
+@pytest.mark.parametrize("size", [(8, 8), (28, 28), (32, 32), (37, 52)])
+def test_the_grid_is_adaptive_pooling_of_the_last_map(size):
+    torch.manual_seed(0)
+    network, x = build_backbone("medium-grid", 3, 32).eval(), torch.randn(2, 3, *size)
+    *layers, last = network.plain
+    maps = torch.nn.Sequential(*layers)(x)
+    cells = adaptive_avg_pool2d(maps[:, :128], 3).permute(0, 2, 3, 1).flatten(1)
+    torch.testing.assert_close(network(x), torch.cat([last(maps).mean((2, 3)), cells], dim=1))
+    assert network(x).shape == (2, 2048)
+
+
+def test_the_trained_part_holds_every_weight():
+    network = build_backbone("small-grid", 3, 32)
+    assert set(trained_part(network).parameters()) == set(network.parameters())
+
+
+@pytest.mark.parametrize(("name", "expected"), STORED.items())
+def test_a_name_keeps_its_network(name, expected):
+    """A stored encoder is only a name and weights, so fixed weights must go on giving the same features."""
+    assert signature(build_backbone(name, 3, 64)) == pytest.approx(expected, rel=1e-6)
