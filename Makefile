@@ -1,7 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu
+# For the benchmarks: a folder or tar file with train/<class>/ and test/<class>/.
+DATA ?= $(wildcard $(or $(DIRECTCOPY_TEST_DATA),../shared/data)/cifar10-jpeg.tar.xz)
+# bench-gpu installs nothing, so that it needs no network.
+INSTALLED_PYTHON := PYTHONPATH="$(CURDIR)/src:$$PYTHONPATH" $(or $(wildcard $(BIN)/python),$(PYTHON))
+
+.PHONY: demo test test-gpu bench bench-gpu
 
 demo: .venv/.installed
 	$(BIN)/directcopy demo
@@ -16,6 +21,13 @@ test: .venv/.installed-dev
 test-gpu: .venv/.installed-dev
 	$(BIN)/pytest -m gpu
 
+bench: .venv/.installed-bench
+	$(BIN)/python benchmarks/race.py "$(or $(DATA),$(error Name the images: make bench DATA=cifar10))" $(FLAGS)
+
+bench-gpu:
+	$(INSTALLED_PYTHON) -m pytest -m gpu tests/training
+	$(INSTALLED_PYTHON) benchmarks/gpu.py $(if $(DATA),"$(DATA)") $(FLAGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -25,4 +37,8 @@ $(BIN)/python:
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable ".[dev]"
+	touch $@ .venv/.installed
+
+.venv/.installed-bench: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable ".[bench]"
 	touch $@ .venv/.installed

@@ -33,10 +33,16 @@ def test_values_and_gradients_are_conv2ds(side):
     assert max(map(error, *gradients)) < 1e-4
 
 
+@pytest.mark.parametrize("side", [1, 2])
+def test_a_map_that_ends_as_one_position(side):
+    x, weight = torch.randn(5, 7, side, side), torch.randn(6, 7, 3, 3)
+    torch.testing.assert_close(winograd.to_one_position(x, weight), conv2d(x, weight, stride=side, padding=1))
+
+
 @needs_mkl
 @pytest.mark.parametrize(
     ("name", "size", "expected"),
-    [("small", 16, [8, 8, 4]), ("small", 32, [8]), ("resnet18", 32, [8] * 4 + [4] * 3 + [2] * 3 + [1] * 3)],
+    [("small", 16, [8, 8, 4]), ("small", 32, [8]), ("resnet18", 32, [8] * 4 + [4] * 3 + [2] * 3)],
 )
 def test_a_network_gives_the_same_features(sides, name, size, expected):
     torch.manual_seed(0)

@@ -20,6 +20,13 @@ def test_images_with_no_up_get_no_grid():
     assert planned(epochs=10, augment={"preset": "overhead"}).backbone == "medium"
 
 
+def test_muon_is_left_out_where_it_would_double_a_step():
+    assert planned(backbone="resnet18").optimizer == "adamw"
+    for change in ({"side": 96}, {"device": "cuda"}, {"lr": 0.02}):  # a given rate was meant for Muon
+        assert planned(backbone="resnet18", **change).optimizer == "muon-all"
+    assert planned(backbone="resnet18", recipe="paper-cifar10").optimizer == "sgd"
+
+
 def test_a_small_collection_gets_a_shorter_default_budget():
     assert planned(images=20).minutes == 1
     assert planned(images=10**6).minutes == 10

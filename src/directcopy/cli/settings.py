@@ -17,7 +17,10 @@ _GROUPS: dict[str, dict[str, dict[str, Any]]] = {
         "recipe": {"choices": get_args(Recipe), "metavar": "NAME", "help": ", ".join(get_args(Recipe))},
         "config": {"metavar": "FILE.toml", "help": "any setting in docs/settings.md"},
         "augment": {"choices": get_args(Preset), "help": "what kind of images these are (default: photos)"},
-        "backbone": {"metavar": "NAME", "help": "small, medium, large, resnet18-cifar or any timm model"},
+        "backbone": {
+            "metavar": "NAME",
+            "help": "small-grid, medium-grid, large-grid, resnet18-cifar or any timm model",
+        },
         "init": {
             "metavar": "{random,pretrained,PATH}",
             "help": "the starting weights; PATH is a file or a run",

@@ -91,11 +91,15 @@ def _one_of(kind: str, value: Any, choices: Any) -> str:
     return str(value)
 
 
-def resolve(asked: Layer, decided: Layer | None = None) -> Settings:
-    """The recipe, its cases that apply, what was `decided` from data and hardware, then what was `asked`."""
+def resolve(asked: Layer, decided: Layer | None = None, case: str | None = None) -> Settings:
+    """The recipe, its cases that apply, what was `decided` from data and hardware, then what was `asked`.
+
+    `case` names one that applies though the request alone does not show it.
+    """
     recipe = _packaged(f"recipes/{_one_of('recipe', asked.get('recipe', 'auto'), Recipe)}")
     cases = recipe.pop("when", {})
     applying = (
+        case,
         asked.get("init", "random") != "random" and "pretrained",
         any(name in asked for name in _OF_THE_METHOD) and asked.get("loss") != "unigrad" and "predictor",
         asked.get("freq", 1) != 1 and "freq",

@@ -40,13 +40,19 @@ def _transforms(side: int) -> tuple[Tensor, Tensor, Tensor]:
 def convolve(x: Tensor, weight: Tensor) -> Tensor:
     """`conv2d(x, weight, padding=1)` for x (N, C, S, S) and weight (K, C, 3, 3). Channels-last is fastest."""
     count, channels, side, _ = x.shape
-    if side == 1:  # all but the kernel's centre falls on the padding
-        return (x.flatten(1) @ weight[:, :, 1, 1].T)[..., None, None]
     of_map, of_kernel, back = _transforms(side)
     maps = of_map.expand(count, -1, -1).bmm(x.flatten(2).mT)  # (N, points, C)
     kernels = (of_kernel @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(-1, channels, len(weight))
     products = maps.transpose(0, 1).bmm(kernels).transpose(0, 1)  # (N, points, K)
     return back.expand(count, -1, -1).bmm(products).unflatten(1, (side, side)).permute(0, 3, 1, 2)
+
+
+def to_one_position(x: Tensor, weight: Tensor) -> Tensor:
+    """The same with a stride of S, for S of 1 or 2. The taps that fall on the padding are left out."""
+    side = x.shape[-1]
+    taps = torch.tensor([4] if side == 1 else [4, 5, 7, 8])
+    kernels = weight.flatten(2).mT.index_select(1, taps)  # (K, S², C)
+    return (x.flatten(2).mT.flatten(1) @ kernels.flatten(1).T)[..., None, None]
 
 
 def fast_convolutions(device: torch.device, precision: torch.dtype) -> AbstractContextManager[Any]:
@@ -59,16 +65,20 @@ class _Intercept(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func is torch.conv2d and len(args) == 7 and _suits(*args):  # as `nn.Conv2d` calls it
-            return convolve(*args[:2])
+        if func is torch.conv2d and len(args) == 7:  # as `nn.Conv2d` calls it
+            x, weight, bias, stride, *padding_dilation_groups = args
+            if bias is None and padding_dilation_groups == [(1, 1), (1, 1), 1] and _suits(x, weight):
+                if stride == x.shape[2:] and stride in ((1, 1), (2, 2)):
+                    return to_one_position(x, weight)
+                if stride == (1, 1):
+                    return convolve(x, weight)
         return func(*args, **(kwargs or {}))
 
 
-def _suits(x: Tensor, weight: Tensor, bias: Tensor | None, *stride_padding_dilation_groups: Any) -> bool:
+def _suits(x: Tensor, weight: Tensor) -> bool:
     return (
-        bias is None
-        and stride_padding_dilation_groups == ((1, 1), (1, 1), (1, 1), 1)
-        and weight.shape[2:] == (3, 3)
+        weight.shape[2:] == (3, 3)
+        and x.ndim == 4
         and x.dtype == torch.float32
         and x.shape[-1] == x.shape[-2] <= _LARGEST_SIDE
         and min(weight.shape[:2]) >= _FEWEST_CHANNELS

@@ -16,7 +16,7 @@ from directcopy.config.schema import Settings
 from directcopy.errors import InputError
 from directcopy.files import user_path
 from directcopy.hardware import usable_cores
-from directcopy.nn.backbones import timm_config
+from directcopy.nn.backbones import is_timm, timm_config
 from directcopy.nn.plain import NETWORKS
 from directcopy.runtime.device import pick_precision
 
@@ -26,6 +26,7 @@ _ENOUGH_EPOCHS = 500  # with no budget given, a small collection stops about her
 # The network for a budget, which is counted in the images that the smallest could see in it.
 _CPU_LADDER = ((0, "small"), (250_000, "medium"), (1_500_000, "large"))
 _IMAGES_PER_CORE_SECOND = {torch.bfloat16: 400, torch.float32: 300}
+_PIXELS_THAT_REPAY_MUON = 2**19  # in a step of a ResNet
 _PRETRAINED = "resnet18.a1_in1k"
 
 
@@ -65,6 +66,8 @@ def plan(asked: Layer, facts: Facts) -> Settings:
         at_once = facts.processes * (32 if facts.device.type == "cuda" else 16)
         decided["accumulate"] = math.ceil(base.batch_size / at_once)
     settings = resolve(asked, decided)
+    if facts.device.type == "cpu" and _is_heavy(settings) and not asked.keys() & {"optimizer", "lr"}:
+        settings = resolve(asked, decided, "heavy")
     if _fixed_size(backbone) and settings.view_size != settings.size:
         raise InputError(f"The backbone {backbone} takes one size only. Set view_size = {settings.size}.")
     return settings
@@ -82,6 +85,11 @@ def require_divisible(s: Settings, processes: int) -> None:
 
 def init_path(s: Settings) -> Path | None:
     return None if s.init in ("random", "pretrained") else user_path(s.init)
+
+
+def _is_heavy(s: Settings) -> bool:
+    pixels = s.batch_size * s.views * s.view_size**2
+    return s.init == "random" and is_timm(s.backbone) and pixels < _PIXELS_THAT_REPAY_MUON
 
 
 def _fixed_size(backbone: str) -> int | None:

@@ -1,0 +1,67 @@
+"""The benchmarks' bookkeeping. Nothing here is timed."""
+
+import importlib
+import json
+import sys
+import tarfile
+from pathlib import Path
+
+import psutil
+import pytest
+from PIL import Image
+
+TINY = {"backbone": "tiny", "steps": 2, "batch_size": 8, "report": False}
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    return importlib.import_module
+
+
+def raced(library, minutes, seconds, linear, megabytes=500):
+    settings = {"minutes": minutes, "method": "byol"}
+    names = ("stage", "library", "settings", "seconds", "linear", "megabytes")
+    return dict(zip(names, ("race", library, settings, seconds, linear, megabytes), strict=True))
+
+
+OURS = [raced("directcopy", *row) for row in [(0.5, 40, 60), (1, 70, 66), (5, 310, 72), (5, 312, 75, 600)]]
+
+
+@pytest.mark.parametrize(("peer", "seconds", "sooner"), [(66, 70, 13), (66.1, 310, 2.9), (80, None, None)])
+def test_time_to_match_is_that_of_a_run_that_did(script, peer, seconds, sooner):
+    found = script("race").verdict(OURS, raced("lightly", 15, 910, peer), 5)
+    assert (found["our_seconds_to_match"], found["times_sooner"]) == (seconds, sooner)
+    assert (found["our_linear"], found["our_megabytes"]) == (73.5, 600)
+
+
+def test_the_plot_shows_both_libraries(script, tmp_path):
+    peer, plot = raced("lightly", 15, 910, 66), script("plot")
+    record = {"machine": {"cores": 2, "processor": "$a$"}, "data": "x", "trials": [*OURS, peer]}
+    plot.draw(record | {"summary": script("race").verdict(OURS, peer, 5)}, tmp_path / "race.png")
+    colours = {
+        "#{:02x}{:02x}{:02x}".format(*c) for _, c in Image.open(tmp_path / "race.png").getcolors(10**6)
+    }
+    assert {plot.OURS, plot.PEER} <= colours
+
+
+def test_a_trial_is_scored_recorded_and_not_run_twice(script, shapes, tmp_path, monkeypatch):
+    trials = script("trials")
+    with tarfile.open(tmp_path / "shapes.tar", "w") as archive:
+        archive.add(shapes, "inner")
+    data, path = trials.labelled_folder(tmp_path / "shapes.tar", tmp_path / "out"), tmp_path / "race.json"
+    trial = trials.Trial("race", "directcopy", TINY, "validation")
+    for image in (data / "test").rglob("*.png"):  # validation must not need them
+        image.unlink()
+    result = trials.Record(path, data, resume=False).run(trial, threads=1)
+    assert (result["steps"], result["backbone"]) == (2, "tiny")
+    assert 50 < result["linear"] <= 100
+    assert json.loads(path.read_text())["trials"] == [result]
+    monkeypatch.setattr(trials, "_train", None)
+    assert trials.Record(path, data, resume=True).run(trial) == result
+
+
+def test_peak_memory_counts_workers(script):
+    worker = "import time; held = b'x' * 300_000_000; time.sleep(3)"
+    parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {worker!r}])"
+    assert 300e6 < script("trials")._peak_memory(psutil.Popen([sys.executable, "-c", parent])) < 400e6
