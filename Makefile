@@ -25,8 +25,8 @@ bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/race.py "$(or $(DATA),$(error Name the images: make bench DATA=cifar10))" $(FLAGS)
 
 bench-gpu:
-	$(INSTALLED_PYTHON) -m pytest -m gpu tests/training
-	$(INSTALLED_PYTHON) benchmarks/gpu.py $(if $(DATA),"$(DATA)") $(FLAGS)
+	$(INSTALLED_PYTHON) -m pytest -m gpu tests/training; tests=$$?; \
+	$(INSTALLED_PYTHON) benchmarks/gpu.py $(if $(DATA),"$(DATA)") $(FLAGS) && exit $$tests
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -18,7 +18,7 @@ INSTEAD = {
     "F updated after the step": {"set_first": False},
     "a moving-average target": {"tau": 0.95},
     "no batch norm on the output": {"output_norm": False},
-    "no grid (`small`)": {"backbone": "small"},
+    "the network `small`, which has no grid": {"backbone": "small"},
     "views at full size": {"view_size": 32},
     "two views": {"views": 2},
     "one pass for each view": {"joint_views": False},

@@ -4,16 +4,22 @@ python benchmarks/plot.py benchmarks/out/race.json race.png
 """
 
 import json
-import statistics
 import sys
 from itertools import groupby
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 from matplotlib.figure import Figure
 
 OURS, PEER = "#1b6ca8", "#c2571a"
 NAMES = {"byol": "BYOL", "simsiam": "SimSiam", "simclr": "SimCLR"}
+
+
+def curve(runs: list[dict[str, Any]]) -> list[tuple[float, float]]:
+    """Seconds and accuracy for each budget, as means over its seeds."""
+    budgets = [list(seeds) for _, seeds in groupby(sorted(runs, key=_budget), _budget)]
+    return [(mean(run["seconds"] for run in same), mean(run["linear"] for run in same)) for same in budgets]
 
 
 def draw(record: dict[str, Any], path: Path) -> None:
@@ -25,11 +31,8 @@ def draw(record: dict[str, Any], path: Path) -> None:
         ("directcopy", OURS, "directcopy, no settings"),
         ("lightly", PEER, f"lightly, its best setting ({method})"),
     ):
-        runs = sorted((trial for trial in raced if trial["library"] == library), key=_budget)
-        seeds = [list(group) for _, group in groupby(runs, _budget)]
-        x, y = (
-            [statistics.mean(run[key] for run in same) for same in seeds] for key in ("seconds", "linear")
-        )
+        runs = [trial for trial in raced if trial["library"] == library]
+        x, y = zip(*curve(runs), strict=True)
         axes.plot(x, y, "o-", color=colour, label=label)
         axes.plot([run["seconds"] for run in runs], [run["linear"] for run in runs], "_", color=colour)
         for point in zip(x, y, strict=True):

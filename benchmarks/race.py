@@ -11,43 +11,64 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from plot import draw
+from plot import curve, draw
 from trials import HERE, Record, Result, Trial, labelled_folder
 
 from directcopy.hardware import usable_cores
 
 SMALL, MEDIUM = "small-grid", "medium-grid"
 RATES = (("sgd", 0.06), ("sgd", 0.3), ("adamw", 2e-3), ("adamw", 8e-3))
-SEARCH_MINUTES, SPEED_MINUTES, PEER_MINUTES = 0.75, 0.15, 15
+SEARCH_MINUTES, FINAL_MINUTES, SPEED_MINUTES, PEER_MINUTES = 0.75, 2.5, 0.15, 15
 OUR_MINUTES, HEADLINE_MINUTES, SEEDS = (0.5, 1.25, 5, 10), 5, 3
 
 
 def best_peer(record: Record, scale: float) -> dict[str, Any]:
-    """Methods and rates on our backbone and view size, then changes to the winner. All on validation."""
+    """Three rounds on the validation split, starting from our backbone and our view size."""
 
-    def search(settings: list[dict[str, Any]]) -> list[Result]:
-        short = {"minutes": SEARCH_MINUTES * scale}
-        results = record.side_by_side(Trial("search", "lightly", s | short, "validation") for s in settings)
-        return sorted(results, key=lambda result: -result["linear"])
+    def search(settings: list[dict[str, Any]], minutes: float = SEARCH_MINUTES) -> list[Result]:
+        trials = [
+            Trial("search", "lightly", s | {"minutes": minutes * scale}, "validation") for s in settings
+        ]
+        return record.side_by_side(trials)
 
-    winner = search(
+    def best(results: list[Result]) -> Result:
+        return max(results, key=lambda result: result["linear"])
+
+    # Every method at every rate.
+    grid = search(
         [
             {"method": method, "optimizer": optimizer, "lr": lr, "backbone": SMALL, "view_size": 16}
             for method in ("byol", "simsiam", "simclr")
             for optimizer, lr in RATES
         ]
-    )[0]
+    )
+    winner = best(grid)
     base = winner["settings"]
+
+    # Changes to the winner, one at a time. All that help are kept.
+    lowest = base["lr"] == min(lr for optimizer, lr in RATES if optimizer == base["optimizer"])
     changes: list[dict[str, Any]] = [
         {"view_size": 32},
         {"view_size": 32, "backbone": "resnet18"},
         {"backbone": MEDIUM},
         {"batch_size": 128},
-        {"lr": base["lr"] * 3},
-        {"temperature": 0.2} if base["method"] == "simclr" else {"lr": base["lr"] / 3},
+        {"lr": base["lr"] * (0.3 if lowest else 3)},
+        *([{"temperature": 0.2}] if base["method"] == "simclr" else []),
     ]
-    challenger = search([base | change for change in changes])[0]
-    return max(winner, challenger, key=lambda result: result["linear"])["settings"]
+    tuned = dict(base)
+    for change, result in zip(changes, search([base | change for change in changes]), strict=True):
+        if result["linear"] > winner["linear"]:
+            tuned |= change
+
+    # Short trials are unfair to whatever starts slowly, so that gets a longer one.
+    same_method = [each for each in grid if each["settings"]["method"] == base["method"]]
+    other = best([each for each in same_method if each["settings"]["optimizer"] != base["optimizer"]])
+    slow = [
+        {"view_size": 32},
+        {"backbone": MEDIUM},
+        {key: other["settings"][key] for key in ("optimizer", "lr")},
+    ]
+    return best(search([tuned, *(tuned | change for change in slow)], FINAL_MINUTES))["settings"]
 
 
 def fastest_loading(record: Record, settings: dict[str, Any], scale: float) -> Result:
@@ -77,10 +98,11 @@ def speeds(record: Record, backbone: str, view_size: int, scale: float) -> dict[
 
 def verdict(ours: list[Result], peer: Result, headline_minutes: float) -> dict[str, Any]:
     headline = [each for each in ours if each["settings"]["minutes"] == headline_minutes]
-    level = min((each["seconds"] for each in ours if each["linear"] >= peer["linear"]), default=None)
+    level = min((seconds for seconds, linear in curve(ours) if linear >= peer["linear"]), default=None)
     return {
         "our_linear": round(statistics.mean(each["linear"] for each in headline), 2),
         "our_linear_by_seed": [each["linear"] for each in headline],
+        "our_seconds": max(each["seconds"] for each in headline),
         "peer_linear": peer["linear"],
         "peer_settings": peer["settings"],
         "peer_seconds": peer["seconds"],

@@ -1,4 +1,4 @@
-"""Where the time of a training step goes. Every figure is a ratio within this one run.
+"""Where the time of a training step goes. Nothing is compiled. Every figure is a ratio within this run.
 
 python benchmarks/step.py cifar10/train
 """
@@ -24,8 +24,8 @@ from directcopy.training.run import train_run
 from directcopy.training.step import Learner
 
 RECIPES = {
-    "auto, a short budget": ({}, 60),
-    "auto, five minutes": ({"backbone": "medium-grid"}, 40),
+    "auto": ({}, 60),
+    "auto, a longer budget": ({"backbone": "medium-grid"}, 40),
     "paper-cifar10": ({"recipe": "paper-cifar10"}, 1),
 }
 
@@ -70,7 +70,7 @@ def measure(data: str, name: str, flags: dict, rounds: int, device: torch.device
             "bare, fast": lambda _: bare(fast=True),
             "monitor": lambda _: health.read(loss, z, learner.model.correlation.F),
         },
-        rounds if device.type == "cpu" else 100,
+        rounds * (4 if device.type == "cuda" else 1),
         device,
     )
     print(

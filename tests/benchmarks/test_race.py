@@ -28,8 +28,8 @@ def raced(library, minutes, seconds, linear, megabytes=500):
 OURS = [raced("directcopy", *row) for row in [(0.5, 40, 60), (1, 70, 66), (5, 310, 72), (5, 312, 75, 600)]]
 
 
-@pytest.mark.parametrize(("peer", "seconds", "sooner"), [(66, 70, 13), (66.1, 310, 2.9), (80, None, None)])
-def test_time_to_match_is_that_of_a_run_that_did(script, peer, seconds, sooner):
+@pytest.mark.parametrize(("peer", "seconds", "sooner"), [(66, 70, 13), (66.1, 311, 2.9), (74, None, None)])
+def test_time_to_match_is_that_of_a_budget_whose_mean_did(script, peer, seconds, sooner):
     found = script("race").verdict(OURS, raced("lightly", 15, 910, peer), 5)
     assert (found["our_seconds_to_match"], found["times_sooner"]) == (seconds, sooner)
     assert (found["our_linear"], found["our_megabytes"]) == (73.5, 600)

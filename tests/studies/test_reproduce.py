@@ -102,3 +102,18 @@ def test_published_figures_stand_only_beside_their_own_setting(tmp_path):
     assert "| 80.00 | 85.21 |" in markdown
     assert "88.88" not in markdown
     assert "Tian, Chen, Ganguli" in markdown
+
+
+def test_a_study_of_auto_keeps_the_network_and_optimiser_that_it_began_with(
+    cli, shapes, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(STUDIES, "eps", {"one": {"eps": 0.1}})
+    (tmp_path / "earlier.toml").write_text('optimizer = "muon"')
+    command = ("reproduce", "eps", "--data", shapes, "--out", tmp_path, "--recipe", "auto", "--steps", 1)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("directcopy.training.plan._backbone", lambda *_: "tiny")
+        assert cli(*command, "--seeds", 1, "--config", tmp_path / "earlier.toml").status == 0
+    assert cli(*command, "--seeds", 2).status == 0
+    later = (tmp_path / "one-seed1/config.toml").read_text()
+    assert 'backbone = "tiny"' in later
+    assert 'optimizer = "muon"' in later

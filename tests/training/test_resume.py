@@ -168,3 +168,16 @@ def test_resuming_a_finished_run_changes_nothing(train_tiny, same_weights, shape
     assert logged(tmp_path) == rows
     with pytest.raises(InputError, match="one of them"):
         train_tiny(shapes, tmp_path, resume=True, overwrite=True)
+
+
+def test_a_grid_network_resumes_exactly_and_can_start_another_run(shapes, tmp_path):
+    grid = {"backbone": "small-grid", "steps": 7, "report": False}
+    train_run(shapes, tmp_path / "whole", request(None, SMALL | grid))
+    cut_short(shapes, tmp_path / "cut", 6, **grid)
+    resumed = directcopy.train(shapes, tmp_path / "cut", resume=True, quiet=True)
+    assert_same_run(tmp_path / "whole", tmp_path / "cut")
+    onward = directcopy.train(
+        shapes, tmp_path / "on", init=tmp_path / "cut", steps=3, report=False, quiet=True
+    )
+    assert (onward.name, onward.dim) == ("small-grid", 2048)
+    assert not any(map(torch.equal, onward.parameters(), resumed.parameters()))

@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from torch._dynamo.utils import counters
 
 from directcopy.artifacts.encoder import Encoder
 from directcopy.config.layers import request, resolve
@@ -91,6 +92,33 @@ def test_the_step_traces_as_one_graph(make, flags):
     assert len(graphs) == 1
 
 
+def test_a_traced_backward_pass_and_the_writes_to_f_survive_in_bfloat16(make):
+    """What a GPU compiles, short of generating its kernels."""
+    torch._dynamo.reset()
+    (eager, batches), (traced, _) = make(precision="bfloat16"), make(precision="bfloat16")
+    for step in range(3):
+        if step == 1:
+            traced.loss_of = torch.compile(traced.forward, fullgraph=True, backend="aot_eager")
+        before = traced.model.predictor.weight.clone()
+        assert traced.step(batches[step], 0.5)[0].item() == pytest.approx(
+            eager.step(batches[step], 0.5)[0].item(), abs=0.02
+        )
+    change = (eager.model.predictor.weight - before).norm()
+    assert (eager.model.predictor.weight - traced.model.predictor.weight).norm() < 0.2 * change
+
+
+def test_loss_scaling_changes_no_step_and_survives_an_overflow(make):
+    (plain, batches), (scaled, _) = make(recipe="paper-cifar10"), make(recipe="paper-cifar10")
+    scaled.optimiser.scaler = torch.amp.GradScaler("cpu", init_scale=1024)
+    for each in (plain, scaled):
+        each.step(batches[0], 0.5)
+    torch.testing.assert_close(scaled.model.state_dict(), plain.model.state_dict())
+    scaled.optimiser.parameters[0].register_hook(lambda gradient: gradient * torch.inf)
+    scaled.step(batches[1], 0.5)
+    assert all(p.isfinite().all() for p in scaled.model.parameters())
+    assert scaled.optimiser.scaler.get_scale() == 512
+
+
 def test_without_a_compiler_training_goes_on(make, monkeypatch):
     def broken(graph, inputs):
         raise RuntimeError("no compiler")
@@ -135,21 +163,34 @@ GPU = "cuda:0" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_
 @pytest.mark.gpu
 @pytest.mark.skipif(not GPU, reason="there is no CUDA or MPS device")
 @pytest.mark.parametrize(
-    "flags", [{}, {"recipe": "paper-cifar10", "method": "directpred"}, {"compile": True}], ids=str
+    "flags",
+    [
+        {},
+        {"recipe": "paper-cifar10", "method": "directpred"},
+        {"compile": True},
+        {"compile": True, "precision": "auto"},
+    ],
+    ids=str,
 )
 def test_a_gpu_takes_the_cpus_steps(make, flags):
-    (cpu, cpu_batches), (gpu, gpu_batches) = make(**flags), make(GPU, **flags)
+    torch._dynamo.reset()
+    counters.clear()
+    (cpu, cpu_batches), (gpu, gpu_batches) = make(**flags | {"precision": "float32"}), make(GPU, **flags)
     maybe_compile(gpu, Budget(gpu.settings, 64))
     for step in range(5):
         assert gpu.step(gpu_batches[step], 0.5)[0].item() == pytest.approx(
             cpu.step(cpu_batches[step], 0.5)[0].item(), abs=0.05
         )
+    if flags.get("compile") and GPU != "mps":  # the quiet ways back would hide a failure
+        assert gpu.loss_of != gpu.forward
+        assert not counters["inductor"]["cudagraph_skips"]
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-def test_a_step_never_waits_for_the_gpu(make):
-    learner, batches = make("cuda:0", precision="auto")
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+def test_a_step_never_waits_for_the_gpu(make, precision):
+    learner, batches = make("cuda:0", precision=precision)
     learner.step(batches[0], 0.5)
     torch.cuda.set_sync_debug_mode("error")
     try:

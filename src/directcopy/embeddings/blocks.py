@@ -1,12 +1,12 @@
 """The vectors of cached images, a few megabytes at a time."""
 
-import mmap
 from collections.abc import Generator
 
 import numpy as np
 
 from directcopy import progress
 from directcopy.artifacts.encoder import Encoder, batch_size, encode
+from directcopy.data.mapped import release
 from directcopy.errors import InputError
 
 BLOCK_BYTES = 4_000_000
@@ -36,9 +36,3 @@ def require_finite(vectors: np.ndarray) -> np.ndarray:
             "Train again with a lower --lr."
         )
     return vectors
-
-
-def release(mapped: np.ndarray) -> None:
-    """Let go of the pages of a mapped file, which count as this process's memory once they are read."""
-    if isinstance(mapped.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        mapped.base.madvise(mmap.MADV_DONTNEED)

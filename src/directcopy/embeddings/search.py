@@ -10,9 +10,10 @@ from directcopy.artifacts.encoder import Encoder, encode
 from directcopy.artifacts.run_folder import RunFolder
 from directcopy.data import Collection, decoding, load_pixels, open_collection
 from directcopy.data.items import Item, Unreadable, each
+from directcopy.data.mapped import release
 from directcopy.data.preprocess import fit, require_bands
 from directcopy.embeddings import sheet
-from directcopy.embeddings.blocks import BLOCK_BYTES, release, require_finite
+from directcopy.embeddings.blocks import BLOCK_BYTES, require_finite
 from directcopy.embeddings.outputs import without_output
 from directcopy.embeddings.stored import stored_vectors
 from directcopy.errors import InputError

@@ -20,7 +20,8 @@ from directcopy.artifacts.encoder import Encoder
 from directcopy.data import Pixels, cache_folder
 from directcopy.data.cache import VECTORS_NAME, require_space
 from directcopy.data.items import hash64
-from directcopy.embeddings.blocks import BLOCK_BYTES, release, vector_blocks
+from directcopy.data.mapped import release
+from directcopy.embeddings.blocks import BLOCK_BYTES, vector_blocks
 from directcopy.files import PARTIAL, replacing
 
 KEPT_FILES = 8

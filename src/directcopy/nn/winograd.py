@@ -18,9 +18,11 @@ from torch.overrides import TorchFunctionMode
 
 # Outside these the transforms cost more than they save, and a larger side also rounds worse.
 _LARGEST_SIDE, _FEWEST_CHANNELS, _FEWEST_IMAGES = 8, 32, 32
+_LARGEST_KERNELS = 10**7  # numbers, once transformed
 
 
 @cache
+@torch.inference_mode(False)
 def _transforms(side: int) -> tuple[Tensor, Tensor, Tensor]:
     """Matrices from a flattened map to the points, from a kernel to the points, and from them to a map."""
     points = side + 2
@@ -83,4 +85,5 @@ def _suits(x: Tensor, weight: Tensor) -> bool:
         and x.shape[-1] == x.shape[-2] <= _LARGEST_SIDE
         and min(weight.shape[:2]) >= _FEWEST_CHANNELS
         and len(x) >= _FEWEST_IMAGES
+        and (x.shape[-1] + 2) ** 2 * weight.shape[:2].numel() <= _LARGEST_KERNELS
     )

@@ -69,7 +69,10 @@ class Optimiser:
 
     def step(self, spent: float) -> None:
         """Add up all processes' gradients, and step at the learning rate for this share of the budget."""
-        add_up_all([p.grad for p in self.parameters if p.grad is not None])
+        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        add_up_all(gradients)
+        if self.scaler.is_enabled():
+            self._unscale(gradients)
         factor, backbone = (
             schedules.lr_factor(self.settings, spent),
             schedules.backbone_factor(self.settings, spent),
@@ -78,10 +81,17 @@ class Optimiser:
         for part in self.parts:
             for group in part.param_groups:
                 group["lr"] = group["peak_lr"] * factor * (backbone if group["backbone"] else 1)
-            if any(p.grad is not None for group in part.param_groups for p in group["params"]):
-                self.scaler.step(part)
+            part.step()
             part.zero_grad()
+
+    def _unscale(self, gradients: list[Tensor]) -> None:
+        """Gradients that overflowed float16 count as zero. Skipping their step would stall the GPU."""
+        for part in self.parts:
+            self.scaler.unscale_(part)
         self.scaler.update()
+        overflowed = ~torch.stack(torch._foreach_norm(gradients)).sum().isfinite()
+        for gradient in gradients:
+            gradient.masked_fill_(overflowed, 0)
 
     def state_dict(self) -> dict[str, Any]:
         return {"parts": [part.state_dict() for part in self.parts], "scaler": self.scaler.state_dict()}

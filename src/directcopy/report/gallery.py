@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from directcopy import progress
 from directcopy.artifacts.encoder import Encoder, same_weights
 from directcopy.data import Pixels, load_pixels, open_collection
+from directcopy.data.mapped import read_rows
 from directcopy.data.preprocess import fit
 from directcopy.evaluate.features import features
 
@@ -55,7 +56,9 @@ def quick_sample(data: str | Path, encoder: Encoder, stored_size: int) -> Sample
     rows = seeded_rows(len(whole), min(MOST_QUICK_IMAGES, max(_FEWEST_QUICK_IMAGES, affordable)))
     pixels = replace(
         whole,
-        images=np.stack([fit(whole.images[row], encoder.size, encoder.format) for row in rows]),
+        images=np.stack(
+            [fit(one, encoder.size, encoder.format) for one in read_rows(whole.images, rows)]
+        ),
         paths=[whole.paths[row] for row in rows],
         labels=whole.labels[rows],
         splits=whole.splits[rows],

@@ -62,3 +62,4 @@ def tune_process(device: torch.device) -> None:
         libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
         libc.mallopt(mmap_threshold, 32 << 20)
         libc.mallopt(trim_threshold, 512 << 20)
+        libc.malloc_trim(0)  # but what an earlier job left, such as training before its report, goes back

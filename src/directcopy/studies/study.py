@@ -42,7 +42,8 @@ def reproduce(
         collection = group.on_each(lambda: open_collection(data))
         require_labels(collection.labels, data)
         asked = merge({"recipe": published.recipe_for(collection) or "paper-cifar10", "report": False}, asked)
-        trials = _trials(study, out, asked, seeds)
+        asked, network = (asked, {}) if overwrite else group.on_first(lambda: _as_begun(asked, out))
+        trials = _trials(study, out, network | asked, seeds)
         given_encoder(resolve(asked))  # refuses a wrong --init while nothing is lost
         if overwrite:
             group.on_first(lambda: _discard_runs(out))
@@ -61,6 +62,16 @@ def reproduce(
             if number < len(waiting):
                 group.on_first(so_far)
         return group.on_first(so_far)
+
+
+def _as_begun(asked: Layer, out: Path) -> tuple[Layer, Layer]:
+    """The request and network that a study began with, since `auto` may choose others in a later release."""
+    checkpoint = min(out.glob(f"*-seed*/{CHECKPOINT}"), default=None)
+    if asked["recipe"] != "auto" or not checkpoint:
+        return asked, {}
+    begun = RunFolder(checkpoint.parent).settings()
+    kept = {"optimizer": "muon"} if begun.optimizer == "muon" else {}
+    return kept | asked, {"backbone": begun.backbone, "size": begun.size}
 
 
 def _trials(study: str, out: Path, asked: Layer, seeds: int) -> list[Trial]:

@@ -12,6 +12,7 @@ from torch import Tensor
 from directcopy.augment.draws import draw
 from directcopy.config.schema import Settings
 from directcopy.data import Pixels
+from directcopy.data.mapped import read_rows
 from directcopy.runtime.group import Group
 
 _DEVICE_SHARE = 0.25  # of free GPU memory, which the pixels may take
@@ -68,7 +69,8 @@ class Batches:
         draws = draw(s.augment, s.seed, step, s.views, self.pixels.aspects[rows], s.stored_size)
         chunks = []
         for places in self._places:
-            images = rows[places] if self._resident is not None else self.pixels.images[rows[places]]
+            own = rows[places]
+            images = own if self._resident is not None else read_rows(self.pixels.images, own)
             pair = [torch.from_numpy(np.ascontiguousarray(part)) for part in (images, draws[:, places])]
             if self.device.type == "cuda":
                 with torch.cuda.device(self.device):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 
+from directcopy import progress
 from directcopy.artifacts.encoder import Encoder
 from directcopy.config.choices import BUDGETS
 from directcopy.config.layers import Layer, resolve
@@ -66,8 +67,11 @@ def plan(asked: Layer, facts: Facts) -> Settings:
         at_once = facts.processes * (32 if facts.device.type == "cuda" else 16)
         decided["accumulate"] = math.ceil(base.batch_size / at_once)
     settings = resolve(asked, decided)
-    if facts.device.type == "cpu" and _is_heavy(settings) and not asked.keys() & {"optimizer", "lr"}:
-        settings = resolve(asked, decided, "heavy")
+    if base.recipe == "auto" and "optimizer" not in asked and _is_heavy(settings, facts.device):
+        if "lr" in asked:
+            progress.note('--lr is for Muon. AdamW is faster here: for that, set optimizer = "adamw".')
+        else:
+            settings = resolve(asked, decided, "heavy")
     if _fixed_size(backbone) and settings.view_size != settings.size:
         raise InputError(f"The backbone {backbone} takes one size only. Set view_size = {settings.size}.")
     return settings
@@ -87,9 +91,9 @@ def init_path(s: Settings) -> Path | None:
     return None if s.init in ("random", "pretrained") else user_path(s.init)
 
 
-def _is_heavy(s: Settings) -> bool:
-    pixels = s.batch_size * s.views * s.view_size**2
-    return s.init == "random" and is_timm(s.backbone) and pixels < _PIXELS_THAT_REPAY_MUON
+def _is_heavy(s: Settings, device: torch.device) -> bool:
+    few_pixels = s.batch_size * s.views * s.view_size**2 < _PIXELS_THAT_REPAY_MUON
+    return device.type == "cpu" and s.init == "random" and is_timm(s.backbone) and few_pixels
 
 
 def _fixed_size(backbone: str) -> int | None:

@@ -9,6 +9,7 @@ from directcopy.artifacts.encoder import Encoder, is_encoder, load_encoder
 from directcopy.artifacts.run_folder import RunFolder
 from directcopy.config.schema import Settings
 from directcopy.data import PixelFormat, Pixels
+from directcopy.data.mapped import read_rows
 from directcopy.errors import InputError
 from directcopy.nn import pretrained
 from directcopy.nn.backbones import build_backbone, feature_width, timm_config
@@ -70,7 +71,8 @@ def with_statistics(s: Settings, pixels: Pixels, given: Encoder | None, own_choi
 
 def _measured(pixels: Pixels) -> dict[str, tuple[float, ...]]:
     _, height, width, channels = pixels.images.shape
-    sample = pixels.images[np.argsort(pixels.digests)[: max(64, _SAMPLED_PIXELS // (height * width))]]
+    rows = np.argsort(pixels.digests)[: max(64, _SAMPLED_PIXELS // (height * width))]
+    sample = read_rows(pixels.images, rows)
     counts = np.stack([np.bincount(sample[..., c].ravel(), minlength=256) for c in range(channels)])
     shares, levels = counts / counts.sum(1, keepdims=True), np.arange(256) / 255
     mean = shares @ levels
