@@ -20,17 +20,18 @@ from directcopy.evaluate.knn import knn_predict
 from directcopy.training.health import Monitor, Reading
 
 COMMON = {"backbone": "tiny", "size": 16, "stop_on_collapse": False, "report": False, "quiet": True}
+AUTO = {"optimizer": "muon"}
 PAPER = {"recipe": "paper-cifar10", "batch_size": 64}
 RUNS = {
-    "auto": {},
-    "auto, directcopy": {"method": "directcopy"},
+    "auto": AUTO,
+    "auto, directcopy": AUTO | {"method": "directcopy"},
     "directcopy": PAPER,
     "directpred": PAPER | {"method": "directpred"},
     "directpred, freq 5": PAPER | {"method": "directpred", "freq": 5},
     "linear": PAPER | {"method": "linear"},
     "byol": PAPER | {"method": "byol"},
     "simsiam": PAPER | {"method": "simsiam"},
-    "auto, balance 0": {"balance": 0},
+    "auto, balance 0": AUTO | {"balance": 0},
     "directcopy, τ 0, ε 0": PAPER | {"tau": 0, "eps": 0},
     "directcopy, τ 0, ε 10": PAPER | {"tau": 0, "eps": 10},
     "directcopy, τ 0": PAPER | {"tau": 0},

@@ -19,7 +19,7 @@ from directcopy.hardware import usable_cores
 SMALL, MEDIUM = "small-grid", "medium-grid"
 RATES = (("sgd", 0.06), ("sgd", 0.3), ("adamw", 2e-3), ("adamw", 8e-3))
 SEARCH_MINUTES, FINAL_MINUTES, SPEED_MINUTES, PEER_MINUTES = 0.75, 2.5, 0.15, 15
-OUR_MINUTES, HEADLINE_MINUTES, SEEDS = (0.5, 1.25, 5, 10), 5, 3
+OUR_MINUTES, HEADLINE_MINUTES, SEEDS = (0.5, 1.25, 1.75, 5, 10), 5, 3
 
 
 def best_peer(record: Record, scale: float) -> dict[str, Any]:

@@ -37,11 +37,12 @@ def test_knn_in_low_precision_tells_nearly_equal_features_apart(monkeypatch):
     assert (knn_predict(x[:1200] + 300, y[:1200], x[1200:] + 300, [1]) == exact).float().mean() > 0.99
 
 
-@pytest.mark.parametrize("penalty", [1e-1, 1e-3])
-def test_linear_probe_is_scikit_learns(penalty):
-    scaled = StandardScaler().fit(X[:1200]).transform(X)
-    theirs = LogisticRegression(C=1 / (1200 * penalty), tol=1e-8, max_iter=2000).fit(scaled[:1200], Y[:1200])
-    ours = LinearProbe(x[:1200], 10).fit(x[:1200], y[:1200], penalty)
+@pytest.mark.parametrize(("n", "penalty"), [(1200, 1e-1), (1200, 1e-3), (40, 1e-1)])  # 40 < the 64 features
+def test_linear_probe_is_scikit_learns(n, penalty):
+    scaled = StandardScaler().fit(X[:n]).transform(X)
+    scaled[:, X[:n].std(0) == 0] = 0
+    theirs = LogisticRegression(C=1 / (n * penalty), tol=1e-8, max_iter=2000).fit(scaled[:n], Y[:n])
+    ours = LinearProbe(x[:n], 10).fit(x[:n], y[:n], penalty)
     assert (
         np.abs(ours.scores(x[1200:]).softmax(1).numpy() - theirs.predict_proba(scaled[1200:])).mean() < 1e-3
     )

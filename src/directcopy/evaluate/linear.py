@@ -6,6 +6,16 @@ from torch import Tensor
 PENALTIES = (1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
 
 
+def _principal_axes(rows: Tensor, whole: bool) -> tuple[Tensor, Tensor]:
+    """Variances, and their axes as columns. If `rows` is the `whole` data, the weights lie in its span."""
+    span = None
+    if whole and len(rows) < rows.shape[1]:
+        span, within = torch.linalg.qr(rows.T)
+        rows = within.T
+    variances, axes = torch.linalg.eigh((rows.T @ rows).double().cpu() / len(rows))
+    return variances.clamp(min=0).to(rows), axes.to(rows) if span is None else span @ axes.to(rows)
+
+
 class LinearProbe:
     """Minimises mean cross-entropy + ½ · penalty · ‖W‖², by L-BFGS. Each fit starts from the last.
 
@@ -17,9 +27,7 @@ class LinearProbe:
         sample = features[:: max(1, len(features) // 10_000)]
         self.mean, self.std = features.mean(0), features.std(0, correction=0)
         self.std[self.std <= 1e-6 * self.std.max()] = torch.inf  # a constant feature says nothing
-        sample = self._standardise(sample)
-        variances, self.axes = torch.linalg.eigh((sample.T @ sample).double().cpu() / len(sample))
-        self.variances, self.axes = variances.clamp(min=0).to(features), self.axes.to(features)
+        self.variances, self.axes = _principal_axes(self._standardise(sample), len(sample) == len(features))
         self.weight, self.bias = features.new_zeros(features.shape[1], classes), features.new_zeros(classes)
 
     def _standardise(self, features: Tensor) -> Tensor:

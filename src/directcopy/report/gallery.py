@@ -56,9 +56,7 @@ def quick_sample(data: str | Path, encoder: Encoder, stored_size: int) -> Sample
     rows = seeded_rows(len(whole), min(MOST_QUICK_IMAGES, max(_FEWEST_QUICK_IMAGES, affordable)))
     pixels = replace(
         whole,
-        images=np.stack(
-            [fit(one, encoder.size, encoder.format) for one in read_rows(whole.images, rows)]
-        ),
+        images=np.stack([fit(one, encoder.size, encoder.format) for one in read_rows(whole.images, rows)]),
         paths=[whole.paths[row] for row in rows],
         labels=whole.labels[rows],
         splits=whole.splits[rows],
