@@ -20,10 +20,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+from joblib import cpu_count
 from PIL import Image
 
 from directcopy.data import load_pixels, open_collection, survey
-from directcopy.hardware import usable_cores
 
 COUNTS = (15_000, 150_000)
 PHOTOS, PHOTO_SIZE = 96, 224
@@ -87,7 +87,7 @@ def plain_pillow(file: Path) -> np.ndarray:
 
 def pillow_seconds(files: list[Path]) -> float:
     times = []
-    with multiprocessing.Pool(usable_cores()) as pool:
+    with multiprocessing.Pool(cpu_count()) as pool:
         for _ in range(REPEATS):
             began = time.perf_counter()
             pool.map(plain_pillow, files)
@@ -108,7 +108,7 @@ def main() -> None:
     if args.make_only:
         return None
 
-    print(f"{usable_cores()} cores")
+    print(f"{cpu_count()} cores")
     few, many = (measure("Small JPEGs", args.scratch / str(count), 32) for count in COUNTS)
     print(f"Ten times the files: {many[0] / few[0]:.1f}× the time, {many[1] - few[1]:.0f} MB more")
     photos = sorted((args.scratch / "photos").iterdir())

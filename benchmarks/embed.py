@@ -47,7 +47,7 @@ def bare_speed(encoder: directcopy.Encoder, clock: Clock, seconds: float = 1.5) 
 
 def measure(run: Path, data: Path, out: Path, clock: Clock) -> tuple[int, float, float]:
     """Images, seconds and peak megabytes of the whole command. Only imports are left out of the time."""
-    import_module("directcopy.embeddings.embedding")
+    import_module("directcopy.embedding.embedding")
     start = clock()
     with redirect_stdout(io.StringIO()) as printed:
         command(["embed", str(run), str(data), "--out", str(out), "--device", "cpu", "--json"])

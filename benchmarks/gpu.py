@@ -13,7 +13,7 @@ import torch
 from step import measure_all
 from trials import HERE, Record, Trial, labelled_folder
 
-from directcopy.digits import write_digits
+from directcopy.data.digits import write_digits
 from directcopy.runtime.device import pick_device
 
 MINUTES = 0.4

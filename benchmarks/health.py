@@ -13,10 +13,9 @@ import numpy as np
 import torch
 
 import directcopy
-from directcopy.artifacts.run_folder import RunFolder
+from directcopy.analysis.knn import knn_predict
 from directcopy.data import PixelFormat, load_pixels, open_collection
-from directcopy.evaluate.features import features
-from directcopy.evaluate.knn import knn_predict
+from directcopy.encoder.run_folder import RunFolder
 from directcopy.training.health import Monitor, Reading
 
 COMMON = {"backbone": "tiny", "size": 16, "stop_on_collapse": False, "report": False, "quiet": True}
@@ -68,7 +67,7 @@ def main() -> None:
     images, y = pixels.images[rows], torch.from_numpy(pixels.labels[rows])
 
     def knn(encoder: directcopy.Encoder) -> float:
-        x = torch.from_numpy(features(encoder, images))
+        x = torch.from_numpy(encoder.embed(images))
         return 100 * (knn_predict(x[2000:], y[2000:], x[:2000], [50])[0] == y[:2000]).float().mean().item()
 
     print(

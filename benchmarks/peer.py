@@ -130,8 +130,9 @@ def train(data: str, backbone: nn.Module, s: Setting) -> dict[str, float]:
 
 def save(backbone: nn.Module, s: Setting, run: Path) -> None:
     # Imported late, so that our libraries add nothing to lightly's memory while it trains.
-    from directcopy.artifacts.encoder import Encoder, save_encoder
     from directcopy.data import PixelFormat
+    from directcopy.encoder.encoder import Encoder
+    from directcopy.encoder.file import save_encoder
 
     encoder = Encoder(backbone.cpu(), s.backbone, s.size, PixelFormat.plain(3), **IMAGENET_NORMALIZE)
     run.mkdir(parents=True, exist_ok=True)

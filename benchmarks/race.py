@@ -11,10 +11,9 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+from joblib import cpu_count
 from plot import curve, draw
 from trials import HERE, Record, Result, Trial, labelled_folder
-
-from directcopy.hardware import usable_cores
 
 SMALL, MEDIUM = "small-grid", "medium-grid"
 RATES = (("sgd", 0.06), ("sgd", 0.3), ("adamw", 2e-3), ("adamw", 8e-3))
@@ -72,7 +71,7 @@ def best_peer(record: Record, scale: float) -> dict[str, Any]:
 
 
 def fastest_loading(record: Record, settings: dict[str, Any], scale: float) -> Result:
-    cores = usable_cores()
+    cores = cpu_count()
     half = max(1, cores // 2)
     splits = sorted({(0, cores), (half, half), (half, cores), (cores, cores)})
     short = settings | {"minutes": SPEED_MINUTES * scale}

@@ -20,9 +20,9 @@ import torch
 
 import directcopy
 from directcopy import progress
-from directcopy.artifacts.run_folder import RunFolder
 from directcopy.data import open_collection
-from directcopy.report import write_report
+from directcopy.encoder.run_folder import RunFolder
+from directcopy.reporting import write_report
 
 MOST_SECONDS, MOST_MEGABYTES = 60, 10
 

@@ -10,11 +10,11 @@ import sys
 import numpy as np
 
 import directcopy
-from directcopy.data import load_pixels, open_collection
-from directcopy.evaluate.evaluation import labelled_pixels
-from directcopy.evaluate.features import features
-from directcopy.evaluate.scores import linear_test, percent, probe_inputs
-from directcopy.evaluate.splits import Split
+from directcopy.analysis.scores import linear_test, percent, probe_inputs
+from directcopy.analysis.splits import Split
+from directcopy.api.evaluate import split_of
+from directcopy.data import open_collection
+from directcopy.embedding.loop import embed
 from directcopy.runtime.device import pick_device, tune_process
 
 VALIDATION_IMAGES = 10_000
@@ -25,16 +25,18 @@ def accuracy(encoder_file: str, data: str, on: str) -> float:
     tune_process(device)
     encoder = directcopy.load(encoder_file).to(device)
     if on == "test":
-        pixels, split = labelled_pixels(data, encoder)
-        images, labels, splits = pixels.images, pixels.labels, [split]
+        found = embed(encoder, open_collection(data).labelled(), judging=True)
+        splits = [split_of(found)]
     else:
-        pixels = load_pixels(open_collection(data).training(), encoder.size, encoder.format)
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(pixels.labels >= 0))[:VALIDATION_IMAGES]
-        images, labels = pixels.images[rows], pixels.labels[rows]
-        halves = np.array_split(np.arange(len(rows)), 2)
+        known = open_collection(data).training().labelled()
+        rows = np.random.default_rng(0).permutation(len(known))[:VALIDATION_IMAGES]
+        found = embed(encoder, known.select(rows), judging=True)
+        halves = np.array_split(np.arange(len(found)), 2)
         splits = [Split(*np.split(a, [len(a) * 4 // 5]), b, True) for a, b in (halves, halves[::-1])]
-    x, y = probe_inputs(np.nan_to_num(features(encoder, images, fast=True), copy=False), labels, device)
-    return percent(np.concatenate([(linear_test(x, y, s)[0] == y[s.test]).cpu().numpy() for s in splits]))
+    inputs = (probe_inputs(found.stored, found.collection.labels, split, device) for split in splits)
+    return percent(
+        np.concatenate([(linear_test(x, y, s)[0] == y[s.test]).cpu().numpy() for x, y, s in inputs])
+    )
 
 
 if __name__ == "__main__":

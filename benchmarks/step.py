@@ -17,7 +17,7 @@ from directcopy.config.layers import request
 from directcopy.data import load_pixels, open_collection
 from directcopy.nn.winograd import fast_convolutions
 from directcopy.runtime.device import autocast, pick_device
-from directcopy.runtime.group import Group
+from directcopy.runtime.group import ProcessGroup
 from directcopy.training import health
 from directcopy.training.batches import Batches
 from directcopy.training.run import train_run
@@ -49,7 +49,7 @@ def measure(data: str, name: str, flags: dict, rounds: int, device: torch.device
     with tempfile.TemporaryDirectory() as out:
         encoder, s, _ = train_run(data, out, request(None, flags | {"steps": 0, "device": device}))
     pixels = load_pixels(open_collection(data).training(), s.stored_size, encoder.format)
-    learner, batches = Learner(encoder, s, device), Batches(pixels, s, device, Group())
+    learner, batches = Learner(encoder, s, device), Batches(pixels, s, device, ProcessGroup())
     views = learner.views(*batches[0][0][:2])
     loss, z = learner.step(batches[0], 0.5)
 

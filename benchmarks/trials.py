@@ -19,9 +19,9 @@ from typing import Any, NamedTuple
 
 import psutil
 import tomli_w
+from joblib import cpu_count
 
 from directcopy.files import write_text
-from directcopy.hardware import usable_cores
 
 HERE = Path(__file__).parent
 Result = dict[str, Any]
@@ -57,7 +57,7 @@ def machine() -> dict[str, Any]:
         processor = f"{facts.get('model name', processor)}, family {facts.get('cpu family', 'unknown')}"
     installed = {each.name: each.version for each in metadata.distributions()}
     versions = {name: installed.get(name) for name in ("torch", "lightly", "directcopy")}
-    return {"processor": processor, "cores": usable_cores(), **versions}
+    return {"processor": processor, "cores": cpu_count(), **versions}
 
 
 class Record:
@@ -95,7 +95,7 @@ class Record:
 
     def side_by_side(self, trials: Iterable[Trial]) -> list[Result]:
         """One core each, which gets the most out of a machine. For ranking settings, not for timing."""
-        with ThreadPoolExecutor(usable_cores()) as pool:
+        with ThreadPoolExecutor(cpu_count()) as pool:
             return list(pool.map(lambda trial: self.run(trial, threads=1), trials))
 
 

@@ -97,3 +97,13 @@ def same_weights():
         return a.keys() == b.keys() and all(a[key].equal(b[key]) for key in a)
 
     return same
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """The size of each batch of DATA that went through a network."""
+    from directcopy.embedding import loop
+
+    sizes, encode = [], loop.encode
+    monkeypatch.setattr(loop, "encode", lambda encoder, x: sizes.append(len(x)) or encode(encoder, x))
+    return sizes

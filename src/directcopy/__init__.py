@@ -9,40 +9,98 @@ from typing import TYPE_CHECKING, Any
 from directcopy.errors import CollapseError, InputError
 
 if TYPE_CHECKING:
-    from directcopy.api import load, train
-    from directcopy.artifacts.encoder import Encoder
+    from directcopy.analysis.evaluation import Evaluation
+    from directcopy.analysis.scores import Scores
+    from directcopy.api.adapt import adapt
+    from directcopy.api.answers import Clusters, Duplicates, Outliers, cluster, duplicates, outliers
+    from directcopy.api.demo import Demo, demo
+    from directcopy.api.embed import Match, embed, load, similar
+    from directcopy.api.embedder import Embedder
+    from directcopy.api.evaluate import evaluate
+    from directcopy.api.export import export
+    from directcopy.api.housekeeping import CacheContents, cache, check
+    from directcopy.api.labelling import Classification, Picks, classify, pick
+    from directcopy.api.report import Report, report
+    from directcopy.api.train import reproduce, train
     from directcopy.data import read_image
+    from directcopy.data.audit import Audit
+    from directcopy.embedding.embeddings import Embeddings
+    from directcopy.encoder.encoder import Encoder
+    from directcopy.exporting import Export
     from directcopy.nn.predictors import DirectCopy, DirectPred, DirectSet
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Audit",
+    "CacheContents",
+    "Classification",
+    "Clusters",
     "CollapseError",
+    "Demo",
     "DirectCopy",
     "DirectPred",
     "DirectSet",
+    "Duplicates",
+    "Embedder",
+    "Embeddings",
     "Encoder",
+    "Evaluation",
+    "Export",
     "InputError",
+    "Match",
+    "Outliers",
+    "Picks",
+    "Report",
+    "Scores",
+    "adapt",
+    "cache",
+    "check",
+    "classify",
+    "cluster",
+    "demo",
+    "duplicates",
+    "embed",
+    "evaluate",
+    "export",
     "load",
+    "outliers",
+    "pick",
     "read_image",
+    "report",
+    "reproduce",
+    "similar",
     "train",
 ]
 
 # Imported on first use, so that `--help` and `directcopy.theory` start without torch.
 _HOMES = {
-    "DirectCopy": "nn.predictors",
-    "DirectPred": "nn.predictors",
-    "DirectSet": "nn.predictors",
-    "Encoder": "artifacts.encoder",
-    "load": "api",
-    "read_image": "data",
-    "train": "api",
+    "analysis.evaluation": ("Evaluation",),
+    "analysis.scores": ("Scores",),
+    "api.adapt": ("adapt",),
+    "api.answers": ("Clusters", "Duplicates", "Outliers", "cluster", "duplicates", "outliers"),
+    "api.demo": ("Demo", "demo"),
+    "api.embed": ("Match", "embed", "load", "similar"),
+    "api.embedder": ("Embedder",),
+    "api.evaluate": ("evaluate",),
+    "api.export": ("export",),
+    "api.housekeeping": ("CacheContents", "cache", "check"),
+    "api.labelling": ("Classification", "Picks", "classify", "pick"),
+    "api.report": ("Report", "report"),
+    "api.train": ("reproduce", "train"),
+    "data": ("read_image",),
+    "data.audit": ("Audit",),
+    "embedding.embeddings": ("Embeddings",),
+    "encoder.encoder": ("Encoder",),
+    "exporting": ("Export",),
+    "nn.predictors": ("DirectCopy", "DirectPred", "DirectSet"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"directcopy.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"directcopy.{home}"), name)
     raise AttributeError(f"module 'directcopy' has no attribute {name!r}")
 
 

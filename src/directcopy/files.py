@@ -13,6 +13,8 @@ PARTIAL = ".partial-"
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     """A path as a user gave it, with `~` for their home. Any other name that starts with `~` is kept."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{path!r:.60} is of type {type(path).__name__}. Give a path.")
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 

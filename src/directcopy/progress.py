@@ -1,6 +1,7 @@
 """How long work tells whoever listens what it is doing. By default that is Python's `logging`."""
 
 import logging
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -92,3 +93,20 @@ def duration(seconds: float) -> str:
     if seconds < 48 * 3600:
         return f"{seconds / 3600:.1f} h"
     return f"{seconds / 86400:.1f} days"
+
+
+def legible(text: str, keep: str = "\n") -> str:
+    """Spell out what a terminal or a browser would drop or obey, such as escape codes in a file's name."""
+
+    def spelt(character: str) -> str:
+        if "\udc80" <= character <= "\udcff":  # a byte that is not Unicode
+            return f"\\x{ord(character) - 0xDC00:02x}"
+        steers = "\u202a" <= character <= "\u202e" or "\u2066" <= character <= "\u2069"
+        control = unicodedata.category(character) == "Cc" and character not in keep
+        return ascii(character)[1:-1] if steers or control else character
+
+    return text if text.isprintable() else "".join(map(spelt, text))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

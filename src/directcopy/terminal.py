@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from directcopy.progress import Listener, Task, duration
+from directcopy.progress import Listener, Silence, Task, duration, legible, listening
+from directcopy.runtime.launch import is_first_process
 
 SECONDS_BETWEEN_LINES = 15
 
@@ -18,10 +19,10 @@ class Terminal(Listener):
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def note(self, text: str) -> None:
-        self._console.print(text)
+        self._console.print(legible(text))
 
     def warn(self, text: str) -> None:
-        self._console.print(f"warning: {text}", style="yellow")
+        self._console.print(f"warning: {legible(text)}", style="yellow")
 
     @contextmanager
     def task(self, description: str, total: float) -> Iterator[Task]:
@@ -41,7 +42,7 @@ class Terminal(Listener):
         with Progress(
             *columns, console=self._console, transient=True, refresh_per_second=2, redirect_stdout=False
         ) as bar:
-            row = bar.add_task(description, total=total, status="")
+            row = bar.add_task(legible(description), total=total, status="")
             yield Task(description, total, lambda t: bar.update(row, completed=t.done, status=t.status))
 
     @contextmanager
@@ -61,3 +62,8 @@ class Terminal(Listener):
                 )
 
         yield Task(description, total, changed)
+
+
+def speaking(quiet: bool) -> AbstractContextManager[None]:
+    """Show progress on standard error. If `quiet`, notes and warnings go to the logger `directcopy`."""
+    return nullcontext() if quiet else listening(Terminal() if is_first_process() else Silence())

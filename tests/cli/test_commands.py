@@ -7,7 +7,8 @@ import pytest
 from safetensors.torch import save_file
 
 from directcopy.cli import COMMANDS
-from directcopy.digits import write_digits
+from directcopy.data.digits import write_digits
+from directcopy.encoder.versions import FORMAT_VERSION
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +41,7 @@ def test_a_short_seeded_demo_beats_its_start(cli, tmp_path):
 
 
 def test_no_test_digit_is_trained_on(tmp_path, monkeypatch):
-    monkeypatch.setattr("directcopy.digits.DRAWINGS", {"train": 1, "test": 1})
+    monkeypatch.setattr("directcopy.data.digits.DRAWINGS", {"train": 1, "test": 1})
     write_digits(tmp_path)
     train, test = (
         {path.name[:4] for path in (tmp_path / split).glob("*/*.png")} for split in ("train", "test")
@@ -139,7 +140,7 @@ def test_a_damaged_run(cli, run, shapes, tmp_path, name):
 
 def test_a_newer_format_is_refused(cli, run, shapes, tmp_path):
     newer = shutil.copytree(run, tmp_path / "run")
-    save_file({}, newer / "encoder.safetensors", {"format_version": "2"})
+    save_file({}, newer / "encoder.safetensors", {"format_version": str(FORMAT_VERSION + 1)})
     assert "Install a newer directcopy" in cli("eval", newer, shapes).refusal
-    (newer / "run.json").write_text('{"format_version": 2}')
+    (newer / "run.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     assert "Install a newer directcopy" in cli("train", shapes, "--out", newer, "--resume").refusal

@@ -11,7 +11,7 @@ from directcopy.config.schema import Settings, flat
 
 
 def settings(config=None, **flags):
-    return resolve(request(config, flags))
+    return request(config, flags).settings
 
 
 def test_flags_beat_the_file_and_the_file_beats_the_recipe(tmp_path):

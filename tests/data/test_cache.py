@@ -148,7 +148,7 @@ def test_processes_at_once_build_once_and_without_torch(tmp_path, make):
 
 def test_workers_do_not_run_the_callers_script(tmp_path, make):
     total = sum(image.sum() for image in make(tmp_path / "data", *NAMES).values())
-    eager = "workers.TRIAL_SECONDS = workers.WORTHWHILE_SECONDS = 0\nworkers.usable_cores = lambda: 2"
+    eager = "workers.TRIAL_SECONDS = workers.WORTHWHILE_SECONDS = 0\nworkers.cpu_count = lambda: 2"
     spy = "real = decoding.decode\ndecoding.decode = lambda *given: print('here') or real(*given)"
     out, _ = script(tmp_path, f"print('started')\n{eager}\n{spy}").communicate()
     assert out.splitlines() == ["started", "here", "here", f"{total} False"]
@@ -158,7 +158,7 @@ def test_workers_do_not_run_the_callers_script(tmp_path, make):
 def eager(monkeypatch):
     monkeypatch.setattr(workers, "TRIAL_SECONDS", 0)
     monkeypatch.setattr(workers, "WORTHWHILE_SECONDS", 0)
-    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
+    monkeypatch.setattr(workers, "cpu_count", lambda: 2)
     monkeypatch.setattr(pixels, "_BLOCK_BYTES", 1)
 
 

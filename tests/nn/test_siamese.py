@@ -3,7 +3,7 @@ import pytest
 import torch
 import torchvision
 
-from directcopy.config.layers import request, resolve
+from directcopy.config.layers import request
 from directcopy.nn import losses
 from directcopy.nn.backbones import build_backbone, feature_width
 from directcopy.nn.plain import NETWORKS
@@ -16,7 +16,7 @@ def unit(x):
 
 def model_for(**flags):
     torch.manual_seed(0)
-    settings = resolve(request(None, {"recipe": "paper-cifar10", "projector_dim": 8, **flags}))
+    settings = request(None, {"recipe": "paper-cifar10", "projector_dim": 8, **flags}).settings
     return Siamese(build_backbone("tiny", 3, 16), 64, settings)
 
 

@@ -86,10 +86,10 @@ def test_published_figures_stand_only_beside_their_own_setting(tmp_path):
         return SimpleNamespace(paths=[path], classes=range(10), training=lambda: range(images))
 
     asked = {"recipe": "paper-cifar10", "epochs": 100, "seed": 3}
-    assert not published.figures(asked | {"backbone": "small"}, cifar("data_batch_1#0"))
-    assert not published.figures(asked, cifar("train/cat/0.jpg"))
-    assert not published.figures(asked, cifar("data_batch_1#0", 500))
-    figures = published.figures(asked, cifar("data_batch_1#0"))
+    assert not published.figures(resolve(asked | {"backbone": "small"}), cifar("data_batch_1#0"))
+    assert not published.figures(resolve(asked), cifar("train/cat/0.jpg"))
+    assert not published.figures(resolve(asked), cifar("data_batch_1#0", 500))
+    figures = published.figures(resolve(asked), cifar("data_batch_1#0"))
     row = {
         "setting": "directpred",
         "seed": 3,

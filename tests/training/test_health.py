@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import directcopy
-from directcopy.artifacts.run_folder import RunFolder
 from directcopy.config.layers import resolve
+from directcopy.encoder.run_folder import RunFolder
 from directcopy.training import checkpoint
 from directcopy.training.health import Monitor, Reading, read
 

@@ -11,7 +11,7 @@ import torchvision
 
 import directcopy
 from directcopy import InputError
-from directcopy.artifacts.run_folder import RunFolder
+from directcopy.encoder.run_folder import RunFolder
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,12 @@
 import pytest
 import torch
 
+from directcopy.config.layers import Request
 from directcopy.training.plan import Facts, plan
 
 
 def planned(images=50_000, side=32, device="cpu", processes=1, **asked):
-    return plan(asked, Facts(images, side, torch.device(device), processes))
+    return plan(Request(asked), Facts(images, side, torch.device(device), processes))
 
 
 def test_the_network_grows_with_the_budget_and_the_images():
@@ -40,7 +41,7 @@ def test_gpus_get_resnets():
 
 
 def test_pretrained_sizes():
-    assert [planned(images=n, side=500, init="pretrained").size for n in (2000, 20_000, 10**6)] == [
+    assert [planned(images=n, side=500, init="pretrained", steps=0).size for n in (2000, 20_000, 10**6)] == [
         224,
         96,
         64,

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from directcopy.artifacts.run_folder import RunFolder
+from directcopy.encoder.run_folder import RunFolder
 
 TORCHRUN = ("-m", "torch.distributed.run", "--master-addr", "127.0.0.1")
 EXACT = 'precision = "float32"\n'

@@ -11,8 +11,8 @@ import torch
 
 import directcopy
 from directcopy import InputError
-from directcopy.artifacts.run_folder import RunFolder
 from directcopy.config.layers import request
+from directcopy.encoder.run_folder import RunFolder
 from directcopy.errors import RunError
 from directcopy.training.run import train_run
 
@@ -101,7 +101,7 @@ def test_every_kind_of_state_resumes_in_a_moved_folder(shapes, tmp_path, flags):
     train_run(shapes, tmp_path / "whole", request(None, SMALL | flags))
     cut_short(shapes, tmp_path / "cut", after=9, **flags)
     moved = (tmp_path / "cut").rename(tmp_path / "moved")
-    train_run(shutil.copytree(shapes, tmp_path / "data"), moved, {}, resume=True)
+    train_run(shutil.copytree(shapes, tmp_path / "data"), moved, request(None, {}), resume=True)
     assert_same_run(tmp_path / "whole", moved)
 
 
@@ -138,10 +138,10 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(shapes, tmp_path, monkeypa
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_bytes", half)
         with pytest.raises(RunError, match="No space left"):
-            train_run(shapes, tmp_path, {}, resume=True)
+            train_run(shapes, tmp_path, request(None, {}), resume=True)
     assert (tmp_path / "checkpoint.pt").read_bytes() == before
     assert not list(tmp_path.glob(".partial-*"))
-    assert train_run(shapes, tmp_path, {}, resume=True).summary["steps"] == 12
+    assert train_run(shapes, tmp_path, request(None, {}), resume=True).summary["steps"] == 12
 
 
 def test_a_run_killed_before_its_first_checkpoint_keeps_its_settings(shapes, tmp_path):
@@ -149,7 +149,7 @@ def test_a_run_killed_before_its_first_checkpoint_keeps_its_settings(shapes, tmp
     early = shutil.copytree(tmp_path / "whole", tmp_path / "early")
     for name in ("checkpoint.pt", "encoder.safetensors", "metrics.jsonl"):
         (early / name).unlink()
-    train_run(shapes, early, {}, resume=True)
+    train_run(shapes, early, request(None, {}), resume=True)
     assert_same_run(tmp_path / "whole", early)
 
 
@@ -157,7 +157,7 @@ def test_resuming_drops_the_verdict_on_the_older_weights(cli, shapes, tmp_path):
     cut_short(shapes, tmp_path, after=7)
     assert "has not finished" in cli("eval", tmp_path, shapes).err
     assert (tmp_path / "eval.json").exists()
-    train_run(shapes, tmp_path, {"accumulate": 2}, resume=True)
+    train_run(shapes, tmp_path, request(None, {"accumulate": 2}), resume=True)
     assert not (tmp_path / "eval.json").exists()
     assert RunFolder(tmp_path).settings().accumulate == 2
 

@@ -5,12 +5,12 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
-from directcopy.artifacts.encoder import Encoder
-from directcopy.config.layers import request, resolve
+from directcopy.config.layers import request
 from directcopy.data import PixelFormat, load_pixels, open_collection
-from directcopy.hardware import usable_cores
+from directcopy.encoder.encoder import Encoder
 from directcopy.nn.backbones import build_backbone
-from directcopy.runtime.group import Group
+from directcopy.runtime.device import tune_process
+from directcopy.runtime.group import ProcessGroup
 from directcopy.training.batches import Batches
 from directcopy.training.budget import Budget
 from directcopy.training.compiling import maybe_compile
@@ -33,9 +33,9 @@ def make(shapes):
             "precision": "float32",
             "steps": 9,
         }
-        s, device = resolve(request(None, small | flags)), torch.device(device)
+        s, device = request(None, small | flags).settings, torch.device(device)
         encoder = Encoder(build_backbone("tiny", 3, 16), "tiny", 16, RGB, [0.5] * 3, [0.25] * 3)
-        return Learner(encoder, s, device), Batches(pixels, s, device, Group())
+        return Learner(encoder, s, device), Batches(pixels, s, device, ProcessGroup())
 
     return make
 
@@ -140,21 +140,15 @@ def test_bfloat16_keeps_f_in_float32(make):
     assert mixed.model.predictor.F.dtype == torch.float32
 
 
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({}, 16),
-        ({"cpu.max": "max 100000"}, 16),
-        ({"cpu.max": "250000 100000"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
-    ],
-)
-def test_a_containers_quota_counts(tmp_path, monkeypatch, files, cores):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path) == cores
+def test_threads_stay_within_the_cores_that_may_be_used(monkeypatch):
+    threads = torch.get_num_threads()
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib takes the least of this and a container's quota
+    torch.set_num_threads(4)
+    tune_process(torch.device("cpu"))
+    tuned = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    assert tuned == 1
 
 
 GPU = "cuda:0" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None

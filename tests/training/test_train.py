@@ -9,7 +9,7 @@ from safetensors import safe_open
 
 import directcopy
 from directcopy import InputError
-from directcopy.artifacts.run_folder import RunFolder
+from directcopy.encoder.run_folder import RunFolder
 
 
 def test_the_run_folder(cli, shapes, tmp_path):

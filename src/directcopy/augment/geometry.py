@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def _resampler(start: Tensor, length: Tensor, flip: Tensor, source: int, size: int) -> Tensor:
+def resampler(start: Tensor, length: Tensor, flip: Tensor, source: int, size: int) -> Tensor:
     """Triangle-filter weights (..., size, source) that stretch `length` pixels from `start` to `size`."""
     start, length, flip = start[..., None, None], length[..., None, None], flip[..., None, None]
     outputs = torch.arange(size, device=start.device)[:, None] + (0.5 - size / 2)
@@ -31,8 +31,8 @@ def resized_crop(images: Tensor, boxes: Tensor, flips: Tensor, size: int) -> Ten
     count, height, width, channels = images.shape
     views = len(boxes)
     top, left, box_height, box_width = boxes.unbind(-1)
-    down = _resampler(top.T, box_height.T, flips[..., 0].T, height, size)
-    across = _resampler(left.T, box_width.T, flips[..., 1].T, width, size)
+    down = resampler(top.T, box_height.T, flips[..., 0].T, height, size)
+    across = resampler(left.T, box_width.T, flips[..., 1].T, width, size)
     planes = images.transpose(2, 3).to(torch.float32, memory_format=torch.contiguous_format)
     rows = down.reshape(count, views * size, height) @ planes.view(count, height, channels * width)
     cut = rows.view(count, views, size * channels, width) @ across.mT

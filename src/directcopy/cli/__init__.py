@@ -17,14 +17,20 @@ from directcopy.runtime.launch import is_first_process
 
 COMMANDS = {
     "demo": "the whole job on built-in images, with no download",
-    "train": "learn an encoder without labels",
+    "adapt": "fit pretrained models to your images, in minutes and without labels",
+    "train": "learn an encoder from scratch, without labels",
     "eval": "score an encoder on labelled images, beside the weights that it started from",
+    "pick": "choose the images most worth labelling",
+    "classify": "give every image a class, from a few labels",
+    "cluster": "sort the images into groups, without labels",
+    "duplicates": "find copies, also resized, cropped or mirrored ones",
+    "outliers": "score how unusual each image is",
     "embed": "write one vector per image",
     "similar": "find the images nearest to a query",
-    "report": "write a page that shows what a run learned",
+    "report": "write a page that shows what an encoder makes of the images",
     "export": "write the weights for timm, torchvision or ONNX",
     "check": "say what is in the data, and what is wrong with it",
-    "cache": "list or clear the cache of decoded pixels",
+    "cache": "list or clear the cache of pixels and vectors",
     "theory": "simulate the paper's linear theory",
     "reproduce": "run the paper's tables and ablations",
 }
@@ -76,10 +82,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _print(text: str) -> None:
     """Print a result whatever its file names hold and the terminal can show."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    print(progress.legible(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def _fail(message: str, status: int) -> int:
     if message:
-        print(message, file=sys.stderr)
+        print(progress.legible(message), file=sys.stderr)
     return status

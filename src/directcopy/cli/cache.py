@@ -2,6 +2,7 @@
 
 import argparse
 
+import directcopy
 from directcopy.cli.parser import Result
 
 
@@ -12,22 +13,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from directcopy.data import cache
+    from directcopy.data.cache import human_bytes
 
-    lines = [f"Cache folder: {cache.cache_folder()}  (DIRECTCOPY_CACHE moves it)"]
-    freed = sum(entry.bytes for entry in cache.clear()) if args.clear else 0
+    found = directcopy.cache(clear=args.clear)
+    lines = [f"Cache folder: {found.folder}  (DIRECTCOPY_CACHE moves it)"]
     if args.clear:
-        lines.append(f"Freed {cache.human_bytes(freed)}.")
-    sizes: dict[tuple[str, str], int] = {}
-    for entry in cache.entries():
-        sizes[entry.kind, entry.source] = sizes.get((entry.kind, entry.source), 0) + entry.bytes
-    lines += [f"{cache.human_bytes(size):>9}  {kind:<10}  {source}" for (kind, source), size in sizes.items()]
-    lines.append(f"{cache.human_bytes(sum(sizes.values())):>9}  in all" if sizes else "It is empty.")
+        lines.append(f"Freed {human_bytes(found.freed)}.")
+    lines += [f"{human_bytes(size):>9}  {kind:<10}  {source}" for kind, source, size in found.entries]
+    lines.append(f"{human_bytes(found.bytes):>9}  in all" if found.entries else "It is empty.")
     data = {
-        "folder": str(cache.cache_folder()),
-        "bytes": sum(sizes.values()),
-        "entries": [
-            {"kind": kind, "source": source, "bytes": size} for (kind, source), size in sizes.items()
-        ],
+        "folder": str(found.folder),
+        "bytes": found.bytes,
+        "entries": [each._asdict() for each in found.entries],
     }
-    return Result(data | ({"freed": freed} if args.clear else {}), "\n".join(lines))
+    return Result(data | ({"freed": found.freed} if args.clear else {}), "\n".join(lines))

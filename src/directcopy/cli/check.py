@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+import directcopy
 from directcopy.cli.parser import Result
 
 if TYPE_CHECKING:
@@ -19,10 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from directcopy.data import open_collection
-    from directcopy.data.audit import audit
-
-    found = audit(open_collection(args.data))
+    found = directcopy.check(args.data)
     data = {
         "images": found.images,
         "splits": found.splits,

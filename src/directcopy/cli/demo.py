@@ -1,7 +1,9 @@
 """`directcopy demo`."""
 
 import argparse
+from dataclasses import asdict
 
+import directcopy
 from directcopy.cli.eval import table
 from directcopy.cli.parser import Result
 
@@ -13,12 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from directcopy.demo import run_demo
-
-    folder, result = run_demo(args.out, args.overwrite, args.steps)
+    done = directcopy.demo(args.out, overwrite=args.overwrite, steps=args.steps)
     return Result(
-        result,
-        f"{table(result, per_class=False)}\n\n"
-        f"To see what it learned, open {folder.path / 'report.html'}\n"
-        "To do the same with your own images: directcopy train YOUR_FOLDER --out run",
+        asdict(done.evaluation),
+        f"{table(done.evaluation, per_class=False)}\n\n"
+        f"To see what it learned, open {done.run / 'report.html'}\n"
+        "To do the same with your own images: directcopy adapt YOUR_FOLDER --out run",
     )

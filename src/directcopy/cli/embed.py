@@ -1,27 +1,31 @@
 """`directcopy embed`."""
 
 import argparse
+import shlex
 
-from directcopy.cli.parser import Result
+import directcopy
+from directcopy.cli.parser import Result, add_model_and_data, keywords
 from directcopy.files import user_path
+from directcopy.progress import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder")
-    parser.add_argument("data", metavar="DATA", help="the images; all splits are read")
+    add_model_and_data(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="a .npz, .parquet or .csv file")
-    parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:1 or mps")
     parser.add_argument(
-        "--strict", action="store_true", help="refuse unreadable files instead of skipping them"
+        "--thumbnails", action="store_true", help="add small pictures to a .parquet file, for browsing"
     )
 
 
 def run(args: argparse.Namespace) -> Result:
-    from directcopy.artifacts.run_folder import RunFolder
-    from directcopy.embeddings.embedding import embed
-
-    out = user_path(args.out)
-    done = embed(RunFolder.open(args.run), args.data, out, args.device, args.strict)
-    count = f"{done['images']:,} vector{'s' * (done['images'] != 1)}"
-    skipped = f" Unreadable files left out: {done['skipped']:,}." if done["skipped"] else ""
-    return Result(done, f"Wrote {count} of {done['dim']} numbers to {done['out']}.{skipped}")
+    found, out = directcopy.embed(**keywords(args)), str(user_path(args.out))
+    dim, skipped = found.stored.shape[1], len(found.skipped)
+    text = f"Wrote {counted(len(found), 'vector')} of {dim} numbers to {out}."
+    if skipped:
+        text += f" Unreadable files left out: {skipped:,}."
+    if args.thumbnails:
+        text += (
+            "\nTo browse them as a map:\n  pip install embedding-atlas\n  embedding-atlas "
+            f"{shlex.quote(out)} --vector embedding"
+        )
+    return Result({"out": out, "images": len(found), "dim": dim, "skipped": skipped}, text)

@@ -1,28 +1,36 @@
 """`directcopy export`."""
 
 import argparse
+from dataclasses import asdict
 
-from directcopy.cli.parser import Result
+import directcopy
+from directcopy import progress
+from directcopy.cli.parser import Result, add_labels, add_model, keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder")
+    add_model(parser)
     parser.add_argument(
-        "--format", required=True, choices=("timm", "torchvision", "onnx"), help="onnx holds every backbone"
+        "--format", required=True, choices=("timm", "torchvision", "onnx"), help="onnx holds every encoder"
     )
     parser.add_argument(
         "--out", required=True, metavar="PATH", help="a folder, or a .onnx, .safetensors, .pt or .pth file"
     )
+    add_labels(parser, "labelled images: the ONNX file then classifies too")
+    parser.add_argument(
+        "--int8", action="store_true", help="store a transformer's weights in 8 bits, in ONNX"
+    )
 
 
 def run(args: argparse.Namespace) -> Result:
-    from directcopy import progress
-    from directcopy.artifacts.run_folder import RunFolder
-    from directcopy.export.exporting import export
-
-    done = export(RunFolder.open(args.run).encoder(), args.format, args.out)
-    progress.note(
-        f"Wrote {', '.join(done['files'])}.\n"
-        f"In {args.format} it gives the encoder's outputs to within {done['difference']:.1g}. To load it:\n"
+    done = directcopy.export(**keywords(args))
+    how = (
+        f"with a cosine of at least {1 - done.difference:.3f}"
+        if args.int8
+        else f"to within {done.difference:.1g}"
     )
-    return Result(done, done["code"])
+    progress.note(
+        f"Wrote {', '.join(done.files)}.\nIn {args.format} it gives the encoder's outputs {how}. To load "
+        "it:\n"
+    )
+    return Result(asdict(done), done.code)

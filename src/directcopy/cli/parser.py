@@ -53,3 +53,51 @@ class Parser(argparse.ArgumentParser):
             if isinstance(action, argparse._SubParsersAction):
                 for parser in action.choices.values():
                     yield from parser._family()
+
+
+def add_model_and_data(
+    parser: argparse.ArgumentParser, data: str = "the images; all splits are read"
+) -> None:
+    """What every command takes that puts images through an encoder."""
+    add_model(parser)
+    parser.add_argument("data", metavar="DATA", help=data)
+    add_device(parser)
+    parser.add_argument(
+        "--strict", action="store_true", help="refuse unreadable files instead of skipping them"
+    )
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="a run folder, or a pretrained model such as facebook/dinov2-small"
+    )
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:1 or mps")
+
+
+def add_table(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
+
+
+def add_labels(parser: argparse.ArgumentParser, help: str, required: bool = False) -> None:
+    parser.add_argument(
+        "--labels", action="append", required=required, metavar="LABELLED", help=f"{help}; may be repeated"
+    )
+
+
+def keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """A command's arguments, as its function takes them."""
+    return {name: value for name, value in vars(args).items() if name not in ("command", "handler", "json")}
+
+
+class Once(argparse.Action):
+    """For a flag that users might expect to repeat, where argparse would keep only the last."""
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None
+    ) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"{option} is given twice, and takes one. Run the command once for each")
+        setattr(namespace, self.dest, values)

@@ -1,21 +1,28 @@
 """`directcopy report`."""
 
 import argparse
+import os
+from pathlib import Path
 
-from directcopy.cli.parser import Result
+import directcopy
+from directcopy.cli.parser import Result, add_device, add_model
+from directcopy.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder")
+    add_model(parser)
     parser.add_argument(
         "data", metavar="DATA", nargs="?", help="images, with or without labels (default: the run's own)"
     )
-    parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:1 or mps")
+    parser.add_argument(
+        "--out", metavar="FILE", help="default: report.html, in the run folder if MODEL is one"
+    )
+    add_device(parser)
 
 
 def run(args: argparse.Namespace) -> Result:
-    from directcopy.artifacts.run_folder import RunFolder
-    from directcopy.report import write_report
-
-    page = write_report(RunFolder.open(args.run), args.data, device=args.device)
+    folder = user_path(args.model) if os.path.isdir(user_path(args.model)) else Path()  # noqa: PTH112
+    page = directcopy.report(
+        args.model, args.data, args.out or folder / "report.html", device=args.device
+    ).path
     return Result({"report": str(page)}, f"Wrote {page}. Open it in a browser.")

@@ -2,9 +2,9 @@
 
 import argparse
 
+import directcopy
 from directcopy.cli.parser import Result
 from directcopy.cli.settings import add_settings_flags, asked_for
-from directcopy.errors import InputError
 from directcopy.files import user_path
 from directcopy.studies.definitions import PAPER_SEEDS, STUDIES
 
@@ -25,13 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    asked = asked_for(args)
-    if args.resume and args.overwrite:
-        raise InputError("--resume keeps the finished runs and --overwrite discards them. Give one of them.")
-    from directcopy.studies.study import reproduce
-
-    out = user_path(args.out)
-    results = reproduce(args.study, args.data, out, asked, args.seeds, args.paper_probe, args.overwrite)
+    asked, out = asked_for(args).asked, user_path(args.out)
+    options = {name: getattr(args, name) for name in ("seeds", "paper_probe", "resume", "overwrite")}
+    results = directcopy.reproduce(args.study, args.data, out, **options, **asked)
     return Result(
         {"study": args.study, "results": results.rows},
         f"{results.markdown}\nWrote results.csv, results.md and results.png in {out}.",

@@ -1,9 +1,12 @@
 """The flags that set a run's settings, shared by `train` and `reproduce`."""
 
 import argparse
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from directcopy.config.choices import Method, Norm, Preset, Recipe
+
+if TYPE_CHECKING:
+    from directcopy.config.layers import Request
 
 _SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
 
@@ -22,8 +25,8 @@ _GROUPS: dict[str, dict[str, dict[str, Any]]] = {
             "help": "small-grid, medium-grid, large-grid, resnet18-cifar or any timm model",
         },
         "init": {
-            "metavar": "{random,pretrained,PATH}",
-            "help": "the starting weights; PATH is a file or a run",
+            "metavar": "{random,pretrained,MODEL,PATH}",
+            "help": "the starting weights; MODEL is a run or a pretrained model's name, and PATH a file",
         },
         "size": {"type": int, "metavar": "PIXELS", "help": "the side of the images that the encoder takes"},
         "batch_size": {"type": int, "metavar": "N", "help": "images per step, over all processes together"},
@@ -60,11 +63,9 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
             group.add_argument(f"--{name.replace('_', '-')}", **options)
 
 
-def asked_for(args: argparse.Namespace) -> dict[str, Any]:
+def asked_for(args: argparse.Namespace) -> "Request":
     """The settings in the flags and the config file, checked before torch is imported."""
-    from directcopy.config.layers import request, resolve
+    from directcopy.config.layers import request
 
     flags = {name: getattr(args, name) for group in _GROUPS.values() for name in group}
-    asked = request(flags.pop("config"), flags)
-    resolve(asked)
-    return asked
+    return request(flags.pop("config"), flags)

@@ -20,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Result:
     asked = asked_for(args)
-    from directcopy.api import train_and_report
+    from directcopy.api.train import train_in
 
-    summary = train_and_report(args.data, args.out, asked, args.resume, args.overwrite).summary
+    summary = train_in(args.out, args.data, asked, args.resume, args.overwrite).summary
     rank = f", effective rank {summary['effective_rank']:.1f}" if summary["effective_rank"] else ""
     return Result(
         summary,

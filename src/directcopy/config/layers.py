@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, get_args
@@ -12,6 +12,7 @@ import tomli_w
 from directcopy.config.choices import BUDGETS, Preset, Recipe
 from directcopy.config.schema import Settings, validate
 from directcopy.errors import InputError, did_you_mean
+from directcopy.files import user_path
 
 Layer = dict[str, Any]
 
@@ -21,7 +22,7 @@ _OF_THE_METHOD = ("method", "alpha", "eps", "norm", "freq", "loss")
 
 def read_file(path: str | Path) -> Layer:
     try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(user_path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read the config file {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
@@ -47,7 +48,7 @@ def merge(*layers: Mapping[str, Any]) -> Layer:
     return merged
 
 
-def request(config: str | Path | None, flags: Mapping[str, Any]) -> Layer:
+def request(config: str | Path | None, flags: Mapping[str, Any]) -> "Request":
     """What the user asked for, in the file and in the flags together."""
     from_file, from_flags = _tidy(read_file(config) if config else {}), _tidy(flags)
     # A flag that replaces one of the file's values also drops the values that went with it.
@@ -63,7 +64,7 @@ def request(config: str | Path | None, flags: Mapping[str, Any]) -> Layer:
     asked = merge({key: value for key, value in from_file.items() if key not in stale}, from_flags)
     if "alpha" in asked:
         asked.setdefault("method", "directset")
-    return asked
+    return Request(asked)
 
 
 def _replaces(flags: Layer, file: Layer, name: str) -> bool:
@@ -91,20 +92,45 @@ def _one_of(kind: str, value: Any, choices: Any) -> str:
     return str(value)
 
 
-def resolve(asked: Layer, decided: Layer | None = None, case: str | None = None) -> Settings:
-    """The recipe, its cases that apply, what was `decided` from data and hardware, then what was `asked`.
+def variants(asked: Layer) -> dict[str, tuple[str, Layer]]:
+    """The variants that a request calls for, each with its cause and its values. Later ones win."""
+    pretrained = asked.get("init", "random") != "random"
+    named = [name for name in _OF_THE_METHOD if name in asked and asked.get("loss") != "unigrad"]
+    causes = {
+        "adamw": asked.get("optimizer") == "adamw" and not pretrained and "optimizer",
+        "pretrained": pretrained and "init",
+        "predictor": named and named[0],
+        "freq": asked.get("freq", 1) != 1 and "freq",
+        str(asked.get("method")): "method" in asked and "method",
+    }
+    offered = _recipe(asked).get("variant", {})
+    return {name: (str(cause), offered[name]) for name, cause in causes.items() if cause and name in offered}
 
-    `case` names one that applies though the request alone does not show it.
-    """
-    recipe = _packaged(f"recipes/{_one_of('recipe', asked.get('recipe', 'auto'), Recipe)}")
-    cases = recipe.pop("when", {})
-    applying = (
-        case,
-        asked.get("init", "random") != "random" and "pretrained",
-        any(name in asked for name in _OF_THE_METHOD) and asked.get("loss") != "unigrad" and "predictor",
-        asked.get("freq", 1) != 1 and "freq",
-        str(asked.get("method")),
-    )
+
+def _recipe(asked: Layer) -> Layer:
+    return _packaged(f"recipes/{_one_of('recipe', asked.get('recipe', 'auto'), Recipe)}")
+
+
+def resolve(asked: Layer, decided: Layer | None = None, also: Sequence[str] = ()) -> Settings:
+    """The recipe, its variants, what was `decided` from data and hardware, and last what was `asked`."""
+    recipe = _recipe(asked)
+    offered = recipe.pop("variant", {})
     preset = _one_of("augment preset", asked.get("augment", {}).get("preset", "photos"), Preset)
-    layers = [cases[name] for name in applying if name in cases]
+    layers = [offered[name] for name in (*also, *variants(asked))]
     return validate(merge(recipe, *layers, decided or {}, {"augment": _packaged("presets")[preset]}, asked))
+
+
+class Request:
+    """What a user asked for, checked once. `training.plan` decides the rest, from the data and the hardware.
+
+    `settings` is the request over its recipe, before any of that is known.
+    """
+
+    def __init__(self, asked: Layer) -> None:
+        self.asked, self.settings = asked, resolve(asked)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.asked
+
+    def but(self, *changes: Layer) -> "Request":
+        return Request(merge(self.asked, *changes))

@@ -134,6 +134,10 @@ class Settings(_Frozen):
         """Whether the predictor is set from F."""
         return self.method in DIRECT_METHODS
 
+    @property
+    def from_scratch(self) -> bool:
+        return self.init == "random"
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         budgets = [name for name in BUDGETS if getattr(self, name) is not None]

@@ -1,15 +1,16 @@
-"""Sources -> index -> decode -> pixel cache. NumPy only: nothing here imports torch."""
+"""Sources -> items -> pictures, and a pixel cache for training. NumPy only: nothing here imports torch."""
 
 from directcopy.data.cache import cache_folder
 from directcopy.data.collection import Collection
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.pixels import Pixels, Skipped, load_pixels
 from directcopy.data.preprocess import prepare, read_image
-from directcopy.data.sources import open_collection
+from directcopy.data.sources import Data, open_collection
 from directcopy.data.surveys import Survey, survey
 
 __all__ = [
     "Collection",
+    "Data",
     "PixelFormat",
     "Pixels",
     "Skipped",

@@ -19,9 +19,11 @@ from directcopy import progress
 from directcopy.errors import InputError
 from directcopy.files import PARTIAL, user_path
 
-_KINDS = ("pixels", "surveys", "unpacked")
+_KINDS = ("pixels", "surveys", "unpacked", "embeddings", "trained")
 _ENTRY_NAME = re.compile(r"[0-9a-f]{16}(-[0-9a-f]{16})*")
-VECTORS_NAME = r"[0-9a-f]{16}-[0-9a-f]{16}\.vectors"
+_LOOSE_VECTORS = re.compile(
+    rf"({PARTIAL}\d+-)?[0-9a-f]{{16}}-[0-9a-f]{{16}}\.vectors"
+)  # as format 1 kept them
 _SPARE_BYTES = 50_000_000
 
 
@@ -114,7 +116,7 @@ def entries() -> list[Entry]:
             if _ENTRY_NAME.fullmatch(folder.name) and folder.is_dir():
                 found.append(Entry(kind, folder, _source(folder), _size(folder)))
     for file in sorted((cache_folder() / "embeddings").glob("*")):
-        if re.fullmatch(rf"({PARTIAL}\d+-)?{VECTORS_NAME}", file.name) and file.is_file():
+        if _LOOSE_VECTORS.fullmatch(file.name) and file.is_file():
             found.append(Entry("embeddings", file, file.name, _size(file)))
     for folder in sorted((cache_folder() / "datasets").glob("*")):
         if size := _size(folder):
@@ -126,9 +128,9 @@ def clear() -> list[Entry]:
     """Remove what can be rebuilt, and return it. Data sets stay: some were put there by hand."""
     removed = []
     for entry in entries():
-        if entry.kind == "embeddings":
+        if loose := entry.kind == "embeddings" and entry.path.is_file():
             entry.path.unlink(missing_ok=True)
-        if entry.kind == "embeddings" or (entry.kind in _KINDS and discard(entry.path)):
+        if loose or (entry.kind in _KINDS and discard(entry.path)):
             removed.append(entry)
     return removed
 

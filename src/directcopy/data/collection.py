@@ -37,6 +37,14 @@ class Collection:
             items=self.items[rows],
         )
 
+    def label_names(self) -> list[str]:
+        """For each image, with "" for none."""
+        names = (*self.classes, "")
+        return [names[label] for label in self.labels.tolist()]
+
+    def labelled(self) -> "Collection":
+        return self.select(self.labels >= 0)
+
     def training(self) -> "Collection":
         """What `train` may read: never validation or test images."""
         if len(self) and not (self.splits != "").any():
@@ -59,6 +67,14 @@ class Part(NamedTuple):
     names: Sequence[str]
     splits: Sequence[str]
     classes: Sequence[str] = ()  # in the source's own order, if it has one
+
+
+def concatenate(collections: Sequence[Collection]) -> Collection:
+    """One after another, with the source of the first. Classes are matched by name."""
+    if len(collections) == 1:
+        return collections[0]
+    parts = [Part(each.paths, each.items, each.label_names(), each.splits.tolist()) for each in collections]
+    return assemble(collections[0].source, parts)
 
 
 def rows_part(

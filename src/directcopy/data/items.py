@@ -1,4 +1,4 @@
-"""Where an image's bytes are: a whole file, or a range of one.
+"""Where an image is: a whole file, a range of one, or memory.
 
 Every source is reduced to this, so decoding, surveying and caching know nothing about sources.
 """
@@ -7,7 +7,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,11 +31,33 @@ class Raw(NamedTuple):
     axes: tuple[int, int, int] = (0, 1, 2)
 
 
+class InMemory:
+    """The picture `pictures[index]`, which is only made when it is asked for."""
+
+    __slots__ = ("index", "pictures")
+
+    def __init__(self, pictures: Any, index: int) -> None:
+        self.pictures, self.index = pictures, index
+
+    def picture(self) -> Any:
+        found = self.pictures[self.index]
+        if isinstance(found, Unreadable):
+            raise found
+        return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process is sent this picture, and not the whole data set."""
+        try:
+            return InMemory, ([self.picture()], 0)
+        except Unreadable as error:
+            return InMemory, ([error], 0)
+
+
 class Item(NamedTuple):
     file: str
     offset: int = WHOLE_FILE
     length: int = 0
-    raw: Raw | None = None
+    raw: Raw | InMemory | None = None
     key: int = 0
 
 
@@ -72,7 +94,7 @@ def file_key(file: Path) -> int:
     return int(whole_file(file)["key"][0])
 
 
-def fingerprint(items: np.ndarray) -> str:
+def listing_key(items: np.ndarray) -> str:
     return f"{hash64(items['key'].tobytes()):016x}"
 
 
@@ -96,6 +118,10 @@ def batches(items: np.ndarray, most: int = 512, most_bytes: int = 8_000_000) -> 
         stop = max(start + 1, min(start + most, fit))
         yield items[start:stop]
         start = stop
+
+
+def item_at(items: np.ndarray, row: int) -> Item:
+    return Item._make(items[row].tolist())
 
 
 def each(items: np.ndarray) -> Iterator[Item]:

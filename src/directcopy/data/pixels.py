@@ -18,9 +18,9 @@ import PIL
 from directcopy import progress
 from directcopy.data import cache, decoding, store
 from directcopy.data.collection import Collection
-from directcopy.data.items import Unreadable, batches, each, fingerprint, hash64
+from directcopy.data.items import Unreadable, batches, each, hash64, listing_key
 from directcopy.data.pixel_format import PixelFormat
-from directcopy.data.preprocess import fit, require_bands
+from directcopy.data.preprocess import prepare_batch
 from directcopy.data.workers import in_parallel
 from directcopy.errors import InputError
 
@@ -58,12 +58,12 @@ def load_pixels(collection: Collection, size: int, format: PixelFormat, *, stric
     shape = (size, size, format.channels)
     variant = hash64(json.dumps([decoder_version(), size, format.to_dict()]).encode())
     family = f"{variant:016x}-{hash64(os.fsencode(collection.source)):016x}"
-    with cache.holding("pixels", f"{family}-{fingerprint(collection.items)}", collection.source) as folder:
+    with cache.holding("pixels", f"{family}-{listing_key(collection.items)}", collection.source) as folder:
         held = store.read(folder, shape)
         if _opens_again(collection, held):
             held = store.nothing(shape)
         if strict:
-            _refuse_skipped(collection, held, 0)
+            refuse_skipped(_skipped(collection, held, 0))
         if len(held.rows) < len(collection):
             cache.require_space(
                 (len(collection) - len(held.rows)) * math.prod(shape),
@@ -79,11 +79,7 @@ def load_pixels(collection: Collection, size: int, format: PixelFormat, *, stric
     if not readable.any():
         raise nothing_readable(collection)
     skipped = _skipped(collection, held, 0)
-    if skipped:
-        progress.warn(
-            f"Skipped {len(skipped):,} of {len(collection):,} files. {skipped[0].path} {skipped[0].reason}."
-            + (" `directcopy check` lists them all." if len(skipped) > 1 else "")
-        )
+    warn_of_skipped(skipped, len(collection))
     return Pixels(
         images=held.images,
         paths=list(compress(collection.paths, readable.tolist())),
@@ -99,6 +95,19 @@ def load_pixels(collection: Collection, size: int, format: PixelFormat, *, stric
 def decoder_version() -> int:
     """Changes when a file might be decoded differently, or become readable."""
     return hash64(f"{_VERSION} {PIL.__version__} {find_spec('pillow_heif') is not None}".encode())
+
+
+def warn_of_skipped(skipped: Sequence[Skipped], total: int) -> None:
+    if skipped:
+        progress.warn(
+            f"Skipped {len(skipped):,} of {total:,} files. {skipped[0].path} {skipped[0].reason}."
+            + (" `directcopy check` lists them all." if len(skipped) > 1 else "")
+        )
+
+
+def refuse_skipped(skipped: Sequence[Skipped]) -> None:
+    for path, reason in skipped:
+        raise InputError(f"{path} {reason}. Repair or remove it, or leave out --strict to skip such files.")
 
 
 def nothing_readable(collection: Collection) -> InputError:
@@ -131,11 +140,6 @@ def _skipped(collection: Collection, block: store.Block, start: int) -> list[Ski
     ]
 
 
-def _refuse_skipped(collection: Collection, block: store.Block, start: int) -> None:
-    for path, reason in _skipped(collection, block, start):
-        raise InputError(f"{path} {reason}. Repair or remove it, or leave out --strict to skip such files.")
-
-
 def _blocks(
     collection: Collection, start: int, shape: Shape, format: PixelFormat, donors: list[Path], strict: bool
 ) -> Generator[store.Block, None, None]:
@@ -160,27 +164,17 @@ def _blocks(
             else:
                 block = copies.block(at, count, new, next(decoded) if len(new) else None)
             if strict:
-                _refuse_skipped(collection, block, start + at)
+                refuse_skipped(_skipped(collection, block, start + at))
             yield block
             task.update(start + at + count)
 
 
 def _decode(shape: Shape, format: PixelFormat, job: tuple[np.ndarray, list[str]]) -> store.Block:
-    items, paths = job
-    images = np.empty((len(items), *shape), np.uint8)
-    rows, reasons, count = [], {}, 0
-    for item, path in zip(each(items), paths, strict=True):
-        try:
-            picture = decoding.decode(item, shape[0])
-        except Unreadable as error:
-            reasons[item.key] = str(error)
-            rows.append((item.key, False, 1.0, 0))
-            continue
-        require_bands(path, picture.pixels.shape[2], format)
-        images[count] = fit(picture.pixels, shape[0], format)
-        rows.append((item.key, True, picture.width / picture.height, hash64(images[count].data)))
-        count += 1
-    return store.Block(np.array(rows, store.ROW), images[:count], reasons)
+    found, rows = prepare_batch(shape[0], format, job), np.zeros(len(job[0]), store.ROW)
+    rows["key"], rows["readable"], rows["aspect"] = job[0]["key"], found.readable, 1
+    rows["aspect"][found.readable] = found.sizes[:, 0] / found.sizes[:, 1]
+    rows["digest"][found.readable] = found.digests
+    return store.Block(rows, found.images, {int(rows["key"][at]): why for at, why in found.reasons.items()})
 
 
 class _Copies:

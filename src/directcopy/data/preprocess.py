@@ -1,18 +1,19 @@
 """One image, from a file or from memory, to the pixels that a network is given."""
 
 import os
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from directcopy.data import decoding, scaling
-from directcopy.data.decoding import pillow
-from directcopy.data.decoding.picture import Picture, picture
-from directcopy.data.items import Item, Unreadable
-from directcopy.data.limits import check_dimensions
+from directcopy.data.decoding.picture import Picture
+from directcopy.data.items import InMemory, Item, Unreadable, each, hash64
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.errors import InputError
 from directcopy.files import user_path
+
+ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 
 _FILTER = Image.Resampling.BICUBIC  # Pillow widens it when shrinking, so it antialiases
 
@@ -31,16 +32,57 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
     return np.ascontiguousarray(scaling.stretch(pixels, low, high))
 
 
-def prepare(
-    image: str | os.PathLike[str] | Image.Image | np.ndarray, size: int, format: PixelFormat
-) -> np.ndarray:
+def prepare(image: ImageLike, size: int, format: PixelFormat) -> np.ndarray:
     """uint8 (size, size, C). For a path it is the very row that `load_pixels` gives."""
     if isinstance(image, str | os.PathLike):
-        name, found = str(image), _decode_path(image, size)
-    else:
-        name, found = "The image", _from_memory(image)
-        if _already_scaled(found.pixels, format):
-            format = PixelFormat(format.channels, format.rgb, ((0.0, 1.0),) * format.channels)
+        return _fitted(_decode_path(image, size), str(image), size, format, in_memory=False)
+    try:
+        found = decoding.from_memory(image, format.channels)
+    except Unreadable as error:
+        raise InputError(
+            f"The image {error}. Give a path, a PIL image, or an array of shape (H, W), (H, W, C) or (C, "
+            "H, W)."
+        ) from error
+    return _fitted(found, "The image", size, format, in_memory=True)
+
+
+class Prepared(NamedTuple):
+    """A batch of items. `images`, `digests` and `sizes` have a row for each one that is `readable`."""
+
+    readable: np.ndarray
+    images: np.ndarray
+    digests: np.ndarray  # uint64: a hash of each of `images`
+    sizes: np.ndarray  # (n, 2): the upright originals' width and height
+    reasons: dict[int, str]  # for the others, by their place in the batch
+
+
+def prepare_batch(size: int, format: PixelFormat, job: tuple[np.ndarray, list[str]]) -> Prepared:
+    """`prepare` for items, given with their names."""
+    items, names = job
+    images = np.empty((len(items), size, size, format.channels), np.uint8)
+    readable, reasons = np.ones(len(items), bool), {}
+    sizes: list[tuple[int, int]] = []
+    for at, (item, name) in enumerate(zip(each(items), names, strict=True)):
+        try:
+            found = decoding.decode(item, size)
+        except Unreadable as error:
+            readable[at], reasons[at] = False, str(error)
+            continue
+        images[len(sizes)] = _fitted(found, name, size, format, isinstance(item.raw, InMemory))
+        sizes.append((found.width, found.height))
+    images = images[: len(sizes)]
+    digests = np.array([hash64(image.data) for image in images], np.uint64)
+    return Prepared(readable, images, digests, np.array(sizes, np.int64).reshape(-1, 2), reasons)
+
+
+def shown_bands(channels: int) -> list[int]:
+    """The bands that become grey, or red, green and blue, in a picture for people."""
+    return [0] if channels == 1 else [0, channels // 2, channels - 1]
+
+
+def _fitted(found: Picture, name: str, size: int, format: PixelFormat, in_memory: bool) -> np.ndarray:
+    if in_memory and _already_scaled(found.pixels, format):
+        format = PixelFormat(format.channels, format.rgb, ((0.0, 1.0),) * format.channels)
     require_bands(name, found.pixels.shape[2], format)
     return np.array(fit(found.pixels, size, format), order="C")
 
@@ -99,20 +141,3 @@ def _decode_path(path: str | os.PathLike[str], size: int | None) -> Picture:
         return decoding.decode(Item(str(user_path(path))), size)
     except Unreadable as error:
         raise InputError(f"{path} {error}. Name an image file, such as a JPEG, PNG or TIFF.") from error
-
-
-def _from_memory(image: Image.Image | np.ndarray) -> Picture:
-    try:
-        if isinstance(image, Image.Image):
-            check_dimensions(*image.size, 1)
-            return pillow.from_image(image)
-        pixels = np.asarray(image)
-        if pixels.ndim not in (2, 3) or pixels.dtype.kind not in "buif":
-            raise Unreadable(f"is a {type(image).__name__} of {pixels.dtype} with shape {pixels.shape}")
-        check_dimensions(pixels.shape[1], pixels.shape[0], pixels.shape[2] if pixels.ndim == 3 else 1)
-        return picture(pixels, rgb=None)
-    except (Unreadable, OSError, TypeError, ValueError) as error:
-        reason = error if isinstance(error, Unreadable) else f"cannot be read ({error})"
-        raise InputError(
-            f"The image {reason}. Give a path, a PIL image, or an array of shape (H, W) or (H, W, C)."
-        ) from error

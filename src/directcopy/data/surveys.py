@@ -9,7 +9,7 @@ import numpy as np
 from directcopy import progress
 from directcopy.data import cache, decoding, scaling
 from directcopy.data.collection import Collection
-from directcopy.data.items import Unreadable, batches, each, fingerprint
+from directcopy.data.items import Unreadable, batches, each, listing_key
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.pixels import decoder_version, nothing_readable
 from directcopy.data.workers import in_parallel
@@ -30,7 +30,7 @@ class Survey(NamedTuple):
 
 def survey(collection: Collection) -> Survey:
     """Reads every header, and the pixels of a sample of deep images. Names and order play no part."""
-    name = f"{decoder_version():016x}-{fingerprint(collection.items)}"
+    name = f"{decoder_version():016x}-{listing_key(collection.items)}"
     with cache.holding("surveys", name, collection.source) as folder:
         with suppress(OSError, ValueError, KeyError):
             stored = json.loads((folder / "survey.json").read_text())

@@ -3,6 +3,8 @@
 Each maps standardised images (N, C, H, W) to features (N, d).
 """
 
+import re
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -44,7 +46,15 @@ def timm_options(name: str, channels: int, size: int) -> dict[str, Any]:
     return {"num_classes": 0, "in_chans": channels, **sized}
 
 
-def build_backbone(name: str, channels: int, size: int, pretrained: bool = False) -> nn.Module:
+def size_step(name: str) -> int | None:
+    """What the side of the backbone's images should be a multiple of. None if it cannot be changed."""
+    if patch := re.search(r"^(?:vit|deit|beit|eva).*_patch(\d+)", name):
+        return int(patch[1])
+    return None if timm_config(name).get("fixed_input_size") else 16
+
+
+def build_backbone(name: str, channels: int, size: int, pretrained: bool | Path = False) -> nn.Module:
+    """`pretrained` asks for timm's weights: from the hub, or from a copy of their file."""
     if name in NETWORKS:
         return (GridNetwork if NETWORKS[name].grid else PlainNetwork)(channels, NETWORKS[name])
     import timm
@@ -55,7 +65,10 @@ def build_backbone(name: str, channels: int, size: int, pretrained: bool = False
         network.conv1 = nn.Conv2d(channels, 64, 3, padding=1, bias=False)
         network.maxpool = nn.Identity()
         return network
-    return timm.create_model(name, pretrained=pretrained, **timm_options(name, channels, size))
+    file = {"file": str(pretrained)} if isinstance(pretrained, Path) else None
+    return timm.create_model(
+        name, bool(pretrained), pretrained_cfg_overlay=file, **timm_options(name, channels, size)
+    )
 
 
 def trained_part(backbone: nn.Module) -> nn.Module:
@@ -68,7 +81,7 @@ def feature_width(backbone: nn.Module, name: str, channels: int, size: int) -> i
     """Found by trying an image, which also shows whether the backbone takes that size."""
     training = backbone.training
     try:
-        return int(backbone.eval()(torch.zeros(1, channels, size, size)).shape[1])
+        return int(backbone.eval()(next(backbone.parameters()).new_zeros(1, channels, size, size)).shape[1])
     except (RuntimeError, AssertionError, ValueError) as error:
         raise InputError(
             f"The backbone {name} cannot take images of {size}×{size} pixels ({str(error).splitlines()[0]}). "

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from joblib import cpu_count
 
 from directcopy.errors import InputError
-from directcopy.hardware import usable_cores
 from directcopy.runtime.launch import launched_processes
 
 
@@ -50,7 +50,7 @@ def autocast(device: torch.device, precision: torch.dtype) -> AbstractContextMan
 def tune_process(device: torch.device) -> None:
     """Use every core that this process is entitled to, and stop paying for fresh memory in each step."""
     sharing = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    share = max(1, usable_cores() // sharing)
+    share = max(1, cpu_count() // sharing)
     chosen = os.environ.get("OMP_NUM_THREADS")
     by_torchrun = sharing > 1 and chosen == "1"
     if by_torchrun or (not chosen and torch.get_num_threads() > share):

@@ -1,9 +1,12 @@
 """The processes of one run, as `torchrun` starts them. A lone process is a group of one."""
 
+import atexit
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
@@ -52,7 +55,7 @@ def add_up_all(tensors: Sequence[Tensor]) -> None:
 
 
 @dataclass(frozen=True)
-class Group:
+class ProcessGroup:
     """Agreement between processes. It travels by Gloo on the host, so it never waits for a GPU."""
 
     rank: int = 0
@@ -63,6 +66,10 @@ class Group:
     @property
     def first(self) -> bool:
         return self.rank == 0
+
+    @property
+    def first_on_machine(self) -> bool:
+        return self.size == 1 or os.environ.get("LOCAL_RANK", "0") == "0"
 
     def largest(self, *values: float) -> list[float]:
         """The largest of each value over all processes."""
@@ -102,20 +109,29 @@ class Group:
         return box[0]
 
 
-@contextmanager
-def joined(device: torch.device) -> Iterator[Group]:
-    """Join the other processes, if `torchrun` started any: NCCL on GPUs, Gloo on CPUs."""
-    ours = world_size() == 1 and launched_processes() > 1
-    if ours:
+ALONE = ProcessGroup()
+
+
+def join(device: torch.device) -> ProcessGroup:
+    """Join the other processes, if `torchrun` started any: NCCL on GPUs, Gloo on CPUs.
+
+    They stay joined until the process ends, so that a script can call one command after another.
+    """
+    if world_size() == 1 and launched_processes() > 1:
         dist.init_process_group(
             "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=STEP_TIMEOUT
         )
-    if world_size() == 1:
-        yield Group()
-        return
-    try:
-        steps, setup = (dist.new_group(backend="gloo", timeout=t) for t in (STEP_TIMEOUT, SETUP_TIMEOUT))
-        yield Group(dist.get_rank(), dist.get_world_size(), steps, setup)
-    finally:
-        if ours:
-            dist.destroy_process_group()
+        atexit.register(_leave)
+    return _group_within(dist.group.WORLD) if world_size() > 1 else ALONE
+
+
+@lru_cache(maxsize=1)
+def _group_within(world: object) -> ProcessGroup:
+    steps, setup = (dist.new_group(backend="gloo", timeout=t) for t in (STEP_TIMEOUT, SETUP_TIMEOUT))
+    return ProcessGroup(dist.get_rank(), dist.get_world_size(), steps, setup)
+
+
+def _leave() -> None:
+    _group_within.cache_clear()
+    if dist.is_initialized():
+        dist.destroy_process_group()

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from directcopy.config.choices import MAY_CHANGE
-from directcopy.config.layers import Layer, resolve
-from directcopy.config.schema import flat
+from directcopy.config.layers import resolve
+from directcopy.config.schema import Settings, flat
 from directcopy.data import Collection
 
 
@@ -58,15 +58,15 @@ def recipe_for(collection: Collection) -> str | None:
     return next((recipe for recipe, expected in _DATA_SETS.items() if expected == shape), None)
 
 
-def figures(asked: Layer, collection: Collection) -> dict[str, dict[int, Figure]]:
+def figures(s: Settings, collection: Collection) -> dict[str, dict[int, Figure]]:
     """The published figures whose setting this is: the original files, and the recipe unchanged."""
-    ours, theirs = flat(resolve(asked)), flat(resolve({"recipe": asked["recipe"]}))
+    ours, theirs = flat(s), flat(resolve({"recipe": s.recipe}))
     free = {*MAY_CHANGE, "seed", "log_every"}
-    if asked["recipe"] != "paper-imagenet":  # elsewhere the paper's batch norm sees the whole batch
+    if s.recipe != "paper-imagenet":  # elsewhere the paper's batch norm sees the whole batch
         free.remove("accumulate")
     if ours["schedule"] == "constant" and ours["epochs"]:  # then a shorter run is the start of a longer one
         free.add("epochs")
     unchanged = all(ours[name] == theirs[name] for name in ours.keys() - free)
-    original = asked["recipe"] == "paper-imagenet" or "#" in collection.paths[0]  # rows, not a JPEG copy
-    matches = unchanged and original and recipe_for(collection) == asked["recipe"]
-    return PUBLISHED.get(asked["recipe"], {}) if matches else {}
+    original = s.recipe == "paper-imagenet" or "#" in collection.paths[0]  # rows, not a JPEG copy
+    matches = unchanged and original and recipe_for(collection) == s.recipe
+    return PUBLISHED.get(s.recipe, {}) if matches else {}

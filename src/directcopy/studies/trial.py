@@ -4,16 +4,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from directcopy.artifacts.encoder import Encoder, load_encoder, save_encoder
-from directcopy.artifacts.run_folder import CHECKPOINT, RunFolder
-from directcopy.config.layers import Layer
+from directcopy.analysis.paper_probe import best_test_accuracy
+from directcopy.analysis.scores import knn_test, linear_test, percent, probe_inputs
+from directcopy.analysis.splits import make_split
+from directcopy.config.layers import Request
+from directcopy.data import Data, open_collection
+from directcopy.embedding.loop import embed
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.file import load_encoder, save_encoder
+from directcopy.encoder.run_folder import CHECKPOINT, RunFolder
 from directcopy.errors import CollapseError
-from directcopy.evaluate.evaluation import labelled_pixels
-from directcopy.evaluate.features import features
-from directcopy.evaluate.paper_probe import best_test_accuracy
-from directcopy.evaluate.scores import knn_test, linear_test, percent, probe_inputs
 from directcopy.runtime.device import pick_device
-from directcopy.runtime.group import Group
+from directcopy.runtime.group import ProcessGroup
 from directcopy.studies.definitions import PAPER_EPOCHS
 from directcopy.training.run import train_run
 
@@ -23,7 +25,7 @@ PEEKING = "paper_probe_peeks_at_test"
 
 class Trial(NamedTuple):
     setting: str
-    asked: Layer
+    request: Request
     run: RunFolder
 
     @property
@@ -41,7 +43,7 @@ class Trial(NamedTuple):
         return self.run.path / f"encoder-epoch{epoch}.safetensors"
 
 
-def carry_out(trial: Trial, data: str, paper_probe: bool, group: Group) -> None:
+def train_and_score(trial: Trial, data: Data, paper_probe: bool, group: ProcessGroup) -> None:
     def keep_paper_epochs(epoch_before: float, epoch: float, encoder: Encoder) -> None:
         for milestone in PAPER_EPOCHS:
             if epoch_before < milestone <= epoch:
@@ -49,15 +51,15 @@ def carry_out(trial: Trial, data: str, paper_probe: bool, group: Group) -> None:
 
     if not group.on_first(lambda: trial.trained):
         with suppress(CollapseError):  # a result like any other: the run folder records it
-            train_run(data, trial.run.path, trial.asked, resume=True, watcher=keep_paper_epochs)
+            train_run(data, trial.run.path, trial.request, resume=True, watcher=keep_paper_epochs)
     group.on_first(lambda: trial.run.write_json(RESULT, _score_run(trial, data, paper_probe)))
 
 
-def _score_run(trial: Trial, data: str, paper_probe: bool) -> dict[str, Any]:
+def _score_run(trial: Trial, data: Data, paper_probe: bool) -> dict[str, Any]:
     last = (trial.run.metrics() or [{}])[-1]
     row = {
         "setting": trial.setting,
-        "seed": trial.asked["seed"],
+        "seed": trial.request.settings.seed,
         "status": trial.run.about()["status"],
         "steps": last.get("step", 0),
         "epochs": last.get("epoch", 0),
@@ -72,10 +74,11 @@ def _score_run(trial: Trial, data: str, paper_probe: bool) -> dict[str, Any]:
     return row
 
 
-def accuracies(encoder: Encoder, trial: Trial, data: str, paper_probe: bool) -> dict[str, float]:
-    device = pick_device(trial.asked.get("device", "auto"))
-    pixels, split = labelled_pixels(data, encoder)
-    x, y = probe_inputs(features(encoder.to(device), pixels.images, fast=True), pixels.labels, device)
+def accuracies(encoder: Encoder, trial: Trial, data: Data, paper_probe: bool) -> dict[str, float]:
+    device = pick_device(trial.request.settings.device)
+    embedded = embed(encoder.to(device), open_collection(data).labelled(), judging=True)
+    labels, splits = embedded.collection.labels, embedded.collection.splits
+    x, y, split = probe_inputs(embedded.stored, labels, make_split(labels, splits, embedded.digests), device)
     found = {
         "linear": percent(linear_test(x, y, split)[0] == y[split.test]),
         "knn": percent(knn_test(x, y, split)[0] == y[split.test]),

@@ -1,11 +1,12 @@
 """Telling the user what was picked."""
 
 from directcopy import progress
+from directcopy.config.layers import Request, variants
 from directcopy.config.schema import Augment
 from directcopy.training.loop import Loop
 
 
-def announce(loop: Loop) -> None:
+def announce(loop: Loop, request: Request) -> None:
     s, learner = loop.settings, loop.learner
     format = learner.encoder.format
     bands = "RGB" if format.rgb else "grey" if format.channels == 1 else f"{format.channels} bands"
@@ -17,10 +18,22 @@ def announce(loop: Loop) -> None:
     progress.note(
         f"Data      {loop.images:,} images, {bands}, at {s.size}×{s.size}\n"
         f"Recipe    {s.recipe}: {s.method}, {s.loss} loss, {s.optimizer}, batches of {s.batch_size}\n"
+        f"{_variants(request)}"
         f"Backbone  {s.backbone} ({weights / 1e6:.2f} M weights), init {s.init}\n"
         f"Augment   {s.augment.preset}: {s.views} views of {s.view_size} px; {changes}\n"
         f"Budget    {budget} on {where} in {str(learner.precision).removeprefix('torch.')}{resuming}"
     )
+
+
+def _variants(request: Request) -> str:
+    """One setting can bring others with it, so say which did."""
+    lines = []
+    for name, (cause, values) in variants(request.asked).items():
+        changed = [
+            f"{key} = {value}" for key, value in values.items() if getattr(request.settings, key) == value
+        ]
+        lines.append(f"Variant   {name}, since {cause} is set: {', '.join(changed) or 'all overridden'}\n")
+    return "".join(lines)
 
 
 def _changes(a: Augment, rgb: bool) -> str:

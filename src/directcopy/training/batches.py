@@ -13,7 +13,7 @@ from directcopy.augment.draws import draw
 from directcopy.config.schema import Settings
 from directcopy.data import Pixels
 from directcopy.data.mapped import read_rows
-from directcopy.runtime.group import Group
+from directcopy.runtime.group import ProcessGroup
 
 _DEVICE_SHARE = 0.25  # of free GPU memory, which the pixels may take
 
@@ -34,7 +34,7 @@ def fingerprint(pixels: Pixels) -> str:
 class Batches:
     """One shuffled epoch after another, cut into full batches. Few images simply come round again."""
 
-    def __init__(self, pixels: Pixels, settings: Settings, device: torch.device, group: Group) -> None:
+    def __init__(self, pixels: Pixels, settings: Settings, device: torch.device, group: ProcessGroup) -> None:
         self.pixels, self.settings, self.device = pixels, settings, device
         # Sorted by content, because the order of the files would let their labels reach the weights.
         self._by_content = np.lexsort((pixels.aspects, pixels.digests))

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from directcopy.artifacts.run_folder import CHECKPOINT, HEALTHY_CHECKPOINT, RunFolder
-from directcopy.artifacts.versions import FORMAT_VERSION, damaged, require_known
+from directcopy.encoder.run_folder import CHECKPOINT, HEALTHY_CHECKPOINT, RunFolder
+from directcopy.encoder.versions import FORMAT_VERSION, damaged, require_known
 from directcopy.files import replacing
 
 

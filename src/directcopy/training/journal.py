@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from directcopy.artifacts.run_folder import METRICS, TENSORBOARD, RunFolder
+from directcopy.encoder.run_folder import METRICS, TENSORBOARD, RunFolder
 from directcopy.files import write_text
 
 

@@ -8,11 +8,12 @@ from dataclasses import asdict
 from typing import Any, NoReturn
 
 from directcopy import progress
-from directcopy.artifacts.encoder import Encoder, save_encoder
-from directcopy.artifacts.run_folder import CHECKPOINT, ENCODER, RunFolder
-from directcopy.artifacts.versions import damaged
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.file import save_encoder
+from directcopy.encoder.run_folder import CHECKPOINT, ENCODER, RunFolder
+from directcopy.encoder.versions import damaged
 from directcopy.errors import CollapseError, RunError
-from directcopy.runtime.group import Group
+from directcopy.runtime.group import ProcessGroup
 from directcopy.training import checkpoint, health
 from directcopy.training.batches import Batches
 from directcopy.training.budget import Budget
@@ -30,7 +31,7 @@ Watcher = Callable[[float, float, Encoder], None]
 
 
 class Loop:
-    def __init__(self, learner: Learner, batches: Batches, run: RunFolder, group: Group) -> None:
+    def __init__(self, learner: Learner, batches: Batches, run: RunFolder, group: ProcessGroup) -> None:
         self.learner, self.batches, self.run, self.group = learner, batches, run, group
         self.settings, self.images = learner.settings, len(batches.pixels)
         self.budget = Budget(self.settings, self.images)

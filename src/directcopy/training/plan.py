@@ -1,25 +1,28 @@
-"""What the recipe leaves to be decided from the data, the hardware and the budget.
+"""The settings of a run, decided once: what the recipe leaves to the data, the hardware and the budget.
 
 Nothing here is timed or looks at a name, so the same request on the same machine gets the same plan.
 """
 
 import math
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from joblib import cpu_count
 
 from directcopy import progress
-from directcopy.artifacts.encoder import Encoder
 from directcopy.config.choices import BUDGETS
-from directcopy.config.layers import Layer, resolve
+from directcopy.config.layers import Layer, Request, resolve
 from directcopy.config.schema import Settings
+from directcopy.data import Pixels
+from directcopy.data.mapped import read_rows
+from directcopy.encoder.pretrained import RESNET, backbone_of, usual_size
 from directcopy.errors import InputError
-from directcopy.files import user_path
-from directcopy.hardware import usable_cores
 from directcopy.nn.backbones import is_timm, timm_config
 from directcopy.nn.plain import NETWORKS
 from directcopy.runtime.device import pick_precision
+from directcopy.training.fine_tuning import affordable
+from directcopy.training.start import Start
 
 DEFAULT_MINUTES = 10
 _ENOUGH_EPOCHS = 500  # with no budget given, a small collection stops about here
@@ -28,7 +31,7 @@ _ENOUGH_EPOCHS = 500  # with no budget given, a small collection stops about her
 _CPU_LADDER = ((0, "small"), (250_000, "medium"), (1_500_000, "large"))
 _IMAGES_PER_CORE_SECOND = {torch.bfloat16: 400, torch.float32: 300}
 _PIXELS_THAT_REPAY_MUON = 2**19  # in a step of a ResNet
-_PRETRAINED = "resnet18.a1_in1k"
+_SAMPLED_PIXELS = 2**21
 
 
 class Facts(NamedTuple):
@@ -36,45 +39,56 @@ class Facts(NamedTuple):
     side: int  # of a typical image
     device: torch.device
     processes: int
-    given: Encoder | None = None  # what `--init` names, if that is one of our encoders
+    start: Start = Start()
 
 
-def plan(asked: Layer, facts: Facts) -> Settings:
-    base = resolve(asked)
-    decided: Layer = {"backbone": base.backbone, "size": base.size}
-    if base.recipe == "auto":
-        if not any(name in asked for name in BUDGETS):
-            enough = _ENOUGH_EPOCHS * facts.images / _images_per_second(facts.device) / 60
-            decided["minutes"] = min(DEFAULT_MINUTES, math.ceil(enough))
-        decided["backbone"] = _backbone(resolve(asked, decided), facts, "size" in asked)
-    backbone: str = (
-        base.backbone if "backbone" in asked else facts.given.name if facts.given else decided["backbone"]
+def plan(request: Request, facts: Facts) -> Settings:
+    base, start = request.settings, facts.start
+    if start.model and "backbone" in request and base.backbone != start.backbone:
+        raise InputError(f"--init {start.model} is the backbone {start.backbone}. Leave --backbone out.")
+    named = base.backbone if "backbone" in request else start.backbone
+    decided = _for_auto(request, named, facts) if base.recipe == "auto" else _for_paper(request, named, facts)
+    heavy = (
+        base.recipe == "auto"
+        and "optimizer" not in request
+        and _is_heavy(base, decided | request.asked, facts)
     )
-    if base.recipe == "auto":
-        decided["size"] = facts.given.size if facts.given else _size(backbone, base, facts)
-    size = base.size if "size" in asked else decided["size"]
+    if heavy and "lr" in request:
+        progress.note('--lr is for Muon. AdamW is faster here: for that, set optimizer = "adamw".')
+    s = resolve(request.asked, decided, ["adamw"] if heavy and "lr" not in request else [])
+    if _is_fixed_size(s.backbone) and s.view_size != s.size:
+        raise InputError(f"The backbone {s.backbone} takes one size only. Set view_size = {s.size}.")
+    return s
 
-    # Small views are cheap, but they suit neither a network of fixed size nor one that knows a scale.
-    small_views = base.recipe == "auto" and base.init == "random" and not _fixed_size(backbone)
-    view_size = (
-        max(min(size, 16), round(size * (0.5 if backbone in NETWORKS else 0.75))) if small_views else size
-    )
-    stored_size = max(
-        size, base.stored_size if base.recipe == "paper-imagenet" and "size" not in asked else 0
-    )
-    decided |= {"backbone": backbone, "view_size": view_size, "stored_size": stored_size}
-    if base.recipe == "paper-imagenet":  # a batch of 4,096 fits no single device
+
+def _for_paper(request: Request, backbone: str | None, facts: Facts) -> Layer:
+    s = request.settings
+    stored_size = s.size if "size" in request else max(s.size, s.stored_size)
+    decided = {"backbone": backbone or s.backbone, "view_size": s.size, "stored_size": stored_size}
+    if s.recipe == "paper-imagenet":  # a batch of 4,096 fits no single device
         at_once = facts.processes * (32 if facts.device.type == "cuda" else 16)
-        decided["accumulate"] = math.ceil(base.batch_size / at_once)
-    settings = resolve(asked, decided)
-    if base.recipe == "auto" and "optimizer" not in asked and _is_heavy(settings, facts.device):
-        if "lr" in asked:
-            progress.note('--lr is for Muon. AdamW is faster here: for that, set optimizer = "adamw".')
-        else:
-            settings = resolve(asked, decided, "heavy")
-    if _fixed_size(backbone) and settings.view_size != settings.size:
-        raise InputError(f"The backbone {backbone} takes one size only. Set view_size = {settings.size}.")
-    return settings
+        decided["accumulate"] = math.ceil(s.batch_size / at_once)
+    return decided
+
+
+def _for_auto(request: Request, backbone: str | None, facts: Facts) -> Layer:
+    s, decided = request.settings, dict[str, Any]()
+    if not any(name in request for name in BUDGETS):
+        enough = _ENOUGH_EPOCHS * facts.images / _images_per_second(facts.device) / 60
+        decided["minutes"] = min(DEFAULT_MINUTES, math.ceil(enough))
+        s = s.model_copy(update=decided)
+    backbone = backbone or _backbone(s, facts, s.size if "size" in request else facts.side)
+    given = s.size if "size" in request else facts.start.encoder and facts.start.encoder.size
+    size = view_size = given or _size(backbone, s, facts)
+    if not s.from_scratch and is_timm(backbone):
+        size, decided["batch_size"] = affordable(
+            backbone, size, s, facts.device, facts.processes, not given, "batch_size" not in request
+        )
+        view_size = size
+    elif s.from_scratch and not _is_fixed_size(backbone):
+        # Small views are cheap, but they suit neither a network of fixed size nor one that knows a scale.
+        view_size = max(min(size, 16), round(size * (0.5 if backbone in NETWORKS else 0.75)))
+    return decided | {"backbone": backbone, "size": size, "view_size": view_size, "stored_size": size}
 
 
 def require_divisible(s: Settings, processes: int) -> None:
@@ -87,29 +101,24 @@ def require_divisible(s: Settings, processes: int) -> None:
         )
 
 
-def init_path(s: Settings) -> Path | None:
-    return None if s.init in ("random", "pretrained") else user_path(s.init)
+def _is_heavy(s: Settings, planned: Layer, facts: Facts) -> bool:
+    few_pixels = s.batch_size * s.views * int(planned["view_size"]) ** 2 < _PIXELS_THAT_REPAY_MUON
+    return facts.device.type == "cpu" and s.from_scratch and is_timm(planned["backbone"]) and few_pixels
 
 
-def _is_heavy(s: Settings, device: torch.device) -> bool:
-    few_pixels = s.batch_size * s.views * s.view_size**2 < _PIXELS_THAT_REPAY_MUON
-    return device.type == "cpu" and s.init == "random" and is_timm(s.backbone) and few_pixels
-
-
-def _fixed_size(backbone: str) -> int | None:
-    config = timm_config(backbone)
-    return config["input_size"][-1] if config.get("fixed_input_size") else None
+def _is_fixed_size(backbone: str) -> bool:
+    return bool(timm_config(backbone).get("fixed_input_size"))
 
 
 def _images_per_second(device: torch.device) -> float:
     if device.type == "cpu":
-        return _IMAGES_PER_CORE_SECOND[pick_precision(device)] * usable_cores() ** 0.9
+        return _IMAGES_PER_CORE_SECOND[pick_precision(device)] * cpu_count() ** 0.9  # type: ignore[no-any-return]
     return 4000
 
 
-def _backbone(s: Settings, facts: Facts, sized: bool) -> str:
-    if s.init != "random":
-        return _PRETRAINED
+def _backbone(s: Settings, facts: Facts, side: int) -> str:
+    if not s.from_scratch:
+        return str(backbone_of(RESNET))
     if facts.device.type == "cuda":
         return "resnet18-cifar" if facts.side <= 48 else "resnet18"
     if s.minutes:
@@ -119,17 +128,47 @@ def _backbone(s: Settings, facts: Facts, sized: bool) -> str:
     name = [name for least, name in _CPU_LADDER if seen >= least][-1]
     if not s.augment.rotate:  # where no direction is up, no place in the image is special either
         name += "-grid"
-    return f"{name}-64" if (s.size if sized else facts.side) >= 64 and f"{name}-64" in NETWORKS else name
+    return f"{name}-64" if side >= 64 and f"{name}-64" in NETWORKS else name
 
 
 def _size(backbone: str, s: Settings, facts: Facts) -> int:
-    if fixed := _fixed_size(backbone):
-        return 224 if fixed == 518 else fixed  # DINOv2 was trained at 224 for all but its last steps
+    if _is_fixed_size(backbone):
+        return usual_size(backbone)
     on_cpu = facts.device.type != "cuda"
-    if s.init != "random":
+    if not s.from_scratch:
         # Weights from ImageNet want large images. A CPU can afford them for a small collection only.
-        affordable = math.sqrt(50_000 * 64**2 / facts.images) if on_cpu else 224
-        return max(64, int(min(224, 4 * facts.side, affordable)) // 32 * 32)
-    if backbone in NETWORKS or backbone == "resnet18-cifar":
+        largest = math.sqrt(50_000 * 64**2 / facts.images) if on_cpu else 224
+        return max(64, int(min(224, 4 * facts.side, largest)) // 32 * 32)
+    if not is_timm(backbone):
         return min(max(facts.side, 16), 64 if backbone.endswith("-64") else 32)
     return min(max(facts.side, 32), 96 if on_cpu else 160)
+
+
+def with_statistics(s: Settings, request: Request, pixels: Pixels, given: dict[str, Any]) -> Settings:
+    """The part of the plan that needs the pixels: `mean` and `std`.
+
+    They are the user's own, or else those `given` with the starting weights, the recipe's, or the data's.
+    """
+    channels = pixels.images.shape[-1]
+    stated, own_choice = {"mean": s.mean, "std": s.std}, "mean" in request or "std" in request
+    if own_choice and any(value and len(value) != channels for value in stated.values()):
+        raise InputError(f"These images have {channels} channel(s). Give mean and std one value for each.")
+    sources: list[dict[str, Any]] = [stated if own_choice else {}, given, stated]
+    found: dict[str, tuple[float, ...]] = {}
+    for key in stated:
+        if fitting := [each[key] for each in sources if len(each.get(key) or ()) == channels]:
+            found[key] = tuple(fitting[0])
+    if len(found) < len(stated):
+        found = _measured(pixels) | found
+    return s.model_copy(update=found)
+
+
+def _measured(pixels: Pixels) -> dict[str, tuple[float, ...]]:
+    _, height, width, channels = pixels.images.shape
+    rows = np.argsort(pixels.digests)[: max(64, _SAMPLED_PIXELS // (height * width))]
+    sample = read_rows(pixels.images, rows)
+    counts = np.stack([np.bincount(sample[..., c].ravel(), minlength=256) for c in range(channels)])
+    shares, levels = counts / counts.sum(1, keepdims=True), np.arange(256) / 255
+    mean = shares @ levels
+    std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(1)).clip(min=0.01)
+    return {"mean": tuple(mean.round(4).tolist()), "std": tuple(std.round(4).tolist())}

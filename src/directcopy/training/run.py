@@ -9,21 +9,24 @@ import torch
 from torch import nn
 
 from directcopy import __version__, progress
-from directcopy.artifacts.encoder import Encoder, save_encoder
-from directcopy.artifacts.run_folder import CHECKPOINT, CONFIG, SKIPPED, START, RunFolder
-from directcopy.config.layers import Layer, resolve, to_toml
+from directcopy.config.layers import Request, to_toml
 from directcopy.config.schema import Settings
-from directcopy.data import Collection, PixelFormat, Pixels, load_pixels, open_collection, survey
+from directcopy.data import Collection, Data, PixelFormat, Pixels, load_pixels, open_collection, survey
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.file import save_encoder
+from directcopy.encoder.lock import locked
+from directcopy.encoder.run_folder import CHECKPOINT, CONFIG, SKIPPED, START, RunFolder
 from directcopy.errors import InputError, import_extra
 from directcopy.files import user_path, write_text
 from directcopy.nn.backbones import timm_config
 from directcopy.runtime.device import pick_device, pick_precision, tune_process
-from directcopy.runtime.group import Group, joined
-from directcopy.training import checkpoint, claim, start
+from directcopy.runtime.group import ProcessGroup, join
+from directcopy.training import checkpoint, resuming
 from directcopy.training.announce import announce
 from directcopy.training.batches import Batches, fingerprint
 from directcopy.training.loop import Loop, Watcher
-from directcopy.training.plan import Facts, plan, require_divisible
+from directcopy.training.plan import Facts, plan, require_divisible, with_statistics
+from directcopy.training.start import open_start
 from directcopy.training.step import Learner
 
 
@@ -39,34 +42,35 @@ class _Beginning(NamedTuple):
     settings: Settings
     backbone: nn.Module
     format: PixelFormat
-    given: Encoder | None  # whose preprocessing is kept
+    statistics: dict[str, Any]  # the `mean` and `std` that come with the weights
     state: dict[str, Any] | None = None  # a checkpoint
 
 
 def train_run(
-    data: str | Path,
+    data: Data,
     out: str | Path,
-    asked: Layer,
+    request: Request,
     *,
     resume: bool = False,
     overwrite: bool = False,
     watcher: Watcher | None = None,
 ) -> Outcome:
     run = RunFolder(user_path(out))
-    device = check_request(asked)
-    with joined(device) as group, ExitStack() as held:
-        group.on_first(lambda: held.enter_context(claim.claimed(run, resume, overwrite)))
+    device = check_request(request)
+    group = join(device)
+    with ExitStack() as held:
+        group.on_first(lambda: held.enter_context(locked(run, resume, overwrite)))
         collection = group.on_each(lambda: open_collection(data).training())
         # The caller's random stream is as it was afterwards.
         held.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         held.enter_context(torch.enable_grad())
         if resume:
-            asked = group.on_first(lambda: claim.request_to_resume(run, asked))
-        s, backbone, format, given, state = group.on_first(
+            request = group.on_first(lambda: resuming.request_to_resume(run, request))
+        s, backbone, format, statistics, state = group.on_first(
             lambda: (
-                _resumed(run, asked)
+                _resumed(run, request)
                 if resume and CHECKPOINT in run.existing()
-                else _fresh(asked, collection, device, group)
+                else _fresh(request, collection, device, group)
             )
         )
         device = pick_device(s.device)
@@ -75,13 +79,11 @@ def train_run(
 
         pixels = group.on_each(lambda: load_pixels(collection, s.stored_size, format, strict=s.strict))
         _require_usable(pixels, group)
-        s = start.with_statistics(
-            s, pixels, given, own_choice=bool(state) or "mean" in asked or "std" in asked
-        )
+        s = with_statistics(s, request, pixels, statistics)
         assert s.mean and s.std  # noqa: PT018
         encoder = Encoder(backbone, s.backbone, s.size, format, s.mean, s.std)
         if state:
-            group.on_first(lambda: claim.require_same_data(run, len(pixels), fingerprint(pixels)))
+            group.on_first(lambda: resuming.require_same_data(run, len(pixels), fingerprint(pixels)))
         else:
             group.on_first(lambda: _begin_folder(run, s, encoder, collection, pixels))
 
@@ -89,9 +91,9 @@ def train_run(
         loop = Loop(Learner(encoder, s, device), Batches(pixels, s, device, group), run, group)
         if state:
             loop.load_state_dict(state)
-        announce(loop)
+        announce(loop, request)
         if group.first and loop.spent < 1:
-            claim.reopen(run, s)
+            resuming.reopen(run, s)
         try:
             loop.train(watcher)
         except RuntimeError as error:
@@ -106,33 +108,32 @@ def train_run(
     return Outcome(encoder.cpu().eval().requires_grad_(), s, summary)
 
 
-def check_request(asked: Layer) -> torch.device:
+def check_request(request: Request) -> torch.device:
     """Refuse what can be refused without looking at the data."""
-    s = resolve(asked)
+    s = request.settings
     device = pick_device(s.device)
     pick_precision(device, s.precision)
-    if "backbone" in asked:
+    if "backbone" in request:
         timm_config(s.backbone)
     if s.tensorboard:
         import_extra("tensorboard", "tensorboard", "--tensorboard")
     return device
 
 
-def _fresh(asked: Layer, collection: Collection, device: torch.device, group: Group) -> _Beginning:
-    given = start.given_encoder(resolve(asked))
-    found = survey(collection)
-    s = plan(asked, Facts(len(collection), found.side, device, group.size, given))
+def _fresh(request: Request, collection: Collection, device: torch.device, group: ProcessGroup) -> _Beginning:
+    start, found = open_start(request.settings), survey(collection)
+    s = plan(request, Facts(len(collection), found.side, device, group.size, start))
     torch.manual_seed(s.seed)
-    return _Beginning(s, *start.start_backbone(s, found.format, given), given)
+    return _Beginning(s, *start.build(s, found.format), start.statistics(s.backbone))
 
 
-def _resumed(run: RunFolder, asked: Layer) -> _Beginning:
+def _resumed(run: RunFolder, request: Request) -> _Beginning:
     encoder = RunFolder.open(run.path).start()
-    s = claim.resumed_settings(run, asked)
-    return _Beginning(s, encoder.backbone, encoder.format, encoder, checkpoint.load(run))
+    s = resuming.resumed_settings(run, request)
+    return _Beginning(s, encoder.backbone, encoder.format, encoder.preprocessing, checkpoint.load(run))
 
 
-def _require_usable(pixels: Pixels, group: Group) -> None:
+def _require_usable(pixels: Pixels, group: ProcessGroup) -> None:
     if len(set(group.gather(fingerprint(pixels)))) > 1:
         raise InputError("The machines of this run see different images. Give each of them the same data.")
 
@@ -144,7 +145,7 @@ def _begin_folder(
         raise InputError(
             f"{collection.source} holds only one distinct image. Learning needs several: add more."
         )
-    claim.clear(run)
+    run.clear()
     run.record(
         directcopy=__version__,
         data=str(collection.source),

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from directcopy.artifacts.encoder import Encoder
 from directcopy.augment.views import make_views
 from directcopy.config.schema import Settings
+from directcopy.encoder.encoder import Encoder
 from directcopy.nn.backbones import feature_width, trained_part
 from directcopy.nn.global_norm import global_batch_norm
 from directcopy.nn.siamese import Siamese

@@ -11,10 +11,13 @@ from io import BytesIO
 from typing import BinaryIO, TypeVar
 
 import numpy as np
+from PIL import Image
 
+from directcopy.data.axes import band_order
 from directcopy.data.decoding import npy, pillow, small_jpeg
 from directcopy.data.decoding.picture import Header, Picture, header, picture
-from directcopy.data.items import WHOLE_FILE, Item, Unreadable
+from directcopy.data.items import WHOLE_FILE, InMemory, Item, Unreadable
+from directcopy.data.limits import check_dimensions
 
 Found = TypeVar("Found")
 
@@ -38,6 +41,9 @@ def kind_of(head: bytes) -> str | None:
 
 def probe(item: Item) -> Header:
     """Size and bands, as cheaply as the format allows. Raises `Unreadable`."""
+    if isinstance(item.raw, InMemory):
+        pixels, rgb, width, height = item.raw.picture()
+        return header(width, height, pixels.shape[2], rgb, pixels.dtype != np.uint8)
     if item.raw:
         height, width, bands = (item.raw.shape[axis] for axis in item.raw.axes)
         deep = np.dtype(item.raw.dtype) not in (np.uint8, np.bool_)
@@ -48,6 +54,8 @@ def probe(item: Item) -> Header:
 
 def decode(item: Item, size: int | None = None) -> Picture:
     """The pixels. Given `size`, a large JPEG may come reduced, never below it. Raises `Unreadable`."""
+    if isinstance(item.raw, InMemory):
+        return item.raw.picture()  # type: ignore[no-any-return]
     head = _head(item)
     if item.raw:
         return picture(
@@ -61,7 +69,27 @@ def decode(item: Item, size: int | None = None) -> Picture:
     return _with_file(item, head, partial(_decode_file, size=size))
 
 
+def from_memory(image: Image.Image | np.ndarray | BytesIO, bands: int | None = None) -> Picture:
+    """An image that is no file. `bands` is the number that the encoder takes. Raises `Unreadable`."""
+    if isinstance(image, BytesIO):
+        return _with_file(Item("", 0), image.getvalue(), partial(_decode_file, size=None))
+    try:
+        if isinstance(image, Image.Image):
+            check_dimensions(*image.size, 1)
+            return pillow.from_image(image)
+        pixels = np.asarray(image)
+        if pixels.ndim not in (2, 3) or pixels.dtype.kind not in "buif":
+            raise Unreadable(f"is a {type(image).__name__} of {pixels.dtype} with shape {pixels.shape}")
+        pixels = pixels[..., None] if pixels.ndim == 2 else pixels.transpose(band_order(pixels.shape, bands))
+        check_dimensions(pixels.shape[1], pixels.shape[0], pixels.shape[2])
+        return picture(pixels, rgb=None)
+    except (OSError, TypeError, ValueError) as error:
+        raise Unreadable(f"cannot be read ({error})") from error
+
+
 def content_hash(item: Item) -> bytes:
+    if isinstance(item.raw, InMemory):
+        return item.key.to_bytes(8)
     if item.offset != WHOLE_FILE:
         return hashlib.sha256(_head(item)).digest()
     with open(item.file, "rb") as file:  # noqa: PTH123

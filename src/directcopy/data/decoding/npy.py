@@ -5,6 +5,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
+from directcopy.data.axes import band_order
 from directcopy.data.decoding.picture import Header, Picture, header, picture
 from directcopy.data.items import Unreadable
 
@@ -21,15 +22,6 @@ def array_header(file: BinaryIO) -> ArrayHeader:
     old = npy_format.read_magic(file) == (1, 0)
     read = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
     return ArrayHeader(*read(file), file.tell())
-
-
-def band_order(shape: tuple[int, ...]) -> tuple[int, int, int]:
-    """The transposition that gives (H, W, C): the bands are the shorter of the first and last axes."""
-    first, middle, last = shape
-    square_first, square_last = first == middle != last, first != middle == last
-    if min(first, last) > 4 and (square_first or square_last):  # a small patch of many bands
-        return (0, 1, 2) if square_first else (1, 2, 0)
-    return (1, 2, 0) if first < last and last not in (1, 3) else (0, 1, 2)
 
 
 def probe(file: BinaryIO) -> Header:

@@ -8,8 +8,8 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
+from directcopy.data.axes import band_order
 from directcopy.data.decoding import pillow
-from directcopy.data.decoding.npy import band_order
 from directcopy.data.decoding.picture import Header, Picture, header, on_white, picture, upright
 from directcopy.data.items import Unreadable
 from directcopy.data.limits import MAX_VALUES

@@ -2,16 +2,28 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from directcopy import progress
 from directcopy.data import decoding
+from directcopy.data.axes import is_one_image
 from directcopy.data.collection import Collection, Part, assemble
 from directcopy.data.items import Unreadable, whole_file
-from directcopy.data.sources import archives, arrays, containers, folders, imagenet, manifest, standard
+from directcopy.data.sources import (
+    archives,
+    arrays,
+    containers,
+    folders,
+    imagenet,
+    manifest,
+    memory,
+    standard,
+)
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
 from directcopy.errors import InputError, did_you_mean
@@ -22,11 +34,26 @@ _WHAT_DATA_IS = (
 )
 
 
-def open_collection(data: str | Path) -> Collection:
-    """Index DATA without decoding it. Files that are not images stay in, to be reported when read."""
+# A path or a data set's name; or, from Python, an array, a list of paths, PIL images or arrays, a torch
+# `Dataset` or a `datasets.Dataset`.
+Data = Any
+
+
+def open_collection(data: Data, bands: int | None = None, beside: Collection | None = None) -> Collection:
+    """Index DATA without decoding its files. Those that are not images stay in, to be reported when read.
+
+    `bands` is the number that the encoder takes, if there is one: it helps to tell an array's axes apart.
+    A manifest's paths are also looked for in `beside`.
+    """
+    if isinstance(data, Collection):
+        return data
+    if not isinstance(data, str | os.PathLike):
+        if not (part := memory.read_memory(data, bands)).paths:
+            raise InputError("The data is empty. Give at least one image.")
+        return assemble(memory.SOURCE, [part])
     path = _locate(data)
     try:
-        parts = _folder(*walk(path), path) if path.is_dir() else _file(path)
+        parts = _folder(*walk(path), path) if path.is_dir() else _file(path, bands, beside)
     except Unreadable as error:
         raise InputError(f"{data} {error}. Copy it again, or name {_WHAT_DATA_IS}.") from error
     except PermissionError as error:
@@ -38,7 +65,7 @@ def open_collection(data: str | Path) -> Collection:
     return assemble(path, parts)
 
 
-def _locate(data: str | Path) -> Path:
+def _locate(data: str | os.PathLike[str]) -> Path:
     """An existing path wins over a data set's name."""
     if data == "":
         raise InputError(f"DATA is empty. Name {_WHAT_DATA_IS}.")
@@ -58,13 +85,15 @@ def _locate(data: str | Path) -> Path:
     )
 
 
-def _file(file: Path) -> list[Part]:
+def _file(file: Path, bands: int | None, beside: Collection | None) -> list[Part]:
     with file.open("rb") as opened:
         image_kind = decoding.kind_of(opened.read(32))
-    if image_kind == "NPY" and not arrays.is_one_image(arrays.open_npy(file.name, file).shape):
+    if image_kind == "NPY" and not _is_one_image(file, bands):
         image_kind = None
     if image_kind:
         return [Part([file.name], whole_file(file), [""], [""])]
+    if manifest.is_manifest(file) and containers.kind_of(file) in (None, "parquet"):
+        return [manifest.read_manifest(file, partial(open_collection, bands=bands), beside)]
     if containers.kind_of(file):
         partner = ("labels", arrays.role(file.name)[1])
         files = {
@@ -81,9 +110,12 @@ def _file(file: Path) -> list[Part]:
         return [part._replace(splits=[""] * len(part.paths))]
     if archives.is_archive(file):
         return _folder(*walk(archives.unpack(file)), file)
-    if file.suffix.lower() in manifest.SUFFIXES:
-        return [manifest.read_manifest(file)]
     raise Unreadable("is not an image or a data set" if file.stat().st_size else "is empty")
+
+
+def _is_one_image(file: Path, bands: int | None) -> bool:
+    shape = arrays.open_npy(file.name, file).shape
+    return len(shape) == 3 and is_one_image(shape, bands)
 
 
 def _folder(paths: list[str], items: np.ndarray, source: Path, look_in_archives: bool = True) -> list[Part]:

@@ -16,7 +16,7 @@ from typing import IO
 from directcopy import progress
 from directcopy.data import limits
 from directcopy.data.items import Unreadable
-from directcopy.data.sources.unpacking import Budget, unpacked
+from directcopy.data.sources.unpacking import SizeLimit, unpacked
 from directcopy.data.sources.walk import is_litter
 from directcopy.errors import InputError
 
@@ -52,14 +52,14 @@ def _is_file(member: zipfile.ZipInfo) -> bool:
     return not (member.filename.endswith(("/", "\\")) or stat.S_ISLNK(member.external_attr >> 16))
 
 
-def _unzip(file: Path, folder: Path, budget: Budget) -> None:
+def _unzip(file: Path, folder: Path, limit: SizeLimit) -> None:
     with zipfile.ZipFile(file) as archive:
         members = list(filter(_is_file, archive.infolist()))
         if any(member.flag_bits & _ENCRYPTED for member in members):
             raise InputError(f"{file} has a password. Unpack it yourself and name the folder.")
         _limit_members(file, len(members))
-        budget.expect(sum(member.file_size for member in members))
-        writer = _Writer(folder, budget)
+        limit.expect(sum(member.file_size for member in members))
+        writer = _Writer(folder, limit)
         with progress.task(f"Unpacking {file.name}", len(members)) as task:
             for member in members:
                 name = member.filename
@@ -76,8 +76,8 @@ def _unzip(file: Path, folder: Path, budget: Budget) -> None:
                 task.advance()
 
 
-def _untar(file: Path, folder: Path, budget: Budget) -> None:
-    writer = _Writer(folder, budget)
+def _untar(file: Path, folder: Path, limit: SizeLimit) -> None:
+    writer = _Writer(folder, limit)
     with (
         file.open("rb") as packed,
         tarfile.open(fileobj=packed) as archive,
@@ -87,7 +87,7 @@ def _untar(file: Path, folder: Path, budget: Budget) -> None:
             archive.members.clear()  # type: ignore[attr-defined]  # it would keep one record per file
             _limit_members(file, count)
             if member.isfile() and (source := archive.extractfile(member)):
-                budget.expect(member.size)
+                limit.expect(member.size)
                 writer.write(member.name, source)
             elif (
                 member.islnk()
@@ -112,8 +112,8 @@ def _limit_members(file: Path, count: int) -> None:
 
 
 class _Writer:
-    def __init__(self, folder: Path, budget: Budget) -> None:
-        self._folder, self._budget = folder, budget
+    def __init__(self, folder: Path, limit: SizeLimit) -> None:
+        self._folder, self._limit = folder, limit
         self._made = folder
 
     def place(self, name: str) -> Path | None:
@@ -132,7 +132,7 @@ class _Writer:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 self._made = path.parent
             with path.open("wb") as target:
-                self._budget.copy(source, target)
+                self._limit.copy(source, target)
         except OSError as error:
             if error.errno not in _BAD_NAME:
                 raise

@@ -14,14 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from directcopy import progress
+from directcopy.data.axes import band_order, is_one_image
 from directcopy.data.collection import Part, rows_part
-from directcopy.data.decoding.npy import array_header, band_order
+from directcopy.data.decoding.npy import array_header
 from directcopy.data.items import Raw, Unreadable, ranges
 from directcopy.data.limits import check_dimensions
 from directcopy.data.sources import archives
 from directcopy.data.sources.labels import class_list, label_names
 from directcopy.data.sources.naming import split_of_file, words
-from directcopy.data.sources.unpacking import Budget, unpacked
+from directcopy.data.sources.unpacking import SizeLimit, unpacked
 from directcopy.errors import InputError
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -108,9 +109,9 @@ def open_idx(name: str, file: Path) -> Array:
     return _whole(Array(name, file, offset, np.dtype(_IDX_TYPES[head[2]]), shape))
 
 
-def _gunzip(file: Path, folder: Path, budget: Budget) -> None:
+def _gunzip(file: Path, folder: Path, limit: SizeLimit) -> None:
     with gzip.open(file) as source, (folder / "idx").open("wb") as target:
-        budget.copy(source, target)  # type: ignore[arg-type]
+        limit.copy(source, target)  # type: ignore[arg-type]
 
 
 def _whole(array: Array) -> Array:
@@ -133,11 +134,6 @@ def role(name: str) -> tuple[str, tuple[str, ...]]:
     said = words(_FORMAT_WORDS.sub(" ", base))
     roles = {_ROLES[word] for word in said if word in _ROLES}
     return max(roles, default=""), (folder, *(word for word in said if word not in _ROLES))
-
-
-def is_one_image(shape: tuple[int, ...]) -> bool:
-    """Whether three axes are (H, W, C) and not (N, H, W)."""
-    return len(shape) == 3 and (shape[2] <= 4 or shape[0] == shape[1] > shape[2])
 
 
 def image_parts(arrays: Sequence[Array], alone: str = "") -> list[Part]:
@@ -204,9 +200,9 @@ def _rows(stack: Array) -> np.ndarray:
     return ranges(file, offset + length * np.arange(shape[0]), length, raw)
 
 
-def _in_row_order(stack: Array, folder: Path, budget: Budget) -> None:
+def _in_row_order(stack: Array, folder: Path, limit: SizeLimit) -> None:
     values = stack.mapped()
-    budget.expect(values.nbytes)
+    limit.expect(values.nbytes)
     with (folder / "rows").open("wb") as target:
         for row in values:
-            budget.write(row.tobytes(), target)
+            limit.write(row.tobytes(), target)

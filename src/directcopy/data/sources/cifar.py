@@ -13,7 +13,7 @@ import numpy as np
 from directcopy.data.collection import Part, rows_part
 from directcopy.data.items import Raw, Unreadable, ranges
 from directcopy.data.sources.labels import label_names
-from directcopy.data.sources.unpacking import Budget, unpacked
+from directcopy.data.sources.unpacking import SizeLimit, unpacked
 
 _BATCH = re.compile(r"data_batch_\d+|test_batch|train|test")
 _META_FILES = ("batches.meta", "meta")
@@ -77,7 +77,7 @@ def _load(file: Path) -> dict[str, Any]:
         raise Unreadable(f"is a damaged CIFAR file (in {file.name}: {error})") from error
 
 
-def _extract(file: Path, folder: Path, budget: Budget) -> None:
+def _extract(file: Path, folder: Path, limit: SizeLimit) -> None:
     batch = _load(file)
     try:
         _, shape, dtype, fortran, data = batch["data"].state
@@ -89,5 +89,5 @@ def _extract(file: Path, folder: Path, budget: Budget) -> None:
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise Unreadable("is not a CIFAR batch of 32×32 images with a list of labels") from error
     with (folder / "images").open("wb") as target:
-        budget.write(images.tobytes(), target)
+        limit.write(images.tobytes(), target)
     (folder / "labels.json").write_text(json.dumps(labels))

@@ -13,7 +13,7 @@ from directcopy import progress
 from directcopy.data.collection import Part
 from directcopy.data.items import Unreadable, ranges
 from directcopy.data.sources.archives import DAMAGE
-from directcopy.data.sources.unpacking import Budget, unpacked
+from directcopy.data.sources.unpacking import SizeLimit, unpacked
 from directcopy.errors import InputError
 
 TRAIN, VAL = "ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar"
@@ -37,7 +37,7 @@ def read_tar(name: str, file: Path) -> Part:
     return Part([f"{name}/{path}" for path in inner], items, names, [split] * len(inner))
 
 
-def _index(file: Path, folder: Path, _: Budget) -> None:
+def _index(file: Path, folder: Path, _: SizeLimit) -> None:
     with (
         tarfile.open(file, "r:") as archive,
         progress.task(f"Indexing {file.name}", file.stat().st_size) as task,

@@ -1,19 +1,28 @@
-"""A CSV file that lists images: a path column, and optionally a label and a split."""
+"""A table that lists images: a path column, and optionally a label and a split.
 
-import codecs
+Paths are relative to the table. One that `pick` wrote also says which data they lie within, so it can name
+an archive's member or an array's row, and can be kept anywhere.
+"""
+
 import csv
 import io
 import os
 import re
 import stat
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+from pyarrow import parquet
+
 from directcopy import progress
-from directcopy.data.collection import Part
+from directcopy.data.collection import Collection, Part
 from directcopy.data.items import MISSING, stamp, whole_files
 from directcopy.data.sources.labels import LABEL_COLUMNS, SPLIT_COLUMNS, column_key, label_names
 from directcopy.data.sources.naming import split_named
@@ -24,6 +33,7 @@ _PATH_COLUMNS = [
     *("path", "filepath", "imagepath", "imgpath", "relativepath", "file", "filename", "imagefile"),
     *("imagefilename", "imagename", "image", "img", "paths", "files", "filenames", "images"),
 ]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
 _INVISIBLE = " \t\xa0\u200b\ufeff\x1a\0"
@@ -34,7 +44,38 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def read_manifest(file: Path) -> Part:
+def is_manifest(file: Path) -> bool:
+    """A Parquet file is one if it has paths and no column of bytes or of records, where images would be."""
+    if file.suffix.lower() != ".parquet":
+        return file.suffix.lower() in SUFFIXES
+    try:
+        with file.open("rb") as opened:
+            schema = parquet.read_schema(opened)
+    except pa.ArrowException:
+        return False
+    return "path" in schema.names and not any(
+        pa.types.is_nested(kind) or "binary" in str(kind) for kind in schema.types
+    )
+
+
+def has_labels(file: Path) -> bool:
+    """Whether a manifest has any cell filled in its label column. If it cannot be read through, perhaps."""
+    try:
+        text = _text(file) if is_manifest(file) else ""
+        separator, header = _find_header(file, text)
+    except InputError:
+        return False
+    columns = [at for at, title in enumerate(header.cells) if column_key(title) in LABEL_COLUMNS]
+    try:
+        return any(row.cells[at] for row in _body(file, text, separator, header) for at in columns)
+    except InputError:
+        return True
+
+
+def read_manifest(
+    file: Path, open_data: Callable[[Path], Collection], beside: Collection | None = None
+) -> Part:
+    """`beside` is the data in which to look for the paths that name no file next to the manifest."""
     text = _text(file)
     separator, header = _find_header(file, text)
     rows = list(_body(file, text, separator, header))
@@ -43,6 +84,10 @@ def read_manifest(file: Path) -> Part:
     label_at = _column(file, header, [title for title in LABEL_COLUMNS if not (has_x and title == "y")])
     split_at = _column(file, header, SPLIT_COLUMNS)
     assert path_at is not None
+    origin_at = _column(file, header, ["pickedfrom"])
+    origins = ["" if origin_at is None else row.cells[origin_at] for row in rows]
+    within = {origin: _origin(file, origin, open_data) for origin in set(origins)}
+    fallback = _by_path(beside)
     unused = [title for at, title in enumerate(header.cells) if title and at not in (path_at, split_at)]
     if label_at is None and unused:
         progress.note(f"{file.name} has no `label` column. Not used: {', '.join(unused)}.")
@@ -52,15 +97,22 @@ def read_manifest(file: Path) -> Part:
     split_for = {"": ""}
     listed: dict[str, tuple[int, str, str]] = {}
     stamps: list[int] = []
-    for row, name, word in zip(rows, names, words, strict=True):
+    borrowed: dict[int, np.void] = {}
+    for row, name, word, origin in zip(rows, names, words, origins, strict=True):
         if not row.cells[path_at]:
             progress.warn(f"Left out line {row.line} of {file.name}, which has no path.")
             continue
         path, found = _locate(file.parent, row.cells[path_at])
+        written = row.cells[path_at].replace("\\", "/").removeprefix("./")
+        item = within[origin].get(written, None if found or within[origin] else fallback.get(written))
+        if item is not None:
+            path, found = written, None
         if word not in split_for:
             split_for[word] = split_named(word, f"Line {row.line} of {file}")
-        facts = (name if found else "", split_for[word])  # a missing file makes no class
+        facts = (name if found or item is not None else "", split_for[word])  # a missing file makes no class
         if path not in listed:
+            if item is not None:
+                borrowed[len(listed)] = item
             listed[path] = (row.line, *facts)
             stamps.extend(stamp(found) if found else MISSING)
         elif listed[path][1:] != facts:
@@ -71,33 +123,50 @@ def read_manifest(file: Path) -> Part:
     if not listed:
         raise InputError(f"{file} lists no images. Add a row for each image below the header.")
     files = [str(file.parent / path) for path in listed]
-    if not any(stamps):
+    if not (any(stamps) or borrowed):
         raise InputError(
             f"None of the files that {file} lists was found, such as {files[0]}. "
             "Give paths that are absolute, or relative to the manifest's folder."
         )
     _, names, splits = map(list, zip(*listed.values(), strict=True))
     _warn_of_slips(file, names, splits)
-    return Part(list(listed), whole_files(files, stamps), names, splits)
+    items = whole_files(files, stamps)
+    for at, item in borrowed.items():
+        items[at] = item
+    return Part(list(listed), items, names, splits)
+
+
+def _origin(file: Path, written: str, open_data: Callable[[Path], Collection]) -> dict[str, np.void]:
+    """The items of the data that a `picked_from` cell names."""
+    if not written:
+        return {}
+    source = file.parent / written.replace("\\", "/")
+    if not source.exists() or source.samefile(file):
+        progress.warn(
+            f"{file.name} was picked from {written}, which is not there now, so its paths are looked for "
+            "elsewhere."
+        )
+        return {}
+    return _by_path(open_data(source))
+
+
+def _by_path(collection: Collection | None) -> dict[str, np.void]:
+    return dict(zip(collection.paths, collection.items, strict=True)) if collection else {}
 
 
 def _text(file: Path) -> str:
-    data = file.read_bytes()
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    try:
-        return data.decode(encoding).rstrip("\0")
-    except UnicodeDecodeError:
+    if file.suffix.lower() == ".parquet":
+        with file.open("rb") as opened:
+            arrow_csv.write_csv(parquet.read_table(opened), as_csv := io.BytesIO())
+        return as_csv.getvalue().decode()
+    found = charset_normalizer.from_path(file, cp_isolation=_ENCODINGS, threshold=1).best()
+    if found is None:
+        raise InputError(f"Cannot tell how the text of {file} is encoded. Save it as UTF-8.")
+    if found.encoding == "cp1252":
         progress.warn(
             f"{file.name} is not UTF-8, so it is read as Windows-1252. Save it as UTF-8 to be sure."
         )
-        return data.decode("cp1252", errors="replace")
+    return str(found).rstrip("\0")
 
 
 def _rows(text: str, separator: str) -> Iterator[_Row]:

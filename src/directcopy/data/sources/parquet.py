@@ -13,7 +13,7 @@ from directcopy.data.collection import Part, rows_part
 from directcopy.data.items import Unreadable, ranges
 from directcopy.data.sources.labels import LABEL_COLUMNS, SPLIT_COLUMNS, column_key, label_names
 from directcopy.data.sources.naming import split_named
-from directcopy.data.sources.unpacking import Budget, unpacked
+from directcopy.data.sources.unpacking import SizeLimit, unpacked
 from directcopy.errors import InputError
 
 
@@ -73,9 +73,9 @@ def _class_names(schema: pa.Schema, column: str | None) -> list[str]:
         return []
 
 
-def _extract(name: str, table: pq.ParquetFile, column: str, folder: Path, budget: Budget) -> None:
+def _extract(name: str, table: pq.ParquetFile, column: str, folder: Path, limit: SizeLimit) -> None:
     groups = map(table.metadata.row_group, range(table.num_row_groups))
-    budget.expect(sum(group.total_byte_size for group in groups))
+    limit.expect(sum(group.total_byte_size for group in groups))
     lengths = []
     with (
         (folder / "images").open("wb") as target,
@@ -84,7 +84,7 @@ def _extract(name: str, table: pq.ParquetFile, column: str, folder: Path, budget
         for batch in table.iter_batches(batch_size=64, columns=[column], use_threads=False):
             for cell in batch.column(0).to_pylist():
                 data = (cell["bytes"] if isinstance(cell, dict) else cell) or b""
-                budget.write(data, target)
+                limit.write(data, target)
                 lengths.append(len(data))
             task.advance(len(batch))
     np.save(folder / "lengths.npy", np.array(lengths, np.int64))

@@ -13,7 +13,7 @@ from directcopy.errors import InputError
 _RESERVED_AT_ONCE = 16_000_000
 
 
-class Budget:
+class SizeLimit:
     """Counts the bytes as they are written, since the sizes that a file declares may be false."""
 
     def __init__(self, file: Path) -> None:
@@ -40,7 +40,7 @@ class Budget:
             self.write(data, target)
 
 
-def unpacked(file: Path, unpack: Callable[[Path, Budget], None]) -> Path:
+def unpacked(file: Path, unpack: Callable[[Path, SizeLimit], None]) -> Path:
     """The folder that `unpack` filled from this version of `file`. Those of earlier versions are removed."""
     place = f"{hash64(os.fsencode(file)):016x}"
     with cache.holding("unpacked", f"{place}-{file_key(file):016x}", file) as entry:
@@ -52,7 +52,7 @@ def unpacked(file: Path, unpack: Callable[[Path, Budget], None]) -> Path:
             shutil.rmtree(content, ignore_errors=True)
             content.mkdir()
             try:
-                unpack(content, Budget(file))
+                unpack(content, SizeLimit(file))
             except BaseException:
                 shutil.rmtree(content, ignore_errors=True)
                 raise

@@ -65,7 +65,7 @@ def _listing(folder: str, top: bool) -> list[os.DirEntry[str]]:
         progress.warn(f"Left out the folder {folder}: {error.strerror}.")
         return []
     names = {entry.name for entry in entries}
-    if "config.toml" in names and names & _RUN_FILES:
+    if names & {"config.toml", "run.json"} and names & _RUN_FILES:
         if top:
             raise InputError(f"{folder} is a run folder. Name the folder that holds the images.")
         return []

@@ -1,0 +1,1 @@
+"""Vectors in, results out, and no files: neighbours, probes, the verdict, and the answers."""

@@ -1,0 +1,60 @@
+"""What the analyses take: arrays, or anything that gives rows as an array does."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+BLOCK_VALUES = 2**22
+
+
+class Rows(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Any) -> Any: ...
+
+
+def seeded_rows(total: int, most: int, seed: int = 0) -> np.ndarray:
+    """At most `most` of `total` rows, in order, and the same ones every time."""
+    return np.sort(np.random.default_rng(seed).choice(total, min(total, most), replace=False))
+
+
+def blocks(vectors: Rows) -> Iterator[tuple[slice, Tensor]]:
+    """Consecutive rows, a few megabytes at a time."""
+    step = max(1, BLOCK_VALUES // int(np.prod(vectors.shape[1:])))
+    for at in range(0, len(vectors), step):
+        rows = slice(at, min(at + step, len(vectors)))
+        yield rows, torch.as_tensor(vectors[rows])
+
+
+def unit(vectors: np.ndarray | Tensor) -> Tensor:
+    """Rows of length 1, in float64. A row of zeros stays as it is."""
+    return normalize(torch.as_tensor(vectors).double(), dim=1)
+
+
+def principal_axes(points: Tensor, most: int) -> Tensor:
+    """As columns, strongest first, for points that are centred."""
+    if len(points) < points.shape[1]:
+        return torch.linalg.svd(points, full_matrices=False).Vh[:most].T
+    return torch.linalg.eigh((points.T @ points).double().cpu()).eigenvectors[:, -most:].flip(1).to(points)
+
+
+def directions(vectors: Rows, most: int, like: Rows | None = None) -> Tensor:
+    """Centred rows of unit length, float32, along at most `most` principal axes: a small copy to work on.
+
+    The centre and the axes are those of `like`, if it is given.
+    """
+    like = vectors if like is None else like
+    sample = torch.as_tensor(like[seeded_rows(len(like), 5000)]).float()
+    centre = sample.mean(0)
+    axes = principal_axes(normalize(sample - centre), most) if vectors.shape[1] > most else None
+    found = torch.empty(len(vectors), vectors.shape[1] if axes is None else axes.shape[1])
+    for rows, block in blocks(vectors):
+        found[rows] = normalize(block - centre if axes is None else (block - centre) @ axes)
+    return found

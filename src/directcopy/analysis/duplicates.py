@@ -1,0 +1,150 @@
+"""Images that are copies of one another: resized, compressed, brightened, cropped or mirrored.
+
+The pixels decide. Vectors only suggest where to look for crops, so a poor encoder cannot invent a copy.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from directcopy.analysis import alignment
+from directcopy.analysis.arrays import Rows
+from directcopy.analysis.neighbours import Nearest, nearest_others
+
+NEIGHBOURS = 12
+LOOK_SIDE = 64
+_FEWEST_TO_GENERALISE = 20
+# Correlations. Edges must agree too, because images that share only their lighting agree in tone.
+_ALIKE_TONES, _ALIKE_EDGES, _SAME_EDGES = 0.98, 0.95, 0.995
+_CLOSER_THAN_CROWD = 4
+_WORTH_A_LOOK, _SAME_PICTURE = 0.85, 0.93
+_TRIED_NEIGHBOURS, _MOST_TRIED_PAIRS = 4, 20_000
+_WHOLE = 0.95  # a box with less of the area is a crop
+
+# Rows to grey images (n, LOOK_SIDE, LOOK_SIDE).
+Look = Callable[[np.ndarray], np.ndarray]
+
+
+class Copies(NamedTuple):
+    groups: list[list[int]]  # the rows of each group of two or more, the largest group first
+    cropped: np.ndarray  # for each image, whether it shows only part of another
+
+
+def find_copies(
+    sketches: Rows, digests: np.ndarray, similar: Nearest | None = None, look: Look | None = None
+) -> Copies:
+    """From `sketches`, uint8 (N, bands, 16, 16), and the hashes of the pixels.
+
+    Given each image's `similar` others and a way to `look` at images, it also finds crops and mirror images,
+    and checks every pair in finer detail.
+    """
+    _, distinct, copy_of = np.unique(digests, return_index=True, return_inverse=True)
+    small = torch.from_numpy(sketches[distinct])
+    pairs, cropped = _alike_sketches(small), np.zeros(len(distinct), bool)
+    if similar is not None and look is not None and len(distinct) > 1:
+        others = copy_of[similar.rows[distinct]]
+        suggested = _suggested(others, similar.similarity[distinct])
+        pairs, crops = _confirmed(pairs, suggested, others[:, -1], small, lambda rows: look(distinct[rows]))
+        cropped[crops] = True
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(distinct),) * 2)
+    members: dict[int, list[int]] = {}
+    for row, group in enumerate(connected_components(graph, directed=False)[1][copy_of].tolist()):
+        members.setdefault(group, []).append(row)
+    return Copies(
+        sorted((rows for rows in members.values() if len(rows) > 1), key=len, reverse=True), cropped[copy_of]
+    )
+
+
+def _alike_sketches(small: Tensor) -> np.ndarray:
+    """Pairs of rows (n, 2) whose outlines agree far better than is usual here, and whose tones agree."""
+    outlines = torch.cat([_edges(block.float().mean(1, keepdim=True)) for block in small.split(1024)])
+    many = len(outlines) >= _FEWEST_TO_GENERALISE
+    if many:  # what all images share, such as a microscope's vignette, is no sign of a copy
+        background = normalize(outlines.mean(0), dim=0)
+        outlines.addr_(outlines @ background, background, alpha=-1)
+    similarity, rows = nearest_others(outlines, NEIGHBOURS)
+    # Nor is it enough to be one of a crowd, such as a catalogue's trousers.
+    needed = 1 - (1 - similarity[:, -1:]) / _CLOSER_THAN_CROWD if many else 0
+    ones, places = np.nonzero(similarity >= np.clip(needed, _ALIKE_EDGES, _SAME_EDGES))
+    pairs = torch.from_numpy(np.stack([ones, rows[ones, places]], axis=1))
+    alike = torch.cat([_alike(small[block[:, 0]], small[block[:, 1]]) for block in pairs.split(1024)])
+    return np.unique(np.sort(pairs[alike].numpy()), axis=0)
+
+
+def _edges(images: Tensor) -> Tensor:
+    return torch.cat([images.diff(dim=2).flatten(1), images.diff(dim=3).flatten(1)], dim=1)
+
+
+def _alike(ones: Tensor, others: Tensor) -> Tensor:
+    def cosine(a: Tensor, b: Tensor) -> Tensor:
+        return (normalize(a.flatten(1)) * normalize(b.flatten(1))).sum(1)
+
+    a, b = (x.float() - x.float().mean((1, 2, 3), keepdim=True) for x in (ones, others))
+    return (cosine(a, b) >= _ALIKE_TONES) & (cosine(_edges(a), _edges(b)) >= _ALIKE_EDGES)
+
+
+def _suggested(others: np.ndarray, similarity: np.ndarray) -> np.ndarray:
+    """Pairs of neighbours, those that stand out most from their crowd first."""
+    distance = (1 - similarity[:, :_TRIED_NEIGHBOURS]) / (1 - similarity[:, -1:]).clip(min=1e-9)
+    ones, places = np.unravel_index(np.argsort(distance, axis=None, kind="stable"), distance.shape)
+    pairs = np.sort(np.stack([ones, others[ones, places]], axis=1))
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    return pairs[np.sort(np.unique(pairs, axis=0, return_index=True)[1])]
+
+
+def _confirmed(
+    alike: np.ndarray, suggested: np.ndarray, crowd: np.ndarray, small: Tensor, look: Look
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs (whole, part) that show one picture, and the rows that are crops.
+
+    `crowd` names, for each row, an image that is like it but presumably no copy.
+    """
+    found = [_same_picture(alike, crowd, small, look)]
+    # The first pairs are always tried, and later ones for as long as they still turn out to be copies.
+    for at in range(0, len(suggested), 2000):
+        found.append(_same_picture(suggested[at : at + 2000], crowd, small, look))
+        if at + 2000 >= _MOST_TRIED_PAIRS and len(found[-1][0]) < 10:
+            break
+    pairs, areas = map(np.concatenate, zip(*found, strict=True))
+    return pairs, pairs[areas < _WHOLE, 1]
+
+
+def _same_picture(
+    pairs: np.ndarray, crowd: np.ndarray, small: Tensor, look: Look
+) -> tuple[np.ndarray, np.ndarray]:
+    kept, areas = [pairs[:0]], [np.empty(0)]
+    for at in range(0, len(pairs), 128):
+        some = pairs[at : at + 128]
+        both = np.concatenate([some, some[:, ::-1]])
+        found = alignment.search(*small[both.T].float().mean(2))
+        best = found.agreement.view(2, -1).argmax(0).numpy() * len(some) + np.arange(len(some))
+        best = best[found.agreement.numpy()[best] >= _WORTH_A_LOOK]
+        some, found = (
+            both[best],
+            _refined(both[best], alignment.Alignment(*(each[best] for each in found)), look),
+        )
+        agreement = found.agreement.numpy()
+        same = agreement >= _SAME_PICTURE
+        # Solar cells, or a catalogue's trousers, all look nearly alike: a copy must be far closer than that.
+        doubted = np.flatnonzero(same & (agreement < _SAME_EDGES))
+        if len(doubted) and len(small) >= _FEWEST_TO_GENERALISE:
+            control = np.stack([crowd[some[doubted, 1]], some[doubted, 1]], axis=1)
+            usual = _refined(control, alignment.search(*small[control.T].float().mean(2)), look).agreement
+            same[doubted] = 1 - agreement[doubted] <= (1 - usual.numpy()) / _CLOSER_THAN_CROWD
+        kept.append(some[same])
+        areas.append((found.down.diff() * found.across.diff())[:, 0].numpy()[same])
+    return np.concatenate(kept), np.concatenate(areas)
+
+
+def _refined(pairs: np.ndarray, found: alignment.Alignment, look: Look) -> alignment.Alignment:
+    if not len(pairs):
+        return found
+    rows, places = np.unique(pairs.T, return_inverse=True)
+    wholes, parts = torch.from_numpy(look(rows)).float()[places.reshape(2, -1)]
+    return alignment.refine(wholes, parts, found)

@@ -1,0 +1,78 @@
+"""Groups of like images, and the images that stand for a collection best. Both are k-means."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from directcopy.analysis.arrays import Rows, directions, seeded_rows
+from directcopy.analysis.smoothing import smoothed
+
+MOST_CHOSEN = 40
+_AS_GOOD = 0.03  # of silhouette; of counts that are as good as the best, the smallest is easiest to use
+_WIDTH = 128
+_FITTED, _COMPARED = 20_000, 3000
+
+
+class Groups(NamedTuple):
+    of_image: np.ndarray  # counted from 0, the largest group first
+    typicality: np.ndarray  # the cosine with the group's centre
+
+    def members(self) -> list[np.ndarray]:
+        """The rows of each group, the most typical first."""
+        order = np.lexsort((-self.typicality, self.of_image))
+        return np.split(order, np.flatnonzero(np.diff(self.of_image[order])) + 1)
+
+
+def find_groups(vectors: Rows, count: int | None = None, seed: int = 0, most: int = MOST_CHOSEN) -> Groups:
+    """With no `count`, the one up to `most` whose groups are best apart, by their silhouette."""
+    own = directions(vectors, _WIDTH)
+    points = smoothed(own)
+    centres = _centres(points, count or _best_count(points, most, seed), seed, tries=10)
+    found = torch.cat([torch.cdist(block, centres).argmin(1) for block in points.split(4096)])
+    typicality = torch.cosine_similarity(own, centres[found]).numpy()
+    by_size = np.argsort(-np.bincount(found), kind="stable")
+    return Groups(np.argsort(by_size)[found.numpy()], typicality)
+
+
+def representatives(
+    points: Tensor, count: int, seed: int = 0, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """The rows nearest to `count` centres, each row once, those that stand for most images first."""
+    centres = _centres(points, count, seed, tries=3, weights=weights)
+    homes = torch.cat([torch.cdist(block, centres).argmin(1) for block in points.split(4096)])
+    penalty, chosen = points.square().sum(1) / 2, []
+    for centre in centres[homes.bincount(minlength=count).argsort(descending=True, stable=True)]:
+        chosen.append(int((points @ centre - penalty).argmax()))
+        penalty[chosen[-1]] = torch.inf
+    return np.array(chosen)
+
+
+def _centres(points: Tensor, count: int, seed: int, tries: int, weights: np.ndarray | None = None) -> Tensor:
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
+    rows = seeded_rows(len(points), max(_FITTED, 3 * count), seed)
+    tries = max(1, min(tries, 2_000_000 // (len(rows) * count)))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct images
+        fitted = KMeans(count, n_init=tries, max_iter=50, random_state=seed % 2**32).fit(
+            points[rows].numpy(), sample_weight=None if weights is None else weights[rows]
+        )
+    return torch.from_numpy(fitted.cluster_centers_)
+
+
+def _best_count(points: Tensor, most: int, seed: int) -> int:
+    from sklearn.metrics import silhouette_score
+
+    points = points[seeded_rows(len(points), _COMPARED, seed)]
+    distances, scores = torch.cdist(points, points).fill_diagonal_(0).numpy(), {1: -1.0}
+    for count in np.unique(
+        np.geomspace(2, max(2, min(most, len(points) // 10)), 16).round().astype(int)
+    ).tolist():
+        if count < len(points):
+            found = torch.cdist(points, _centres(points, count, seed, tries=2)).argmin(1).numpy()
+            if len(set(found)) > 1:
+                scores[count] = silhouette_score(distances, found, metric="precomputed")
+    return min(count for count, score in scores.items() if score >= max(scores.values()) - _AS_GOOD)

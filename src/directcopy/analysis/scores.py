@@ -1,0 +1,101 @@
+"""All the probes on one encoder's features. Their settings are chosen without the test images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from directcopy.analysis.arrays import BLOCK_VALUES, Rows
+from directcopy.analysis.few_labels import few_label_accuracy
+from directcopy.analysis.knn import NEIGHBOURS, knn_predict
+from directcopy.analysis.linear import PENALTIES, LinearProbe
+from directcopy.analysis.splits import Split
+
+_ROUGH = 2e-4  # the change of the loss at which a fit is good enough to choose a penalty by
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Accuracies, in percent."""
+
+    knn: float
+    linear: float
+    balanced: float
+    per_class: dict[str, float]
+    few_labels: dict[str, dict[str, float]]  # "mean" and "std", by the number of labels for each class
+    chosen: dict[str, float]  # "k" and "penalty"
+
+
+def percent(correct: Tensor | np.ndarray) -> float:
+    return round(100 * int(correct.sum()) / len(correct), 2)
+
+
+def probe_inputs(
+    vectors: Rows, labels: np.ndarray, split: Split, device: torch.device
+) -> tuple[Tensor, Tensor, Split]:
+    """The split's rows alone, in its order. The probes run on CUDA if that is the device, or on the CPU."""
+    device = device if device.type == "cuda" else torch.device("cpu")
+    rows, step = np.concatenate(split[:3]), max(1, BLOCK_VALUES // vectors.shape[1])
+    x = torch.empty(len(rows), vectors.shape[1], device=device)
+    for at in range(0, len(rows), step):
+        x[at : at + step] = torch.as_tensor(vectors[rows[at : at + step]])
+    train, val, test = np.split(np.arange(len(rows)), [len(split.train), len(split.known)])
+    return x, torch.from_numpy(labels[rows]).to(device), Split(train, val, test, split.drawn)
+
+
+def _take(x: Tensor, rows: np.ndarray) -> Tensor:
+    """`x[rows]`, with no copy where they are consecutive."""
+    return x[rows[0] : rows[-1] + 1] if len(rows) and (np.diff(rows) == 1).all() else x[rows]
+
+
+def knn_test(x: Tensor, y: Tensor, split: Split) -> tuple[Tensor, int]:
+    """Predictions for the test images, and the k that was chosen."""
+    k = 1
+    if len(split.val):
+        tried = knn_predict(_take(x, split.train), y[split.train], _take(x, split.val), NEIGHBOURS)
+        k = NEIGHBOURS[int((tried == y[split.val]).sum(1).argmax())]
+    return knn_predict(_take(x, split.known), y[split.known], _take(x, split.test), [k])[0], k
+
+
+def linear_test(x: Tensor, y: Tensor, split: Split) -> tuple[Tensor, float]:
+    """Predictions for the test images, and the penalty that was chosen."""
+    probe = LinearProbe(_take(x, split.known), int(y.max()) + 1)
+    best, penalty, start = -1, 1e-2, (probe.weight, probe.bias)
+    for candidate in PENALTIES if len(split.val) else ():
+        right = int(
+            (
+                probe.fit(_take(x, split.train), y[split.train], candidate, _ROUGH).predict(
+                    _take(x, split.val)
+                )
+                == y[split.val]
+            ).sum()
+        )
+        if right > best:
+            best, penalty, start = right, candidate, (probe.weight, probe.bias)
+        elif right < best - 2:  # past the peak
+            break
+    probe.weight, probe.bias = start
+    return probe.fit(_take(x, split.known), y[split.known], penalty).predict(_take(x, split.test)), penalty
+
+
+def score(
+    vectors: Rows, labels: np.ndarray, classes: Sequence[str], split: Split, device: torch.device
+) -> tuple[Scores, np.ndarray]:
+    """The scores, and which test images the linear probe got right."""
+    truth = labels[split.test]
+    x, y, split = probe_inputs(vectors, labels, split, device)
+    by_knn, k = knn_test(x, y, split)
+    by_linear, penalty = linear_test(x, y, split)
+    correct = (by_linear == y[split.test]).cpu().numpy()
+    per_class = {classes[label]: percent(correct[truth == label]) for label in np.unique(truth)}
+    scores = Scores(
+        knn=percent(by_knn == y[split.test]),
+        linear=percent(correct),
+        balanced=round(float(np.mean(list(per_class.values()))), 2),
+        per_class=per_class,
+        few_labels=few_label_accuracy(x, y, split.known, split.test),
+        chosen={"k": k, "penalty": penalty},
+    )
+    return scores, correct

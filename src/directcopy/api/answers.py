@@ -1,0 +1,228 @@
+"""`cluster`, `duplicates` and `outliers`: what a collection says of itself, without labels."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from directcopy import progress
+from directcopy.analysis import duplicates as copies
+from directcopy.analysis.groups import find_groups
+from directcopy.analysis.neighbours import nearest_others
+from directcopy.analysis.outliers import FEWEST, against_normal, outlier_scores
+from directcopy.api.session import PathLike, Session, session, table_path, whole_number
+from directcopy.data import Collection, Data, PixelFormat
+from directcopy.data.items import item_at
+from directcopy.data.preprocess import prepare_batch
+from directcopy.embedding.embeddings import Embeddings
+from directcopy.embedding.overwriting import without_output
+from directcopy.encoder.encoder import Encoder, with_adapter
+from directcopy.encoder.model import ModelLike
+from directcopy.errors import InputError
+from directcopy.files import user_path
+from directcopy.reporting import sheet as sheets
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """`paths` and `groups` have an entry for each image. Groups count from 0, the largest first."""
+
+    paths: list[str] = field(repr=False)
+    groups: np.ndarray = field(repr=False)
+    sizes: list[int]
+    typical: list[list[str]] = field(repr=False)  # a few paths for each group
+
+
+def cluster(
+    model: ModelLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    groups: int | None = None,
+    sheet: PathLike | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    strict: bool = False,
+    quiet: bool = False,
+) -> Clusters:
+    """Groups of like images.
+
+    Args:
+        groups: Their number. By default, the one at which they are best apart.
+        sheet: A .png or .jpg file, with a row of typical images for each group.
+    """
+    count = None if groups is None else whole_number("groups", groups, 1)
+    seed, path, drawing = (
+        whole_number("seed", seed, 0),
+        table_path(out),
+        None if sheet is None else user_path(sheet),
+    )
+
+    def require_enough(images: int) -> None:
+        if count and count > images:
+            raise InputError(
+                f"Cannot make {count:,} groups of {progress.counted(images, 'different image')}. Give "
+                "fewer --groups."
+            )
+
+    with session(model, device, strict, quiet) as work:
+        collection = work.open(data, path)
+        if drawing:
+            sheets.require_usable(drawing)
+            collection = without_output(collection, drawing, sheets.is_sheet)
+        require_enough(len(collection))
+        embedded = work.embed(collection)
+        require_enough(len(np.unique(embedded.digests)))
+        with progress.task("Grouping", 1):
+            found = find_groups(embedded.stored, count, seed)
+        members, paths = found.members(), list(embedded.paths)
+        work.write(
+            path,
+            {"path": paths, "group": found.of_image, "typicality": found.typicality.astype(float).round(4)},
+        )
+        if drawing and work.group.first:
+            cells: list[sheets.Cell | None] = []
+            for number, rows in enumerate(members[: sheets.MOST_ROWS]):
+                titles = [
+                    f"Group {number}: {progress.counted(len(rows), 'image')}",
+                    *[""] * (sheets.COLUMNS - 1),
+                ]
+                cells += [
+                    sheets.Cell(item_at(embedded.collection.items, row), title, paths[row])
+                    for row, title in zip(rows, titles, strict=False)
+                ]
+                cells += [None] * (-len(cells) % sheets.COLUMNS)
+            sheets.write_sheet(drawing, cells, work.encoder.format)
+        typical = [[paths[row] for row in rows[: sheets.COLUMNS]] for rows in members]
+        return Clusters(paths, found.of_image, list(map(len, members)), typical)
+
+
+class Copy(NamedTuple):
+    path: str
+    keep: bool
+    width: int
+    height: int
+    bytes: int
+    cropped: bool  # whether it shows only part of another
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    groups: list[list[Copy]]  # the largest first; in each, the one to keep comes first
+    images: int  # that were searched
+
+
+def duplicates(
+    model: ModelLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    device: str = "auto",
+    strict: bool = False,
+    quiet: bool = False,
+) -> Duplicates:
+    """Every group of copies, also resized, recompressed, cropped or mirrored ones. No image is changed.
+
+    The one to keep is no crop, and has the most pixels, and then the largest file.
+    """
+    path = table_path(out)
+    with session(model, device, strict, quiet) as work:
+        embedded = work.embed(work.open(data, path))
+        with progress.task("Comparing images", 1):
+            similar = nearest_others(embedded.stored, copies.NEIGHBOURS)
+            look = looking_at(embedded.collection, work.encoder.format)
+            found = copies.find_copies(embedded.sketches, embedded.digests, similar, look)
+        groups = [_ranked(rows, embedded, found.cropped) for rows in found.groups]
+        listed = [each for group in groups for each in group]
+        numbers = np.repeat(np.arange(len(groups)), np.array(list(map(len, groups)), int))
+        facts = {
+            name: np.array([getattr(each, name) for each in listed], kind)
+            for name, kind in Copy.__annotations__.items()
+            if name != "path"
+        }
+        work.write(path, {"path": [each.path for each in listed], "group": numbers, **facts})
+        return Duplicates(groups, len(embedded))
+
+
+def _ranked(rows: list[int], embedded: Embeddings, cropped: np.ndarray) -> list[Copy]:
+    def copy(row: int) -> Copy:
+        (width, height), length = embedded.sizes[row].tolist(), int(embedded.collection.items["length"][row])
+        return Copy(embedded.paths[row], False, width, height, length, bool(cropped[row]))
+
+    best, *others = sorted(
+        map(copy, rows), key=lambda each: (each.cropped, -each.width * each.height, -each.bytes)
+    )
+    return [best._replace(keep=True), *others]
+
+
+def looking_at(collection: Collection, format: PixelFormat) -> copies.Look:
+    def look(rows: np.ndarray) -> np.ndarray:
+        found = prepare_batch(
+            copies.LOOK_SIDE, format, (collection.items[rows], [collection.paths[row] for row in rows])
+        )
+        grey = np.zeros((len(rows), copies.LOOK_SIDE, copies.LOOK_SIDE), np.float32)
+        grey[found.readable] = found.images.mean(3, np.float32)
+        return grey
+
+    return look
+
+
+@dataclass(frozen=True)
+class Outliers:
+    """The most unusual first. A score is a distance, as a multiple of the typical image's."""
+
+    paths: list[str] = field(repr=False)
+    scores: np.ndarray = field(repr=False)
+    threshold: float | None  # given normal images: 95% of those score less
+
+    @property
+    def unusual(self) -> list[str]:
+        """The images that score above the threshold."""
+        return [] if self.threshold is None else self.paths[: int((self.scores > self.threshold).sum())]
+
+
+def outliers(
+    model: ModelLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    normal: Data = None,
+    device: str = "auto",
+    strict: bool = False,
+    quiet: bool = False,
+) -> Outliers:
+    """How unusual every image is: among the others, or beside a set of `normal` ones."""
+    path, threshold = table_path(out), None
+    with session(model, device, strict, quiet) as work:
+        collection = work.open(data, path)
+        if normal is None:
+            embedded = _enough(work, collection)
+            # One image stands for its copies. Otherwise ten blank frames would vouch for one another.
+            _, first, copy_of = np.unique(embedded.digests, return_index=True, return_inverse=True)
+            scores = outlier_scores(embedded.stored.select(first))[copy_of]
+        else:
+            # An adapter keeps what is typical of the data, and a fault may lie in just what it drops.
+            frozen = with_adapter(work.encoder, None)
+            good = _enough(work, work.open(normal, path), frozen)
+            good, embedded = (
+                good.select(np.unique(good.digests, return_index=True)[1]),
+                work.embed(collection, frozen),
+            )
+            scores, threshold = against_normal(embedded.stored, embedded.digests, good.stored, good.digests)
+        order = np.argsort(-scores, kind="stable")
+        found = Outliers(
+            [embedded.paths[row] for row in order], scores[order].astype(float).round(4), threshold
+        )
+        flags = {} if threshold is None else {"unusual": found.scores > threshold}
+        work.write(path, {"path": found.paths, "score": found.scores, **flags})
+        return found
+
+
+def _enough(work: Session, collection: Collection, encoder: Encoder | None = None) -> Embeddings:
+    embedded = work.embed(collection, encoder)
+    if (count := len(np.unique(embedded.digests))) < FEWEST:
+        raise InputError(
+            f"{collection.source} has {progress.counted(count, 'different image')}, too few to say what is "
+            f"usual. Give {FEWEST} or more."
+        )
+    return embedded

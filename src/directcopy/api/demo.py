@@ -1,0 +1,70 @@
+"""The whole job, on images that need no download."""
+
+import itertools
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from directcopy import progress
+from directcopy.analysis.evaluation import Evaluation
+from directcopy.api.evaluate import evaluate
+from directcopy.api.report import write_quick_report
+from directcopy.api.session import PathLike
+from directcopy.config.layers import request
+from directcopy.data import cache_folder, open_collection
+from directcopy.data.digits import write_digits
+from directcopy.encoder.run_folder import RunFolder
+from directcopy.files import require_writable, user_path
+from directcopy.terminal import speaking
+from directcopy.training.run import check_request, train_run
+
+SECONDS = 50
+
+
+@dataclass(frozen=True)
+class Demo:
+    run: Path
+    evaluation: Evaluation
+
+
+def demo(
+    out: PathLike | None = None, *, overwrite: bool = False, steps: int | None = None, quiet: bool = False
+) -> Demo:
+    """Train on built-in digits, score the result and write its report. By default in a new folder here."""
+    run = RunFolder(user_path(out) if out else _default_folder(overwrite))
+    budget = {"minutes": SECONDS / 60} if steps is None else {"steps": steps}
+    # Small batches: in so short a time, more steps count for more than better ones.
+    asked = request(None, {"augment": "symbols", "batch_size": 32, **budget})
+    check_request(asked)
+    with speaking(quiet):
+        progress.note(
+            "Learning from handwritten digits, drawn at random places, sizes and colours, without their "
+            "labels."
+        )
+        data = open_collection(_digits())
+        try:
+            train_run(data, run.path, asked, overwrite=overwrite)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt from None  # without the advice to resume
+        result = evaluate(run.path, data, record=True, quiet=True)
+        write_quick_report(run, data)
+    return Demo(run.path, result)
+
+
+def _default_folder(overwrite: bool) -> Path:
+    """The demo can be run again and again, and replaces nothing unasked."""
+    names = itertools.chain(["directcopy-demo"], (f"directcopy-demo-{n}" for n in itertools.count(2)))
+    return next(Path(name) for name in names if overwrite or not Path(name).exists())
+
+
+def _digits() -> Path:
+    """The images, kept in the cache folder so that `eval`, `embed` and `similar` can be tried on them."""
+    folder = cache_folder() / "demo-digits-1"
+    if not folder.exists():
+        require_writable(folder.with_name("probe"))
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            write_digits(Path(scratch) / "digits")
+            with suppress(OSError):  # another demo was quicker
+                (Path(scratch) / "digits").rename(folder)
+    return folder

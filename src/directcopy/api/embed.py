@@ -1,0 +1,152 @@
+"""`load`, `embed` and `similar`."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from directcopy import progress
+from directcopy.analysis.neighbours import nearest
+from directcopy.api.session import PathLike, session, whole_number
+from directcopy.data import Collection, Data, open_collection
+from directcopy.data.cache import human_bytes
+from directcopy.data.items import item_at
+from directcopy.data.preprocess import ImageLike, prepare_batch
+from directcopy.embedding.embeddings import Embeddings
+from directcopy.embedding.overwriting import require_no_labels, without_output
+from directcopy.embedding.writers import WRITERS, Texts, Writer
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.model import ModelLike, open_model
+from directcopy.errors import InputError
+from directcopy.files import replacing, require_writable, user_path
+from directcopy.reporting import sheet as sheets
+from directcopy.reporting.thumbnails import Thumbnails
+
+_THUMBNAIL_BYTES = 8000
+
+
+def load(run: ModelLike) -> Encoder:
+    """The encoder of a run folder or of its file, or a pretrained model: on the CPU, in evaluation mode."""
+    return open_model(run).encoder
+
+
+def embed(
+    model: ModelLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    thumbnails: bool = False,
+    device: str = "auto",
+    strict: bool = False,
+    quiet: bool = False,
+) -> Embeddings:
+    """A vector for each image of all of `data`'s splits.
+
+    Args:
+        out: A .npz, .parquet or .csv file, which is written whole or not at all.
+        thumbnails: Add a column of small pictures to a .parquet file.
+    """
+    path = None if out is None else user_path(out)
+    writer = WRITERS.get(path.suffix.lower()) if path else None
+    if path and not writer:
+        raise InputError(f"Cannot tell the format of {out}. End its name with one of {', '.join(WRITERS)}.")
+    if thumbnails and writer is not WRITERS[".parquet"]:
+        raise InputError("Only Parquet holds thumbnails. End the name of --out with .parquet.")
+    with session(model, device, strict, quiet) as work:
+        if not (path and writer):
+            return work.embed(work.open(data))
+        require_writable(path)
+        collection = without_output(work.open(data), path, writer.wrote)
+        _require_place(
+            path,
+            writer,
+            len(collection) * (work.encoder.dim * writer.bytes_per_value + thumbnails * _THUMBNAIL_BYTES),
+        )
+        found = work.embed(collection)
+        texts: Texts = {"path": found.paths, "label": found.labels, "split": found.splits}
+        texts = {name: column for name, column in texts.items() if any(column)}
+        if thumbnails:
+            texts["image"] = Thumbnails(found.collection, work.encoder.format)
+        if work.group.first:
+            with replacing(path) as partial, partial.open("wb") as file:
+                writer.write(file, texts, work.encoder.dim, found.stored.blocks())
+        return found
+
+
+def _require_place(out: Path, writer: Writer, needed: int) -> None:
+    if out.exists() and not writer.wrote(out):
+        require_no_labels(out)
+    if needed > (free := shutil.disk_usage(out.parent).free):
+        raise InputError(
+            f"{out} needs about {human_bytes(needed)}, and its disk has {human_bytes(free)} free. "
+            "Choose another place."
+        )
+
+
+class Match(NamedTuple):
+    path: str
+    similarity: float
+
+
+def similar(
+    model: ModelLike,
+    data: Data,
+    query: ImageLike,
+    *,
+    top: int = 10,
+    sheet: PathLike | None = None,
+    device: str = "auto",
+    strict: bool = False,
+    quiet: bool = False,
+) -> list[Match]:
+    """The images of `data` nearest to `query` by cosine: nearest first, and equals in the data's order.
+
+    Args:
+        query: A file or else a path within `data`, a PIL image or an array.
+        sheet: A .png or .jpg file to draw them in.
+    """
+    top, drawing = whole_number("top", top, 1), None if sheet is None else user_path(sheet)
+    with session(model, device, strict, quiet) as work:
+        collection = work.open(data)
+        asked = _query(query, collection, work.encoder)
+        item = item_at(asked.items, 0)
+        if drawing:
+            sheets.require_usable(drawing, Path(item.file) if item.file else None)
+            collection = without_output(collection, drawing, sheets.is_sheet)
+        found = work.embed(collection)
+        similarity, rows = (each[0] for each in nearest(found.stored, work.embed(asked).vectors, len(found)))
+        order = np.lexsort((rows, -similarity.round(6)))[:top]
+        matches = [Match(found.paths[rows[at]], round(float(similarity[at]), 6)) for at in order]
+        if drawing and work.group.first:
+            cells = [sheets.Cell(item, "query", asked.paths[0])] + [
+                sheets.Cell(
+                    item_at(found.collection.items, rows[at]), f"{rank}.  {match.similarity:.3f}", match.path
+                )
+                for rank, (at, match) in enumerate(
+                    zip(order[: sheets.MOST_MATCHES], matches, strict=False), 1
+                )
+            ]
+            sheets.write_sheet(drawing, cells, work.encoder.format, framed=True)
+            progress.note(f"Drew the query and the nearest {len(cells) - 1} in {drawing}.")
+        return matches
+
+
+def _query(query: ImageLike, collection: Collection, encoder: Encoder) -> Collection:
+    """As a collection of one image, which the encoder can take."""
+    named = isinstance(query, str | os.PathLike)
+    if (
+        isinstance(query, str | os.PathLike)
+        and not os.path.lexists(user_path(query))
+        and str(query) in collection.paths
+    ):
+        asked = collection.select([collection.paths.index(str(query))])
+    else:
+        asked = open_collection([query] if named else query, encoder.channels)
+    name = f"The query {query}" if named else "The query"
+    if len(asked) > 1:
+        raise InputError(f"The query holds {len(asked):,} images. Give one.")
+    for reason in prepare_batch(encoder.size, encoder.format, (asked.items, [name])).reasons.values():
+        raise InputError(f"{name} {reason}. Name an image file, such as a JPEG, PNG or TIFF.")
+    return asked

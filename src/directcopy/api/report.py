@@ -1,0 +1,275 @@
+"""`report`: gather what the page shows."""
+
+import os
+import shlex
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from directcopy import progress
+from directcopy.adapting.views import Views
+from directcopy.analysis.arrays import seeded_rows
+from directcopy.analysis.evaluation import Evaluation, sentence
+from directcopy.analysis.overview import overview
+from directcopy.api.answers import looking_at
+from directcopy.api.evaluate import compare, embed_both, leaked, split_of
+from directcopy.api.session import PathLike, Session, session
+from directcopy.augment.draws import draw
+from directcopy.augment.views import make_views
+from directcopy.config.schema import Settings
+from directcopy.data import Collection, Data, Skipped, load_pixels
+from directcopy.data.preprocess import prepare_batch
+from directcopy.data.sources.memory import SOURCE, of_pixels
+from directcopy.embedding.embeddings import Embeddings
+from directcopy.encoder.encoder import Encoder, content_key, multiplications, with_adapter
+from directcopy.encoder.file import linear_layer
+from directcopy.encoder.model import Model, ModelLike, open_model
+from directcopy.encoder.run_folder import ADAPTATION, EVALUATION, METRICS, REPORT, SKIPPED, RunFolder
+from directcopy.errors import InputError
+from directcopy.files import require_writable, user_path, write_text
+from directcopy.runtime.device import pick_device
+from directcopy.runtime.group import ALONE
+from directcopy.runtime.launch import is_first_process
+
+if TYPE_CHECKING:
+    from directcopy.reporting.headline import Evidence
+    from directcopy.reporting.page import Direction, Images
+
+MOST_IMAGES, MOST_QUICK_IMAGES = 100_000, 2_000  # searching them takes more than linear time
+_FEWEST_QUICK_IMAGES = 4
+_QUICK_MULTIPLICATIONS = {"cpu": 7e10, "mps": 5e11, "cuda": 5e12}  # per encoder: a few seconds
+_MAP_POINTS, _QUICK_MAP_POINTS = 1000, 500
+_VIEWED_IMAGES, _VIEWS = 4, 6
+
+
+@dataclass(frozen=True)
+class Report:
+    html: str = field(repr=False)
+    path: Path | None  # where it was written
+
+
+def report(
+    model: ModelLike,
+    data: Data = None,
+    out: PathLike | None = None,
+    *,
+    device: str = "auto",
+    quiet: bool = False,
+) -> Report:
+    """One offline page on what an encoder makes of `data`: by default, of its run's own images."""
+    with session(model, device, False, quiet) as work:
+        run, path = work.model.run, None if out is None else user_path(out)
+        if run is None and data is None:
+            raise InputError(
+                f"{work.model.name} is no run, so it has no images of its own. Name some as DATA."
+            )
+        if path:
+            if path.suffix.lower() not in (".html", ".htm"):
+                raise InputError(
+                    f"The report is a web page, and {out} is not named like one. End it with .html."
+                )
+            require_writable(path)
+        sample, missing = None, ""
+        source = str(run.about().get("data", "")) if run and data is None else data
+        try:
+            whole = work.open(source)
+            chosen = whole.select(seeded_rows(len(whole), MOST_IMAGES))
+            embedded = work.embed(chosen, judging=True)
+            sample = embedded, len(whole) if len(chosen) < len(whole) else len(embedded)
+        except InputError as error:
+            if data is not None:
+                raise
+            there = os.path.exists(source)  # noqa: PTH110  (Path's own raises in another user's home)
+            gone = "were given from Python." if source == str(SOURCE) else f"are not at {source} now."
+            missing = "The run's images " + (f"cannot be read: {error}" if there else gone)
+            progress.warn(f"{missing} To show them, run: directcopy report {shlex.quote(str(model))} DATA")
+        html = _page(work, sample, named=data is not None, missing=missing)
+        if path and work.group.first:
+            write_text(path, html)
+        return Report(html, path)
+
+
+def write_quick_report(run: RunFolder, collection: Collection) -> None:
+    """After training: from a sample of the very pixels that it used, so that nothing is decoded again."""
+    if not (is_first_process() and (s := run.settings()).report):
+        return
+    try:
+        device = pick_device(s.device)
+        work = Session(open_model(run.path, device), device, ALONE)
+        encoder = work.encoder
+        with progress.listening(progress.Silence()):  # training has warned of the skipped files
+            pixels = load_pixels(collection.training(), s.stored_size, encoder.format)
+        cost = (
+            multiplications(encoder, encoder.channels, encoder.size) + 1000 * encoder.size**2
+        )  # and reading it
+        affordable = max(_FEWEST_QUICK_IMAGES, int(_QUICK_MULTIPLICATIONS[device.type] / cost))
+        rows = seeded_rows(len(pixels), min(MOST_QUICK_IMAGES, affordable))
+        embedded = work.embed(of_pixels(pixels, rows, collection.source), judging=True)
+        write_text(run.path / REPORT, _page(work, (embedded, len(pixels)), named=False, quick=True))
+    except (InputError, OSError) as error:  # the run itself is safe
+        progress.warn(f"The run is saved, but its report is not: {error}")
+
+
+def write_adapted_report(run: RunFolder, encoder: Encoder, embedded: Embeddings | None, total: int) -> None:
+    """After adapting: from images that are embedded already, with no labels and no start to compare."""
+    from directcopy.reporting.headline import Evidence
+    from directcopy.reporting.page import Findings, draw_page
+
+    work, stored, images = (
+        Session(Model(run.path.name, encoder, run), encoder.device, ALONE),
+        _stored_facts(run),
+        None,
+    )
+    try:
+        if embedded:
+            some = embedded.collection.select(seeded_rows(len(embedded), _QUICK_MAP_POINTS))
+            after = work.embed(replace(some, labels=np.full(len(some), -1)))
+            images = _images(work, after, after, total, stored, own=True, quick=True)
+        found = Findings(
+            work.model, not encoder.adapter, Evidence(None, "no labels"), images, quick=bool(images), **stored
+        )
+        write_text(run.path / REPORT, draw_page(found))
+    except (InputError, OSError) as error:
+        progress.warn(f"The run is saved, but its report is not: {error}")
+
+
+def _images(
+    work: Session,
+    after: Embeddings,
+    before: Embeddings,
+    total: int,
+    stored: dict[str, Any],
+    own: bool,
+    quick: bool,
+) -> "Images":
+    from directcopy.reporting.page import Images
+
+    with progress.task("Drawing the report", 1):
+        look, points = (
+            looking_at(after.collection, work.encoder.format),
+            _QUICK_MAP_POINTS if quick else _MAP_POINTS,
+        )
+        return Images(
+            after,
+            total,
+            own,
+            compared=before is not after,
+            overview=overview(after.stored, before.stored, after.sketches, after.digests, look, points),
+            views=_views(work, after.collection, stored.get("settings"), stored.get("adaptation")),
+            directions=_directions(work, after.collection, stored.get("adaptation")),
+        )
+
+
+def _page(
+    work: Session, sample: tuple[Embeddings, int] | None, named: bool, missing: str = "", quick: bool = False
+) -> str:
+    from directcopy.reporting.page import Findings, draw_page  # matplotlib is slow to import
+
+    run, start = work.model.run, work.model.start()
+    stored = _stored_facts(run) if run else {}
+    images = both = None
+    if sample:
+        after, before = both = embed_both(work, sample[0], start)
+        stored["skipped"] = list(dict.fromkeys([*stored.get("skipped", ()), *after.skipped]))
+        own = not named or str(after.collection.source) == stored.get("about", {}).get("data")
+        images = _images(work, after, before, sample[1], stored, own, quick)
+    untouched = content_key(start) == content_key(work.encoder)
+    return draw_page(
+        Findings(work.model, untouched, _evidence(work, both, named), images, missing, quick, **stored)
+    )
+
+
+def _stored_facts(run: RunFolder) -> dict[str, Any]:
+    found = run.existing()
+    return {
+        "about": run.about(),
+        "settings": None if ADAPTATION in found else run.settings(),
+        "adaptation": run.read_json(ADAPTATION) if ADAPTATION in found else None,
+        "metrics": run.metrics() if METRICS in found else [],
+        "skipped": [Skipped(**each) for each in run.read_json(SKIPPED)] if SKIPPED in found else [],
+    }
+
+
+def _evidence(work: Session, both: tuple[Embeddings, Embeddings] | None, named: bool) -> "Evidence":
+    """Labelled images that the user has `named` come first, then an earlier `eval`, then any labels."""
+    from directcopy.reporting.headline import Evidence
+
+    stored = _earlier_evaluation(work)
+    if stored and not (named and both):
+        return stored
+    if not both:
+        return Evidence(None, "no images")
+    try:
+        split = split_of(both[0])
+    except InputError:
+        return stored or Evidence(
+            None, "too few labels" if len(both[0].collection.classes) > 1 else "no labels"
+        )
+    return Evidence(compare(work, *both, split), "images", leaked(both[0], split))
+
+
+def _earlier_evaluation(work: Session) -> "Evidence | None":
+    from directcopy.reporting.headline import Evidence
+
+    run = work.model.run
+    if not run or EVALUATION not in run.existing():
+        return None
+    try:
+        stored = run.read_json(EVALUATION)
+        result = Evaluation.from_dict(stored)
+        sentence(result)
+    except (InputError, KeyError, TypeError):
+        progress.warn(f"{run.path / EVALUATION} is damaged, so the report leaves it out. Run `eval` again.")
+        return None
+    if "encoder" in stored and stored["encoder"] != content_key(
+        work.encoder
+    ):  # of weights that have since changed
+        return None
+    return Evidence(result, "eval", data=stored.get("data", ""))
+
+
+def _views(
+    work: Session, collection: Collection, s: Settings | None, adaptation: dict[str, Any] | None
+) -> dict[int, np.ndarray]:
+    """Of a few images, drawn as the run drew them."""
+    if not (s or adaptation):
+        return {}
+    format, size = work.encoder.format, work.encoder.size
+    views = (
+        [Views(adaptation["settings"]["augment"], size, format.rgb, seed) for seed in range(_VIEWS)]
+        if adaptation
+        else []
+    )
+    rows = seeded_rows(len(collection), _VIEWED_IMAGES)
+    some = collection.select(rows)
+    found = prepare_batch(
+        s.stored_size if s else views[0].source_size, format, (some.items, list(some.paths))
+    )
+    if not len(images := torch.from_numpy(found.images)):
+        return {}
+    if s:
+        draws = draw(s.augment, s.seed, 0, _VIEWS, found.sizes[:, 0] / found.sizes[:, 1], s.stored_size)
+        drawn = make_views(images, torch.from_numpy(draws), s.augment, s.view_size, format.rgb)
+    else:
+        drawn = torch.stack([view(images, found.digests) for view in views])
+    by_image = drawn.mul(255).round().clamp(0, 255).byte().permute(1, 0, 3, 4, 2).numpy()
+    return dict(zip(rows[found.readable].tolist(), by_image, strict=True))
+
+
+def _directions(
+    work: Session, collection: Collection, adaptation: dict[str, Any] | None
+) -> list["Direction"]:
+    from directcopy.reporting.page import Direction
+
+    if not (adaptation and (shown := adaptation["directions"])):
+        return []
+    axes = torch.tensor([each["axis"] for each in shown])
+    measuring = with_adapter(work.encoder, linear_layer(axes, torch.zeros(len(axes))))
+    orders = replace(work, group=ALONE).embed(collection, measuring, judging=True).vectors.argsort(axis=0).T
+    return [
+        Direction(each["kept"], each["rho"], order[:6], order[::-1][:6])
+        for each, order in zip(shown, orders, strict=True)
+    ]

@@ -1,0 +1,117 @@
+"""What the commands share: opening the model and the data, and writing a table."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from directcopy.data import Collection, Data, open_collection
+from directcopy.data.collection import Part, assemble, concatenate
+from directcopy.data.sources.labels import label_names
+from directcopy.embedding import overwriting, writers
+from directcopy.embedding.embeddings import Embeddings
+from directcopy.embedding.loop import embed
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.model import Model, ModelLike, open_model
+from directcopy.errors import InputError
+from directcopy.files import replacing, require_writable, user_path
+from directcopy.runtime.device import pick_device, tune_process
+from directcopy.runtime.group import ProcessGroup, join
+from directcopy.terminal import speaking
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Session:
+    model: Model
+    device: torch.device
+    group: ProcessGroup
+    strict: bool = False
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.model.encoder
+
+    def open(self, data: Data, out: Path | None = None) -> Collection:
+        """The data, less an earlier table `out` that lies in it."""
+        collection = self.group.on_each(lambda: open_collection(data, self.encoder.channels))
+        return (
+            overwriting.without_output(collection, out, overwriting.is_unchanged_table) if out else collection
+        )
+
+    def embed(self, collection: Collection, encoder: Encoder | None = None, **options: Any) -> Embeddings:
+        return embed(encoder or self.encoder, collection, self.group, strict=self.strict, **options)
+
+    def write(self, out: Path | None, columns: dict[str, Sequence[str] | np.ndarray]) -> None:
+        if out and self.group.first:
+            overwriting.require_no_labels(out)  # again, since the work may have taken hours
+            with replacing(out) as partial:
+                writers.write_table(partial, columns)
+            overwriting.remember_table(out)
+
+
+@contextmanager
+def session(model: ModelLike, device: str | torch.device, strict: bool, quiet: bool) -> Iterator[Session]:
+    with speaking(quiet):
+        chosen = pick_device(str(device))
+        tune_process(chosen)
+        group = join(chosen)
+        yield Session(group.on_each(lambda: open_model(model, chosen)), chosen, group, strict)
+
+
+def table_path(out: PathLike | None) -> Path | None:
+    """Refuse, before any long work, a table that could not be written or should not be replaced."""
+    if out is None:
+        return None
+    path = user_path(out)
+    if path.suffix.lower() not in writers.TABLE_SUFFIXES:
+        raise InputError(f"Cannot tell the format of {out}. End its name with .csv or .parquet.")
+    require_writable(path)
+    overwriting.require_no_labels(path)
+    return path
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise InputError(f"--{name} must be a whole number, not {value!r}.")
+    if int(value) < least:
+        raise InputError(f"--{name} must be at least {least}, not {value}.")
+    return int(value)
+
+
+def open_labelled(labels: Any, bands: int | None, beside: Collection | None = None) -> Collection:
+    """The images that have a label. `labels` is data, a list of paths of data, or a dictionary by path."""
+    if isinstance(labels, Mapping) and beside:
+        rows = {path: row for row, path in enumerate(beside.paths)}
+        if unknown := [path for path in labels if str(path) not in rows]:
+            raise InputError(
+                f"The labels name {unknown[0]}, which is not in the data. Name images as in "
+                f"{beside.paths[0]!r}."
+            )
+        chosen = beside.select([rows[str(path)] for path in labels])
+        part = Part(chosen.paths, chosen.items, label_names(list(labels.values())), [""] * len(chosen))
+        return replace(assemble(beside.source, [part]).labelled(), source=Path("the dictionary of labels"))
+    several = (
+        isinstance(labels, list | tuple)
+        and labels
+        and all(isinstance(each, str | os.PathLike) for each in labels)
+    )
+    return concatenate(
+        [open_collection(each, bands, beside).labelled() for each in (labels if several else [labels])]
+    )
+
+
+def require_classes(labelled: Collection) -> None:
+    if len(names := set(labelled.label_names())) < 2:
+        found = f"only the class {names.pop()}" if names else "no labels"
+        raise InputError(
+            f"{labelled.source} has {found}, and this needs two classes or more. Fill in a manifest's label "
+            "column, or put some images in a folder for each class."
+        )

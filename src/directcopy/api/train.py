@@ -1,0 +1,95 @@
+"""`train` and `reproduce`."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from directcopy.api.report import write_quick_report
+from directcopy.api.session import PathLike
+from directcopy.config.layers import Request, request
+from directcopy.data import Data, open_collection
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.run_folder import RunFolder
+from directcopy.errors import CollapseError, InputError
+from directcopy.files import user_path
+from directcopy.studies.definitions import PAPER_SEEDS
+from directcopy.terminal import speaking
+from directcopy.training.run import Outcome, check_request, train_run
+
+if TYPE_CHECKING:
+    from directcopy.studies.results import Results
+
+
+def train(
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    config: str | Path | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Encoder:
+    """Learn an encoder from `data` without labels, and write the run to `out`.
+
+    Args:
+        config: A TOML file of settings.
+        quiet: Show no progress. Notes and warnings then go to the logger `directcopy`.
+        settings: Any setting in docs/settings.md, such as `minutes=5` or `augment="overhead"`.
+
+    Raises:
+        InputError: The data or the settings are wrong.
+        CollapseError: Training collapsed or diverged.
+    """
+    asked = request(config, settings)
+    with speaking(quiet):
+        return train_in(out, data, asked, resume, overwrite).encoder
+
+
+def train_in(out: PathLike | None, data: Data, asked: Request, resume: bool, overwrite: bool) -> Outcome:
+    """With no `out`, in a folder that is removed afterwards."""
+    if out is not None:
+        outcome = _train_and_report(data, user_path(out), asked, resume, overwrite)
+        outcome.encoder.load_start = RunFolder(user_path(out).absolute()).start
+        return outcome
+    with tempfile.TemporaryDirectory() as scratch:
+        outcome = train_run(data, scratch, asked)
+        outcome.encoder.load_start = partial(Encoder.eval, RunFolder(Path(scratch)).start())
+        return outcome
+
+
+def _train_and_report(data: Data, out: str | Path, asked: Request, resume: bool, overwrite: bool) -> Outcome:
+    """Train, and then write the quick report: for a run that collapsed too, since it shows how."""
+    check_request(asked)
+    collection = open_collection(data)
+    try:
+        outcome = train_run(collection, out, asked, resume=resume, overwrite=overwrite)
+    except CollapseError:
+        write_quick_report(RunFolder.open(out), collection)
+        raise
+    write_quick_report(RunFolder.open(out), collection)
+    return outcome
+
+
+def reproduce(
+    study: str,
+    data: PathLike,
+    out: PathLike,
+    *,
+    seeds: int = PAPER_SEEDS,
+    paper_probe: bool = False,
+    resume: bool = False,
+    overwrite: bool = False,
+    config: str | Path | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> "Results":
+    """Run one of the paper's studies in the folder `out`. The result has `rows` and `markdown`."""
+    asked = request(config, settings)
+    if resume and overwrite:
+        raise InputError("--resume keeps the finished runs and --overwrite discards them. Give one of them.")
+    from directcopy.studies.study import run_study
+
+    with speaking(quiet):
+        return run_study(study, data, user_path(out), asked, seeds, paper_probe, overwrite)

@@ -1,0 +1,37 @@
+"""`directcopy cluster`."""
+
+import argparse
+
+import directcopy
+from directcopy.cli.parser import Result, add_model_and_data, add_table, keywords
+from directcopy.progress import counted, legible
+
+_SHOWN = 40
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_and_data(parser)
+    parser.add_argument("--groups", type=int, metavar="K", help="how many (default: chosen for you)")
+    add_table(parser)
+    parser.add_argument("--sheet", metavar="FILE", help="draw each group's typical images, as .png or .jpg")
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+
+
+def run(args: argparse.Namespace) -> Result:
+    found = directcopy.cluster(**keywords(args))
+    lines = [
+        f"Sorted {counted(len(found.paths), 'image')} into {counted(len(found.sizes), 'group')}, in "
+        f"{args.out}.",
+        "group   images  the most typical",
+    ]
+    lines += [
+        f"{at:>5}  {size:>7,}  {legible(found.typical[at][0], '')}"
+        for at, size in enumerate(found.sizes[:_SHOWN])
+    ]
+    lines.append(
+        f"Their typical images are drawn in {args.sheet}."
+        if args.sheet
+        else "To see them, add --sheet groups.png"
+    )
+    data = {"out": args.out, "images": len(found.paths), "groups": len(found.sizes), "sizes": found.sizes}
+    return Result(data | {"typical": found.typical}, "\n".join(lines))

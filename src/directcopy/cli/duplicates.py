@@ -1,0 +1,36 @@
+"""`directcopy duplicates`."""
+
+import argparse
+
+import directcopy
+from directcopy.cli.parser import Result, add_model_and_data, add_table, keywords
+from directcopy.progress import counted, legible
+
+_SHOWN = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_and_data(parser)
+    add_table(parser)
+
+
+def run(args: argparse.Namespace) -> Result:
+    found = directcopy.duplicates(**keywords(args))
+    spare = [copy for group in found.groups for copy in group if not copy.keep]
+    lines = [
+        f"Found {counted(len(found.groups), 'group')} of copies among {counted(found.images, 'image')}, "
+        f"and listed them in {args.out}."
+    ]
+    for keep, *others in found.groups[:_SHOWN]:
+        more = f" and {len(others) - 2:,} more" if others[2:] else ""
+        lines.append(
+            legible(
+                f"  keep {keep.path}, of which there is also "
+                f"{', '.join(each.path for each in others[:2])}{more}",
+                "",
+            )
+        )
+    if spare:
+        lines.append(f"{counted(len(spare), 'image')} could go. No file was changed: look before you delete.")
+    data = {"out": args.out, "images": found.images, "groups": len(found.groups), "spare": len(spare)}
+    return Result(data, "\n".join(lines))

@@ -1,0 +1,42 @@
+"""`directcopy outliers`."""
+
+import argparse
+
+import directcopy
+from directcopy.cli.parser import Once, Result, add_model_and_data, add_table, keywords
+from directcopy.progress import counted, legible
+
+_SHOWN = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_and_data(parser)
+    parser.add_argument(
+        "--normal",
+        action=Once,
+        metavar="DATA",
+        help="good images to compare with, which also give a threshold",
+    )
+    add_table(parser)
+
+
+def run(args: argparse.Namespace) -> Result:
+    found = directcopy.outliers(**keywords(args))
+    lines = [
+        f"Scored {counted(len(found.paths), 'image')}, in {args.out}. A typical one scores 1. The most "
+        "unusual:"
+    ]
+    lines += [
+        f"{score:>7.2f}  {legible(path, '')}"
+        for path, score in zip(found.paths[:_SHOWN], found.scores, strict=False)
+    ]
+    unusual = None if found.threshold is None else len(found.unusual)
+    if unusual is not None:
+        lines.append(
+            f"Above {found.threshold:.2f}, which only one normal image in twenty is: "
+            f"{counted(unusual, 'image')}."
+        )
+    return Result(
+        {"out": args.out, "images": len(found.paths), "threshold": found.threshold, "unusual": unusual},
+        "\n".join(lines),
+    )

@@ -1,0 +1,94 @@
+"""The vectors of a collection, which stay in the cache until they are asked for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from directcopy.data import Collection, Skipped
+
+BLOCK_BYTES = 4_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRows:
+    """Stands for an array that may be larger than memory: it has a `shape`, and takes rows as an index."""
+
+    read: Callable[[np.ndarray], np.ndarray]
+    records: np.ndarray
+    row_shape: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self.row_shape
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        return self.read(self.records[rows])
+
+    def select(self, rows: np.ndarray) -> "StoredRows":
+        return replace(self, records=self.records[rows])
+
+    def followed_by(self, other: "StoredRows") -> "StoredRows":
+        def read(rows: np.ndarray) -> np.ndarray:
+            found, own = np.empty((len(rows), *self.row_shape), np.float32), rows < len(self)
+            found[own], found[~own] = self[rows[own]], other[rows[~own] - len(self)]
+            return found
+
+        return StoredRows(read, np.arange(len(self) + len(other)), self.row_shape) if len(other) else self
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        step = max(1, BLOCK_BYTES // (4 * self.row_shape[0]))
+        return (self[at : at + step] for at in range(0, len(self), step))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Embeddings:
+    """A row for each readable image, in the data's order.
+
+    Public: `vectors`, `paths`, `labels`, `splits`, and `skipped`, the unreadable files with their reasons.
+    """
+
+    collection: Collection
+    stored: StoredRows  # float32 (n, dim)
+    sketches: StoredRows  # uint8 (n, bands, 16, 16): tiny copies, for finding duplicates
+    digests: np.ndarray  # uint64: a hash of the pixels that the network was given
+    sizes: np.ndarray  # (n, 2): the originals' width and height
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.collection)
+
+    def __repr__(self) -> str:
+        return f"Embeddings({len(self):,} images, {self.stored.shape[1]} numbers each)"
+
+    @cached_property
+    def vectors(self) -> np.ndarray:
+        """float32 (n, dim)."""
+        return self.stored[:]
+
+    @property
+    def paths(self) -> Sequence[str]:
+        return self.collection.paths
+
+    @property
+    def labels(self) -> list[str]:
+        """Class names, with "" for none."""
+        return self.collection.label_names()
+
+    @property
+    def splits(self) -> list[str]:
+        return self.collection.splits.tolist()  # type: ignore[no-any-return]
+
+    def select(self, rows: np.ndarray) -> "Embeddings":
+        return Embeddings(
+            self.collection.select(rows),
+            self.stored.select(rows),
+            self.sketches.select(rows),
+            self.digests[rows],
+            self.sizes[rows],
+            self.skipped,
+        )

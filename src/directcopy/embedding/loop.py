@@ -1,0 +1,190 @@
+"""The one loop from images to vectors.
+
+It streams from the files, decodes while the network runs, and caches the backbone's outputs. An adapter is
+applied when they are read, so encoders that differ only in their adapters share the work.
+"""
+
+import json
+import math
+import time
+from collections.abc import Generator
+from contextlib import closing, nullcontext
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+import torch
+from joblib import cpu_count
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from directcopy import progress
+from directcopy.data import Collection, Skipped, cache, workers
+from directcopy.data.items import batches, hash64
+from directcopy.data.pixels import decoder_version, nothing_readable, refuse_skipped, warn_of_skipped
+from directcopy.data.preprocess import Prepared, prepare_batch, shown_bands
+from directcopy.embedding.cache import ROW, VectorCache
+from directcopy.embedding.embeddings import Embeddings, StoredRows
+from directcopy.encoder.encoder import Encoder, as_input, batch_size, content_key, encode, with_adapter
+from directcopy.errors import InputError
+from directcopy.runtime.device import autocast, pick_precision
+from directcopy.runtime.group import ALONE, ProcessGroup
+
+SKETCH_SIDE = 16
+_ROWS_AT_ONCE = 1024
+_CORES_FED_BY_A_THREAD = 4
+
+
+class View(Protocol):
+    """A changed copy of each image, to embed in its place. Its `repr` names it in the cache."""
+
+    @property
+    def source_size(self) -> int: ...
+
+    def __call__(self, images: Tensor, digests: np.ndarray) -> Tensor: ...
+
+
+def embed(
+    encoder: Encoder,
+    collection: Collection,
+    group: ProcessGroup = ALONE,
+    *,
+    strict: bool = False,
+    judging: bool = False,
+    view: View | None = None,
+    deadline: float = math.inf,
+    title: str = "Embedding",
+) -> Embeddings:
+    """The vectors of all readable images, in float32. The processes of `group` share the new ones out.
+
+    Args:
+        strict: Refuse an unreadable file instead of skipping it.
+        judging: See `_finite`.
+        view: Views serve only for statistics, so they get the device's fastest precision.
+        deadline: By `time.monotonic`. The images that were not reached by then are left out.
+    """
+    frozen = with_adapter(encoder, None)
+    name = hash64(json.dumps([content_key(frozen), decoder_version(), view and repr(view)]).encode())
+    sketch = (len(shown_bands(encoder.channels)), SKETCH_SIDE, SKETCH_SIDE)
+    record = np.dtype([("vector", "f4", (encoder.width,)), ("sketch", "u1", sketch)])
+    store = group.on_each(lambda: VectorCache(f"{name:016x}", encoder.name, record))
+    keys = collection.items["key"]
+    missing = np.flatnonzero(np.any(group.gather(store.find("key", keys)["record"] < 0), axis=0))
+
+    reasons: dict[int, str] = {}
+    if len(missing):
+        group.on_each(
+            lambda: cache.require_space(len(missing) * record.itemsize, f"Keeping {len(missing):,} vectors")
+        )
+        with (
+            progress.task(title, len(missing)) as task,
+            closing(_new_records(frozen, collection, missing, store, group, view)) as steps,
+        ):
+            try:
+                for rows, records, faults, done in steps:
+                    if group.first_on_machine:
+                        store.add(rows, records)
+                    reasons |= faults
+                    if strict:
+                        refuse_skipped([Skipped(collection.paths[row], why) for row, why in faults.items()])
+                    task.advance(done)
+                    if group.largest(time.monotonic() > deadline)[0]:
+                        break
+            finally:
+                store.save()
+        group.largest(0)
+        store.refresh()
+        store.prune_others()
+
+    rows = store.find("key", keys)
+    found = rows["record"] >= 0
+    if not found.any():
+        raise nothing_readable(collection)
+    skipped = [Skipped(collection.paths[row], reason) for row, reason in sorted(reasons.items())]
+    warn_of_skipped(skipped, len(collection))
+    rows = rows[found]
+    return Embeddings(
+        collection if found.all() else collection.select(found),
+        StoredRows(partial(_read, store, encoder, judging), rows["record"], (encoder.dim,)),
+        StoredRows(partial(store.read, "sketch"), rows["record"], sketch),
+        rows["digest"],
+        np.stack([rows["width"], rows["height"]], axis=1),
+        skipped,
+    )
+
+
+def _new_records(
+    encoder: Encoder,
+    collection: Collection,
+    missing: np.ndarray,
+    store: VectorCache,
+    group: ProcessGroup,
+    view: View | None,
+) -> Generator[tuple[np.ndarray, np.ndarray, dict[int, str], int], None, None]:
+    """Batch by batch: rows for the cache, records for the new pixels, faults, and how many files that was."""
+    ends = np.cumsum([len(batch) for batch in batches(collection.items[missing], batch_size(encoder), 10**8)])
+    parts = np.split(missing, ends[:-1])
+    parts += [missing[:0]] * (-len(parts) % group.size)
+    own = parts[group.rank :: group.size]
+    jobs = [(collection.items[rows], [collection.paths[row] for row in rows.tolist()]) for rows in own]
+    # Where a few cores run the network, one thread decodes faster than they can use it.
+    few = encoder.device.type == "cpu" and cpu_count() <= _CORES_FED_BY_A_THREAD * group.size
+    prepare = partial(prepare_batch, view.source_size if view else encoder.size, encoder.format)
+
+    with closing((workers.in_background if few else workers.in_parallel)(prepare, jobs)) as decoded:
+
+        def step(places: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[int, str], int]:
+            batch = next(decoded)
+            rows = (
+                store.find("digest", batch.digests)
+                if group.size == 1
+                else np.full(len(batch.digests), -1).astype(ROW)
+            )
+            rows["key"], rows["digest"] = collection.items["key"][places[batch.readable]], batch.digests
+            rows["width"], rows["height"] = batch.sizes.T
+            faults = {int(places[at]): reason for at, reason in batch.reasons.items()}
+            return rows, _records(encoder, batch, rows["record"] < 0, store.record, view), faults, len(places)
+
+        for places in own:
+            yield from group.gather(group.on_each(partial(step, places)))
+
+
+def _records(
+    encoder: Encoder, batch: Prepared, new: np.ndarray, dtype: np.dtype, view: View | None
+) -> np.ndarray:
+    records = np.empty(int(new.sum()), dtype)
+    if len(records):
+        images = torch.from_numpy(batch.images[new])
+        x = view(images.to(encoder.device), batch.digests[new]) if view else as_input(images.numpy(), encoder)
+        with autocast(encoder.device, pick_precision(encoder.device)) if view else nullcontext():
+            records["vector"] = encode(encoder, x)
+        shown = images[..., shown_bands(encoder.channels)].permute(0, 3, 1, 2)
+        records["sketch"] = interpolate(shown, SKETCH_SIDE, mode="bilinear", antialias=True).numpy()
+    return records
+
+
+@torch.no_grad()
+def _read(store: VectorCache, encoder: Encoder, judging: bool, records: np.ndarray) -> np.ndarray:
+    vectors = np.empty((len(records), encoder.dim), np.float32)
+    for at in range(0, len(records), _ROWS_AT_ONCE):
+        block = store.read("vector", records[at : at + _ROWS_AT_ONCE])
+        if encoder.adapter:
+            block = encoder.adapter(torch.from_numpy(block).to(encoder.adapter.weight)).float().cpu().numpy()
+        vectors[at : at + _ROWS_AT_ONCE] = _finite(block, judging)
+    return vectors
+
+
+def _finite(vectors: np.ndarray, judging: bool) -> np.ndarray:
+    """The one rule for NaN and infinity: they are never handed on.
+
+    A command that is `judging` the encoder gets zeros for those images, which score as knowing nothing.
+    Any other refuses the encoder.
+    """
+    broken = ~np.isfinite(vectors).all(axis=1)
+    if broken.any() and not judging:
+        raise InputError(
+            "The encoder gives values that are not finite: its training diverged. Train again with a "
+            "lower --lr."
+        )
+    vectors[broken] = 0
+    return vectors

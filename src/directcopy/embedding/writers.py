@@ -1,0 +1,134 @@
+"""Files of results: vectors as .npz, .parquet or .csv, written block by block, and tables of answers."""
+
+import unicodedata
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.lib import format as npy_format
+from pyarrow import csv, parquet
+
+# By column ("path", "label", "split", "image"): a text for each row, "" where there is none.
+Texts = dict[str, Any]
+
+TABLE_SUFFIXES = (".csv", ".parquet")
+_PATH_COLUMNS = ("path", "picked_from")
+
+_TEXTS_AT_ONCE = 4096
+
+
+def _write_npz(file: IO[bytes], texts: Texts, dim: int, blocks: Iterable[np.ndarray]) -> None:
+    count = len(texts["path"])
+    with zipfile.ZipFile(file, "w") as archive:
+        _write_npy(archive, "embeddings", "<f4", (count, dim), blocks)
+        for name, column in texts.items():
+            parts = (column[at : at + _TEXTS_AT_ONCE] for at in range(0, count, _TEXTS_AT_ONCE))
+            _write_npy(archive, f"{name}s", f"<U{max(map(len, column))}", (count,), parts)
+
+
+def _write_npy(
+    archive: zipfile.ZipFile,
+    name: str,
+    dtype: str,
+    shape: tuple[int, ...],
+    parts: Iterable[np.ndarray | Sequence[str]],
+) -> None:
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        npy_format.write_array_header_1_0(member, {"descr": dtype, "fortran_order": False, "shape": shape})
+        for part in parts:
+            member.write(np.asarray(part, dtype).tobytes())
+
+
+def _write_parquet(file: IO[bytes], texts: Texts, dim: int, blocks: Iterable[np.ndarray]) -> None:
+    schema = pa.schema([*((name, pa.string()) for name in texts), ("embedding", pa.list_(pa.float32(), dim))])
+    with parquet.ParquetWriter(
+        file, schema, use_dictionary=["label", "split"], write_statistics=False
+    ) as writer:
+        for rows, vectors in _with_rows(blocks):
+            columns = [_strings(column[rows]) for column in texts.values()]
+            columns.append(pa.FixedSizeListArray.from_arrays(vectors.ravel(), dim))
+            writer.write_batch(pa.record_batch(columns, schema=schema))
+
+
+def _write_csv(file: IO[bytes], texts: Texts, dim: int, blocks: Iterable[np.ndarray]) -> None:
+    fields = [*((name, pa.string()) for name in texts), *((f"e{at}", pa.float32()) for at in range(dim))]
+    schema = pa.schema(fields)
+    with csv.CSVWriter(file, schema) as writer:
+        for rows, vectors in _with_rows(blocks):
+            columns = [_defused(name, column[rows]) for name, column in texts.items()]
+            writer.write_batch(pa.record_batch([*columns, *np.ascontiguousarray(vectors.T)], schema=schema))
+
+
+def write_table(file: Path, columns: dict[str, Sequence[str] | np.ndarray]) -> None:
+    """Lists are text, and arrays are numbers, in which NaN is an empty cell."""
+    as_csv = file.suffix.lower() == ".csv"
+    table = pa.table(
+        {
+            name: pa.array(column, from_pandas=True)
+            if isinstance(column, np.ndarray)
+            else (_defused(name, column) if as_csv else _strings(column))
+            for name, column in columns.items()
+        }
+    )
+    with file.open("wb") as opened:
+        (csv.write_csv if as_csv else parquet.write_table)(table, opened)
+
+
+def _defused(column: str, texts: Iterable[str]) -> pa.Array:
+    """Text that no spreadsheet takes for a formula. With `./` in front, a path names the same file."""
+
+    def defused(text: str) -> str:
+        first = unicodedata.normalize("NFKC", text[:1])  # Excel also takes the full-width signs
+        risky = first.isspace() or first in ("=", "+", "-", "@")
+        return text if not risky else f"./{text}" if column in _PATH_COLUMNS else f"'{text}"
+
+    return _strings(map(defused, texts))
+
+
+def _strings(texts: Iterable[str]) -> pa.Array:
+    """Arrow holds only UTF-8, so bytes of a file name that are not Unicode come out escaped."""
+    return pa.array([text.encode(errors="backslashreplace") or None for text in texts], pa.string())
+
+
+def _with_rows(blocks: Iterable[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
+    at = 0
+    for vectors in blocks:
+        yield slice(at, at + len(vectors)), vectors
+        at += len(vectors)
+
+
+def _is_our_npz(file: IO[bytes]) -> bool:
+    with zipfile.ZipFile(file) as archive:
+        return archive.namelist()[:2] == ["embeddings.npy", "paths.npy"]
+
+
+def _is_our_parquet(file: IO[bytes]) -> bool:
+    return set(parquet.read_schema(file).names) - {"label", "split", "image"} == {"path", "embedding"}
+
+
+def _is_our_csv(file: IO[bytes]) -> bool:
+    header = file.readline(64)
+    return header.startswith(b'"path",') and b',"e0",' in header
+
+
+class Writer(NamedTuple):
+    write: Callable[[IO[bytes], Texts, int, Iterable[np.ndarray]], None]
+    recognise: Callable[[IO[bytes]], bool]
+    bytes_per_value: int
+
+    def wrote(self, path: Path) -> bool:
+        try:
+            with path.open("rb") as file:
+                return self.recognise(file)
+        except (OSError, zipfile.BadZipFile, pa.ArrowException):
+            return False
+
+
+WRITERS = {
+    ".npz": Writer(_write_npz, _is_our_npz, 4),
+    ".parquet": Writer(_write_parquet, _is_our_parquet, 4),
+    ".csv": Writer(_write_csv, _is_our_csv, 11),
+}

@@ -1,0 +1,1 @@
+"""An encoder: what it is, where its weights come from, its file, and the run folder that holds it."""

@@ -1,0 +1,153 @@
+"""Encoder = preprocessing + backbone + optional adapter."""
+
+import copy
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from directcopy.data import PixelFormat, prepare
+from directcopy.data.preprocess import ImageLike
+from directcopy.data.sources.memory import images_in
+from directcopy.nn.backbones import feature_width
+from directcopy.nn.depths import Joined
+
+
+class Encoder(nn.Module):
+    """An image encoder that knows its preprocessing. `directcopy.adapt`, `train` and `load` make one.
+
+    `embed` takes images as they are. Calling the module takes a tensor (N, `channels`, `size`, `size`) in
+    0..1 and gives (N, `dim`), with gradients, for fine-tuning. Those three are its public attributes, with
+    `backbone` and `adapter`: a linear layer on the backbone's outputs, or None.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        name: str,
+        size: int,
+        format: PixelFormat,
+        mean: Sequence[float],
+        std: Sequence[float],
+        adapter: nn.Linear | None = None,
+    ) -> None:
+        super().__init__()
+        self.width = feature_width(backbone, name, format.channels, size)  # of the backbone's outputs
+        self.backbone, self.adapter = backbone, adapter
+        for weight in backbone.parameters():
+            if weight.ndim == 4:
+                weight.data = weight.data.to(memory_format=torch.channels_last)
+        self.name, self.size, self.format, self.channels = name, size, format, format.channels
+        self.preprocessing: dict[str, Any] = {
+            "size": size,
+            "resize": "squash",
+            "mean": list(mean),
+            "std": list(std),
+            "pixels": format.to_dict(),
+        }
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
+        # Loads the encoder that this one was made from, if that is known.
+        self.load_start: Callable[[], Encoder] | None = None
+
+    @property
+    def dim(self) -> int:
+        return self.adapter.out_features if self.adapter else self.width
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    def standardise(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean).div_(self.std)
+
+    def network(self) -> nn.Module:
+        """All that follows the preprocessing."""
+        return nn.Sequential(self.backbone, self.adapter) if self.adapter else self.backbone
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        features: Tensor = self.backbone(self.standardise(pixels))
+        return self.adapter(features) if self.adapter else features
+
+    def embed(self, images: ImageLike | Iterable[ImageLike]) -> np.ndarray:
+        """Paths, PIL images or arrays, to float32 (n, `dim`). One image gives n = 1. Nothing is cached."""
+        waiting = iter(images_in(images, self.channels))
+        rows = [np.empty((0, self.dim), np.float32)]
+        while batch := [prepare(each, self.size, self.format) for each in islice(waiting, batch_size(self))]:
+            rows.append(encode(self, as_input(np.stack(batch), self)))
+        return np.concatenate(rows)
+
+
+def description(encoder: Encoder) -> dict[str, Any]:
+    """With its weights, all that it takes to build an encoder again."""
+    parts = {"parts": encoder.backbone.layout()} if isinstance(encoder.backbone, Joined) else {}
+    return {"backbone": encoder.name, "preprocessing": encoder.preprocessing, **parts}
+
+
+def content_key(encoder: Encoder) -> str:
+    """The same for two encoders exactly if their preprocessing, backbones and adapters are."""
+    content = hashlib.sha256(json.dumps(description(encoder), sort_keys=True).encode())
+    for value in encoder.state_dict().values():
+        content.update(value.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return content.hexdigest()[:16]
+
+
+def with_adapter(encoder: Encoder, adapter: nn.Linear | None) -> Encoder:
+    """Another encoder on the very same backbone."""
+    other = copy.copy(encoder)
+    other._modules, other._buffers = dict(encoder._modules), dict(encoder._buffers)
+    other.adapter = adapter
+    return other
+
+
+def batch_size(encoder: Encoder) -> int:
+    """How many images to encode at once. On a CPU, few enough to stay in its cache."""
+    pixels = 2**17 if encoder.device.type == "cpu" else 2**22
+    return max(4, min(1024, pixels // encoder.size**2))
+
+
+def multiplications(network: nn.Module, channels: int, size: int) -> int:
+    """What one image costs. Counted, not timed, so that what is planned from it is the same every time."""
+    weight = next(network.parameters())
+    with _evaluating(network), FlopCounterMode(display=False) as counter:
+        network(weight.new_zeros(1, channels, size, size))
+    return counter.get_total_flops() // 2
+
+
+@contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    training = [part for part in module.modules() if part.training]
+    for part in training:
+        part.training = False
+    # With cuDNN's default, TF32, an image's vector would depend on the size of its batch.
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    precision, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        convolutions.fp32_precision = precision
+        for part in training:
+            part.training = True
+
+
+def as_input(pixels: np.ndarray, encoder: Encoder) -> Tensor:
+    """Prepared pixels, uint8 (N, size, size, C), as the encoder is called with them."""
+    x = torch.from_numpy(np.array(pixels)).to(encoder.device).permute(0, 3, 1, 2)
+    return x.to(encoder.mean.dtype).div_(255)
+
+
+def encode(encoder: Encoder, x: Tensor) -> np.ndarray:
+    """One batch to float32 (N, dim). Changes no buffer."""
+    with _evaluating(encoder):
+        return encoder(x).float().cpu().numpy()  # type: ignore[no-any-return]

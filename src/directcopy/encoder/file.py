@@ -1,0 +1,81 @@
+"""A whole encoder in one safetensors file.
+
+The backbone's weights keep their own names, and an adapter's begin with `ADAPTER`. Format 1 is the same with
+no adapter, no parts and no `resize`, which was always a squash.
+"""
+
+import json
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from directcopy.data import PixelFormat
+from directcopy.encoder.encoder import Encoder, description
+from directcopy.encoder.versions import FORMAT_VERSION, damaged, require_known
+from directcopy.errors import InputError
+from directcopy.files import replacing
+from directcopy.nn.backbones import build_backbone
+from directcopy.nn.depths import Joined
+
+ADAPTER = "directcopy.adapter."
+
+
+def save_encoder(encoder: Encoder, path: Path) -> None:
+    state = encoder.backbone.state_dict()
+    if encoder.adapter:
+        state |= encoder.adapter.state_dict(prefix=ADAPTER)
+    weights = {key: value.detach().cpu().contiguous() for key, value in state.items()}
+    metadata = {
+        key: value if isinstance(value, str) else json.dumps(value)
+        for key, value in {"format_version": FORMAT_VERSION, **description(encoder)}.items()
+    }
+    content = memoryview(save(weights, metadata))
+    # safetensors writes its metadata in a random order. Equal encoders should be equal files.
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = json.dumps(json.loads(bytes(content[8:end])), sort_keys=True, separators=(",", ":")).encode()
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.writelines([content[:8], header.ljust(end - 8), content[end:]])
+
+
+def load_encoder(path: Path) -> Encoder:
+    """On the CPU and in evaluation mode. The random stream is left as it was."""
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata()
+            require_known(int(metadata["format_version"]), path)
+            weights = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        name, stored = metadata["backbone"], json.loads(metadata["preprocessing"])
+        format, size = PixelFormat.from_dict(stored["pixels"]), stored["size"]
+        adapter = None
+        if f"{ADAPTER}weight" in weights:
+            adapter = linear_layer(weights.pop(f"{ADAPTER}weight"), weights.pop(f"{ADAPTER}bias"))
+        with torch.random.fork_rng(devices=[]):
+            backbone = (
+                Joined.from_layout(json.loads(metadata["parts"]), size)
+                if "parts" in metadata
+                else build_backbone(name, format.channels, size)
+            )
+        backbone.load_state_dict(weights)
+        return Encoder(backbone, name, size, format, stored["mean"], stored["std"], adapter).eval()
+    except InputError:
+        raise
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise damaged(path) from error
+
+
+def linear_layer(weight: Tensor, bias: Tensor) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], len(weight), device="meta")
+    layer.weight, layer.bias = (nn.Parameter(each.float().contiguous().clone()) for each in (weight, bias))
+    return layer
+
+
+def is_encoder(path: Path) -> bool:
+    """Whether `save_encoder` wrote this file."""
+    try:
+        with safe_open(path, "pt") as file:
+            return {"format_version", "preprocessing"} <= set(file.metadata() or ())
+    except (OSError, SafetensorError):
+        return False

@@ -1,0 +1,66 @@
+"""From what a user names as MODEL to an encoder."""
+
+import copy
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.file import load_encoder
+from directcopy.encoder.pretrained import DINOV2, backbone_of, nearest_name, pretrained_encoder
+from directcopy.encoder.run_folder import RunFolder
+from directcopy.errors import InputError, did_you_mean
+from directcopy.files import user_path
+
+# A run folder, an encoder's file, a pretrained model's name, or an encoder.
+ModelLike = str | os.PathLike[str] | Encoder
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str  # as the user gave it
+    encoder: Encoder
+    run: RunFolder | None = None
+
+    def start(self) -> Encoder:
+        """What the encoder was made from. One with no known past is its own start."""
+        load = self.encoder.load_start
+        return load().to(self.encoder.device) if load else self.encoder
+
+
+def open_model(model: ModelLike, device: torch.device | None = None) -> Model:
+    """An existing path wins over a name."""
+    device = device or torch.device("cpu")
+    if isinstance(model, Encoder):
+        return Model(model.name, model if model.device == device else copy.deepcopy(model).to(device))
+    if (path := locate(model)) is None:
+        return Model(str(model), pretrained_encoder(str(model)).to(device))
+    if path.is_file():
+        return Model(str(model), load_encoder(path).to(device))
+    run = RunFolder.open(path)
+    encoder = run.encoder().to(device)
+    encoder.load_start = partial(RunFolder.start, RunFolder(path.absolute()))
+    return Model(str(model), encoder, run)
+
+
+def locate(model: str | os.PathLike[str]) -> Path | None:
+    """The path that `model` is, or None if it is a pretrained model's name."""
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(
+            f"The model is of type {type(model).__name__}. Give a run folder, an Encoder, or a pretrained "
+            f"model's name such as {DINOV2}."
+        )
+    path = user_path(model)
+    if model != "" and os.path.exists(path):  # noqa: PTH110  (Path's own raises for a name that is too long)
+        return path
+    if backbone_of(str(model)):
+        return None
+    beside = [str(other) for other in path.parent.glob("*")] if os.path.isdir(path.parent) else []  # noqa: PTH112
+    hint = did_you_mean(str(model), beside[:1000]) or nearest_name(str(model))
+    raise InputError(
+        f"There is no run folder or pretrained model {model}.{hint} Name a folder that `adapt` or `train` "
+        f"wrote, {DINOV2}, or a model in timm.list_pretrained()."
+    )

@@ -1,1 +1,0 @@
-"""Scoring an encoder on labelled images, beside the weights that it started from."""

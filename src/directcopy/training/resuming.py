@@ -1,0 +1,69 @@
+"""Going on with a run: with the settings and the images that it began with."""
+
+from typing import Any
+
+from directcopy.config.choices import MAY_CHANGE
+from directcopy.config.layers import Request, to_toml
+from directcopy.config.schema import Settings, flat
+from directcopy.encoder import run_folder
+from directcopy.encoder.run_folder import CHECKPOINT, CONFIG, RunFolder
+from directcopy.errors import InputError
+from directcopy.files import write_text
+
+
+def reopen(run: RunFolder, settings: Settings) -> None:
+    """The weights are about to change, so what was said of them no longer holds."""
+    for name in (run_folder.EVALUATION, run_folder.REPORT):
+        (run.path / name).unlink(missing_ok=True)
+    write_text(run.path / CONFIG, to_toml(settings))  # with what a resume has changed
+    run.record(status="training", diagnosis=None)
+
+
+def request_to_resume(run: RunFolder, request: Request) -> Request:
+    """A run that was killed before its first checkpoint starts again, with the settings that it had."""
+    found = run.existing()
+    if CONFIG in found and CHECKPOINT not in found:
+        return Request(resumed_settings(run, request).model_dump(exclude_none=True))
+    return request
+
+
+def resumed_settings(run: RunFolder, request: Request) -> Settings:
+    """The stored settings, provided that nothing asked for now contradicts them."""
+    stored, asked = run.settings(), request.asked
+    before, now = flat(stored), flat(request.settings)
+    names = [name for name in asked if name != "augment"] + [
+        f"augment.{name}" for name in asked.get("augment", {})
+    ]
+    changes = [
+        f"{name} was {_shown(before[name])} and is now {_shown(now[name])}"
+        for name in names
+        if name not in MAY_CHANGE and before[name] != now[name]
+    ]
+    if changes:
+        raise InputError(
+            f"Cannot resume {run.path} with other settings: {'; '.join(changes)}. Leave that as it was, "
+            f"or {_carry_on(run)}"
+        )
+    return stored.model_copy(update={name: now[name] for name in names if name in MAY_CHANGE})
+
+
+def _carry_on(run: RunFolder) -> str:
+    return f"start anew from it with --init {run.path} --config {run.path / CONFIG} and another --out."
+
+
+def _shown(value: Any) -> str:
+    return "not set" if value is None else repr(value)
+
+
+def require_same_data(run: RunFolder, images: int, fingerprint: str) -> None:
+    about = run.about()
+    if about["fingerprint"] != fingerprint:
+        difference = (
+            f"it had {about['images']:,} images and there are now {images:,}"
+            if about["images"] != images
+            else f"there are still {images:,} images, but some have other pixels"
+        )
+        raise InputError(
+            f"Cannot resume {run.path} on other data: {difference}. Give the images that it began with "
+            f"({about['data']}), or {_carry_on(run)}"
+        )

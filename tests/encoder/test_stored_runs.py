@@ -1,0 +1,32 @@
+"""Run folders from earlier releases. Never regenerate one: add a folder when the format changes.
+
+Each holds a `run` that was stopped half-way, its `images.npz`, and the vectors that its release gave for
+the first four images: from the start, from the stopped run, and after resuming to the end.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import directcopy
+from directcopy.encoder.run_folder import RunFolder
+from directcopy.encoder.versions import FORMAT_VERSION
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_it_loads_evaluates_and_resumes(cli, tmp_path, version):
+    folder = shutil.copytree(STORED / f"format-{version}", tmp_path / "copy")
+    run, data, expected = folder / "run", folder / "images.npz", np.load(folder / "vectors.npz")
+    images = np.load(data)["images"][:4]
+    np.testing.assert_allclose(RunFolder.open(run).start().embed(images), expected["start"], atol=1e-5)
+    np.testing.assert_allclose(directcopy.load(run).embed(images), expected["stopped"], atol=1e-5)
+    assert cli("eval", run, data, "--json").json["trained"]["linear"] > 70
+
+    assert cli("train", data, "--out", run, "--resume", "--json").json["steps"] == 12
+    assert [row["step"] for row in RunFolder(run).metrics()] == [1, 2, 4, 6, 8, 10, 12]
+    moved = np.abs(expected["finished"] - expected["stopped"]).max()
+    np.testing.assert_allclose(directcopy.load(run).embed(images), expected["finished"], atol=moved / 50)
