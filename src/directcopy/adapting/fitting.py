@@ -18,6 +18,7 @@ from directcopy.encoder.file import linear_layer
 from directcopy.runtime.group import ALONE, ProcessGroup
 
 STRONG = Strength(alpha=1 / 8, eta=0.01, kappa=0.1, eps=0.03)
+CAUTIOUS = STRONG._replace(kappa=3)
 GENTLE = Strength(alpha=1 / 2, eta=0, kappa=0.3, gentle=True)
 WIDTH = 512
 _NEIGHBOUR_SHARE, _ROUNDS, _MOST_NEIGHBOURS = 0.7, 2, 10
@@ -73,15 +74,19 @@ def gather_statistics(
 
 
 def _basis(wholes: Rows, views: Rows, pieces: Pieces) -> tuple[Tensor, Tensor]:
-    """The mean, and the scaled principal axes of a sample."""
+    """The mean, and a basis for the scaled features: beyond `WIDTH`, one for their strongest directions.
+
+    That basis is turned at random. A probe that standardised the principal axes themselves would undo λ.
+    """
     whole, view = (torch.as_tensor(each[seeded_rows(len(each), _SAMPLED)]) for each in (wholes, views))
     mean, scales = whole.mean(0), pieces.scales(whole)
-    if len(mean) <= WIDTH:
+    if len(mean) <= WIDTH or (len(pieces.widths) == 1 and len(mean) <= 4 * WIDTH):  # a model's own output
         return mean, scales.diag()
     sample = torch.cat([whole - mean, view - view.mean(0)]).mul_(scales)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return mean, scales[:, None] * torch.svd_lowrank(sample, min(WIDTH, len(sample) - 2), niter=1)[2]
+        axes = torch.svd_lowrank(sample, min(WIDTH, len(sample) - 2), niter=1)[2]
+        return mean, scales[:, None] * axes @ torch.linalg.qr(torch.randn(axes.shape[1], axes.shape[1])).Q
 
 
 def _moments(

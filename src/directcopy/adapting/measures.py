@@ -8,7 +8,9 @@ from torch.nn.functional import normalize
 from directcopy.analysis.classifier import fit_ridge
 
 # docs/method.md lists the collections that these were read from.
-FAMILIAR_AGREEMENT, FAMILIAR_SPREAD, SYMMETRIC_SHIFT = 0.76, 0.60, 0.006
+FAMILIAR_AGREEMENT, FAMILIAR_SPREAD = 0.76, 0.60
+ALIKE_AGREEMENT, ALIKE_SPREAD = 0.58, 0.38
+SYMMETRIC_SHIFT = 0.006
 
 
 def _centred(x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Trying the candidates on a sample of the images."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from directcopy.encoder.encoder import Encoder
 from directcopy.runtime.group import ProcessGroup
 
 FEWEST_RACED = 32
-_SMALL_SYMBOLS = 64  # pixels
+SMALL_SYMBOLS = 64  # pixels
 
 
 class OutOfTime(Exception):
@@ -57,7 +58,13 @@ class Race:
             raise OutOfTime
         return torch.from_numpy(found.vectors)
 
-    def choose_views(self, part: Part, side: int) -> None:
+    def fit_sample_to_time(self, part: Part) -> None:
+        """A short budget races on fewer images: as many as `part` gets through in a fifth of the time."""
+        deadline, self.deadline = self.deadline, time.monotonic() + (self.deadline - time.monotonic()) / 5
+        reached = len(self.embedded(part.encoder, self.sample))
+        self.sample, self.deadline = self.sample.select(slice(max(reached, FEWEST_RACED))), deadline
+
+    def suitable_views(self, part: Part, side: int) -> str:
         """Only a mirroring that leaves the collection as it is can be trusted to leave a class as it is."""
         whole = self.vectors(part.encoder, self.sample)[:, part.output]
 
@@ -66,9 +73,8 @@ class Race:
             return measures.shift(whole, mirrored) < measures.SYMMETRIC_SHIFT
 
         if symmetric("diagonal") and symmetric("level"):
-            self.preset = "overhead"
-        elif side <= _SMALL_SYMBOLS or not symmetric("upright"):
-            self.preset = "symbols"
+            return "overhead"
+        return "photos" if side > SMALL_SYMBOLS and symmetric("upright") else "symbols"
 
     def features(self, part: Part) -> Features:
         if part not in self._known:

@@ -13,7 +13,7 @@ NEIGHBOURS = 5
 FEWEST = 10
 _CHECKED = 200
 _MOST_NORMAL, _FOLDS, _QUANTILE = 3000, 10, 0.95
-_AXES, _SHRINKAGE = 256, 0.5
+_AXES, _SHRINKAGE = 256, 0.1
 
 
 def outlier_scores(vectors: Rows, found: Nearest | None = None) -> np.ndarray:

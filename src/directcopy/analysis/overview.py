@@ -41,7 +41,12 @@ class Overview(NamedTuple):
 
 
 def overview(
-    trained: Rows, start: Rows, sketches: Rows, digests: np.ndarray, look: duplicates.Look, map_points: int
+    trained: Rows,
+    start: Rows,
+    sketches: Rows,
+    digests: np.ndarray,
+    look: duplicates.Look | None,
+    map_points: int,
 ) -> Overview:
     first = unit(trained[:1])
     if len(trained) > 1 and all((unit(block) - first).abs().max() <= 1e-6 for _, block in blocks(trained)):

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from directcopy import __version__, progress
 from directcopy.adapting.candidates import Source, open_source
-from directcopy.adapting.run import Adaptation, Job, adapt_to
+from directcopy.adapting.job import Adaptation, Job
+from directcopy.adapting.run import adapt_to
 from directcopy.api.report import write_adapted_report
 from directcopy.api.session import PathLike, open_labelled, require_classes, whole_number
 from directcopy.api.train import train_in
@@ -213,7 +214,7 @@ def _summary(found: Adaptation, seconds: float) -> dict[str, Any]:
     return {
         "model": " + ".join(source.name for source in found.winner.sources),
         "size": found.encoder.size,
-        "images": len(found.embedded) if found.embedded else found.images,
+        "images": found.images,
         "seconds": round(seconds, 1),
         "agreement": found.agreement,
         "candidates": [

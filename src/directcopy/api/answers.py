@@ -201,8 +201,7 @@ def outliers(
             _, first, copy_of = np.unique(embedded.digests, return_index=True, return_inverse=True)
             scores = outlier_scores(embedded.stored.select(first))[copy_of]
         else:
-            # An adapter keeps what is typical of the data, and a fault may lie in just what it drops.
-            frozen = with_adapter(work.encoder, None)
+            frozen = _for_faults(work)
             good = _enough(work, work.open(normal, path), frozen)
             good, embedded = (
                 good.select(np.unique(good.digests, return_index=True)[1]),
@@ -216,6 +215,15 @@ def outliers(
         flags = {} if threshold is None else {"unusual": found.scores > threshold}
         work.write(path, {"path": found.paths, "score": found.scores, **flags})
         return found
+
+
+def _for_faults(work: Session) -> Encoder:
+    """An adapted encoder keeps what is typical, at a small size. A fault is rare, and often a fine detail."""
+    if not (work.encoder.adapter and work.encoder.load_start):
+        return with_adapter(work.encoder, None)
+    start = work.model.start()
+    progress.note(f"Faults can be fine details, so this uses the run's frozen start, at {start.size} pixels.")
+    return start
 
 
 def _enough(work: Session, collection: Collection, encoder: Encoder | None = None) -> Embeddings:

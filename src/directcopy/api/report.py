@@ -157,7 +157,9 @@ def _images(
             total,
             own,
             compared=before is not after,
-            overview=overview(after.stored, before.stored, after.sketches, after.digests, look, points),
+            overview=overview(
+                after.stored, before.stored, after.sketches, after.digests, None if quick else look, points
+            ),
             views=_views(work, after.collection, stored.get("settings"), stored.get("adaptation")),
             directions=_directions(work, after.collection, stored.get("adaptation")),
         )

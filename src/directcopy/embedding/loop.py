@@ -7,8 +7,8 @@ applied when they are read, so encoders that differ only in their adapters share
 import json
 import math
 import time
-from collections.abc import Generator
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Generator
+from contextlib import closing
 from functools import partial
 from typing import Protocol
 
@@ -27,6 +27,7 @@ from directcopy.embedding.cache import ROW, VectorCache
 from directcopy.embedding.embeddings import Embeddings, StoredRows
 from directcopy.encoder.encoder import Encoder, as_input, batch_size, content_key, encode, with_adapter
 from directcopy.errors import InputError
+from directcopy.nn.winograd import frozen_convolutions
 from directcopy.runtime.device import autocast, pick_precision
 from directcopy.runtime.group import ALONE, ProcessGroup
 
@@ -131,6 +132,13 @@ def _new_records(
     few = encoder.device.type == "cpu" and cpu_count() <= _CORES_FED_BY_A_THREAD * group.size
     prepare = partial(prepare_batch, view.source_size if view else encoder.size, encoder.format)
 
+    precision = pick_precision(encoder.device) if view else torch.float32
+    convolutions = frozen_convolutions(encoder.device, encoder.size if precision == torch.float32 else 0)
+
+    def forward(x: Tensor) -> np.ndarray:
+        with autocast(encoder.device, precision), convolutions:
+            return encode(encoder, x)
+
     with closing((workers.in_background if few else workers.in_parallel)(prepare, jobs)) as decoded:
 
         def step(places: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[int, str], int]:
@@ -143,21 +151,30 @@ def _new_records(
             rows["key"], rows["digest"] = collection.items["key"][places[batch.readable]], batch.digests
             rows["width"], rows["height"] = batch.sizes.T
             faults = {int(places[at]): reason for at, reason in batch.reasons.items()}
-            return rows, _records(encoder, batch, rows["record"] < 0, store.record, view), faults, len(places)
+            return (
+                rows,
+                _records(encoder, forward, batch, rows["record"] < 0, store.record, view),
+                faults,
+                len(places),
+            )
 
         for places in own:
             yield from group.gather(group.on_each(partial(step, places)))
 
 
 def _records(
-    encoder: Encoder, batch: Prepared, new: np.ndarray, dtype: np.dtype, view: View | None
+    encoder: Encoder,
+    forward: Callable[[Tensor], np.ndarray],
+    batch: Prepared,
+    new: np.ndarray,
+    dtype: np.dtype,
+    view: View | None,
 ) -> np.ndarray:
     records = np.empty(int(new.sum()), dtype)
     if len(records):
         images = torch.from_numpy(batch.images[new])
         x = view(images.to(encoder.device), batch.digests[new]) if view else as_input(images.numpy(), encoder)
-        with autocast(encoder.device, pick_precision(encoder.device)) if view else nullcontext():
-            records["vector"] = encode(encoder, x)
+        records["vector"] = forward(x)
         shown = images[..., shown_bands(encoder.channels)].permute(0, 3, 1, 2)
         records["sketch"] = interpolate(shown, SKETCH_SIDE, mode="bilinear", antialias=True).numpy()
     return records

@@ -112,8 +112,8 @@ def with_adapter(encoder: Encoder, adapter: nn.Linear | None) -> Encoder:
 
 def batch_size(encoder: Encoder) -> int:
     """How many images to encode at once. On a CPU, few enough to stay in its cache."""
-    pixels = 2**17 if encoder.device.type == "cpu" else 2**22
-    return max(4, min(1024, pixels // encoder.size**2))
+    pixels, most = (8 * 224**2, 64) if encoder.device.type == "cpu" else (2**22, 1024)
+    return max(4, min(most, pixels // encoder.size**2))
 
 
 def multiplications(network: nn.Module, channels: int, size: int) -> int:
