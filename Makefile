@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# For the benchmarks: a folder or tar file with train/<class>/ and test/<class>/.
+# For the benchmarks. DATA is a folder or tar file with train/<class>/ and test/<class>/, and COLLECTIONS is
+# a folder with several of those.
+COLLECTIONS ?= $(wildcard $(or $(DIRECTCOPY_TEST_DATA),../shared/data)/collections)
 DATA ?= $(wildcard $(or $(DIRECTCOPY_TEST_DATA),../shared/data)/cifar10-jpeg.tar.xz)
 # bench-gpu installs nothing, so that it needs no network.
 INSTALLED_PYTHON := PYTHONPATH="$(CURDIR)/src:$$PYTHONPATH" $(or $(wildcard $(BIN)/python),$(PYTHON))
 
-.PHONY: demo test test-gpu bench bench-gpu
+.PHONY: demo test test-gpu bench bench-adapt bench-train bench-gpu
 
 demo: .venv/.installed
 	$(BIN)/directcopy demo
@@ -21,7 +23,13 @@ test: .venv/.installed-dev
 test-gpu: .venv/.installed-dev
 	$(BIN)/pytest -m gpu
 
-bench: .venv/.installed-bench
+bench: bench-adapt bench-train
+
+bench-adapt: .venv/.installed-bench
+	$(BIN)/python benchmarks/adapt.py "$(or $(COLLECTIONS),$(error Name the images: make bench COLLECTIONS=folder))" $(filter --resume,$(FLAGS))
+	$(BIN)/python benchmarks/answers.py "$(COLLECTIONS)"
+
+bench-train: .venv/.installed-bench
 	$(BIN)/python benchmarks/race.py "$(or $(DATA),$(error Name the images: make bench DATA=cifar10))" $(FLAGS)
 
 bench-gpu:

@@ -1,95 +1,87 @@
-"""How close `embed` comes to the backbone's bare speed, and how its memory grows with the images.
+"""`embed` against timm with a `DataLoader`: ResNet-18 at 224 pixels, from JPEG files of 500×375.
 
-python benchmarks/embed.py FOLDER [--backbone small] [--formats npz parquet csv] [--cpu-time]
+    python benchmarks/embed.py PHOTOS [--images 192] [--rounds 3]
 
-FOLDER holds images, such as CIFAR-10's 50,000 for training. It is embedded whole, and so is a tenth of
-it, each time in a fresh process and from the pixel cache. Linux only: the peak memory is the kernel's.
+The files are made from the images under PHOTOS. Every trial is a fresh process with an empty cache, timed from
+when its model is loaded until it has all vectors. The trials take turns, and each one's best round counts.
 """
 
 import argparse
-import io
 import json
-import re
+import sys
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stdout
-from importlib import import_module
-from multiprocessing import get_context
 from pathlib import Path
 
+import timm
 import torch
+import torchvision
+from joblib import cpu_count
+from PIL import Image
+from shared import process, table
 
-import directcopy
-from directcopy.cli import main as command
-from directcopy.data import load_pixels, open_collection
-from directcopy.runtime.device import tune_process
-
-Clock = Callable[[], float]
+MODEL = "resnet18.a1_in1k"
 
 
 @torch.inference_mode()
-def bare_speed(encoder: directcopy.Encoder, clock: Clock, seconds: float = 1.5) -> float:
-    """Images a second through the backbone alone, on a ready tensor, at the best of three batch sizes."""
-    tune_process(torch.device("cpu"))
-    speeds = []
-    for batch in (16, 64, 256):
-        x = torch.randn(batch, encoder.channels, encoder.size, encoder.size)
-        x = x.contiguous(memory_format=torch.channels_last)
-        encoder.backbone(x)
-        start, count = clock(), 0
-        while (elapsed := clock() - start) < seconds:
-            count += len(encoder.backbone(x))
-        speeds.append(count / elapsed)
-    return max(speeds)
+def theirs(folder: Path, workers: int) -> float:
+    model = timm.create_model(MODEL, pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    began = time.perf_counter()
+    loader = torch.utils.data.DataLoader(
+        torchvision.datasets.ImageFolder(folder, transform), 16, num_workers=workers
+    )
+    return len(torch.cat([model(images) for images, _ in loader])) / (time.perf_counter() - began)
 
 
-def measure(run: Path, data: Path, out: Path, clock: Clock) -> tuple[int, float, float]:
-    """Images, seconds and peak megabytes of the whole command. Only imports are left out of the time."""
-    import_module("directcopy.embedding.embedding")
-    start = clock()
-    with redirect_stdout(io.StringIO()) as printed:
-        command(["embed", str(run), str(data), "--out", str(out), "--device", "cpu", "--json"])
-    seconds = clock() - start
-    kibibytes = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-    return json.loads(printed.getvalue())["images"], seconds, kibibytes * 1024 / 1e6
+def ours(folder: Path) -> float:
+    from directcopy import embed, load
+
+    encoder, began = load(MODEL), time.perf_counter()
+    return len(embed(encoder, folder, device="cpu", quiet=True).vectors) / (time.perf_counter() - began)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--backbone", default="small")
-    parser.add_argument("--formats", nargs="+", default=["npz", "parquet", "csv"])
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; set OMP_NUM_THREADS=1")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--images", type=int, default=192)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--trial", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    clock = time.process_time if args.cpu_time else time.perf_counter
+    if args.trial:
+        print(
+            json.dumps(
+                {"speed": ours(args.photos) if args.trial == "ours" else theirs(args.photos, int(args.trial))}
+            )
+        )
+        return
 
+    speeds = {trial: [] for trial in ("ours", *sorted({0, 1, cpu_count()}))}
     with tempfile.TemporaryDirectory() as scratch:
-        run, tenth = Path(scratch, "run"), Path(scratch, "tenth")
-        for path in open_collection(args.folder).paths[::10]:
-            (tenth / path).parent.mkdir(parents=True, exist_ok=True)
-            (tenth / path).symlink_to(args.folder.resolve() / path)
-        directcopy.train(tenth, run, backbone=args.backbone, steps=0, report=False, quiet=True, device="cpu")
-        encoder = directcopy.load(run)
-        for data in (tenth, args.folder):
-            load_pixels(open_collection(data), encoder.size, encoder.format)
-
-        bare = bare_speed(encoder, clock)
-        print(f"{args.backbone}, {encoder.size} px, {encoder.dim} numbers, {torch.get_num_threads()} threads")
-        print(f"bare forward: {bare:,.0f} images/s\n")
-        print("| format | images | images/s | of bare | peak memory |\n| --- | ---: | ---: | ---: | ---: |")
-        for format in args.formats:
-            for data in (tenth, args.folder):
-                with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-                    count, seconds, peak = fresh.submit(
-                        measure, run, data, run / f"out.{format}", clock
-                    ).result()
-                speed = count / seconds
-                print(
-                    f"| `.{format}` | {count:,} | {speed:,.0f} | {speed / bare:.0%} | {peak:.0f} MB |",
-                    flush=True,
+        (folder := Path(scratch, "photos", "all")).mkdir(parents=True)
+        for at, path in enumerate(sorted(args.photos.rglob("*.jpg"))[: args.images]):
+            Image.open(path).convert("RGB").resize((500, 375)).save(folder / f"{at}.jpg", quality=90)
+        for turn in range(args.rounds):
+            for trial, found in speeds.items():
+                cache = {"DIRECTCOPY_CACHE": f"{scratch}/cache-{turn}"}
+                found.append(
+                    process([sys.executable, __file__, folder.parent, "--trial", trial], cache).result[
+                        "speed"
+                    ]
                 )
+        cached = sorted({path.name for path in Path(scratch).glob("cache-*/*")})
+    rows = [
+        [
+            "`embed`" if trial == "ours" else f"timm, {trial} workers",
+            ", ".join(f"{each:.1f}" for each in found),
+        ]
+        for trial, found in speeds.items()
+    ]
+    ratio = max(speeds.pop("ours")) / max(map(max, speeds.values()))
+    print(
+        f"{table(['', 'images/s'], rows)}\n`embed` is {ratio:.2f} times as fast. Its cache holds: "
+        f"{', '.join(cached)}."
+    )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 import json
 import os
+import tarfile
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -107,3 +109,58 @@ def embedded(monkeypatch):
     sizes, encode = [], loop.encode
     monkeypatch.setattr(loop, "encode", lambda encoder, x: sizes.append(len(x)) or encode(encoder, x))
     return sizes
+
+
+@pytest.fixture(scope="session")
+def dinov2():
+    """Its name, once its weights are on this machine."""
+    from directcopy.encoder.pretrained import DINOV2, NoWeights, fetch
+
+    try:
+        fetch(DINOV2)
+    except NoWeights as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"the Hugging Face hub cannot be reached: {error}")
+    return DINOV2
+
+
+@pytest.fixture(scope="session")
+def unpack(shared_data, tmp_path_factory):
+    """The first `count` training images of each class of a real collection, as `<class>/<image>`."""
+
+    def some(name, count):
+        folder, taken = tmp_path_factory.mktemp(name), Counter()
+        with tarfile.open(next((shared_data / "collections").glob(f"{name}.tar*"))) as archive:
+            for member in archive:
+                parts = Path(member.name).parts
+                if member.isfile() and parts[-3:-2] == ("train",) and taken[parts[-2]] < count:
+                    taken[parts[-2]] += 1
+                    (folder / parts[-2]).mkdir(exist_ok=True)
+                    (folder / parts[-2] / parts[-1]).write_bytes(archive.extractfile(member).read())
+        return folder
+
+    return some
+
+
+@pytest.fixture(scope="session")
+def tinted(tmp_path_factory):
+    """`{train,test}/{red,green,blue}/*.png`: 150 + 60 textures of 32 pixels. Read-only by agreement."""
+    folder, rng = tmp_path_factory.mktemp("tinted"), np.random.default_rng(0)
+    for split, count in (("train", 50), ("test", 20)):
+        for name, tint in zip(("red", "green", "blue"), 0.5 + 0.5 * np.eye(3), strict=True):
+            (folder / split / name).mkdir(parents=True)
+            for index in range(count):
+                coarse = Image.fromarray((rng.uniform(60, 250, (6, 6, 1)) * tint).astype(np.uint8))
+                coarse.resize((32, 32), Image.Resampling.BICUBIC).save(
+                    folder / split / name / f"{index:02}.png"
+                )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tinted_run(tinted, tmp_path_factory):
+    """An untrained network, which tells those classes apart by their colour."""
+    folder = tmp_path_factory.mktemp("tinted_run") / "run"
+    directcopy.train(tinted, folder, backbone="tiny", steps=0, report=False, quiet=True)
+    return folder

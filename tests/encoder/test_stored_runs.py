@@ -1,7 +1,8 @@
 """Run folders from earlier releases. Never regenerate one: add a folder when the format changes.
 
 Each holds a `run` that was stopped half-way, its `images.npz`, and the vectors that its release gave for
-the first four images: from the start, from the stopped run, and after resuming to the end.
+the first four images: from the start, from the stopped run, and after resuming to the end. From
+format 2 there is also an `adapted` run, with its vectors.
 """
 
 import shutil
@@ -30,3 +31,12 @@ def test_it_loads_evaluates_and_resumes(cli, tmp_path, version):
     assert [row["step"] for row in RunFolder(run).metrics()] == [1, 2, 4, 6, 8, 10, 12]
     moved = np.abs(expected["finished"] - expected["stopped"]).max()
     np.testing.assert_allclose(directcopy.load(run).embed(images), expected["finished"], atol=moved / 50)
+
+
+def test_an_adapted_run_loads_evaluates_and_reports(cli, tmp_path):
+    folder = shutil.copytree(STORED / "format-2", tmp_path / "copy")
+    run, data = folder / "adapted", folder / "images.npz"
+    found = directcopy.load(run).embed(np.load(data)["images"][:4])
+    np.testing.assert_allclose(found, np.load(folder / "adapted.npy"), atol=1e-4)
+    assert cli("eval", run, data, "--json").json["trained"]["linear"] > 70
+    assert "What the adapter keeps" in directcopy.report(run, data).html

@@ -89,9 +89,16 @@ class Part:
     def encoder(self) -> Encoder:
         return join([self.depths], self.source.format)
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
         return self.depths.layout
+
+    def unload(self) -> Layout:
+        """Let go of the network, and keep what describes it."""
+        layout = self.layout
+        for name in ("depths", "encoder"):
+            vars(self).pop(name, None)
+        return layout
 
     @cached_property
     def widths(self) -> list[int]:

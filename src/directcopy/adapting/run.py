@@ -16,6 +16,7 @@ from directcopy.embedding.embeddings import Embeddings
 from directcopy.embedding.loop import embed
 from directcopy.encoder.encoder import Encoder, with_adapter
 from directcopy.errors import InputError
+from directcopy.runtime.device import tune_process
 
 FEWEST_IMAGES, MOST_IMAGES = 100, 5000
 RACED = 128
@@ -35,6 +36,9 @@ def adapt_to(job: Job) -> Adaptation:
         plain, few = job.plain(job.sources[0]), progress.counted(len(sample), "different image")
         return _left_alone(Adaptation(plain, plain, len(sample)), f"the data has only {few}", "Add more")
     found = choose(job, sample)
+    for part in {part for each in found.scores for part in each.parts} - set(found.winner.parts):
+        part.unload()
+    tune_process(job.device)  # hands their memory back
     progress.note(f"Chose {found.winner.name}, with `{found.preset}` views.\n{found.reason}")
     return _fit(job, found)
 
@@ -62,6 +66,7 @@ def _fit(job: Job, found: Adaptation) -> Adaptation:
         return _left_alone(found, lack, "Give more --minutes: what was computed is kept")
     given = {key: value for key in ("alpha", "eta") if (value := getattr(job, key)) is not None}
     usual = found.strength._replace(**given)
+    tune_process(job.device)
     with progress.task("Fitting the adapter", 1):
         statistics = gather_statistics(
             pairs.wholes.stored,

@@ -94,11 +94,10 @@ def adapt_and_report(
             )  # fmt: skip
             adaptation = adapt_to(job)
             assert adaptation.encoder
-            encoder, start = adaptation.encoder.cpu().eval(), adaptation.start.encoder()
-            summary = _summary(adaptation, time.monotonic() - began)
+            encoder, summary = adaptation.encoder.cpu().eval(), _summary(adaptation, time.monotonic() - began)
             if run:
-                group.on_first(lambda: _write(run, adaptation, start, summary, job, options))
-            encoder.load_start = run.start if run else partial(Encoder.eval, start)
+                group.on_first(lambda: _write(run, adaptation, summary, job, options))
+            encoder.load_start = run.start if run else adaptation.start.encoder
             return Adapted(encoder, summary)
     progress.warn(
         f"{obstacle}\nSo a small network is trained from scratch instead, as `directcopy train` does it."
@@ -229,7 +228,6 @@ def _summary(found: Adaptation, seconds: float) -> dict[str, Any]:
 def _write(
     run: RunFolder,
     found: Adaptation,
-    start: Encoder,
     summary: dict[str, Any],
     job: Job,
     options: dict[str, Any],
@@ -244,6 +242,8 @@ def _write(
         "minutes": options["minutes"],
         "seed": job.seed,
     }
+    tune_process(job.device)  # hands back the memory of the fit
+    start = found.start.encoder()
     run.clear()
     run.record(
         directcopy=__version__,
@@ -253,6 +253,7 @@ def _write(
         status="saving",
     )
     save_encoder(start, run.path / START)
+    del start
     save_encoder(found.encoder, run.path / ENCODER)
     run.write_json(SKIPPED, [each._asdict() for each in found.skipped])
     told = {

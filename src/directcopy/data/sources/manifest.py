@@ -35,6 +35,7 @@ _PATH_COLUMNS = [
 ]
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _SEPARATORS = ",;\t|"
+_DEFUSED = re.compile(r"^'(?=[=+\-@])")  # what we put before a label that a spreadsheet would run
 _HEADER_WITHIN = 50  # rows
 _INVISIBLE = " \t\xa0\u200b\ufeff\x1a\0"
 
@@ -92,7 +93,7 @@ def read_manifest(
     if label_at is None and unused:
         progress.note(f"{file.name} has no `label` column. Not used: {', '.join(unused)}.")
 
-    names = label_names(["" if label_at is None else row.cells[label_at] for row in rows])
+    names = label_names(["" if label_at is None else _DEFUSED.sub("", row.cells[label_at]) for row in rows])
     words = label_names(["" if split_at is None else row.cells[split_at] for row in rows])
     split_for = {"": ""}
     listed: dict[str, tuple[int, str, str]] = {}

@@ -1,0 +1,269 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import directcopy
+from directcopy import InputError
+from directcopy.adapting import choosing
+from directcopy.api import adapt as api
+from directcopy.embedding import loop
+from directcopy.encoder import pretrained
+from directcopy.encoder.encoder import content_key, with_adapter
+from directcopy.encoder.run_folder import RunFolder
+
+
+@pytest.fixture(scope="module")
+def models(tinted, tinted_run, tmp_path_factory):
+    """A transformer, which gives several depths, and one of our own networks, at another size."""
+    vit = tmp_path_factory.mktemp("models") / "vit"
+    directcopy.train(tinted, vit, backbone="test_vit", size=48, steps=0, report=False, quiet=True)
+    return [vit, tinted_run]
+
+
+@pytest.fixture(scope="module")
+def run(tinted, models, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("adapted") / "run"
+    directcopy.adapt(tinted, folder, from_=models, quiet=True)
+    return folder
+
+
+@pytest.fixture
+def fresh_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / "cache"))
+
+
+def test_it_says_what_won_and_the_run_holds_the_adapter(cli, run, tinted, models, tmp_path):
+    words = ("adapt", tinted, "--out", tmp_path / "run", "--from", models[0], "--from", models[1])
+    outcome = cli(*words, "--json")
+    result = outcome.json
+    assert {"model", "size", "images", "seconds", "agreement", "candidates"} <= set(result)
+    raced = [each for each in result["candidates"] if each["score"] is not None]
+    (chosen,) = (each for each in raced if each["chosen"])
+    assert (result["images"], len(raced)) == (150, 3)
+    assert chosen["score"] == max(each["score"] for each in raced)
+    assert chosen["name"] in outcome.err
+    assert content_key(directcopy.load(tmp_path / "run")) == content_key(directcopy.load(run))
+    assert "--overwrite" in cli(*words).refusal
+
+    encoder = directcopy.load(run)
+    assert content_key(encoder) != content_key(with_adapter(encoder, None))
+    assert RunFolder(run).start().adapter is None
+    found = directcopy.embed(run, tinted)
+    np.testing.assert_allclose(
+        found.vectors, encoder.embed([tinted / path for path in found.paths]), atol=1e-4
+    )
+
+
+def test_without_labels_neither_names_nor_test_images_count(tinted, models, tmp_path):
+    for index, path in enumerate(sorted((tinted / "train").rglob("*.png"))):
+        shutil.copy(path, tmp_path / f"{index:03}.png")
+    first, second = (directcopy.adapt(data, from_=models[1], quiet=True) for data in (tinted, tmp_path))
+    assert content_key(first) == content_key(second)
+
+
+def test_labels_choose_by_cross_validation_and_never_by_test_images(
+    cli, tinted, models, tmp_path, monkeypatch
+):
+    seen, embed = [], loop.embed
+    for module in ("race", "run"):
+        monkeypatch.setattr(
+            f"directcopy.adapting.{module}.embed",
+            lambda e, c, *a, **k: seen.extend(c.paths) or embed(e, c, *a, **k),
+        )
+    result = cli("adapt", tinted, "--out", tmp_path, "--from", models[1], "--labels", tinted, "--json").json
+    assert [each["score"] for each in result["candidates"]] == [100, 100]
+    assert len(set(seen)) == 150
+    assert not [path for path in seen if path.startswith("test/")]
+
+
+def test_every_command_takes_the_run(cli, run, tinted, tmp_path):
+    run = shutil.copytree(run, tmp_path / "run")
+    assert "What the adapter keeps" in (run / "report.html").read_text("utf-8")
+    scores = cli("eval", run, tinted, "--json").json
+    assert scores["adapted"]
+    assert scores["trained"]["few_labels"]["1"]["mean"] > 95
+    assert cli("report", run).status == 0
+    page = (run / "report.html").read_text("utf-8")
+    for words in (
+        "With all labels, adapting",
+        "Kept, ρ =",
+        "Dropped, ρ =",
+        "What was tried",
+        "before and after",
+    ):
+        assert words in page
+    assert (
+        cli("similar", run, tinted, "--query", "test/red/03.png", "--top", 1).out
+        == "1.0000  test/red/03.png\n"
+    )
+    assert "has an adapter" in cli("export", run, "--format", "timm", "--out", tmp_path / "out").refusal
+    assert "no checkpoint" in cli("train", tinted, "--out", run, "--resume").refusal
+    assert "is a run folder" in cli("check", run).refusal
+    trained = cli("train", tinted, "--out", tmp_path / "next", "--init", run, "--steps", 0)
+    assert (trained.status, "begins from the start of" in trained.err) == (0, True)
+
+
+def test_onnx_holds_both_networks_the_adapter_and_a_classifier(cli, tinted, models, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "directcopy.adapting.race.Race.by_recognition", lambda _, each: np.full(9, len(each.parts))
+    )
+    encoder = directcopy.adapt(tinted, tmp_path / "run", from_=models, quiet=True)
+    assert encoder.name == "test_vit+tiny"
+    words = (
+        "export",
+        tmp_path / "run",
+        "--format",
+        "onnx",
+        "--out",
+        tmp_path / "m.onnx",
+        "--labels",
+        tinted / "train",
+    )
+    names, paths = {}, sorted((tinted / "test").rglob("*.png"))
+    exec(cli(*words, "--json").json["code"], names)
+    np.testing.assert_allclose(names["embed"](paths), encoder.embed(paths), atol=1e-3)
+    assert [name for name, _ in names["classify"](paths)] == [path.parent.name for path in paths]
+    assert [each.name for each in onnxruntime.InferenceSession(tmp_path / "m.onnx").get_outputs()] == [
+        "embeddings",
+        "probabilities",
+    ]
+
+
+@pytest.mark.usefixtures("fresh_cache")
+def test_a_killed_adapt_keeps_its_features_and_embed_reuses_them(
+    tinted, models, tmp_path, embedded, monkeypatch
+):
+    encode = loop.encode
+
+    def dying(encoder, x):
+        if sum(embedded) > 300:
+            raise KeyboardInterrupt
+        return encode(encoder, x)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(loop, "encode", dying)
+        directcopy.adapt(tinted, tmp_path / "run", from_=models[1], augment="photos", quiet=True)
+    assert not (tmp_path / "run").exists()
+    encoder = directcopy.adapt(tinted, tmp_path / "run", from_=models[1], augment="photos", quiet=True)
+    directcopy.embed(encoder, tinted / "train")
+    assert sum(embedded) == 150 + 384  # each image once, and each view
+
+
+def test_two_processes_share_the_work_and_agree_with_one(tinted, models, tmp_path, monkeypatch):
+    alone = directcopy.adapt(tinted, from_=models[1], quiet=True)
+    monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "job.py").write_text(
+        "import os, sys, directcopy\n"
+        "from directcopy.embedding import loop\n"
+        "count, encode = [], loop.encode\n"
+        "loop.encode = lambda encoder, x: count.append(len(x)) or encode(encoder, x)\n"
+        "data, model, out = sys.argv[1:]\n"
+        "directcopy.embed(model, data, out + '/v.npz')\n"
+        "open(out + '/count' + os.environ['RANK'], 'w').write(str(sum(count)))\n"
+        "directcopy.adapt(data, out + '/run', from_=model)\n"
+    )
+    launcher = (
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr",
+        "127.0.0.1",
+        "--nproc-per-node",
+        "2",
+    )
+    subprocess.run(
+        [sys.executable, *launcher, tmp_path / "job.py", tinted, models[1], tmp_path], check=True, timeout=240
+    )
+    counts = [int((tmp_path / f"count{rank}").read_text()) for rank in (0, 1)]
+    assert (sum(counts), min(counts) > 60) == (210, True)
+    stored = np.load(tmp_path / "v.npz")
+    paths = [tinted / path for path in stored["paths"]]
+    np.testing.assert_allclose(stored["embeddings"], directcopy.load(models[1]).embed(paths), atol=1e-5)
+    np.testing.assert_allclose(directcopy.load(tmp_path / "run").embed(paths), alone.embed(paths), atol=1e-2)
+
+
+def test_too_few_images_leave_the_model_as_it_is(cli, tinted, models, tmp_path):
+    outcome = cli("adapt", tinted / "test", "--out", tmp_path, "--from", models[1], "--json")
+    assert not outcome.json["adapted"]
+    assert "only 60 different images" in outcome.err
+    assert content_key(directcopy.load(tmp_path)) == content_key(directcopy.load(models[1]))
+    assert cli("report", tmp_path).status == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--from", "facebook/dinov2-smal"], "Did you mean facebook/dinov2-small?"),
+        (["--minutes", "0"], "above 0"),
+        (["--minutes", "1e-9"], "too short"),
+        (["--alpha", "nan"], "--alpha cannot be"),
+        (["--eta", "0.3"], "1/4"),
+        (["--eta", "0.249"], "Nothing is left"),
+        (["--size", "3"], "at least 28"),
+    ],
+)
+@pytest.mark.usefixtures("fresh_cache")
+def test_bad_input_keeps_an_earlier_run(cli, run, tinted, models, tmp_path, flags, words):
+    run = shutil.copytree(run, tmp_path / "run")
+    before = {path.name: path.read_bytes() for path in run.iterdir()}
+    assert words in cli("adapt", tinted, "--out", run, "--overwrite", "--from", models[1], *flags).refusal
+    assert {path.name: path.read_bytes() for path in run.iterdir()} == before
+
+
+def test_identical_images_are_refused(models):
+    with pytest.raises(InputError, match="only one distinct image"):
+        directcopy.adapt(np.zeros((200, 16, 16, 3), np.uint8), from_=models[1], quiet=True)
+
+
+@pytest.mark.parametrize(
+    ("bands", "words"), [(5, "have 5 bands"), (3, "model.safetensors on a machine that is online")]
+)
+def test_with_no_model_to_be_had_it_trains_and_says_so(cli, tmp_path, monkeypatch, bands, words):
+    def offline(model):
+        with pretrained._fetching(model):
+            raise ConnectionError
+
+    monkeypatch.setattr(api, "fetch", offline)
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(0, 256, (12, 16, 16, bands), np.uint8))
+    outcome = cli("adapt", tmp_path / "x.npy", "--out", tmp_path / "run", "--minutes", 0.001, "--json")
+    assert words in outcome.err
+    assert "trained from scratch" in outcome.json["reason"]
+    assert directcopy.load(tmp_path / "run").channels == bands
+    assert (
+        words
+        in cli("adapt", tmp_path / "x.npy", "--out", tmp_path / "other", "--from", pretrained.RESNET).refusal
+    )
+
+
+def test_small_symbols_get_a_network_of_their_own(models, tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    images = rng.integers(0, 60, (120, 16, 16, 3), np.uint8)
+    images[:, 2:5] += 190  # a bar that has a place and a direction
+    monkeypatch.setattr(api, "DINOV2", models[1])
+    monkeypatch.setattr(api, "RESNET", models[1])
+    monkeypatch.setattr(choosing, "_LEARNING_SHARE", 0.002)
+    monkeypatch.setattr(choosing, "_LEAST_LEARNING_SECONDS", 0)
+    assert directcopy.adapt(images, tmp_path, quiet=True).name == "tiny+small-grid"
+    assert json.loads((tmp_path / "adaptation.json").read_text())["settings"]["augment"] == "symbols"
+
+
+def test_satellite_images_gain_from_few_labels(dinov2, unpack, tmp_path):
+    data = unpack("eurosat", 30)
+    directcopy.adapt(data, tmp_path, from_=pretrained.RESNET, size=64, quiet=True)
+    assert json.loads((tmp_path / "adaptation.json").read_text())["settings"]["augment"] == "overhead"
+    scores = directcopy.evaluate(tmp_path, data, quiet=True)
+    assert scores.trained.few_labels["1"]["mean"] > scores.start.few_labels["1"]["mean"] + 10
+
+
+def test_everyday_photos_are_adapted_gently_and_unharmed(dinov2, unpack, tmp_path):
+    data = unpack("flowers", 22)
+    encoder = directcopy.adapt(data, tmp_path, from_=dinov2, size=84, augment="photos", quiet=True)
+    assert "adapted gently" in RunFolder(tmp_path).about()["summary"]["reason"]
+    assert content_key(with_adapter(encoder, None)) == content_key(RunFolder(tmp_path).start())
+    scores = directcopy.evaluate(tmp_path, data, quiet=True)
+    assert scores.trained.few_labels["5"]["mean"] > scores.start.few_labels["5"]["mean"] - 1

@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+import timm
+import torch
+from scipy.linalg import eigh
+
+from directcopy import DirectSet
+from directcopy.adapting import fitting, measures
+from directcopy.adapting.adapter import Strength, Sums, limit, solve
+from directcopy.adapting.fitting import STRONG, Pieces, gather_statistics
+from directcopy.analysis.few_labels import few_label_accuracy
+from directcopy.nn.depths import Depths, Layout, depth_of
+
+
+def pairs(count=2000, shares=(0.95, 0.8, 0.7, 0.4, 0.1)):
+    """Two views that have these shares of five directions in common, mixed and shifted."""
+    rng, rho = np.random.default_rng(0), np.array(shares)
+    common, mixing = rng.normal(size=(count, len(rho))) * rho**0.5, rng.normal(size=(len(rho),) * 2)
+    return [
+        torch.tensor((common + rng.normal(size=common.shape) * (1 - rho) ** 0.5) @ mixing + at)
+        for at in (3, -5)
+    ]
+
+
+def moments(x, other, block=10**9):
+    sums = Sums(x.shape[1])
+    for a, b in zip(x.split(block), other.split(block), strict=True):
+        sums.add(a, b)
+    return sums.moments()
+
+
+@pytest.mark.parametrize(
+    ("alpha", "eta", "gains"),
+    [(1, 0.1, [0.910734, 0.803087, 0.707107, 0]), (1 / 8, 0.01, [0.778606, 0.384200, 0.220700, 0.019399])],
+)
+def test_the_limits_are_those_of_the_integrated_flow(alpha, eta, gains):
+    np.testing.assert_allclose(limit(torch.tensor([0.95, 0.8, 0.7, 0.4]), alpha, eta), gains, atol=2e-6)
+
+
+def test_streamed_sums_give_numpys_covariances_and_scipys_spectrum():
+    x, other = pairs()
+    found, both = moments(x, other, block=77), np.cov(np.c_[x, other].T, bias=True)
+    np.testing.assert_allclose(found.C, (both[:5, :5] + both[5:, 5:]) / 2)
+    np.testing.assert_allclose(found.shared, (both[:5, 5:] + both[5:, :5]) / 2)
+    rho = solve(found, Strength(1, 0, kappa=0)).rho
+    np.testing.assert_allclose(rho, eigh(found.shared, found.C, eigvals_only=True)[::-1])
+    np.testing.assert_allclose(rho, [0.95, 0.8, 0.7, 0.4, 0.1], atol=0.04)
+
+
+@pytest.mark.parametrize(("alpha", "eta", "survivors"), [(1, 0.1, 3), (0.5, 0.02, 4)])
+def test_directset_trained_by_gradient_reaches_the_closed_form(alpha, eta, survivors):
+    x, other = pairs(400)
+    solution = solve(moments(x, other), Strength(alpha, eta, kappa=0))
+    x, other = x - x.mean(0), other - other.mean(0)
+    variances, axes = np.linalg.eigh(np.cov(torch.cat([x, other]).T, bias=True))
+    whitening = torch.tensor(axes / variances**0.5 @ axes.T)
+    views = torch.stack([x, other]) @ whitening
+
+    W, predictor = (
+        torch.eye(5, dtype=torch.float64, requires_grad=True),
+        DirectSet(5, alpha, eps=0, mu=0, norm="none").double(),
+    )
+    sgd = torch.optim.SGD([W], lr=0.3, weight_decay=eta)
+    for _ in range(2000):
+        z = views @ W.T
+        predictor.update(z)
+        sgd.zero_grad()
+        (0.5 * (predictor(z) - z.flip(0).detach()).square().sum(-1).mean()).backward()
+        sgd.step()
+    assert (solution.gains > 0).sum() == survivors
+    torch.testing.assert_close(W.detach() @ whitening, solution.W, atol=1e-3, rtol=0)
+
+
+def test_the_gentle_adapter_tends_to_the_identity():
+    W = solve(moments(*pairs()), Strength(1e6, 0, kappa=0.3, gentle=True)).W
+    torch.testing.assert_close(W, torch.eye(5).double(), atol=1e-4, rtol=0)
+
+
+def test_one_layer_holds_it_all_and_makes_few_labels_go_further(monkeypatch):
+    """Classes lie in 4 weak directions, and views differ in 60 strong ones: Theorem 3's case."""
+    monkeypatch.setattr(fitting, "WIDTH", 64)
+    rng, labels = np.random.default_rng(0), np.arange(600) % 4
+    signal, mixing = np.eye(4)[labels] * 4 + rng.normal(size=(600, 4)) / 2, rng.normal(size=(64, 80))
+    whole, view = (np.float32(np.c_[signal, 3 * rng.normal(size=(600, 60))] @ mixing + 7) for _ in range(2))
+    statistics = gather_statistics(whole, view[:300], np.arange(300), Pieces([30, 50], [1, 1]), STRONG)
+    layer, solution = statistics.layer(STRONG)
+    x = torch.from_numpy(whole)
+    adapted, in_steps = layer(x).detach(), (x - x.mean(0)) @ statistics.basis @ solution.W.float().T
+    torch.testing.assert_close(adapted / adapted.norm(), in_steps / in_steps.norm(), atol=1e-5, rtol=0)
+    before, after = (
+        few_label_accuracy(each, torch.from_numpy(labels), np.arange(300), np.arange(300, 600))["1"]["mean"]
+        for each in (x, adapted)
+    )
+    assert before < 50 < 95 < after
+
+
+def test_features_that_are_all_equal_recognise_nothing():
+    x = torch.randn(50, 8, generator=torch.Generator().manual_seed(0))
+    assert measures.recognition(x, x).mean() == 1
+    assert measures.recognition(x * 0, x * 0).mean() == pytest.approx(1 / 50)
+
+
+def test_only_a_clear_lead_displaces_the_usual_choice():
+    usual = np.array([1.0] * 60 + [0] * 40)
+    lucky, better = np.r_[np.zeros(10), np.ones(61), np.zeros(29)], np.r_[np.ones(75), np.zeros(25)]
+    assert measures.clear_winner([usual, lucky], 0) == 0
+    assert measures.clear_winner([usual, lucky, better], 0) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "layer"),
+    [
+        ("test_vit", "blocks.{}"),
+        ("test_resnet", "layer{}"),
+        ("test_convnext", "stages.{}"),
+        ("densenet121", "features.denseblock{}"),
+    ],
+)
+def test_depths_are_the_layers_own_outputs_and_later_ones_are_not_run(name, layer):
+    network = timm.create_model(name, num_classes=0, **({"img_size": 64} if "vit" in name else {})).eval()
+    assert depth_of(network) >= 4
+    x, seen = torch.rand(2, 3, 64, 64), {}
+    for index in (1, 2, 3):
+        network.get_submodule(layer.format(index)).register_forward_hook(
+            lambda _, __, y, at=index: seen.update({at: y})
+        )
+    with torch.no_grad():
+        network((x - 0.5) / 0.25)
+        expected = seen[2] if "vit" not in name else network.norm(seen[2])
+        if "dense" in name:
+            expected = network.features.transition2.norm(expected)
+        seen.clear()
+        found = Depths(network, Layout(name, 64, 3, [0.5] * 3, [0.25] * 3, [2, 3]), 64).pieces(x)
+    assert 3 not in seen
+    if "vit" in name:
+        wanted = [expected[:, 0], expected[:, 1:].mean(1), expected[:, 1:].std(1, correction=0)]
+        torch.testing.assert_close(found[3:], wanted)
+    else:
+        torch.testing.assert_close(found[1], (seen[2] if "dense" in name else expected).mean((2, 3)))

@@ -1,0 +1,289 @@
+import csv
+import io
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from pyarrow import parquet
+from sklearn.linear_model import Ridge
+from sklearn.metrics import adjusted_rand_score
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+
+import directcopy
+from directcopy.analysis import classifier, outliers
+from directcopy.reporting import sheet
+
+
+def read(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def write(path, rows, delimiter=",", encoding="utf-8"):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, rows[0], delimiter=delimiter)
+    writer.writeheader()
+    writer.writerows(rows)
+    path.write_bytes(text.getvalue().encode(encoding))
+
+
+def truth(path):
+    return path.split("/")[-2]
+
+
+def fill(path, **saving):
+    write(path, [row | {"label": truth(row["path"])} for row in read(path)], **saving)
+
+
+@pytest.fixture
+def data(tinted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return shutil.copytree(tinted / "train", tmp_path / "data")
+
+
+@pytest.mark.parametrize(
+    "saving", [{}, {"delimiter": ";", "encoding": "utf-8-sig"}, {"delimiter": "\t", "encoding": "utf-16"}]
+)
+def test_pick_label_classify_and_next_weeks_folder(cli, tinted_run, tinted, data, tmp_path, saving):
+    todo = tmp_path / "lists" / "todo.csv"
+    picked = cli("pick", tinted_run, data, "--count", 9, "--out", todo, "--json").json["paths"]
+    assert [(row["path"], row["label"]) for row in read(todo)] == [(path, "") for path in picked]
+    assert set(map(truth, picked)) == {"red", "green", "blue"}
+    fill(todo, **saving)
+    # The other folder has files of the very same names.
+    for folder, count, given in ((data, 150, 9), (tinted / "test", 60, 0)):
+        result = cli("classify", tinted_run, folder, "--labels", todo, "--out", "out.csv", "--json").json
+        rows = read(tmp_path / "out.csv")
+        assert [row["label"] for row in rows] == [truth(row["path"]) for row in rows]
+        assert all(0.5 < float(row["confidence"]) <= 1 for row in rows)
+        assert (len(rows), [row["given"] for row in rows].count("true")) == (count, given)
+        assert (result["labelled"], result["expected_accuracy"], result["suspects"]) == (9, 100, [])
+
+
+def test_a_half_filled_manifest_gives_the_next_round(cli, tinted_run, data, tmp_path):
+    cli("pick", tinted_run, data, "--count", 12, "--out", "one.csv")
+    rows = read(tmp_path / "one.csv")
+    done = [row["path"] for row in rows if truth(row["path"]) != "blue"]
+    write(tmp_path / "one.csv", [row | {"label": truth(row["path"]) * (row["path"] in done)} for row in rows])
+    picked = cli(
+        "pick", tinted_run, data, "--count", 4, "--labels", "one.csv", "--out", "two.csv", "--json"
+    ).json["paths"]
+    assert not set(picked) & set(done)
+    assert truth(picked[0]) == "blue"
+    fill(tmp_path / "two.csv")
+    words = (
+        "classify",
+        tinted_run,
+        data,
+        "--labels",
+        "one.csv",
+        "--labels",
+        "two.csv",
+        "--out",
+        "out.parquet",
+        "--json",
+    )
+    assert cli(*words).json["class_counts"] == {"red": 50, "green": 50, "blue": 50}
+    assert parquet.read_table("out.parquet").column_names[:3] == ["path", "label", "confidence"]
+
+
+@pytest.mark.parametrize("form", ["folder", "zip", "array"])
+def test_picks_can_be_listed_or_sorted_into_folders(tinted_run, data, tmp_path, form):
+    files = sorted(data.rglob("*.png"))
+    if form == "array":
+        np.save(data := tmp_path / "x.npy", np.stack([Image.open(path) for path in files]))
+    elif form == "zip":
+        data = shutil.make_archive("packed", "zip", data)
+    order = directcopy.embed(tinted_run, data).paths
+    classes = dict(zip(order, (path.parent.name for path in files), strict=True))
+    by_pixels = {Image.open(path).tobytes(): path.parent.name for path in files}
+    directcopy.pick(tinted_run, data, 6, "todo.csv", copy_to="sort")
+    for copy in list((tmp_path / "sort").iterdir()):
+        (folder := tmp_path / "sort" / by_pixels[Image.open(copy).tobytes()]).mkdir(exist_ok=True)
+        copy.rename(folder / copy.name)
+    write(
+        tmp_path / "todo.csv", [row | {"label": classes[row["path"]]} for row in read(tmp_path / "todo.csv")]
+    )
+    for labels in ("sort", "todo.csv"):
+        found = directcopy.classify(tinted_run, data, labels)
+        assert (found.labelled, found.labels) == (6, list(classes.values()))
+
+
+def test_one_label_a_class_is_enough_and_a_bare_manifest_may_name_paths_within_the_data(
+    tinted_run, data, tmp_path
+):
+    labels = {f"{name}/00.png": name for name in ("red", "green", "blue")}
+    write(tmp_path / "bare.csv", [{"path": path, "label": name} for path, name in labels.items()])
+    for given in (labels, "bare.csv"):
+        found = directcopy.classify(tinted_run, data, given)
+        assert found.labels == list(map(truth, found.paths))
+        assert found.expected_accuracy is None
+
+
+def test_wrong_labels_are_flagged_and_kept(cli, tinted_run, data, tmp_path):
+    for name in ("03.png", "11.png"):
+        (data / "red" / name).rename(data / "blue" / f"was-red-{name}")
+    outcome = cli("classify", tinted_run, data, "--labels", data, "--out", "out.csv")
+    assert "blue/was-red-03.png is labelled blue, but looks like red" in outcome.out
+    flagged = {
+        row["path"]: (row["label"], row["looks_like"])
+        for row in read(tmp_path / "out.csv")
+        if row["looks_like"]
+    }
+    assert flagged == dict.fromkeys(("blue/was-red-03.png", "blue/was-red-11.png"), ("blue", "red"))
+
+
+def test_held_out_scores_are_scikit_learns(monkeypatch):
+    monkeypatch.setattr(classifier, "RIDGES", (0.3,))
+    x, y = np.random.default_rng(0).normal(size=(30, 40)).astype("f4") / 6, np.arange(30) % 3
+    expected = cross_val_predict(Ridge(0.3), x, np.eye(3)[y], cv=LeaveOneOut())
+    np.testing.assert_allclose(
+        classifier.fit_ridge(torch.tensor(x), torch.tensor(y)).held_out, expected, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("apart", [1.2, 2.5])
+def test_confidence_and_the_expected_accuracy_are_honest(apart):
+    rng, y = np.random.default_rng(0), np.arange(2000) % 4
+    found = classifier.classify(
+        np.float32(rng.normal(size=(2000, 12)) + apart * np.eye(4, 12)[y]), np.arange(200), y[:200]
+    )
+    accuracy = (found.labels == y)[200:].mean()
+    assert abs(found.confidence[200:].mean() - accuracy) < 0.08
+    assert abs(found.accuracy - 100 * accuracy) < found.margin < 8
+
+
+def test_names_stay_text_and_come_back(cli, tinted_run, data, tmp_path):
+    for old, new in (("red", "=1+1"), ("green", "@x")):
+        (data / old).rename(data / new)
+    cli("pick", tinted_run, data, "--count", 9, "--out", "todo.csv")
+    assert {row["path"][0] for row in read(tmp_path / "todo.csv")} == {".", "b"}
+    fill(tmp_path / "todo.csv")
+    assert (
+        cli("classify", tinted_run, data, "--labels", "todo.csv", "--out", "out.csv", "--json").json[
+            "labelled"
+        ]
+        == 9
+    )
+    assert {row["label"] for row in read(tmp_path / "out.csv")} == {"'=1+1", "'@x", "blue"}
+    again = directcopy.classify(tinted_run, data, "out.csv")
+    assert set(again.labels) == {"=1+1", "@x", "blue"}
+
+
+def test_no_command_replaces_labels_that_someone_filled_in(cli, tinted_run, data, tmp_path):
+    picking = ("pick", tinted_run, data, "--count", 6, "--out")
+    classifying = ("classify", tinted_run, data, "--labels", "todo.csv", "--out")
+    assert cli(*picking, "todo.csv").status == cli(*picking, "todo.csv").status == 0
+    fill(tmp_path / "todo.csv", delimiter=";")
+    assert cli(*classifying, "out.csv").status == cli(*classifying, "out.csv").status == 0
+    write(tmp_path / "out.csv", [row | {"label": "corrected"} for row in read(tmp_path / "out.csv")])
+    others = [(name, tinted_run, data, "--out") for name in ("cluster", "duplicates", "outliers", "embed")]
+    for name in ("todo.csv", "out.csv"):
+        before = (tmp_path / name).read_bytes()
+        for words in (picking, classifying, *others):
+            assert "holds labels" in cli(*words, name).refusal
+        assert (tmp_path / name).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["classify", "--labels", "one.csv"], "only the class red"),
+        (["classify", "--labels", "blank.csv"], "no labels"),
+        (["classify", "--labels", "nowhere.csv"], "None of the files"),
+        (["pick", "--count", 151], "smaller --count"),
+        (["pick", "--count", 0], "at least 1"),
+        (["pick", "--count", 3, "--copy-to", "data/sort"], "lies in the data"),
+        (["cluster", "--groups", 151], "fewer --groups"),
+        (["cluster", "--sheet", "s.pdf"], ".png or .jpg"),
+        (["outliers", "--normal", "bands.npy"], "5 bands"),
+        (["duplicates", "--out", "out.txt"], ".csv or .parquet"),
+    ],
+)
+def test_bad_input_is_refused_before_the_long_work(
+    cli, tinted_run, data, tmp_path, monkeypatch, embedded, words, message
+):
+    monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "one.csv").write_text("path,label\nred/00.png,red\nred/01.png,red\n")
+    (tmp_path / "blank.csv").write_text("path,label\nred/00.png,\n")
+    (tmp_path / "nowhere.csv").write_text("path,label\na.png,x\nb.png,y\n")
+    np.save(tmp_path / "bands.npy", np.zeros((20, 8, 8, 5), np.uint8))
+    assert message in cli(words[0], tinted_run, data, "--out", "out.csv", *words[1:]).refusal
+    assert not embedded
+    assert not (tmp_path / "out.csv").exists()
+
+
+@pytest.mark.parametrize("flags", [[], ["--groups", 3]])
+def test_groups_are_the_classes_and_the_sheet_has_a_row_for_each(cli, tinted_run, data, tmp_path, flags):
+    for path in sorted((data / "green").iterdir())[30:]:
+        path.unlink()
+    result = cli("cluster", tinted_run, data, "--out", "out.csv", "--sheet", "s.png", *flags, "--json").json
+    rows = read(tmp_path / "out.csv")
+    assert adjusted_rand_score([truth(row["path"]) for row in rows], [row["group"] for row in rows]) == 1
+    assert result["sizes"] == [50, 50, 30]
+    drawn = np.asarray(Image.open("s.png"))
+    for row, typical in enumerate(result["typical"]):
+        top = sheet.GAP + row * (sheet.SIDE + sheet.GAP + sheet.CAPTION)
+        assert ("red", "green", "blue")[drawn[top : top + sheet.SIDE].mean((0, 1)).argmax()] == truth(
+            typical[0]
+        )
+
+
+def test_cropped_mirrored_and_resized_copies_are_found_and_nothing_else(cli, dinov2, unpack, tmp_path):
+    from directcopy.encoder.pretrained import RESNET, pretrained_encoder
+
+    data, expected = unpack("flowers", 8), {}
+    changes = [
+        lambda image: image.resize((image.width // 2, image.height // 2)),
+        lambda image: image.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
+        lambda image: image.crop((20, 5, image.width - 12, image.height - 30)).resize((500, 400)),
+        lambda image: image.crop((0, 18, image.width - 40, image.height)).transpose(
+            Image.Transpose.FLIP_LEFT_RIGHT
+        ),
+    ]
+    for at, path in enumerate(sorted(data.rglob("*.jpg"))[::5]):
+        changes[at % 4](Image.open(path)).save(data / f"copy-{at}.jpg", quality=50)
+        expected[path.relative_to(data).as_posix()] = [(f"copy-{at}.jpg", at % 4 > 1)]
+    before = {path: path.read_bytes() for path in data.rglob("*.jpg")}
+    found = directcopy.duplicates(pretrained_encoder(RESNET, 96), data, tmp_path / "out.csv")
+    assert {
+        keep.path: [(each.path, each.cropped) for each in others] for keep, *others in found.groups
+    } == expected
+    for row in read(tmp_path / "out.csv"):
+        assert (int(row["width"]), int(row["height"])) == Image.open(data / row["path"]).size
+        assert (int(row["bytes"]), row["keep"] == "true") == (
+            len(before[data / row["path"]]),
+            row["path"] in expected,
+        )
+    assert before == {path: path.read_bytes() for path in data.rglob("*.jpg")}
+
+
+@pytest.mark.parametrize("count", [1, 150])
+def test_no_copies_give_an_empty_table(cli, tinted_run, data, tmp_path, count):
+    source = data if count > 1 else data / "red/00.png"
+    assert cli("duplicates", tinted_run, source, "--out", "out.csv", "--json").json["groups"] == 0
+    assert (tmp_path / "out.csv").read_text().startswith('"path","group","keep"')
+
+
+def test_outliers_come_first_even_if_they_have_copies(cli, tinted_run, data, tmp_path):
+    for index in range(8):
+        Image.new("RGB", (32, 32), "yellow").save(data / f"blank-{index}.png")
+    assert cli("outliers", tinted_run, data, "--out", "out.csv").status == 0
+    rows = read(tmp_path / "out.csv")
+    assert {row["path"] for row in rows[:8]} == {f"blank-{index}.png" for index in range(8)}
+    assert (len(rows), float(rows[79]["score"])) == (158, pytest.approx(1, abs=0.05))
+
+
+def test_normal_images_give_the_threshold(tinted_run, tinted):
+    found = directcopy.outliers(tinted_run, tinted / "test", normal=tinted / "train/red")
+    assert set(map(truth, found.paths[:40])) == {"green", "blue"}
+    assert 40 <= len(found.unusual) <= 44
+
+
+def test_one_normal_image_in_twenty_is_over_the_threshold_whether_it_was_given_or_is_new():
+    x, digests = np.random.default_rng(0).normal(size=(3400, 300)).astype("f4"), np.arange(3400)
+    scores, threshold = outliers.against_normal(x, digests, x[:400], digests[:400])
+    assert (scores[:400] > threshold).mean() == pytest.approx(0.05, abs=0.005)
+    assert (scores[400:] > threshold).mean() == pytest.approx(0.05, abs=0.025)
