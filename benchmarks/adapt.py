@@ -63,13 +63,13 @@ def without_theorem(encoder: directcopy.Encoder, folder: Path, kappa: float) -> 
     }
 
 
-def one_seed(folder: Path, seed: int) -> dict[str, Any]:
+def one_seed(folder: Path, seed: int, warm: bool) -> dict[str, Any]:
     cache, run = OUT / f"cache-{folder.name}", OUT / f"{folder.name}-{seed}"
-    if seed == 0:
+    if seed == 0 and not warm:
         shutil.rmtree(cache, ignore_errors=True)
     adapted = command("adapt", folder, "--out", run, "--seed", seed, "--overwrite", cache=cache)
     row: dict[str, Any] = {"summary": adapted.result}
-    if seed == 0:
+    if seed == 0 and not warm:
         embedded = command("embed", run, folder, "--out", run / "vectors.npz", cache=cache)
         row |= {
             "seconds": [adapted.seconds, embedded.seconds],
@@ -120,6 +120,7 @@ def tables(results: dict[str, list[dict[str, Any]]]) -> str:
             first["megabytes"],
         ]
         for name, (first, *_) in results.items()
+        if "seconds" in first
     ]
     titles = ["", "adapt + embed, s", "peer, s", "images/s", "peer's", "ratio", "peak MB"]
     return f"{table(['1 / 5 / all labels', *results], rows)}\n{table(titles, times)}"
@@ -130,15 +131,19 @@ def main() -> None:
     parser.add_argument("collections", type=Path)
     parser.add_argument("--only", nargs="+", default=NAMES)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--resume", action="store_true", help="keep the results in out/adapt.json")
+    parser.add_argument("--resume", action="store_true", help="keep the results in out/")
+    parser.add_argument(
+        "--warm", action="store_true", help="keep the cache of an earlier run, and time nothing"
+    )
     args = parser.parse_args()
-    record = OUT / "adapt.json"
-    results = json.loads(record.read_text()) if args.resume and record.exists() else {}
+    results = {}
     for name in args.only:
-        for seed in range(len(results.setdefault(name, [])), args.seeds):
-            results[name].append(one_seed(collection(args.collections, name), seed))
-            print(name, seed, json.dumps(results[name][-1]), file=sys.stderr, flush=True)
-            record.write_text(json.dumps(results, indent=1))
+        record = OUT / f"adapt-{name}.json"
+        seeds = results[name] = json.loads(record.read_text()) if args.resume and record.exists() else []
+        for seed in range(len(seeds), args.seeds):
+            seeds.append(one_seed(collection(args.collections, name), seed, args.warm))
+            print(name, seed, json.dumps(seeds[-1]["accuracy"]), file=sys.stderr, flush=True)
+            record.write_text(json.dumps(seeds, indent=1))
     print(tables(results))
 
 

@@ -10,6 +10,7 @@ import itertools
 import os
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import frozen_peer
@@ -48,28 +49,29 @@ def summary(values: object, places: int = 1) -> list[str]:
     ]
 
 
+def scored(
+    encoder: directcopy.Encoder, folder: Path, truth: np.ndarray, given: dict[str, str]
+) -> list[float]:
+    """On the images that were given no label: accuracy, the accuracy that was expected, and calibration."""
+    found = directcopy.classify(encoder, folder, given, quiet=True)
+    rest = ~np.isin(found.paths, list(given))
+    right = (np.array(found.labels) == truth)[rest]
+    return [
+        100 * right.mean(),
+        found.expected_accuracy,
+        100 * calibration_error(found.confidence[rest], right),
+    ]
+
+
 def labels(collections: Path) -> str:
     rows = []
     for name in ("eurosat", "histology"):
         encoder, folder, paths, truth = opened(collections, name)
         peer, results = frozen_peer.vectors(folder, paths, OUT), []
         peer = normalize(peer - peer.mean(0))
+        classified = partial(scored, encoder, folder, truth)
         for seed in SEEDS:
             rng, known = np.random.default_rng(seed), dict(zip(paths, truth.tolist(), strict=True))
-
-            def classified(given: dict[str, str]) -> tuple[float, float, float]:
-                """On the images that were given no label."""
-                found, rest = (
-                    directcopy.classify(encoder, folder, given, quiet=True),
-                    ~np.isin(paths, list(given)),
-                )  # noqa: B023
-                right = (np.array(found.labels) == truth)[rest]  # noqa: B023
-                return (
-                    100 * right.mean(),
-                    found.expected_accuracy,
-                    100 * calibration_error(found.confidence[rest], right),
-                )
-
             picked = {
                 path: known[path]
                 for path in directcopy.pick(encoder, folder, 50, seed=seed, quiet=True).paths
@@ -175,8 +177,8 @@ def copies(collections: Path) -> str:
         for kind, hits in {**found, "all kinds": np.ravel([*found.values()])}.items()
     ]
     shutil.rmtree(OUT / "own-copies", ignore_errors=True)
-    for (number, group), place in ((each, OUT / "own-copies") for each in enumerate(before)):
-        place.mkdir(exist_ok=True)
+    (place := OUT / "own-copies").mkdir()
+    for number, group in enumerate(before):
         for at, path in enumerate(sorted(group)):
             shutil.copy(folder / path, place / f"{number}-{at}.jpg")
     return (

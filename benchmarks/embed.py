@@ -2,8 +2,8 @@
 
     python benchmarks/embed.py PHOTOS [--images 192] [--rounds 3]
 
-The files are made from the images under PHOTOS. Every trial is a fresh process with an empty cache, timed from
-when its model is loaded until it has all vectors. The trials take turns, and each one's best round counts.
+The files are made from the images under PHOTOS. Every trial is a fresh process with an empty cache, timed
+from when its model is loaded. The trials take turns, and each one's best round counts.
 """
 
 import argparse

@@ -2,8 +2,8 @@
 
     python benchmarks/scale.py CIFAR {answers,eval,adapt}
 
-CIFAR is a folder of at least 50,000 small images in train/<class>/. Larger collections are made from its images,
-turned and mirrored. Each figure is of a whole command in a fresh process.
+CIFAR is a folder of at least 50,000 small images in train/<class>/. Larger collections are made from its
+images, turned. Each figure is of a whole command in a fresh process.
 
 answers  each command on 10,000 and 100,000 cached vectors of 512 numbers
 eval     `eval` on 200,000 images with 2,048 features

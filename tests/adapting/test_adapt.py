@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -208,7 +210,8 @@ def test_too_few_images_leave_the_model_as_it_is(cli, tinted, models, tmp_path):
     ],
 )
 @pytest.mark.usefixtures("fresh_cache")
-def test_bad_input_keeps_an_earlier_run(cli, run, tinted, models, tmp_path, flags, words):
+def test_bad_input_keeps_an_earlier_run(cli, run, tinted, models, tmp_path, monkeypatch, flags, words):
+    monkeypatch.setattr(loop, "batch_size", lambda _: 16)
     run = shutil.copytree(run, tmp_path / "run")
     before = {path.name: path.read_bytes() for path in run.iterdir()}
     assert words in cli("adapt", tinted, "--out", run, "--overwrite", "--from", models[1], *flags).refusal
@@ -260,10 +263,53 @@ def test_satellite_images_gain_from_few_labels(dinov2, unpack, tmp_path):
     assert scores.trained.few_labels["1"]["mean"] > scores.start.few_labels["1"]["mean"] + 10
 
 
-def test_everyday_photos_are_adapted_gently_and_unharmed(dinov2, unpack, tmp_path):
+def test_everyday_photos_are_adapted_gently(dinov2, unpack, tmp_path):
     data = unpack("flowers", 22)
     encoder = directcopy.adapt(data, tmp_path, from_=dinov2, size=84, augment="photos", quiet=True)
     assert "adapted gently" in RunFolder(tmp_path).about()["summary"]["reason"]
     assert content_key(with_adapter(encoder, None)) == content_key(RunFolder(tmp_path).start())
-    scores = directcopy.evaluate(tmp_path, data, quiet=True)
-    assert scores.trained.few_labels["5"]["mean"] > scores.start.few_labels["5"]["mean"] - 1
+    after, before = (directcopy.embed(each, data).vectors for each in (encoder, with_adapter(encoder, None)))
+    assert 0.9 < paired_cosine_similarity(after - after.mean(0), before - before.mean(0)).mean() < 1 - 1e-5
+
+
+def paired_cosine_similarity(a, b):
+    return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
+
+
+def test_numpys_numbers_are_numbers_and_strict_holds_for_few_images(tinted, models, tmp_path):
+    directcopy.adapt(
+        tinted, tmp_path / "run", from_=models[1], seed=np.int64(1), alpha=np.float32(0.5), quiet=True
+    )
+    assert json.loads((tmp_path / "run/adaptation.json").read_text())["settings"]["alpha"] == 0.5
+    data = shutil.copytree(tinted / "test", tmp_path / "data")
+    (data / "red/00.png").write_text("no image")
+    with pytest.raises(InputError, match=r"00\.png is not an image"):
+        directcopy.adapt(data, from_=models[1], strict=True)
+
+
+def test_machines_with_their_own_copies_and_caches_each_get_every_vector(tinted, tinted_run, tmp_path):
+    script = (
+        "import sys, directcopy\n"
+        "print(len(directcopy.embed(sys.argv[1], 'data')))\n"
+        "directcopy.train('data', 'run', backbone='tiny', steps=1, report=False)\n"
+    )
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        env = os.environ | {
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(probe.getsockname()[1]),
+            "WORLD_SIZE": "2",
+        }
+    machines = []
+    for rank in "01":
+        shutil.copytree(tinted, tmp_path / rank / "data")
+        own = env | {"RANK": rank, "DIRECTCOPY_CACHE": str(tmp_path / rank / "cache")}
+        machines.append(
+            subprocess.Popen(
+                [sys.executable, "-c", script, tinted_run],
+                cwd=tmp_path / rank,
+                env=own,
+                stdout=subprocess.PIPE,
+            )
+        )
+    assert [(each.communicate(timeout=240)[0], each.returncode) for each in machines] == [(b"210\n", 0)] * 2

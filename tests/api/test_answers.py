@@ -287,3 +287,50 @@ def test_one_normal_image_in_twenty_is_over_the_threshold_whether_it_was_given_o
     scores, threshold = outliers.against_normal(x, digests, x[:400], digests[:400])
     assert (scores[:400] > threshold).mean() == pytest.approx(0.05, abs=0.005)
     assert (scores[400:] > threshold).mean() == pytest.approx(0.05, abs=0.025)
+
+
+@pytest.mark.parametrize(
+    ("title", "label", "encoding"),
+    [("label", "正常", "shift_jis"), ("label", "cèpe", "mac_roman"), ("species", "x", "utf-8")],
+)
+def test_labels_are_safe_however_they_were_saved(cli, tinted_run, data, tmp_path, title, label, encoding):
+    write(tmp_path / "todo.csv", [{"path": "red/00.png", title: label, "found_in": data}], encoding=encoding)
+    assert "holds labels" in cli("pick", tinted_run, data, "--count", 3, "--out", "todo.csv").refusal
+
+
+def test_labels_never_attach_in_silence_to_other_images_of_the_same_names(cli, tinted_run, data, tmp_path):
+    swapped = shutil.copytree(data, tmp_path / "week2")
+    for old, new in (("red", "was"), ("blue", "red"), ("was", "blue")):
+        (swapped / old).rename(swapped / new)
+    directcopy.classify(tinted_run, data, data, "classes.csv")
+    found = directcopy.classify(tinted_run, swapped, "classes.csv")
+    assert dict(zip(found.paths, found.labels, strict=True))["red/00.png"] == "blue"
+    words = ("classify", tinted_run, swapped, "--out", "out.csv", "--labels")
+    write(
+        tmp_path / "bare.csv",
+        [{"path": row["path"], "label": row["label"]} for row in read(tmp_path / "classes.csv")],
+    )
+    assert "taken for the images of those names" in cli(*words, "bare.csv").err
+    data.rename(tmp_path / "elsewhere")
+    assert "is not there now" in cli(*words, "classes.csv").refusal
+
+
+def test_lost_and_misspelt_labels_are_named(cli, tinted_run, data, tmp_path):
+    (data / "one.csv").write_text("path,label\nred/00.png,red\ngreen/00.png,green\nblue/gone.png,blue\n")
+    (data / "two.csv").write_text("path,label\ngreen/01.png,Green\n")
+    words = ("classify", tinted_run, data / "red", "--out", "out.csv", "--labels", data / "one.csv")
+    said = cli(*words, "--labels", data / "two.csv").err
+    assert "such as blue/gone.png. No image is left of: blue." in said
+    assert "Green and green count as two classes" in said
+    assert "blue/gone.png is missing" in cli(*words, "--strict").refusal
+
+
+def test_a_link_is_never_kept_and_images_that_only_look_blank_are_no_copies(tinted_run, data, tmp_path):
+    (data / "a-link.png").symlink_to(data / "red/00.png")
+    assert [[each.path for each in group] for group in directcopy.duplicates(tinted_run, data).groups] == [
+        ["red/00.png", "a-link.png"]
+    ]
+    counts = np.random.default_rng(0).integers(0, 900, (20, 16, 16, 1), np.uint16)
+    encoder = directcopy.train(counts, backbone="tiny", steps=0, quiet=True)
+    found = directcopy.duplicates(encoder, np.concatenate([counts, counts[:1]]) + 2000)
+    assert [[each.path for each in group] for group in found.groups] == [["0", "20"]]

@@ -103,6 +103,8 @@ def test_one_rule_decides_the_axes(tinted_run, array, tmp_path):
     ):
         np.testing.assert_allclose(found, expected, atol=1e-6)
     assert len(encoder.embed(array[:5, ..., 0])) == 5
+    bands = directcopy.train(np.tile(array, 2), backbone="tiny", steps=0, quiet=True)
+    assert len(bands.embed(np.zeros((40, 50, 6), np.uint8))) == 1
     grey = directcopy.train(array[..., 0], backbone="tiny", steps=0, quiet=True)
     assert len(grey.embed(array[:3, ..., 0])) == 3
     for call in (lambda: directcopy.check(first), lambda: encoder.embed(np.zeros((3, 9, 3)))):

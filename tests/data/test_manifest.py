@@ -97,3 +97,10 @@ def test_a_caption_may_have_commas_and_lines(read):
 def test_a_coordinate_is_no_label(read):
     assert read("path,x,y\ni/a.png,3,4\n") == {"i/a.png": ("", None)}
     assert read("path,X,Y,class\ni/a.png,3,4,cat\n") == {"i/a.png": ("", "cat")}
+
+
+@pytest.mark.parametrize("rows", [1, 10, 30])
+@pytest.mark.parametrize("name", ["猫", "cèpe", "Ångström", "кот"])
+def test_a_short_utf8_file_is_never_taken_for_another_encoding(read, caplog, name, rows):
+    assert read("path,label\n" + f"i/a.png,{name}\n" * rows) == {"i/a.png": ("", name)}
+    assert not caplog.text

@@ -59,7 +59,7 @@ class Strength(NamedTuple):
     alpha: float  # a small α grades the directions steeply, and a large one treats the survivors alike
     eta: float  # the weight decay: directions with ρ² ≤ 4η die
     kappa: float  # keeps the whitening from blowing up directions that are nearly empty
-    eps: float = 0  # added to every λ, so that some of every direction is left for a probe with many labels
+    eps: float = 0  # this share of the largest λ is added to each, so that some of every direction is left
     gentle: bool = False  # undo the whitening afterwards, so that W tends to the identity as α grows
 
 

@@ -34,6 +34,11 @@ class Source:
     def backbone(self) -> str:
         return self.encoder.name if self.encoder else str(backbone_of(self.name))
 
+    @property
+    def is_pretrained(self) -> bool:
+        """A run counts if it began from a published model, whose name has a tag."""
+        return self.encoder is None or "." in self.encoder.name
+
     def size_near(self, side: int | None) -> int:
         """The nearest that it takes. With no `side`, its usual one."""
         if self.encoder:

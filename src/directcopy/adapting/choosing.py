@@ -47,7 +47,7 @@ def choose(job: Job, sample: Collection) -> Adaptation:
         if winner != usual:
             reason = f"It is the best by cross-validation on {len(labelled)} labelled images."
     else:
-        scores = race.run(field[:1] if kind == "familiar" else field, None)
+        scores = race.run([] if kind == "familiar" else field, None)
         winner = usual or max(scores, key=lambda each: scores[each].mean())
         if not usual and len(scores) > 1:
             reason += " This candidate is the best at telling which image a view was cut from."
@@ -82,7 +82,7 @@ def _look(job: Job, race: Race, parts: list[Part]) -> tuple[Kind, float, str]:
         ) from None
     agreement, spread, kind = measures.agreement(whole, view), measures.spread(whole), "strange"
     # A CNN's outputs are never negative, so only a transformer's spread says much.
-    tokens, pretrained = judge.depths.of_tokens, judge.source.encoder is None
+    tokens, pretrained = judge.depths.of_tokens, judge.source.is_pretrained
     if pretrained and (
         agreement >= measures.FAMILIAR_AGREEMENT or (tokens and spread >= measures.FAMILIAR_SPREAD)
     ):

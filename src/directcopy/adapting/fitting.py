@@ -19,7 +19,7 @@ from directcopy.runtime.group import ALONE, ProcessGroup
 
 STRONG = Strength(alpha=1 / 8, eta=0.01, kappa=0.1, eps=0.03)
 CAUTIOUS = STRONG._replace(kappa=3)
-GENTLE = Strength(alpha=1 / 2, eta=0, kappa=0.3, gentle=True)
+GENTLE = Strength(alpha=1 / 4, eta=0, kappa=0.1, eps=1, gentle=True)
 WIDTH = 512
 _NEIGHBOUR_SHARE, _ROUNDS, _MOST_NEIGHBOURS = 0.7, 2, 10
 _SAMPLED = 1500
@@ -64,7 +64,8 @@ def gather_statistics(
     mean, basis = group.on_first(lambda: _basis(wholes, views, pieces))
     x, other = (torch.cat([(block - mean) @ basis for _, block in blocks(each)]) for each in (wholes, views))
     of_views = moments = _moments(x, other, viewed, np.arange(len(other)), group)
-    k = int(np.clip(len(x) // 128, 2, _MOST_NEIGHBOURS))
+    # A model that knows the images tells many classes apart, each of which has few members.
+    k = int(np.clip(len(x) // (300 if strength.gentle else 128), 2, _MOST_NEIGHBOURS))
     for _ in range(_ROUNDS):
         W = solve(moments, strength._replace(eta=0)).W.float()
         neighbours = nearest_others(x @ W.T, k).rows

@@ -11,6 +11,7 @@ import torch
 from directcopy.adapting.adapter import Strength
 from directcopy.adapting.candidates import Candidate, Source
 from directcopy.data import Collection, Skipped
+from directcopy.data.pixels import refuse_skipped
 from directcopy.data.preprocess import prepare_batch
 from directcopy.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder
@@ -50,6 +51,8 @@ class Job:
         for at in range(0, len(images), 64):
             some = images.select(slice(at, at + 64))
             found = prepare_batch(32, self.sources[0].format, (some.items, list(some.paths)))
+            if self.strict:
+                refuse_skipped([Skipped(some.paths[at], reason) for at, reason in found.reasons.items()])
             for digest, row in zip(
                 found.digests.tolist(), np.flatnonzero(found.readable).tolist(), strict=True
             ):

@@ -23,6 +23,7 @@ RACED = 128
 VIEWED, VIEWED_GENTLY = 384, 128  # neighbours do most of the work, and need no further forward pass
 _VIEWS_SHARE = 0.2  # of the budget that is left after the race
 _RESERVE, _MOST_RESERVED_SECONDS = 0.15, 20  # for solving and saving
+_ENOUGH_FOR_GENTLE = 900
 _SHOWN_DIRECTIONS = 3
 
 
@@ -66,6 +67,8 @@ def _fit(job: Job, found: Adaptation) -> Adaptation:
         return _left_alone(found, lack, "Give more --minutes: what was computed is kept")
     given = {key: value for key in ("alpha", "eta") if (value := getattr(job, key)) is not None}
     usual = found.strength._replace(**given)
+    if usual.gentle:  # the fewer the images, the less their sums can be trusted
+        usual = usual._replace(eps=round(usual.eps * max(1, _ENOUGH_FOR_GENTLE / len(pairs.wholes)), 2))
     tune_process(job.device)
     with progress.task("Fitting the adapter", 1):
         statistics = gather_statistics(

@@ -86,6 +86,11 @@ def adapt_and_report(
         fetching = time.monotonic()
         sources, obstacle = group.on_each(lambda: _sources(models, format))
         began += time.monotonic() - fetching
+        for source in sources:
+            if options["size"] and source.encoder and source.encoder.size != options["size"]:
+                progress.warn(
+                    f"--size does not apply to {source.name}, which takes {source.encoder.size} pixels."
+                )
         if sources:
             job = Job(
                 collection, found.side, sources, labelled, device, group, began + 60 * options["minutes"],
@@ -106,6 +111,7 @@ def adapt_and_report(
 
 
 def _check(options: dict[str, Any]) -> None:
+    """It also turns NumPy's numbers into Python's."""
     for name, above in (("minutes", True), ("alpha", True), ("eta", False)):
         value = options[name]
         if value is None and name != "minutes":
@@ -118,11 +124,14 @@ def _check(options: dict[str, Any]) -> None:
             raise InputError(
                 f"--{name} cannot be {value!r}. Give a number {'above 0' if above else 'of 0 or more'}."
             )
+        options[name] = float(value)
+    if not isinstance(options["augment"], str | None):
+        raise InputError("--augment is the name of a preset here, such as overhead.")
     if (options["eta"] or 0) >= 0.25:
         raise InputError("With --eta of 1/4 or more every direction dies (Theorem 1). Give a smaller one.")
     if options["size"] is not None:
-        whole_number("size", options["size"], 28)
-    whole_number("seed", options["seed"], 0)
+        options["size"] = whole_number("size", options["size"], 28)
+    options["seed"] = whole_number("seed", options["seed"], 0)
     request(None, _for_training(options))
 
 

@@ -1,18 +1,20 @@
 """`cluster`, `duplicates` and `outliers`: what a collection says of itself, without labels."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from directcopy import progress
 from directcopy.analysis import duplicates as copies
+from directcopy.analysis.arrays import blocks
 from directcopy.analysis.groups import find_groups
 from directcopy.analysis.neighbours import nearest_others
 from directcopy.analysis.outliers import FEWEST, against_normal, outlier_scores
 from directcopy.api.session import PathLike, Session, session, table_path, whole_number
-from directcopy.data import Collection, Data, PixelFormat
-from directcopy.data.items import item_at
+from directcopy.data import Collection, Data, PixelFormat, decoding
+from directcopy.data.items import hash64, item_at
 from directcopy.data.preprocess import prepare_batch
 from directcopy.embedding.embeddings import Embeddings
 from directcopy.embedding.overwriting import without_output
@@ -123,7 +125,7 @@ def duplicates(
 ) -> Duplicates:
     """Every group of copies, also resized, recompressed, cropped or mirrored ones. No image is changed.
 
-    The one to keep is no crop, and has the most pixels, and then the largest file.
+    The one to keep is no link and no crop, and has the most pixels, and then the largest file.
     """
     path = table_path(out)
     with session(model, device, strict, quiet) as work:
@@ -131,7 +133,7 @@ def duplicates(
         with progress.task("Comparing images", 1):
             similar = nearest_others(embedded.stored, copies.NEIGHBOURS)
             look = looking_at(embedded.collection, work.encoder.format)
-            found = copies.find_copies(embedded.sketches, embedded.digests, similar, look)
+            found = copies.find_copies(embedded.sketches, _identities(embedded), similar, look)
         groups = [_ranked(rows, embedded, found.cropped) for rows in found.groups]
         listed = [each for group in groups for each in group]
         numbers = np.repeat(np.arange(len(groups)), np.array(list(map(len, groups)), int))
@@ -144,14 +146,25 @@ def duplicates(
         return Duplicates(groups, len(embedded))
 
 
+def _identities(embedded: Embeddings) -> np.ndarray:
+    """Different images all look blank to an encoder, if they lie outside its range. Their bytes decide."""
+    identities = embedded.digests.copy()
+    for rows, sketches in blocks(embedded.sketches):
+        for row in rows.start + np.flatnonzero(np.ptp(sketches.numpy(), axis=(2, 3)).max(1) == 0):
+            identities[row] = hash64(decoding.content_hash(item_at(embedded.collection.items, row)))
+    return identities
+
+
 def _ranked(rows: list[int], embedded: Embeddings, cropped: np.ndarray) -> list[Copy]:
     def copy(row: int) -> Copy:
         (width, height), length = embedded.sizes[row].tolist(), int(embedded.collection.items["length"][row])
         return Copy(embedded.paths[row], False, width, height, length, bool(cropped[row]))
 
-    best, *others = sorted(
-        map(copy, rows), key=lambda each: (each.cropped, -each.width * each.height, -each.bytes)
-    )
+    def rank(row: int) -> tuple[bool, bool, int, int]:
+        each, file = copy(row), embedded.collection.items["file"][row]
+        return Path(file).is_symlink(), each.cropped, -each.width * each.height, -each.bytes
+
+    best, *others = map(copy, sorted(rows, key=rank))
     return [best._replace(keep=True), *others]
 
 

@@ -12,6 +12,7 @@ from directcopy.analysis.splits import Split, make_split, require_labels
 from directcopy.api.session import PathLike, Session, session
 from directcopy.data import Data
 from directcopy.embedding.embeddings import Embeddings
+from directcopy.embedding.overwriting import require_no_labels
 from directcopy.encoder.encoder import Encoder, content_key
 from directcopy.encoder.model import ModelLike, open_model
 from directcopy.encoder.run_folder import EVALUATION
@@ -38,6 +39,7 @@ def evaluate(
     """
     if out is not None:
         require_writable(user_path(out))
+        require_no_labels(user_path(out))
     with session(model, device, strict, quiet) as work:
         other = None if against is None else open_model(against, work.device)
         start, run = other.encoder if other else work.model.start(), work.model.run

@@ -64,7 +64,9 @@ def pick(
         collection = work.open(data, path)
         _require_enough(count, len(collection), "images")
         folder = None if copy_to is None else _copy_folder(user_path(copy_to), collection)
-        labelled = None if labels is None else open_labelled(labels, work.encoder.channels, collection)
+        labelled = (
+            None if labels is None else open_labelled(labels, work.encoder.channels, collection, strict)
+        )
         known = _embed_with_labels(work, collection, work.embed(labelled) if labelled else None)
         found = known.data
         # Copies of an image count once, and not at all if it has a label.
@@ -74,12 +76,7 @@ def pick(
         rows = classifier.pick(known.vectors, count, offered, known.rows, known.labels, seed)
         picked = found.collection.select(rows)
         if path:
-            origin = (
-                {}
-                if collection.source == SOURCE
-                else {"picked_from": [_seen_from(path, collection.source)] * count}
-            )
-            work.write(path, {"path": _paths_for(path, picked), "label": [""] * count, **origin})
+            work.write(path, {"path": _paths_for(picked), "label": [""] * count, **_origin(picked)})
         if folder and work.group.first:
             _copy(picked, folder)
         return Picks(list(picked.paths), len(found))
@@ -90,20 +87,16 @@ def _require_enough(count: int, there: int, what: str) -> None:
         raise InputError(f"Cannot pick {count:,} of {there:,} {what}. Give a smaller --count.")
 
 
-def _seen_from(manifest: Path, source: Path) -> str:
-    """Relative if the data lies under the manifest's folder, so that the two can be moved together."""
-    folder = manifest.parent.resolve()
-    return (source.relative_to(folder) if source.is_relative_to(folder) else source).as_posix()
+def _origin(images: Collection) -> dict[str, list[str]]:
+    """So that the table, given as labels, is never taken to mean other images of the same names."""
+    return {} if images.source == SOURCE else {"found_in": [images.source.as_posix()] * len(images)}
 
 
-def _paths_for(manifest: Path, picked: Collection) -> list[str]:
+def _paths_for(picked: Collection) -> list[str]:
     """A list of paths lies within no data, so those have to hold wherever the manifest is."""
     if picked.source != SOURCE:
         return list(picked.paths)
-    return [
-        _seen_from(manifest, Path(file)) if file else path
-        for path, file in zip(picked.paths, picked.items["file"], strict=True)
-    ]
+    return [file or path for path, file in zip(picked.paths, picked.items["file"], strict=True)]
 
 
 def _copy_folder(folder: Path, collection: Collection) -> Path:
@@ -181,7 +174,7 @@ def classify(
     path = table_path(out)
     with session(model, device, strict, quiet) as work:
         collection = work.open(data, path)
-        require_classes(labelled := open_labelled(labels, work.encoder.channels, collection))
+        require_classes(labelled := open_labelled(labels, work.encoder.channels, collection, strict))
         require_classes((given := work.embed(labelled)).collection)
         known = _embed_with_labels(work, collection, given)
         with progress.task("Classifying", 1):
@@ -215,6 +208,7 @@ def classify(
                 "confidence": confidence.round(4),
                 "given": has_label,
                 "looks_like": looks_like,
+                **_origin(known.data.collection),
             },
         )
         return Classification(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from directcopy.data import Collection, Data, open_collection
+from directcopy import progress
+from directcopy.data import Collection, Data, Skipped, open_collection
 from directcopy.data.collection import Part, assemble, concatenate
+from directcopy.data.pixels import refuse_skipped
 from directcopy.data.sources.labels import label_names
 from directcopy.embedding import overwriting, writers
 from directcopy.embedding.embeddings import Embeddings
@@ -86,26 +88,41 @@ def whole_number(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def open_labelled(labels: Any, bands: int | None, beside: Collection | None = None) -> Collection:
+def open_labelled(
+    labels: Any, bands: int | None, beside: Collection | None = None, strict: bool = False
+) -> Collection:
     """The images that have a label. `labels` is data, a list of paths of data, or a dictionary by path."""
     if isinstance(labels, Mapping) and beside:
-        rows = {path: row for row, path in enumerate(beside.paths)}
-        if unknown := [path for path in labels if str(path) not in rows]:
+        opened = [_from_dictionary(labels, beside)]
+    else:
+        paths = isinstance(labels, list | tuple) and all(
+            isinstance(each, str | os.PathLike) for each in labels
+        )
+        opened = [open_collection(each, bands, beside) for each in (labels if paths and labels else [labels])]
+    for each in opened if strict else ():
+        empty = np.flatnonzero(each.items["length"] == 0)
+        refuse_skipped([Skipped(each.paths[row], "is missing or empty") for row in empty])
+    labelled, spellings = concatenate([each.labelled() for each in opened]), dict[str, str]()
+    for name in labelled.classes if len(opened) > 1 else ():
+        if len(name) > 1 and (other := spellings.setdefault(name.casefold(), name)) != name:
+            progress.warn(f"The labels {other} and {name} count as two classes.")
+    return labelled
+
+
+def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
+    rows = {Path(path): row for row, path in enumerate(data.paths)}
+    for path, label in labels.items():
+        if Path(str(path)) not in rows:
             raise InputError(
-                f"The labels name {unknown[0]}, which is not in the data. Name images as in "
-                f"{beside.paths[0]!r}."
+                f"The labels name {path}, which is not in the data. Name images as in {data.paths[0]!r}."
             )
-        chosen = beside.select([rows[str(path)] for path in labels])
-        part = Part(chosen.paths, chosen.items, label_names(list(labels.values())), [""] * len(chosen))
-        return replace(assemble(beside.source, [part]).labelled(), source=Path("the dictionary of labels"))
-    several = (
-        isinstance(labels, list | tuple)
-        and labels
-        and all(isinstance(each, str | os.PathLike) for each in labels)
-    )
-    return concatenate(
-        [open_collection(each, bands, beside).labelled() for each in (labels if several else [labels])]
-    )
+        if not (label is None or np.isscalar(label)):
+            raise InputError(
+                f"The label of {path} is of type {type(label).__name__}. Give a name or a number."
+            )
+    chosen = data.select([rows[Path(str(path))] for path in labels])
+    part = Part(chosen.paths, chosen.items, label_names(list(labels.values())), [""] * len(chosen))
+    return assemble(Path("the dictionary of labels"), [part])
 
 
 def require_classes(labelled: Collection) -> None:

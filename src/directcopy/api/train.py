@@ -13,6 +13,7 @@ from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.run_folder import RunFolder
 from directcopy.errors import CollapseError, InputError
 from directcopy.files import user_path
+from directcopy.runtime.group import join
 from directcopy.studies.definitions import PAPER_SEEDS
 from directcopy.terminal import speaking
 from directcopy.training.run import Outcome, check_request, train_run
@@ -55,20 +56,21 @@ def train_in(out: PathLike | None, data: Data, asked: Request, resume: bool, ove
         return outcome
     with tempfile.TemporaryDirectory() as scratch:
         outcome = train_run(data, scratch, asked)
-        outcome.encoder.load_start = partial(Encoder.eval, RunFolder(Path(scratch)).start())
+        start = join(check_request(asked)).on_first(RunFolder(Path(scratch)).start)
+        outcome.encoder.load_start = partial(Encoder.eval, start)
         return outcome
 
 
-def _train_and_report(data: Data, out: str | Path, asked: Request, resume: bool, overwrite: bool) -> Outcome:
+def _train_and_report(data: Data, out: Path, asked: Request, resume: bool, overwrite: bool) -> Outcome:
     """Train, and then write the quick report: for a run that collapsed too, since it shows how."""
     check_request(asked)
     collection = open_collection(data)
     try:
         outcome = train_run(collection, out, asked, resume=resume, overwrite=overwrite)
     except CollapseError:
-        write_quick_report(RunFolder.open(out), collection)
+        write_quick_report(RunFolder(out), collection)
         raise
-    write_quick_report(RunFolder.open(out), collection)
+    write_quick_report(RunFolder(out), collection)
     return outcome
 
 

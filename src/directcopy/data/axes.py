@@ -13,7 +13,7 @@ def is_one_image(shape: Shape, bands: int | None = None) -> bool:
     if len(shape) != 3:
         return len(shape) == 2
     first, middle, last = shape
-    return last <= _FEW or first == middle > last or (first == bands and 1 < first < last)
+    return last <= _FEW or first == middle > last or last == bands or (first == bands and 1 < first < last)
 
 
 def band_order(shape: Shape, bands: int | None = None) -> tuple[int, int, int]:

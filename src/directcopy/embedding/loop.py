@@ -70,6 +70,8 @@ def embed(
     record = np.dtype([("vector", "f4", (encoder.width,)), ("sketch", "u1", sketch)])
     store = group.on_each(lambda: VectorCache(f"{name:016x}", encoder.name, record))
     keys = collection.items["key"]
+    if len(set(group.gather(len(collection)))) > 1:
+        raise InputError("The machines of this run see different images. Give each of them the same data.")
     missing = np.flatnonzero(np.any(group.gather(store.find("key", keys)["record"] < 0), axis=0))
 
     reasons: dict[int, str] = {}
@@ -141,25 +143,24 @@ def _new_records(
 
     with closing((workers.in_background if few else workers.in_parallel)(prepare, jobs)) as decoded:
 
-        def step(places: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[int, str], int]:
+        def step(places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[int, str]]:
             batch = next(decoded)
             rows = (
                 store.find("digest", batch.digests)
                 if group.size == 1
                 else np.full(len(batch.digests), -1).astype(ROW)
             )
-            rows["key"], rows["digest"] = collection.items["key"][places[batch.readable]], batch.digests
+            rows["digest"] = batch.digests
             rows["width"], rows["height"] = batch.sizes.T
             faults = {int(places[at]): reason for at, reason in batch.reasons.items()}
-            return (
-                rows,
-                _records(encoder, forward, batch, rows["record"] < 0, store.record, view),
-                faults,
-                len(places),
-            )
+            records = _records(encoder, forward, batch, rows["record"] < 0, store.record, view)
+            return places[batch.readable], rows, records, faults
 
         for places in own:
-            yield from group.gather(group.on_each(partial(step, places)))
+            # Another machine has other keys for its copy of a file, so rows travel by their places.
+            for read, rows, records, faults in group.gather(group.on_each(partial(step, places))):
+                rows["key"] = collection.items["key"][read]
+                yield rows, records, faults, len(read) + len(faults)
 
 
 def _records(

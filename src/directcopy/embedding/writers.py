@@ -15,7 +15,7 @@ from pyarrow import csv, parquet
 Texts = dict[str, Any]
 
 TABLE_SUFFIXES = (".csv", ".parquet")
-_PATH_COLUMNS = ("path", "picked_from")
+_PATH_COLUMNS = ("path", "found_in")
 
 _TEXTS_AT_ONCE = 4096
 

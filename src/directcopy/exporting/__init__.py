@@ -6,7 +6,7 @@ from typing import Any
 
 from directcopy.encoder.encoder import Encoder
 from directcopy.errors import InputError, did_you_mean
-from directcopy.exporting.script import Extras, difference, script
+from directcopy.exporting.script import Extras, difference, usage
 from directcopy.exporting.target import Target, choose_target, sha256, staging
 from directcopy.exporting.to_onnx import Onnx
 from directcopy.exporting.to_torch import Timm, Torchvision
@@ -45,7 +45,7 @@ def write_export(encoder: Encoder, format: str, target: Target, extras: Extras) 
         )
         staged.record.write_text(json.dumps(record, indent=1) + "\n")
     files = [str(target.folder / name) for name in (*hashes, target.record.name)]
-    return Export(files, found, script(encoder, exporter.loading(target), extras))
+    return Export(files, found, usage(encoder, exporter.loading(target), extras))
 
 
 def _preprocessing(encoder: Encoder) -> dict[str, Any]:

@@ -79,7 +79,7 @@ def literal(path: Path, prefix: str = "") -> str:
     return ascii(f"{prefix}{path.absolute()}")
 
 
-def script(encoder: Encoder, loading: Loading, extras: Extras) -> str:
+def usage(encoder: Encoder, loading: Loading, extras: Extras) -> str:
     """It defines `model`, `preprocess(path)`, `embed(paths)` and, given a classifier, `classify(paths)`."""
     imports, constants, preprocess = _preprocessing(encoder)
     every_import = {"import numpy as np", *imports, *loading.imports}

@@ -1,7 +1,7 @@
 """A table that lists images: a path column, and optionally a label and a split.
 
-Paths are relative to the table. One that `pick` wrote also says which data they lie within, so it can name
-an archive's member or an array's row, and can be kept anywhere.
+Paths are relative to the table. One that `pick` or `classify` wrote also says which data they lie within, so
+it can name an archive's member or an array's row, and can be kept anywhere.
 """
 
 import csv
@@ -33,7 +33,8 @@ _PATH_COLUMNS = [
     *("path", "filepath", "imagepath", "imgpath", "relativepath", "file", "filename", "imagefile"),
     *("imagefilename", "imagename", "image", "img", "paths", "files", "filenames", "images"),
 ]
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+_ORIGIN = "foundin"
 _SEPARATORS = ",;\t|"
 _DEFUSED = re.compile(r"^'(?=[=+\-@])")  # what we put before a label that a spreadsheet would run
 _HEADER_WITHIN = 50  # rows
@@ -60,13 +61,17 @@ def is_manifest(file: Path) -> bool:
 
 
 def has_labels(file: Path) -> bool:
-    """Whether a manifest has any cell filled in its label column. If it cannot be read through, perhaps."""
+    """Whether a manifest has anything filled in beside its paths. If it cannot be read through, perhaps."""
     try:
-        text = _text(file) if is_manifest(file) else ""
+        with progress.listening(progress.Silence()):
+            text = _text(file) if is_manifest(file) else ""
         separator, header = _find_header(file, text)
     except InputError:
         return False
-    columns = [at for at, title in enumerate(header.cells) if column_key(title) in LABEL_COLUMNS]
+    keys = list(map(column_key, header.cells))
+    # In a table that `pick` wrote, the label column may have been given any name.
+    titles = set(keys) - {*_PATH_COLUMNS, _ORIGIN} if _ORIGIN in keys else LABEL_COLUMNS
+    columns = [at for at, key in enumerate(keys) if key in titles]
     try:
         return any(row.cells[at] for row in _body(file, text, separator, header) for at in columns)
     except InputError:
@@ -85,7 +90,7 @@ def read_manifest(
     label_at = _column(file, header, [title for title in LABEL_COLUMNS if not (has_x and title == "y")])
     split_at = _column(file, header, SPLIT_COLUMNS)
     assert path_at is not None
-    origin_at = _column(file, header, ["pickedfrom"])
+    origin_at = _column(file, header, [_ORIGIN])
     origins = ["" if origin_at is None else row.cells[origin_at] for row in rows]
     within = {origin: _origin(file, origin, open_data) for origin in set(origins)}
     fallback = _by_path(beside)
@@ -99,6 +104,7 @@ def read_manifest(
     listed: dict[str, tuple[int, str, str]] = {}
     stamps: list[int] = []
     borrowed: dict[int, np.void] = {}
+    lost, guessed = [], 0
     for row, name, word, origin in zip(rows, names, words, origins, strict=True):
         if not row.cells[path_at]:
             progress.warn(f"Left out line {row.line} of {file.name}, which has no path.")
@@ -107,7 +113,9 @@ def read_manifest(
         written = row.cells[path_at].replace("\\", "/").removeprefix("./")
         item = within[origin].get(written, None if found or within[origin] else fallback.get(written))
         if item is not None:
-            path, found = written, None
+            path, found, guessed = written, None, guessed + (not origin)
+        elif name and not found:
+            lost.append((path, name))
         if word not in split_for:
             split_for[word] = split_named(word, f"Line {row.line} of {file}")
         facts = (name if found or item is not None else "", split_for[word])  # a missing file makes no class
@@ -131,6 +139,13 @@ def read_manifest(
         )
     _, names, splits = map(list, zip(*listed.values(), strict=True))
     _warn_of_slips(file, names, splits)
+    _warn_of_lost(file, lost, set(names))
+    if guessed and beside:
+        progress.warn(
+            f"{progress.counted(guessed, 'path')} in {file.name} name no file beside it, so they are taken "
+            "for "
+            f"the images of those names in {beside.source}."
+        )
     items = whole_files(files, stamps)
     for at, item in borrowed.items():
         items[at] = item
@@ -138,16 +153,16 @@ def read_manifest(
 
 
 def _origin(file: Path, written: str, open_data: Callable[[Path], Collection]) -> dict[str, np.void]:
-    """The items of the data that a `picked_from` cell names."""
+    """The items of the data that a `found_in` cell names."""
     if not written:
         return {}
     source = file.parent / written.replace("\\", "/")
+    source = source if source.exists() else file.parent / source.name  # moved, along with the table
     if not source.exists() or source.samefile(file):
-        progress.warn(
-            f"{file.name} was picked from {written}, which is not there now, so its paths are looked for "
-            "elsewhere."
+        raise InputError(
+            f"{file} lists images in {written}, which is not there now. Put their new place in its "
+            "found_in column."
         )
-        return {}
     return _by_path(open_data(source))
 
 
@@ -160,14 +175,14 @@ def _text(file: Path) -> str:
         with file.open("rb") as opened:
             arrow_csv.write_csv(parquet.read_table(opened), as_csv := io.BytesIO())
         return as_csv.getvalue().decode()
-    found = charset_normalizer.from_path(file, cp_isolation=_ENCODINGS, threshold=1).best()
-    if found is None:
-        raise InputError(f"Cannot tell how the text of {file} is encoded. Save it as UTF-8.")
-    if found.encoding == "cp1252":
+    readings = charset_normalizer.from_path(file, cp_isolation=_ENCODINGS, threshold=100)
+    # The likeliest comes first. But of a short text that is a guess, and valid UTF-8 is no accident.
+    text = min(readings, key=lambda each: "utf_8" not in each.could_be_from_charset or "\0" in str(each)[:2])
+    if not text.encoding.startswith(("ascii", "utf")):
         progress.warn(
-            f"{file.name} is not UTF-8, so it is read as Windows-1252. Save it as UTF-8 to be sure."
+            f"{file.name} is not UTF-8, so it is read as Western European. Save it as UTF-8 to be sure."
         )
-    return str(found).rstrip("\0")
+    return str(text).rstrip("\0")
 
 
 def _rows(text: str, separator: str) -> Iterator[_Row]:
@@ -267,6 +282,15 @@ def _locate(folder: Path, written: str) -> tuple[str, os.stat_result | None]:
             path, found = form, status
             break
     return Path(path).as_posix().removeprefix(f"{folder.as_posix()}/").replace("\0", ""), found
+
+
+def _warn_of_lost(file: Path, lost: list[tuple[str, str]], classes: set[str]) -> None:
+    if lost:
+        gone = sorted({name for _, name in lost} - classes)
+        progress.warn(
+            f"Left out {progress.counted(len(lost), 'label')} of {file.name} for want of the image, such "
+            f"as {lost[0][0]}." + (f" No image is left of: {', '.join(gone[:5])}." if gone else "")
+        )
 
 
 def _warn_of_slips(file: Path, names: list[str], splits: list[str]) -> None:

@@ -58,7 +58,7 @@ def read_memory(data: Any, bands: int | None) -> Part:
     with progress.task("Reading images", len(rows)) as task:
         for index, (image, label) in enumerate(rows):
             if isinstance(image, str | os.PathLike):
-                paths.append(Path(image).as_posix())
+                paths.append(os.fspath(image))
                 items[index] = _file_item(user_path(image).absolute())
             else:
                 paths.append(str(index))
@@ -95,11 +95,12 @@ def _held_item(held: InMemory) -> tuple[Any, ...]:
 
 
 def _is_indexed(data: object) -> bool:
-    return hasattr(data, "__getitem__") and hasattr(data, "__len__")
+    streamed = any(kind.__name__ == "IterableDataset" for kind in type(data).__mro__)
+    return hasattr(data, "__getitem__") and hasattr(data, "__len__") and not streamed
 
 
 def _as_array(value: Any) -> np.ndarray:
-    if hasattr(value, "detach"):  # a tensor, on any device
+    if hasattr(value, "cpu"):  # a tensor, on any device
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() else value
     return np.asarray(value)
@@ -163,4 +164,4 @@ class _Rows:
 
     def __getitem__(self, index: int) -> Picture:
         image = self._row(index)[0]
-        return decoding.from_memory(_as_array(image) if hasattr(image, "detach") else image, self.bands)
+        return decoding.from_memory(_as_array(image) if hasattr(image, "cpu") else image, self.bands)
