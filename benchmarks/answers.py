@@ -192,7 +192,7 @@ def faults(collections: Path) -> str:
     encoder, folder, paths, truth = opened(collections, "solar")
     peer, results = normalize(frozen_peer.vectors(folder, paths, OUT)), []
     tested = np.char.startswith(paths, "test/")
-    sound = np.flatnonzero(~tested & (truth == "sound"))
+    sound = np.random.default_rng(0).choice(np.flatnonzero(~tested & (truth == "sound")), 300, replace=False)
     for seed in SEEDS:
         normal = np.random.default_rng(seed).choice(sound, len(sound) * 4 // 5, replace=False)
         found = directcopy.outliers(

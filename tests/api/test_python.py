@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
@@ -196,12 +197,14 @@ def test_a_large_evaluation_is_sampled_and_says_so(cli, tinted_run, tinted, monk
     assert "45 of 150 images" in outcome.err
 
 
-def test_thumbnails_are_those_of_their_rows(cli, tinted_run, tinted, tmp_path):
-    from urllib.request import urlopen
-
+def test_thumbnails_and_places_are_those_of_their_rows(cli, tinted_run, tinted, tmp_path, monkeypatch):
+    monkeypatch.setattr("directcopy.analysis.layout._MOST_LAID_OUT", 40)
     outcome = cli("embed", tinted_run, tinted / "test", "--out", tmp_path / "v.parquet", "--thumbnails")
     assert f"embedding-atlas {tmp_path / 'v.parquet'}" in outcome.out
-    for row in parquet.read_table(tmp_path / "v.parquet").to_pylist():
+    rows = parquet.read_table(tmp_path / "v.parquet").to_pylist()
+    on_the_map = [(row["x"], row["y"]) for row in rows]
+    assert cross_val_score(LogisticRegression(), on_the_map, [row["label"] for row in rows]).mean() > 0.95
+    for row in rows:
         np.testing.assert_array_equal(
             Image.open(urlopen(row["image"])), Image.open(tinted / "test" / row["path"])
         )

@@ -1,4 +1,10 @@
+import os
+import re
+import shlex
 import shutil
+import subprocess
+import time
+from contextlib import suppress
 
 import pytest
 
@@ -101,3 +107,30 @@ def test_it_fits_and_can_be_read(page, width):
     assert min(max(height, breadth) for height, breadth, _ in boxes) >= 9
     assert min(margin for *_, margin in boxes) >= -1
     assert min(page.eval_on_selector_all("img", "all => all.map(each => each.width)")) >= 30
+
+
+@pytest.mark.skipif(not shutil.which("embedding-atlas"), reason="embedding-atlas is not on PATH")
+def test_embedding_atlas_opens_the_printed_command(page, cli, trained_run, planted, tmp_path):
+    printed = cli("embed", trained_run.path, planted, "--out", tmp_path / "v.parquet", "--thumbnails").out
+    words = [*shlex.split(printed.splitlines()[-1]), "--host", "127.0.0.1"]
+    with subprocess.Popen(
+        words,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=os.environ | {"PYTHONUNBUFFERED": "1"},
+    ) as server:
+        try:
+            address = next(
+                found[0] for line in server.stdout if (found := re.search(r"http://[\w.]+:\d+", line))
+            )
+            atlas = page.context.browser.new_page()
+            for _ in range(60):  # it prints its address before it listens
+                with suppress(Exception):
+                    atlas.goto(address)
+                    break
+                time.sleep(0.5)
+            atlas.locator('img[src^="data:image"]').first.wait_for(timeout=120_000)
+            assert "125 points" in atlas.inner_text("body")
+        finally:
+            server.kill()

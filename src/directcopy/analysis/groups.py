@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from directcopy.analysis.arrays import Rows, directions, seeded_rows
-from directcopy.analysis.smoothing import smoothed
+from directcopy.analysis.arrays import Rows, directions, principal_axes, seeded_rows
+from directcopy.analysis.smoothing import neighbour_graph, smoothed
 
 MOST_CHOSEN = 40
 _AS_GOOD = 0.03  # of silhouette; of counts that are as good as the best, the smallest is easiest to use
-_WIDTH = 128
+_WIDTH, _STARTS = 128, 100
 _FITTED, _COMPARED = 20_000, 3000
 
 
@@ -29,12 +31,34 @@ class Groups(NamedTuple):
 def find_groups(vectors: Rows, count: int | None = None, seed: int = 0, most: int = MOST_CHOSEN) -> Groups:
     """With no `count`, the one up to `most` whose groups are best apart, by their silhouette."""
     own = directions(vectors, _WIDTH)
-    points = smoothed(own)
-    centres = _centres(points, count or _best_count(points, most, seed), seed, tries=10)
-    found = torch.cat([torch.cdist(block, centres).argmin(1) for block in points.split(4096)])
-    typicality = torch.cosine_similarity(own, centres[found]).numpy()
+    graph = neighbour_graph(own)
+    points = smoothed(own, graph)
+    count = count or _best_count(points, most, seed)
+    points = normalize(
+        points @ principal_axes(points[seeded_rows(len(points), _FITTED)], (3 * count + 1) // 2)
+    )
+    starts = max(1, min(_STARTS, 4_000_000 // (min(len(points), _FITTED) * count)))
+    tries = (
+        _homes(points, _centres(points, count, seed * _STARTS + start, tries=1)) for start in range(starts)
+    )
+    # k-means' own measure would rather split one wide class than part two close ones.
+    found = max(tries, key=lambda homes: _modularity(graph, homes.numpy()))
+    typicality = torch.cosine_similarity(
+        own, torch.zeros(count, own.shape[1]).index_add_(0, found, own)[found]
+    )
     by_size = np.argsort(-np.bincount(found), kind="stable")
-    return Groups(np.argsort(by_size)[found.numpy()], typicality)
+    return Groups(np.argsort(by_size)[found.numpy()], typicality.numpy())
+
+
+def _modularity(graph: csr_array, homes: np.ndarray) -> float:
+    """The share of the links that stay within a group, beyond what the groups' sizes explain."""
+    links, total = graph.tocoo(), graph.sum()
+    within = links.data[homes[links.row] == homes[links.col]].sum() / total
+    return float(within - np.square(np.bincount(homes, graph.sum(1)) / total).sum())
+
+
+def _homes(points: Tensor, centres: Tensor) -> Tensor:
+    return torch.cat([torch.cdist(block, centres).argmin(1) for block in points.split(4096)])
 
 
 def representatives(
@@ -42,7 +66,7 @@ def representatives(
 ) -> np.ndarray:
     """The rows nearest to `count` centres, each row once, those that stand for most images first."""
     centres = _centres(points, count, seed, tries=3, weights=weights)
-    homes = torch.cat([torch.cdist(block, centres).argmin(1) for block in points.split(4096)])
+    homes = _homes(points, centres)
     penalty, chosen = points.square().sum(1) / 2, []
     for centre in centres[homes.bincount(minlength=count).argsort(descending=True, stable=True)]:
         chosen.append(int((points @ centre - penalty).argmax()))
@@ -72,7 +96,7 @@ def _best_count(points: Tensor, most: int, seed: int) -> int:
         np.geomspace(2, max(2, min(most, len(points) // 10)), 16).round().astype(int)
     ).tolist():
         if count < len(points):
-            found = torch.cdist(points, _centres(points, count, seed, tries=2)).argmin(1).numpy()
+            found = _homes(points, _centres(points, count, seed, tries=2)).numpy()
             if len(set(found)) > 1:
                 scores[count] = silhouette_score(distances, found, metric="precomputed")
     return min(count for count, score in scores.items() if score >= max(scores.values()) - _AS_GOOD)

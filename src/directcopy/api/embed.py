@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from directcopy import progress
+from directcopy.analysis.layout import places
 from directcopy.analysis.neighbours import nearest
 from directcopy.api.session import PathLike, session, whole_number
 from directcopy.data import Collection, Data, open_collection
@@ -46,7 +47,7 @@ def embed(
 
     Args:
         out: A .npz, .parquet or .csv file, which is written whole or not at all.
-        thumbnails: Add a column of small pictures to a .parquet file.
+        thumbnails: Add small pictures, and places on a map, to a .parquet file.
     """
     path = None if out is None else user_path(out)
     writer = WRITERS.get(path.suffix.lower()) if path else None
@@ -69,6 +70,8 @@ def embed(
         texts = {name: column for name, column in texts.items() if any(column)}
         if thumbnails:
             texts["image"] = Thumbnails(found.collection, work.encoder.format)
+            with progress.task("Laying out a map", 1):
+                texts["x"], texts["y"] = places(found.stored).T.copy()
         if work.group.first:
             with replacing(path) as partial, partial.open("wb") as file:
                 writer.write(file, texts, work.encoder.dim, found.stored.blocks())

@@ -26,6 +26,6 @@ def run(args: argparse.Namespace) -> Result:
     if args.thumbnails:
         text += (
             "\nTo browse them as a map:\n  pip install embedding-atlas\n  embedding-atlas "
-            f"{shlex.quote(out)} --vector embedding"
+            f"{shlex.quote(out)} --x x --y y --image image"
         )
     return Result({"out": out, "images": len(found), "dim": dim, "skipped": skipped}, text)

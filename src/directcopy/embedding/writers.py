@@ -12,6 +12,7 @@ from numpy.lib import format as npy_format
 from pyarrow import csv, parquet
 
 # By column ("path", "label", "split", "image"): a text for each row, "" where there is none.
+# Parquet also takes arrays of numbers ("x", "y").
 Texts = dict[str, Any]
 
 TABLE_SUFFIXES = (".csv", ".parquet")
@@ -43,12 +44,19 @@ def _write_npy(
 
 
 def _write_parquet(file: IO[bytes], texts: Texts, dim: int, blocks: Iterable[np.ndarray]) -> None:
-    schema = pa.schema([*((name, pa.string()) for name in texts), ("embedding", pa.list_(pa.float32(), dim))])
+    kinds = {
+        name: pa.float32() if isinstance(column, np.ndarray) else pa.string()
+        for name, column in texts.items()
+    }
+    schema = pa.schema([*kinds.items(), ("embedding", pa.list_(pa.float32(), dim))])
     with parquet.ParquetWriter(
         file, schema, use_dictionary=["label", "split"], write_statistics=False
     ) as writer:
         for rows, vectors in _with_rows(blocks):
-            columns = [_strings(column[rows]) for column in texts.values()]
+            columns = [
+                column[rows] if isinstance(column, np.ndarray) else _strings(column[rows])
+                for column in texts.values()
+            ]
             columns.append(pa.FixedSizeListArray.from_arrays(vectors.ravel(), dim))
             writer.write_batch(pa.record_batch(columns, schema=schema))
 
@@ -106,7 +114,10 @@ def _is_our_npz(file: IO[bytes]) -> bool:
 
 
 def _is_our_parquet(file: IO[bytes]) -> bool:
-    return set(parquet.read_schema(file).names) - {"label", "split", "image"} == {"path", "embedding"}
+    return set(parquet.read_schema(file).names) - {"label", "split", "image", "x", "y"} == {
+        "path",
+        "embedding",
+    }
 
 
 def _is_our_csv(file: IO[bytes]) -> bool:
