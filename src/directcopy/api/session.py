@@ -100,7 +100,7 @@ def open_labelled(
         )
         opened = [open_collection(each, bands, beside) for each in (labels if paths and labels else [labels])]
     for each in opened if strict else ():
-        empty = np.flatnonzero(each.items["length"] == 0)
+        empty = np.flatnonzero(each.items["length"] == 0).tolist()
         refuse_skipped([Skipped(each.paths[row], "is missing or empty") for row in empty])
     labelled, spellings = concatenate([each.labelled() for each in opened]), dict[str, str]()
     for name in labelled.classes if len(opened) > 1 else ():

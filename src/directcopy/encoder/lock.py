@@ -20,9 +20,7 @@ def locked(run: RunFolder, resume: bool, overwrite: bool) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        raise InputError(
-            f"A run is being written in {run.path} now. Stop it, or choose another --out."
-        ) from None
+        raise InputError(f"A run is training in {run.path} now. Stop it, or choose another --out.") from None
     try:
         found = run.existing()
         if found and not (resume or overwrite):
