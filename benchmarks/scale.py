@@ -94,7 +94,7 @@ def adapting(cifar: Path, scratch: Path) -> str:
             "--size",
             56,
             "--minutes",
-            2,
+            1.5,
             cache=scratch / "cache",
         )
         rows.append([f"{count:,}", done.result["images"], done.seconds, done.megabytes])

@@ -69,20 +69,20 @@ def choose(job: Job, sample: Collection) -> Adaptation:
 
 def _look(job: Job, race: Race, parts: list[Part]) -> tuple[Kind, float, str]:
     """Choose the views, and see how the first model takes to the images."""
-    judge = parts[0]
+    first = parts[0]
     try:
-        race.fit_sample_to_time(judge)
+        race.fit_sample_to_time(first)
         race.preset = job.augment or race.suitable_views(min(parts, key=lambda part: part.cost), job.side)
-        whole, view = (each[:, judge.output] for each in race.features(judge))
+        whole, view = (each[:, first.output] for each in race.features(first))
     except OutOfTime:
         raise InputError(
-            f"--minutes is too short to try even one candidate, {judge.source.name}, on {FEWEST_RACED} "
+            f"--minutes is too short to try even one candidate, {first.source.name}, on {FEWEST_RACED} "
             "images. "
             "Give at least twice as long: what was computed is kept."
         ) from None
     agreement, spread, kind = measures.agreement(whole, view), measures.spread(whole), "strange"
     # A CNN's outputs are never negative, so only a transformer's spread says much.
-    tokens, pretrained = judge.depths.of_tokens, judge.source.is_pretrained
+    tokens, pretrained = first.depths.of_tokens, first.source.is_pretrained
     if pretrained and (
         agreement >= measures.FAMILIAR_AGREEMENT or (tokens and spread >= measures.FAMILIAR_SPREAD)
     ):
@@ -95,7 +95,7 @@ def _look(job: Job, race: Race, parts: list[Part]) -> tuple[Kind, float, str]:
     ):
         kind = "alike"
     evidence = f"views agree to {agreement:.2f}, and images spread to {spread:.2f}"
-    return kind, agreement, _SAYING[kind].format(model=judge.source.name, evidence=evidence)  # type: ignore[return-value]
+    return kind, agreement, _SAYING[kind].format(model=first.source.name, evidence=evidence)  # type: ignore[return-value]
 
 
 def _learned(job: Job, race: Race) -> Part | None:
