@@ -16,7 +16,7 @@ OUT = Path(__file__).parent / "out"
 class Measured(NamedTuple):
     result: dict[str, Any]
     seconds: float
-    megabytes: int  # peak resident memory
+    megabytes: int  # peak resident memory; it is never less than the caller's own
 
 
 def command(*words: object, cache: Path) -> Measured:

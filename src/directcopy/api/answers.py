@@ -24,7 +24,6 @@ from directcopy.errors import InputError
 from directcopy.files import user_path
 from directcopy.reporting import sheet as sheets
 
-
 _MANY_VERSIONS = 8
 
 
@@ -138,9 +137,14 @@ def duplicates(
             look = looking_at(embedded.collection, work.encoder.format)
             found = copies.find_copies(embedded.sketches, _identities(embedded), similar, look)
         groups = [_ranked(rows, embedded, found.cropped) for rows in found.groups]
-        if (chained := sum(len(set(embedded.digests[rows].tolist())) >= _MANY_VERSIONS for rows in found.groups)) > 1:
+        if (
+            chained := sum(
+                len(set(embedded.digests[rows].tolist())) >= _MANY_VERSIONS for rows in found.groups
+            )
+        ) > 1:
             progress.warn(
-                f"{chained:,} groups hold {_MANY_VERSIONS} or more versions of a picture. If these are parts that "
+                f"{chained:,} groups hold {_MANY_VERSIONS} or more versions of a picture. If these are "
+                "parts that "
                 "are made to look alike, such groups are of different parts, and no copies."
             )
         listed = [each for group in groups for each in group]
