@@ -33,8 +33,7 @@ bench-train: .venv/.installed-bench
 	$(BIN)/python benchmarks/race.py "$(or $(DATA),$(error Name the images: make bench DATA=cifar10))" $(FLAGS)
 
 bench-gpu:
-	$(INSTALLED_PYTHON) -m pytest -m gpu tests/training; tests=$$?; \
-	$(INSTALLED_PYTHON) benchmarks/gpu.py $(if $(DATA),"$(DATA)") $(FLAGS) && exit $$tests
+	$(INSTALLED_PYTHON) benchmarks/gpu.py $(if $(DATA),"$(DATA)") $(if $(STAGE),--stage $(STAGE)) $(FLAGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

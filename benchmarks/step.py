@@ -45,7 +45,7 @@ def milliseconds(
     return {name: statistics.median(each[1:]) for name, each in times.items()}
 
 
-def measure(data: str, name: str, flags: dict, rounds: int, device: torch.device) -> None:
+def measure(data: str, name: str, flags: dict, rounds: int, device: torch.device) -> str:
     with tempfile.TemporaryDirectory() as out:
         encoder, s, _ = train_run(data, out, request(None, flags | {"steps": 0, "device": device}))
     pixels = load_pixels(open_collection(data).training(), s.stored_size, encoder.format)
@@ -73,7 +73,7 @@ def measure(data: str, name: str, flags: dict, rounds: int, device: torch.device
         rounds * (4 if device.type == "cuda" else 1),
         device,
     )
-    print(
+    return (
         f"{name} ({s.backbone}, {learner.precision}): {ms['step']:.1f} ms a step; "
         f"loading and augmentation {ms['data'] / ms['step']:.1%}; "
         f"health monitor {ms['monitor'] / s.log_every / ms['step']:.2%}; "
@@ -82,7 +82,7 @@ def measure(data: str, name: str, flags: dict, rounds: int, device: torch.device
     )
 
 
-def predictor_against_eigh(device: torch.device, width: int = 2048, rows: int = 256) -> None:
+def predictor_against_eigh(device: torch.device, width: int = 2048, rows: int = 256) -> str:
     predictor, z = directcopy.DirectCopy(width).to(device), torch.randn(16, rows, width, device=device)
     for batch in z:
         predictor.update(batch)
@@ -92,14 +92,14 @@ def predictor_against_eigh(device: torch.device, width: int = 2048, rows: int = 
         device,
     )
     update, eigh = ms.values()
-    print(f"width {width}, {rows} rows: update {update:.1f} ms, eigh {eigh:.0f} ms, {eigh / update:.0f}×")
+    return f"width {width}, {rows} rows: update {update:.1f} ms, eigh {eigh:.0f} ms, {eigh / update:.0f}×"
 
 
 def measure_all(data: str, device: torch.device) -> None:
     for name, (flags, rounds) in RECIPES.items():
-        measure(data, name, flags, rounds, device)
+        print(measure(data, name, flags, rounds, device))
     if device.type != "mps":  # which has no eigh
-        predictor_against_eigh(device)
+        print(predictor_against_eigh(device))
 
 
 if __name__ == "__main__":

@@ -164,3 +164,36 @@ def tinted_run(tinted, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tinted_run") / "run"
     directcopy.train(tinted, folder, backbone="tiny", steps=0, report=False, quiet=True)
     return folder
+
+
+@pytest.fixture
+def learning(shapes):
+    """A small `Learner` and its `Batches`."""
+    import torch
+
+    from directcopy.config.layers import request
+    from directcopy.data import PixelFormat, load_pixels, open_collection
+    from directcopy.encoder.encoder import Encoder
+    from directcopy.nn.backbones import build_backbone
+    from directcopy.runtime.group import ProcessGroup
+    from directcopy.training.batches import Batches
+    from directcopy.training.step import Learner
+
+    RGB = PixelFormat.plain(3)
+    pixels = load_pixels(open_collection(shapes).training(), 16, RGB)
+
+    def make(device="cpu", network="tiny", **flags):
+        torch.manual_seed(0)
+        small = {
+            "stored_size": 16,
+            "view_size": 16,
+            "batch_size": 24,
+            "projector_dim": 16,
+            "precision": "float32",
+            "steps": 9,
+        }
+        s, device = request(None, small | {"backbone": network} | flags).settings, torch.device(device)
+        encoder = Encoder(build_backbone(network, 3, 16), network, 16, RGB, [0.5] * 3, [0.25] * 3)
+        return Learner(encoder, s, device), Batches(pixels, s, device, ProcessGroup())
+
+    return make

@@ -39,7 +39,7 @@ def test_the_papers_loss_over_both_view_orders():
     )
     W = model.predictor.weight.numpy()
     expected = np.mean([((unit(z @ W.T) - unit(t)) ** 2).sum(1) for z, t in ((z1, t2), (z2, t1))])
-    assert model(views)[0].item() == pytest.approx(expected, rel=1e-4)
+    assert model.loss(*model(views))[0].item() == pytest.approx(expected, rel=1e-4)
 
 
 def test_each_view_predicts_the_mean_of_the_others(outputs):
@@ -80,7 +80,7 @@ def test_unigrad_gradient(outputs):
 )
 def test_gradients_reach_only_what_is_learned(flags, learned):
     model = model_for(**flags)
-    model(torch.randn(2, 12, 3, 16, 16))[0].backward()
+    model.loss(*model(torch.randn(2, 12, 3, 16, 16)))[0].backward()
     assert all(p.grad.abs().sum() > 0 for p in model.online.parameters())
     assert all((p.grad is not None) == learned for p in model.predictor.parameters())
     assert model.target is None or all(p.grad is None for p in model.target.parameters())
@@ -90,7 +90,7 @@ def test_the_online_network_as_target_passes_no_gradient():
     model, views = model_for(tau=0), torch.randn(2, 12, 3, 16, 16)
     twin = model_for(tau=0.9)  # whose target is a separate copy of the same weights
     for each in (model, twin):
-        each(views)[0].backward()
+        each.loss(*each(views))[0].backward()
     assert model.target is None
     for ours, theirs in zip(model.online.parameters(), twin.online.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad)

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from directcopy.config.layers import resolve
 from directcopy.nn.backbones import build_backbone
 from directcopy.optim import schedules
 from directcopy.optim.lars import LARS
-from directcopy.optim.muon import Muon, orthogonalise
+from directcopy.optim.muon import Muon, _updates, orthogonalise
 from directcopy.optim.optimiser import Optimiser
 
 
@@ -62,7 +63,7 @@ def test_cifar_schedules_are_constant():
 def test_muon_in_bfloat16_is_near_float64_however_uneven_the_gradient(decay):
     torch.manual_seed(0)
     left, right = (torch.linalg.qr(torch.randn(n, 64, dtype=torch.float64))[0] for n in (64, 300))
-    gradient = left * torch.arange(1, 65) ** -float(decay) @ right.T
+    gradient = left * torch.arange(1, 65) ** -float(decay) @ right.T[None]
     exact = orthogonalise(gradient, 3)
     assert (orthogonalise(gradient.bfloat16(), 3) - exact).norm() < 0.15 * exact.norm()
 
@@ -72,3 +73,28 @@ def test_which_layers_muon_takes(name, layers):
     backbone = build_backbone("tiny", 3, 16)
     muon = Optimiser(backbone, backbone, resolve({"optimizer": name}), torch.float32).parts[0]
     assert set(muon.param_groups[0]["params"]) == {backbone[i][0].weight for i in layers}
+
+
+def test_stacked_matrices_get_the_updates_that_each_would_alone():
+    torch.manual_seed(0)
+    directions = [torch.randn(shape) for shape in [(8, 3, 3, 3), (8, 8, 3, 3), (40, 8, 1, 1), (5, 9), (9, 5)]]
+    torch.testing.assert_close(*(_updates(directions, torch.float32, stacked) for stacked in (True, False)))
+
+
+def test_muon_launches_few_operations_off_the_cpu():
+    class Count(TorchDispatchMode):
+        launches = 0
+
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            self.launches += not func.is_view and func is not torch.ops.aten._unsafe_view.default
+            return func(*args, **(kwargs or {}))
+
+    backbone = build_backbone("resnet18-cifar", 3, 32).to("meta", memory_format=torch.channels_last)
+    weights = [w for w in backbone.parameters() if w.ndim > 1]
+    for w in weights:
+        w.grad = torch.empty_like(w)
+    muon = Muon(weights, 0.1, 0.9, 0.01, torch.bfloat16)
+    muon.step()
+    with Count() as count:
+        muon.step()
+    assert 20 < count.launches < 150  # one by one it is 440

@@ -19,7 +19,7 @@ def best_test_accuracy(x: Tensor, y: Tensor, split: Split) -> float:
         layer = torch.nn.Linear(x.shape[1], int(y.max()) + 1).to(x.device)
         adam = torch.optim.Adam(layer.parameters(), LR, weight_decay=WEIGHT_DECAY)
         for _ in range(EPOCHS):
-            for rows in torch.randperm(len(known)).split(BATCH):
+            for rows in torch.randperm(len(known)).to(x.device).split(BATCH):
                 adam.zero_grad()
                 torch.nn.functional.cross_entropy(layer(known[rows]), labels[rows]).backward()
                 adam.step()

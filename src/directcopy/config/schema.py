@@ -76,11 +76,14 @@ class Settings(_Frozen):
     tau_final: Chance | None = None
     loss: Literal["cosine", "iso", "unigrad"] = "cosine"
     balance: NotNegative = 20
+    sum_views: bool = False
     set_first: bool = False
+    own_target: bool = False
 
     # The networks.
     backbone: str = "resnet18"
     init: str = "random"
+    zero_init_last: bool = True
     projector_hidden: Count = 512
     projector_dim: Annotated[int, Field(ge=2)] = 128
     projector_affine: bool = False
@@ -135,6 +138,11 @@ class Settings(_Frozen):
         return self.method in DIRECT_METHODS
 
     @property
+    def averaged(self) -> bool:
+        """Whether the target is a moving average, and not the online network itself."""
+        return bool(self.tau or self.tau_final)
+
+    @property
     def from_scratch(self) -> bool:
         return self.init == "random"
 
@@ -165,7 +173,7 @@ class Settings(_Frozen):
                 f'freq > 1 trains the predictor, which the loss {self.loss} cannot. Set loss = "cosine".',
             ),
             (
-                self.method == "simsiam" and (self.tau > 0 or self.tau_final),
+                self.method == "simsiam" and self.averaged,
                 "simsiam's target is the online network, so tau must be 0. Leave tau out, or use byol.",
             ),
         ):

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from directcopy.data.preprocess import ImageLike
 from directcopy.data.sources.memory import images_in
 from directcopy.nn.backbones import feature_width
 from directcopy.nn.depths import Joined
+from directcopy.runtime.device import lay_out, memory_format
 
 
 class Encoder(nn.Module):
@@ -44,9 +45,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.width = feature_width(backbone, name, format.channels, size)  # of the backbone's outputs
         self.backbone, self.adapter = backbone, adapter
-        for weight in backbone.parameters():
-            if weight.ndim == 4:
-                weight.data = weight.data.to(memory_format=torch.channels_last)
+        lay_out(backbone)
         self.name, self.size, self.format, self.channels = name, size, format, format.channels
         self.preprocessing: dict[str, Any] = {
             "size": size,
@@ -68,6 +67,11 @@ class Encoder(nn.Module):
     def device(self) -> torch.device:
         return self.mean.device
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        lay_out(self)  # it may be on another device now
+        return self
+
     def standardise(self, pixels: Tensor) -> Tensor:
         return (pixels - self.mean).div_(self.std)
 
@@ -76,7 +80,10 @@ class Encoder(nn.Module):
         return nn.Sequential(self.backbone, self.adapter) if self.adapter else self.backbone
 
     def forward(self, pixels: Tensor) -> Tensor:
-        features: Tensor = self.backbone(self.standardise(pixels))
+        x = self.standardise(pixels)
+        features: Tensor = self.backbone(
+            x if memory_format(x.device) == torch.channels_last else x.contiguous()
+        )
         return self.adapter(features) if self.adapter else features
 
     def embed(self, images: ImageLike | Iterable[ImageLike]) -> np.ndarray:

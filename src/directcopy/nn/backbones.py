@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from directcopy.config.schema import Settings
 from directcopy.errors import InputError, did_you_mean
 from directcopy.nn.plain import NETWORKS, GridNetwork, PlainNetwork
 
@@ -69,6 +70,15 @@ def build_backbone(name: str, channels: int, size: int, pretrained: bool | Path 
     return timm.create_model(
         name, bool(pretrained), pretrained_cfg_overlay=file, **timm_options(name, channels, size)
     )
+
+
+def random_backbone(s: Settings, channels: int) -> nn.Module:
+    backbone = build_backbone(s.backbone, channels, s.size)
+    if not s.zero_init_last:  # timm starts the last norm of each residual block at 0, and torchvision at 1
+        for layer in backbone.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                nn.init.ones_(layer.weight)
+    return backbone
 
 
 def trained_part(backbone: nn.Module) -> nn.Module:

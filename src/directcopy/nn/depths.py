@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from directcopy.nn.backbones import build_backbone
+from directcopy.runtime.device import memory_format
 
 
 class Layout(NamedTuple):
@@ -96,7 +97,7 @@ class Depths(nn.Module):
             x = x.mean(1, keepdim=True).expand(-1, self.layout.channels, -1, -1)
         if len(self.resampler) != self.resampler.shape[1]:
             x = self.resampler @ x @ self.resampler.T
-        x = ((x - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        x = ((x - self.mean) / self.std).contiguous(memory_format=memory_format(x.device))
         if not self.layout.depths:
             return [self.network(x)]
         found = []

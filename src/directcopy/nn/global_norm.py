@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from directcopy.runtime.device import exact
 from directcopy.runtime.group import add_up, world_size
 
 
@@ -41,7 +42,7 @@ def _batch_norm(
             x, running_mean, running_var, weight, bias, False, momentum, eps
         )
     with torch.no_grad():
-        var, mean = (each.double() for each in torch.var_mean(x.float(), _axes(x), correction=0))
+        var, mean = (each.double() for each in torch.var_mean(exact(x), _axes(x), correction=0))
         # In float64, because E[x²] − E[x]² cancels badly.
         sums = add_up(torch.stack([torch.ones_like(mean), mean, var + mean**2]) * (x.numel() // x.shape[1]))
         count, mean = sums[0], sums[1] / sums[0]
@@ -49,7 +50,8 @@ def _batch_norm(
         if running_mean is not None and running_var is not None:
             running_mean.lerp_(mean.to(running_mean), momentum)
             running_var.lerp_((var * count / (count - 1)).to(running_var), momentum)
-    return _Normalise.apply(x, weight, bias, mean.float(), var.float(), count.float(), eps)
+    mean, var, count = (each.to(torch.promote_types(x.dtype, torch.float32)) for each in (mean, var, count))
+    return _Normalise.apply(x, weight, bias, mean, var, count, eps)
 
 
 def _axes(x: Tensor) -> list[int]:
@@ -77,7 +79,7 @@ class _Normalise(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, mean, inverse_std, count = ctx.saved_tensors
         shape = (-1,) + (1,) * (x.ndim - 2)
-        grad, unit = grad.float(), (x - mean.view(shape)) * inverse_std.view(shape)
+        grad, unit = exact(grad), (x - mean.view(shape)) * inverse_std.view(shape)
         own = torch.stack([grad.sum(_axes(x)), (grad * unit).sum(_axes(x))])
         shift, slope = add_up(own.clone()) / count
         scale = inverse_std if weight is None else inverse_std * weight

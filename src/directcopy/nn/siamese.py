@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from directcopy.config.schema import Settings
 from directcopy.nn import losses
 from directcopy.nn.predictors import Correlation, DirectSet
+from directcopy.runtime.device import exact, memory_format
 
 
 def mlp(inputs: int, hidden: int, outputs: int, affine: bool = True) -> nn.Sequential:
@@ -42,18 +43,26 @@ class Branch(nn.Module):
     def forward(self, views: Tensor) -> Tensor:
         # One pass for all views is faster. One pass each, as in the paper, keeps their batch norms apart.
         passes = [views.flatten(0, 1)] if self.joint_views else list(views)
-        z = [self.projector(self.backbone(x.contiguous(memory_format=torch.channels_last))) for x in passes]
-        return torch.cat(z).unflatten(0, views.shape[:2]).float()
+        z = [
+            self.projector(self.backbone(x.contiguous(memory_format=memory_format(x.device)))) for x in passes
+        ]
+        return exact(torch.cat(z).unflatten(0, views.shape[:2]))
 
 
 class Siamese(nn.Module):
-    def __init__(self, backbone: nn.Module, width: int, settings: Settings) -> None:
+    """The target starts as a copy of the online network, unless it is given a `second` backbone."""
+
+    def __init__(
+        self, backbone: nn.Module, width: int, settings: Settings, second: nn.Module | None = None
+    ) -> None:
         super().__init__()
         self.settings = settings
         self.online = Branch(backbone, width, settings)
-        # The target normalises by each batch, like the online network. Its running statistics go unused.
-        averaged = settings.tau > 0 or settings.tau_final
-        self.target = copy.deepcopy(self.online).requires_grad_(False) if averaged else None
+        self.target: Branch | None = None
+        if settings.averaged:
+            # It normalises by each batch, like the online network. Its running statistics go unused.
+            self.target = copy.deepcopy(self.online) if second is None else Branch(second, width, settings)
+            self.target.requires_grad_(False)
         self.predictor = build_predictor(settings)
         # A learned predictor needs no F, but the health monitor does.
         self.observer = None if settings.direct else Correlation(settings.projector_dim, settings.mu)
@@ -64,20 +73,22 @@ class Siamese(nn.Module):
         assert isinstance(holder, Correlation)
         return holder
 
-    def forward(self, views: Tensor, set_first: bool = False) -> tuple[Tensor, Tensor]:
-        """The loss, and the predictor's inputs z (V, B, dim), which F is made from.
+    def forward(self, views: Tensor) -> tuple[Tensor, Tensor]:
+        """The online outputs z (V, B, dim), and the targets t that they should predict."""
+        z = self.online(views)
+        return z, losses.mean_of_others(z if self.target is None else self.target(views))
+
+    def loss(self, z: Tensor, t: Tensor, set_first: bool = False) -> tuple[Tensor, Tensor]:
+        """The mean loss of a view, and the predictor's inputs, which F is made from.
 
         The paper sets the predictor after the optimiser step. `set_first` does it here, one step fresher.
         """
         s = self.settings
-        z = self.online(views)
-        t = losses.mean_of_others(z if self.target is None else self.target(views))
         if s.loss == "unigrad":
             z = nn.functional.normalize(z, dim=-1)
         if set_first:
             self.correlation.update(z)
-        with torch.autocast(z.device.type, enabled=False):
-            p = torch.stack([self.predictor(view) for view in z])
+        p = torch.stack([self.predictor(view) for view in z])
         if s.loss == "unigrad":
             return losses.unigrad_loss(z, p, t, s.balance), z.detach()
         return losses.iso_loss(z, p, t) if s.loss == "iso" else losses.cosine_loss(p, t), z.detach()

@@ -46,7 +46,7 @@ def power_iteration(F: Tensor, vector: Tensor, cold: bool) -> Tensor:
 
 def matrix_power(F: Tensor, alpha: float, unit: bool) -> Tensor:
     """F^α by eigendecomposition; with `unit`, scaled so that its top eigenvalue is 1."""
-    source = F.cpu() if F.device.type == "mps" else F  # MPS has no eigh
+    source = F.cpu() if F.device.type == "mps" or len(F) <= _NARROW else F  # MPS has no eigh
     if not source.isfinite().all():
         return F  # a diverged run: let the loss say so
     try:

@@ -12,22 +12,52 @@ from torch import Tensor
 _POLYNOMIAL = (3.4445, -4.7750, 2.0315)
 
 
-def orthogonalise(matrix: Tensor, steps: int) -> Tensor:
-    """Newton-Schulz steps, which keep the singular vectors and bring the singular values towards 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T, steps).T
+def orthogonalise(matrices: Tensor, steps: int) -> Tensor:
+    """Newton-Schulz steps, which keep the singular vectors and bring the singular values towards 1.
+
+    For a stack (k, m, n), best with m ≤ n. Columns of zeros stay zero and change nothing else.
+    """
     a, b, c = _POLYNOMIAL
-    x = matrix / matrix.norm().clamp(min=1e-20)
+    x = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-20)
     # A step is x ← q x, with q = a + b G + c G² and G = x xᵀ. All of that but the first G and the last x
     # can be had from the small square matrices alone.
-    gram, product = x @ x.T, None
+    gram, product = x @ x.mT, None
     for left in reversed(range(steps)):
-        q = torch.addmm(gram, gram, gram, beta=b, alpha=c)
-        q.diagonal().add_(a)
+        q = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        q.diagonal(dim1=1, dim2=2).add_(a)
         product = q if product is None else q @ product
         if left:
             gram = q @ gram @ q
     return x if product is None else product @ x
+
+
+def _wide(weight: Tensor) -> Tensor:
+    """As a matrix with no more rows than columns. For a channels-last weight that needs no copy."""
+    matrix = weight.movedim(1, -1).flatten(1)
+    return matrix.T if _tallness(weight) > 1 else matrix
+
+
+def _tallness(weight: Tensor) -> float:
+    return max(1, len(weight) ** 2 / weight.numel())
+
+
+def _updates(directions: list[Tensor], precision: torch.dtype, stacked: bool) -> list[Tensor]:
+    """Each, orthogonalised. If `stacked`, all matrices of one height are padded and go through together."""
+    matrices = [_wide(each) for each in directions]
+    stacks: dict[int, list[int]] = {}
+    for index, matrix in enumerate(matrices):
+        stacks.setdefault(len(matrix) if stacked else index, []).append(index)
+    updates = list(directions)
+    for members in stacks.values():
+        height, width = len(matrices[members[0]]), max(matrices[index].shape[1] for index in members)
+        stack = directions[0].new_zeros(len(members), height, width, dtype=precision)
+        for place, index in zip(stack, members, strict=True):
+            place[:, : matrices[index].shape[1]] = matrices[index]
+        for found, index in zip(orthogonalise(stack, steps=3), members, strict=True):
+            found, like = found[:, : matrices[index].shape[1]], directions[index]
+            shaped = (found.T if _tallness(like) > 1 else found).reshape(like.movedim(1, -1).shape)
+            updates[index] = shaped.movedim(-1, 1)
+    return updates
 
 
 class Muon(torch.optim.Optimizer):
@@ -42,14 +72,16 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for w in group["params"]:
-                if w.grad is None:
-                    continue
+            weights = [w for w in group["params"] if w.grad is not None]
+            if not weights:
+                continue
+            for w in weights:
                 if not self.state[w]:
                     self.state[w]["momentum"] = torch.zeros_like(w)
-                momentum = self.state[w]["momentum"].lerp_(w.grad, 1 - group["momentum"])
-                ahead = w.grad.lerp(momentum, group["momentum"]).movedim(1, -1)  # channels-last: no copy
-                update = orthogonalise(ahead.flatten(1).to(self.precision), steps=3)
-                tall = max(1, update.shape[0] / update.shape[1]) ** 0.5
-                w.mul_(1 - group["lr"] * group["weight_decay"])
-                w.movedim(1, -1).sub_(update.reshape(ahead.shape), alpha=group["lr"] * tall)
+            gradients, momenta = [w.grad for w in weights], [self.state[w]["momentum"] for w in weights]
+            torch._foreach_lerp_(momenta, gradients, 1 - group["momentum"])
+            ahead = torch._foreach_lerp(gradients, momenta, group["momentum"])
+            torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+            stacked = weights[0].device.type != "cpu"  # a GPU pays more for launches than for padding
+            for w, update in zip(weights, _updates(list(ahead), self.precision, stacked), strict=True):
+                w.sub_(update, alpha=group["lr"] * _tallness(w) ** 0.5)

@@ -3,12 +3,16 @@
 import ctypes
 import os
 import platform
-from contextlib import AbstractContextManager
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 from joblib import cpu_count
+from torch import Tensor, nn
 
+from directcopy import progress
 from directcopy.errors import InputError
 from directcopy.runtime.launch import launched_processes
 
@@ -18,12 +22,47 @@ def pick_device(name: str = "auto") -> torch.device:
     if name == "auto":
         mps = launched_processes() == 1 and torch.backends.mps.is_available()
         name = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
+        if name == "cuda" and (fault := _too_old(0)):
+            progress.warn(f"{fault} Until then the CPU does the work.")
+            name = "cpu"
     present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     present += ["mps"] if torch.backends.mps.is_available() else []
     wanted = f"cuda:{os.environ.get('LOCAL_RANK', '0')}" if name == "cuda" else name
     if wanted not in present:
         raise InputError(f"This machine has no device {name!r}. Choose from: auto, {', '.join(present)}.")
-    return torch.device(wanted)
+    device = torch.device(wanted)
+    if device.type == "cuda" and (fault := _too_old(device.index)):
+        raise InputError(f"{fault} Or give --device cpu.")
+    return device
+
+
+def _too_old(index: int) -> str | None:
+    """torch calls such a card available, and then fails in its first kernel."""
+    built = [int(found[1]) for name in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)", name))]
+    major, minor = torch.cuda.get_device_capability(index)
+    if not built or 10 * major + minor >= min(built):
+        return None
+    return (
+        f"The {torch.cuda.get_device_name(index)} has compute capability {major}.{minor}, and this torch "
+        f"needs {min(built) / 10}. Install a torch that was built for an older CUDA: see pytorch.org."
+    )
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels-last is faster. But on MPS, before torch 2.14, batch norm crashes or errs with it."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+def lay_out(module: nn.Module) -> None:
+    """Give convolutions the layout of their device. Their outputs follow it."""
+    for weight in module.parameters():
+        if weight.ndim == 4:
+            weight.data = weight.data.to(memory_format=memory_format(weight.device))
+
+
+def exact(x: Tensor) -> Tensor:
+    """In float32 at least."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def pick_precision(device: torch.device, name: str = "auto") -> torch.dtype:
@@ -45,6 +84,16 @@ def autocast(device: torch.device, precision: torch.dtype) -> AbstractContextMan
     if precision == torch.float32:
         return torch.autocast(device.type, enabled=False)
     return torch.autocast(device.type, precision)
+
+
+@contextmanager
+def tuned_convolutions() -> Iterator[None]:
+    """cuDNN times its algorithms once for each shape, which pays when every step has the same shapes."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def tune_process(device: torch.device) -> None:

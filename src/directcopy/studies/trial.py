@@ -10,7 +10,7 @@ from directcopy.analysis.splits import make_split
 from directcopy.config.layers import Request
 from directcopy.data import Data, open_collection
 from directcopy.embedding.loop import embed
-from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.encoder import Encoder, content_key
 from directcopy.encoder.file import load_encoder, save_encoder
 from directcopy.encoder.run_folder import CHECKPOINT, RunFolder
 from directcopy.errors import CollapseError
@@ -65,11 +65,18 @@ def _score_run(trial: Trial, data: Data, paper_probe: bool) -> dict[str, Any]:
         "epochs": last.get("epoch", 0),
         "effective_rank": last.get("effective_rank") and round(last["effective_rank"], 2),
     }
+    known: dict[str, dict[str, float]] = {}  # a run may end at one of the paper's epochs
+
+    def scored(encoder: Encoder) -> dict[str, float]:
+        if (key := content_key(encoder)) not in known:
+            known[key] = accuracies(encoder, trial, data, paper_probe)
+        return known[key]
+
     if row["status"] == "finished":
-        row |= accuracies(trial.run.encoder(), trial, data, paper_probe)
+        row |= scored(trial.run.encoder())
     for epoch in PAPER_EPOCHS:
         if epoch <= row["epochs"] and trial.snapshot(epoch).exists():
-            found = accuracies(load_encoder(trial.snapshot(epoch)), trial, data, paper_probe)
+            found = scored(load_encoder(trial.snapshot(epoch)))
             row |= {f"{name}_epoch{epoch}": value for name, value in found.items()}
     return row
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,22 +31,24 @@ def fingerprint(pixels: Pixels) -> str:
     return hashlib.sha256(np.sort(pixels.digests).astype("<u8").tobytes()).hexdigest()[:32]
 
 
+def _shuffled(rows: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, epoch]).permutation(rows)
+
+
 class Batches:
     """One shuffled epoch after another, cut into full batches. Few images simply come round again."""
 
     def __init__(self, pixels: Pixels, settings: Settings, device: torch.device, group: ProcessGroup) -> None:
         self.pixels, self.settings, self.device = pixels, settings, device
         # Sorted by content, because the order of the files would let their labels reach the weights.
-        self._by_content = np.lexsort((pixels.aspects, pixels.digests))
-        self._epoch = lru_cache(maxsize=2)(self._shuffled)
+        by_content = np.lexsort((pixels.aspects, pixels.digests))
+        # Not a method: that would be a cycle, which keeps the pixels on a GPU after their run.
+        self._epoch = lru_cache(maxsize=2)(partial(_shuffled, by_content, settings.seed))
         chunks = np.array_split(np.arange(settings.batch_size), settings.accumulate)
         self._places = [np.array_split(chunk, group.size)[group.rank] for chunk in chunks]
         self._resident = self._upload() if device.type == "cuda" else None
         self._worker = ThreadPoolExecutor(1) if device.type != "cpu" else None  # a CPU has no idle core
         self._ahead: dict[int, Future[list[Chunk]]] = {}
-
-    def _shuffled(self, epoch: int) -> np.ndarray:
-        return np.random.default_rng([self.settings.seed, 0, epoch]).permutation(self._by_content)
 
     def _upload(self) -> Tensor | None:
         images = self.pixels.images

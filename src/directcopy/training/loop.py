@@ -17,7 +17,7 @@ from directcopy.runtime.group import ProcessGroup
 from directcopy.training import checkpoint, health
 from directcopy.training.batches import Batches
 from directcopy.training.budget import Budget
-from directcopy.training.compiling import maybe_compile
+from directcopy.training.compiling import warm_up
 from directcopy.training.interrupts import stop_requests
 from directcopy.training.journal import Journal
 from directcopy.training.step import Learner
@@ -51,7 +51,8 @@ class Loop:
 
     def train(self, watcher: Watcher | None = None) -> None:
         s, first = self.settings, self.group.first
-        maybe_compile(self.learner, self.budget)
+        if self.spent < 1:
+            warm_up(self.learner, self.budget, self.batches[self.step])
         with (
             closing(Journal(self.run, self.step, s.tensorboard)) if first else nullcontext() as journal,
             stop_requests() as stop_requested,
@@ -59,13 +60,12 @@ class Loop:
         ):
             self._save("healthy" if self.step == 0 else None)
             began, estimate_at = time.monotonic() - self.seconds, self.step + _STEPS_BEFORE_ESTIMATE
+            shown = ""
             while self.spent < 1:
                 # Schedules are read at the middle of a step, so that neither the first nor the last is idle.
                 middle, epoch_before = self.budget.spent(self.step + 0.5, self.seconds), self.epoch
                 loss, z = self.learner.step(self.batches[self.step], middle or _FIRST_MOMENT)
                 self.step += 1
-                if self.learner.compiling:  # off the clock, or it would use up the warm-up
-                    began = time.monotonic() - self.seconds
                 self.seconds, stopping = self.group.largest(time.monotonic() - began, stop_requested.is_set())
 
                 last = self.spent == 1
@@ -74,7 +74,8 @@ class Loop:
                     reading = health.read(loss, z, self.learner.model.correlation.F)
                 if logging:
                     self._log(journal, reading, last)
-                    task.status = f"step {self.step:,}  loss {reading.loss:.3f}  rank {self.rank:.0f}"
+                    shown = f"  loss {reading.loss:.3f}  rank {self.rank:.0f}"
+                task.status = f"step {self.step:,}{shown}"
                 if watcher and first:
                     watcher(epoch_before, self.epoch, self.learner.encoder)
                 if saving:

@@ -32,6 +32,8 @@ _CPU_LADDER = ((0, "small"), (250_000, "medium"), (1_500_000, "large"))
 _IMAGES_PER_CORE_SECOND = {torch.bfloat16: 400, torch.float32: 300}
 _PIXELS_THAT_REPAY_MUON = 2**19  # in a step of a ResNet
 _SAMPLED_PIXELS = 2**21
+_MULTIPROCESSORS_FOR_A_BATCH = 24
+_LEAST_BATCHES = 8  # in an epoch
 
 
 class Facts(NamedTuple):
@@ -40,6 +42,7 @@ class Facts(NamedTuple):
     device: torch.device
     processes: int
     start: Start = Start()
+    multiprocessors: int = 0  # of a CUDA device
 
 
 def plan(request: Request, facts: Facts) -> Settings:
@@ -80,6 +83,9 @@ def _for_auto(request: Request, backbone: str | None, facts: Facts) -> Layer:
     backbone = backbone or _backbone(s, facts, s.size if "size" in request else facts.side)
     given = s.size if "size" in request else facts.start.encoder and facts.start.encoder.size
     size = view_size = given or _size(backbone, s, facts)
+    if facts.device.type == "cuda" and "batch_size" not in request:
+        decided["batch_size"] = _batch_for_gpus(s, facts)
+        s = s.model_copy(update=decided)
     if not s.from_scratch and is_timm(backbone):
         size, decided["batch_size"] = affordable(
             backbone, size, s, facts.device, facts.processes, not given, "batch_size" not in request
@@ -89,6 +95,13 @@ def _for_auto(request: Request, backbone: str | None, facts: Facts) -> Layer:
         # Small views are cheap, but they suit neither a network of fixed size nor one that knows a scale.
         view_size = max(min(size, 16), round(size * (0.5 if backbone in NETWORKS else 0.75)))
     return decided | {"backbone": backbone, "size": size, "view_size": view_size, "stored_size": size}
+
+
+def _batch_for_gpus(s: Settings, facts: Facts) -> int:
+    """The recipe's batch fills a small card. A larger one, or several, would idle on it."""
+    doublings = min(2, int(math.log2(max(1, facts.multiprocessors / _MULTIPROCESSORS_FOR_A_BATCH))))
+    wanted = s.batch_size * 2**doublings * facts.processes
+    return min(wanted, max(s.batch_size, 2 * facts.processes, facts.images // _LEAST_BATCHES))
 
 
 def require_divisible(s: Settings, processes: int) -> None:

@@ -1,7 +1,8 @@
 """From a request to a finished run folder."""
 
 import math
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from directcopy.encoder.run_folder import CHECKPOINT, CONFIG, SKIPPED, START, Ru
 from directcopy.errors import InputError, import_extra
 from directcopy.files import user_path, write_text
 from directcopy.nn.backbones import timm_config
-from directcopy.runtime.device import pick_device, pick_precision, tune_process
+from directcopy.runtime.device import pick_device, pick_precision, tune_process, tuned_convolutions
 from directcopy.runtime.group import ProcessGroup, join
 from directcopy.training import checkpoint, resuming
 from directcopy.training.announce import announce
@@ -28,6 +29,8 @@ from directcopy.training.loop import Loop, Watcher
 from directcopy.training.plan import Facts, plan, require_divisible, with_statistics
 from directcopy.training.start import open_start
 from directcopy.training.step import Learner
+
+_CALIBRATION_IMAGES = 256
 
 
 class Outcome(NamedTuple):
@@ -85,24 +88,21 @@ def train_run(
         if state:
             group.on_first(lambda: resuming.require_same_data(run, len(pixels), fingerprint(pixels)))
         else:
-            group.on_first(lambda: _begin_folder(run, s, encoder, collection, pixels))
+            _require_variety(s, collection, pixels)
 
+        held.enter_context(tuned_convolutions())
+        held.enter_context(_within_memory(s, device))
         torch.manual_seed(s.seed + 1)  # every process draws the same projector
         loop = Loop(Learner(encoder, s, device), Batches(pixels, s, device, group), run, group)
         if state:
             loop.load_state_dict(state)
+        else:
+            _prepare_start(loop, replacing=group.on_first(lambda: bool(run.existing())))
+            group.on_first(lambda: _begin_folder(run, s, encoder, collection, pixels))
         announce(loop, request)
         if group.first and loop.spent < 1:
             resuming.reopen(run, s)
-        try:
-            loop.train(watcher)
-        except RuntimeError as error:
-            if "out of memory" not in str(error):  # MPS has no error class for it
-                raise
-            raise InputError(
-                f"{device} has too little memory for this step. Add --resume --accumulate {2 * s.accumulate} "
-                "to split each batch further, or start again with a smaller --batch-size or --size."
-            ) from error
+        loop.train(watcher)
         summary = _summary(loop, pixels)
         group.on_first(lambda: run.record(status="finished", summary=summary))
     return Outcome(encoder.cpu().eval().requires_grad_(), s, summary)
@@ -122,7 +122,8 @@ def check_request(request: Request) -> torch.device:
 
 def _fresh(request: Request, collection: Collection, device: torch.device, group: ProcessGroup) -> _Beginning:
     start, found = open_start(request.settings), survey(collection)
-    s = plan(request, Facts(len(collection), found.side, device, group.size, start))
+    cores = torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 0
+    s = plan(request, Facts(len(collection), found.side, device, group.size, start, cores))
     torch.manual_seed(s.seed)
     return _Beginning(s, *start.build(s, found.format), start.statistics(s.backbone))
 
@@ -138,13 +139,38 @@ def _require_usable(pixels: Pixels, group: ProcessGroup) -> None:
         raise InputError("The machines of this run see different images. Give each of them the same data.")
 
 
-def _begin_folder(
-    run: RunFolder, s: Settings, encoder: Encoder, collection: Collection, pixels: Pixels
-) -> None:
+def _require_variety(s: Settings, collection: Collection, pixels: Pixels) -> None:
     if s.steps != 0 and pixels.digests.min() == pixels.digests.max():
         raise InputError(
             f"{collection.source} holds only one distinct image. Learning needs several: add more."
         )
+
+
+@contextmanager
+def _within_memory(s: Settings, device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "out of memory" not in str(error):  # MPS has no error class for it
+            raise
+        raise InputError(
+            f"{device} has too little memory for this step. Add --resume --accumulate {2 * s.accumulate} "
+            "to split each batch further, or start again with a smaller --batch-size or --size."
+        ) from error
+
+
+def _prepare_start(loop: Loop, replacing: bool) -> None:
+    s = loop.settings
+    if s.from_scratch and not s.frozen_statistics:
+        steps = math.ceil(_CALIBRATION_IMAGES / s.batch_size)
+        loop.learner.calibrate(loop.batches[step] for step in range(steps))
+    if replacing and loop.spent < 1:  # the old run stays until the new one has shown that it can take a step
+        loop.learner.rehearse(loop.batches[0])
+
+
+def _begin_folder(
+    run: RunFolder, s: Settings, encoder: Encoder, collection: Collection, pixels: Pixels
+) -> None:
     run.clear()
     run.record(
         directcopy=__version__,

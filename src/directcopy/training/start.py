@@ -17,7 +17,7 @@ from directcopy.encoder.model import open_model
 from directcopy.encoder.weights import load_weights, read_weights
 from directcopy.errors import InputError
 from directcopy.files import user_path
-from directcopy.nn.backbones import build_backbone, feature_width, timm_config
+from directcopy.nn.backbones import feature_width, random_backbone, timm_config
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Start:
         if self.from_hub:
             backbone = pretrained.pretrained_backbone(self.model or s.backbone, format.channels, s.size)
         else:
-            backbone = build_backbone(s.backbone, format.channels, s.size)
+            backbone = random_backbone(s, format.channels)
         if self.file:
             load_weights(backbone, s.backbone, self.weights, self.file)
         for size in {s.size, s.view_size}:

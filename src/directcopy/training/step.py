@@ -1,21 +1,23 @@
 """One training step, the same for every method."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from directcopy.augment.views import make_views
 from directcopy.config.schema import Settings
 from directcopy.encoder.encoder import Encoder
-from directcopy.nn.backbones import feature_width, trained_part
+from directcopy.nn.backbones import feature_width, random_backbone, trained_part
 from directcopy.nn.global_norm import global_batch_norm
 from directcopy.nn.siamese import Siamese
 from directcopy.nn.winograd import fast_convolutions
 from directcopy.optim import schedules
 from directcopy.optim.optimiser import Optimiser
-from directcopy.runtime.device import autocast, pick_precision
+from directcopy.runtime.device import autocast, lay_out, memory_format, pick_precision
 from directcopy.training.batches import Chunk
 
 
@@ -27,11 +29,13 @@ class Learner:
         self.precision = pick_precision(device, settings.precision)
         backbone = trained_part(encoder.backbone)
         width = feature_width(backbone, encoder.name, encoder.channels, encoder.size)
-        self.model = Siamese(backbone, width, settings).to(device).train()
+        own = settings.own_target and settings.averaged and settings.from_scratch
+        second = trained_part(random_backbone(settings, encoder.channels)) if own else None
+        self.model = Siamese(backbone, width, settings, second).to(device).train()
+        lay_out(self.model)
         self.encoder = encoder.to(device)
         self.optimiser = Optimiser(self.model, backbone, settings, self.precision)
-        self.loss_of: Callable[[Tensor, Tensor, bool], tuple[Tensor, Tensor]] = self.forward  # or compiled
-        self.compiling = False  # whether the last step went on that, and so says nothing of the speed
+        self.compiled: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None = None  # `outputs`
         self.frozen: bool | None = None
 
     def views(self, images: Tensor, draws: Tensor) -> Tensor:
@@ -40,21 +44,24 @@ class Learner:
             make_views(images, draws, s.augment, s.view_size, self.encoder.format.rgb)
         )
 
-    def forward(self, images: Tensor, draws: Tensor, set_first: bool) -> tuple[Tensor, Tensor]:
+    def outputs(self, images: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """z and t. Nearly all the work is here, and nothing that varies by step or waits for the device."""
         views = self.views(images, draws)
         with autocast(self.device, self.precision), fast_convolutions(self.device, self.precision):
-            return self.model(views, set_first)  # type: ignore[no-any-return]
+            return self.model(views)  # type: ignore[no-any-return]
 
     def step(self, batch: list[Chunk], spent: float) -> tuple[Tensor, Tensor]:
         """Learn from a batch, with `spent` of the budget gone. Returns this process's loss and outputs."""
         s = self.settings
         self._freeze(spent < s.frozen)
+        networks = self.outputs if self.frozen or not self.compiled else self.compiled
         losses: list[Tensor] = []
         outputs: list[Tensor] = []
         for chunk in batch:
             with global_batch_norm():
-                loss, z = self.loss_of(chunk.images, chunk.draws, s.set_first and not outputs)
-            self.optimiser.backward(loss * chunk.share)
+                z, t = networks(chunk.images, chunk.draws)
+                loss, z = self.model.loss(z, t, s.set_first and not outputs)
+            self.optimiser.backward(loss * (chunk.share * (s.views if s.sum_views else 1)))
             losses.append(loss.detach() * chunk.share)
             outputs.append(z)
         self.optimiser.step(spent)
@@ -63,6 +70,35 @@ class Learner:
             self.model.correlation.update(z)
         self.model.update_target(schedules.tau(s, spent))
         return torch.stack(losses).sum(), z
+
+    def rehearse(self, batch: list[Chunk], steps: int = 1) -> None:
+        """Take steps and take them back. What a first step compiles, tunes or fails at happens here."""
+        before = copy.deepcopy(self.state_dict())
+        try:
+            for _ in range(steps):
+                self.step(batch, 1)
+        finally:
+            self.model.zero_grad()
+            self.load_state_dict(before)
+
+    @torch.no_grad()
+    def calibrate(self, batches: Iterable[list[Chunk]]) -> None:
+        """Set the backbone's batch-norm statistics to those of these batches' views, and no weight.
+
+        Random weights come with a mean of 0 and a variance of 1, and any step at all corrects those. That is
+        worth several points of accuracy, which would pass for learning.
+        """
+        online = self.model.online
+        momenta = {m: m.momentum for m in online.backbone.modules() if isinstance(m, _BatchNorm)}
+        chunks = (chunk for batch in batches for chunk in batch) if momenta else ()
+        for count, chunk in enumerate(chunks, 1):
+            for layer in momenta:
+                layer.momentum = 1 / count  # the plain mean over the chunks
+            views = self.views(chunk.images, chunk.draws).flatten(0, 1)
+            with global_batch_norm(), autocast(self.device, self.precision):
+                online.backbone(views.contiguous(memory_format=memory_format(self.device)))
+        for layer, momentum in momenta.items():
+            layer.momentum = momentum
 
     def _freeze(self, frozen: bool) -> None:
         """Hold the backbone still, batch-norm statistics and all, or let it go."""
