@@ -96,7 +96,7 @@ class Stages:
     def paper(self) -> None:
         """The runs share the device, so that one's start, scoring or eigh leaves it busy with another's."""
         asked = {"recipe": "paper-cifar10", "precision": self.args.precision, "checkpoint_every": 10_000}
-        asked |= self.shared | {"epochs": 1 if self.args.tiny else EPOCHS}
+        asked |= self.shared | {"epochs": 1 if self.args.tiny else EPOCHS, "stop_on_collapse": False}
         trials = [
             Trial(name, Request(asked | {"method": name}), RunFolder(self.out / f"paper-{name}"))
             for name in self.args.methods

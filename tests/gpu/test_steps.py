@@ -4,6 +4,7 @@ from torch._dynamo.utils import counters
 
 from directcopy.training.budget import Budget
 from directcopy.training.compiling import warm_up
+from directcopy.training.replay import is_uniform
 
 pytestmark = pytest.mark.gpu
 PAPER = {"recipe": "paper-cifar10"}
@@ -24,6 +25,7 @@ def weights(learner):
     ("flags", "share"),
     [
         ({}, 0.05),
+        ({"optimizer": "adamw", "accumulate": 2}, 0.05),
         (PAPER, 0.02),
         (PAPER | {"method": "directpred"}, 0.02),
         ({"recipe": "paper-imagenet", "accumulate": 2, "augment": {"preset": "overhead"}}, 0.02),
@@ -43,12 +45,14 @@ def test_a_gpu_takes_the_cpus_steps(learning, gpu, flags, share):
         learning(gpu, **flags),
     )
     start = weights(cpu)
-    warm_up(other, Budget(other.settings, 64), batches[0])
+    take_step = warm_up(other, Budget(other.settings, 64), batches[0])
     assert weights(other).equal(start)
-    for step in range(3):
-        losses = other.step(batches[step], 0.5)[0].item(), cpu.step(cpu_batches[step], 0.5)[0].item()
+    for step, spent in enumerate((0.95, 0.9, 0.8, 0.3)):  # the last two are replayed, at other rates
+        losses = take_step(batches[step], spent)[0].item(), cpu.step(cpu_batches[step], spent)[0].item()
         assert losses[0] == pytest.approx(losses[1], abs=0.05)
     assert (weights(other) - weights(cpu)).norm() < share * (weights(cpu) - start).norm()
+    if gpu.startswith("cuda") and is_uniform(other.settings):
+        assert take_step.graph
     if flags.get("compile") and gpu != "mps":  # the quiet ways back would hide a failure
         assert other.compiled
         assert counters["stats"]["unique_graphs"] == 1

@@ -153,3 +153,16 @@ def test_threads_stay_within_the_cores_that_may_be_used(monkeypatch):
     tuned = torch.get_num_threads()
     torch.set_num_threads(threads)
     assert tuned == 1
+
+
+@pytest.mark.parametrize("flags", [{}, {"optimizer": "adamw"}, {"recipe": "paper-cifar10"}], ids=str)
+def test_rates_in_tensors_give_the_same_step_and_leave_no_trace_in_a_checkpoint(learning, flags):
+    (plain, batches), (recorded, _) = learning(**flags), learning(**flags)
+    plain.step(batches[0], 0.7)
+    with recorded.optimiser.rates_on_device(0.7):
+        recorded.step(batches[0], 0.2)  # the rate is the tensors', as in a replayed step
+    torch.testing.assert_close(recorded.model.state_dict(), plain.model.state_dict())
+    groups = (
+        [part["param_groups"] for part in each.optimiser.state_dict()["parts"]] for each in (recorded, plain)
+    )
+    assert next(groups) == next(groups)

@@ -84,4 +84,7 @@ class Muon(torch.optim.Optimizer):
             torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
             stacked = weights[0].device.type != "cpu"  # a GPU pays more for launches than for padding
             for w, update in zip(weights, _updates(list(ahead), self.precision, stacked), strict=True):
-                w.sub_(update, alpha=group["lr"] * _tallness(w) ** 0.5)
+                if isinstance(lr := group["lr"], Tensor):
+                    w.addcmul_(update, lr, value=-(_tallness(w) ** 0.5))
+                else:
+                    w.sub_(update, alpha=lr * _tallness(w) ** 0.5)

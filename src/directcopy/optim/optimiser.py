@@ -1,5 +1,7 @@
 """The optimiser that the settings ask for, with its schedule and its loss scaling."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -29,6 +31,8 @@ class Optimiser:
         lr = s.lr * (s.batch_size / 256 if s.lr_per_256 else 1)
         self._peak_lr = lr
         self.lr = 0.0  # of the last step, for the log
+        self._device_rates: list[Tensor] = []  # for each group, if a CUDA graph reads them
+        self._recording = False
         in_backbone = set(backbone.parameters())
 
         def groups(
@@ -73,16 +77,41 @@ class Optimiser:
         add_up_all(gradients)
         if self.scaler.is_enabled():
             self._unscale(gradients)
-        factor, backbone = (
-            schedules.lr_factor(self.settings, spent),
-            schedules.backbone_factor(self.settings, spent),
-        )
-        self.lr = self._peak_lr * factor
+        if not self._recording:
+            self.set_rates(spent)
         for part in self.parts:
-            for group in part.param_groups:
-                group["lr"] = group["peak_lr"] * factor * (backbone if group["backbone"] else 1)
             part.step()
             part.zero_grad()
+
+    @property
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for part in self.parts for group in part.param_groups]
+
+    def set_rates(self, spent: float) -> None:
+        factor = schedules.lr_factor(self.settings, spent)
+        backbone = schedules.backbone_factor(self.settings, spent)
+        self.lr = self._peak_lr * factor
+        for group in self._groups:
+            group["lr"] = group["peak_lr"] * factor * (backbone if group["backbone"] else 1)
+        for rate, group in zip(self._device_rates, self._groups, strict=False):
+            rate.fill_(group["lr"])
+
+    @contextmanager
+    def rates_on_device(self, spent: float) -> Iterator[None]:
+        """For a step that a CUDA graph records: it reads its rates from tensors, which `set_rates` fills."""
+        if not self._device_rates and self.settings.optimizer not in ("sgd", "lars"):
+            self._device_rates = [torch.zeros((), device=self.parameters[0].device) for _ in self._groups]
+        self.set_rates(spent)
+        before = [dict(group) for group in self._groups]
+        for rate, group in zip(self._device_rates, self._groups, strict=False):
+            group |= {"lr": rate} | ({"capturable": rate.is_cuda} if "capturable" in group else {})
+        self._recording = True
+        try:
+            yield
+        finally:
+            self._recording = False
+            for group, stored in zip(self._groups, before, strict=True):
+                group |= stored
 
     def _unscale(self, gradients: list[Tensor]) -> None:
         """Gradients that overflowed float16 count as zero. Skipping their step would stall the GPU."""

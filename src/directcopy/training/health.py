@@ -23,6 +23,7 @@ COLLAPSED_SPREAD, SHRINKING_SPREAD = 0.05, 0.1
 COLLAPSED_RANK, SHRINKING_RANK = 5.0, 10.0
 PATIENCE = 150  # steps: a dip that is shorter than this is no collapse
 SETTLED = 1000  # steps: the rank of random outputs is high and means nothing, so earlier peaks do not count
+_FORGETTING = 30  # times 1 / (1 − τ) steps
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,14 @@ class Monitor:
     def __init__(self, s: Settings, images: int) -> None:
         # A few images, or a narrow output, cannot have a high rank.
         self._room = min(1, min(images, s.batch_size, s.projector_dim) / 48)
+        # While a target that began from its own weights forgets them, the rank is low in a sound run too.
+        own = s.own_target and s.from_scratch and s.tau < 1 and s.averaged
+        self._rank_counts_from = _FORGETTING / (1 - s.tau) if own and s.tau else 0
         self.peak = 0.0
         self.collapsed_since: int | None = None
 
-    def state(self, reading: Reading) -> State:
-        rank = reading.effective_rank
+    def state(self, reading: Reading, step: float = math.inf) -> State:
+        rank = reading.effective_rank if step >= self._rank_counts_from else math.inf
         if math.isnan(reading.loss):
             return "diverged"
         if reading.spread < COLLAPSED_SPREAD or rank < COLLAPSED_RANK * self._room:
@@ -70,7 +74,7 @@ class Monitor:
 
     def observe(self, step: int, reading: Reading, last: bool) -> bool:
         """Take in a logged step. True if the run is beyond hope."""
-        state = self.state(reading)
+        state = self.state(reading, step)
         if step >= SETTLED and state != "diverged":
             self.peak = max(self.peak, reading.effective_rank)
         if state == "healthy":

@@ -52,7 +52,7 @@ class Loop:
     def train(self, watcher: Watcher | None = None) -> None:
         s, first = self.settings, self.group.first
         if self.spent < 1:
-            warm_up(self.learner, self.budget, self.batches[self.step])
+            take_step = warm_up(self.learner, self.budget, self.batches[self.step])
         with (
             closing(Journal(self.run, self.step, s.tensorboard)) if first else nullcontext() as journal,
             stop_requests() as stop_requested,
@@ -64,7 +64,7 @@ class Loop:
             while self.spent < 1:
                 # Schedules are read at the middle of a step, so that neither the first nor the last is idle.
                 middle, epoch_before = self.budget.spent(self.step + 0.5, self.seconds), self.epoch
-                loss, z = self.learner.step(self.batches[self.step], middle or _FIRST_MOMENT)
+                loss, z = take_step(self.batches[self.step], middle or _FIRST_MOMENT)
                 self.step += 1
                 self.seconds, stopping = self.group.largest(time.monotonic() - began, stop_requested.is_set())
 
@@ -79,7 +79,7 @@ class Loop:
                 if watcher and first:
                     watcher(epoch_before, self.epoch, self.learner.encoder)
                 if saving:
-                    self._save(self.monitor.state(reading))
+                    self._save(self.monitor.state(reading, self.step))
                 if stopping and not last:
                     raise KeyboardInterrupt(f"Stopped at step {self.step:,}. Add --resume to go on.")
                 if self.step == estimate_at and self.budget.steps:
@@ -98,7 +98,7 @@ class Loop:
         return self.seconds - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS
 
     def _log(self, journal: Journal | None, reading: health.Reading, last: bool) -> None:
-        state, self.rank = self.monitor.state(reading), reading.effective_rank
+        state, self.rank = self.monitor.state(reading, self.step), reading.effective_rank
         if journal:
             where = {"step": self.step, "epoch": round(self.epoch, 4), "seconds": round(self.seconds, 3)}
             journal.write(where | {"lr": self.learner.optimiser.lr, "health": state} | asdict(reading))
