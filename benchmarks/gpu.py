@@ -37,7 +37,7 @@ from directcopy.studies.published import PUBLISHED
 from directcopy.studies.trial import PEEKING, Trial, train_and_score
 
 STAGES = ("tests", "step", "auto", "paper")
-SECONDS = (10, 30, 60)
+SECONDS = (60, 10, 30)  # the one with a goal comes first
 METHODS, EPOCHS = ("directcopy", "directpred", "linear"), 100
 TINY = {"backbone": "tiny", "size": 16, "batch_size": 16, "stop_on_collapse": False}
 NOT_FINISHED = 75
