@@ -24,7 +24,7 @@ import directcopy
 from directcopy.adapting.adapter import Moments, Strength, solve
 from directcopy.adapting.fitting import Pieces
 from directcopy.analysis.scores import score
-from directcopy.api.evaluate import split_of
+from directcopy.api.splitting import folds_of
 from directcopy.encoder.encoder import with_adapter
 from directcopy.nn.depths import Joined
 
@@ -35,7 +35,7 @@ TIMED_FOR_THE_PEER = 64
 def accuracies(vectors: np.ndarray, found: directcopy.Embeddings) -> list[float]:
     """From 1 label a class, from 5, and from all."""
     scores = score(
-        vectors, found.collection.labels, found.collection.classes, split_of(found), torch.device("cpu")
+        vectors, found.collection.labels, found.collection.classes, folds_of(found), torch.device("cpu")
     )[0]
     return [scores.few_labels["1"]["mean"], scores.few_labels["5"]["mean"], scores.linear]
 

@@ -12,7 +12,7 @@ import numpy as np
 import directcopy
 from directcopy.analysis.scores import linear_test, percent, probe_inputs
 from directcopy.analysis.splits import Split
-from directcopy.api.evaluate import split_of
+from directcopy.api.splitting import folds_of
 from directcopy.data import open_collection
 from directcopy.embedding.loop import embed
 from directcopy.runtime.device import pick_device, tune_process
@@ -26,7 +26,7 @@ def accuracy(encoder_file: str, data: str, on: str) -> float:
     encoder = directcopy.load(encoder_file).to(device)
     if on == "test":
         found = embed(encoder, open_collection(data).labelled(), judging=True)
-        splits = [split_of(found)]
+        splits = folds_of(found)
     else:
         known = open_collection(data).training().labelled()
         rows = np.random.default_rng(0).permutation(len(known))[:VALIDATION_IMAGES]

@@ -113,7 +113,7 @@ def _train(trial: Trial, images: Path, scratch: Path, limit: dict[str, str]) -> 
         process = psutil.Popen(
             [sys.executable, *arguments], env=os.environ | caches | limit, stdout=subprocess.PIPE, stderr=log
         )
-        peak = _peak_memory(process)
+        peak = peak_memory(process)
         if process.returncode:
             log.seek(0)
             raise RuntimeError(f"{trial} failed:\n{log.read()}")
@@ -128,7 +128,7 @@ def _train(trial: Trial, images: Path, scratch: Path, limit: dict[str, str]) -> 
     }
 
 
-def _peak_memory(process: psutil.Popen) -> int:
+def peak_memory(process: psutil.Popen) -> int:
     """Waits for the process. Counts its workers too, and the pages that they share only once."""
     peak = 0
     while process.poll() is None:

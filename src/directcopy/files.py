@@ -1,14 +1,26 @@
 """Writing files so that they are either whole or absent."""
 
+import errno
 import os
+import re
+import shutil
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from directcopy.errors import InputError
 
 PARTIAL = ".partial-"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class NoRoom(OSError):
+    def __str__(self) -> str:
+        return (
+            f"Cannot write {self.filename}: {self.strerror}. Make room on its disk, or choose another place."
+        )
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -33,14 +45,44 @@ def require_writable(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name, with the same suffix, that becomes `path` only if the block succeeds."""
-    partial = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name[-100:]}")
+    partial = path.with_name(partial_name(path.parent) + path.name[-100:])
     try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        with naming_a_full_disk(path):
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def partial_name(folder: Path) -> str:
+    """How the names of this process's unfinished files begin. Those of killed processes are removed."""
+    for leftover in folder.glob(f"{PARTIAL}*"):
+        if (owner := re.match(rf"{PARTIAL}(\d{{1,9}})-", leftover.name)) and int(owner[1]) != os.getpid():
+            import psutil
+
+            with suppress(OSError):
+                # On a shared disk the process may be another machine's. Then its file goes on changing.
+                if not psutil.pid_exists(int(owner[1])) and _is_still(leftover):
+                    shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+    return f"{PARTIAL}{os.getpid()}-"
+
+
+def _is_still(path: Path) -> bool:
+    before = path.stat().st_mtime_ns
+    time.sleep(0 if time.time() - before / 1e9 > 60 else 0.5)
+    return path.stat().st_mtime_ns == before
+
+
+@contextmanager
+def naming_a_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM or isinstance(error, NoRoom):
+            raise
+        raise NoRoom(error.errno, error.strerror, str(path)) from error
 
 
 def write_text(path: Path, text: str) -> None:

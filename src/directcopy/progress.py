@@ -65,6 +65,21 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
+@contextmanager
+def overhearing() -> Iterator[list[str]]:
+    """Yield a list that gathers the warnings, which are given as usual."""
+    heard: list[str] = []
+    outer, inner = _listener.get(), Listener()
+
+    def warn(text: str) -> None:
+        heard.append(text)
+        outer.warn(text)
+
+    vars(inner).update(note=outer.note, warn=warn, task=outer.task)
+    with listening(inner):
+        yield heard
+
+
 def only_tasks() -> AbstractContextManager[None]:
     """Drop notes and warnings for a while, but go on showing progress."""
     quiet = Silence()

@@ -88,7 +88,7 @@ def test_one_layer_holds_it_all_and_makes_few_labels_go_further(monkeypatch):
     adapted, in_steps = layer(x).detach(), (x - x.mean(0)) @ statistics.basis @ solution.W.float().T
     torch.testing.assert_close(adapted / adapted.norm(), in_steps / in_steps.norm(), atol=1e-5, rtol=0)
     before, after = (
-        few_label_accuracy(each, torch.from_numpy(labels), np.arange(300), np.arange(300, 600))["1"]["mean"]
+        np.mean(few_label_accuracy(each, torch.from_numpy(labels), np.arange(300), np.arange(300, 600))["1"])
         for each in (x, adapted)
     )
     assert after > before + 35

@@ -14,7 +14,7 @@ from directcopy.analysis.knn import knn_predict
 from directcopy.analysis.linear import LinearProbe
 from directcopy.analysis.paper_probe import best_test_accuracy
 from directcopy.analysis.scores import linear_test, score
-from directcopy.analysis.splits import Split, make_split
+from directcopy.analysis.splits import Split, make_splits
 from directcopy.analysis.verdict import compare
 
 X, Y = load_digits(return_X_y=True)
@@ -58,28 +58,28 @@ def test_few_label_ridge_is_scikit_learns(count):
 def test_more_labels_help_and_counts_beyond_the_data_are_left_out():
     curve = few_label_accuracy(x, y, np.arange(200), SPLIT.test)
     assert list(curve) == ["1", "5", "10"]
-    assert 40 < curve["1"]["mean"] < curve["5"]["mean"] < curve["10"]["mean"]
-    assert curve["1"]["std"] > curve["10"]["std"] > 0
+    assert 40 < np.mean(curve["1"]) < np.mean(curve["5"]) < np.mean(curve["10"])
+    assert np.std(curve["1"]) > np.std(curve["10"]) > 0
 
 
 def test_test_labels_choose_nothing():
     wrong = y.clone()
     wrong[SPLIT.test] = (wrong[SPLIT.test] + 1) % 10
-    first, second = (score(x.numpy(), each.numpy(), "0123456789", SPLIT, CPU)[0] for each in (y, wrong))
+    first, second = (score(x.numpy(), each.numpy(), "0123456789", [SPLIT], CPU)[0] for each in (y, wrong))
     assert first.chosen == second.chosen
     assert first.linear > 90 > 10 > second.linear
 
 
 def test_balanced_accuracy():
     split = SPLIT._replace(test=np.array([row for row in SPLIT.test if Y[row] == 3 or row % 4 == 0]))
-    summary = score(x.numpy(), Y, "0123456789", split, CPU)[0]
+    summary = score(x.numpy(), Y, "0123456789", [split], CPU)[0]
     expected = 100 * balanced_accuracy_score(Y[split.test], linear_test(x, y, split)[0])
     assert summary.balanced == pytest.approx(expected, abs=0.02)
     assert summary.balanced != summary.linear
 
 
 def test_constant_features_score_chance():
-    assert score(np.ones((len(Y), 8), np.float32), Y, "0123456789", SPLIT, CPU)[0].linear < 12
+    assert score(np.ones((len(Y), 8), np.float32), Y, "0123456789", [SPLIT], CPU)[0].linear < 12
 
 
 def test_the_papers_probe_learns():
@@ -99,11 +99,11 @@ def test_verdict(won, lost, verdict):
 
 
 def test_drawn_split_is_stratified_and_keeps_copies_together():
-    labels = np.array([0] * 100 + [1] * 20 + [-1] * 30 + [2])
+    labels = np.array([0] * 1000 + [1] * 200 + [-1] * 30 + [2])
     digests = np.arange(len(labels), dtype=np.uint64) // 2
-    split = make_split(labels, np.full(len(labels), ""), digests)
+    (split,) = make_splits(labels, np.full(len(labels), ""), digests)
     assert split.drawn
-    assert np.bincount(labels[split.test]).tolist() == [20, 4]
+    assert np.bincount(labels[split.test]).tolist() == [200, 40]
     assert sorted([*split.train, *split.val, *split.test]) == np.flatnonzero(labels >= 0).tolist()
     assert not set(digests[split.test]) & set(digests[split.known])
 
@@ -118,7 +118,7 @@ def test_drawn_split_is_stratified_and_keeps_copies_together():
 )
 def test_given_splits_are_kept(names, tested):
     splits = np.repeat(names, 20)
-    split = make_split(np.arange(60) % 2, splits, np.arange(60))
+    (split,) = make_splits(np.arange(60) % 2, splits, np.arange(60))
     assert split.test.tolist() == np.flatnonzero(splits == tested).tolist()
     assert len(split.val) > 0
     assert sorted(split.known) == list(range(40))
@@ -126,4 +126,14 @@ def test_given_splits_are_kept(names, tested):
 
 def test_one_image_per_class_cannot_be_scored():
     with pytest.raises(InputError, match="too few"):
-        make_split(np.arange(3), np.full(3, ""), np.arange(3))
+        make_splits(np.arange(3), np.full(3, ""), np.arange(3))
+
+
+def test_few_labels_take_turns_and_a_mixed_group_stays_whole():
+    labels, groups = np.array([0, 1] * 24 + [2]), np.arange(49) // 4
+    folds = make_splits(labels, np.full(49, ""), groups)
+    assert len(folds) == 5
+    assert sorted(np.concatenate([fold.test for fold in folds])) == list(range(48))  # class 2 has one image
+    for fold in folds:
+        assert sorted([*fold.known, *fold.test]) == list(range(49))
+        assert not set(groups[fold.test]) & set(groups[fold.known])

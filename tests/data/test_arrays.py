@@ -178,7 +178,7 @@ def test_plain_parquet(tmp_path, table):
 def test_images_in_no_split_get_a_warning(tmp_path, make, caplog):
     np.savez(tmp_path / "a.npz", x_train=IMAGES, x_extra=IMAGES[:2])
     assert len(open_collection(tmp_path / "a.npz").training()) == 6
-    assert "2 images, such as a.npz/x_extra#0, are in no split" in caplog.text
+    assert "not trained on: 2 images, such as a.npz/x_extra#0" in caplog.text
 
     make(tmp_path / "photos", "cat/a.png", "dog/a.png", "dog/b.png")
     np.save(tmp_path / "photos/features_train.npy", IMAGES)

@@ -1,3 +1,5 @@
+import errno
+import io
 import os
 import shutil
 import signal
@@ -10,7 +12,7 @@ import pytest
 from PIL import Image
 
 from directcopy import InputError
-from directcopy.data import PixelFormat, load_pixels, open_collection, pixels, workers
+from directcopy.data import PixelFormat, load_pixels, open_collection, pixels, survey, workers
 from directcopy.data.cache import holding
 from directcopy.errors import RunError
 
@@ -97,17 +99,32 @@ def test_a_damaged_entry_is_rebuilt(tmp_path, make, load, cache, name):
     np.testing.assert_array_equal(load(tmp_path).images, list(made.values()))
 
 
-def test_a_passing_fault_is_not_remembered(tmp_path, make, load, monkeypatch):
-    def flaky(file, *arguments, **options):
-        if file.endswith("b.png"):
-            raise OSError(5, "Input/output error")
-        return Path(file).open(*arguments, **options)
+@pytest.mark.parametrize("fault", ["on opening", "while reading", "away"])
+def test_a_passing_fault_is_not_remembered(tmp_path, make, load, monkeypatch, fault):
+    make(tmp_path, "a.png", "b.png")
+    Image.new("L", (8, 8)).save(tmp_path / "a.png")
+    collection = open_collection(tmp_path)
 
-    made = make(tmp_path, "a.png", "b.png")
+    def failing(file, *words, **options):
+        if not str(file).endswith("b.png"):
+            return open(file, *words, **options)  # noqa: PTH123
+        if fault == "while reading" and options:  # the head is read, and the rest is not
+            return io.BytesIO((tmp_path / "b.png").read_bytes()[:140])
+        raise OSError(errno.ENOENT if fault == "away" else errno.EIO, "Input/output error")
+
     with monkeypatch.context() as patch:
-        patch.setattr("directcopy.data.decoding.open", flaky, raising=False)
-        assert load(tmp_path).skipped == [("b.png", "cannot be opened: Input/output error")]
-    np.testing.assert_array_equal(load(tmp_path).images, list(made.values()))
+        patch.setattr("directcopy.data.decoding.files.open", failing, raising=False)
+        assert [path for path, _ in load(collection).skipped] == ["b.png"]
+        assert survey(collection).format.channels == 1
+    assert (load(collection).skipped, survey(collection).format.channels) == ([], 3)
+
+
+def test_a_file_that_goes_missing_from_an_unpacked_archive_comes_back(tmp_path, make, cache):
+    make(tmp_path, "in/a.png", "in/b.png")
+    archive = shutil.make_archive(tmp_path / "all", "zip", tmp_path / "in")
+    assert len(open_collection(archive)) == 2
+    next(cache.rglob("b.png")).unlink()
+    assert len(open_collection(archive)) == 2
 
 
 def script(tmp_path, body):

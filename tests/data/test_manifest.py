@@ -81,7 +81,7 @@ def test_a_missing_file_is_skipped_and_makes_no_class(read, folder, load):
         ("path,label\ni/b, c;d.png,a\n", "Line 2 .* 3 values"),
         ('path,label\ni/a.png,"a\nü.png,b\n', "quote near line 2"),
         ("path,label\n", "lists no images"),
-        ("path\na.png\n", "None of the files"),
+        ("path\nnowhere.png\n", "None of the files"),
     ],
 )
 def test_ambiguity_is_named(read, text, message):

@@ -91,13 +91,13 @@ def test_the_survey_ignores_names_and_order(tmp_path, rng, monkeypatch):
     images = [rng.integers(0, 500 * n, (8, 8), dtype=np.uint16) for n in range(1, 10)]
     save(tmp_path / "b/cat", images[:4:-1])
     save(tmp_path / "b/dog", images[4::-1])
-    assert survey(save(tmp_path / "a", images)) == survey(open_collection(tmp_path / "b"))
+    assert survey(save(tmp_path / "a", images))[:2] == survey(open_collection(tmp_path / "b"))[:2]
 
 
 def test_grey_colour_and_the_median_side(tmp_path, decoded, monkeypatch):
     for name, size in (("a.png", (10, 40)), ("b.jpg", (30, 30)), ("c.gif", (500, 500))):
         Image.new("L", size, 77).save(tmp_path / name)
-    assert survey(open_collection(tmp_path)) == (PixelFormat.plain(1), 30)
+    assert survey(open_collection(tmp_path))[:2] == (PixelFormat.plain(1), 30)
     Image.new("RGB", (40, 40), (200, 100, 50)).save(tmp_path / "d.png")
     collection = open_collection(tmp_path)
     assert survey(collection) == (PixelFormat.plain(3), 35)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from directcopy.config.layers import resolve
+from directcopy.config.layers import Request, resolve
 from directcopy.studies import published, results
 from directcopy.studies.definitions import STUDIES
 from directcopy.studies.trial import PEEKING
@@ -86,10 +86,11 @@ def test_published_figures_stand_only_beside_their_own_setting(tmp_path):
         return SimpleNamespace(paths=[path], classes=range(10), training=lambda: range(images))
 
     asked = {"recipe": "paper-cifar10", "epochs": 100, "seed": 3}
-    assert not published.figures(resolve(asked | {"backbone": "small"}), cifar("data_batch_1#0"))
-    assert not published.figures(resolve(asked), cifar("train/cat/0.jpg"))
-    assert not published.figures(resolve(asked), cifar("data_batch_1#0", 500))
-    figures = published.figures(resolve(asked), cifar("data_batch_1#0"))
+    assert not published.figures(Request(asked | {"backbone": "small"}), cifar("data_batch_1#0"))
+    assert not published.figures(Request(asked), cifar("train/cat/0.jpg"))
+    assert not published.figures(Request(asked), cifar("data_batch_1#0", 500))
+    assert set(published.figures(Request(asked | {"lr": 0.02}), cifar("data_batch_1#0"))) == {"directcopy"}
+    figures = published.figures(Request(asked), cifar("data_batch_1#0"))
     row = {
         "setting": "directpred",
         "seed": 3,

@@ -40,6 +40,15 @@ def test_gpus_get_resnets():
     ]
 
 
+@pytest.mark.parametrize(
+    ("images", "multiprocessors", "processes", "batch"),
+    [(50_000, 28, 1, 64), (50_000, 132, 1, 256), (50_000, 132, 8, 2048), (800, 132, 1, 100)],
+)
+def test_the_batch_grows_with_the_gpus(images, multiprocessors, processes, batch):
+    facts = Facts(images, 32, torch.device("cuda"), processes, multiprocessors=multiprocessors)
+    assert plan(Request({}), facts).batch_size == batch
+
+
 def test_pretrained_sizes():
     assert [planned(images=n, side=500, init="pretrained", steps=0).size for n in (2000, 20_000, 10**6)] == [
         224,

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -12,12 +12,12 @@ import torch
 from directcopy import progress
 from directcopy.adapting.fitting import Pieces
 from directcopy.data import PixelFormat
-from directcopy.encoder.encoder import Encoder, multiplications
+from directcopy.encoder.encoder import Encoder, multiplications, reshaped
 from directcopy.encoder.model import ModelLike, locate, open_model
-from directcopy.encoder.pretrained import backbone_of, pretrained_encoder, usual_size
+from directcopy.encoder.pretrained import backbone_of, nearest_size, pretrained_encoder
 from directcopy.errors import InputError
-from directcopy.nn.backbones import size_step
 from directcopy.nn.depths import Depths, Joined, Layout, depth_of, is_transformer
+from directcopy.sizes import Size, area, brief, grid
 
 SMALL_SIDE, PAIR_SIDE = 112, 98  # half the usual side is a quarter of the work
 
@@ -39,16 +39,15 @@ class Source:
         """A run counts if it began from a published model, whose name has a tag."""
         return self.encoder is None or "." in self.encoder.name
 
-    def size_near(self, side: int | None) -> int:
-        """The nearest that it takes. With no `side`, its usual one."""
-        if self.encoder:
-            return self.encoder.size
-        step = size_step(self.backbone)
-        return max(2, round(side / step)) * step if side and step else usual_size(self.backbone)
+    def size_near(self, size: Size | None) -> Size:
+        """The nearest that it takes. With no `size`, its usual one."""
+        return self.encoder.size if self.encoder else nearest_size(self.backbone, size)
 
-    def frozen(self, size: int) -> Encoder:
+    def frozen(self, size: Size) -> Encoder:
         return (
-            copy.deepcopy(self.encoder) if self.encoder else pretrained_encoder(self.name, size, self.format)
+            reshaped(copy.deepcopy(self.encoder), resize=self.format.resize)
+            if self.encoder
+            else pretrained_encoder(self.name, size, self.format)
         )
 
 
@@ -73,7 +72,7 @@ class Part:
     """One source at one size, with features from its later depths, the last of which is its own output."""
 
     source: Source
-    size: int
+    size: Size
 
     @cached_property
     def depths(self) -> Depths:
@@ -107,7 +106,7 @@ class Part:
 
     @cached_property
     def widths(self) -> list[int]:
-        blank = self.encoder.mean.new_zeros(1, self.encoder.channels, self.size, self.size)
+        blank = self.encoder.mean.new_zeros(1, self.encoder.channels, *grid(self.size))
         with torch.no_grad():
             return [piece.shape[1] for piece in self.depths.pieces(blank)]
 
@@ -127,14 +126,14 @@ class Candidate(NamedTuple):
 
     parts: tuple[Part, ...] = ()
     plain: Source | None = None
-    size: int = 0
+    size: Size = 0
 
     @property
     def name(self) -> str:
         if self.plain:
-            return f"{self.plain.name} at {self.size} px, its own output"
+            return f"{self.plain.name} at {brief(self.size)} px, its own output"
         return " + ".join(
-            f"{part.source.name} at {part.size} px"
+            f"{part.source.name} at {brief(part.size)} px"
             + (f", depths {' '.join(map(str, part.layout.depths))}" if part.layout.depths else "")
             for part in self.parts
         )
@@ -148,8 +147,8 @@ class Candidate(NamedTuple):
             return self.plain.frozen(self.size)
         if len(self.parts) == 1:
             return self.parts[0].encoder
-        side = max(part.size for part in self.parts)
-        return join([part.depths.at_side(side) for part in self.parts], self.parts[0].source.format)
+        size = _largest(part.size for part in self.parts)
+        return join([part.depths.at_size(size) for part in self.parts], self.parts[0].source.format)
 
     def pieces(self, width: int) -> Pieces:
         """A network that gives only its output weighs as much as all the depths of the others."""
@@ -160,16 +159,20 @@ class Candidate(NamedTuple):
         return Pieces([width for part in self.parts for width in part.widths], weights)
 
 
+def _largest(sizes: Iterable[Size]) -> Size:
+    return max(sizes, key=area)
+
+
 def join(parts: Sequence[Depths], format: PixelFormat) -> Encoder:
     """Each part standardises the pixels for itself."""
     name = "+".join(part.layout.backbone for part in parts)
-    size = max(part.layout.size for part in parts)
+    size = _largest(part.layout.size for part in parts)
     return Encoder(Joined(parts), name, size, format, [0.0] * format.channels, [1.0] * format.channels).eval()
 
 
-def candidates(sources: Sequence[Source], size: int | None) -> list[Candidate]:
+def candidates(sources: Sequence[Source], size: Size | None) -> list[Candidate]:
     """Each source alone, and each pair joined. A pair sees smaller images, so that it costs no more."""
-    parts: dict[tuple[Source, int], Part] = {}
+    parts: dict[tuple[Source, Size], Part] = {}
 
     def part(source: Source, side: int) -> Part:
         chosen = source.size_near(size or side)

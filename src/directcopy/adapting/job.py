@@ -11,11 +11,15 @@ import torch
 from directcopy.adapting.adapter import Strength
 from directcopy.adapting.candidates import Candidate, Source
 from directcopy.data import Collection, Skipped
+from directcopy.data.items import are_pieces
 from directcopy.data.pixels import refuse_skipped
-from directcopy.data.preprocess import prepare_batch
+from directcopy.data.preprocess import prepare_all
 from directcopy.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder
 from directcopy.runtime.group import ProcessGroup
+from directcopy.sizes import Size
+
+_FILES_KEPT_OPEN, _TILES_AT_ONCE = 2, 4
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Job:
     group: ProcessGroup
     ends: float  # by `time.monotonic`
     seed: int = 0
-    size: int | None = None
+    size: Size | None = None
     augment: str | None = None
     alpha: float | None = None
     eta: float | None = None
@@ -43,14 +47,27 @@ class Job:
         return time.monotonic() + share * (self.ends - time.monotonic())
 
     def shuffled(self, images: Collection) -> Collection:
-        return images.select(np.random.default_rng(self.seed).permutation(len(images)))
+        """Tiles of files that can only be read whole come a few at a time, or each would cost a whole decoding."""
+        order = np.random.default_rng(self.seed).permutation(len(images))
+        if (
+            images.reading.tile
+            and are_pieces(images.items).any()
+            and images.uncut
+            and len(images.uncut) > _FILES_KEPT_OPEN
+        ):
+            file = np.unique(images.groupings()[-1], return_inverse=True)[1][order]
+            by_file = np.argsort(file, kind="stable")
+            first = np.searchsorted(file[by_file], file[by_file])
+            leader = by_file[first + (np.arange(len(order)) - first) // _TILES_AT_ONCE * _TILES_AT_ONCE]
+            order = order[by_file[np.argsort(leader, kind="stable")]]
+        return images.select(order)
 
     def sample(self, images: Collection, most: int) -> Collection:
         """The first of the `shuffled` images that can be read and differ from one another."""
         images, rows = self.shuffled(images), dict[int, int]()
         for at in range(0, len(images), 64):
             some = images.select(slice(at, at + 64))
-            found = prepare_batch(32, self.sources[0].format, (some.items, list(some.paths)))
+            found = prepare_all(some, 32, self.sources[0].format)
             if self.strict:
                 refuse_skipped([Skipped(some.paths[at], reason) for at, reason in found.reasons.items()])
             for digest, row in zip(

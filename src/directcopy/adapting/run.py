@@ -12,6 +12,7 @@ from directcopy.adapting.choosing import MOST_LABELLED, choose
 from directcopy.adapting.fitting import Statistics, gather_statistics
 from directcopy.adapting.job import Adaptation, Job
 from directcopy.adapting.views import Views
+from directcopy.data.misgivings import DEGENERATE, are_flat, sameness
 from directcopy.embedding.embeddings import Embeddings
 from directcopy.embedding.loop import embed
 from directcopy.encoder.encoder import Encoder, with_adapter
@@ -100,6 +101,10 @@ def _pairs(job: Job, encoder: Encoder, preset: str, wanted: int) -> _Pairs:
     until = ends - _VIEWS_SHARE * (ends - job.share(0))
     shuffled = job.shuffled(job.collection).select(slice(MOST_IMAGES))
     wholes = embed(encoder, shuffled, job.group, strict=job.strict, deadline=until, title="Embedding images")
+    flat = are_flat(wholes.sketches[:].transpose(0, 2, 3, 1)).mean()
+    share, sentence = sameness(wholes.digests, wholes.paths, float(flat))
+    if share >= DEGENERATE:
+        progress.warn(f"{sentence} They teach nothing: remove them or --exclude them.")
     wholes = wholes.select(np.sort(np.unique(wholes.digests, return_index=True)[1]))
     views, viewed = [np.empty((0, encoder.width), np.float32)], [np.arange(0)]
     while (

@@ -10,6 +10,7 @@ from torch import Tensor
 from directcopy.augment.draws import draw
 from directcopy.augment.views import make_views
 from directcopy.config.schema import Augment
+from directcopy.sizes import Size, aspect, scaled
 
 # Milder than training's: a linear map can only drop a direction, so a view should change little that matters.
 _MILD: dict[str, Any] = {
@@ -40,13 +41,13 @@ class Views:
     """An image's view depends on its pixels and `seed` alone, so it can be cached."""
 
     preset: str
-    size: int
+    size: Size
     rgb: bool
     seed: int = 0
 
     @property
-    def source_size(self) -> int:
-        return round(1.5 * self.size)  # so that a crop keeps its detail
+    def source_size(self) -> Size:
+        return scaled(self.size, 1.5)  # so that a crop keeps its detail
 
     def __call__(self, images: Tensor, digests: np.ndarray) -> Tensor:
         augment = Augment(**_MILD | _PRESETS[self.preset])
@@ -56,7 +57,7 @@ class Views:
         views = make_views(
             images, torch.from_numpy(np.concatenate(draws, 1)).to(images.device), augment, self.size, self.rgb
         )[0]
-        if self.preset != "overhead":
+        if self.preset != "overhead" or aspect(self.size) != 1:
             return views
         turned = torch.tensor(
             [(digest + self.seed) % 2 == 1 for digest in digests.tolist()], device=views.device
@@ -67,8 +68,12 @@ class Views:
 @dataclass(frozen=True)
 class Mirror:
     across: Literal["upright", "level", "diagonal"]  # the line that it is mirrored in
-    source_size: int
+    source_size: Size
 
     def __call__(self, images: Tensor, digests: np.ndarray) -> Tensor:
         x = images.permute(0, 3, 1, 2) / 255
-        return x.mT if self.across == "diagonal" else x.flip(3 if self.across == "upright" else 2)
+        if self.across != "diagonal":
+            return x.flip(3 if self.across == "upright" else 2)
+        return (
+            x.mT if aspect(self.source_size) == 1 else x.flip(2, 3)
+        )  # a strip can only be turned right round

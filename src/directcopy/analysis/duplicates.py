@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from directcopy.analysis import alignment
-from directcopy.analysis.arrays import Rows
-from directcopy.analysis.neighbours import Nearest, nearest_others
+from directcopy.analysis.arrays import Rows, seeded_rows
+from directcopy.analysis.neighbours import Nearest, nearest, nearest_others
 
 NEIGHBOURS = 12
 LOOK_SIDE = 64
@@ -23,6 +23,7 @@ _FEWEST_TO_GENERALISE = 20
 # Correlations. Edges must agree too, because images that share only their lighting agree in tone.
 _ALIKE_TONES, _ALIKE_EDGES, _SAME_EDGES = 0.98, 0.95, 0.995
 _CLOSER_THAN_CROWD = 4
+_STRANGERS = 1000
 _WORTH_A_LOOK, _SAME_PICTURE = 0.85, 0.93
 _TRIED_NEIGHBOURS, _MOST_TRIED_PAIRS = 4, 20_000
 _WHOLE = 0.95  # a box with less of the area is a crop
@@ -61,20 +62,67 @@ def find_copies(
     )
 
 
-def _alike_sketches(small: Tensor) -> np.ndarray:
-    """Pairs of rows (n, 2) whose outlines agree far better than is usual here, and whose tones agree."""
+def near_copies(sketches: Rows, digests: np.ndarray) -> np.ndarray:
+    """A number for each image, which it shares with its near-copies, such as the frames of a burst.
+
+    It doubts less than `find_copies`: a long burst is a crowd too, and keeping strangers together costs little.
+    """
+    _, distinct, copy_of = np.unique(digests, return_index=True, return_inverse=True)
+    if len(distinct) < 2:
+        return copy_of
+    small = torch.from_numpy(sketches[distinct])
+    outlines = _outlines(small)
+    pairs = _near_pairs(small, outlines, np.arange(len(small)), nearest_others(outlines, NEIGHBOURS))
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(small),) * 2)
+    return connected_components(graph, directed=False)[1][copy_of]
+
+
+def have_near_copies(sketches: Rows, asked: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """For each of the rows `asked`, whether one of the rows `among` is a near-copy of it."""
+    small = torch.from_numpy(sketches[np.concatenate([among, asked])])
+    outlines, own = _outlines(small), np.arange(len(among), len(small))
+    found = nearest(outlines[: len(among)], outlines[own], 1, fast=True)
+    return np.isin(own, _near_pairs(small, outlines, own, found)[:, 0])
+
+
+def _near_pairs(small: Tensor, outlines: Tensor, rows: np.ndarray, found: Nearest) -> np.ndarray:
+    """Those of each row's neighbours that are far nearer than is a stranger of its own kind."""
+    ones, places = np.nonzero(found.similarity >= _ALIKE_EDGES)
+    pairs, similarity = (
+        np.stack([rows[ones], found.rows[ones, places]], axis=1),
+        found.similarity[ones, places],
+    )
+    if len(pairs) and len(small) >= _FEWEST_TO_GENERALISE:
+        suspects, at = np.unique(pairs[:, 0], return_inverse=True)
+        sample = outlines[seeded_rows(len(small), _STRANGERS)]
+        stranger = nearest(sample, outlines[suspects], max(NEIGHBOURS, len(sample) // 20)).similarity[at, -1]
+        pairs = pairs[similarity >= np.minimum(1 - (1 - stranger) / _CLOSER_THAN_CROWD, _SAME_EDGES)]
+    return pairs[_alike_rows(small, pairs)]
+
+
+def _alike_rows(small: Tensor, pairs: np.ndarray) -> np.ndarray:
+    blocks = torch.from_numpy(pairs).split(1024)
+    return torch.cat([_alike(small[block[:, 0]], small[block[:, 1]]) for block in blocks]).numpy()
+
+
+def _outlines(small: Tensor) -> Tensor:
     outlines = torch.cat([_edges(block.float().mean(1, keepdim=True)) for block in small.split(1024)])
-    many = len(outlines) >= _FEWEST_TO_GENERALISE
-    if many:  # what all images share, such as a microscope's vignette, is no sign of a copy
+    if len(outlines) >= _FEWEST_TO_GENERALISE:
+        # What all images share, such as a microscope's vignette, is no sign of a copy.
         background = normalize(outlines.mean(0), dim=0)
         outlines.addr_(outlines @ background, background, alpha=-1)
+    return outlines
+
+
+def _alike_sketches(small: Tensor) -> np.ndarray:
+    """Pairs of rows (n, 2) whose outlines agree far better than is usual here, and whose tones agree."""
+    outlines, many = _outlines(small), len(small) >= _FEWEST_TO_GENERALISE
     similarity, rows = nearest_others(outlines, NEIGHBOURS)
     # Nor is it enough to be one of a crowd, such as a catalogue's trousers.
     needed = 1 - (1 - similarity[:, -1:]) / _CLOSER_THAN_CROWD if many else 0
     ones, places = np.nonzero(similarity >= np.clip(needed, _ALIKE_EDGES, _SAME_EDGES))
-    pairs = torch.from_numpy(np.stack([ones, rows[ones, places]], axis=1))
-    alike = torch.cat([_alike(small[block[:, 0]], small[block[:, 1]]) for block in pairs.split(1024)])
-    return np.unique(np.sort(pairs[alike].numpy()), axis=0)
+    pairs = np.stack([ones, rows[ones, places]], axis=1)
+    return np.unique(np.sort(pairs[_alike_rows(small, pairs)]), axis=0)
 
 
 def _edges(images: Tensor) -> Tensor:

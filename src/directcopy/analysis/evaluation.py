@@ -1,7 +1,7 @@
 """Two encoders' vectors, scored in the same way, and the verdict on them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ import torch
 
 from directcopy import progress
 from directcopy.analysis.arrays import Rows
-from directcopy.analysis.scores import Scores, score
+from directcopy.analysis.scores import Scores, percent, score
 from directcopy.analysis.splits import Split
 from directcopy.analysis.verdict import Verdict, compare
 
 MOST_VALUES = 2**27  # images × features, on either side of the split: half a gigabyte
 _FEWEST_SAMPLED = 10_000
+FEWEST_TO_SCORE = 5  # test images of a class
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class Evaluation:
     sampled: bool = False  # whether the probes left images out, to bound their memory
     against: str | None = None  # the model that stands in for the start
     adapted: bool = False  # whether the encoder has an adapter
+    folds: int = 1  # above 1, the labelled images took turns as the test images
+    majority: float | None = None  # the accuracy of always naming the commonest class
+    too_small: list[str] = field(default_factory=list)  # classes with too few test images to be scored
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Evaluation":
@@ -47,17 +51,25 @@ def evaluate_vectors(
     start: Rows | None,
     labels: np.ndarray,
     classes: Sequence[str],
-    split: Split,
+    folds: Sequence[Split],
     device: torch.device,
 ) -> Evaluation:
     """`start` is None if it is the same encoder."""
     most = max(_FEWEST_SAMPLED, MOST_VALUES // max(trained.shape[1], 0 if start is None else start.shape[1]))
-    used = split.at_most(most, labels)
-    if sampled := len(used.known) + len(used.test) < len(split.known) + len(split.test):
+    used = [split.at_most(most, labels) for split in folds]
+    (known, tested), (all_known, all_tested) = (
+        (max(len(split.known) for split in each), sum(len(split.test) for split in each))
+        for each in (used, folds)
+    )
+    if sampled := known + tested < all_known + all_tested:
         progress.note(
-            f"To bound memory, the probes use a seeded sample: {len(used.known):,} of {len(split.known):,} "
-            f"images to learn from, and {len(used.test):,} of {len(split.test):,} to be scored on."
+            f"To bound memory, the probes use a seeded sample: {known:,} of {all_known:,} "
+            f"images to learn from, and {tested:,} of {all_tested:,} to be scored on."
         )
+    truth = np.concatenate([labels[split.test] for split in used])
+    counts = np.bincount(truth, minlength=len(classes))
+    # Not fold by fold: a fold's commonest class is the one that its test images lack.
+    commonest = np.bincount(labels[np.unique(np.concatenate([split.known for split in used]))]).argmax()
     with progress.task("Fitting probes", 2) as task:
         after, right_after = score(trained, labels, classes, used, device)
         task.advance()
@@ -68,16 +80,43 @@ def evaluate_vectors(
         after,
         before,
         **compare(right_after, right_before),
-        train_images=len(used.known),
-        test_images=len(used.test),
-        test_split="drawn" if split.drawn else "given",
+        train_images=known,
+        test_images=tested,
+        test_split="drawn" if used[0].drawn else "given",
         sampled=sampled,
+        folds=len(used),
+        majority=percent(truth == commonest),
+        too_small=[classes[at] for at in np.unique(labels[labels >= 0]) if counts[at] < FEWEST_TO_SCORE],
     )
+
+
+def caveats(result: Evaluation) -> list[str]:
+    """What a reader should know before trusting the figures."""
+    said = []
+    if result.folds > 1:
+        said.append(
+            f"The data has no test split and few labels, so it was cross-validated in {result.folds} folds."
+        )
+    elif result.test_split == "drawn":
+        said.append("The data has no test split, so a fifth of each class was held out from the probes.")
+    if result.majority is not None:
+        beaten = result.trained.linear > result.majority
+        said.append(
+            f"Always naming the commonest class scores {result.majority:.1f}%"
+            + ("." if beaten else ", and this encoder does no better.")
+        )
+    if names := [progress.legible(name, "") for name in result.too_small]:
+        more = f" and {len(names) - 5:,} more" if names[5:] else ""
+        said.append(
+            f"Too small to score, with fewer than {FEWEST_TO_SCORE} test images: {', '.join(names[:5])}{more}."
+        )
+    return said
 
 
 def sentence(result: Evaluation) -> str:
     """The verdict, for people."""
-    before, after, images = result.start.linear, result.trained.linear, f"{result.test_images:,} test images"
+    before, after = result.start.linear, result.trained.linear
+    images = f"{result.test_images:,} {'cross-validated' if result.folds > 1 else 'test'} images"
     luck = "which could be chance" if result.verdict == "same" else "which is more than chance explains"
     if result.against:
         how = {"better": "beats", "worse": "loses to", "same": "cannot be told from"}[result.verdict]

@@ -9,6 +9,8 @@ LABELS_PER_CLASS = (1, 5, 10, 50)
 DRAWS = 10
 RIDGE = 1.0  # on features of unit length. It is fixed, because so few labels cannot spare a validation split.
 
+Curve = dict[str, list[float]]
+
 
 def ridge_predict(known: Tensor, labels: Tensor, queries: Tensor) -> Tensor:
     """Ridge regression to one-hot labels, with an intercept."""
@@ -22,10 +24,8 @@ def ridge_predict(known: Tensor, labels: Tensor, queries: Tensor) -> Tensor:
     return (queries @ weight + (prior - centre @ weight)).argmax(1)
 
 
-def few_label_accuracy(
-    features: Tensor, labels: Tensor, known: np.ndarray, test: np.ndarray
-) -> dict[str, dict[str, float]]:
-    """Mean and std over seeded draws, for each count that the typical class can supply.
+def few_label_accuracy(features: Tensor, labels: Tensor, known: np.ndarray, test: np.ndarray) -> Curve:
+    """The accuracy of each seeded draw, for each count that the typical class can supply.
 
     A smaller class gives all that it has. The draws are the same for every encoder.
     """
@@ -42,8 +42,5 @@ def few_label_accuracy(
             rows = np.concatenate([rng.permutation(each)[:count] for each in members])
             predicted = ridge_predict(normalize(features[rows] - centre, dim=1), labels[rows], queries)
             scores.append(100 * (predicted == labels[test]).float().mean().item())
-        curve[str(count)] = {
-            "mean": round(float(np.mean(scores)), 2),
-            "std": round(float(np.std(scores, ddof=1)), 2),
-        }
+        curve[str(count)] = scores
     return curve

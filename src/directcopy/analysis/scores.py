@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import mode
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from directcopy.analysis.arrays import BLOCK_VALUES, Rows
-from directcopy.analysis.few_labels import few_label_accuracy
+from directcopy.analysis.few_labels import Curve, few_label_accuracy
 from directcopy.analysis.knn import NEIGHBOURS, knn_predict
 from directcopy.analysis.linear import PENALTIES, LinearProbe
 from directcopy.analysis.splits import Split
@@ -81,21 +82,35 @@ def linear_test(x: Tensor, y: Tensor, split: Split) -> tuple[Tensor, float]:
 
 
 def score(
-    vectors: Rows, labels: np.ndarray, classes: Sequence[str], split: Split, device: torch.device
+    vectors: Rows, labels: np.ndarray, classes: Sequence[str], folds: Sequence[Split], device: torch.device
 ) -> tuple[Scores, np.ndarray]:
-    """The scores, and which test images the linear probe got right."""
-    truth = labels[split.test]
-    x, y, split = probe_inputs(vectors, labels, split, device)
-    by_knn, k = knn_test(x, y, split)
-    by_linear, penalty = linear_test(x, y, split)
-    correct = (by_linear == y[split.test]).cpu().numpy()
+    """The scores over all folds' test images, and which of those the linear probe got right."""
+    truth = np.concatenate([labels[split.test] for split in folds])
+    by_knn, by_linear, ks, penalties, curves = zip(
+        *(_probes(*probe_inputs(vectors, labels, split, device)) for split in folds), strict=True
+    )
+    correct = np.concatenate(by_linear) == truth
     per_class = {classes[label]: percent(correct[truth == label]) for label in np.unique(truth)}
+    weights = [len(split.test) for split in folds]
     scores = Scores(
-        knn=percent(by_knn == y[split.test]),
+        knn=percent(np.concatenate(by_knn) == truth),
         linear=percent(correct),
         balanced=round(float(np.mean(list(per_class.values()))), 2),
         per_class=per_class,
-        few_labels=few_label_accuracy(x, y, split.known, split.test),
-        chosen={"k": k, "penalty": penalty},
+        few_labels={
+            count: _over_draws(np.average([curve[count] for curve in curves], axis=0, weights=weights))
+            for count in min(curves, key=len)
+        },
+        chosen={"k": mode(ks), "penalty": mode(penalties)},
     )
     return scores, correct
+
+
+def _probes(x: Tensor, y: Tensor, split: Split) -> tuple[np.ndarray, np.ndarray, int, float, Curve]:
+    (by_knn, k), (by_linear, penalty) = knn_test(x, y, split), linear_test(x, y, split)
+    curve = few_label_accuracy(x, y, split.known, split.test)
+    return by_knn.cpu().numpy(), by_linear.cpu().numpy(), k, penalty, curve
+
+
+def _over_draws(scores: np.ndarray) -> dict[str, float]:
+    return {"mean": round(float(scores.mean()), 2), "std": round(float(scores.std(ddof=1)), 2)}

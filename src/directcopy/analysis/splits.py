@@ -3,10 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from directcopy.errors import InputError
 
 HELD_OUT = 0.2
+FOLDS, CROSS_VALIDATED_BELOW = 5, 1000  # labelled images
 _MOST_FOR_VALIDATION = 5000
 
 
@@ -49,8 +52,8 @@ def require_labels(labels: np.ndarray, source: object) -> None:
         )
 
 
-def make_split(labels: np.ndarray, splits: np.ndarray, digests: np.ndarray, seed: int = 0) -> Split:
-    """The data's own splits where it has them, and seeded, stratified ones where it does not."""
+def given_split(labels: np.ndarray, splits: np.ndarray) -> Split | None:
+    """The data's own, if it has images both to learn from and to score on. `val` may be empty."""
     labelled = np.flatnonzero(labels >= 0)
     train, val, test = (
         labelled[np.isin(splits[labelled], names)] for names in (("train", "unlabeled", ""), "val", "test")
@@ -59,27 +62,86 @@ def make_split(labels: np.ndarray, splits: np.ndarray, digests: np.ndarray, seed
         val, test = test, val
     if not len(train):
         train, val = val, train
-    drawn = not (len(train) and len(test))
-    rng = np.random.default_rng(seed)
-    if drawn:
-        train, test = _hold_out(labelled, labels, digests, HELD_OUT, rng)
-    if not len(test) or len(np.unique(labels[train])) < 2:
+    return Split(train, val, test, False) if len(train) and len(test) else None
+
+
+def make_splits(labels: np.ndarray, splits: np.ndarray, groups: np.ndarray, seed: int = 0) -> list[Split]:
+    """The data's own split, or a seeded, stratified one, or for few labels the folds of a cross-validation.
+
+    Images with the same number in `groups` are never drawn apart.
+    """
+    rng, labelled = np.random.default_rng(seed), np.flatnonzero(labels >= 0)
+    if given := given_split(labels, splits):
+        found = [given]
+    elif not len(labelled):
+        found = []
+    else:
+        many = len(labelled) >= CROSS_VALIDATED_BELOW
+        tests = [_held_out(labelled, labels, groups, HELD_OUT, rng)] if many else []
+        if not any(map(len, tests)):
+            tests = _folds(labelled, labels, groups, rng)
+        found = [Split(np.setdiff1d(labelled, test), test[:0], test, True) for test in tests if len(test)]
+    if not (found := [split for split in found if len(np.unique(labels[split.train])) > 1]):
         raise InputError(
-            "There are too few labelled images to score. Label at least two images of two classes."
+            "There are too few labelled images to score. Label at least two different images of two classes: "
+            "copies, and images of one group, count as one."
         )
-    if not len(val):
-        train, val = _hold_out(train, labels, digests, min(HELD_OUT, _MOST_FOR_VALIDATION / len(train)), rng)
-    return Split(train, val, test, drawn)
+
+    def with_validation(split: Split) -> Split:
+        share = min(HELD_OUT, _MOST_FOR_VALIDATION / len(split.train))
+        val = _held_out(split.train, labels, groups, share, rng)
+        if len(np.unique(labels[np.setdiff1d(split.train, val)])) < 2:
+            return split
+        return split._replace(train=np.setdiff1d(split.train, val), val=val)
+
+    return [split if len(split.val) else with_validation(split) for split in found]
 
 
-def _hold_out(
-    rows: np.ndarray, labels: np.ndarray, digests: np.ndarray, share: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """A share of each class, but never all of it. Copies of an image stay on one side."""
-    held = np.zeros(len(rows), bool)
-    for label in np.unique(labels[rows]):
-        members = labels[rows] == label
-        distinct = rng.permutation(np.unique(digests[rows[members]]))
-        count = min(max(1, round(share * len(distinct))), len(distinct) - 1)
-        held[members] = np.isin(digests[rows[members]], distinct[:count])
-    return rows[~held], rows[held]
+def _by_class(
+    rows: np.ndarray, labels: np.ndarray, groups: np.ndarray, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """For each class, its groups in a random order. A mixed group goes with the rarest class that it has."""
+    sizes = np.bincount(labels[rows])
+    rows = rows[np.argsort(sizes[labels[rows]], kind="stable")]
+    distinct, first = np.unique(groups[rows], return_index=True)
+    of_group = labels[rows[first]]
+    return [rng.permutation(distinct[of_group == label]) for label in np.unique(of_group)]
+
+
+def _held_out(
+    rows: np.ndarray, labels: np.ndarray, groups: np.ndarray, share: float, rng: np.random.Generator
+) -> np.ndarray:
+    """A share of each class, but never all of it."""
+    held = [
+        own[: min(max(1, round(share * len(own))), len(own) - 1)]
+        for own in _by_class(rows, labels, groups, rng)
+    ]
+    return rows[np.isin(groups[rows], np.concatenate(held))]
+
+
+def _folds(
+    rows: np.ndarray, labels: np.ndarray, groups: np.ndarray, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Each class's groups are dealt out like cards. A class's only group is never held out."""
+    pairs = np.unique(np.stack([labels[rows].astype(np.uint64), groups[rows].astype(np.uint64)]), axis=1)
+    only = pairs[1][np.bincount(pairs[0].astype(int))[pairs[0].astype(int)] == 1]
+    dealt = np.concatenate(_by_class(rows, labels, groups, rng))
+    dealt = dealt[~np.isin(dealt.astype(np.uint64), only)]
+    return [rows[np.isin(groups[rows], dealt[fold::FOLDS])] for fold in range(FOLDS)]
+
+
+def joined(*groupings: np.ndarray) -> np.ndarray:
+    """One grouping in which images are together if they are in any. Each group takes the least number that
+    its members have in the first."""
+    count, first = len(groupings[0]), groupings[0]
+    leaders = [
+        index[inverse]
+        for _, index, inverse in (
+            np.unique(each, return_index=True, return_inverse=True) for each in groupings
+        )
+    ]
+    links = (np.tile(np.arange(count), len(leaders)), np.concatenate(leaders))
+    group = connected_components(coo_array((np.ones(len(links[0])), links), (count, count)), False)[1]
+    least = np.full(group.max() + 1, first.max())
+    np.minimum.at(least, group, first)
+    return least[group]

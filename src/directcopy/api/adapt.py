@@ -2,11 +2,12 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from directcopy import __version__, progress
 from directcopy.adapting.candidates import Source, open_source
@@ -15,9 +16,21 @@ from directcopy.adapting.run import adapt_to
 from directcopy.api.report import write_adapted_report
 from directcopy.api.session import PathLike, open_labelled, require_classes, whole_number
 from directcopy.api.train import train_in
+from directcopy.config.choices import Resize
 from directcopy.config.layers import request
-from directcopy.data import Collection, Data, PixelFormat, cache_folder, open_collection, survey
+from directcopy.data import (
+    Collection,
+    Data,
+    PixelFormat,
+    Reading,
+    ReadingFlags,
+    cache_folder,
+    read_data,
+    survey,
+)
+from directcopy.data.decoding import pieces
 from directcopy.data.items import hash64, listing_key
+from directcopy.data.misgivings import losses
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.file import save_encoder
 from directcopy.encoder.lock import locked
@@ -28,6 +41,7 @@ from directcopy.errors import InputError
 from directcopy.files import user_path
 from directcopy.runtime.device import pick_device, tune_process
 from directcopy.runtime.group import join
+from directcopy.sizes import Size, as_size, brief, sides
 from directcopy.terminal import speaking
 from directcopy.training.run import train_run
 
@@ -44,7 +58,8 @@ def adapt(
     from_: ModelLike | Sequence[ModelLike] | None = None,
     labels: Any = None,
     minutes: float = 5,
-    size: int | None = None,
+    size: Size | str | None = None,
+    resize: Resize | None = None,
     augment: str | None = None,
     alpha: float | None = None,
     eta: float | None = None,
@@ -53,6 +68,7 @@ def adapt(
     overwrite: bool = False,
     strict: bool = False,
     quiet: bool = False,
+    **reading: Unpack[ReadingFlags],
 ) -> Encoder:
     """The best encoder for `data` that can be made from pretrained ones, with the run written to `out`.
 
@@ -65,31 +81,46 @@ def adapt(
     options = {"minutes": minutes, "size": size, "augment": augment, "alpha": alpha, "eta": eta, "seed": seed}
     with speaking(quiet):
         return adapt_and_report(
-            data, out, from_, labels, options | {"device": device, "strict": strict}, overwrite
+            data,
+            out,
+            from_,
+            labels,
+            options | {"device": device, "strict": strict, "resize": resize},
+            overwrite,
+            reading,
         ).encoder
 
 
 def adapt_and_report(
-    data: Data, out: PathLike | None, models: Any, labels: Any, options: dict[str, Any], overwrite: bool
+    data: Data,
+    out: PathLike | None,
+    models: Any,
+    labels: Any,
+    options: dict[str, Any],
+    overwrite: bool,
+    flags: Mapping[str, Any],
 ) -> Adapted:
     _check(options)
+    reading = Reading().but(flags)
     began, device = time.monotonic(), pick_device(str(options["device"]))
     tune_process(device)
     group, run = join(device), None if out is None else RunFolder(user_path(out).absolute())
     with ExitStack() as held:
         if run:
             group.on_first(lambda: held.enter_context(locked(run, resume=False, overwrite=overwrite)))
-        whole = group.on_each(lambda: open_collection(data))
+        held.enter_context(pieces.releasing())
+        whole = group.on_each(lambda: read_data(data, reading))
         collection, labelled = whole.training(), None if labels is None else _choosing_labels(labels, whole)
         found = group.on_each(lambda: survey(collection))
         format = found.format.as_rgb() if found.format.channels in (1, 3) else found.format
+        format = replace(format, resize=options["resize"] or "squash")
         fetching = time.monotonic()
         sources, obstacle = group.on_each(lambda: _sources(models, format))
         began += time.monotonic() - fetching
         for source in sources:
             if options["size"] and source.encoder and source.encoder.size != options["size"]:
                 progress.warn(
-                    f"--size does not apply to {source.name}, which takes {source.encoder.size} pixels."
+                    f"--size does not apply to {source.name}, which takes {brief(source.encoder.size)} pixels."
                 )
         if sources:
             job = Job(
@@ -100,6 +131,9 @@ def adapt_and_report(
             adaptation = adapt_to(job)
             assert adaptation.encoder
             encoder, summary = adaptation.encoder.cpu().eval(), _summary(adaptation, time.monotonic() - began)
+            encoder.reading = whole.reading.remembered()
+            for loss in losses(found.sizes, encoder.size, format.resize):
+                progress.warn(loss)
             if run:
                 group.on_first(lambda: _write(run, adaptation, summary, job, options))
             encoder.load_start = run.start if run else adaptation.start.encoder
@@ -130,18 +164,19 @@ def _check(options: dict[str, Any]) -> None:
     if (options["eta"] or 0) >= 0.25:
         raise InputError("With --eta of 1/4 or more every direction dies (Theorem 1). Give a smaller one.")
     if options["size"] is not None:
-        options["size"] = whole_number("size", options["size"], 28)
+        options["size"] = as_size(options["size"])
+        whole_number("size", min(sides(options["size"])), 28)
     options["seed"] = whole_number("seed", options["seed"], 0)
     request(None, _for_training(options))
 
 
 def _for_training(options: dict[str, Any]) -> dict[str, Any]:
-    return {key: options[key] for key in ("minutes", "size", "augment", "seed", "device", "strict")}
+    return {key: options[key] for key in ("minutes", "size", "resize", "augment", "seed", "device", "strict")}
 
 
 def _choosing_labels(labels: Any, data: Collection) -> Collection:
     """Never those of test images: nor of validation images, if they are what `eval` would score on."""
-    labelled = open_labelled(labels, None, data)
+    labelled = open_labelled(labels, data.reading, None, data)
     held_out = "test" if (labelled.splits == "test").any() else "val"
     tested = set(data.items["key"][data.splits == "test"].tolist())
     untested = [key not in tested for key in labelled.items["key"].tolist()]
@@ -178,13 +213,16 @@ def _learn(
     collection: Collection, format: PixelFormat, options: dict[str, Any], minutes: float, preset: str
 ) -> Source:
     """In the cache folder, so that an `adapt` that was killed goes on from its checkpoint."""
-    key = hash64(f"{listing_key(collection.items)} {options['seed']} {options['minutes']} {preset}".encode())
+    key = hash64(
+        f"{listing_key(collection.items)} {options['seed']} {options['minutes']} {preset} {format.resize}".encode()
+    )
     run = RunFolder(cache_folder() / "trained" / f"{key:016x}")
     # Small batches: in so short a time, more steps count for more than better ones.
     settings = {
         "minutes": minutes,
         "augment": preset,
         "batch_size": 32,
+        "resize": format.resize,
         "seed": options["seed"],
         "report": False,
     }
@@ -208,7 +246,7 @@ def _train_instead(
     why: str,
     began: float,
 ) -> Adapted:
-    outcome = train_in(out, collection, request(None, _for_training(options)), False, overwrite)
+    outcome = train_in(out, collection, request(None, _for_training(options)), False, overwrite, {})
     s = outcome.settings
     summary = {"model": s.backbone, "size": s.size, "images": outcome.summary["images"]}
     summary |= {"seconds": round(time.monotonic() - began, 1), "agreement": None, "candidates": []}
@@ -253,6 +291,7 @@ def _write(
     }
     tune_process(job.device)  # hands back the memory of the fit
     start = found.start.encoder()
+    start.reading = found.encoder.reading
     run.clear()
     run.record(
         directcopy=__version__,

@@ -1,8 +1,8 @@
 """`cluster`, `duplicates` and `outliers`: what a collection says of itself, without labels."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from directcopy.analysis.arrays import blocks
 from directcopy.analysis.groups import find_groups
 from directcopy.analysis.neighbours import nearest_others
 from directcopy.analysis.outliers import FEWEST, against_normal, outlier_scores
-from directcopy.api.session import PathLike, Session, session, table_path, whole_number
+from directcopy.api.mapping import draw_map, for_map
+from directcopy.api.session import Flags, PathLike, Session, session, table_path, whole_number
 from directcopy.data import Collection, Data, PixelFormat, decoding
 from directcopy.data.items import hash64, item_at
 from directcopy.data.preprocess import prepare_batch
@@ -23,6 +24,7 @@ from directcopy.encoder.model import ModelLike
 from directcopy.errors import InputError
 from directcopy.files import user_path
 from directcopy.reporting import sheet as sheets
+from directcopy.sizes import brief
 
 _MANY_VERSIONS = 8
 
@@ -44,16 +46,19 @@ def cluster(
     *,
     groups: int | None = None,
     sheet: PathLike | None = None,
+    map: PathLike | None = None,
     seed: int = 0,
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
+    **flags: Unpack[Flags],
 ) -> Clusters:
     """Groups of like images.
 
     Args:
         groups: Their number. By default, the one at which they are best apart.
         sheet: A .png or .jpg file, with a row of typical images for each group.
+        map: A .png or .jpg file, in which to draw the groups of tiles over their whole images.
     """
     count = None if groups is None else whole_number("groups", groups, 1)
     seed, path, drawing = (
@@ -69,8 +74,8 @@ def cluster(
                 "fewer --groups."
             )
 
-    with session(model, device, strict, quiet) as work:
-        collection = work.open(data, path)
+    with session(model, device, strict, quiet, flags) as work:
+        collection, mapped = for_map(work.open(data, path), map)
         if drawing:
             sheets.require_usable(drawing)
             collection = without_output(collection, drawing, sheets.is_sheet)
@@ -98,7 +103,8 @@ def cluster(
                 cells += [None] * (-len(cells) % sheets.COLUMNS)
             sheets.write_sheet(drawing, cells, work.encoder.format)
         typical = [[paths[row] for row in rows[: sheets.COLUMNS]] for rows in members]
-        return Clusters(paths, found.of_image, list(map(len, members)), typical)
+        draw_map(work, mapped, embedded, found.of_image, [f"group {at}" for at in range(len(members))])
+        return Clusters(paths, found.of_image, [len(rows) for rows in members], typical)
 
 
 class Copy(NamedTuple):
@@ -124,13 +130,14 @@ def duplicates(
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
+    **flags: Unpack[Flags],
 ) -> Duplicates:
     """Every group of copies, also resized, recompressed, cropped or mirrored ones. No image is changed.
 
     The one to keep is no link and no crop, and has the most pixels, and then the largest file.
     """
     path = table_path(out)
-    with session(model, device, strict, quiet) as work:
+    with session(model, device, strict, quiet, flags) as work:
         embedded = work.embed(work.open(data, path))
         with progress.task("Comparing images", 1):
             similar = nearest_others(embedded.stored, copies.NEIGHBOURS)
@@ -182,9 +189,8 @@ def _ranked(rows: list[int], embedded: Embeddings, cropped: np.ndarray) -> list[
 
 def looking_at(collection: Collection, format: PixelFormat) -> copies.Look:
     def look(rows: np.ndarray) -> np.ndarray:
-        found = prepare_batch(
-            copies.LOOK_SIDE, format, (collection.items[rows], [collection.paths[row] for row in rows])
-        )
+        some = collection.items[rows], [collection.paths[row] for row in rows]
+        found = prepare_batch(copies.LOOK_SIDE, replace(format, resize="squash"), some)
         grey = np.zeros((len(rows), copies.LOOK_SIDE, copies.LOOK_SIDE), np.float32)
         grey[found.readable] = found.images.mean(3, np.float32)
         return grey
@@ -212,14 +218,20 @@ def outliers(
     out: PathLike | None = None,
     *,
     normal: Data = None,
+    map: PathLike | None = None,
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
+    **flags: Unpack[Flags],
 ) -> Outliers:
-    """How unusual every image is: among the others, or beside a set of `normal` ones."""
+    """How unusual every image is: among the others, or beside a set of `normal` ones.
+
+    Args:
+        map: A .png or .jpg file, in which to draw the scores of tiles over their whole images.
+    """
     path, threshold = table_path(out), None
-    with session(model, device, strict, quiet) as work:
-        collection = work.open(data, path)
+    with session(model, device, strict, quiet, flags) as work:
+        collection, mapped = for_map(work.open(data, path), map)
         if normal is None:
             embedded = _enough(work, collection)
             # One image stands for its copies. Otherwise ten blank frames would vouch for one another.
@@ -227,7 +239,7 @@ def outliers(
             scores = outlier_scores(embedded.stored.select(first))[copy_of]
         else:
             frozen = _for_faults(work)
-            good = _enough(work, work.open(normal, path), frozen)
+            good = _enough(work, work.open_other(normal, path), frozen)
             good, embedded = (
                 good.select(np.unique(good.digests, return_index=True)[1]),
                 work.embed(collection, frozen),
@@ -237,8 +249,9 @@ def outliers(
         found = Outliers(
             [embedded.paths[row] for row in order], scores[order].astype(float).round(4), threshold
         )
-        flags = {} if threshold is None else {"unusual": found.scores > threshold}
-        work.write(path, {"path": found.paths, "score": found.scores, **flags})
+        marks = {} if threshold is None else {"unusual": found.scores > threshold}
+        work.write(path, {"path": found.paths, "score": found.scores, **marks})
+        draw_map(work, mapped, embedded, scores, "how unusual")
         return found
 
 
@@ -247,7 +260,9 @@ def _for_faults(work: Session) -> Encoder:
     if not (work.encoder.adapter and work.encoder.load_start):
         return with_adapter(work.encoder, None)
     start = work.model.start()
-    progress.note(f"Faults can be fine details, so this uses the run's frozen start, at {start.size} pixels.")
+    progress.note(
+        f"Faults can be fine details, so this uses the run's frozen start, at {brief(start.size)} pixels."
+    )
     return start
 
 

@@ -2,19 +2,24 @@
 
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from directcopy import progress
 from directcopy.analysis.layout import places
 from directcopy.analysis.neighbours import nearest
-from directcopy.api.session import PathLike, session, whole_number
-from directcopy.data import Collection, Data, open_collection
+from directcopy.api.mapping import draw_map, for_map
+from directcopy.api.session import Flags, PathLike, Session, session, whole_number
+from directcopy.data import Collection, Data, Reading, open_collection
 from directcopy.data.cache import human_bytes
-from directcopy.data.items import item_at
+from directcopy.data.collection import assemble
+from directcopy.data.cutting import cut
+from directcopy.data.items import as_items, item_at, piece_named
 from directcopy.data.preprocess import ImageLike, prepare_batch
+from directcopy.data.sources.memory import SOURCE, read_memory
 from directcopy.embedding.embeddings import Embeddings
 from directcopy.embedding.overwriting import require_no_labels, without_output
 from directcopy.embedding.writers import WRITERS, Texts, Writer
@@ -42,6 +47,7 @@ def embed(
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
+    **flags: Unpack[Flags],
 ) -> Embeddings:
     """A vector for each image of all of `data`'s splits.
 
@@ -55,7 +61,7 @@ def embed(
         raise InputError(f"Cannot tell the format of {out}. End its name with one of {', '.join(WRITERS)}.")
     if thumbnails and writer is not WRITERS[".parquet"]:
         raise InputError("Only Parquet holds thumbnails. End the name of --out with .parquet.")
-    with session(model, device, strict, quiet) as work:
+    with session(model, device, strict, quiet, flags) as work:
         if not (path and writer):
             return work.embed(work.open(data))
         require_writable(path)
@@ -100,20 +106,23 @@ def similar(
     *,
     top: int = 10,
     sheet: PathLike | None = None,
+    map: PathLike | None = None,
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
+    **flags: Unpack[Flags],
 ) -> list[Match]:
     """The images of `data` nearest to `query` by cosine: nearest first, and equals in the data's order.
 
     Args:
         query: A file or else a path within `data`, a PIL image or an array.
         sheet: A .png or .jpg file to draw them in.
+        map: A .png or .jpg file, in which to draw the similarity of tiles over their whole images.
     """
     top, drawing = whole_number("top", top, 1), None if sheet is None else user_path(sheet)
-    with session(model, device, strict, quiet) as work:
-        collection = work.open(data)
-        asked = _query(query, collection, work.encoder)
+    with session(model, device, strict, quiet, flags) as work:
+        collection, mapped = for_map(work.open(data), map)
+        asked = _query(query, collection, work)
         item = item_at(asked.items, 0)
         if drawing:
             sheets.require_usable(drawing, Path(item.file) if item.file else None)
@@ -133,20 +142,31 @@ def similar(
             ]
             sheets.write_sheet(drawing, cells, work.encoder.format, framed=True)
             progress.note(f"Drew the query and the nearest {len(cells) - 1} in {drawing}.")
+        draw_map(work, mapped, found, similarity[np.argsort(rows)], "similarity to the query")
         return matches
 
 
-def _query(query: ImageLike, collection: Collection, encoder: Encoder) -> Collection:
-    """As a collection of one image, which the encoder can take."""
-    named = isinstance(query, str | os.PathLike)
-    if (
-        isinstance(query, str | os.PathLike)
-        and not os.path.lexists(user_path(query))
-        and str(query) in collection.paths
-    ):
+def _query(query: ImageLike, collection: Collection, work: Session) -> Collection:
+    """As a collection of one image, which the encoder can take. A file is not cut into tiles."""
+    encoder, named = work.encoder, isinstance(query, str | os.PathLike)
+    there = isinstance(query, str | os.PathLike) and os.path.lexists(user_path(query))
+    if named and not there and str(query) in collection.paths:
         asked = collection.select([collection.paths.index(str(query))])
     else:
-        asked = open_collection([query] if named else query, encoder.channels)
+        reading = work.reading.of_all_files()
+        path, piece = piece_named(str(query)) if named and not there else ("", None)
+        if not piece:
+            reading = Reading(planes=reading.planes if reading.planes in ("max", "bands") else "first")
+            asked = open_collection([query] if named else query, encoder.channels, None, reading)
+        else:  # a part that DATA was not cut into, or one of another file
+            files = collection.uncut or collection
+            whole = (
+                files.select([files.paths.index(path)])
+                if path in files.paths
+                else assemble(SOURCE, [read_memory([path], None)])
+            )
+            item = item_at(whole.items, 0)._replace(piece=piece)
+            asked = cut(replace(whole, paths=[str(query)], items=as_items([item])), reading)
     name = f"The query {query}" if named else "The query"
     if len(asked) > 1:
         raise InputError(f"The query holds {len(asked):,} images. Give one.")

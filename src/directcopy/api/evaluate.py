@@ -3,19 +3,19 @@
 import json
 from contextlib import suppress
 from dataclasses import asdict, replace
-
-import numpy as np
+from typing import Unpack
 
 from directcopy import progress
 from directcopy.analysis.evaluation import Evaluation, evaluate_vectors
-from directcopy.analysis.splits import Split, make_split, require_labels
-from directcopy.api.session import PathLike, Session, session
+from directcopy.analysis.splits import Split, require_labels
+from directcopy.api.session import Flags, PathLike, Session, session
+from directcopy.api.splitting import folds_of, leaks
 from directcopy.data import Data
 from directcopy.embedding.embeddings import Embeddings
 from directcopy.embedding.overwriting import require_no_labels
 from directcopy.encoder.encoder import Encoder, content_key
 from directcopy.encoder.model import ModelLike, open_model
-from directcopy.encoder.run_folder import EVALUATION
+from directcopy.encoder.run_folder import CONFIG, EVALUATION
 from directcopy.errors import InputError
 from directcopy.files import require_writable, user_path, write_text
 
@@ -30,6 +30,7 @@ def evaluate(
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
+    **flags: Unpack[Flags],
 ) -> Evaluation:
     """Score an encoder on labelled images, beside the weights that it started from or `against` another.
 
@@ -40,8 +41,8 @@ def evaluate(
     if out is not None:
         require_writable(user_path(out))
         require_no_labels(user_path(out))
-    with session(model, device, strict, quiet) as work:
-        other = None if against is None else open_model(against, work.device)
+    with session(model, device, strict, quiet, flags) as work:
+        other = None if against is None else open_model(against, work.device, resize=flags.get("resize"))
         start, run = other.encoder if other else work.model.start(), work.model.run
         collection = work.open(data)
         require_labels(collection.labels, collection.source)
@@ -54,9 +55,10 @@ def evaluate(
             )
 
         after, before = embed_both(work, work.embed(collection.labelled(), judging=True), start)
-        split = split_of(after)
-        _warn_of_flaws(after, split)
-        result = replace(compare(work, after, before, split), against=other.name if other else None)
+        folds = folds_of(after)
+        for flaw in flaws(work, after, folds, compared=other is None):
+            progress.warn(flaw)
+        result = replace(compare(work, after, before, folds), against=other.name if other else None)
         if work.group.first and out is not None:
             write_text(user_path(out), json.dumps(asdict(result), indent=1) + "\n")
         if work.group.first and record and run and not other:
@@ -78,29 +80,39 @@ def embed_both(work: Session, after: Embeddings, start: Encoder) -> tuple[Embedd
     return after, before
 
 
-def split_of(embedded: Embeddings) -> Split:
-    return make_split(embedded.collection.labels, embedded.collection.splits, embedded.digests)
-
-
-def compare(work: Session, after: Embeddings, before: Embeddings, split: Split) -> Evaluation:
+def compare(work: Session, after: Embeddings, before: Embeddings, folds: list[Split]) -> Evaluation:
     collection, start = after.collection, None if before is after else before.stored
-    result = evaluate_vectors(after.stored, start, collection.labels, collection.classes, split, work.device)
+    result = evaluate_vectors(after.stored, start, collection.labels, collection.classes, folds, work.device)
     return replace(result, skipped=len(after.skipped), adapted=work.encoder.adapter is not None)
 
 
-def leaked(embedded: Embeddings, split: Split) -> int:
-    """How many test images are also among those that the probes learn from."""
-    return int(np.isin(embedded.digests[split.test], embedded.digests[split.known]).sum())
-
-
-def _warn_of_flaws(embedded: Embeddings, split: Split) -> None:
-    labels = embedded.collection.labels
-    if unseen := sorted(set(labels[split.test].tolist()) - set(labels[split.known].tolist())):
+def flaws(work: Session, embedded: Embeddings, folds: list[Split], compared: bool = True) -> list[str]:
+    """Why the scores may mislead. `compared` says that the verdict is against the encoder's own start."""
+    labels, said = embedded.collection.labels, leaks(embedded, folds)
+    unseen = sorted(set(labels[folds[0].test].tolist()) - set(labels[folds[0].known].tolist()))
+    if unseen and not folds[0].drawn:
         names = ", ".join(embedded.collection.classes[label] for label in unseen[:5])
-        progress.warn(
+        said.append(
             f"{len(unseen)} class(es) have test images only, so no probe can get them right: {names}."
         )
-    if copies := leaked(embedded, split):
-        progress.warn(
-            f"{copies:,} test images are also among the training images, which flatters the scores."
+    if (
+        compared
+        and _batches_seen(work.encoder)
+        and _batches_seen(work.model.start()) == 0
+        and _began_at_random(work)
+    ):
+        said.append(
+            "This run's start has no batch-norm statistics of its data, as an earlier release left it. So "
+            "several points of the difference are those statistics, and not learning. Train again for a "
+            "fair verdict."
         )
+    return said
+
+
+def _batches_seen(encoder: Encoder) -> int:
+    return sum(int(value) for name, value in encoder.named_buffers() if name.endswith("num_batches_tracked"))
+
+
+def _began_at_random(work: Session) -> bool:
+    run = work.model.run
+    return bool(run and CONFIG in run.existing() and run.settings().from_scratch)

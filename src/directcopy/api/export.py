@@ -3,6 +3,7 @@
 import copy
 import os
 from contextlib import suppress
+from typing import Unpack
 
 import numpy as np
 from torch import Tensor
@@ -10,16 +11,17 @@ from torch import Tensor
 from directcopy import progress
 from directcopy.analysis.arrays import seeded_rows
 from directcopy.analysis.classifier import Head
-from directcopy.api.session import PathLike, Session, open_labelled, require_classes, session
+from directcopy.api.session import Flags, PathLike, Session, require_classes, session
 from directcopy.data import Collection, Data, open_collection
-from directcopy.data.preprocess import prepare_batch
+from directcopy.data.items import WHOLE_FILE, each
+from directcopy.data.preprocess import prepare_all
 from directcopy.encoder.encoder import Encoder, as_input
 from directcopy.encoder.model import ModelLike
 from directcopy.errors import InputError
 from directcopy.exporting import Export, Extras, check_request, write_export
 from directcopy.files import user_path
 
-_CHECKED_IMAGES = 16
+_CHECKED_IMAGES, _CHECKED_FILES = 16, 4
 
 
 def export(
@@ -30,6 +32,7 @@ def export(
     labels: Data = None,
     int8: bool = False,
     quiet: bool = False,
+    **flags: Unpack[Flags],
 ) -> Export:
     """Write an encoder for "timm", "torchvision" or "onnx", once it has passed a check in that library.
 
@@ -38,25 +41,37 @@ def export(
         int8: Store a transformer's weights in 8 bits, in ONNX.
     """
     user_path(out)
-    with session(model, "cpu", False, quiet) as work:
+    with session(model, "cpu", False, quiet, flags) as work:
         encoder = copy.deepcopy(work.encoder).eval() if work.encoder.training else work.encoder
         target = check_request(encoder, format, os.fspath(out), labels is not None or int8)
         extras, shown = Extras(int8=int8), None
         if labels is not None:
-            require_classes(shown := open_labelled(labels, encoder.channels))
+            require_classes(shown := work.open_labelled(labels))
             found = work.embed(shown)
             require_classes(found.collection)
             classes, numbers = np.unique(found.labels, return_inverse=True)
             extras = extras._replace(head=Head(found.vectors, numbers), classes=tuple(classes.tolist()))
+        shown = shown or _own_images(work)
         if int8:
-            extras = extras._replace(samples=_samples(encoder, shown or _own_images(work)))
-        return write_export(encoder, format, target, extras)
+            extras = extras._replace(samples=_samples(encoder, shown))
+        return write_export(encoder, format, target, extras._replace(files=_files(encoder, shown)))
+
+
+def _files(encoder: Encoder, collection: Collection | None) -> list[str]:
+    """A few that are whole files, and that the encoder takes."""
+    if not collection:
+        return []
+    some = collection.select(seeded_rows(len(collection), _CHECKED_FILES))
+    some = some.select(np.array([item.offset == WHOLE_FILE and not item.piece for item in each(some.items)]))
+    with suppress(InputError):
+        return list(some.items["file"][prepare_all(some, encoder.size, encoder.format).readable])
+    return []
 
 
 def _own_images(work: Session) -> Collection | None:
     with suppress(InputError), progress.listening(progress.Silence()):
         source = work.model.run and work.model.run.about().get("data")
-        return open_collection(source) if source else None
+        return open_collection(source, reading=work.reading.remembered()) if source else None
     return None
 
 
@@ -64,7 +79,7 @@ def _samples(encoder: Encoder, collection: Collection | None) -> Tensor | None:
     """How much int8 loses depends on the images, so it is checked on real ones where there are any."""
     if collection:
         some = collection.select(seeded_rows(len(collection), _CHECKED_IMAGES))
-        if len(images := prepare_batch(encoder.size, encoder.format, (some.items, list(some.paths))).images):
+        if len(images := prepare_all(some, encoder.size, encoder.format).images):
             return as_input(images, encoder)
     progress.note("With no images at hand, int8 is checked on smooth noise.")
     return None

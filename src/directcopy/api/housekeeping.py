@@ -1,19 +1,41 @@
 """`check` and `cache`, which need no encoder and no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Unpack
 
-from directcopy.data import Data, open_collection
+from directcopy import progress
+from directcopy.config.choices import Resize
+from directcopy.data import Data, PixelFormat, Reading, ReadingFlags, read_data
 from directcopy.data import cache as folder
 from directcopy.data.audit import Audit, audit
+from directcopy.data.decoding import pieces
+from directcopy.errors import InputError
+from directcopy.sizes import as_size, shown, sides
 from directcopy.terminal import speaking
 
 
-def check(data: Data, *, quiet: bool = False) -> Audit:
-    """Decode every image, and say what the data holds and what is wrong with it."""
-    with speaking(quiet):
-        return audit(open_collection(data))
+def check(
+    data: Data,
+    *,
+    size: Any = 224,
+    resize: Resize | None = None,
+    quiet: bool = False,
+    **reading: Unpack[ReadingFlags],
+) -> Audit:
+    """Decode every image, and say what the data holds and what is wrong with it.
+
+    Args:
+        size, resize: Those of the encoder that the images are meant for, to say what it would lose of them.
+    """
+    size, format = as_size(size or 224), PixelFormat(3, True, resize=resize or "squash")
+    if min(sides(size)) < 1:
+        raise InputError(f"--size cannot be {shown(size)}. Give a number of pixels.")
+    with speaking(quiet), pieces.releasing():
+        with progress.overhearing() as doubts:
+            collection = read_data(data, Reading().but(reading))
+        found = audit(collection, size, format.resize)
+        return replace(found, warnings=[*doubts, *found.warnings], said=len(doubts))
 
 
 class CacheEntry(NamedTuple):

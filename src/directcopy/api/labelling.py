@@ -5,24 +5,25 @@ import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import tifffile
 
 from directcopy import progress
 from directcopy.analysis import classifier
+from directcopy.api.mapping import draw_map, for_map
 from directcopy.api.session import (
+    Flags,
     PathLike,
     Session,
-    open_labelled,
     require_classes,
     session,
     table_path,
     whole_number,
 )
 from directcopy.data import Collection, Data, decoding
-from directcopy.data.items import WHOLE_FILE, each
+from directcopy.data.items import WHOLE_FILE, Piece, each
 from directcopy.data.sources.memory import SOURCE
 from directcopy.embedding.embeddings import Embeddings, StoredRows
 from directcopy.encoder.model import ModelLike
@@ -51,6 +52,7 @@ def pick(
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
+    **flags: Unpack[Flags],
 ) -> Picks:
     """The `count` images most worth labelling.
 
@@ -60,13 +62,11 @@ def pick(
         copy_to: A folder to copy the images into, to be sorted into a folder for each class.
     """
     count, seed, path = whole_number("count", count, 1), whole_number("seed", seed, 0), table_path(out)
-    with session(model, device, strict, quiet) as work:
+    with session(model, device, strict, quiet, flags) as work:
         collection = work.open(data, path)
         _require_enough(count, len(collection), "images")
         folder = None if copy_to is None else _copy_folder(user_path(copy_to), collection)
-        labelled = (
-            None if labels is None else open_labelled(labels, work.encoder.channels, collection, strict)
-        )
+        labelled = None if labels is None else work.open_labelled(labels, collection)
         known = _embed_with_labels(work, collection, work.embed(labelled) if labelled else None)
         found = known.data
         # Copies of an image count once, and not at all if it has a label.
@@ -96,7 +96,8 @@ def _paths_for(picked: Collection) -> list[str]:
     """A list of paths lies within no data, so those have to hold wherever the manifest is."""
     if picked.source != SOURCE:
         return list(picked.paths)
-    return [file or path for path, file in zip(picked.paths, picked.items["file"], strict=True)]
+    files = zip(picked.paths, each(picked.items), strict=True)
+    return [(item.piece or Piece()).name(item.file) if item.file else path for path, item in files]
 
 
 def _copy_folder(folder: Path, collection: Collection) -> Path:
@@ -114,13 +115,13 @@ def _copy(picked: Collection, folder: Path) -> None:
     taken = {path.name.casefold() for path in folder.rglob("*")}
     for path, item in zip(picked.paths, each(picked.items), strict=True):
         stem, suffix = os.path.splitext(re.sub(r'[\x00-\x1f<>:"/\\|?*#]', "_", path)[-100:].lstrip("._"))  # noqa: PTH122
-        if item.offset != WHOLE_FILE:  # an array's row, say, which is no file
+        if not (is_file := item.offset == WHOLE_FILE and not item.piece):  # a tile or an array's row, say
             pixels = decoding.decode(item).pixels
             plain = pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3)
             stem, suffix = stem + suffix, ".png" if plain else ".tif"
         names = (f"{stem}{f'-{number}' * (number > 1)}{suffix}" for number in range(1, len(taken) + 2))
         taken.add((name := next(name for name in names if name.casefold() not in taken)).casefold())
-        if item.offset == WHOLE_FILE:
+        if is_file:
             shutil.copyfile(item.file, folder / name)
         elif plain:
             as_picture(pixels).save(folder / name)
@@ -161,20 +162,23 @@ def classify(
     labels: Any,
     out: PathLike | None = None,
     *,
+    map: PathLike | None = None,
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
+    **flags: Unpack[Flags],
 ) -> Classification:
     """A class and a confidence for every image of `data`.
 
     Args:
         labels: Any data with labels, a list of paths of such data, or a dictionary from paths in `data`.
         out: A table to write, .csv or .parquet.
+        map: A .png or .jpg file, in which to draw the classes of tiles over their whole images.
     """
     path = table_path(out)
-    with session(model, device, strict, quiet) as work:
-        collection = work.open(data, path)
-        require_classes(labelled := open_labelled(labels, work.encoder.channels, collection, strict))
+    with session(model, device, strict, quiet, flags) as work:
+        collection, drawing = for_map(work.open(data, path), map)
+        require_classes(labelled := work.open_labelled(labels, collection))
         require_classes((given := work.embed(labelled)).collection)
         known = _embed_with_labels(work, collection, given)
         with progress.task("Classifying", 1):
@@ -211,6 +215,7 @@ def classify(
                 **_origin(known.data.collection),
             },
         )
+        draw_map(work, drawing, known.data, numbers, known.classes)
         return Classification(
             paths, names, confidence, len(known.rows), found.accuracy, found.margin, suspects
         )

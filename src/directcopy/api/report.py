@@ -4,7 +4,7 @@ import os
 import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import torch
@@ -15,13 +15,14 @@ from directcopy.analysis.arrays import seeded_rows
 from directcopy.analysis.evaluation import Evaluation, sentence
 from directcopy.analysis.overview import overview
 from directcopy.api.answers import looking_at
-from directcopy.api.evaluate import compare, embed_both, leaked, split_of
-from directcopy.api.session import PathLike, Session, session
+from directcopy.api.evaluate import compare, embed_both, flaws
+from directcopy.api.session import Flags, PathLike, Session, session
+from directcopy.api.splitting import folds_of
 from directcopy.augment.draws import draw
 from directcopy.augment.views import make_views
 from directcopy.config.schema import Settings
 from directcopy.data import Collection, Data, Skipped, load_pixels
-from directcopy.data.preprocess import prepare_batch
+from directcopy.data.preprocess import prepare_all
 from directcopy.data.sources.memory import SOURCE, of_pixels
 from directcopy.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder, content_key, multiplications, with_adapter
@@ -33,6 +34,7 @@ from directcopy.files import require_writable, user_path, write_text
 from directcopy.runtime.device import pick_device
 from directcopy.runtime.group import ALONE
 from directcopy.runtime.launch import is_first_process
+from directcopy.sizes import area, aspect
 
 if TYPE_CHECKING:
     from directcopy.reporting.headline import Evidence
@@ -58,9 +60,10 @@ def report(
     *,
     device: str = "auto",
     quiet: bool = False,
+    **flags: Unpack[Flags],
 ) -> Report:
     """One offline page on what an encoder makes of `data`: by default, of its run's own images."""
-    with session(model, device, False, quiet) as work:
+    with session(model, device, False, quiet, flags) as work:
         run, path = work.model.run, None if out is None else user_path(out)
         if run is None and data is None:
             raise InputError(
@@ -102,8 +105,8 @@ def write_quick_report(run: RunFolder, collection: Collection) -> None:
         encoder = work.encoder
         with progress.listening(progress.Silence()):  # training has warned of the skipped files
             pixels = load_pixels(collection.training(), s.stored_size, encoder.format)
-        cost = (
-            multiplications(encoder, encoder.channels, encoder.size) + 1000 * encoder.size**2
+        cost = multiplications(encoder, encoder.channels, encoder.size) + 1000 * area(
+            encoder.size
         )  # and reading it
         affordable = max(_FEWEST_QUICK_IMAGES, int(_QUICK_MULTIPLICATIONS[device.type] / cost))
         rows = seeded_rows(len(pixels), min(MOST_QUICK_IMAGES, affordable))
@@ -205,12 +208,12 @@ def _evidence(work: Session, both: tuple[Embeddings, Embeddings] | None, named: 
     if not both:
         return Evidence(None, "no images")
     try:
-        split = split_of(both[0])
+        folds = folds_of(both[0])
     except InputError:
         return stored or Evidence(
             None, "too few labels" if len(both[0].collection.classes) > 1 else "no labels"
         )
-    return Evidence(compare(work, *both, split), "images", leaked(both[0], split))
+    return Evidence(compare(work, *both, folds), "images", flaws(work, both[0], folds))
 
 
 def _earlier_evaluation(work: Session) -> "Evidence | None":
@@ -246,14 +249,11 @@ def _views(
         else []
     )
     rows = seeded_rows(len(collection), _VIEWED_IMAGES)
-    some = collection.select(rows)
-    found = prepare_batch(
-        s.stored_size if s else views[0].source_size, format, (some.items, list(some.paths))
-    )
+    found = prepare_all(collection.select(rows), s.stored_size if s else views[0].source_size, format)
     if not len(images := torch.from_numpy(found.images)):
         return {}
     if s:
-        draws = draw(s.augment, s.seed, 0, _VIEWS, found.sizes[:, 0] / found.sizes[:, 1], s.stored_size)
+        draws = draw(s.augment, s.seed, 0, _VIEWS, found.aspects(format) / aspect(s.view_size), s.stored_size)
         drawn = make_views(images, torch.from_numpy(draws), s.augment, s.view_size, format.rgb)
     else:
         drawn = torch.stack([view(images, found.digests) for view in views])

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,12 @@ import numpy as np
 import torch
 
 from directcopy import progress
-from directcopy.data import Collection, Data, Skipped, open_collection
+from directcopy.config.choices import Resize
+from directcopy.config.layers import request
+from directcopy.data import Collection, Data, Reading, ReadingFlags, Skipped, read_data
 from directcopy.data.collection import Part, assemble, concatenate
+from directcopy.data.decoding import pieces
+from directcopy.data.items import piece_named
 from directcopy.data.pixels import refuse_skipped
 from directcopy.data.sources.labels import label_names
 from directcopy.embedding import overwriting, writers
@@ -25,9 +29,17 @@ from directcopy.errors import InputError
 from directcopy.files import replacing, require_writable, user_path
 from directcopy.runtime.device import pick_device, tune_process
 from directcopy.runtime.group import ProcessGroup, join
+from directcopy.sizes import Size
 from directcopy.terminal import speaking
 
 PathLike = str | os.PathLike[str]
+
+
+class Flags(ReadingFlags, total=False):
+    """The keywords of every function that puts DATA through a model. Each replaces what the model remembers."""
+
+    size: Size | str | None
+    resize: Resize | None
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,7 @@ class Session:
     device: torch.device
     group: ProcessGroup
     strict: bool = False
+    reading: Reading = field(default_factory=Reading)
 
     @property
     def encoder(self) -> Encoder:
@@ -43,10 +56,17 @@ class Session:
 
     def open(self, data: Data, out: Path | None = None) -> Collection:
         """The data, less an earlier table `out` that lies in it."""
-        collection = self.group.on_each(lambda: open_collection(data, self.encoder.channels))
+        collection = self.group.on_each(lambda: read_data(data, self.reading, self.encoder.channels))
         return (
             overwriting.without_output(collection, out, overwriting.is_unchanged_table) if out else collection
         )
+
+    def open_other(self, data: Data, out: Path | None = None) -> Collection:
+        """Data that is given beside DATA."""
+        return replace(self, reading=self.reading.of_all_files()).open(data, out)
+
+    def open_labelled(self, labels: Any, beside: Collection | None = None) -> Collection:
+        return open_labelled(labels, self.reading, self.encoder.channels, beside, self.strict)
 
     def embed(self, collection: Collection, encoder: Encoder | None = None, **options: Any) -> Embeddings:
         return embed(encoder or self.encoder, collection, self.group, strict=self.strict, **options)
@@ -60,12 +80,18 @@ class Session:
 
 
 @contextmanager
-def session(model: ModelLike, device: str | torch.device, strict: bool, quiet: bool) -> Iterator[Session]:
-    with speaking(quiet):
+def session(
+    model: ModelLike, device: str | torch.device, strict: bool, quiet: bool, flags: Mapping[str, Any]
+) -> Iterator[Session]:
+    flags = dict(flags)
+    size, resize = flags.pop("size", None), flags.pop("resize", None)
+    size = None if size is None else request(None, {"size": size}).settings.size
+    with speaking(quiet), pieces.releasing():
         chosen = pick_device(str(device))
         tune_process(chosen)
         group = join(chosen)
-        yield Session(group.on_each(lambda: open_model(model, chosen)), chosen, group, strict)
+        opened = group.on_each(lambda: open_model(model, chosen, size, resize))
+        yield Session(opened, chosen, group, strict, opened.encoder.reading.but(flags))
 
 
 def table_path(out: PathLike | None) -> Path | None:
@@ -89,7 +115,7 @@ def whole_number(name: str, value: Any, least: int) -> int:
 
 
 def open_labelled(
-    labels: Any, bands: int | None, beside: Collection | None = None, strict: bool = False
+    labels: Any, reading: Reading, bands: int | None, beside: Collection | None = None, strict: bool = False
 ) -> Collection:
     """The images that have a label. `labels` is data, a list of paths of data, or a dictionary by path."""
     if isinstance(labels, Mapping) and beside:
@@ -98,7 +124,10 @@ def open_labelled(
         paths = isinstance(labels, list | tuple) and all(
             isinstance(each, str | os.PathLike) for each in labels
         )
-        opened = [open_collection(each, bands, beside) for each in (labels if paths and labels else [labels])]
+        opened = [
+            read_data(each, reading.of_all_files(), bands, beside)
+            for each in (labels if paths and labels else [labels])
+        ]
     for each in opened if strict else ():
         empty = np.flatnonzero(each.items["length"] == 0).tolist()
         refuse_skipped([Skipped(each.paths[row], "is missing or empty") for row in empty])
@@ -110,7 +139,11 @@ def open_labelled(
 
 
 def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
-    rows = {Path(path): row for row, path in enumerate(data.paths)}
+    """A file's label is that of all its parts."""
+    rows: dict[Path, list[int]] = {}
+    for row, path in enumerate(data.paths):
+        for name in {path, piece_named(path)[0] if data.items["piece"][row] else path}:
+            rows.setdefault(Path(name), []).append(row)
     for path, label in labels.items():
         if Path(str(path)) not in rows:
             raise InputError(
@@ -120,8 +153,10 @@ def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
             raise InputError(
                 f"The label of {path} is of type {type(label).__name__}. Give a name or a number."
             )
-    chosen = data.select([rows[Path(str(path))] for path in labels])
-    part = Part(chosen.paths, chosen.items, label_names(list(labels.values())), [""] * len(chosen))
+    names = zip(labels, label_names(list(labels.values())), strict=True)
+    named = {row: name for path, name in names for row in rows[Path(str(path))]}
+    chosen = data.select(list(named))
+    part = Part(chosen.paths, chosen.items, list(named.values()), [""] * len(chosen))
     return assemble(Path("the dictionary of labels"), [part])
 
 

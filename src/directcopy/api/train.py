@@ -1,6 +1,7 @@
 """`train` and `reproduce`."""
 
 import tempfile
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from directcopy.api.report import write_quick_report
 from directcopy.api.session import PathLike
 from directcopy.config.layers import Request, request
-from directcopy.data import Data, open_collection
+from directcopy.data import Collection, Data, Reading, ReadingFlags, read_data
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.run_folder import RunFolder
 from directcopy.errors import CollapseError, InputError
@@ -16,6 +17,7 @@ from directcopy.files import user_path
 from directcopy.runtime.group import join
 from directcopy.studies.definitions import PAPER_SEEDS
 from directcopy.terminal import speaking
+from directcopy.training import resuming
 from directcopy.training.run import Outcome, check_request, train_run
 
 if TYPE_CHECKING:
@@ -37,34 +39,45 @@ def train(
     Args:
         config: A TOML file of settings.
         quiet: Show no progress. Notes and warnings then go to the logger `directcopy`.
-        settings: Any setting in docs/settings.md, such as `minutes=5` or `augment="overhead"`.
+        settings: Any setting in docs/settings.md, such as `minutes=5` or `augment="overhead"`, and
+            how to read the data, such as `tile=256`.
 
     Raises:
         InputError: The data or the settings are wrong.
         CollapseError: Training collapsed or diverged.
     """
+    flags = _take_reading(settings)
     asked = request(config, settings)
     with speaking(quiet):
-        return train_in(out, data, asked, resume, overwrite).encoder
+        return train_in(out, data, asked, resume, overwrite, flags).encoder
 
 
-def train_in(out: PathLike | None, data: Data, asked: Request, resume: bool, overwrite: bool) -> Outcome:
-    """With no `out`, in a folder that is removed afterwards."""
+def _take_reading(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: settings.pop(name) for name in ReadingFlags.__annotations__ if name in settings}
+
+
+def train_in(
+    out: PathLike | None, data: Data, asked: Request, resume: bool, overwrite: bool, flags: Mapping[str, Any]
+) -> Outcome:
+    """With no `out`, in a folder that is removed afterwards. A run that is resumed knows its `flags` already."""
+    group, run = join(check_request(asked)), out is not None and RunFolder(user_path(out))
+    reading = group.on_first(lambda: resuming.reading(run if resume and run else None, flags))
+    data = group.on_each(lambda: read_data(data, reading))
     if out is not None:
         outcome = _train_and_report(data, user_path(out), asked, resume, overwrite)
         outcome.encoder.load_start = RunFolder(user_path(out).absolute()).start
         return outcome
     with tempfile.TemporaryDirectory() as scratch:
         outcome = train_run(data, scratch, asked)
-        start = join(check_request(asked)).on_first(RunFolder(Path(scratch)).start)
+        start = group.on_first(RunFolder(Path(scratch)).start)
         outcome.encoder.load_start = partial(Encoder.eval, start)
         return outcome
 
 
-def _train_and_report(data: Data, out: Path, asked: Request, resume: bool, overwrite: bool) -> Outcome:
+def _train_and_report(
+    collection: Collection, out: Path, asked: Request, resume: bool, overwrite: bool
+) -> Outcome:
     """Train, and then write the quick report: for a run that collapsed too, since it shows how."""
-    check_request(asked)
-    collection = open_collection(data)
     try:
         outcome = train_run(collection, out, asked, resume=resume, overwrite=overwrite)
     except CollapseError:
@@ -88,10 +101,11 @@ def reproduce(
     **settings: Any,
 ) -> "Results":
     """Run one of the paper's studies in the folder `out`. The result has `rows` and `markdown`."""
+    reading = Reading().but(_take_reading(settings))
     asked = request(config, settings)
     if resume and overwrite:
         raise InputError("--resume keeps the finished runs and --overwrite discards them. Give one of them.")
     from directcopy.studies.study import run_study
 
     with speaking(quiet):
-        return run_study(study, data, user_path(out), asked, seeds, paper_probe, overwrite)
+        return run_study(study, data, reading, user_path(out), asked, seeds, paper_probe, overwrite)

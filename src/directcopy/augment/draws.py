@@ -7,6 +7,7 @@ the same views after a resume, on another device and on any number of processes.
 import numpy as np
 
 from directcopy.config.schema import Augment
+from directcopy.sizes import Size, grid
 
 # Where each parameter lies along the last axis of a draw.
 BOX = slice(0, 4)  # top, left, height, width, in stored pixels
@@ -18,8 +19,11 @@ WIDTH = 29
 _CROP_ATTEMPTS = 10
 
 
-def draw(augment: Augment, seed: int, step: int, views: int, aspects: np.ndarray, side: int) -> np.ndarray:
-    """float32 (views, batch, WIDTH), for images stored at side × side whose originals have `aspects`."""
+def draw(augment: Augment, seed: int, step: int, views: int, aspects: np.ndarray, stored: Size) -> np.ndarray:
+    """float32 (views, batch, WIDTH), for images of the size `stored`.
+
+    `aspects` are their true widths over their heights, as multiples of a view's.
+    """
     rng = np.random.default_rng([seed, 1, step])
     shape = (views, len(aspects))
 
@@ -28,7 +32,7 @@ def draw(augment: Augment, seed: int, step: int, views: int, aspects: np.ndarray
 
     draws = np.empty((*shape, WIDTH), np.float32)
     draws[..., BOX] = _boxes(
-        rng, augment, shape, aspects if augment.true_aspect else np.ones_like(aspects), side
+        rng, augment, shape, aspects if augment.true_aspect else np.ones_like(aspects), stored
     )
     draws[..., FLIPS] = np.stack([chance(augment.vertical_flip), chance(augment.flip)], axis=-1)
     draws[..., ANGLE] = chance(augment.rotate) * rng.uniform(-np.pi, np.pi, shape)
@@ -42,17 +46,20 @@ def draw(augment: Augment, seed: int, step: int, views: int, aspects: np.ndarray
 
 
 def _boxes(
-    rng: np.random.Generator, augment: Augment, shape: tuple[int, int], aspects: np.ndarray, side: int
+    rng: np.random.Generator, augment: Augment, shape: tuple[int, int], aspects: np.ndarray, stored: Size
 ) -> np.ndarray:
     """As torchvision draws them: the first of ten attempts that fits, or else a centred box."""
-    area = rng.uniform(*augment.crop_area, (_CROP_ATTEMPTS, *shape))
+    side = np.array(grid(stored))[:, None, None]
+    share = rng.uniform(*augment.crop_area, (_CROP_ATTEMPTS, *shape))
     narrowest, widest = np.log(augment.crop_ratio)
-    ratio = np.exp(rng.uniform(narrowest, widest, area.shape)) / aspects
-    attempts = np.rint(side * np.sqrt([area / ratio, area * ratio])).clip(min=1)
-    fits = attempts.max(axis=0) <= side
+    ratio = np.exp(rng.uniform(narrowest, widest, share.shape)) / aspects
+    attempts = np.rint(side[:, None] * np.sqrt([share / ratio, share * ratio])).clip(min=1)
+    fits = (attempts <= side[:, None]).all(axis=0)
     first = np.take_along_axis(attempts, fits.argmax(axis=0)[None, None], axis=1)[:, 0]
     nearest = aspects.clip(*augment.crop_ratio) / aspects
-    largest = np.rint(side * np.minimum([1 / nearest, nearest], 1)).clip(min=1)[:, None]
+    largest = np.rint(side[:, 0].astype(nearest.dtype) * np.minimum([1 / nearest, nearest], 1)).clip(min=1)[
+        :, None
+    ]
     found = fits.any(axis=0)
     extent = np.where(found, first, largest)
     corner = np.floor(np.where(found, rng.random(extent.shape), 0.5) * (side - extent + found))

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from directcopy.sizes import Size, grid
+
 
 def resampler(start: Tensor, length: Tensor, flip: Tensor, source: int, size: int) -> Tensor:
     """Triangle-filter weights (..., size, source) that stretch `length` pixels from `start` to `size`."""
@@ -22,42 +24,48 @@ def resampler(start: Tensor, length: Tensor, flip: Tensor, source: int, size: in
     return weights.div_(weights.sum(-1, keepdim=True))
 
 
-def resized_crop(images: Tensor, boxes: Tensor, flips: Tensor, size: int) -> Tensor:
+def resized_crop(images: Tensor, boxes: Tensor, flips: Tensor, size: Size) -> Tensor:
     """Cut V views from each of B images.
 
     images: (B, H, W, C), any type. boxes: (V, B, 4), top, left, height and width in whole pixels.
-    flips: (V, B, 2), 1 to mirror top to bottom, and left to right. Returns float32 (V·B, C, size, size).
+    flips: (V, B, 2), 1 to mirror top to bottom, and left to right. Returns float32 (V·B, C, high, wide).
     """
     count, height, width, channels = images.shape
-    views = len(boxes)
+    views, (high, wide) = len(boxes), grid(size)
     top, left, box_height, box_width = boxes.unbind(-1)
-    down = resampler(top.T, box_height.T, flips[..., 0].T, height, size)
-    across = resampler(left.T, box_width.T, flips[..., 1].T, width, size)
+    down = resampler(top.T, box_height.T, flips[..., 0].T, height, high)
+    across = resampler(left.T, box_width.T, flips[..., 1].T, width, wide)
     planes = images.transpose(2, 3).to(torch.float32, memory_format=torch.contiguous_format)
-    rows = down.reshape(count, views * size, height) @ planes.view(count, height, channels * width)
-    cut = rows.view(count, views, size * channels, width) @ across.mT
-    cut = cut.view(count, views, size, channels, size).permute(1, 0, 3, 2, 4)
+    rows = down.reshape(count, views * high, height) @ planes.view(count, height, channels * width)
+    cut = rows.view(count, views, high * channels, width) @ across.mT
+    cut = cut.view(count, views, high, channels, wide).permute(1, 0, 3, 2, 4)
     return cut.contiguous().flatten(0, 1)
 
 
 def rotate(images: Tensor, angles: Tensor) -> Tensor:
-    """Turn square images (N, C, S, S) anticlockwise by `angles` (N,) in radians. Corners are mirrored in."""
-    size = images.shape[-1]
-    axis = (2 * torch.arange(size, device=images.device) + 1) / size - 1
-    x, y = axis[None, :], axis[:, None]
+    """Turn images (N, C, H, W) anticlockwise by `angles` (N,) in radians. Corners are mirrored in."""
+    height, width = images.shape[-2:]
+    y, x = ((2 * torch.arange(side, device=images.device) + 1) / side - 1 for side in (height, width))
+    x, y = x[None, :], y[:, None]
     cos, sin = angles.cos()[:, None, None], angles.sin()[:, None, None]
-    grid = torch.stack([cos * x - sin * y, sin * x + cos * y], dim=-1)
-    return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+    places = torch.stack(
+        [cos * x - sin * (y * (height / width)), sin * (x * (width / height)) + cos * y], dim=-1
+    )
+    return functional.grid_sample(images, places, padding_mode="reflection", align_corners=False)
 
 
 def blur(images: Tensor, sigmas: Tensor, kernel: int) -> Tensor:
-    """Gaussian blur of square images (N, C, S, S) with σ (N,) in pixels. σ = 0 leaves an image alone."""
-    size = images.shape[-1]
+    """Gaussian blur of images (N, C, H, W) with σ (N,) in pixels. σ = 0 leaves an image alone."""
+    height, width = images.shape[-2:]
+    down = _blurring(sigmas, kernel, height)
+    return down @ images @ (down if width == height else _blurring(sigmas, kernel, width)).mT
+
+
+def _blurring(sigmas: Tensor, kernel: int, size: int) -> Tensor:
     radius = min(kernel // 2, size - 1)
-    offsets = torch.arange(-radius, radius + 1, device=images.device)
+    offsets = torch.arange(-radius, radius + 1, device=sigmas.device)
     taps = (-0.5 * (offsets / sigmas.clamp(min=1e-3)[:, None]).square()).softmax(dim=1)
-    pixels = torch.arange(size, device=images.device)
+    pixels = torch.arange(size, device=sigmas.device)
     sources = (size - 1) - ((size - 1) - (pixels + offsets[:, None]).abs()).abs()  # reflected at the edges
     shifts = (sources[..., None] == pixels).float()
-    matrix = (taps @ shifts.flatten(1)).view(-1, 1, size, size)
-    return matrix @ images @ matrix.mT
+    return (taps @ shifts.flatten(1)).view(-1, 1, size, size)

@@ -5,10 +5,11 @@ from torch import Tensor
 from directcopy.augment import colour, geometry
 from directcopy.augment.draws import ANGLE, BOX, FLIPS, GREY, HUE, SIGMA, SOLARISE, TONES
 from directcopy.config.schema import Augment
+from directcopy.sizes import Size
 
 
-def make_views(images: Tensor, draws: Tensor, augment: Augment, size: int, rgb: bool) -> Tensor:
-    """images (B, H, W, C) and draws (V, B, WIDTH) to float32 views (V, B, C, size, size) in 0..1.
+def make_views(images: Tensor, draws: Tensor, augment: Augment, size: Size, rgb: bool) -> Tensor:
+    """images (B, H, W, C) and draws (V, B, WIDTH) to float32 views (V, B, C, height, width) in 0..1.
 
     Hue, saturation and grey are applied only where the bands are `rgb`.
     """

@@ -13,7 +13,9 @@ from importlib import import_module
 from directcopy import __version__, progress
 from directcopy.cli.parser import Parser
 from directcopy.errors import CollapseError, InputError, RunError
+from directcopy.files import NO_ROOM, NoRoom
 from directcopy.runtime.launch import is_first_process
+from directcopy.runtime.memory import is_out_of_memory
 
 COMMANDS = {
     "demo": "the whole job on built-in images, with no download",
@@ -73,10 +75,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (RunError, OSError) as error:
-        return _fail(f"error: {error}", 1)
+        return _fail(f"error: {_explained(error)}", 1)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        return _fail("error: There is too little memory for this. Give a smaller --size or fewer images.", 1)
     except KeyboardInterrupt as stop:
         return _fail((str(stop) or "Stopped.") if speaks else "", 1)
     return 0
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno in NO_ROOM and not isinstance(error, NoRoom):
+        return f"{error.strerror}. Make room for the output, or set DIRECTCOPY_CACHE to a larger disk."
+    return str(error)
 
 
 def _print(text: str) -> None:

@@ -4,7 +4,7 @@ import argparse
 import shlex
 from typing import get_args
 
-from directcopy.cli.parser import Result, add_device, add_labels, keywords
+from directcopy.cli.parser import Result, add_device, add_labels, add_reading, keywords, reading_flags
 from directcopy.config.choices import Preset
 from directcopy.progress import counted, duration
 
@@ -26,13 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--minutes", type=float, default=5, help="the most that it may take (default: 5)")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
     add_device(parser)
+    add_reading(parser, "at which the models see the images (default: chosen for you)")
     parser.add_argument(
         "--strict", action="store_true", help="refuse unreadable files instead of skipping them"
     )
     chosen = parser.add_argument_group("chosen for you, unless you give them")
-    chosen.add_argument(
-        "--size", type=int, metavar="PIXELS", help="the side at which the models see the images"
-    )
     chosen.add_argument("--augment", choices=get_args(Preset), help="what kind of images these are")
     chosen.add_argument("--alpha", type=float, help="the paper's α: the smaller, the harder it adapts")
     chosen.add_argument("--eta", type=float, help="the paper's η: directions with ρ² ≤ 4η are dropped")
@@ -45,7 +43,7 @@ def run(args: argparse.Namespace) -> Result:
     data, out, models, labels, overwrite = (
         options.pop(name) for name in ("data", "out", "models", "labels", "overwrite")
     )
-    summary = adapt_and_report(data, out, models, labels, options, overwrite).summary
+    summary = adapt_and_report(data, out, models, labels, options, overwrite, reading_flags(args)).summary
     done = f"Adapted {summary['model']} to" if summary["adapted"] else f"Made {summary['model']} ready for"
     run, images = shlex.quote(out), shlex.quote(data)
     return Result(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import directcopy
-from directcopy.cli.parser import Result
+from directcopy.cli.parser import Result, add_reading, keywords
 
 if TYPE_CHECKING:
     from directcopy.data.audit import Audit
@@ -17,10 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data", metavar="DATA", help="a folder, an archive, an array file, a manifest, or a data set's name"
     )
+    add_reading(parser, "the size of the encoder that they are meant for (default: 224)")
 
 
 def run(args: argparse.Namespace) -> Result:
-    found = directcopy.check(args.data)
+    found = directcopy.check(**keywords(args))
     data = {
         "images": found.images,
         "splits": found.splits,
@@ -88,7 +89,9 @@ def _problems(found: "Audit") -> Iterator[str]:
             yield from (f"  {line}" for line in lines[:_SHOWN])
             if len(lines) > _SHOWN:
                 yield f"  and {len(lines) - _SHOWN:,} more: --json lists all"
-    yield from found.warnings
+    yield from found.warnings[found.said :]
+    if found.said:
+        yield f"Warnings on how the data was read, above: {found.said:,}"
     if not (found.warnings or any(sections.values())):
         yield "No problems found."
 

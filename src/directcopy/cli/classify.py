@@ -4,7 +4,7 @@ import argparse
 from collections import Counter
 
 import directcopy
-from directcopy.cli.parser import Result, add_labels, add_model_and_data, add_table, keywords
+from directcopy.cli.parser import Result, add_labels, add_map, add_model_and_data, add_table, keywords
 from directcopy.progress import counted, legible
 
 _SHOWN = 12
@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_and_data(parser)
     add_labels(parser, "a filled-in manifest, or a folder for each class", required=True)
     add_table(parser)
+    add_map(parser, "the classes")
 
 
 def run(args: argparse.Namespace) -> Result:

@@ -3,7 +3,7 @@
 import argparse
 
 import directcopy
-from directcopy.cli.parser import Result, add_model_and_data, add_table, keywords
+from directcopy.cli.parser import Result, add_map, add_model_and_data, add_table, keywords
 from directcopy.progress import counted, legible
 
 _SHOWN = 40
@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_and_data(parser)
     parser.add_argument("--groups", type=int, metavar="K", help="how many (default: chosen for you)")
     add_table(parser)
+    add_map(parser, "the groups")
     parser.add_argument("--sheet", metavar="FILE", help="draw each group's typical images, as .png or .jpg")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
 

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> Result:
 
 
 def table(result: "Evaluation", per_class: bool) -> str:
-    from directcopy.analysis.evaluation import sentence
+    from directcopy.analysis.evaluation import caveats, sentence
 
     start, trained = asdict(result.start), asdict(result.trained)
     titles = {"knn": "kNN", "linear": "linear probe", "balanced": "linear, balanced"}
@@ -55,6 +55,4 @@ def table(result: "Evaluation", per_class: bool) -> str:
             )
     width = max(len(row[0]) for row in rows)
     lines = [f"{title:<{width}}  {before:>11}  {after:>11}".rstrip() for title, before, after in rows]
-    if result.test_split == "drawn":
-        lines += ["", "The data has no test split, so a fifth of each class was held out from the probes."]
-    return "\n".join([*lines, "", f"Verdict: {result.verdict}. {sentence(result)}"])
+    return "\n".join([*lines, "", *caveats(result), "", f"Verdict: {result.verdict}. {sentence(result)}"])

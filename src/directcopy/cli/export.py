@@ -5,11 +5,12 @@ from dataclasses import asdict
 
 import directcopy
 from directcopy import progress
-from directcopy.cli.parser import Result, add_labels, add_model, keywords
+from directcopy.cli.parser import Result, add_labels, add_model, add_reading, keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
+    add_reading(parser)
     parser.add_argument(
         "--format", required=True, choices=("timm", "torchvision", "onnx"), help="onnx holds every encoder"
     )

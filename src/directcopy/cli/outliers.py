@@ -3,7 +3,7 @@
 import argparse
 
 import directcopy
-from directcopy.cli.parser import Once, Result, add_model_and_data, add_table, keywords
+from directcopy.cli.parser import Once, Result, add_map, add_model_and_data, add_table, keywords
 from directcopy.progress import counted, legible
 
 _SHOWN = 10
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="good images to compare with, which also give a threshold",
     )
     add_table(parser)
+    add_map(parser, "the scores")
 
 
 def run(args: argparse.Namespace) -> Result:

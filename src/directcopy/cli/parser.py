@@ -2,9 +2,12 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, get_args
 
+from directcopy.config.choices import Planes, Resize
 from directcopy.errors import InputError, did_you_mean
+
+RESIZE_HELP = "how an image of other proportions comes to that size (default: squash)"
 
 
 class Result(NamedTuple):
@@ -62,9 +65,32 @@ def add_model_and_data(
     add_model(parser)
     parser.add_argument("data", metavar="DATA", help=data)
     add_device(parser)
+    add_reading(parser)
     parser.add_argument(
         "--strict", action="store_true", help="refuse unreadable files instead of skipping them"
     )
+
+
+def add_reading(parser: argparse.ArgumentParser, size: str | None = "default: the model's own") -> None:
+    """`size` is the help of --size, or None where the command has that flag and --resize among its settings."""
+    group = parser.add_argument_group("reading DATA (a run remembers these, and later commands do the same)")
+    group.add_argument(
+        "--tile", type=int, metavar="PIXELS", help="cut images into tiles; 0 leaves them whole"
+    )
+    group.add_argument("--overlap", type=float, metavar="SHARE", help="of neighbouring tiles, such as 0.25")
+    group.add_argument("--planes", choices=get_args(Planes), help="what to make of a stack (default: first)")
+    group.add_argument("--every", type=float, metavar="SECONDS", help="take a video's frames this far apart")
+    for name, help in (("include", "read only these files or folders"), ("exclude", "leave these out")):
+        group.add_argument(f"--{name}", action="append", metavar="GLOB", help=f"{help}; may be repeated")
+    if size:
+        group.add_argument("--size", metavar="PIXELS|WIDTHxHEIGHT", help=size)
+        group.add_argument("--resize", choices=get_args(Resize), help=RESIZE_HELP)
+
+
+def reading_flags(args: argparse.Namespace) -> dict[str, Any]:
+    return {
+        name: getattr(args, name) for name in ("tile", "overlap", "planes", "every", "include", "exclude")
+    }
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -79,6 +105,12 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def add_table(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
+
+
+def add_map(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument(
+        "--map", metavar="FILE", help=f"with --tile, draw {what} over the whole image, as .png or .jpg"
+    )
 
 
 def add_labels(parser: argparse.ArgumentParser, help: str, required: bool = False) -> None:

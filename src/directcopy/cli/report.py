@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import directcopy
-from directcopy.cli.parser import Result, add_device, add_model
+from directcopy.cli.parser import Result, add_device, add_model, add_reading, keywords
 from directcopy.files import user_path
 
 
@@ -18,11 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", metavar="FILE", help="default: report.html, in the run folder if MODEL is one"
     )
     add_device(parser)
+    add_reading(parser)
 
 
 def run(args: argparse.Namespace) -> Result:
     folder = user_path(args.model) if os.path.isdir(user_path(args.model)) else Path()  # noqa: PTH112
-    page = directcopy.report(
-        args.model, args.data, args.out or folder / "report.html", device=args.device
-    ).path
+    args.out = args.out or folder / "report.html"
+    page = directcopy.report(**keywords(args)).path
     return Result({"report": str(page)}, f"Wrote {page}. Open it in a browser.")

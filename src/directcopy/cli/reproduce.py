@@ -3,7 +3,7 @@
 import argparse
 
 import directcopy
-from directcopy.cli.parser import Result
+from directcopy.cli.parser import Result, reading_flags
 from directcopy.cli.settings import add_settings_flags, asked_for
 from directcopy.files import user_path
 from directcopy.studies.definitions import PAPER_SEEDS, STUDIES
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Result:
     asked, out = asked_for(args).asked, user_path(args.out)
     options = {name: getattr(args, name) for name in ("seeds", "paper_probe", "resume", "overwrite")}
-    results = directcopy.reproduce(args.study, args.data, out, **options, **asked)
+    results = directcopy.reproduce(args.study, args.data, out, **options, **asked, **reading_flags(args))
     return Result(
         {"study": args.study, "results": results.rows},
         f"{results.markdown}\nWrote results.csv, results.md and results.png in {out}.",

@@ -3,7 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING, Any, get_args
 
-from directcopy.config.choices import Method, Norm, Preset, Recipe
+from directcopy.cli.parser import RESIZE_HELP, add_reading
+from directcopy.config.choices import Method, Norm, Preset, Recipe, Resize
 
 if TYPE_CHECKING:
     from directcopy.config.layers import Request
@@ -28,7 +29,8 @@ _GROUPS: dict[str, dict[str, dict[str, Any]]] = {
             "metavar": "{random,pretrained,MODEL,PATH}",
             "help": "the starting weights; MODEL is a run or a pretrained model's name, and PATH a file",
         },
-        "size": {"type": int, "metavar": "PIXELS", "help": "the side of the images that the encoder takes"},
+        "size": {"metavar": "PIXELS|WIDTHxHEIGHT", "help": "of the images that the encoder takes"},
+        "resize": {"choices": get_args(Resize), "help": RESIZE_HELP},
         "batch_size": {"type": int, "metavar": "N", "help": "images per step, over all processes together"},
         "accumulate": {"type": int, "metavar": "N", "help": "split each batch into N passes, to save memory"},
         "lr": {"type": float, "help": "the peak learning rate"},
@@ -61,6 +63,7 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
         group = parser.add_argument_group(title)
         for name, options in flags.items():
             group.add_argument(f"--{name.replace('_', '-')}", **options)
+    add_reading(parser, size=None)
 
 
 def asked_for(args: argparse.Namespace) -> "Request":

@@ -3,7 +3,7 @@
 import argparse
 
 import directcopy
-from directcopy.cli.parser import Result, add_model_and_data, keywords
+from directcopy.cli.parser import Result, add_map, add_model_and_data, keywords
 from directcopy.progress import legible, warn
 
 
@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--top", type=int, default=10, metavar="K", help="how many to list (default: 10)")
     parser.add_argument("--sheet", metavar="FILE", help="also draw them, as .png or .jpg")
+    add_map(parser, "the similarity")
 
 
 def run(args: argparse.Namespace) -> Result:

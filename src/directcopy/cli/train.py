@@ -3,7 +3,7 @@
 import argparse
 import shlex
 
-from directcopy.cli.parser import Result
+from directcopy.cli.parser import Result, reading_flags
 from directcopy.cli.settings import add_settings_flags, asked_for
 from directcopy.progress import duration
 
@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> Result:
     asked = asked_for(args)
     from directcopy.api.train import train_in
 
-    summary = train_in(args.out, args.data, asked, args.resume, args.overwrite).summary
+    summary = train_in(args.out, args.data, asked, args.resume, args.overwrite, reading_flags(args)).summary
     rank = f", effective rank {summary['effective_rank']:.1f}" if summary["effective_rank"] else ""
     return Result(
         summary,

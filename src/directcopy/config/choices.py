@@ -6,6 +6,8 @@ Recipe = Literal["auto", "paper-cifar10", "paper-cifar100", "paper-stl10", "pape
 Method = Literal["directcopy", "directpred", "directset", "linear", "byol", "simsiam"]
 Norm = Literal["spectral", "frobenius", "none"]
 Preset = Literal["photos", "overhead", "symbols", "colour"]
+Planes = Literal["first", "each", "max", "bands"]
+Resize = Literal["squash", "crop", "pad"]
 
 DIRECT_METHODS = ("directcopy", "directpred", "directset")
 BUDGETS = ("epochs", "steps", "minutes")

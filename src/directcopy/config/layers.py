@@ -13,6 +13,7 @@ from directcopy.config.choices import BUDGETS, Preset, Recipe
 from directcopy.config.schema import Settings, validate
 from directcopy.errors import InputError, did_you_mean
 from directcopy.files import user_path
+from directcopy.sizes import as_size
 
 Layer = dict[str, Any]
 
@@ -75,6 +76,8 @@ def _tidy(layer: Mapping[str, Any]) -> Layer:
     tidy = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in layer.items() if v is not None}
     if not isinstance(tidy.get("augment", {}), dict):
         tidy["augment"] = {"preset": tidy["augment"]}
+    for name in tidy.keys() & {"size", "view_size", "stored_size"}:
+        tidy[name] = as_size(tidy[name])
     if "device" in tidy:
         tidy["device"] = str(tidy["device"])
     return tidy

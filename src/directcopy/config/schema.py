@@ -8,12 +8,22 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from directcopy.config.choices import BUDGETS, DIRECT_METHODS, Method, Norm, Preset, Recipe
+from directcopy.config.choices import BUDGETS, DIRECT_METHODS, Method, Norm, Preset, Recipe, Resize
 from directcopy.errors import InputError, did_you_mean
+from directcopy.sizes import Size, area, as_size, shown, sides
 
 
 def _for_both_views(value: Any) -> Any:
     return (value, value) if isinstance(value, int | float) else value
+
+
+def _size(value: Any) -> Size:
+    size = as_size(value)
+    if min(sides(size)) < 8 or max(sides(size)) > 8192 or area(size) > 2048**2:
+        raise ValueError(
+            f"A size cannot be {shown(size)}. Give sides of 8 or more, and at most 2048×2048 in all."
+        )
+    return size
 
 
 Chance = Annotated[float, Field(ge=0, le=1)]
@@ -22,7 +32,7 @@ Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Area = Annotated[float, Field(gt=0, le=1)]
-Side = Annotated[int, Field(ge=8, le=2048)]
+Side = Annotated[Size, BeforeValidator(_size)]
 
 
 class _Frozen(BaseModel):
@@ -94,6 +104,7 @@ class Settings(_Frozen):
     size: Side = 32
     view_size: Side = 32
     stored_size: Side = 32
+    resize: Resize = "squash"
     views: Annotated[int, Field(ge=2)] = 2
     joint_views: bool = False
     mean: tuple[float, ...] | None = None
@@ -114,9 +125,9 @@ class Settings(_Frozen):
     accumulate: Count = 1
 
     # The budget: one of the three.
-    epochs: Positive | None = None
-    steps: Annotated[int, Field(ge=0)] | None = None
-    minutes: Positive | None = None
+    epochs: Annotated[float, Field(gt=0, le=10**9)] | None = None
+    steps: Annotated[int, Field(ge=0, le=10**15)] | None = None
+    minutes: Annotated[float, Field(gt=0, le=10**9)] | None = None
 
     # The run.
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0

@@ -5,7 +5,8 @@ from directcopy.data.collection import Collection
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.pixels import Pixels, Skipped, load_pixels
 from directcopy.data.preprocess import prepare, read_image
-from directcopy.data.sources import Data, open_collection
+from directcopy.data.reading import Reading, ReadingFlags
+from directcopy.data.sources import Data, open_collection, read_data
 from directcopy.data.surveys import Survey, survey
 
 __all__ = [
@@ -13,12 +14,15 @@ __all__ = [
     "Data",
     "PixelFormat",
     "Pixels",
+    "Reading",
+    "ReadingFlags",
     "Skipped",
     "Survey",
     "cache_folder",
     "load_pixels",
     "open_collection",
     "prepare",
+    "read_data",
     "read_image",
     "survey",
 ]

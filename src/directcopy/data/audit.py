@@ -8,14 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from directcopy import progress
+from directcopy.config.choices import Resize
 from directcopy.data import decoding
 from directcopy.data.collection import Collection
+from directcopy.data.decoding import pieces
 from directcopy.data.items import Unreadable, batches, each
+from directcopy.data.misgivings import DEGENERATE, are_flat, losses, sameness
 from directcopy.data.pixels import Skipped
 from directcopy.data.surveys import band_conflict
 from directcopy.data.workers import in_parallel
+from directcopy.sizes import Size
 
 _DEPTHS = {"uint8": "8-bit", "uint16": "16-bit", "float32": "float"}
+_FEWEST_TO_BE_DEGENERATE = 10
 
 
 class _Facts(NamedTuple):
@@ -24,6 +29,7 @@ class _Facts(NamedTuple):
     bands: int
     depth: str
     digest: bytes
+    flat: bool
 
 
 @dataclass(frozen=True)
@@ -40,9 +46,11 @@ class Audit:
     duplicates: list[list[str]]  # groups with the same decoded pixels
     leaks: list[list[str]]  # those groups that lie both in the training data and in val or test
     warnings: list[str]
+    said: int = 0  # how many of `warnings` were given while the data was opened
 
 
-def audit(collection: Collection) -> Audit:
+def audit(collection: Collection, size: Size, resize: Resize) -> Audit:
+    """`size` and `resize` are those of the encoder that the images are meant for."""
     results: list[_Facts | str] = []
     with progress.task("Checking images", len(collection)) as task:
         for answers in in_parallel(_inspect, list(batches(collection.items))):
@@ -69,6 +77,14 @@ def audit(collection: Collection) -> Audit:
     if mixed := [rows for rows in groups if len(set(good.labels[rows].tolist()) - {-1}) > 1]:
         example = " and ".join(good.paths[row] for row in mixed[0][:3])
         warnings.append(f"Groups of duplicates with different labels: {len(mixed):,}, such as {example}.")
+
+    if facts:
+        digests = np.array([fact.digest for fact in facts.values()])
+        share, sentence = sameness(
+            digests, good.paths, float(np.mean([fact.flat for fact in facts.values()]))
+        )
+        warnings += [sentence] if share >= DEGENERATE and len(facts) >= _FEWEST_TO_BE_DEGENERATE else []
+        warnings += losses(np.array([fact[:2] for fact in facts.values()]), size, resize)
 
     counts = np.bincount(good.labels[good.labels >= 0], minlength=len(good.classes))
     return Audit(
@@ -102,10 +118,20 @@ def _inspect(items: np.ndarray) -> list[_Facts | str]:
     for item in each(items):
         try:
             pixels, _, width, height = decoding.decode(item)
+            stack = not item.piece and not item.raw and pieces.count_planes(item) > 1
         except Unreadable as error:
             found.append(str(error))
             continue
         digest = hashlib.sha256(f"{pixels.shape}{pixels.dtype.char}".encode())
         digest.update(np.ascontiguousarray(pixels).data)
-        found.append(_Facts(width, height, pixels.shape[2], _DEPTHS[pixels.dtype.name], digest.digest()[:16]))
+        if stack:  # stacks that begin alike are no duplicates
+            digest.update(decoding.content_hash(item))
+        flat = (
+            not stack
+            and pixels.dtype == np.uint8
+            and bool(are_flat(pixels[None, ::7, ::7])[0] and are_flat(pixels[None])[0])
+        )
+        found.append(
+            _Facts(width, height, pixels.shape[2], _DEPTHS[pixels.dtype.name], digest.digest()[:16], flat)
+        )
     return found

@@ -5,7 +5,7 @@
 
 Shape = tuple[int, ...]
 
-_FEW = 4  # an axis no longer than this is taken for the bands
+FEW = 4  # an axis no longer than this is taken for the bands
 
 
 def is_one_image(shape: Shape, bands: int | None = None) -> bool:
@@ -13,7 +13,7 @@ def is_one_image(shape: Shape, bands: int | None = None) -> bool:
     if len(shape) != 3:
         return len(shape) == 2
     first, middle, last = shape
-    return last <= _FEW or first == middle > last or last == bands or (first == bands and 1 < first < last)
+    return last <= FEW or first == middle > last or last == bands or (first == bands and 1 < first < last)
 
 
 def band_order(shape: Shape, bands: int | None = None) -> tuple[int, int, int]:
@@ -21,7 +21,7 @@ def band_order(shape: Shape, bands: int | None = None) -> tuple[int, int, int]:
     first, middle, last = shape
     if bands in (first, last):
         bands_last = last == bands
-    elif min(first, last) > _FEW and first != last and middle in (first, last):  # a square of many bands
+    elif min(first, last) > FEW and first != last and middle in (first, last):  # a square of many bands
         bands_last = first == middle
     else:
         bands_last = first >= last or last in (1, 3)
@@ -30,7 +30,7 @@ def band_order(shape: Shape, bands: int | None = None) -> tuple[int, int, int]:
 
 def doubt(shape: Shape, bands: int | None = None) -> str | None:
     """Why the two rules cannot be trusted with an array of this shape, and what to give instead."""
-    if len(shape) in (3, 4) and shape[-3] == shape[-1] == 3 and shape[-2] > _FEW:
+    if len(shape) in (3, 4) and shape[-3] == shape[-1] == 3 and shape[-2] > FEW:
         return "its bands could be the first axis or the last. Give PIL images instead"
     if len(shape) == 3 and bands is None and shape[0] == 3 and not is_one_image(shape):
         return (

@@ -19,7 +19,7 @@ from directcopy import progress
 from directcopy.errors import InputError
 from directcopy.files import PARTIAL, user_path
 
-_KINDS = ("pixels", "surveys", "unpacked", "embeddings", "trained")
+_KINDS = ("pixels", "surveys", "parts", "unpacked", "embeddings", "trained")
 _ENTRY_NAME = re.compile(r"[0-9a-f]{16}(-[0-9a-f]{16})*")
 _LOOSE_VECTORS = re.compile(
     rf"({PARTIAL}\d+-)?[0-9a-f]{{16}}-[0-9a-f]{{16}}\.vectors"

@@ -9,7 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from directcopy.data.items import are_pieces
+from directcopy.data.reading import Reading
 from directcopy.errors import InputError
+from directcopy.progress import counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,10 @@ class Collection:
     items: np.ndarray = field(repr=False)
     # Of all that `source` holds, whatever was selected: it tells which cache entries are out of date.
     source_keys: np.ndarray = field(repr=False)
+    groups: np.ndarray | None = field(default=None, repr=False)  # a manifest's, with "" for none
+    reading: Reading = field(default_factory=Reading)
+    left_out: tuple[str, ...] = ()  # such as "3 side files"
+    uncut: "Collection | None" = field(default=None, repr=False)  # the files, if these are their parts
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -35,7 +42,20 @@ class Collection:
             labels=self.labels[rows],
             splits=self.splits[rows],
             items=self.items[rows],
+            groups=None if self.groups is None else self.groups[rows],
         )
+
+    def groupings(self) -> list[np.ndarray]:
+        """Numbers that are equal for images which belong together: those of a group, and a file's parts."""
+        found, alone = [], -1 - np.arange(len(self))
+        if self.groups is not None:
+            found.append(np.where(self.groups == "", alone, np.unique(self.groups, return_inverse=True)[1]))
+        if are_pieces(self.items).any():
+            keys = [
+                piece.file_key if piece else int(key) for key, piece in self.items[["key", "piece"]].tolist()
+            ]
+            found.append(np.array(keys, np.uint64))
+        return found
 
     def label_names(self) -> list[str]:
         """For each image, with "" for none."""
@@ -67,6 +87,8 @@ class Part(NamedTuple):
     names: Sequence[str]
     splits: Sequence[str]
     classes: Sequence[str] = ()  # in the source's own order, if it has one
+    groups: Sequence[str] = ()
+    side_files: int = 0  # that were left out
 
 
 def concatenate(collections: Sequence[Collection]) -> Collection:
@@ -97,6 +119,8 @@ def assemble(source: Path, parts: Sequence[Part]) -> Collection:
     index = {name: label for label, name in enumerate(classes)}
     label_of = {"": -1} | {name: index[chosen] for name, chosen in spelling.items()}
     items = np.concatenate([part.items for part in parts])
+    groups = chain.from_iterable(part.groups or [""] * len(part.paths) for part in parts)
+    side_files = sum(part.side_files for part in parts)
     return Collection(
         source=source,
         paths=list(chain.from_iterable(part.paths for part in parts)),
@@ -105,6 +129,8 @@ def assemble(source: Path, parts: Sequence[Part]) -> Collection:
         splits=np.array(splits, dtype="U9"),
         items=items,
         source_keys=items["key"].copy(),
+        groups=np.array(list(groups)) if any(any(part.groups) for part in parts) else None,
+        left_out=(counted(side_files, "side file"),) if side_files else (),
     )
 
 

@@ -1,10 +1,11 @@
-"""Where an image is: a whole file, a range of one, or memory.
+"""Where an image is: a whole file, a range of one, or memory; or a piece of any of those.
 
 Every source is reduced to this, so decoding, surveying and caching know nothing about sources.
 """
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,14 +14,25 @@ import numpy as np
 
 WHOLE_FILE = -1
 MISSING = (0, 0, 0)  # the stamp of a file that is not there
+_PIECE_BYTES = 100_000  # a guess at the work of one, since its `length` is that of its file
 _INT63 = 2**63 - 1  # some file systems report times that are centuries off
 
 # `key` changes whenever the bytes may have: the caches are built on it.
-ITEM = np.dtype([("file", "O"), ("offset", "i8"), ("length", "i8"), ("raw", "O"), ("key", "u8")])
+ITEM = np.dtype(
+    [("file", "O"), ("offset", "i8"), ("length", "i8"), ("raw", "O"), ("key", "u8"), ("piece", "O")]
+)
 
 
 class Unreadable(Exception):
     """One image cannot be used. The message is the reason, and reads on from the file's name."""
+
+
+CANNOT_OPEN, NOT_THERE = "cannot be opened", "does not exist"
+
+
+def may_pass(reason: str) -> bool:
+    """Whether a reason is the machine's, such as a lost drive, and not the content's. No cache trusts one."""
+    return reason.startswith((CANNOT_OPEN, NOT_THERE))
 
 
 class Raw(NamedTuple):
@@ -53,12 +65,54 @@ class InMemory:
             return InMemory, ([error], 0)
 
 
+class Piece(NamedTuple):
+    """A part of a file: a plane or a frame, a tile, or a tile of one of those."""
+
+    plane: int | str | None = None  # counted from 0, or "max" or "bands" for all of them
+    time: float | None = None  # seconds into a video
+    corner: tuple[int, int] | None = None  # a tile's left and top
+    side: int = 0
+    file_key: int = 0
+
+    def name(self, path: str) -> str:
+        told = [f"plane={self.plane}"] if isinstance(self.plane, int) else []
+        told += [] if self.time is None else [f"t={self.time:.3f}".rstrip("0").rstrip(".")]
+        told += ["x={},y={}".format(*self.corner)] if self.corner else []
+        return f"{path}#{','.join(told)}" if told else path
+
+
+_PIECE = re.compile(r"(.+)#(?=.)(?:plane=(\d+)|t=(\d+(?:\.\d+)?))?,?(?:x=(\d+), ?y=(\d+))?", re.DOTALL)
+
+
+def piece_named(name: str) -> tuple[str, Piece | None]:
+    """The file, and the piece of it if the name has one. A name does not give a tile's side."""
+    if "#" not in name or not (found := _PIECE.fullmatch(name)):
+        return name, None
+    path, plane, time, x, y = found.groups()
+    return path, Piece(
+        int(plane) if plane else None, float(time) if time else None, (int(x), int(y)) if x else None
+    )
+
+
 class Item(NamedTuple):
     file: str
     offset: int = WHOLE_FILE
     length: int = 0
     raw: Raw | InMemory | None = None
     key: int = 0
+    piece: Piece | None = None
+
+    def cut(self, piece: Piece) -> "Item":
+        key = hash64(f"{self.key} {piece[:4]}".encode())
+        return self._replace(key=key, piece=piece._replace(file_key=self.key))
+
+
+def as_items(listed: Sequence[tuple[Any, ...]]) -> np.ndarray:
+    return np.array([tuple(item) for item in listed], ITEM)
+
+
+def are_pieces(items: np.ndarray) -> np.ndarray:
+    return items["piece"].astype(bool)
 
 
 def hash64(data: bytes | memoryview) -> int:
@@ -111,7 +165,7 @@ def ranges(
 
 def batches(items: np.ndarray, most: int = 512, most_bytes: int = 8_000_000) -> Iterator[np.ndarray]:
     """Consecutive runs of items, each a fraction of a second's work."""
-    ends = np.cumsum(items["length"])
+    ends = np.cumsum(np.where(are_pieces(items), _PIECE_BYTES, items["length"]))
     start = 0
     while start < len(items):
         fit = int(np.searchsorted(ends, ends[start] + most_bytes))

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
+from directcopy.config.choices import Resize
 from directcopy.errors import InputError
 
 
@@ -13,13 +14,19 @@ class PixelFormat:
     """`ranges` holds, per channel, the values of a 16-bit or float image that become 0 and 255.
 
     16-bit values count as fractions of 65535 there, and floats as they are. It is None for 8-bit data.
+    `resize` is how an image of other proportions comes to the encoder's size.
     """
 
     channels: int
     rgb: bool
     ranges: tuple[tuple[float, float], ...] | None = None
+    resize: Resize = "squash"
 
     def __post_init__(self) -> None:
+        if self.resize not in get_args(Resize):
+            raise InputError(
+                f"--resize cannot be {self.resize!r}. Choose from: {', '.join(get_args(Resize))}."
+            )
         if self.channels < 1 or (self.rgb and self.channels != 3):
             raise ValueError(f"{self.channels} channels with rgb={self.rgb}")
         if self.ranges is not None and not (
@@ -42,20 +49,20 @@ class PixelFormat:
                 f"These images have {self.channels} bands, and a network made for colour takes one or "
                 "three. Use `--init random`, or save three of the bands."
             )
-        return PixelFormat(3, True, self.ranges and self.ranges * 3)
+        return PixelFormat(3, True, self.ranges and self.ranges * 3, self.resize)
 
     def to_dict(self) -> dict[str, Any]:
         stored: dict[str, Any] = {"channels": self.channels, "rgb": self.rgb}
         if self.ranges is not None:  # left out, since TOML has no null
             stored["ranges"] = [list(pair) for pair in self.ranges]
-        return stored
+        return stored if self.resize == "squash" else stored | {"resize": self.resize}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "PixelFormat":
         try:
             ranges = stored.get("ranges")
             pairs = None if ranges is None else tuple((float(low), float(high)) for low, high in ranges)
-            return cls(int(stored["channels"]), bool(stored["rgb"]), pairs)
+            return cls(int(stored["channels"]), bool(stored["rgb"]), pairs, stored.get("resize", "squash"))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"The stored pixel format is damaged: {stored!r}. Copy the run again, or train it again."

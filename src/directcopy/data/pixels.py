@@ -6,6 +6,7 @@ import os
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import cache as cache_result
 from functools import partial
 from importlib.util import find_spec
 from itertools import compress
@@ -18,13 +19,14 @@ import PIL
 from directcopy import progress
 from directcopy.data import cache, decoding, store
 from directcopy.data.collection import Collection
-from directcopy.data.items import Unreadable, batches, each, hash64, listing_key
+from directcopy.data.items import Unreadable, batches, each, hash64, listing_key, may_pass
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.preprocess import prepare_batch
 from directcopy.data.workers import in_parallel
 from directcopy.errors import InputError
+from directcopy.sizes import Size, grid, shown
 
-_VERSION = 1  # raise it when the same file would give other pixels
+_VERSION = 2  # raise it when the same file would give other pixels
 _BLOCK_BYTES = 16_000_000
 _KEPT_SELECTIONS = 6  # per source, size and format
 
@@ -40,12 +42,12 @@ class Skipped(NamedTuple):
 class Pixels:
     """The readable images of a collection, in its order. All but `classes` and `skipped` are row-aligned."""
 
-    images: np.ndarray  # uint8 (N, size, size, C), mapped read-only
+    images: np.ndarray  # uint8 (N, height, width, C), mapped read-only
     paths: Sequence[str]
     labels: np.ndarray
     splits: np.ndarray
     classes: tuple[str, ...]
-    aspects: np.ndarray  # float32: the upright original's width over its height
+    aspects: np.ndarray  # float32: the width over the height of what each row shows, in truth
     digests: np.ndarray  # uint64: a hash of each row of `images`
     skipped: list[Skipped] = field(default_factory=list)
 
@@ -53,9 +55,9 @@ class Pixels:
         return len(self.paths)
 
 
-def load_pixels(collection: Collection, size: int, format: PixelFormat, *, strict: bool = False) -> Pixels:
-    """Every readable image, whole, squashed to size × size. Only what no entry holds yet is decoded."""
-    shape = (size, size, format.channels)
+def load_pixels(collection: Collection, size: Size, format: PixelFormat, *, strict: bool = False) -> Pixels:
+    """Every readable image, at `size`. Only what no entry holds yet is decoded."""
+    shape = (*grid(size), format.channels)
     variant = hash64(json.dumps([decoder_version(), size, format.to_dict()]).encode())
     family = f"{variant:016x}-{hash64(os.fsencode(collection.source)):016x}"
     with cache.holding("pixels", f"{family}-{listing_key(collection.items)}", collection.source) as folder:
@@ -67,7 +69,7 @@ def load_pixels(collection: Collection, size: int, format: PixelFormat, *, stric
         if len(held.rows) < len(collection):
             cache.require_space(
                 (len(collection) - len(held.rows)) * math.prod(shape),
-                f"Caching {len(collection):,} images at {size}×{size}",
+                f"Caching {len(collection):,} images at {shown(size)}",
             )
             donors = [other for other in folder.parent.glob(f"{variant:016x}-*") if other != folder]
             with closing(_blocks(collection, len(held.rows), shape, format, donors, strict)) as blocks:
@@ -92,9 +94,11 @@ def load_pixels(collection: Collection, size: int, format: PixelFormat, *, stric
     )
 
 
+@cache_result
 def decoder_version() -> int:
     """Changes when a file might be decoded differently, or become readable."""
-    return hash64(f"{_VERSION} {PIL.__version__} {find_spec('pillow_heif') is not None}".encode())
+    extras = [find_spec(name) is not None for name in ("pillow_heif", "pydicom", "gdcm")]
+    return hash64(f"{_VERSION} {PIL.__version__} {extras}".encode())
 
 
 def warn_of_skipped(skipped: Sequence[Skipped], total: int) -> None:
@@ -125,10 +129,10 @@ def nothing_readable(collection: Collection) -> InputError:
 
 def _opens_again(collection: Collection, held: store.Block) -> bool:
     """Whether a file that was skipped for a passing fault, such as a lost network drive, is back."""
-    keys = [key for key, reason in held.reasons.items() if reason.startswith(decoding.CANNOT_OPEN)]
+    keys = [key for key, reason in held.reasons.items() if may_pass(reason)]
     for item in each(collection.items[np.isin(collection.items["key"], np.array(keys, np.uint64))]):
         with suppress(Unreadable):
-            decoding.probe(item)
+            decoding.decode(item)
             return True
     return False
 
@@ -170,9 +174,9 @@ def _blocks(
 
 
 def _decode(shape: Shape, format: PixelFormat, job: tuple[np.ndarray, list[str]]) -> store.Block:
-    found, rows = prepare_batch(shape[0], format, job), np.zeros(len(job[0]), store.ROW)
+    found, rows = prepare_batch((shape[1], shape[0]), format, job), np.zeros(len(job[0]), store.ROW)
     rows["key"], rows["readable"], rows["aspect"] = job[0]["key"], found.readable, 1
-    rows["aspect"][found.readable] = found.sizes[:, 0] / found.sizes[:, 1]
+    rows["aspect"][found.readable] = found.aspects(format)
     rows["digest"][found.readable] = found.digests
     return store.Block(rows, found.images, {int(rows["key"][at]): why for at, why in found.reasons.items()})
 

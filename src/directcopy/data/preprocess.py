@@ -1,17 +1,20 @@
 """One image, from a file or from memory, to the pixels that a network is given."""
 
 import os
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from directcopy.data import decoding, scaling
+from directcopy.data.collection import Collection
 from directcopy.data.decoding.picture import Picture
 from directcopy.data.items import InMemory, Item, Unreadable, each, hash64
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.errors import InputError
 from directcopy.files import user_path
+from directcopy.sizes import Size, grid, sides
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 
@@ -32,10 +35,10 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
     return np.ascontiguousarray(scaling.stretch(pixels, low, high))
 
 
-def prepare(image: ImageLike, size: int, format: PixelFormat) -> np.ndarray:
-    """uint8 (size, size, C). For a path it is the very row that `load_pixels` gives."""
+def prepare(image: ImageLike, size: Size, format: PixelFormat) -> np.ndarray:
+    """uint8 (height, width, C). For a path it is the very row that `load_pixels` gives."""
     if isinstance(image, str | os.PathLike):
-        return _fitted(_decode_path(image, size), str(image), size, format, in_memory=False)
+        return _fitted(_decode_path(image, max(sides(size))), str(image), size, format, in_memory=False)
     try:
         found = decoding.from_memory(image, format.channels)
     except Unreadable as error:
@@ -55,16 +58,22 @@ class Prepared(NamedTuple):
     sizes: np.ndarray  # (n, 2): the upright originals' width and height
     reasons: dict[int, str]  # for the others, by their place in the batch
 
+    def aspects(self, format: PixelFormat) -> np.ndarray:
+        """The true width over height of what each of `images` shows."""
+        height, width = self.images.shape[1:3]
+        squashed = format.resize == "squash"
+        return self.sizes[:, 0] / self.sizes[:, 1] if squashed else np.full(len(self.sizes), width / height)
 
-def prepare_batch(size: int, format: PixelFormat, job: tuple[np.ndarray, list[str]]) -> Prepared:
+
+def prepare_batch(size: Size, format: PixelFormat, job: tuple[np.ndarray, list[str]]) -> Prepared:
     """`prepare` for items, given with their names."""
     items, names = job
-    images = np.empty((len(items), size, size, format.channels), np.uint8)
+    images = np.empty((len(items), *grid(size), format.channels), np.uint8)
     readable, reasons = np.ones(len(items), bool), {}
     sizes: list[tuple[int, int]] = []
     for at, (item, name) in enumerate(zip(each(items), names, strict=True)):
         try:
-            found = decoding.decode(item, size)
+            found = decoding.decode(item, max(sides(size)))
         except Unreadable as error:
             readable[at], reasons[at] = False, str(error)
             continue
@@ -80,9 +89,9 @@ def shown_bands(channels: int) -> list[int]:
     return [0] if channels == 1 else [0, channels // 2, channels - 1]
 
 
-def _fitted(found: Picture, name: str, size: int, format: PixelFormat, in_memory: bool) -> np.ndarray:
+def _fitted(found: Picture, name: str, size: Size, format: PixelFormat, in_memory: bool) -> np.ndarray:
     if in_memory and _already_scaled(found.pixels, format):
-        format = PixelFormat(format.channels, format.rgb, ((0.0, 1.0),) * format.channels)
+        format = replace(format, ranges=((0.0, 1.0),) * format.channels)
     require_bands(name, found.pixels.shape[2], format)
     return np.array(fit(found.pixels, size, format), order="C")
 
@@ -96,9 +105,21 @@ def require_bands(name: str, bands: int, format: PixelFormat) -> None:
         )
 
 
-def fit(pixels: np.ndarray, size: int, format: PixelFormat) -> np.ndarray:
-    """Decoded pixels (H, W, bands) to uint8 (size, size, format.channels)."""
+def fit(pixels: np.ndarray, size: Size, format: PixelFormat) -> np.ndarray:
+    """Decoded pixels (H, W, bands) to uint8 (height, width, format.channels)."""
+    (high, wide), (height, width) = pixels.shape[:2], grid(size)
+    if format.resize == "crop":  # the largest middle part of the right proportions
+        scale = min(wide / width, high / height)
+        down, across = (max(1, round(side * scale)) for side in (height, width))
+        top, left = (high - down) // 2, (wide - across) // 2
+        pixels = pixels[top : top + down, left : left + across]
+    elif format.resize == "pad":  # all of it, between black bars
+        scale = min(width / wide, height / high)
+        size = max(1, round(wide * scale)), max(1, round(high * scale))
     small = _resize(pixels, size) if pixels.dtype == np.uint8 else _scale_and_resize(pixels, size, format)
+    if small.shape[:2] != (height, width):
+        spare = (height - small.shape[0], width - small.shape[1], 0)
+        small = np.pad(small, [(each // 2, each - each // 2) for each in spare])
     if small.shape[2] == format.channels:
         return small
     if format.channels == 1:
@@ -106,19 +127,19 @@ def fit(pixels: np.ndarray, size: int, format: PixelFormat) -> np.ndarray:
     return small.repeat(3, axis=2)
 
 
-def _resize(pixels: np.ndarray, size: int) -> np.ndarray:
-    if pixels.shape[:2] == (size, size):
+def _resize(pixels: np.ndarray, size: Size) -> np.ndarray:
+    if pixels.shape[:2] == grid(size):
         return pixels
     if pixels.shape[2] == 3:
         return _resize_plane(pixels, size)
     return np.stack([_resize_plane(pixels[..., band], size) for band in range(pixels.shape[2])], axis=2)
 
 
-def _resize_plane(plane: np.ndarray, size: int) -> np.ndarray:
-    return np.asarray(Image.fromarray(np.ascontiguousarray(plane)).resize((size, size), _FILTER))
+def _resize_plane(plane: np.ndarray, size: Size) -> np.ndarray:
+    return np.asarray(Image.fromarray(np.ascontiguousarray(plane)).resize(sides(size), _FILTER))
 
 
-def _scale_and_resize(pixels: np.ndarray, size: int, format: PixelFormat) -> np.ndarray:
+def _scale_and_resize(pixels: np.ndarray, size: Size, format: PixelFormat) -> np.ndarray:
     """Scaled first, so that a hot or missing pixel cannot spread, and rounded last."""
     ranges = scaling.ranges_for(pixels, format.ranges)
     planes = [
@@ -141,3 +162,8 @@ def _decode_path(path: str | os.PathLike[str], size: int | None) -> Picture:
         return decoding.decode(Item(str(user_path(path))), size)
     except Unreadable as error:
         raise InputError(f"{path} {error}. Name an image file, such as a JPEG, PNG or TIFF.") from error
+
+
+def prepare_all(collection: Collection, size: Size, format: PixelFormat) -> Prepared:
+    """For a few images."""
+    return prepare_batch(size, format, (collection.items, list(collection.paths)))

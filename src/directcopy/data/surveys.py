@@ -9,7 +9,7 @@ import numpy as np
 from directcopy import progress
 from directcopy.data import cache, decoding, scaling
 from directcopy.data.collection import Collection
-from directcopy.data.items import Unreadable, batches, each, listing_key
+from directcopy.data.items import Item, Unreadable, batches, each, hash64, listing_key, may_pass
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.pixels import decoder_version, nothing_readable
 from directcopy.data.workers import in_parallel
@@ -17,7 +17,8 @@ from directcopy.errors import InputError
 from directcopy.files import write_text
 
 _SAMPLED_IMAGES = 256
-# `bands` is 0 for an unreadable file. `content` is a hash of the bytes, for deep images only.
+# `bands` is 0 for an unreadable file, or -1 if that may pass.
+# `content` is a hash of the bytes, for deep images only.
 _HEADER = np.dtype(
     [("width", "i8"), ("height", "i8"), ("bands", "i4"), ("rgb", "?"), ("deep", "?"), ("content", "S8")]
 )
@@ -26,6 +27,7 @@ _HEADER = np.dtype(
 class Survey(NamedTuple):
     format: PixelFormat
     side: int  # the median of sqrt(width × height)
+    sizes: np.ndarray  # (n, 2): widths and heights, evenly drawn from the smallest image to the largest
 
 
 def survey(collection: Collection) -> Survey:
@@ -34,9 +36,11 @@ def survey(collection: Collection) -> Survey:
     with cache.holding("surveys", name, collection.source) as folder:
         with suppress(OSError, ValueError, KeyError):
             stored = json.loads((folder / "survey.json").read_text())
-            return Survey(PixelFormat.from_dict(stored["format"]), stored["side"])
-        found = _measure(collection)
-        write_text(folder / "survey.json", json.dumps({"format": found.format.to_dict(), "side": found.side}))
+            return Survey(PixelFormat.from_dict(stored["format"]), stored["side"], np.array(stored["sizes"]))
+        found, complete = _measure(collection)
+        if complete:
+            stored = {"format": found.format.to_dict(), "side": found.side, "sizes": found.sizes.tolist()}
+            write_text(folder / "survey.json", json.dumps(stored))
         return found
 
 
@@ -45,17 +49,18 @@ def band_conflict(examples: dict[int, str]) -> str | None:
     if len(examples) < 2 or set(examples) == {1, 3}:
         return None
     files = ", ".join(f"{path} has {bands}" for bands, path in sorted(examples.items()))
-    return f"The images differ in their number of bands: {files}. Keep each kind in a data set of its own."
+    return f"The images differ in their number of bands: {files}. Keep each kind in a data set of its own, or choose one with --include."
 
 
-def _measure(collection: Collection) -> Survey:
+def _measure(collection: Collection) -> tuple[Survey, bool]:
+    """Also whether no file was missed for a fault that may pass."""
     parts = [np.empty(0, _HEADER)]
     with progress.task("Reading image sizes", len(collection)) as task:
         for part in in_parallel(_headers, list(batches(collection.items, most=2048, most_bytes=10**8))):
             parts.append(part)
             task.advance(len(part))
     headers = np.concatenate(parts)
-    rows = np.flatnonzero(headers["bands"])
+    rows, complete = np.flatnonzero(headers["bands"] > 0), bool(headers["bands"].min() >= 0)
     if not len(rows):
         raise nothing_readable(collection)
     headers = headers[rows]
@@ -69,7 +74,11 @@ def _measure(collection: Collection) -> Survey:
     ranges, deep_rgb = _scaling(collection.items[sample], channels)
     rgb = channels == 3 and deep_rgb and bool(headers["rgb"][~deep & (headers["bands"] == 3)].all())
     side = round(float(np.median(np.sqrt(headers["width"] * headers["height"]))))
-    return Survey(PixelFormat(channels, rgb, ranges), side)
+    by_area = headers[np.lexsort((headers["width"], headers["width"] * headers["height"]))]
+    some = by_area[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLED_IMAGES)).round().astype(int)]
+    return Survey(
+        PixelFormat(channels, rgb, ranges), side, np.stack([some["width"], some["height"]], 1)
+    ), complete
 
 
 def _headers(items: np.ndarray) -> np.ndarray:
@@ -77,10 +86,19 @@ def _headers(items: np.ndarray) -> np.ndarray:
     for item in each(items):
         try:
             header = decoding.probe(item)
-            found.append((*header, decoding.content_hash(item)[:8] if header.deep else b""))
-        except (Unreadable, OSError):
-            found.append((0, 0, 0, False, False, b""))
+            found.append((*header, _order(item) if header.deep else b""))
+        except (Unreadable, OSError) as error:
+            found.append((0, 0, -(isinstance(error, OSError) or may_pass(str(error))), False, False, b""))
     return np.array(found, _HEADER)
+
+
+def _order(item: Item) -> bytes:
+    """What the sample is drawn by. A part goes by its place, since hashing it would mean decoding them all."""
+    return (
+        hash64(f"{item.piece[:4]} {item.length}".encode()).to_bytes(8)
+        if item.piece
+        else decoding.content_hash(item)[:8]
+    )
 
 
 def _scaling(sample: np.ndarray, channels: int) -> tuple[tuple[scaling.Range, ...] | None, bool]:

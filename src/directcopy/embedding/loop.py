@@ -30,6 +30,7 @@ from directcopy.errors import InputError
 from directcopy.nn.winograd import frozen_convolutions
 from directcopy.runtime.device import autocast, pick_precision
 from directcopy.runtime.group import ALONE, ProcessGroup
+from directcopy.sizes import Size, area
 
 SKETCH_SIDE = 16
 _ROWS_AT_ONCE = 1024
@@ -40,7 +41,7 @@ class View(Protocol):
     """A changed copy of each image, to embed in its place. Its `repr` names it in the cache."""
 
     @property
-    def source_size(self) -> int: ...
+    def source_size(self) -> Size: ...
 
     def __call__(self, images: Tensor, digests: np.ndarray) -> Tensor: ...
 
@@ -135,7 +136,9 @@ def _new_records(
     prepare = partial(prepare_batch, view.source_size if view else encoder.size, encoder.format)
 
     precision = pick_precision(encoder.device) if view else torch.float32
-    convolutions = frozen_convolutions(encoder.device, encoder.size if precision == torch.float32 else 0)
+    convolutions = frozen_convolutions(
+        encoder.device, round(area(encoder.size) ** 0.5) if precision == torch.float32 else 0
+    )
 
     def forward(x: Tensor) -> np.ndarray:
         with autocast(encoder.device, precision), convolutions:

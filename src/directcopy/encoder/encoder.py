@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from typing import Any, Self
 
@@ -13,20 +14,24 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from directcopy.data import PixelFormat, prepare
+from directcopy.config.choices import Resize
+from directcopy.data import PixelFormat, Reading, prepare
 from directcopy.data.preprocess import ImageLike
 from directcopy.data.sources.memory import images_in
+from directcopy.errors import InputError
 from directcopy.nn.backbones import feature_width
 from directcopy.nn.depths import Joined
 from directcopy.runtime.device import lay_out, memory_format
+from directcopy.sizes import Size, area, grid, shown
 
 
 class Encoder(nn.Module):
     """An image encoder that knows its preprocessing. `directcopy.adapt`, `train` and `load` make one.
 
-    `embed` takes images as they are. Calling the module takes a tensor (N, `channels`, `size`, `size`) in
-    0..1 and gives (N, `dim`), with gradients, for fine-tuning. Those three are its public attributes, with
-    `backbone` and `adapter`: a linear layer on the backbone's outputs, or None.
+    `embed` takes images as they are. Calling the module takes a tensor (N, `channels`, height, width) in
+    0..1 and gives (N, `dim`), with gradients, for fine-tuning. `size` is the side of a square, or else (width,
+    height). Those three are its public attributes, with `backbone` and `adapter`: a linear layer on the
+    backbone's outputs, or None.
     """
 
     mean: Tensor
@@ -36,7 +41,7 @@ class Encoder(nn.Module):
         self,
         backbone: nn.Module,
         name: str,
-        size: int,
+        size: Size,
         format: PixelFormat,
         mean: Sequence[float],
         std: Sequence[float],
@@ -49,7 +54,7 @@ class Encoder(nn.Module):
         self.name, self.size, self.format, self.channels = name, size, format, format.channels
         self.preprocessing: dict[str, Any] = {
             "size": size,
-            "resize": "squash",
+            "resize": format.resize,
             "mean": list(mean),
             "std": list(std),
             "pixels": format.to_dict(),
@@ -58,6 +63,7 @@ class Encoder(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
         # Loads the encoder that this one was made from, if that is known.
         self.load_start: Callable[[], Encoder] | None = None
+        self.reading = Reading()  # how its own images were read
 
     @property
     def dim(self) -> int:
@@ -117,17 +123,37 @@ def with_adapter(encoder: Encoder, adapter: nn.Linear | None) -> Encoder:
     return other
 
 
+def reshaped(encoder: Encoder, size: Size | None = None, resize: Resize | None = None) -> Encoder:
+    """The same weights, for images that come to another `size`, or come to it in another way."""
+    size, format = size or encoder.size, replace(encoder.format, resize=resize or encoder.format.resize)
+    if (size, format) == (encoder.size, encoder.format):
+        return encoder
+    if size != encoder.size and (encoder.adapter or isinstance(encoder.backbone, Joined)):
+        raise InputError(
+            f"This encoder was adapted at {shown(encoder.size)}, and fits no other size. Leave --size out, or "
+            "give it to `adapt`."
+        )
+    mean, std = (encoder.preprocessing[key] for key in ("mean", "std"))
+    other = Encoder(encoder.backbone, encoder.name, size, format, mean, std, encoder.adapter).to(
+        encoder.device
+    )
+    other.training, other.reading = encoder.training, encoder.reading
+    if load := encoder.load_start:
+        other.load_start = lambda: reshaped(load(), size if size != encoder.size else None, resize)
+    return other
+
+
 def batch_size(encoder: Encoder) -> int:
     """How many images to encode at once. On a CPU, few enough to stay in its cache."""
     pixels, most = (8 * 224**2, 64) if encoder.device.type == "cpu" else (2**22, 1024)
-    return max(4, min(most, pixels // encoder.size**2))
+    return max(4, min(most, pixels // area(encoder.size)))
 
 
-def multiplications(network: nn.Module, channels: int, size: int) -> int:
+def multiplications(network: nn.Module, channels: int, size: Size) -> int:
     """What one image costs. Counted, not timed, so that what is planned from it is the same every time."""
     weight = next(network.parameters())
     with _evaluating(network), FlopCounterMode(display=False) as counter:
-        network(weight.new_zeros(1, channels, size, size))
+        network(weight.new_zeros(1, channels, *grid(size)))
     return counter.get_total_flops() // 2
 
 
@@ -149,7 +175,7 @@ def _evaluating(module: nn.Module) -> Iterator[None]:
 
 
 def as_input(pixels: np.ndarray, encoder: Encoder) -> Tensor:
-    """Prepared pixels, uint8 (N, size, size, C), as the encoder is called with them."""
+    """Prepared pixels, uint8 (N, height, width, C), as the encoder is called with them."""
     x = torch.from_numpy(np.array(pixels)).to(encoder.device).permute(0, 3, 1, 2)
     return x.to(encoder.mean.dtype).div_(255)
 

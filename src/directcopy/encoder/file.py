@@ -1,7 +1,7 @@
 """A whole encoder in one safetensors file.
 
-The backbone's weights keep their own names, and an adapter's begin with `ADAPTER`. Format 1 is the same with
-no adapter, no parts and no `resize`, which was always a squash.
+The backbone's weights keep their own names, and an adapter's begin with `ADAPTER`. Format 2 is the same with
+a square size, a squash and no `reading`. Format 1 has no adapter and no parts either.
 """
 
 import json
@@ -12,13 +12,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from directcopy.data import PixelFormat
+from directcopy.data import PixelFormat, Reading
 from directcopy.encoder.encoder import Encoder, description
 from directcopy.encoder.versions import FORMAT_VERSION, damaged, require_known
 from directcopy.errors import InputError
 from directcopy.files import replacing
 from directcopy.nn.backbones import build_backbone
 from directcopy.nn.depths import Joined
+from directcopy.sizes import as_size
 
 ADAPTER = "directcopy.adapter."
 
@@ -28,9 +29,10 @@ def save_encoder(encoder: Encoder, path: Path) -> None:
     if encoder.adapter:
         state |= encoder.adapter.state_dict(prefix=ADAPTER)
     weights = {key: value.detach().cpu().contiguous() for key, value in state.items()}
+    reading = {"reading": stored} if (stored := encoder.reading.to_dict()) else {}
     metadata = {
         key: value if isinstance(value, str) else json.dumps(value)
-        for key, value in {"format_version": FORMAT_VERSION, **description(encoder)}.items()
+        for key, value in {"format_version": FORMAT_VERSION, **description(encoder), **reading}.items()
     }
     content = memoryview(save(weights, metadata))
     # safetensors writes its metadata in a random order. Equal encoders should be equal files.
@@ -48,7 +50,7 @@ def load_encoder(path: Path) -> Encoder:
             require_known(int(metadata["format_version"]), path)
             weights = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         name, stored = metadata["backbone"], json.loads(metadata["preprocessing"])
-        format, size = PixelFormat.from_dict(stored["pixels"]), stored["size"]
+        format, size = PixelFormat.from_dict(stored["pixels"]), as_size(stored["size"])
         adapter = None
         if f"{ADAPTER}weight" in weights:
             adapter = linear_layer(weights.pop(f"{ADAPTER}weight"), weights.pop(f"{ADAPTER}bias"))
@@ -59,10 +61,20 @@ def load_encoder(path: Path) -> Encoder:
                 else build_backbone(name, format.channels, size)
             )
         backbone.load_state_dict(weights)
-        return Encoder(backbone, name, size, format, stored["mean"], stored["std"], adapter).eval()
+        encoder = Encoder(backbone, name, size, format, stored["mean"], stored["std"], adapter).eval()
+        encoder.reading = stored_reading(path)
+        return encoder
     except InputError:
         raise
     except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise damaged(path) from error
+
+
+def stored_reading(path: Path) -> Reading:
+    try:
+        with safe_open(path, "pt") as file:
+            return Reading.from_dict(json.loads(file.metadata().get("reading", "{}")))
+    except (OSError, SafetensorError, AttributeError, TypeError, ValueError) as error:
         raise damaged(path) from error
 
 

@@ -8,12 +8,15 @@ from pathlib import Path
 
 import torch
 
-from directcopy.encoder.encoder import Encoder
+from directcopy import progress
+from directcopy.config.choices import Resize
+from directcopy.encoder.encoder import Encoder, reshaped
 from directcopy.encoder.file import load_encoder
-from directcopy.encoder.pretrained import DINOV2, backbone_of, nearest_name, pretrained_encoder
+from directcopy.encoder.pretrained import DINOV2, backbone_of, nearest_name, nearest_size, pretrained_encoder
 from directcopy.encoder.run_folder import RunFolder
 from directcopy.errors import InputError, did_you_mean
 from directcopy.files import user_path
+from directcopy.sizes import Size, shown
 
 # A run folder, an encoder's file, a pretrained model's name, or an encoder.
 ModelLike = str | os.PathLike[str] | Encoder
@@ -31,19 +34,28 @@ class Model:
         return load().to(self.encoder.device) if load else self.encoder
 
 
-def open_model(model: ModelLike, device: torch.device | None = None) -> Model:
-    """An existing path wins over a name."""
-    device = device or torch.device("cpu")
+def open_model(
+    model: ModelLike,
+    device: torch.device | None = None,
+    size: Size | None = None,
+    resize: Resize | None = None,
+) -> Model:
+    """An existing path wins over a name. `size` and `resize` replace the model's own."""
+    device, name, run = device or torch.device("cpu"), str(model), None
     if isinstance(model, Encoder):
-        return Model(model.name, model if model.device == device else copy.deepcopy(model).to(device))
-    if (path := locate(model)) is None:
-        return Model(str(model), pretrained_encoder(str(model)).to(device))
-    if path.is_file():
-        return Model(str(model), load_encoder(path).to(device))
-    run = RunFolder.open(path)
-    encoder = run.encoder().to(device)
-    encoder.load_start = partial(RunFolder.start, RunFolder(path.absolute()))
-    return Model(str(model), encoder, run)
+        name, encoder = model.name, model if model.device == device else copy.deepcopy(model).to(device)
+    elif (path := locate(model)) is None:
+        asked, size = size, size and nearest_size(str(backbone_of(name)), size)
+        if size and asked != size:
+            progress.note(f"The nearest size that {name} takes is {shown(size)}.")
+        encoder = pretrained_encoder(name, size).to(device)
+    elif path.is_file():
+        encoder = load_encoder(path).to(device)
+    else:
+        run = RunFolder.open(path)
+        encoder = run.encoder().to(device)
+        encoder.load_start = partial(RunFolder.start, RunFolder(path.absolute()))
+    return Model(name, reshaped(encoder, size, resize), run)
 
 
 def locate(model: str | os.PathLike[str]) -> Path | None:

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from directcopy.data import PixelFormat, cache_folder
 from directcopy.encoder.encoder import Encoder
 from directcopy.errors import InputError, did_you_mean
-from directcopy.nn.backbones import build_backbone, timm_config
+from directcopy.nn.backbones import build_backbone, size_step, timm_config
+from directcopy.sizes import Size, grid, scaled
 
 DINOV2 = "facebook/dinov2-small"
 RESNET = "timm/resnet18.a1_in1k"
@@ -64,7 +65,13 @@ def usual_size(backbone: str) -> int:
     return 224 if side == 518 else side  # DINOv2 was trained at 224 for all but its last steps
 
 
-def pretrained_encoder(model: str, size: int | None = None, format: PixelFormat | None = None) -> Encoder:
+def nearest_size(backbone: str, size: Size | None) -> Size:
+    """That the backbone takes. With no `size`, its usual one."""
+    step = size_step(backbone)
+    return scaled(size, 1, step, 2 * step) if size and step else usual_size(backbone)
+
+
+def pretrained_encoder(model: str, size: Size | None = None, format: PixelFormat | None = None) -> Encoder:
     """The frozen model, by default for colour images at its usual size."""
     name, format = backbone_of(model), format or PixelFormat.plain(3)
     assert name
@@ -74,7 +81,7 @@ def pretrained_encoder(model: str, size: int | None = None, format: PixelFormat 
     return Encoder(backbone, name, size, format, config["mean"], config["std"]).eval()
 
 
-def pretrained_backbone(model: str, channels: int, size: int) -> nn.Module:
+def pretrained_backbone(model: str, channels: int, size: Size) -> nn.Module:
     """For other than three channels, the first layer is adapted as timm does it."""
     if (name := backbone_of(model)) is None:
         raise InputError(
@@ -135,7 +142,7 @@ def _fetching(model: str) -> Iterator[None]:
         ) from error
 
 
-def _from_transformers(stored: dict[str, Tensor], channels: int, size: int) -> dict[str, Tensor]:
+def _from_transformers(stored: dict[str, Tensor], channels: int, size: Size) -> dict[str, Tensor]:
     from timm.layers import resample_abs_pos_embed
     from timm.models import adapt_input_conv
 
@@ -150,7 +157,7 @@ def _from_transformers(stored: dict[str, Tensor], channels: int, size: int) -> d
         weights[key.replace("query", "qkv")] = torch.cat(apart)
     stem = weights["patch_embed.proj.weight"]
     # Without antialiasing, as DINOv2 itself does it.
-    grid = [size // stem.shape[-1]] * 2
-    weights["pos_embed"] = resample_abs_pos_embed(weights["pos_embed"], grid, antialias=False)
+    patches = [side // stem.shape[-1] for side in grid(size)]
+    weights["pos_embed"] = resample_abs_pos_embed(weights["pos_embed"], patches, antialias=False)
     weights["patch_embed.proj.weight"] = adapt_input_conv(channels, stem) if channels != 3 else stem
     return weights

@@ -6,7 +6,8 @@ from typing import Any
 
 from directcopy.encoder.encoder import Encoder
 from directcopy.errors import InputError, did_you_mean
-from directcopy.exporting.script import Extras, difference, usage
+from directcopy.exporting.checking import difference
+from directcopy.exporting.script import Extras, usage
 from directcopy.exporting.target import Target, choose_target, sha256, staging
 from directcopy.exporting.to_onnx import Onnx
 from directcopy.exporting.to_torch import Timm, Torchvision
@@ -55,6 +56,7 @@ def _preprocessing(encoder: Encoder) -> dict[str, Any]:
         "channels": encoder.channels,
         "size": encoder.size,
         "resize": encoder.preprocessing["resize"],
+        **({"reading": encoder.reading.to_dict()} if encoder.reading.to_dict() else {}),
         "interpolation": "bicubic",
         "ranges": encoder.format.ranges,
         "mean": encoder.preprocessing["mean"],

@@ -1,17 +1,14 @@
-"""The Python lines that use an export without directcopy, and the check that runs them."""
+"""The Python lines that use an export without directcopy."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 
 from directcopy.encoder.encoder import Encoder
-from directcopy.errors import RunError
-
-TOLERANCE = 1e-4
-LOWEST_INT8_COSINE = 0.9
+from directcopy.sizes import sides
 
 
 class Extras(NamedTuple):
@@ -21,6 +18,7 @@ class Extras(NamedTuple):
     classes: tuple[str, ...] = ()
     int8: bool = False
     samples: Tensor | None = None  # real images to check on, as the encoder is called with them
+    files: Sequence[str] = ()  # real files to try `preprocess` on
 
 
 class Loading(NamedTuple):
@@ -31,7 +29,7 @@ class Loading(NamedTuple):
     call: str  # an expression: from the array `batch` to an array of vectors
 
 
-_PROBABILITIES = 'model.run(["probabilities"], {"images": batch})[0]'
+PROBABILITIES = 'model.run(["probabilities"], {"images": batch})[0]'
 _CLASSIFY = """
 CLASSES = {classes}
 
@@ -49,20 +47,41 @@ def preprocess(path):
             image.draft(None, ({draft}, {draft}))  # decode large JPEGs at a reduced size
         image = ImageOps.exif_transpose(image).convert("RGBA")
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
-    image = image.resize(({size}, {size}), Image.Resampling.BICUBIC){grey}
+    image = fit(image){grey}
     pixels = np.atleast_3d(np.float32(image)) / 255
     return ((pixels - MEAN) / STD).transpose(2, 0, 1)
 """
 
 _BANDS = """
 def preprocess(path):
-    pixels = np.atleast_3d(imagecodecs.imread(path))  # TIFF, PNG or .npy
+    pixels = np.atleast_3d(imagecodecs.imread(str(path)))  # TIFF, PNG or .npy
     if pixels.shape[2] not in {bands}:  # stored with the bands first
         pixels = pixels.transpose(1, 2, 0){stretch}
     bands = [Image.fromarray(band) for band in pixels.transpose(2, 0, 1)]
-    pixels = np.dstack([band.resize(({size}, {size}), Image.Resampling.BICUBIC) for band in bands]){levels}
+    pixels = np.dstack([fit(band) for band in bands]){levels}
     return ((np.float32(pixels) / 255 - MEAN) / STD).transpose(2, 0, 1)
 """
+
+_FIT = {
+    "squash": """
+def fit(image):
+    return image.resize(({width}, {height}), Image.Resampling.BICUBIC)
+""",
+    "crop": """
+def fit(image):  # the largest middle part of the right proportions
+    scale = min(image.width / {width}, image.height / {height})
+    width, height = max(1, round({width} * scale)), max(1, round({height} * scale))
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    return image.crop((left, top, left + width, top + height)).resize(({width}, {height}), Image.Resampling.BICUBIC)
+""",
+    "pad": """
+def fit(image):  # all of it, between black bars
+    scale = min({width} / image.width, {height} / image.height)
+    width, height = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    left, top = -(({width} - width) // 2), -(({height} - height) // 2)
+    return image.resize((width, height), Image.Resampling.BICUBIC).crop((left, top, left + {width}, top + {height}))
+""",
+}
 
 _STRETCH = """
     if deep := pixels.dtype != np.uint8:
@@ -94,11 +113,15 @@ def usage(encoder: Encoder, loading: Loading, extras: Extras) -> str:
         f"    return {loading.call}"
     )
     classify = (
-        [_CLASSIFY.format(classes=ascii(list(extras.classes)), call=_PROBABILITIES).strip()]
+        [_CLASSIFY.format(classes=ascii(list(extras.classes)), call=PROBABILITIES).strip()]
         if extras.head
         else []
     )
-    return "\n\n".join([*head, preprocess.strip(), embed, *classify])
+    width, height = sides(encoder.size)
+    fit = _FIT[encoder.format.resize].format(width=width, height=height)
+    cutting = replace(encoder.reading, include=(), exclude=()).flags()
+    head += [f"# This encoder's images were read with {cutting}. Cut yours likewise first."] * bool(cutting)
+    return "\n\n".join([*head, fit.strip(), preprocess.strip(), embed, *classify])
 
 
 def _preprocessing(encoder: Encoder) -> tuple[list[str], dict[str, object], str]:
@@ -107,7 +130,7 @@ def _preprocessing(encoder: Encoder) -> tuple[list[str], dict[str, object], str]
     constants: dict[str, object] = {key.upper(): encoder.preprocessing[key] for key in ("mean", "std")}
     if ranges is None and channels in (1, 3):
         grey = '.convert("L")' if channels == 1 else ""
-        function = _PICTURES.format(size=size, draft=round(size * 1.5), grey=grey)
+        function = _PICTURES.format(draft=round(max(sides(size)) * 1.5), grey=grey)
         return ["from PIL import Image, ImageOps"], constants, function
     stretch = levels = ""
     if ranges:
@@ -116,48 +139,5 @@ def _preprocessing(encoder: Encoder) -> tuple[list[str], dict[str, object], str]
         unit = "" if in_counts else " / (65535 if pixels.dtype == np.uint16 else 1)"
         stretch, levels = _STRETCH.format(unit=unit), _LEVELS
     bands = (1, 3) if channels == 3 else (channels,)
-    function = _BANDS.format(size=size, bands=bands, stretch=stretch, levels=levels)
+    function = _BANDS.format(bands=bands, stretch=stretch, levels=levels)
     return ["import imagecodecs", "from PIL import Image"], constants, function
-
-
-def difference(encoder: Encoder, loading: Loading, format: str, extras: Extras) -> float:
-    """Run the loading lines, and compare with the encoder. Raises if they differ by too much."""
-    pixels = extras.samples
-    if pixels is None:
-        coarse = torch.rand(4, encoder.channels, 8, 8, generator=torch.Generator().manual_seed(0))
-        # Smooth, like pictures: white noise would drive a trained network far out of its range.
-        pixels = nn.functional.interpolate(coarse, encoder.size, mode="bilinear")
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        ours = encoder(pixels)
-        expected = {loading.call: ours} | ({_PROBABILITIES: extras.head(ours)[1]} if extras.head else {})
-        try:
-            names: dict[str, Any] = {}
-            exec("\n".join([*loading.imports, *loading.lines]), names)
-            batches = [each.numpy() for each in encoder.standardise(pixels).tensor_split([1]) if len(each)]
-            outputs = [
-                np.concatenate([eval(call, names, {"batch": each}) for each in batches]) for call in expected
-            ]
-        except Exception as error:  # each library has its own kinds
-            raise _failed(
-                format, f"it does not load and run ({' '.join(str(error).split())[:200]})"
-            ) from error
-    pairs = [(a, torch.from_numpy(b)) for a, b in zip(expected.values(), outputs, strict=True)]
-    for a, b in pairs:
-        if a.shape != b.shape:
-            raise _failed(format, f"its outputs have the shape {tuple(b.shape)} instead of {tuple(a.shape)}")
-    if extras.int8:
-        cosine = float(torch.cosine_similarity(*pairs[0]).min())
-        if not cosine >= LOWEST_INT8_COSINE:
-            raise _failed(
-                format, f"a vector has a cosine of only {cosine:.2f} with the encoder's", "Leave --int8 out"
-            )
-        return 1 - cosine
-    found = float(torch.stack([(a - b).abs().max() / a.abs().max().clamp(min=1) for a, b in pairs]).max())
-    if not found <= TOLERANCE:
-        raise _failed(format, f"its outputs differ from the encoder's by {found:.2g}")
-    return found
-
-
-def _failed(format: str, reason: str, fix: str = "") -> RunError:
-    fix = fix or f"Try another --format, or a newer {'onnxruntime' if format == 'onnx' else format}"
-    return RunError(f"The {format} export failed its check, so nothing was written: {reason}. {fix}.")

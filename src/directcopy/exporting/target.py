@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from directcopy.encoder import run_folder
 from directcopy.errors import InputError
-from directcopy.files import PARTIAL, require_writable, user_path
+from directcopy.files import naming_a_full_disk, partial_name, require_writable, user_path
 
 
 class Target(NamedTuple):
@@ -70,7 +70,10 @@ def staging(target: Target, names: Iterable[str]) -> Iterator[Target]:
     created = [folder for folder in folders if not os.path.lexists(folder)]
     try:
         require_free(target, names)
-        with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=target.folder) as stage:
+        with (
+            naming_a_full_disk(target.weights),
+            tempfile.TemporaryDirectory(prefix=partial_name(target.folder), dir=target.folder) as stage,
+        ):
             yield target._replace(weights=Path(stage, target.weights.name))
             written = sorted(Path(stage).iterdir(), key=lambda path: path.name == target.record.name)
             require_free(

@@ -15,6 +15,7 @@ from directcopy.encoder.encoder import Encoder
 from directcopy.errors import InputError, RunError, import_extra
 from directcopy.exporting.script import Extras, Loading, literal
 from directcopy.exporting.target import Target
+from directcopy.sizes import grid, sides
 
 _NARROWEST_QUANTISED = 128
 
@@ -37,7 +38,7 @@ class Onnx:
         encoder, head = self.encoder, self.extras.head
         progress.note(f"Translating {encoder.name} to ONNX.")
         network = deepcopy(torch.nn.Sequential(encoder.network(), head) if head else encoder.network())
-        example = torch.zeros(2, encoder.channels, encoder.size, encoder.size)  # a batch of 1 would be fixed
+        example = torch.zeros(2, encoder.channels, *grid(encoder.size))  # a batch of 1 would be fixed
         with _quietly():
             try:
                 program = torch.onnx.export(
@@ -70,7 +71,8 @@ class Onnx:
         wide = {
             each.name
             for each in model.graph.initializer
-            if min(each.dims, default=0) >= _NARROWEST_QUANTISED and max(each.dims) > self.encoder.size
+            if min(each.dims, default=0) >= _NARROWEST_QUANTISED
+            and max(each.dims) > max(sides(self.encoder.size))
         }
         nodes = [node.name for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in wide]
         if not nodes:

@@ -1,5 +1,6 @@
 """A backbone's state dict, for timm or for torchvision."""
 
+import io
 import json
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from directcopy.errors import InputError
 from directcopy.exporting.script import Extras, Loading, literal
 from directcopy.exporting.target import Target
 from directcopy.nn.backbones import CIFAR_RESNET, is_timm, timm_config, timm_options
+from directcopy.sizes import grid
 
 # The ResNets that torchvision shares with timm, layer for layer and key for key.
 SHARED = (
@@ -19,6 +21,7 @@ SHARED = (
 )
 _CALL = "model(torch.from_numpy(batch)).detach().numpy()"
 _CONFIG = "config.json"
+_CROP_MODES = {"squash": "squash", "crop": "center", "pad": "border"}
 # What timm needs in order to change the classifier or the size when it loads the weights.
 _STRUCTURE = ("classifier", "fixed_input_size")
 
@@ -61,9 +64,9 @@ class Timm:
             "pretrained_cfg": {key: known[key] for key in kept if key in known}
             | {
                 "num_classes": 0,
-                "input_size": [encoder.channels, encoder.size, encoder.size],
+                "input_size": [encoder.channels, *grid(encoder.size)],
                 "interpolation": "bicubic",
-                "crop_mode": "squash",
+                "crop_mode": _CROP_MODES[encoder.format.resize],
                 "crop_pct": 1.0,
                 "mean": encoder.preprocessing["mean"],
                 "std": encoder.preprocessing["std"],
@@ -137,7 +140,8 @@ def write_weights(encoder: Encoder, path: Path) -> None:
         if path.suffix == ".safetensors":
             file.write(save(weights))
         else:
-            torch.save(weights, file)
+            torch.save(weights, content := io.BytesIO())  # torch.save reports a full disk obscurely
+            file.write(content.getbuffer())
 
 
 def _strict_loading(library: str, building: list[str], path: Path) -> Loading:

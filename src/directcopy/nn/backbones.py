@@ -13,6 +13,7 @@ from torch import nn
 from directcopy.config.schema import Settings
 from directcopy.errors import InputError, did_you_mean
 from directcopy.nn.plain import NETWORKS, GridNetwork, PlainNetwork
+from directcopy.sizes import Size, grid, shown
 
 CIFAR_RESNET = "resnet18-cifar"
 
@@ -41,9 +42,13 @@ def timm_config(name: str) -> dict[str, Any]:
     )
 
 
-def timm_options(name: str, channels: int, size: int) -> dict[str, Any]:
+def timm_options(name: str, channels: int, size: Size) -> dict[str, Any]:
     """The arguments of `timm.create_model` that make this backbone."""
-    sized = {"img_size": size} if timm_config(name).get("fixed_input_size") else {}
+    sized = (
+        {"img_size": size if isinstance(size, int) else grid(size)}
+        if timm_config(name).get("fixed_input_size")
+        else {}
+    )
     return {"num_classes": 0, "in_chans": channels, **sized}
 
 
@@ -54,7 +59,7 @@ def size_step(name: str) -> int | None:
     return None if timm_config(name).get("fixed_input_size") else 16
 
 
-def build_backbone(name: str, channels: int, size: int, pretrained: bool | Path = False) -> nn.Module:
+def build_backbone(name: str, channels: int, size: Size, pretrained: bool | Path = False) -> nn.Module:
     """`pretrained` asks for timm's weights: from the hub, or from a copy of their file."""
     if name in NETWORKS:
         return (GridNetwork if NETWORKS[name].grid else PlainNetwork)(channels, NETWORKS[name])
@@ -87,14 +92,14 @@ def trained_part(backbone: nn.Module) -> nn.Module:
 
 
 @torch.no_grad()
-def feature_width(backbone: nn.Module, name: str, channels: int, size: int) -> int:
+def feature_width(backbone: nn.Module, name: str, channels: int, size: Size) -> int:
     """Found by trying an image, which also shows whether the backbone takes that size."""
     training = backbone.training
     try:
-        return int(backbone.eval()(next(backbone.parameters()).new_zeros(1, channels, size, size)).shape[1])
+        return int(backbone.eval()(next(backbone.parameters()).new_zeros(1, channels, *grid(size))).shape[1])
     except (RuntimeError, AssertionError, ValueError) as error:
         raise InputError(
-            f"The backbone {name} cannot take images of {size}×{size} pixels ({str(error).splitlines()[0]}). "
+            f"The backbone {name} cannot take images of {shown(size)} pixels ({str(error).splitlines()[0]}). "
             "Give a larger --size, or another --backbone."
         ) from error
     finally:

@@ -15,13 +15,14 @@ from torch.nn.functional import interpolate
 
 from directcopy.nn.backbones import build_backbone
 from directcopy.runtime.device import memory_format
+from directcopy.sizes import Size, as_size, sides
 
 
 class Layout(NamedTuple):
     """With its weights, all that it takes to build a `Depths` again."""
 
     backbone: str
-    size: int
+    size: Size
     channels: int
     mean: Sequence[float]
     std: Sequence[float]
@@ -57,7 +58,7 @@ def _resampler(side: int, size: int) -> Tensor:
 
 
 class Depths(nn.Module):
-    """Images (N, C, `side`, `side`) in 0..1 to features (N, d). It drops the blocks after the last one used.
+    """Images (N, C, H, W) of `size`, in 0..1, to features (N, d). It drops the blocks after the last one used.
 
     A CNN's stage gives its mean over positions. A transformer's block gives its class token, and the mean and
     the standard deviation of its patch tokens.
@@ -65,9 +66,10 @@ class Depths(nn.Module):
 
     mean: Tensor
     std: Tensor
-    resampler: Tensor
+    down: Tensor
+    across: Tensor
 
-    def __init__(self, network: Any, layout: Layout, side: int) -> None:
+    def __init__(self, network: Any, layout: Layout, size: Size) -> None:
         super().__init__()
         self.layout, self.of_tokens = layout, is_transformer(network)
         self.options: dict[str, Any] = {}
@@ -83,20 +85,25 @@ class Depths(nn.Module):
         self.network = network
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(getattr(layout, name)).view(-1, 1, 1), persistent=False)
-        self.register_buffer("resampler", _resampler(side, layout.size), persistent=False)
+        self._take(size)
 
-    def at_side(self, side: int) -> "Depths":
+    def _take(self, size: Size) -> None:
+        for name, given, own in zip(("across", "down"), sides(size), sides(self.layout.size), strict=True):
+            self.register_buffer(name, _resampler(given, own).to(self.mean), persistent=False)
+
+    def at_size(self, size: Size) -> "Depths":
         """The same network, for images that come at another size."""
         other = copy.copy(self)
-        other._buffers = self._buffers | {"resampler": _resampler(side, self.layout.size).to(self.mean)}
+        other._buffers = dict(self._buffers)
+        other._take(size)
         return other
 
     def pieces(self, x: Tensor) -> list[Tensor]:
         """The features, depth by depth and kind by kind."""
         if x.shape[1] != self.layout.channels:  # grey for colour, or the other way
             x = x.mean(1, keepdim=True).expand(-1, self.layout.channels, -1, -1)
-        if len(self.resampler) != self.resampler.shape[1]:
-            x = self.resampler @ x @ self.resampler.T
+        if any(len(each) != each.shape[1] for each in (self.down, self.across)):
+            x = self.down @ x @ self.across.T
         x = ((x - self.mean) / self.std).contiguous(memory_format=memory_format(x.device))
         if not self.layout.depths:
             return [self.network(x)]
@@ -124,9 +131,9 @@ class Joined(nn.Module):
         self.parts: Any = nn.ModuleList(parts)
 
     @classmethod
-    def from_layout(cls, stored: list[dict[str, Any]], side: int) -> "Joined":
-        layouts = [Layout(**each) for each in stored]
-        return cls([Depths(build_backbone(e.backbone, e.channels, e.size), e, side) for e in layouts])
+    def from_layout(cls, stored: list[dict[str, Any]], size: Size) -> "Joined":
+        layouts = [Layout(**each)._replace(size=as_size(each["size"])) for each in stored]
+        return cls([Depths(build_backbone(e.backbone, e.channels, e.size), e, size) for e in layouts])
 
     def layout(self) -> list[dict[str, Any]]:
         return [part.layout._asdict() for part in self.parts]

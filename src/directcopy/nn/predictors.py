@@ -7,6 +7,7 @@ DirectCopy is α = 1, and needs no eigendecomposition. DirectPred is α = ½.
 """
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Self, get_args
 
@@ -105,9 +106,18 @@ class DirectSet(Correlation):
         self.alpha, self.eps, self.norm, self.freq = alpha, eps, norm, freq
         self.weight = nn.Parameter(torch.eye(dim), requires_grad=freq > 1)
         self.register_buffer("top_vector", torch.zeros(dim))
+        self.patience = 10  # calls in training before a missing `update` is warned of
 
     def forward(self, z: Tensor) -> Tensor:
         """p = W_p z, for z of shape (..., dim)."""
+        if self.phase < 0 and self.training and z.requires_grad and not torch.compiler.is_compiling():
+            self.patience -= 1
+            if self.patience == 0:
+                warnings.warn(
+                    "This predictor is still the identity, because its `update` has never been called. "
+                    "Call predictor.update(z) in each training step.",
+                    stacklevel=4,
+                )
         # The copy lets `update` overwrite the weight between this call and the backward pass.
         return nn.functional.linear(z, self.weight.clone())
 

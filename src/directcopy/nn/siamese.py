@@ -24,7 +24,9 @@ def build_predictor(s: Settings) -> nn.Module:
     dim = s.projector_dim
     if s.direct:
         alpha = s.alpha or {"directcopy": 1.0, "directpred": 0.5}[s.method]
-        return DirectSet(dim, alpha, eps=s.eps, mu=s.mu, norm=s.norm, freq=s.freq)
+        predictor = DirectSet(dim, alpha, eps=s.eps, mu=s.mu, norm=s.norm, freq=s.freq)
+        predictor.patience += s.views * s.accumulate
+        return predictor
     return nn.Linear(dim, dim, bias=False) if s.method == "linear" else mlp(dim, s.predictor_hidden, dim)
 
 

@@ -1,5 +1,6 @@
 """The sentence at the top of the page."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from directcopy.analysis.evaluation import Evaluation, sentence
@@ -9,7 +10,7 @@ from directcopy.reporting.charts import Metrics
 class Evidence(NamedTuple):
     result: Evaluation | None
     origin: Literal["images", "eval", "too few labels", "no labels", "no images"]
-    copies: int = 0  # test images that the probes also learned from
+    flaws: Sequence[str] = ()  # why the scores may mislead
     data: str = ""  # what a stored result was measured on
 
 

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from directcopy import __version__, progress
+from directcopy.analysis.evaluation import caveats
 from directcopy.analysis.overview import Overview
 from directcopy.config.schema import Settings, flat
 from directcopy.data import Collection, Skipped
@@ -149,4 +150,5 @@ def _render(content: dict[str, Any]) -> str:
     )
     environment.filters["number"] = lambda value, places=0: f"{value:,.{places}f}"
     environment.filters |= {"counted": progress.counted, "duration": progress.duration}
+    environment.globals["caveats"] = caveats
     return environment.get_template("page.html").render(content)

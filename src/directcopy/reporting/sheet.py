@@ -66,10 +66,15 @@ def write_sheet(path: Path, cells: Sequence[Cell | None], format: PixelFormat, f
             )
             draw.text((left, top + SIDE + 6), cell.title, _ACCENT if framed and not index else _INK, font)
             draw.text((left, top + SIDE + 21), _shortened(cell.path, font), _FAINT, font)
+    save_marked(sheet, path)
+
+
+def save_marked(picture: Image.Image, path: Path) -> None:
+    """So that it is known for ours, should it lie in the data."""
     notes = PngInfo()
     notes.add_text("comment", _MARK)
     with replacing(path) as partial:  # each format takes the options that it knows
-        sheet.save(partial, pnginfo=notes, comment=_MARK, quality=92)
+        picture.save(partial, pnginfo=notes, comment=_MARK, quality=92)
 
 
 def _shortened(path: str, font: ImageFont.FreeTypeFont) -> str:

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ def small_picture(item: Item, format: PixelFormat, largest: int) -> Image.Image:
     longest = max(found.width, found.height)
     side = min(largest, longest)
     shape = (max(1, round(found.width * side / longest)), max(1, round(found.height * side / longest)))
-    return as_picture(fit(found.pixels, side, format)).resize(shape)
+    return as_picture(fit(found.pixels, shape, replace(format, resize="squash")))
 
 
 def as_picture(pixels: np.ndarray) -> Image.Image:

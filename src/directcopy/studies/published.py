@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from directcopy.config.choices import MAY_CHANGE
-from directcopy.config.layers import resolve
+from directcopy.config.layers import Layer, Request, resolve
 from directcopy.config.schema import Settings, flat
 from directcopy.data import Collection
+from directcopy.studies.definitions import STUDIES
 
 
 class Figure(NamedTuple):
@@ -14,7 +15,7 @@ class Figure(NamedTuple):
 
 
 _PAPER = "Wang, Chen, Du, Tian 2021, in the text"
-_DIRECTPRED = "Tian, Chen, Ganguli 2021, table 8"
+_DIRECTPRED = "Tian, Chen, Ganguli 2021, table 8, at a learning rate of 0.03"
 _REPLICATION = "approximate, read off the curves of github.com/miszkur/SelfSupervisedLearning"
 
 
@@ -58,15 +59,24 @@ def recipe_for(collection: Collection) -> str | None:
     return next((recipe for recipe, expected in _DATA_SETS.items() if expected == shape), None)
 
 
-def figures(s: Settings, collection: Collection) -> dict[str, dict[int, Figure]]:
-    """The published figures whose setting this is: the original files, and the recipe unchanged."""
-    ours, theirs = flat(s), flat(resolve({"recipe": s.recipe}))
+def figures(request: Request, collection: Collection) -> dict[str, dict[int, Figure]]:
+    """The published figures whose setting this is: the original files, and the method's recipe unchanged."""
+    recipe = request.settings.recipe
+    original = recipe == "paper-imagenet" or "#" in collection.paths[0]  # rows, not a JPEG copy
+    if not (original and recipe_for(collection) == recipe):
+        return {}
+    return {
+        name: own
+        for name, own in PUBLISHED.get(recipe, {}).items()
+        if _is_unchanged(request.but(STUDIES["methods"][name]).settings, STUDIES["methods"][name])
+    }
+
+
+def _is_unchanged(s: Settings, method: Layer) -> bool:
+    ours, theirs = flat(s), flat(resolve({"recipe": s.recipe} | method))
     free = {*MAY_CHANGE, "seed", "log_every"}
     if s.recipe != "paper-imagenet":  # elsewhere the paper's batch norm sees the whole batch
         free.remove("accumulate")
     if ours["schedule"] == "constant" and ours["epochs"]:  # then a shorter run is the start of a longer one
         free.add("epochs")
-    unchanged = all(ours[name] == theirs[name] for name in ours.keys() - free)
-    original = s.recipe == "paper-imagenet" or "#" in collection.paths[0]  # rows, not a JPEG copy
-    matches = unchanged and original and recipe_for(collection) == s.recipe
-    return PUBLISHED.get(s.recipe, {}) if matches else {}
+    return all(ours[name] == theirs[name] for name in ours.keys() - free)

@@ -11,9 +11,9 @@ from pathlib import Path
 from directcopy import progress
 from directcopy.analysis.splits import require_labels
 from directcopy.config.choices import MAY_CHANGE
-from directcopy.config.layers import Layer, Request, merge
+from directcopy.config.layers import Layer, Request, merge, resolve
 from directcopy.config.schema import Settings, flat
-from directcopy.data import Collection, Data, open_collection
+from directcopy.data import Collection, Data, Reading, read_data
 from directcopy.encoder.lock import locked
 from directcopy.encoder.run_folder import CHECKPOINT, RunFolder
 from directcopy.errors import CollapseError, InputError
@@ -32,7 +32,14 @@ _TIMING_MINUTES = 0.05
 
 
 def run_study(
-    study: str, data: Data, out: Path, request: Request, seeds: int, paper_probe: bool, overwrite: bool
+    study: str,
+    data: Data,
+    reading: Reading,
+    out: Path,
+    request: Request,
+    seeds: int,
+    paper_probe: bool,
+    overwrite: bool,
 ) -> results.Results:
     if study not in STUDIES:
         raise InputError(f"Unknown study {study!r}. Choose from: {', '.join(STUDIES)}.")
@@ -41,7 +48,7 @@ def run_study(
     if fixed := sorted({name for change in STUDIES[study].values() for name in change if name in request}):
         raise InputError(f"The study {study} sets {fixed[0]} itself. Leave that setting out.")
     group = join(check_request(request))
-    collection = group.on_each(lambda: open_collection(data))
+    collection = group.on_each(lambda: read_data(data, reading))
     require_labels(collection.labels, data)
     asked = merge(
         {"recipe": published.recipe_for(collection) or "paper-cifar10", "report": False}, request.asked
@@ -53,32 +60,48 @@ def run_study(
     if overwrite:
         group.on_first(lambda: _discard_runs(out))
     group.on_first(lambda: _require_same_study(study, request.settings, collection, out))
-    figures = published.figures(request.settings, collection)
+    figures = published.figures(request, collection)
 
     def so_far() -> results.Results:
         rows = [row for trial in trials if (row := trial.result(paper_probe))]
         return results.write(out, study, request.settings, list(STUDIES[study]), rows, figures)
 
     waiting = group.on_first(lambda: [trial for trial in trials if not trial.result(paper_probe)])
-    _state_time(waiting, len(trials), data, len(collection.training()), group)
+    _state_time(waiting, len(trials), collection, len(collection.training()), group)
     for number, trial in enumerate(waiting, 1):
         progress.note(
             f"\nRun {number} of {len(waiting)}: {trial.setting}, seed {trial.request.settings.seed}"
         )
-        train_and_score(trial, data, paper_probe, group)
+        train_and_score(trial, collection, paper_probe, group)
         if number < len(waiting):
             group.on_first(so_far)
     return group.on_first(so_far)
 
 
 def _as_begun(asked: Layer, out: Path) -> tuple[Layer, Layer]:
-    """The request and network that a study began with, since `auto` may choose others in a later release."""
+    """The request and network that a study began with, since a later release may have other recipes."""
     checkpoint = min(out.glob(f"*-seed*/{CHECKPOINT}"), default=None)
-    if asked["recipe"] != "auto" or not checkpoint:
+    if not checkpoint:
         return asked, {}
     begun = RunFolder(checkpoint.parent).settings()
-    kept = {"optimizer": "muon"} if begun.optimizer == "muon" else {}
-    return kept | asked, {"backbone": begun.backbone, "size": begun.size}
+    if asked["recipe"] == "auto":
+        kept: Layer = {"optimizer": "muon"} if begun.optimizer == "muon" else {}
+        return kept | asked, {
+            "backbone": begun.backbone,
+            "size": begun.size,
+            "stored_size": begun.stored_size,
+        }
+    if begun.sum_views or "sum_views" in asked or begun.recipe != asked["recipe"]:
+        return asked, {}
+    progress.warn(
+        "This study began with a recipe that averaged the two view orders, and goes on with it. For the paper's "
+        "own, add --overwrite."
+    )
+    kept = {name: getattr(begun, name) for name in ("sum_views", "own_target", "zero_init_last")}
+    kept["lr"] = resolve({"recipe": begun.recipe}).lr  # every method had the recipe's
+    if begun.recipe == "paper-stl10":
+        kept |= {"mean": begun.mean, "std": begun.std, "augment": {"blur": begun.augment.blur}}
+    return merge(kept, asked), {}
 
 
 def _trials(study: str, out: Path, request: Request, seeds: int) -> list[Trial]:
@@ -114,6 +137,8 @@ def _require_same_study(study: str, s: Settings, collection: Collection, out: Pa
         if any(out.glob(f"*/{CHECKPOINT}")) and (out / RECORD).exists()
         else {}
     )
+    if before.get("recipe") == "paper-stl10" and before["mean"] is None:  # measured once, and carried over
+        now["mean"] = now["std"] = None
     if changes := [
         f"{name} was {before[name]} and is now {now[name]}"
         for name in now

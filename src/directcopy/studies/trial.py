@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from directcopy.analysis.paper_probe import best_test_accuracy
 from directcopy.analysis.scores import knn_test, linear_test, percent, probe_inputs
-from directcopy.analysis.splits import make_split
+from directcopy.analysis.splits import joined, make_splits
 from directcopy.config.layers import Request
 from directcopy.data import Data, open_collection
 from directcopy.embedding.loop import embed
@@ -85,7 +85,8 @@ def accuracies(encoder: Encoder, trial: Trial, data: Data, paper_probe: bool) ->
     device = pick_device(trial.request.settings.device)
     embedded = embed(encoder.to(device), open_collection(data).labelled(), judging=True)
     labels, splits = embedded.collection.labels, embedded.collection.splits
-    x, y, split = probe_inputs(embedded.stored, labels, make_split(labels, splits, embedded.digests), device)
+    folds = make_splits(labels, splits, joined(embedded.digests, *embedded.collection.groupings()))
+    x, y, split = probe_inputs(embedded.stored, labels, folds[0], device)
     found = {
         "linear": percent(linear_test(x, y, split)[0] == y[split.test]),
         "knn": percent(knn_test(x, y, split)[0] == y[split.test]),

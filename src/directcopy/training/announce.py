@@ -3,6 +3,7 @@
 from directcopy import progress
 from directcopy.config.layers import Request, variants
 from directcopy.config.schema import Augment
+from directcopy.sizes import brief, shown
 from directcopy.training.loop import Loop
 
 
@@ -16,11 +17,11 @@ def announce(loop: Loop, request: Request) -> None:
     changes = _changes(s.augment, format.rgb)
     resuming = f", resuming after step {loop.step:,}" if loop.step else ""
     progress.note(
-        f"Data      {loop.images:,} images, {bands}, at {s.size}×{s.size}\n"
+        f"Data      {loop.images:,} images, {bands}, at {shown(s.size)}{'' if s.resize == 'squash' else ' by ' + s.resize}\n"
         f"Recipe    {s.recipe}: {s.method}, {s.loss} loss, {s.optimizer}, batches of {s.batch_size}\n"
         f"{_variants(request)}"
         f"Backbone  {s.backbone} ({weights / 1e6:.2f} M weights), init {s.init}\n"
-        f"Augment   {s.augment.preset}: {s.views} views of {s.view_size} px; {changes}\n"
+        f"Augment   {s.augment.preset}: {s.views} views of {brief(s.view_size)} px; {changes}\n"
         f"Budget    {budget} on {where} in {str(learner.precision).removeprefix('torch.')}{resuming}"
     )
 

@@ -14,6 +14,7 @@ from directcopy.config.schema import Settings
 from directcopy.data import Pixels
 from directcopy.data.mapped import read_rows
 from directcopy.runtime.group import ProcessGroup
+from directcopy.sizes import aspect
 
 _DEVICE_SHARE = 0.25  # of free GPU memory, which the pixels may take
 
@@ -68,7 +69,9 @@ class Batches:
     def _on_host(self, step: int) -> list[Chunk]:
         """Where the pixels are on the device already, `images` holds their rows instead."""
         s, rows = self.settings, self.rows(step)
-        draws = draw(s.augment, s.seed, step, s.views, self.pixels.aspects[rows], s.stored_size)
+        draws = draw(
+            s.augment, s.seed, step, s.views, self.pixels.aspects[rows] / aspect(s.view_size), s.stored_size
+        )
         chunks = []
         for places in self._places:
             own = rows[places]

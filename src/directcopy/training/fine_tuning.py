@@ -1,14 +1,13 @@
 """The size and the batch at which a pretrained backbone gets enough steps, within the memory."""
 
-from typing import Any
-
 import torch
 from joblib import cpu_count
 
 from directcopy import progress
 from directcopy.config.schema import Settings
-from directcopy.encoder.encoder import multiplications
-from directcopy.nn.backbones import build_backbone, size_step
+from directcopy.nn.backbones import size_step
+from directcopy.sizes import Size, area, brief
+from directcopy.training.memory import cost
 
 ENOUGH_STEPS, TOO_FEW_STEPS = 100, 50
 _SMALLEST_SIZE, _SMALLEST_BATCH = 64, 16
@@ -18,31 +17,31 @@ _ACTIVATION_BYTES = {"cpu": 10**9, "mps": 10**9, "cuda": 4 * 10**9}  # for each 
 
 def affordable(
     backbone: str,
-    size: int,
+    size: Size,
     s: Settings,
     device: torch.device,
     processes: int,
     may_shrink: bool,
     may_split: bool,
-) -> tuple[int, int]:
+) -> tuple[Size, int]:
     """`size` and the recipe's batch, or less. The batch gives way first, since such weights need size."""
     if s.steps == 0:
         return size, s.batch_size
-    work, memory = _cost(backbone, size)
+    work, memory = cost(backbone, size)
     rate = _MULTIPLICATIONS_PER_SECOND[device.type] * (
         cpu_count() ** 0.9 if device.type == "cpu" else processes
     )
 
-    def steps(side: int, batch: int) -> float:
+    def steps(side: Size, batch: int) -> float:
         # A backward pass costs twice a forward one.
         return (
-            60 * s.minutes * rate / (3 * work * (side / size) ** 2 * s.views * batch)
+            60 * s.minutes * rate / (3 * work * area(side) / area(size) * s.views * batch)
             if s.minutes
             else ENOUGH_STEPS
         )
 
-    def fits(side: int, batch: int) -> bool:
-        held = memory * (side / size) ** 2 * s.views * batch / (processes * s.accumulate)
+    def fits(side: Size, batch: int) -> bool:
+        held = memory * area(side) / area(size) * s.views * batch / (processes * s.accumulate)
         return held <= _ACTIVATION_BYTES[device.type] and steps(side, batch) >= ENOUGH_STEPS
 
     side, batch, step = size, s.batch_size, size_step(backbone)
@@ -52,28 +51,18 @@ def affordable(
         and batch // 2 >= max(_SMALLEST_BATCH, 2 * processes * s.accumulate)
     ):
         batch //= 2
-    while may_shrink and step and not fits(side, batch) and side - step >= _SMALLEST_SIZE:
+    while (
+        may_shrink
+        and step
+        and isinstance(side, int)
+        and not fits(side, batch)
+        and side - step >= _SMALLEST_SIZE
+    ):
         side -= step
     if steps(side, batch) < TOO_FEW_STEPS:
         progress.warn(
-            f"This budget buys only about {max(1, round(steps(side, batch)))} steps of {backbone} at {side} "
+            f"This budget buys only about {max(1, round(steps(side, batch)))} steps of {backbone} at {brief(side)} "
             "pixels, too few to learn much. Give more --minutes, or use `directcopy adapt`, which needs "
             "no steps."
         )
     return side, batch
-
-
-def _cost(backbone: str, size: int) -> tuple[int, int]:
-    """For one image: a forward pass's multiplications, and the bytes that it keeps for the backward pass."""
-    kept: dict[int, torch.Tensor] = {}
-
-    def keep(tensor: torch.Tensor) -> Any:
-        if not (tensor if tensor._base is None else tensor._base).is_leaf:  # weights are there anyway
-            kept[id(tensor)] = tensor
-        return tensor
-
-    with torch.random.fork_rng(devices=[]):
-        network = build_backbone(backbone, 3, size).eval()
-    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        network(torch.zeros(1, 3, size, size))
-    return multiplications(network, 3, size), sum(tensor.nbytes for tensor in kept.values())

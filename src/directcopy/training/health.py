@@ -91,7 +91,7 @@ class Monitor:
         self.peak, self.collapsed_since = state["peak"], state["collapsed_since"]
 
 
-def diagnosis(s: Settings, step: int, reading: Reading) -> str:
+def diagnosis(s: Settings, step: int, reading: Reading, degenerate: str = "") -> str:
     """What happened, and what to change, in the theory's terms."""
     if math.isnan(reading.loss):
         scale = " Give F a norm (--norm spectral)." if s.norm == "none" and s.loss != "unigrad" else ""
@@ -99,6 +99,8 @@ def diagnosis(s: Settings, step: int, reading: Reading) -> str:
             f"Training diverged by step {step:,}: its numbers are no longer finite. "
             f"Lower --lr (now {s.lr:g}).{scale}"
         )
+    if degenerate:
+        return f"Training collapsed by step {step:,}, and the likely cause is the data. {degenerate}"
     advice = [f"lower --weight-decay (now {s.weight_decay:g}): too much of it takes every eigenvalue to zero"]
     if s.loss == "unigrad":
         advice.append(f"raise balance (now {s.balance:g}), the push that keeps outputs apart")

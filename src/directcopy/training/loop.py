@@ -31,7 +31,11 @@ Watcher = Callable[[float, float, Encoder], None]
 
 
 class Loop:
-    def __init__(self, learner: Learner, batches: Batches, run: RunFolder, group: ProcessGroup) -> None:
+    def __init__(
+        self, learner: Learner, batches: Batches, run: RunFolder, group: ProcessGroup, degenerate: str = ""
+    ) -> None:
+        """`degenerate` says what is wrong with the data, if anything is."""
+        self.degenerate = degenerate
         self.learner, self.batches, self.run, self.group = learner, batches, run, group
         self.settings, self.images = learner.settings, len(batches.pixels)
         self.budget = Budget(self.settings, self.images)
@@ -109,11 +113,11 @@ class Loop:
             self._warned = True
             progress.warn(
                 f"The run looks {state} at step {self.step:,}: spread {reading.spread:.3f}, effective rank "
-                f"{reading.effective_rank:.1f}. If that lasts, lower --weight-decay or --lr."
+                f"{reading.effective_rank:.1f}. {self.degenerate or 'If that lasts, lower --weight-decay or --lr.'}"
             )
 
     def _give_up(self, reading: health.Reading) -> NoReturn:
-        message = health.diagnosis(self.settings, self.step, reading)
+        message = health.diagnosis(self.settings, self.step, reading, self.degenerate)
         if self.group.first:
             self.run.record(status="diverged" if math.isnan(reading.loss) else "collapsed", diagnosis=message)
             self.load_state_dict(checkpoint.back_to_healthy(self.run))

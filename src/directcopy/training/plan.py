@@ -16,11 +16,13 @@ from directcopy.config.layers import Layer, Request, resolve
 from directcopy.config.schema import Settings
 from directcopy.data import Pixels
 from directcopy.data.mapped import read_rows
+from directcopy.data.misgivings import MOST_SQUASHED
 from directcopy.encoder.pretrained import RESNET, backbone_of, usual_size
 from directcopy.errors import InputError
 from directcopy.nn.backbones import is_timm, timm_config
 from directcopy.nn.plain import NETWORKS
 from directcopy.runtime.device import pick_precision
+from directcopy.sizes import Size, area, as_size, aspect, scaled, sides
 from directcopy.training.fine_tuning import affordable
 from directcopy.training.start import Start
 
@@ -32,6 +34,7 @@ _CPU_LADDER = ((0, "small"), (250_000, "medium"), (1_500_000, "large"))
 _IMAGES_PER_CORE_SECOND = {torch.bfloat16: 400, torch.float32: 300}
 _PIXELS_THAT_REPAY_MUON = 2**19  # in a step of a ResNet
 _SAMPLED_PIXELS = 2**21
+_MOST_PIXELS, _MOST_STORED_PIXELS = 2048**2, 4 * 10**9  # in one copy, and in all of them
 _MULTIPROCESSORS_FOR_A_BATCH = 24
 _LEAST_BATCHES = 8  # in an epoch
 
@@ -43,6 +46,7 @@ class Facts(NamedTuple):
     processes: int
     start: Start = Start()
     multiprocessors: int = 0  # of a CUDA device
+    aspect: float = 1  # a typical image's width over its height
 
 
 def plan(request: Request, facts: Facts) -> Settings:
@@ -51,6 +55,8 @@ def plan(request: Request, facts: Facts) -> Settings:
         raise InputError(f"--init {start.model} is the backbone {start.backbone}. Leave --backbone out.")
     named = base.backbone if "backbone" in request else start.backbone
     decided = _for_auto(request, named, facts) if base.recipe == "auto" else _for_paper(request, named, facts)
+    if start.encoder:
+        decided["resize"] = start.encoder.format.resize
     heavy = (
         base.recipe == "auto"
         and "optimizer" not in request
@@ -60,13 +66,13 @@ def plan(request: Request, facts: Facts) -> Settings:
         progress.note('--lr is for Muon. AdamW is faster here: for that, set optimizer = "adamw".')
     s = resolve(request.asked, decided, ["adamw"] if heavy and "lr" not in request else [])
     if _is_fixed_size(s.backbone) and s.view_size != s.size:
-        raise InputError(f"The backbone {s.backbone} takes one size only. Set view_size = {s.size}.")
+        raise InputError(f"The backbone {s.backbone} takes one size only. Leave view_size out.")
     return s
 
 
 def _for_paper(request: Request, backbone: str | None, facts: Facts) -> Layer:
     s = request.settings
-    stored_size = s.size if "size" in request else max(s.size, s.stored_size)
+    stored_size = s.size if "size" in request else max(s.size, s.stored_size, key=area)
     decided = {"backbone": backbone or s.backbone, "view_size": s.size, "stored_size": stored_size}
     if s.recipe == "paper-imagenet":  # a batch of 4,096 fits no single device
         at_once = facts.processes * (32 if facts.device.type == "cuda" else 16)
@@ -80,7 +86,9 @@ def _for_auto(request: Request, backbone: str | None, facts: Facts) -> Layer:
         enough = _ENOUGH_EPOCHS * facts.images / _images_per_second(facts.device) / 60
         decided["minutes"] = min(DEFAULT_MINUTES, math.ceil(enough))
         s = s.model_copy(update=decided)
-    backbone = backbone or _backbone(s, facts, s.size if "size" in request else facts.side)
+    backbone = backbone or _backbone(
+        s, facts, round(area(s.size) ** 0.5) if "size" in request else facts.side
+    )
     given = s.size if "size" in request else facts.start.encoder and facts.start.encoder.size
     size = view_size = given or _size(backbone, s, facts)
     if facts.device.type == "cuda" and "batch_size" not in request:
@@ -93,8 +101,27 @@ def _for_auto(request: Request, backbone: str | None, facts: Facts) -> Layer:
         view_size = size
     elif s.from_scratch and not _is_fixed_size(backbone):
         # Small views are cheap, but they suit neither a network of fixed size nor one that knows a scale.
-        view_size = max(min(size, 16), round(size * (0.5 if backbone in NETWORKS else 0.75)))
-    return decided | {"backbone": backbone, "size": size, "view_size": view_size, "stored_size": size}
+        view_size = scaled(size, max(min(1, 16 / min(sides(size))), 0.5 if backbone in NETWORKS else 0.75))
+    # Where the encoder will see images far out of shape, so must training.
+    true_aspect = 1 / MOST_SQUASHED <= facts.aspect / aspect(size) <= MOST_SQUASHED
+    stored_size = _stored_size(s, size, s.view_size if "view_size" in request else view_size, facts)
+    sizes = {"size": size, "view_size": view_size, "stored_size": stored_size}
+    return decided | sizes | {"backbone": backbone, "augment": {"true_aspect": true_aspect}}
+
+
+def _stored_size(s: Settings, size: Size, view_size: Size, facts: Facts) -> Size:
+    """Of the copy that views are cut from: so large that the smallest crop is not blown up.
+
+    It has a typical image's proportions, and no more pixels than one. A large collection gets less.
+    """
+    wanted = (area(view_size) / area(size) / s.augment.crop_area[0]) ** 0.5
+    longer = facts.aspect / aspect(size) if s.resize == "squash" else 1
+    longer = min(max(longer, 1 / MOST_SQUASHED), MOST_SQUASHED)
+    width, height = sides(size)[0] * max(1, longer), sides(size)[1] * max(1, 1 / longer)
+    affordable = min(_MOST_STORED_PIXELS / facts.images, _MOST_PIXELS, facts.side**2) / (width * height)
+    factor = min(wanted, affordable**0.5)
+    stored = [max(side, round(own * factor)) for side, own in zip(sides(size), (width, height), strict=True)]
+    return as_size(stored) if stored[0] * stored[1] <= _MOST_PIXELS and max(stored) <= 8192 else size
 
 
 def _batch_for_gpus(s: Settings, facts: Facts) -> int:
@@ -115,7 +142,7 @@ def require_divisible(s: Settings, processes: int) -> None:
 
 
 def _is_heavy(s: Settings, planned: Layer, facts: Facts) -> bool:
-    few_pixels = s.batch_size * s.views * int(planned["view_size"]) ** 2 < _PIXELS_THAT_REPAY_MUON
+    few_pixels = s.batch_size * s.views * area(planned["view_size"]) < _PIXELS_THAT_REPAY_MUON
     return facts.device.type == "cpu" and s.from_scratch and is_timm(planned["backbone"]) and few_pixels
 
 

@@ -1,12 +1,15 @@
 """Going on with a run: with the settings and the images that it began with."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from directcopy.config.choices import MAY_CHANGE
 from directcopy.config.layers import Request, to_toml
 from directcopy.config.schema import Settings, flat
+from directcopy.data import Reading
 from directcopy.encoder import run_folder
-from directcopy.encoder.run_folder import CHECKPOINT, CONFIG, RunFolder
+from directcopy.encoder.file import stored_reading
+from directcopy.encoder.run_folder import CHECKPOINT, CONFIG, START, RunFolder
 from directcopy.errors import InputError
 from directcopy.files import write_text
 
@@ -17,6 +20,10 @@ def reopen(run: RunFolder, settings: Settings) -> None:
         (run.path / name).unlink(missing_ok=True)
     write_text(run.path / CONFIG, to_toml(settings))  # with what a resume has changed
     run.record(status="training", diagnosis=None)
+
+
+def reading(run: RunFolder | None, flags: Mapping[str, Any]) -> Reading:
+    return (stored_reading(run.path / START) if run and START in run.existing() else Reading()).but(flags)
 
 
 def request_to_resume(run: RunFolder, request: Request) -> Request:

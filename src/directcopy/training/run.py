@@ -1,11 +1,11 @@
 """From a request to a finished run folder."""
 
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -13,6 +13,9 @@ from directcopy import __version__, progress
 from directcopy.config.layers import Request, to_toml
 from directcopy.config.schema import Settings
 from directcopy.data import Collection, Data, PixelFormat, Pixels, load_pixels, open_collection, survey
+from directcopy.data.decoding import pieces
+from directcopy.data.mapped import read_rows
+from directcopy.data.misgivings import DEGENERATE, HOPELESS, are_flat, losses, sameness
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.file import save_encoder
 from directcopy.encoder.lock import locked
@@ -26,6 +29,7 @@ from directcopy.training import checkpoint, resuming
 from directcopy.training.announce import announce
 from directcopy.training.batches import Batches, fingerprint
 from directcopy.training.loop import Loop, Watcher
+from directcopy.training.memory import require_room, within_memory
 from directcopy.training.plan import Facts, plan, require_divisible, with_statistics
 from directcopy.training.start import open_start
 from directcopy.training.step import Learner
@@ -64,6 +68,7 @@ def train_run(
     with ExitStack() as held:
         group.on_first(lambda: held.enter_context(locked(run, resume, overwrite)))
         collection = group.on_each(lambda: open_collection(data).training())
+        held.enter_context(pieces.releasing())
         # The caller's random stream is as it was afterwards.
         held.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         held.enter_context(torch.enable_grad())
@@ -79,21 +84,22 @@ def train_run(
         device = pick_device(s.device)
         tune_process(device)
         require_divisible(s, group.size)
+        group.on_each(lambda: require_room(s, backbone, format.channels, len(collection), device, group.size))
 
         pixels = group.on_each(lambda: load_pixels(collection, s.stored_size, format, strict=s.strict))
         _require_usable(pixels, group)
         s = with_statistics(s, request, pixels, statistics)
         assert s.mean and s.std  # noqa: PT018
         encoder = Encoder(backbone, s.backbone, s.size, format, s.mean, s.std)
+        encoder.reading = collection.reading.remembered()
         if state:
             group.on_first(lambda: resuming.require_same_data(run, len(pixels), fingerprint(pixels)))
-        else:
-            _require_variety(s, collection, pixels)
+        degenerate = "" if s.steps == 0 else _degenerate(collection, pixels, resumed=bool(state))
 
         held.enter_context(tuned_convolutions())
-        held.enter_context(_within_memory(s, device))
+        held.enter_context(within_memory(s, device))
         torch.manual_seed(s.seed + 1)  # every process draws the same projector
-        loop = Loop(Learner(encoder, s, device), Batches(pixels, s, device, group), run, group)
+        loop = Loop(Learner(encoder, s, device), Batches(pixels, s, device, group), run, group, degenerate)
         if state:
             loop.load_state_dict(state)
         else:
@@ -123,7 +129,10 @@ def check_request(request: Request) -> torch.device:
 def _fresh(request: Request, collection: Collection, device: torch.device, group: ProcessGroup) -> _Beginning:
     start, found = open_start(request.settings), survey(collection)
     cores = torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 0
-    s = plan(request, Facts(len(collection), found.side, device, group.size, start, cores))
+    typical = float(np.median(found.sizes[:, 0] / found.sizes[:, 1]))
+    s = plan(request, Facts(len(collection), found.side, device, group.size, start, cores, typical))
+    for loss in losses(found.sizes, s.size, s.resize):
+        progress.warn(loss)
     torch.manual_seed(s.seed)
     return _Beginning(s, *start.build(s, found.format), start.statistics(s.backbone))
 
@@ -139,24 +148,21 @@ def _require_usable(pixels: Pixels, group: ProcessGroup) -> None:
         raise InputError("The machines of this run see different images. Give each of them the same data.")
 
 
-def _require_variety(s: Settings, collection: Collection, pixels: Pixels) -> None:
-    if s.steps != 0 and pixels.digests.min() == pixels.digests.max():
+def _degenerate(collection: Collection, pixels: Pixels, resumed: bool) -> str:
+    """A sentence on data with little to learn from, which is also a warning. With next to nothing, a refusal."""
+    if pixels.digests.min() == pixels.digests.max():
         raise InputError(
             f"{collection.source} holds only one distinct image. Learning needs several: add more."
         )
-
-
-@contextmanager
-def _within_memory(s: Settings, device: torch.device) -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        if "out of memory" not in str(error):  # MPS has no error class for it
-            raise
-        raise InputError(
-            f"{device} has too little memory for this step. Add --resume --accumulate {2 * s.accumulate} "
-            "to split each batch further, or start again with a smaller --batch-size or --size."
-        ) from error
+    flat = are_flat(read_rows(pixels.images, np.arange(0, len(pixels), 1 + len(pixels) // 400))).mean()
+    share, sentence = sameness(pixels.digests, pixels.paths, float(flat))
+    fix = "Remove them or --exclude them: `directcopy check` lists the copies."
+    if share >= HOPELESS and not resumed:
+        raise InputError(f"{sentence} Nearly every batch would hold nothing to learn from. {fix}")
+    if share < DEGENERATE:
+        return ""
+    progress.warn(f"{sentence} They teach nothing, and can make training collapse. {fix}")
+    return f"{sentence} {fix}"
 
 
 def _prepare_start(loop: Loop, replacing: bool) -> None:

@@ -1,7 +1,7 @@
 """The weights that a run starts from. This is the one place that reads the setting `init`."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,7 @@ class Start:
             format = self.encoder.format
         elif format.channels == 1 and (self.from_hub or (stem is not None and stem.shape[1] == 3)):
             format = format.as_rgb()
+        format = replace(format, resize=s.resize)
         if self.from_hub:
             backbone = pretrained.pretrained_backbone(self.model or s.backbone, format.channels, s.size)
         else:

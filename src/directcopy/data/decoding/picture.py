@@ -1,6 +1,6 @@
 """What every decoder returns."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from directcopy.data.limits import check_dimensions
 
 # Floats this large are a "no data" mark, never a measurement.
 _NO_DATA = 1e30
+_NEARLY_WHITE = 0.9
 
 
 class Header(NamedTuple):
@@ -30,6 +31,17 @@ class Picture(NamedTuple):
     rgb: bool
     width: int
     height: int
+
+
+class Stack(Protocol):
+    """An open file of one or more planes."""
+
+    planes: int
+
+    def size(self, plane: int) -> tuple[int, int]:
+        """The upright width and height, however large."""
+
+    def read(self, plane: int) -> Picture: ...
 
 
 def header(width: int, height: int, bands: int, rgb: bool, deep: bool) -> Header:
@@ -70,11 +82,13 @@ def _on_8_bit_steps(values: np.ndarray, full: int) -> bool:
 
 
 def on_white(pixels: np.ndarray, premultiplied: bool = False) -> np.ndarray:
-    """Lay unsigned pixels whose last band is alpha on a white page."""
+    """Lay unsigned pixels whose last band is alpha on a white page: or on a black one, if all ink is white."""
     full = np.iinfo(pixels.dtype).max
     colour, alpha = pixels[..., :-1], pixels[..., -1:].astype(np.uint32)
     shown = colour if premultiplied else (colour * alpha + full // 2) // full
-    return np.minimum(shown + (full - alpha), full).astype(pixels.dtype)
+    laid = np.minimum(shown + (full - alpha), full).astype(pixels.dtype)
+    vanished = laid.min() >= _NEARLY_WHITE * full and alpha.min() < full // 2 < alpha.max()
+    return shown.astype(pixels.dtype) if vanished else laid
 
 
 def upright(pixels: np.ndarray, orientation: object) -> np.ndarray:

@@ -13,7 +13,10 @@ from directcopy import progress
 from directcopy.data import decoding
 from directcopy.data.axes import is_one_image
 from directcopy.data.collection import Collection, Part, assemble
+from directcopy.data.cutting import cut
+from directcopy.data.decoding import video
 from directcopy.data.items import Unreadable, whole_file
+from directcopy.data.reading import Reading
 from directcopy.data.sources import (
     archives,
     arrays,
@@ -22,38 +25,58 @@ from directcopy.data.sources import (
     imagenet,
     manifest,
     memory,
+    shards,
     standard,
 )
+from directcopy.data.sources.choice import Choice
+from directcopy.data.sources.labels import label_names
+from directcopy.data.sources.layout import read_layout
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
+from directcopy.data.summary import summary
 from directcopy.errors import InputError, did_you_mean
 from directcopy.files import user_path
 
 _WHAT_DATA_IS = (
     "a folder of images, a zip or tar archive, a .npy, .npz, idx or Parquet file, or a CSV manifest"
 )
-
+_WHOLE = Reading()
 
 # A path or a data set's name; or, from Python, an array, a list of paths, PIL images or arrays, a torch
 # `Dataset` or a `datasets.Dataset`.
 Data = Any
 
 
-def open_collection(data: Data, bands: int | None = None, beside: Collection | None = None) -> Collection:
-    """Index DATA without decoding its files. Those that are not images stay in, to be reported when read.
+def read_data(
+    data: Data, reading: Reading, bands: int | None = None, beside: Collection | None = None
+) -> Collection:
+    """`open_collection`, with the line that tells the user how the data was read."""
+    collection = open_collection(data, bands, beside, reading)
+    if collection is not data:
+        progress.note(summary(collection))
+    return collection
+
+
+def open_collection(
+    data: Data, bands: int | None = None, beside: Collection | None = None, reading: Reading = _WHOLE
+) -> Collection:
+    """Index DATA. Files that are neither images nor side files stay in, to be reported when read.
 
     `bands` is the number that the encoder takes, if there is one: it helps to tell an array's axes apart.
     A manifest's paths are also looked for in `beside`.
     """
-    if isinstance(data, Collection):
-        return data
+    return data if isinstance(data, Collection) else cut(_whole(data, bands, beside, reading), reading)
+
+
+def _whole(data: Data, bands: int | None, beside: Collection | None, reading: Reading) -> Collection:
+    chosen = Choice(reading)
     if not isinstance(data, str | os.PathLike):
         if not (part := memory.read_memory(data, bands)).paths:
             raise InputError("The data is empty. Give at least one image.")
-        return assemble(memory.SOURCE, [part])
+        return chosen.of(assemble(memory.SOURCE, [part]))
     path = _locate(data)
     try:
-        parts = _folder(*walk(path), path) if path.is_dir() else _file(path, bands, beside)
+        parts = _folder(*walk(path), path, chosen) if path.is_dir() else _file(path, bands, beside, chosen)
     except Unreadable as error:
         raise InputError(f"{data} {error}. Copy it again, or name {_WHAT_DATA_IS}.") from error
     except PermissionError as error:
@@ -61,8 +84,9 @@ def open_collection(data: Data, bands: int | None = None, beside: Collection | N
             f"Cannot read {error.filename or data}: {error.strerror}. Check its permissions."
         ) from error
     if not any(part.paths for part in parts):
+        chosen.require_some(path)
         raise InputError(f"There are no images in {data}. Name {_WHAT_DATA_IS}.")
-    return assemble(path, parts)
+    return chosen.of(assemble(path, parts))
 
 
 def _locate(data: str | os.PathLike[str]) -> Path:
@@ -85,22 +109,22 @@ def _locate(data: str | os.PathLike[str]) -> Path:
     )
 
 
-def _file(file: Path, bands: int | None, beside: Collection | None) -> list[Part]:
+def _file(file: Path, bands: int | None, beside: Collection | None, chosen: Choice) -> list[Part]:
     with file.open("rb") as opened:
-        image_kind = decoding.kind_of(opened.read(32))
+        image_kind = decoding.kind_of(opened.read(decoding.SIGNATURE_BYTES))
     if image_kind == "NPY" and not _is_one_image(file, bands):
         image_kind = None
-    if image_kind:
+    if image_kind or file.name.lower().endswith(video.SUFFIXES):
         return [Part([file.name], whole_file(file), [""], [""])]
     if manifest.is_manifest(file) and containers.kind_of(file) in (None, "parquet"):
-        return [manifest.read_manifest(file, partial(open_collection, bands=bands), beside)]
+        return [manifest.read_manifest(file, partial(_origin, bands), beside)]
     if containers.kind_of(file):
         partner = ("labels", arrays.role(file.name)[1])
         files = {
             other.name: other for other in sorted(file.parent.iterdir()) if arrays.role(other.name) == partner
         }
         files = {name: other for name, other in files.items() if containers.kind_of(other) in ("npy", "idx")}
-        parts, _, failed = containers.read_containers(files | {file.name: file}, alone=file.name)
+        parts, _, failed, _ = containers.read_containers(files | {file.name: file}, alone=file.name)
         for path, reason in failed.items():
             raise InputError(f"{file.with_name(path)} {reason}. Copy or save it again.")
         _warn_of_unsplit([(part.paths, part.splits) for part in parts])
@@ -108,9 +132,17 @@ def _file(file: Path, bands: int | None, beside: Collection | None) -> list[Part
     if file.name in (imagenet.TRAIN, imagenet.VAL):
         part = imagenet.read_tar(file.name, file)
         return [part._replace(splits=[""] * len(part.paths))]
+    if shards.has_labels(file):
+        return [_shards({"": file})]
     if archives.is_archive(file):
-        return _folder(*walk(archives.unpack(file)), file)
+        return _folder(*walk(archives.unpack(file)), file, chosen)
     raise Unreadable("is not an image or a data set" if file.stat().st_size else "is empty")
+
+
+def _origin(bands: int | None, source: Path) -> Collection:
+    """The data that a manifest's rows lie within. Its layout is of no interest."""
+    with progress.only_tasks():
+        return _whole(source, bands, None, _WHOLE)
 
 
 def _is_one_image(file: Path, bands: int | None) -> bool:
@@ -118,22 +150,30 @@ def _is_one_image(file: Path, bands: int | None) -> bool:
     return len(shape) == 3 and is_one_image(shape, bands)
 
 
-def _folder(paths: list[str], items: np.ndarray, source: Path, look_in_archives: bool = True) -> list[Part]:
+def _folder(
+    paths: list[str], items: np.ndarray, source: Path, chosen: Choice, look_in_archives: bool = True
+) -> list[Part]:
+    paths, items = chosen.files(paths, items)
     files = {paths[row]: Path(items["file"][row]) for row in containers.candidates(paths)}
-    parts, used, failed = containers.read_containers(files)
+    parts, used, failed, pictures = containers.read_containers(files)
+    parts = _in_class_folders(parts)
     if used:
         left = [path not in used for path in paths]
         paths, items = list(compress(paths, left)), items[left]
-    likely = list(map(folders.looks_like_image, paths, items["file"]))
+    likely = [
+        path in pictures or folders.looks_like_image(path, file)
+        for path, file in zip(paths, items["file"], strict=True)
+    ]
     if not parts and not any(likely):
         for path, reason in failed.items():
             raise InputError(f"In {source}, {path} {reason}. Copy or save it again.")
         return (
-            _packed(dict(zip(paths, map(Path, items["file"]), strict=True)), source)
+            _packed(dict(zip(paths, map(Path, items["file"]), strict=True)), source, chosen)
             if look_in_archives
             else []
         )
-    loose = folders.image_files(paths, items, likely)
+    loose, images = folders.image_files(paths, items, likely), set(compress(paths, likely))
+    paths, likely = list(loose.paths), [path in images for path in loose.paths]
     _warn_of_unsplit(
         [
             *((part.paths, part.splits) for part in parts),
@@ -150,24 +190,41 @@ def _folder(paths: list[str], items: np.ndarray, source: Path, look_in_archives:
     return [*parts, loose]
 
 
+def _in_class_folders(parts: list[Part]) -> list[Part]:
+    """Stacks with no labels of their own take their folder's class, as an image does."""
+    if not parts or any(any(part.names) or not part.paths or ".np" not in part.paths[0] for part in parts):
+        return parts
+    places = [tuple(part.paths[0].partition(".np")[0].split("/")[:-1]) for part in parts]
+    layout = read_layout(set(places))
+    if len({name for _, name in layout.values()}) < 2:
+        return parts
+    return [
+        part._replace(names=[layout[at][1]] * len(part.paths)) for part, at in zip(parts, places, strict=True)
+    ]
+
+
 def _warn_of_unsplit(groups: Sequence[tuple[Iterable[str], Sequence[str]]]) -> None:
     """Given images' paths and splits: where some have a split, training leaves out the others."""
     if not any(any(splits) for _, splits in groups) or all(all(splits) for _, splits in groups):
         return
     outside = [path for group in groups for path, split in zip(*group, strict=True) if not split]
     progress.warn(
-        f"{len(outside):,} images, such as {outside[0]}, are in no split, so they are not trained on. "
+        f"In no split, and so not trained on: {progress.counted(len(outside), 'image')}, such as {outside[0]}. "
         "To use them, move them into train/ or unlabeled/, or put `train` in their array's or table's name."
     )
 
 
-def _packed(files: dict[str, Path], source: Path) -> list[Part]:
-    """A folder with no images of its own: it may hold one archive, or one for each split."""
+def _packed(files: dict[str, Path], source: Path, chosen: Choice) -> list[Part]:
+    """A folder with no images of its own: it may hold one archive, one for each split, or shards."""
     if tars := {path: file for path, file in files.items() if file.name in (imagenet.TRAIN, imagenet.VAL)}:
         return [imagenet.read_tar(path, file) for path, file in tars.items()]
     packed = {path: file for path, file in files.items() if path.lower().endswith(archives.SUFFIXES)}
     if not packed:
         return []
+    if shards.has_labels(next(iter(packed.values()))) or (
+        len(packed) > 1 and all(map(shards.is_numbered, packed))
+    ):
+        return [_shards(packed)]
     if len(packed) > 1 and not all(split_of(file.name) for file in packed.values()):
         raise InputError(
             f"{source} holds no images, but {len(packed)} archives, such as {next(iter(packed))}. "
@@ -181,4 +238,24 @@ def _packed(files: dict[str, Path], source: Path) -> list[Part]:
             raise InputError(f"{file} {error}. Copy or download it again.") from error
         paths += [f"{path}/{name}" for name in inner]
         items.append(inner_items)
-    return _folder(paths, np.concatenate(items), source, look_in_archives=False)
+    return _folder(paths, np.concatenate(items), source, chosen, look_in_archives=False)
+
+
+def _shards(files: dict[str, Path]) -> Part:
+    """Read as one folder. A shard's own name can give a split, but never a class."""
+    paths, inner, items, labels, splits = [], [], [], [], []
+    for name, file in files.items():
+        try:
+            shard = shards.read_shard(file)
+        except Unreadable as error:
+            raise InputError(f"{file} {error}. Copy or download it again, or --exclude it.") from error
+        paths += [f"{name}/{path}".lstrip("/") for path in shard.paths]
+        inner += shard.paths
+        items.append(shard.items)
+        labels += shard.labels
+        splits += [split_of_file(name)] * len(shard.paths)
+    part = folders.image_files(inner, np.concatenate(items), [True] * len(inner))
+    names = label_names(labels) if any(label is not None for label in labels) else part.names
+    splits = [own or found for own, found in zip(splits, part.splits, strict=True)]
+    _warn_of_unsplit([(paths, splits)])
+    return part._replace(paths=paths, names=names, splits=splits)

@@ -119,6 +119,11 @@ class _Writer:
     def place(self, name: str) -> Path | None:
         """Where a member goes. None for litter, and for a name that leads out of the folder."""
         parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+        if len(parts) > limits.MAX_DEPTH + 1:
+            raise InputError(
+                f"The archive has folders nested {len(parts) - 1:,} deep, over the limit of {limits.MAX_DEPTH}. "
+                "Pack its images in a flatter tree."
+            )
         if ".." in parts or (os.name == "nt" and any(PureWindowsPath(part).drive for part in parts)):
             progress.warn(f"Left out {name}, which points outside its archive.")
             return None

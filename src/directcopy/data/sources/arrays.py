@@ -16,7 +16,7 @@ import numpy as np
 from directcopy import progress
 from directcopy.data.axes import band_order, is_one_image
 from directcopy.data.collection import Part, rows_part
-from directcopy.data.decoding.npy import array_header
+from directcopy.data.decoding.npy import ArrayHeader, array_header, headers_in, only_image
 from directcopy.data.items import Raw, Unreadable, ranges
 from directcopy.data.limits import check_dimensions
 from directcopy.data.sources import archives
@@ -65,15 +65,20 @@ def open_npy(name: str, file: Path) -> Array:
     return _whole(Array(name, file, offset, dtype, shape, fortran))
 
 
-def open_npz(name: str, file: Path) -> list[Array]:
+def _npz_headers(file: Path) -> dict[str, ArrayHeader]:
     try:
         with zipfile.ZipFile(file) as archive:
-            shapes = {}
-            for member in archive.namelist():
-                with archive.open(member) as opened:
-                    shapes[member] = array_header(opened).shape  # type: ignore[arg-type]
+            return headers_in(archive)
     except (*archives.DAMAGE, *_BAD_HEADER) as error:
         raise Unreadable("is a damaged .npz file") from error
+
+
+def holds_one_image(file: Path) -> bool:
+    return only_image(_npz_headers(file)) is not None
+
+
+def open_npz(name: str, file: Path) -> list[Array]:
+    shapes = {member: each.shape for member, each in _npz_headers(file).items()}
     if all(len(shape) < 3 for shape in shapes.values()):  # embeddings, say: not worth unpacking
         raise no_images(shapes)
     folder = archives.unpack(file)

@@ -10,7 +10,7 @@ from directcopy.data.items import Unreadable
 from directcopy.data.sources import arrays, cifar, stl10
 from directcopy.data.sources.naming import split_of_file
 
-_CANDIDATE = re.compile(r"(\.(np[yz]|parquet|pq|gz|bin)|(^|/)[^./]*|idx[^/]*|ubyte)$", re.IGNORECASE)
+_CANDIDATE = re.compile(r"(\.(np[yz]|parquet|pq|arrow|gz|bin)|(^|/)[^./]*|idx[^/]*|ubyte)$", re.IGNORECASE)
 # Past this many, .npy files in a folder are one image each, and their headers are not read for the index.
 _MOST_STACKS = 2000
 
@@ -19,6 +19,7 @@ class Contents(NamedTuple):
     parts: list[Part]
     used: set[str]  # the files that the parts came from, labels and class lists included
     failed: dict[str, str]  # path -> reason
+    pictures: set[str]  # .npz files that are one image each
 
 
 def candidates(paths: list[str]) -> list[int]:
@@ -37,7 +38,7 @@ def kind_of(file: Path) -> str | None:
         return None
     if head.startswith(b"\x93NUMPY"):
         return "npy"
-    if head.startswith(b"PAR1"):
+    if head.startswith(b"PAR1") or (file.suffix == ".arrow" and head.startswith(b"\xff" * 4)):
         return "parquet"
     if file.suffix.lower() == ".npz":
         return "npz"
@@ -50,7 +51,7 @@ def kind_of(file: Path) -> str | None:
 
 def read_containers(files: Mapping[str, Path], alone: str = "") -> Contents:
     """`alone` is the file that the user named, if not a folder: its own name does not give it a split."""
-    found = Contents([], set(), {})
+    found = Contents([], set(), {}, set())
     loose: list[arrays.Array] = []
     for path, file in files.items():
         if path.removesuffix(".gz") in files and path.endswith(".gz"):  # torchvision keeps both
@@ -60,6 +61,8 @@ def read_containers(files: Mapping[str, Path], alone: str = "") -> Contents:
             kind = kind_of(file)
             if kind in ("npy", "idx"):
                 loose.append((arrays.open_npy if kind == "npy" else arrays.open_idx)(path, file))
+            elif kind == "npz" and not alone and arrays.holds_one_image(file):
+                found.pictures.add(path)
             elif kind:
                 found.parts.extend(_read(kind, path, file, alone))
                 extras = {"cifar": cifar.EXTRAS, "stl10": stl10.EXTRAS}.get(kind, ())
@@ -97,9 +100,9 @@ def _is_stack(array: arrays.Array, labelled: set[tuple[str, ...]]) -> bool:
 
 def _read(kind: str, path: str, file: Path, alone: str) -> list[Part]:
     if kind == "parquet":
-        from directcopy.data.sources.parquet import read_parquet  # pyarrow is slow to import
+        from directcopy.data.sources.parquet import read_table  # pyarrow is slow to import
 
-        return [read_parquet(path, file, "" if alone else split_of_file(path))]
+        return [read_table(path, file, "" if alone else split_of_file(path))]
     if kind == "npz":
         members = arrays.open_npz(path, file)
         if not (parts := arrays.image_parts(members, alone)):

@@ -89,9 +89,9 @@ def _held_item(held: InMemory) -> tuple[Any, ...]:
     try:
         pixels = held.picture().pixels
     except Unreadable:  # it is skipped, or refused, when it is next read
-        return "", 0, 0, held, 0
+        return "", 0, 0, held, 0, None
     form = hash64(f"{pixels.shape}{pixels.dtype}".encode())
-    return "", 0, pixels.nbytes, held, form ^ hash64(np.ascontiguousarray(pixels).data)
+    return "", 0, pixels.nbytes, held, form ^ hash64(np.ascontiguousarray(pixels).data), None
 
 
 def _is_indexed(data: object) -> bool:
@@ -160,7 +160,8 @@ class _Rows:
             raise InputError(f"Item {index} of the data is of type {type(image).__name__}. {_WHAT_DATA_IS}")
         if label is not None and hasattr(label, "shape"):
             label = label.item() if not any(side != 1 for side in label.shape) else None
-        return image, label if isinstance(label, str | int | float) else None
+        listed = isinstance(label, list) and all(isinstance(each, str | int) for each in label)
+        return image, label if listed or isinstance(label, str | int | float) else None
 
     def __getitem__(self, index: int) -> Picture:
         image = self._row(index)[0]

@@ -1,8 +1,7 @@
-"""Splits and classes, told from the names of folders and files."""
+"""What the name of a folder, a file or a column's value says about a split."""
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
 
 from directcopy.errors import InputError
 
@@ -14,9 +13,8 @@ _SPLIT_WORDS = {
 }
 _SUFFIX = re.compile(r"(sets?|data|images|imgs)$")
 _WORD_BREAK = r"(?<=[a-z])(?=[A-Z])|(?<=\b[xyXY])(?=(?i:train|test|val))"  # trainImages, Xtest
-_CONTAINERS = ("images", "image", "imgs", "img", "data", "unknown")
-
-Folder = tuple[str, ...]
+CONTAINERS = ("images", "image", "imgs", "img", "data", "unknown")
+_FILLERS = (*CONTAINERS, "x", "part", "batch", "split", "zip", "tar", "tgz", "gz", "xz", "bz")
 
 
 def words(name: str) -> list[str]:
@@ -43,43 +41,15 @@ def split_of_file(path: str) -> str:
     return next(filter(None, map(split_of, reversed(path.split("/")))), "")
 
 
-def read_layout(folders: Collection[Folder]) -> dict[Folder, tuple[str, str]]:
-    """The (split, class) of each folder that holds images. "" is none."""
-    depth = 0
-    while (only := _only_child(folders, depth)) and not _is_bare_split(only):
-        depth += 1
-    tops = {folder[depth] for folder in folders if len(folder) > depth}
-    splits = {top: split_of(top) for top in tops}
-    named = [split for split in splits.values() if split]
-    # `train` beside `car` and `plane` is a class.
-    if not (len(named) == len(tops) or (len(set(named)) > 1 and 2 * len(named) >= len(tops))):
-        labelled = {top for top in tops if top.lower() in ("labeled", "labelled")}
-        return {
-            folder: ("", _class(folder, depth + (len(folder) > depth and folder[depth] in labelled)))
-            for folder in folders
-        }
-
-    layout = dict.fromkeys(folders, ("", ""))
-    for top, split in splits.items():
-        inside = [folder for folder in folders if folder[depth : depth + 1] == (top,)]
-        level = depth + 1
-        while (only := _only_child(inside, level)) and (split_of(only) or only.lower() in _CONTAINERS):
-            level += 1
-        for folder in inside:
-            layout[folder] = (split, _class(folder, level) if split not in ("", "unlabeled") else "")
-    return layout
+def beside_split(name: str) -> frozenset[str]:
+    """What else a name says: nothing for `train2017` or `Test images`, and `steam` for `steam_train`."""
+    return frozenset(
+        word
+        for word in words(name.replace("t10k", "test"))
+        if not (word.isdigit() or split_of(word) or word in _FILLERS or _SUFFIX.fullmatch(word))
+    )
 
 
-def _is_bare_split(name: str) -> bool:
+def is_bare_split(name: str) -> bool:
     """`train` alone in the data is a split. `test_photos` alone is only the folder that was zipped."""
     return name.lower() in _SPLIT_WORDS
-
-
-def _only_child(folders: Iterable[Folder], depth: int) -> str | None:
-    names = {folder[depth] if len(folder) > depth else None for folder in folders}
-    return names.pop() if len(names) == 1 else None
-
-
-def _class(folder: Folder, depth: int) -> str:
-    name = folder[depth] if len(folder) > depth else ""
-    return "" if name.lower() in ("unlabeled", "unlabelled") else name

@@ -45,7 +45,7 @@ def unpacked(file: Path, unpack: Callable[[Path, SizeLimit], None]) -> Path:
     place = f"{hash64(os.fsencode(file)):016x}"
     with cache.holding("unpacked", f"{place}-{file_key(file):016x}", file) as entry:
         content, done = entry / "content", entry / "done"
-        if not (done.exists() and content.is_dir()):
+        if not (done.exists() and content.is_dir() and done.read_text() == _inventory(content)):
             for earlier in set(entry.parent.glob(f"{place}-*")) - {entry}:
                 cache.discard(earlier)
             done.unlink(missing_ok=True)
@@ -56,5 +56,11 @@ def unpacked(file: Path, unpack: Callable[[Path, SizeLimit], None]) -> Path:
             except BaseException:
                 shutil.rmtree(content, ignore_errors=True)
                 raise
-            done.touch()
+            done.write_text(_inventory(content))
         return content
+
+
+def _inventory(folder: Path) -> str:
+    """It changes when a cleaner of temporary files has been at the folder."""
+    sizes = [os.stat(f"{root}/{name}").st_size for root, _, names in os.walk(folder) for name in names]  # noqa: PTH116
+    return f"{len(sizes)} files, {sum(sizes)} bytes"

@@ -1,0 +1,145 @@
+"""Tiles and frames: memory, scaling and speed, and a mosaic against its separate files.
+
+python benchmarks/tiles.py SCRATCH [--eurosat FOLDER --model MODEL]    # FOLDER has train/ and test/
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+import psutil
+import tifffile
+import torch
+from PIL import Image
+from trials import peak_memory
+
+import directcopy
+from directcopy.encoder.encoder import batch_size, encode
+from directcopy.encoder.pretrained import RESNET
+from directcopy.nn.winograd import frozen_convolutions
+
+STORED_TILE, TILE = 256, 512
+
+
+def texture(rng: np.random.Generator, width: int, height: int) -> np.ndarray:
+    coarse = rng.integers(30, 200, (height // 8, width // 8, 3), np.uint8)
+    return np.asarray(Image.fromarray(coarse).resize((width, height)))
+
+
+def slide(path: Path, side: int) -> Path:
+    """In JPEG tiles, as a scanner writes it. No two tiles are alike, so none comes from the cache."""
+
+    def tiles() -> Iterator[np.ndarray]:
+        rng = np.random.default_rng(0)
+        while True:
+            yield texture(rng, STORED_TILE, STORED_TILE)
+
+    if not path.exists():
+        form = {"shape": (side, side, 3), "dtype": np.uint8, "tile": (STORED_TILE, STORED_TILE)}
+        tifffile.imwrite(path, tiles(), compression="jpeg", bigtiff=True, **form)
+    return path
+
+
+def film(path: Path, seconds: int) -> Path:
+    """640×360 in H.264, at 25 frames a second: a belt that moves past."""
+    if not path.exists():
+        belt = texture(np.random.default_rng(0), 640 + 50 * seconds, 360)
+        with av.open(str(path), "w") as video:
+            stream = video.add_stream("libx264", rate=25, options={"preset": "veryfast"})
+            stream.width, stream.height = 640, 360
+            for number in range(25 * seconds):
+                pixels = np.ascontiguousarray(belt[:, 2 * number : 2 * number + 640])
+                video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+            video.mux(stream.encode())
+    return path
+
+
+def command(data: Path) -> tuple[float, int]:
+    """Seconds and peak bytes of `embed`, from its start, with empty caches."""
+    with tempfile.TemporaryDirectory() as scratch:
+        words = ["embed", RESNET, data, "--tile", str(TILE), "--out", f"{scratch}/vectors.npz"]
+        began = time.monotonic()
+        process = psutil.Popen(
+            [sys.executable, "-m", "directcopy", *words], env=os.environ | {"DIRECTCOPY_CACHE": scratch}
+        )
+        peak = peak_memory(process)
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, words)
+        return time.monotonic() - began, peak
+
+
+def share_of_bare_speed(data: Path, **flags: float) -> str:
+    """With empty caches. The bare network gets the same batches and the same convolutions."""
+    encoder = directcopy.load(RESNET)
+    x = torch.rand(batch_size(encoder), 224, 224, 3).permute(0, 3, 1, 2)
+
+    def bare(batches: int = 12) -> float:
+        with frozen_convolutions(encoder.device, 224):
+            encode(encoder, x)
+            began = time.monotonic()
+            for _ in range(batches):
+                encode(encoder, x)
+        return batches * len(x) / (time.monotonic() - began)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["DIRECTCOPY_CACHE"] = scratch
+        before, began = bare(), time.monotonic()
+        count = len(directcopy.embed(encoder, data, device="cpu", quiet=True, **flags))
+        ours = count / (time.monotonic() - began)
+    theirs = (before + bare()) / 2
+    return f"{data.name} {flags}: {count} parts at {ours:.0f} a second, {ours / theirs:.0%} of the bare {theirs:.0f}"
+
+
+def mosaic(eurosat: Path, model: str, scratch: Path) -> None:
+    """The test images in blocks of their classes, 30 to a row, classified from the training images."""
+    files = sorted(file for file in (eurosat / "test").rglob("*") if file.is_file())
+    order = sorted(np.ndindex(len(files) // 30, 30), key=lambda place: (place[0] // 15, place[1], place[0]))
+    picture = Image.new("RGB", (30 * 64, len(files) // 30 * 64))
+    for file, (row, column) in zip(files, order, strict=True):
+        picture.paste(Image.open(file), (64 * column, 64 * row))
+    picture.save(scratch / "mosaic.png")
+    truth = {
+        f"mosaic.png#x={64 * x},y={64 * y}": file.parent.name
+        for file, (y, x) in zip(files, order, strict=True)
+    }
+    tiles = directcopy.classify(
+        model, scratch / "mosaic.png", eurosat / "train", tile=64, map=scratch / "map.jpg"
+    )
+    apart = directcopy.classify(model, eurosat / "test", eurosat / "train")
+    as_tiles = sum(truth[path] == label for path, label in zip(tiles.paths, tiles.labels, strict=True))
+    as_files = sum(
+        path.startswith(f"{label}/") for path, label in zip(apart.paths, apart.labels, strict=True)
+    )
+    print(f"Right, of {len(files)}: {as_tiles} as {len(tiles.paths)} tiles, and {as_files} as files")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("--eurosat", type=Path, help="run the mosaic instead")
+    parser.add_argument("--model", default=RESNET, help="for the mosaic")
+    args = parser.parse_args()
+    args.scratch.mkdir(parents=True, exist_ok=True)
+    if args.eurosat:
+        mosaic(args.eurosat, args.model, args.scratch)
+        sys.exit()
+    small, large = slide(args.scratch / "small.tif", 9_400), slide(args.scratch / "large.tif", 30_000)
+    video = film(args.scratch / "belt.mp4", 80)
+    (few, _), (many, peak) = command(small), command(large)
+    print(
+        f"361 tiles in {few:.0f} s; 3,481 in {many:.0f} s, {many / few:.1f} times as long, with {peak / 1e9:.2f} GB"
+    )
+    for data, flags in (
+        (small, {"tile": 256}),
+        (small, {"tile": 512}),
+        (video, {"every": 0.2}),
+        (video, {"every": 1}),
+    ):
+        print(share_of_bare_speed(data, **flags))

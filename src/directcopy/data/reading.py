@@ -1,0 +1,109 @@
+"""How DATA is read: which files count, and what parts they are cut into. An encoder remembers it."""
+
+import fnmatch
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from numbers import Integral, Real
+from typing import Any, TypedDict, get_args
+
+from directcopy.config.choices import Planes
+from directcopy.data import limits
+from directcopy.errors import InputError
+
+
+class ReadingFlags(TypedDict, total=False):
+    """The keywords of every function that reads DATA. docs/data.md says what each one means."""
+
+    tile: int | None
+    overlap: float | None
+    planes: Planes | None
+    every: float | None
+    include: str | Sequence[str] | None
+    exclude: str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class Reading:
+    tile: int = 0  # pixels; 0 leaves images whole
+    overlap: float = 0
+    planes: Planes | None = None
+    every: float | None = None  # seconds
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    # The flags that were given just now. What is only remembered must not refuse data that it does not suit.
+    asked: frozenset[str] = field(default=frozenset(), compare=False)
+
+    def but(self, flags: Mapping[str, Any]) -> "Reading":
+        """With those of `flags` that are not None."""
+        for name in flags.keys() - ReadingFlags.__annotations__.keys():
+            raise TypeError(f"got an unexpected keyword argument {name!r}")
+        given = {name: _checked(name, value) for name, value in flags.items() if value is not None}
+        found = replace(self, **given, asked=frozenset(given))
+        if given.get("overlap") and not found.tile:
+            raise InputError(
+                "--overlap is the share that neighbouring tiles have in common. Add --tile PIXELS."
+            )
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value and name != "asked"}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Reading":
+        return cls().but(stored).remembered()
+
+    def remembered(self) -> "Reading":
+        return replace(self, asked=frozenset())
+
+    def of_all_files(self) -> "Reading":
+        """For labels, a query or normal images: they are cut like DATA, but the globs are DATA's own."""
+        return replace(self.remembered(), include=(), exclude=())
+
+    def flags(self) -> str:
+        """As they would be typed."""
+        return " ".join(
+            f"--{name} {each!r}" if isinstance(value, tuple) else f"--{name} {each}"
+            for name, value in self.to_dict().items()
+            for each in (value if isinstance(value, tuple) else [value])
+        )
+
+    def counts(self, paths: Iterable[str]) -> list[bool]:
+        included, excluded = (matcher(globs).match for globs in (self.include or ["*"], self.exclude))
+        return [bool(included(path)) and not excluded(path) for path in paths]
+
+
+def matcher(globs: Iterable[str]) -> re.Pattern[str]:
+    """A glob may name a file or a folder, at any depth. `*` also crosses slashes."""
+    forms = []
+    for glob in globs:
+        glob = glob.replace("\\", "/").replace("**/", "*").removeprefix("./").strip("/")
+        forms += [glob, f"{glob}/*", f"{glob}#*", f"*/{glob}", f"*/{glob}/*", f"*/{glob}#*"]
+    return re.compile("|".join(map(fnmatch.translate, forms)) or "(?!)")
+
+
+def _checked(name: str, value: Any) -> Any:
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if name in ("include", "exclude"):
+        globs = [value] if isinstance(value, str) else value
+        if isinstance(globs, list | tuple) and all(isinstance(glob, str) for glob in globs):
+            return tuple(glob for glob in globs if glob)
+        wanted = "a glob such as 'masks/*', or a list of them"
+    elif name == "tile":
+        if isinstance(value, Integral) and (number == 0 or limits.MIN_TILE <= number <= limits.MAX_TILE):
+            return int(value)
+        wanted = f"a side of {limits.MIN_TILE} to {limits.MAX_TILE:,} pixels, or 0 for whole images"
+    elif name == "overlap":
+        if 0 <= number < 1:
+            return number
+        wanted = "a share of at least 0 and below 1, such as 0.25"
+    elif name == "every":
+        if 0.001 <= number < math.inf:
+            return number
+        wanted = "a number of seconds, 0.001 or more"
+    elif value in get_args(Planes):
+        return value
+    else:
+        wanted = f"one of {', '.join(get_args(Planes))}"
+    raise InputError(f"--{name} cannot be {value!r}. Give {wanted}.")

@@ -1,0 +1,30 @@
+"""The one line in which a command says how it read its data."""
+
+import numpy as np
+
+from directcopy.data.collection import Collection
+from directcopy.progress import counted, legible
+
+_CLASSES_SHOWN = 4
+
+
+def summary(collection: Collection) -> str:
+    files = collection.uncut
+    amount = counted(len(collection), "image") + (
+        f" from {len(files):,}" if files and len(files) != len(collection) else ""
+    )
+    counts = {
+        name: int((collection.splits == name).sum()) for name in ("train", "unlabeled", "val", "test", "")
+    }
+    splits = ", ".join(f"{count:,} {name or 'in no split'}" for name, count in counts.items() if count)
+    names = [collection.classes[label] for label in np.unique(collection.labels) if label >= 0]
+    shown = ", ".join(names[:_CLASSES_SHOWN]) + (", ..." if names[_CLASSES_SHOWN:] else "")
+    unlabelled = int((collection.labels < 0).sum())
+    said = [
+        amount + (f" ({collection.reading.flags()})" if collection.reading.flags() else ""),
+        "no splits" if counts[""] == len(collection) else splits,
+        f"{len(names):,} class{'es' * (len(names) > 1)} ({shown})" if names else "no labels",
+        f"{unlabelled:,} without a label" if names and unlabelled else "",
+        f"left out: {', '.join(collection.left_out)}" if collection.left_out else "",
+    ]
+    return legible(f"Read {collection.source.name}: {'; '.join(filter(None, said))}.", "")
