@@ -20,7 +20,8 @@ from directcopy.training.health import Monitor, Reading
 
 COMMON = {"backbone": "tiny", "size": 16, "stop_on_collapse": False, "report": False, "quiet": True}
 AUTO = {"optimizer": "muon"}
-PAPER = {"recipe": "paper-cifar10", "batch_size": 64}
+# With a target of its own, the rank would not count in runs as short as these.
+PAPER = {"recipe": "paper-cifar10", "batch_size": 64, "own_target": False, "sum_views": False}
 RUNS = {
     "auto": AUTO,
     "auto, directcopy": AUTO | {"method": "directcopy"},

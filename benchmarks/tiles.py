@@ -94,7 +94,7 @@ def share_of_bare_speed(data: Path, **flags: float) -> str:
         count = len(directcopy.embed(encoder, data, device="cpu", quiet=True, **flags))
         ours = count / (time.monotonic() - began)
     theirs = (before + bare()) / 2
-    return f"{data.name} {flags}: {count} parts at {ours:.0f} a second, {ours / theirs:.0%} of the bare {theirs:.0f}"
+    return f"{data.name} {flags}: {count} at {ours:.0f}/s, {ours / theirs:.0%} of the bare {theirs:.0f}/s"
 
 
 def mosaic(eurosat: Path, model: str, scratch: Path) -> None:
@@ -134,7 +134,7 @@ if __name__ == "__main__":
     video = film(args.scratch / "belt.mp4", 80)
     (few, _), (many, peak) = command(small), command(large)
     print(
-        f"361 tiles in {few:.0f} s; 3,481 in {many:.0f} s, {many / few:.1f} times as long, with {peak / 1e9:.2f} GB"
+        f"361 tiles in {few:.0f} s; 3,481 in {many:.0f} s, {many / few:.1f} times, with {peak / 1e9:.2f} GB"
     )
     for data, flags in (
         (small, {"tile": 256}),

@@ -64,4 +64,4 @@ def test_a_trial_is_scored_recorded_and_not_run_twice(script, shapes, tmp_path, 
 def test_peak_memory_counts_workers(script):
     worker = "import time; held = b'x' * 300_000_000; time.sleep(3)"
     parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {worker!r}])"
-    assert 300e6 < script("trials")._peak_memory(psutil.Popen([sys.executable, "-c", parent])) < 400e6
+    assert 300e6 < script("trials").peak_memory(psutil.Popen([sys.executable, "-c", parent])) < 400e6

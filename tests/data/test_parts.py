@@ -156,7 +156,7 @@ def test_animations(tmp_path, rng, name):
 
 
 def write_video(path, codec="libx264", rotation=0, **options):
-    """Six seconds at ten frames a second. A frame's brightness is four times its number, under a white corner."""
+    """Six seconds at ten frames a second. Brightness is four times the number, but for a white corner."""
     with av.open(str(path), "w", options=options) as video:
         stream = video.add_stream(codec, rate=10, options={"g": "12", "bf": "2"})
         stream.width, stream.height = 64, 48

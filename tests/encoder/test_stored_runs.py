@@ -1,8 +1,8 @@
 """Run folders from earlier releases. Never regenerate one: add a folder when the format changes.
 
 Each holds a `run` that was stopped half-way, its `images.npz`, and the vectors that its release gave for
-the first four images: from the start, from the stopped run, and after resuming to the end. From
-format 2 there is also an `adapted` run, with its vectors.
+the first four images: from the start, from the stopped run, and after resuming to the end. Format 2
+also has an `adapted` run, with its vectors. Format 3 is cut into tiles, and its size is not square.
 """
 
 import shutil

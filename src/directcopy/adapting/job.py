@@ -47,7 +47,7 @@ class Job:
         return time.monotonic() + share * (self.ends - time.monotonic())
 
     def shuffled(self, images: Collection) -> Collection:
-        """Tiles of files that can only be read whole come a few at a time, or each would cost a whole decoding."""
+        """Among many files, tiles come a few at a time, since each file may have to be decoded whole."""
         order = np.random.default_rng(self.seed).permutation(len(images))
         if (
             images.reading.tile

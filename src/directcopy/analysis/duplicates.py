@@ -65,7 +65,7 @@ def find_copies(
 def near_copies(sketches: Rows, digests: np.ndarray) -> np.ndarray:
     """A number for each image, which it shares with its near-copies, such as the frames of a burst.
 
-    It doubts less than `find_copies`: a long burst is a crowd too, and keeping strangers together costs little.
+    It doubts less than `find_copies`: a long burst is a crowd too, and a false pair costs little.
     """
     _, distinct, copy_of = np.unique(digests, return_index=True, return_inverse=True)
     if len(distinct) < 2:

@@ -108,7 +108,8 @@ def caveats(result: Evaluation) -> list[str]:
     if names := [progress.legible(name, "") for name in result.too_small]:
         more = f" and {len(names) - 5:,} more" if names[5:] else ""
         said.append(
-            f"Too small to score, with fewer than {FEWEST_TO_SCORE} test images: {', '.join(names[:5])}{more}."
+            f"Too small to score, with fewer than {FEWEST_TO_SCORE} test images: "
+            f"{', '.join(names[:5])}{more}."
         )
     return said
 

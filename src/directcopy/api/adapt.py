@@ -41,7 +41,7 @@ from directcopy.errors import InputError
 from directcopy.files import user_path
 from directcopy.runtime.device import pick_device, tune_process
 from directcopy.runtime.group import join
-from directcopy.sizes import Size, as_size, brief, sides
+from directcopy.sizes import Size, as_size, shown, sides
 from directcopy.terminal import speaking
 from directcopy.training.run import train_run
 
@@ -120,7 +120,7 @@ def adapt_and_report(
         for source in sources:
             if options["size"] and source.encoder and source.encoder.size != options["size"]:
                 progress.warn(
-                    f"--size does not apply to {source.name}, which takes {brief(source.encoder.size)} pixels."
+                    f"--size does not apply to {source.name}, which takes {shown(source.encoder.size)}."
                 )
         if sources:
             job = Job(
@@ -214,7 +214,9 @@ def _learn(
 ) -> Source:
     """In the cache folder, so that an `adapt` that was killed goes on from its checkpoint."""
     key = hash64(
-        f"{listing_key(collection.items)} {options['seed']} {options['minutes']} {preset} {format.resize}".encode()
+        repr(
+            (listing_key(collection.items), options["seed"], options["minutes"], preset, format.resize)
+        ).encode()
     )
     run = RunFolder(cache_folder() / "trained" / f"{key:016x}")
     # Small batches: in so short a time, more steps count for more than better ones.

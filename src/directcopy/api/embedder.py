@@ -34,7 +34,12 @@ class Embedder(TransformerMixin, BaseEstimator):
         elif getattr(X, "ndim", None) == 3:  # here the first axis always counts the images
             X = X[..., None]
         encoder = self.encoder_ if hasattr(self, "encoder_") else self.fit().encoder_
-        return embed(encoder, X, device=self.device, strict=True, quiet=True).vectors
+        planes = None if encoder.reading.planes in ("max", "bands") else "first"
+        whole: Any = {"tile": 0, "planes": planes, "include": (), "exclude": ()}
+        found = embed(encoder, X, device=self.device, strict=True, quiet=True, **whole)
+        if found.collection.uncut and len(found) != len(found.collection.uncut):
+            raise InputError("X holds a video, which has no single vector. Give its frames.")
+        return found.vectors
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         return np.array([f"e{at}" for at in range(self.encoder_.dim)], object)

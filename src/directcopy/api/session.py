@@ -36,7 +36,7 @@ PathLike = str | os.PathLike[str]
 
 
 class Flags(ReadingFlags, total=False):
-    """The keywords of every function that puts DATA through a model. Each replaces what the model remembers."""
+    """The keywords of every function that puts DATA through a model. They beat what it remembers."""
 
     size: Size | str | None
     resize: Resize | None

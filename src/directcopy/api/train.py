@@ -59,7 +59,7 @@ def _take_reading(settings: dict[str, Any]) -> dict[str, Any]:
 def train_in(
     out: PathLike | None, data: Data, asked: Request, resume: bool, overwrite: bool, flags: Mapping[str, Any]
 ) -> Outcome:
-    """With no `out`, in a folder that is removed afterwards. A run that is resumed knows its `flags` already."""
+    """With no `out`, in a folder that is removed afterwards. A resumed run remembers its `flags`."""
     group, run = join(check_request(asked)), out is not None and RunFolder(user_path(out))
     reading = group.on_first(lambda: resuming.reading(run if resume and run else None, flags))
     data = group.on_each(lambda: read_data(data, reading))

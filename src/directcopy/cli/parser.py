@@ -72,7 +72,7 @@ def add_model_and_data(
 
 
 def add_reading(parser: argparse.ArgumentParser, size: str | None = "default: the model's own") -> None:
-    """`size` is the help of --size, or None where the command has that flag and --resize among its settings."""
+    """`size` is the help of --size, or None where that and --resize are among the settings."""
     group = parser.add_argument_group("reading DATA (a run remembers these, and later commands do the same)")
     group.add_argument(
         "--tile", type=int, metavar="PIXELS", help="cut images into tiles; 0 leaves them whole"

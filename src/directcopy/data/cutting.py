@@ -152,15 +152,16 @@ def _check(files: Collection, outlines: dict[int, Outline], reading: Reading) ->
             f"{files.paths[row]} at {width}×{height}."
         )
     if short := [row for row, outline in outlines.items() if outline.cut_short]:
+        last = max(outlines[short[0]].times or [0])
         progress.warn(
-            f"{files.paths[short[0]]} is cut short, so only its frames up to {outlines[short[0]].times[-1]:g} s "  # type: ignore[index]
+            f"{files.paths[short[0]]} is cut short, so only its frames up to {last:g} s "
             "are used."
             + (f" So it is with {progress.counted(len(short) - 1, 'more video')}." if short[1:] else "")
         )
 
 
 def _outlines(items: np.ndarray, split: bool, every: float, source: Path) -> list[Outline | None]:
-    """None for a file that cannot be read. The others are cached, since a video is read through for its own."""
+    """None for a file that cannot be read. The others are cached, since a video must be read through."""
     name = hash64(json.dumps([decoder_version(), split, every, os.fsdecode(source)]).encode())
     with cache.holding("parts", f"{name:016x}", source) as folder:
         known: dict[str, list] = {}  # type: ignore[type-arg]

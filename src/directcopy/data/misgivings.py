@@ -1,4 +1,4 @@
-"""What is wrong with data that can be read: detail that a network never sees, and images that show nothing."""
+"""What is wrong with readable data: detail that a network never sees, and images that show nothing."""
 
 from collections.abc import Sequence
 
@@ -21,8 +21,8 @@ def losses(sizes: np.ndarray, size: Size, resize: Resize) -> list[str]:
         share, (width, height), factor = found
         tile = min(width, height, 2 ** round(np.log2(2 * area(size) ** 0.5)))
         said.append(
-            f"{share} shrunk about {factor:.0f}-fold, from {width}×{height} to {shown(size)}. If small details "
-            f"matter, give --tile {tile}, or a larger --size."
+            f"{share} shrunk about {factor:.0f}-fold, from {width}×{height} to {shown(size)}. If small "
+            f"details matter, give --tile {tile}, or a larger --size."
         )
     stretched = sizes[:, 0] / sizes[:, 1] / aspect(size)
     if resize == "squash" and (found := _typical(sizes, np.maximum(stretched, 1 / stretched), MOST_SQUASHED)):
@@ -30,8 +30,8 @@ def losses(sizes: np.ndarray, size: Size, resize: Resize) -> list[str]:
         scale = (area(size) / (width * height)) ** 0.5
         better = "x".join(str(max(16, round(side * scale / 8) * 8)) for side in (width, height))
         said.append(
-            f"{share} squashed about {factor:.1f}-fold, from {width}×{height} to {shown(size)}. To keep their "
-            f"shape, give --size {better}, --resize crop, --resize pad or --tile {min(width, height)}."
+            f"{share} squashed about {factor:.1f}-fold, from {width}×{height} to {shown(size)}. To keep "
+            f"their shape, give --size {better}, --resize crop, --resize pad or --tile {min(width, height)}."
         )
     return said
 

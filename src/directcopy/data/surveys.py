@@ -49,7 +49,10 @@ def band_conflict(examples: dict[int, str]) -> str | None:
     if len(examples) < 2 or set(examples) == {1, 3}:
         return None
     files = ", ".join(f"{path} has {bands}" for bands, path in sorted(examples.items()))
-    return f"The images differ in their number of bands: {files}. Keep each kind in a data set of its own, or choose one with --include."
+    return (
+        f"The images differ in their number of bands: {files}. Keep each kind in a data set of its own, "
+        "or choose one with --include."
+    )
 
 
 def _measure(collection: Collection) -> tuple[Survey, bool]:
@@ -93,7 +96,7 @@ def _headers(items: np.ndarray) -> np.ndarray:
 
 
 def _order(item: Item) -> bytes:
-    """What the sample is drawn by. A part goes by its place, since hashing it would mean decoding them all."""
+    """What the sample is drawn by. A part goes by its place, or all would have to be decoded."""
     return (
         hash64(f"{item.piece[:4]} {item.length}".encode()).to_bytes(8)
         if item.piece

@@ -29,9 +29,9 @@ class Encoder(nn.Module):
     """An image encoder that knows its preprocessing. `directcopy.adapt`, `train` and `load` make one.
 
     `embed` takes images as they are. Calling the module takes a tensor (N, `channels`, height, width) in
-    0..1 and gives (N, `dim`), with gradients, for fine-tuning. `size` is the side of a square, or else (width,
-    height). Those three are its public attributes, with `backbone` and `adapter`: a linear layer on the
-    backbone's outputs, or None.
+    0..1 and gives (N, `dim`), with gradients, for fine-tuning. `size` is the side of a square, or else
+    (width, height). Those three are its public attributes, with `backbone` and `adapter`: a linear layer on
+    the backbone's outputs, or None.
     """
 
     mean: Tensor
@@ -130,8 +130,8 @@ def reshaped(encoder: Encoder, size: Size | None = None, resize: Resize | None =
         return encoder
     if size != encoder.size and (encoder.adapter or isinstance(encoder.backbone, Joined)):
         raise InputError(
-            f"This encoder was adapted at {shown(encoder.size)}, and fits no other size. Leave --size out, or "
-            "give it to `adapt`."
+            f"This encoder was adapted at {shown(encoder.size)}, and fits no other size. Leave --size out, "
+            "or give it to `adapt`."
         )
     mean, std = (encoder.preprocessing[key] for key in ("mean", "std"))
     other = Encoder(encoder.backbone, encoder.name, size, format, mean, std, encoder.adapter).to(

@@ -63,7 +63,7 @@ def difference(encoder: Encoder, loading: Loading, format: str, extras: Extras) 
 def _try_on_files(
     encoder: Encoder, preprocess: Callable[[str], np.ndarray], format: str, extras: Extras
 ) -> None:
-    """The printed `preprocess` must agree with `encoder.embed` on a plain file. On the user's own, it should."""
+    """`preprocess` must agree with `encoder.embed` on a plain file. On the user's own, it should."""
 
     def fault(file: str) -> str:
         ours = encoder.embed(file)
@@ -87,7 +87,7 @@ def _try_on_files(
 
 
 def _plain_file(encoder: Encoder, folder: Path) -> str:
-    """Not square, and of the kind that the encoder was made from: a photo that is stored on its side, or bands."""
+    """Not square, and of the encoder's own kind: a photo that is stored on its side, or bands."""
     coarse = torch.rand(1, encoder.channels, 5, 7, generator=torch.Generator().manual_seed(0))
     pixels = nn.functional.interpolate(coarse, (301, 422), mode="bilinear")[0].permute(1, 2, 0).numpy()
     if ranges := encoder.format.ranges:

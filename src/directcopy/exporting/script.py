@@ -72,14 +72,16 @@ def fit(image):  # the largest middle part of the right proportions
     scale = min(image.width / {width}, image.height / {height})
     width, height = max(1, round({width} * scale)), max(1, round({height} * scale))
     left, top = (image.width - width) // 2, (image.height - height) // 2
-    return image.crop((left, top, left + width, top + height)).resize(({width}, {height}), Image.Resampling.BICUBIC)
+    image = image.crop((left, top, left + width, top + height))
+    return image.resize(({width}, {height}), Image.Resampling.BICUBIC)
 """,
     "pad": """
 def fit(image):  # all of it, between black bars
     scale = min({width} / image.width, {height} / image.height)
     width, height = max(1, round(image.width * scale)), max(1, round(image.height * scale))
     left, top = -(({width} - width) // 2), -(({height} - height) // 2)
-    return image.resize((width, height), Image.Resampling.BICUBIC).crop((left, top, left + {width}, top + {height}))
+    image = image.resize((width, height), Image.Resampling.BICUBIC)
+    return image.crop((left, top, left + {width}, top + {height}))
 """,
 }
 

@@ -58,7 +58,7 @@ def _resampler(side: int, size: int) -> Tensor:
 
 
 class Depths(nn.Module):
-    """Images (N, C, H, W) of `size`, in 0..1, to features (N, d). It drops the blocks after the last one used.
+    """Images (N, C, H, W) of `size`, in 0..1, to features (N, d). It drops the blocks that go unused.
 
     A CNN's stage gives its mean over positions. A transformer's block gives its class token, and the mean and
     the standard deviation of its patch tokens.

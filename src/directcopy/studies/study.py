@@ -94,8 +94,8 @@ def _as_begun(asked: Layer, out: Path) -> tuple[Layer, Layer]:
     if begun.sum_views or "sum_views" in asked or begun.recipe != asked["recipe"]:
         return asked, {}
     progress.warn(
-        "This study began with a recipe that averaged the two view orders, and goes on with it. For the paper's "
-        "own, add --overwrite."
+        "This study began with a recipe that averaged the two view orders, and goes on with it. For the "
+        "paper's own, add --overwrite."
     )
     kept = {name: getattr(begun, name) for name in ("sum_views", "own_target", "zero_init_last")}
     kept["lr"] = resolve({"recipe": begun.recipe}).lr  # every method had the recipe's

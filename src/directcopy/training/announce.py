@@ -15,9 +15,10 @@ def announce(loop: Loop, request: Request) -> None:
     where = f"{learner.device}" + (f" × {loop.group.size} processes" if loop.group.size > 1 else "")
     budget = progress.duration(60 * s.minutes) if s.minutes else f"{loop.budget.steps:,} steps"
     changes = _changes(s.augment, format.rgb)
+    resize = "" if s.resize == "squash" else f" by {s.resize}"
     resuming = f", resuming after step {loop.step:,}" if loop.step else ""
     progress.note(
-        f"Data      {loop.images:,} images, {bands}, at {shown(s.size)}{'' if s.resize == 'squash' else ' by ' + s.resize}\n"
+        f"Data      {loop.images:,} images, {bands}, at {shown(s.size)}{resize}\n"
         f"Recipe    {s.recipe}: {s.method}, {s.loss} loss, {s.optimizer}, batches of {s.batch_size}\n"
         f"{_variants(request)}"
         f"Backbone  {s.backbone} ({weights / 1e6:.2f} M weights), init {s.init}\n"

@@ -61,8 +61,8 @@ def affordable(
         side -= step
     if steps(side, batch) < TOO_FEW_STEPS:
         progress.warn(
-            f"This budget buys only about {max(1, round(steps(side, batch)))} steps of {backbone} at {brief(side)} "
-            "pixels, too few to learn much. Give more --minutes, or use `directcopy adapt`, which needs "
-            "no steps."
+            f"This budget buys only about {max(1, round(steps(side, batch)))} steps of {backbone} at "
+            f"{brief(side)} pixels, too few to learn much. Give more --minutes, or use `directcopy adapt`, "
+            "which needs no steps."
         )
     return side, batch

@@ -113,7 +113,8 @@ class Loop:
             self._warned = True
             progress.warn(
                 f"The run looks {state} at step {self.step:,}: spread {reading.spread:.3f}, effective rank "
-                f"{reading.effective_rank:.1f}. {self.degenerate or 'If that lasts, lower --weight-decay or --lr.'}"
+                f"{reading.effective_rank:.1f}. "
+                + (self.degenerate or "If that lasts, lower --weight-decay or --lr.")
             )
 
     def _give_up(self, reading: health.Reading) -> NoReturn:

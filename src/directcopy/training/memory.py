@@ -63,8 +63,8 @@ def require_room(
         passes = 2 ** math.ceil(math.log2(2 * s.accumulate * needed / limit))
         split = f"--accumulate {passes}, " if s.batch_size >= 2 * passes * processes else ""
         raise InputError(
-            f"A step of {s.batch_size:,} images at {shown(s.size)} needs more than {human_bytes(needed)}, and "
-            f"{device} has {human_bytes(limit)} for it. Give {split}a smaller --batch-size or a smaller --size."
+            f"A step of {s.batch_size:,} images at {shown(s.size)} needs more than {human_bytes(needed)}, "
+            f"and {device} has {human_bytes(limit)} for it. Give {split}a smaller --batch-size or --size."
         )
 
 
@@ -76,6 +76,6 @@ def within_memory(s: Settings, device: torch.device) -> Iterator[None]:
         if not is_out_of_memory(error):
             raise
         raise InputError(
-            f"{device} has too little memory for this step. Add --accumulate {2 * s.accumulate} to split each "
-            "batch further, with --resume if the run had begun, or give a smaller --batch-size or --size."
+            f"{device} has too little memory for this step. Add --accumulate {2 * s.accumulate} to split "
+            "each batch further (and --resume, if the run had begun), or give a smaller --size."
         ) from error

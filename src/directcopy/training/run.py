@@ -149,7 +149,7 @@ def _require_usable(pixels: Pixels, group: ProcessGroup) -> None:
 
 
 def _degenerate(collection: Collection, pixels: Pixels, resumed: bool) -> str:
-    """A sentence on data with little to learn from, which is also a warning. With next to nothing, a refusal."""
+    """Warns of data with little to learn from, and returns that. With next to nothing, it refuses."""
     if pixels.digests.min() == pixels.digests.max():
         raise InputError(
             f"{collection.source} holds only one distinct image. Learning needs several: add more."

@@ -82,7 +82,7 @@ def _on_8_bit_steps(values: np.ndarray, full: int) -> bool:
 
 
 def on_white(pixels: np.ndarray, premultiplied: bool = False) -> np.ndarray:
-    """Lay unsigned pixels whose last band is alpha on a white page: or on a black one, if all ink is white."""
+    """Lay unsigned pixels whose last band is alpha on a white page, or on black if all ink is white."""
     full = np.iinfo(pixels.dtype).max
     colour, alpha = pixels[..., :-1], pixels[..., -1:].astype(np.uint32)
     shown = colour if premultiplied else (colour * alpha + full // 2) // full

@@ -209,7 +209,8 @@ def _warn_of_unsplit(groups: Sequence[tuple[Iterable[str], Sequence[str]]]) -> N
         return
     outside = [path for group in groups for path, split in zip(*group, strict=True) if not split]
     progress.warn(
-        f"In no split, and so not trained on: {progress.counted(len(outside), 'image')}, such as {outside[0]}. "
+        f"In no split, and so not trained on: {progress.counted(len(outside), 'image')}, "
+        f"such as {outside[0]}. "
         "To use them, move them into train/ or unlabeled/, or put `train` in their array's or table's name."
     )
 

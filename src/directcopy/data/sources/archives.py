@@ -121,7 +121,7 @@ class _Writer:
         parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
         if len(parts) > limits.MAX_DEPTH + 1:
             raise InputError(
-                f"The archive has folders nested {len(parts) - 1:,} deep, over the limit of {limits.MAX_DEPTH}. "
+                f"The archive nests folders {len(parts) - 1:,} deep, over the limit of {limits.MAX_DEPTH}. "
                 "Pack its images in a flatter tree."
             )
         if ".." in parts or (os.name == "nt" and any(PureWindowsPath(part).drive for part in parts)):

@@ -28,8 +28,8 @@ def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str
     """A class name for each value, or "" for none. Numbers index `known`, where it is given."""
     if several := [value for value in values if isinstance(value, list) and len(value) > 1]:
         progress.warn(
-            f"The labels are left out: {len(several):,} images have a list of them, such as {several[0]!r:.40}, "
-            "and an image can have only one class. Give a column that has one."
+            f"The labels are left out: {len(several):,} images have a list of them, such as "
+            f"{several[0]!r:.40}, and an image can have only one class. Give a column that has one."
         )
         return [""] * len(values)
     values = [(*value, None)[0] if isinstance(value, list) else value for value in values]

@@ -126,15 +126,15 @@ def doubts(layout: Layout, paths: Sequence[str]) -> Iterator[str]:
             place = "/".join(folder[: held[0] + 1])
             yield (
                 f"{place}/ is named like a {split_of(folder[held[0]])} split but is not read as one, so its "
-                f"images are trained on. If it is one, put it beside a train/, give --exclude {place!r}, or list "
-                "the images in a manifest."
+                f"images are trained on. If it is one, put it beside a train/, give --exclude {place!r}, "
+                "or list the images in a manifest."
             )
             break
     if not has_splits and any(map(_TRAINING_FILE.search, paths[:: 1 + len(paths) // 5000])):
         for path in filter(_HELD_OUT_FILE.search, paths):
             yield (
-                f"Names such as {path} seem to give a split, but only folders and manifests do, so all images "
-                "are trained on. Sort them into train/ and test/, or give a manifest with a split column."
+                f"Names such as {path} seem to give a split, but only folders and manifests do, so all "
+                "images are trained on. Sort them into train/ and test/, or list them in a manifest."
             )
             break
     yield from _doubted_splits(layout)
@@ -150,8 +150,8 @@ def _doubted_splits(layout: Layout) -> Iterator[str]:
         and not _are_partners(t[-1] for t in tops)
     ):
         yield (
-            f"{tops[0][-1]}/ and {tops[-1][-1]}/ are read as splits. If they are classes, rename them or list "
-            "the images in a manifest."
+            f"{tops[0][-1]}/ and {tops[-1][-1]}/ are read as splits. If they are classes, rename them "
+            "or list the images in a manifest."
         )
     owners = sorted({top[:-1] for top in tops})
     if len(owners) > 1 and any(layout[f][1] and layout[f][1] not in f[:at] for f, at in places.items()):

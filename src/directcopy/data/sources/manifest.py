@@ -221,7 +221,7 @@ class _Finder:
         own = [each for each in matches if split_of_file(each) == split_of(self._file.stem)] or matches
         if len(own) > 1:
             raise InputError(
-                f"{written} in {self._file} could be {own[0]} or {own[1]}. Give paths from the manifest's folder."
+                f"{written} in {self._file} could be {own[0]} or {own[1]}. Give its path instead."
             )
         return locate(self._file.parent, own[0]) if own else (path, None)
 

@@ -130,7 +130,7 @@ def _extract(name: str, table: _Table, column: str, folder: Path, limit: SizeLim
 
 
 def _items(file: Path, folder: Path) -> np.ndarray:
-    """A row may hold a path in place of bytes: an absolute one, or one from the table's folder or the next."""
+    """A row may hold a path in place of bytes: absolute, or from the table's folder or the one above."""
     lengths = np.load(folder / "lengths.npy")
     items = ranges(folder / "images", np.cumsum(lengths) - lengths, lengths)
     for row, path in json.loads((folder / "paths.json").read_text()):
