@@ -162,7 +162,9 @@ def tinted(tmp_path_factory):
 def tinted_run(tinted, tmp_path_factory):
     """An untrained network, which tells those classes apart by their colour."""
     folder = tmp_path_factory.mktemp("tinted_run") / "run"
-    directcopy.train(tinted, folder, backbone="tiny", steps=0, report=False, quiet=True)
+    directcopy.train(
+        tinted, folder, backbone="tiny", steps=0, frozen_statistics=True, report=False, quiet=True
+    )
     return folder
 
 

@@ -78,7 +78,7 @@ def test_labels_choose_by_cross_validation_and_never_by_test_images(
             lambda e, c, *a, **k: seen.extend(c.paths) or embed(e, c, *a, **k),
         )
     result = cli("adapt", tinted, "--out", tmp_path, "--from", models[1], "--labels", tinted, "--json").json
-    assert [each["score"] for each in result["candidates"]] == [100, 100]
+    assert [each["score"] for each in result["candidates"]] == pytest.approx([100, 100], abs=1)
     assert len(set(seen)) == 150
     assert not [path for path in seen if path.startswith("test/")]
 

@@ -160,8 +160,10 @@ def test_a_file_that_was_unreadable_for_a_while_is_tried_again(tinted_run, tinte
     from directcopy.data import decoding
 
     with monkeypatch.context() as patch:
-        head = decoding._head
-        patch.setattr(decoding, "_head", lambda item: b"" if item.file.endswith("07.png") else head(item))
+        head = decoding.head_of
+        patch.setattr(
+            decoding.whole, "head_of", lambda item: b"" if item.file.endswith("07.png") else head(item)
+        )
         assert len(directcopy.embed(tinted_run, tinted).skipped) == 6
     assert len(directcopy.embed(tinted_run, tinted)) == 210
 

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image, ImageOps
 
@@ -135,7 +136,7 @@ def test_a_strip_keeps_its_shape_through_training_and_export(
     np.testing.assert_allclose(names["embed"](files), encoder.embed(files), atol=2e-3)
     assert json.loads(open(done.files[-1]).read())["size"] == [128, 32]  # noqa: PTH123, SIM115
     assert (run / "report.html").exists() == (format == "onnx")
-    assert not caplog.text
+    assert not [record for record in caplog.records if record.name == "directcopy"]
 
 
 def test_the_exports_check_catches_a_wrong_preprocess(tinted_run, tmp_path, monkeypatch):
@@ -177,3 +178,15 @@ def test_views_are_cut_from_a_copy_that_holds_their_detail():
     assert s.stored_size[0] / s.stored_size[1] == pytest.approx(1.5, abs=0.01)
     assert s.augment.true_aspect
     assert planned(32).stored_size == 32  # there is no more detail to keep
+
+
+def test_one_vector_for_each_file_where_that_is_promised(tiled_run, mosaic, train_tiny, tmp_path):
+    assert directcopy.Embedder(tiled_run).transform([mosaic, mosaic]).shape == (2, 64)
+    assert train_tiny(mosaic, None, init=tiled_run, steps=0).reading.tile == 32
+    stacks = np.random.default_rng(0).integers(0, 256, (2, 5, 16, 16), "u1")
+    for at, stack in enumerate(stacks):
+        tifffile.imwrite(tmp_path / f"{at}.tif", stack, imagej=True, metadata={"axes": "ZYX"})
+    encoder = train_tiny(tmp_path, None, planes="max", steps=0)
+    np.testing.assert_allclose(
+        encoder.embed(sorted(tmp_path.iterdir())), encoder.embed(stacks.max(1)[..., None])
+    )

@@ -105,7 +105,7 @@ def test_eval(cli, run, shapes, tmp_path):
     assert list(result["trained"]["few_labels"]) == ["1", "5", "10"]
     assert list(result["start"]["per_class"]) == ["across", "down"]
     text = cli("eval", moved, shapes / "train").out
-    assert "held out" in text
+    assert "cross-validated in 5 folds" in text
     assert "Verdict: " in text
 
 
@@ -120,7 +120,7 @@ def test_partly_labelled_data_trains_on_all_and_scores_on_the_labelled(cli, trai
     train_tiny(data / "list.csv", tmp_path / "run")
     assert json.loads((tmp_path / "run/run.json").read_text())["images"] == 64
     result = cli("eval", tmp_path / "run", data / "list.csv", "--json").json
-    assert (result["train_images"], result["test_images"]) == (16, 4)
+    assert (result["train_images"], result["test_images"]) == (16, 20)
 
 
 def test_eval_needs_labels_and_a_run(cli, run, shapes, tmp_path):

@@ -183,7 +183,7 @@ def test_images_in_no_split_get_a_warning(tmp_path, make, caplog):
     make(tmp_path / "photos", "cat/a.png", "dog/a.png", "dog/b.png")
     np.save(tmp_path / "photos/features_train.npy", IMAGES)
     open_collection(tmp_path / "photos")
-    assert "3 images, such as cat/a.png, are in no split" in caplog.text
+    assert "not trained on: 3 images, such as cat/a.png" in caplog.text
 
 
 def test_a_stack_that_is_named_is_read_whatever_it_is_called(tmp_path):

@@ -178,7 +178,7 @@ def test_webdataset_shards(tmp_path, rng, load, cache, suffix, mode):
             for at in range(3 * shard, 3 * shard + 3):
                 label = str(at % 2) if suffix == ".cls" else json.dumps({"label": at % 2, "url": "x"})
                 for name, data in ((".png", encoded(images[at])), (suffix, label.encode()), (".txt", b"a")):
-                    (member := tarfile.TarInfo(f"{at:03}{name}")).size = len(data)
+                    (member := tarfile.TarInfo(f"img.{at:03}{name}")).size = len(data)
                     archive.addfile(member, io.BytesIO(data))
     pixels = load(tmp_path)
     assert (pixels.labels.tolist(), set(pixels.splits)) == ([0, 1] * 3, {"train"})
@@ -269,3 +269,10 @@ def test_the_shared_examples(cli, shared_data):
         np.testing.assert_array_equal(levels(files / name)[..., :3], reference)
     assert np.abs(levels(files / "no-end-marker.jpg") - reference).mean() < 4
     np.testing.assert_array_equal(np.rint(read_image(files / "scan.dcm") * 65535), reference[..., :1] * 16)
+
+
+def test_a_hub_table_speaks_only_for_its_own_folder(tmp_path, make):
+    make(tmp_path, "test/cat/a.png", "test/dog/a.png", "train/0.png")
+    (tmp_path / "train/metadata.csv").write_text("file_name,label\n0.png,dog\n")
+    (tmp_path / "captions.jsonl").write_text('{"path": "\\ud83d"}')
+    assert open_collection(tmp_path).label_names() == ["cat", "dog", "dog"]

@@ -1,5 +1,7 @@
 """Tiles, planes and frames, against the arrays that were written and against other readers."""
 
+import errno
+import io
 import sys
 from fractions import Fraction
 
@@ -281,3 +283,34 @@ def test_too_many_parts_are_refused_before_any_is_read(cli, tmp_path):
         in cli("train", tmp_path, "--tile", 8, "--out", tmp_path / "run").refusal
     )
     assert not (tmp_path / "run").exists()
+
+
+def test_bands_that_come_last_stay_bands(tmp_path, rng):
+    pixels = rng.integers(0, 256, (48, 64, 5), "u1")
+    tifffile.imwrite(tmp_path / "a.tif", pixels)
+    assert_same(parts(tmp_path, planes="bands"), {"a.tif": pixels})
+
+
+def test_a_named_frame_is_cut_into_tiles(tmp_path):
+    write_video(tmp_path / "a.mp4")
+    (tmp_path / "m.csv").write_text("path,label\na.mp4#t=2,cat\n")
+    frame = parts(tmp_path / "a.mp4")["a.mp4#t=2"]
+    assert_same(parts(tmp_path / "m.csv", tile=48), tiles_of("a.mp4#t=2,", frame, (0, 16), [0], 48))
+
+
+def test_a_failing_drive_is_no_damaged_video(tmp_path, monkeypatch, load):
+    class Failing(io.BytesIO):
+        def read(self, *_):
+            raise OSError(errno.EIO, "Input/output error")
+
+    for name in ("a.mp4", "b.mp4"):
+        write_video(tmp_path / name)
+    collection, opened = open_collection(tmp_path), decoding.pieces.opened
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            decoding.pieces,
+            "opened",
+            lambda item, head: Failing() if "b.mp4" in item.file else opened(item, head),
+        )
+        assert len(load(collection)) == 6
+    assert len(load(collection)) == 12

@@ -100,7 +100,7 @@ def test_grey_colour_and_the_median_side(tmp_path, decoded, monkeypatch):
     assert survey(open_collection(tmp_path))[:2] == (PixelFormat.plain(1), 30)
     Image.new("RGB", (40, 40), (200, 100, 50)).save(tmp_path / "d.png")
     collection = open_collection(tmp_path)
-    assert survey(collection) == (PixelFormat.plain(3), 35)
+    assert survey(collection)[:2] == (PixelFormat.plain(3), 35)
     assert decoded == []
     assert load_pixels(collection, 4, PixelFormat.plain(3)).images[0, 0, 0].tolist() == [77, 77, 77]
     luma = round(0.299 * 200 + 0.587 * 100 + 0.114 * 50)

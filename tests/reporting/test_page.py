@@ -33,7 +33,7 @@ def test_the_command_gives_the_verdict_of_eval(cli, run, planted, sections):
     assert cli("report", run.path, planted, "--json").json == {"report": str(run.path / "report.html")}
     page, result = sections(run.path / "report.html"), evaluate(run.path, planted)
     assert page["verdict"].startswith(sentence(result))
-    assert "Copies of 1 of them" in page["verdict"]
+    assert "1 test images are also among the training images" in page["verdict"]
     assert "{mean:.1f} ± {std:.1f}".format(**result.trained.few_labels["5"]) in page["few-labels"]
     assert page["skipped"].count("broken") == 1
     assert "backbone tiny" in page["settings"]
@@ -74,7 +74,7 @@ def test_the_quick_page_decodes_nothing_and_shows_no_test_image(
     monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / "cache"))
     run = train_tiny(planted, tmp_path / "my run", steps=1)
     monkeypatch.setattr(report, "MOST_QUICK_IMAGES", 60)
-    monkeypatch.setattr(decoding, "_head", lambda *_: pytest.fail("a file was read"))
+    monkeypatch.setattr(decoding.whole, "head_of", lambda *_: pytest.fail("a file was read"))
     caplog.clear()
     path = write_report(run, planted, quick=True)
     assert caplog.text == ""

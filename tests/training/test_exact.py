@@ -15,7 +15,13 @@ from directcopy.config.layers import resolve
 from directcopy.encoder.run_folder import RunFolder
 from directcopy.nn.backbones import random_backbone
 
-RECIPE = {"network": "resnet18-cifar", "recipe": "paper-cifar10", "batch_size": 6, "projector_dim": 128}
+RECIPE = {
+    "network": "resnet18-cifar",
+    "recipe": "paper-cifar10",
+    "batch_size": 4,
+    "view_size": 12,
+    "projector_dim": 128,
+}
 
 
 def three_steps(learner, batches):

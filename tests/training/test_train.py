@@ -24,7 +24,7 @@ def test_the_run_folder(cli, shapes, tmp_path):
     assert rows[-1]["effective_rank"] == pytest.approx(summary["effective_rank"], abs=0.01)
     assert torch.load(run / "checkpoint.pt", weights_only=True)["step"] == 5
     with safe_open(run / "encoder.safetensors", "pt") as file:
-        assert file.metadata()["format_version"] == "2"
+        assert file.metadata()["format_version"] == "3"
     assert "<html" in (run / "report.html").read_text("utf-8")
     assert not [path for path in run.iterdir() if path.name.startswith(".")]
 
@@ -106,7 +106,7 @@ def test_a_dim_16_bit_scan_scores_like_its_8_bit_copy(cli, train_tiny, shapes, t
             (tmp_path / name / file.relative_to(shapes)).parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(tmp_path / name / file.relative_to(shapes))
     for name in ("8", "16"):
-        train_tiny(tmp_path / name, tmp_path / f"run{name}", steps=20)
+        train_tiny(tmp_path / name, tmp_path / f"run{name}", steps=60)
         assert cli("eval", tmp_path / f"run{name}", tmp_path / name, "--json").json["trained"]["linear"] > 90
 
 

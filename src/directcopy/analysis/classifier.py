@@ -4,13 +4,14 @@ Ridge regression gives every label's leave-one-out prediction in closed form. Th
 settings, calibrate the confidence, say what accuracy to expect, and show which labels look wrong.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import normalize, one_hot, pad
 
 from directcopy.analysis.arrays import Rows, directions
 from directcopy.analysis.groups import representatives
@@ -42,18 +43,25 @@ class Classes(NamedTuple):
     margin: float | None
 
 
-def classify(vectors: Rows, rows: np.ndarray, labels: np.ndarray) -> Classes:
-    """`labels` are those of the `rows` of `vectors`, and count from 0 with no gap."""
+def classify(
+    vectors: Rows, rows: np.ndarray, labels: np.ndarray, groupings: Sequence[np.ndarray] = ()
+) -> Classes:
+    """`labels` are those of the `rows` of `vectors`, and count from 0 with no gap.
+
+    Labels of one group are left out together, by the first of `groupings` that lets most be checked.
+    """
     own, y = directions(vectors, _WIDTH), torch.from_numpy(labels)
+    numbered = (torch.from_numpy(np.unique(each, return_inverse=True)[1]) for each in groupings)
+    groups = next((each for each in numbered if 2 * _checkable(y, each).sum() >= len(y)), None)
     smooth = smoothed(own)
-    fits = [fit_ridge(normalize(own[rows].lerp(smooth[rows], blend)), y) for blend in BLENDS]
+    fits = [fit_ridge(normalize(own[rows].lerp(smooth[rows], blend)), y, groups) for blend in BLENDS]
     best = _first_unless_beaten(fits)
     fit, found, confidence = fits[best], [], []
     for block, other in zip(own.split(8192), smooth.split(8192), strict=True):
         chance, label = fit.probabilities(normalize(block.lerp(other, BLENDS[best]))).max(1)
         found.append(label)
         confidence.append(chance)
-    checked, chances = _checkable(y), (fit.held_out * fit.sharpness).softmax(1)
+    checked, chances = _checkable(y, groups), (fit.held_out * fit.sharpness).softmax(1)
     support = chances[torch.arange(len(y)), y].where(checked, torch.nan)
     accuracy, margin = (
         _expected((chances.argmax(1) == y)[checked]) if 2 * checked.sum() >= len(y) else (None, None)
@@ -64,17 +72,21 @@ def classify(vectors: Rows, rows: np.ndarray, labels: np.ndarray) -> Classes:
     )
 
 
-def fit_ridge(x: Tensor, y: Tensor) -> Ridge:
+def fit_ridge(x: Tensor, y: Tensor, groups: Tensor | None = None) -> Ridge:
     """To one-hot labels, with an intercept, and the ridge that predicts left-out labels best."""
     targets, centre = one_hot(y).float(), x.mean(0)
-    prior, checked = targets.mean(0), _checkable(y)
+    prior, checked = targets.mean(0), _checkable(y, groups)
     variances, axes = torch.linalg.eigh(((x - centre).T @ (x - centre)).double())
     along, fits = (x - centre) @ axes.float(), []
     for ridge in RIDGES:
         inverse = 1 / (variances.float().clamp(min=0) + ridge)
         weight = inverse[:, None] * (along.T @ (targets - prior))
         leverage = along.square() @ inverse + 1 / len(x)
-        held_out = targets - (targets - prior - along @ weight) / (1 - leverage[:, None])
+        residuals = targets - prior - along @ weight
+        held_out = targets - residuals / (1 - leverage[:, None])
+        for rows in _several(groups):
+            root = pad(along[rows] * inverse.sqrt(), (0, 1), value=len(x) ** -0.5)
+            held_out[rows] = targets[rows] - _left_out_together(root, residuals[rows])
         sharpness = _sharpness(held_out[checked], y[checked])
         losses = (held_out - targets)[checked].square().sum(1)
         weight = axes.float() @ weight
@@ -82,8 +94,25 @@ def fit_ridge(x: Tensor, y: Tensor) -> Ridge:
     return fits[_first_unless_beaten(fits)]
 
 
-def _checkable(y: Tensor) -> Tensor:
-    return y.bincount()[y] > 1
+def _several(groups: Tensor | None) -> list[Tensor]:
+    """The rows of each group that has more than one."""
+    members = () if groups is None else groups.argsort(stable=True).split(groups.bincount().tolist())
+    return [rows for rows in members if len(rows) > 1]
+
+
+def _left_out_together(root: Tensor, residuals: Tensor) -> Tensor:
+    """(I − H)⁻¹ r for the group's block H = root rootᵀ of the hat matrix, by way of the smaller side."""
+    root, r = root.double(), residuals.double()
+    if len(root) <= root.shape[1]:
+        return torch.linalg.solve(torch.eye(len(root)) - root @ root.T, r).float()  # type: ignore[no-any-return]
+    inner = torch.linalg.solve(torch.eye(root.shape[1]) - root.T @ root, root.T @ r)
+    return (r + root @ inner).float()  # type: ignore[no-any-return]
+
+
+def _checkable(y: Tensor, groups: Tensor | None) -> Tensor:
+    """Whether a label's class is also in another group."""
+    classes = y if groups is None else torch.stack([y, groups]).unique(dim=1)[0]
+    return classes.bincount()[y] > 1
 
 
 def _first_unless_beaten(fits: list[Ridge]) -> int:

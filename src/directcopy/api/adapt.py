@@ -34,7 +34,7 @@ from directcopy.data.misgivings import losses
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.file import save_encoder
 from directcopy.encoder.lock import locked
-from directcopy.encoder.model import ModelLike
+from directcopy.encoder.model import ModelLike, reading_of
 from directcopy.encoder.pretrained import DINOV2, RESNET, NoWeights, fetch
 from directcopy.encoder.run_folder import ADAPTATION, CONFIG, ENCODER, SKIPPED, START, RunFolder
 from directcopy.errors import InputError
@@ -101,7 +101,8 @@ def adapt_and_report(
     flags: Mapping[str, Any],
 ) -> Adapted:
     _check(options)
-    reading = Reading().but(flags)
+    first = next(iter(models), None) if isinstance(models, list | tuple) else models
+    reading = (Reading() if first is None else reading_of(first)).but(flags)
     began, device = time.monotonic(), pick_device(str(options["device"]))
     tune_process(device)
     group, run = join(device), None if out is None else RunFolder(user_path(out).absolute())

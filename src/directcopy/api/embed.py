@@ -155,18 +155,24 @@ def _query(query: ImageLike, collection: Collection, work: Session) -> Collectio
     else:
         reading = work.reading.of_all_files()
         path, piece = piece_named(str(query)) if named and not there else ("", None)
+        files = collection.uncut or collection
         if not piece:
             reading = Reading(planes=reading.planes if reading.planes in ("max", "bands") else "first")
-            asked = open_collection([query] if named else query, encoder.channels, None, reading)
+            if path in files.paths:  # a whole file of DATA that is cut up
+                asked = cut(files.select([files.paths.index(path)]), reading)
+            else:
+                asked = open_collection([query] if named else query, encoder.channels, None, reading)
         else:  # a part that DATA was not cut into, or one of another file
-            files = collection.uncut or collection
             whole = (
                 files.select([files.paths.index(path)])
                 if path in files.paths
                 else assemble(SOURCE, [read_memory([path], None)])
             )
             item = item_at(whole.items, 0)._replace(piece=piece)
-            asked = cut(replace(whole, paths=[str(query)], items=as_items([item])), reading)
+            asked = cut(
+                replace(whole, paths=[str(query)], items=as_items([item])),
+                reading if piece.corner else replace(reading, tile=0),
+            )
     name = f"The query {query}" if named else "The query"
     if len(asked) > 1:
         raise InputError(f"The query holds {len(asked):,} images. Give one.")

@@ -63,7 +63,8 @@ def evaluate(
             write_text(user_path(out), json.dumps(asdict(result), indent=1) + "\n")
         if work.group.first and record and run and not other:
             with suppress(OSError):  # a run may be read-only
-                of = {"encoder": content_key(work.encoder), "data": collection.source.name}
+                named = f"{collection.source.name} {collection.reading.flags()}".strip()
+                of = {"encoder": content_key(work.encoder), "data": named}
                 run.write_json(EVALUATION, asdict(result) | of)
         return result
 

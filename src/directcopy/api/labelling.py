@@ -22,6 +22,7 @@ from directcopy.api.session import (
     table_path,
     whole_number,
 )
+from directcopy.api.splitting import groupings
 from directcopy.data import Collection, Data, decoding
 from directcopy.data.items import WHOLE_FILE, Piece, each
 from directcopy.data.sources.memory import SOURCE
@@ -182,7 +183,9 @@ def classify(
         require_classes((given := work.embed(labelled)).collection)
         known = _embed_with_labels(work, collection, given)
         with progress.task("Classifying", 1):
-            found = classifier.classify(known.vectors, known.rows, known.labels)
+            found = classifier.classify(
+                known.vectors, known.rows, known.labels, groupings(known.given or given)
+            )
 
         count, has_label = len(known.data), known.of_image >= 0
         numbers, confidence = found.labels[:count], found.confidence[:count].astype(float)
@@ -229,6 +232,7 @@ class _Known(NamedTuple):
     labels: np.ndarray
     paths: list[str]
     classes: list[str]
+    given: Embeddings | None = None
 
 
 def _embed_with_labels(work: Session, collection: Collection, given: Embeddings | None) -> _Known:
@@ -255,4 +259,4 @@ def _embed_with_labels(work: Session, collection: Collection, given: Embeddings 
     rows[elsewhere] = len(data) + np.arange(len(elsewhere))
     classes, labels = np.unique(given.labels, return_inverse=True)
     vectors = data.stored.followed_by(given.stored.select(elsewhere))
-    return _Known(data, vectors, of_image, rows, labels, list(given.paths), classes.tolist())
+    return _Known(data, vectors, of_image, rows, labels, list(given.paths), classes.tolist(), given)

@@ -142,7 +142,8 @@ def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
     """A file's label is that of all its parts."""
     rows: dict[Path, list[int]] = {}
     for row, path in enumerate(data.paths):
-        for name in {path, piece_named(path)[0] if data.items["piece"][row] else path}:
+        file, piece = piece_named(path) if data.items["piece"][row] else (path, None)
+        for name in {path, file, piece._replace(corner=None).name(file) if piece else path}:
             rows.setdefault(Path(name), []).append(row)
     for path, label in labels.items():
         if Path(str(path)) not in rows:

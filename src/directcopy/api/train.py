@@ -61,7 +61,9 @@ def train_in(
 ) -> Outcome:
     """With no `out`, in a folder that is removed afterwards. A resumed run remembers its `flags`."""
     group, run = join(check_request(asked)), out is not None and RunFolder(user_path(out))
-    reading = group.on_first(lambda: resuming.reading(run if resume and run else None, flags))
+    reading = group.on_first(
+        lambda: resuming.reading(run if resume and run else None, asked.settings.init, flags)
+    )
     data = group.on_each(lambda: read_data(data, reading))
     if out is not None:
         outcome = _train_and_report(data, user_path(out), asked, resume, overwrite)

@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> Result:
     else:
         lines.append(
             f"Expect an accuracy of {found.expected_accuracy:.0f}% ± {found.margin:.0f}, by leaving out "
-            "one label at a time."
+            "one label, or one group of like ones, at a time."
         )
     if found.suspects:
         lines.append(

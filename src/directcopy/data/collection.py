@@ -95,7 +95,16 @@ def concatenate(collections: Sequence[Collection]) -> Collection:
     """One after another, with the source of the first. Classes are matched by name."""
     if len(collections) == 1:
         return collections[0]
-    parts = [Part(each.paths, each.items, each.label_names(), each.splits.tolist()) for each in collections]
+    parts = [
+        Part(
+            each.paths,
+            each.items,
+            each.label_names(),
+            each.splits.tolist(),
+            groups=[] if each.groups is None else each.groups.tolist(),
+        )
+        for each in collections
+    ]
     return assemble(collections[0].source, parts)
 
 

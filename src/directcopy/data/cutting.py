@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from directcopy import progress
-from directcopy.data import cache, limits
+from directcopy.data import cache, decoding, limits
 from directcopy.data.blanks import are_blank
 from directcopy.data.collection import Collection
 from directcopy.data.decoding import pieces, video
+from directcopy.data.decoding.files import IMAGE_SUFFIXES
 from directcopy.data.decoding.pieces import Outline
 from directcopy.data.items import (
     Item,
@@ -27,6 +28,7 @@ from directcopy.data.items import (
     each,
     hash64,
     item_at,
+    piece_named,
 )
 from directcopy.data.pixels import decoder_version
 from directcopy.data.reading import Reading
@@ -55,15 +57,20 @@ def cut(files: Collection, reading: Reading) -> Collection:
     """A part takes its file's label, split and group. A file that cannot be read stays, to be reported."""
     files, split = replace(files, reading=reading), reading.planes in ("each", "max", "bands")
     named = are_pieces(files.items)  # by a manifest
-    videos = np.array([path.lower().endswith(video.SUFFIXES) for path in files.paths]) & ~named
+    films = np.array([path.lower().endswith(video.SUFFIXES) for path in files.paths])
     if reading.planes is None:
         _warn_of_unread_planes(files.select(~named) if named.any() else files)
-    if not (reading.every or videos[files.items["length"] > 0].all()):
-        videos[:] = False  # among photos they are skipped, with a reason that names the flag
-    elif videos.any():
+    stills = any(
+        path.lower().endswith(IMAGE_SUFFIXES)
+        for path, film in zip(files.paths, films, strict=True)
+        if not film
+    )
+    videos = (
+        films & ~named & bool(reading.every or not stills)
+    )  # among photos they are skipped, with a reason
+    if videos.any():
         video.require_reader()
-    still = np.array([not path.lower().endswith(video.SUFFIXES) for path in files.paths]) & ~named
-    chosen = videos | (still & bool(reading.tile or split))
+    chosen = ~named & (videos | (~films & bool(reading.tile or split)))
     if not (chosen.any() or named.any()):
         return files
 
@@ -77,8 +84,10 @@ def cut(files: Collection, reading: Reading) -> Collection:
                 (piece.name(path), item.cut(piece) if piece != Piece() else item)
                 for piece in _pieces(outline, reading)
             ]
+        elif named[row]:
+            own = _named(path, item, reading)
         else:  # a video's own reason says more than that it is one
-            own = [(path, item.cut(Piece(time=0)) if videos[row] else _completed(path, item, reading))]
+            own = [(path, item.cut(Piece(time=0)) if videos[row] else item)]
         rows += [row] * len(own)
         paths += [name for name, _ in own]
         items += [part for _, part in own]
@@ -107,12 +116,27 @@ def _pictures(outline: Outline, reading: Reading) -> list[tuple[Piece, tuple[int
 
 
 def _pieces(outline: Outline, reading: Reading) -> Iterator[Piece]:
-    for piece, (width, height) in _pictures(outline, reading):
-        if not reading.tile or max(width, height) <= reading.tile:
-            yield piece
-            continue
-        for y, x in product(_starts(height, reading), _starts(width, reading)):
-            yield piece._replace(corner=(x, y), side=reading.tile)
+    for piece, size in _pictures(outline, reading):
+        yield from _tiles(piece, *size, reading)
+
+
+def _tiles(piece: Piece, width: int, height: int, reading: Reading) -> list[Piece]:
+    if not reading.tile or max(width, height) <= reading.tile:
+        return [piece]
+    corners = product(_starts(height, reading), _starts(width, reading))
+    return [piece._replace(corner=(x, y), side=reading.tile) for y, x in corners]
+
+
+def _named(path: str, item: Item, reading: Reading) -> list[tuple[str, Item]]:
+    """A part that a manifest names, or the tiles of one that is a plane or a frame."""
+    item = _completed(path, item, reading)
+    assert item.piece
+    if reading.tile and not item.piece.corner:
+        whole, file = item._replace(key=item.piece.file_key, piece=None), piece_named(path)[0]
+        with suppress(Unreadable):
+            tiles = _tiles(item.piece, *decoding.probe(item)[:2], reading)
+            return [(piece.name(file), whole.cut(piece)) for piece in tiles]
+    return [(path, item)]
 
 
 def _completed(path: str, item: Item, reading: Reading) -> Item:

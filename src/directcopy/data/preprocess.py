@@ -9,8 +9,9 @@ from PIL import Image
 
 from directcopy.data import decoding, scaling
 from directcopy.data.collection import Collection
+from directcopy.data.decoding import pieces
 from directcopy.data.decoding.picture import Picture
-from directcopy.data.items import InMemory, Item, Unreadable, each, hash64
+from directcopy.data.items import InMemory, Item, Piece, Unreadable, each, hash64
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.errors import InputError
 from directcopy.files import user_path
@@ -35,10 +36,12 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
     return np.ascontiguousarray(scaling.stretch(pixels, low, high))
 
 
-def prepare(image: ImageLike, size: Size, format: PixelFormat) -> np.ndarray:
+def prepare(image: ImageLike, size: Size, format: PixelFormat, planes: str | None = None) -> np.ndarray:
     """uint8 (height, width, C). For a path it is the very row that `load_pixels` gives."""
     if isinstance(image, str | os.PathLike):
-        return _fitted(_decode_path(image, max(sides(size))), str(image), size, format, in_memory=False)
+        return _fitted(
+            _decode_path(image, max(sides(size)), planes), str(image), size, format, in_memory=False
+        )
     try:
         found = decoding.from_memory(image, format.channels)
     except Unreadable as error:
@@ -157,9 +160,13 @@ def _already_scaled(pixels: np.ndarray, format: PixelFormat) -> bool:
     return other_units and pixels.min() == 0 and pixels.max() == 1
 
 
-def _decode_path(path: str | os.PathLike[str], size: int | None) -> Picture:
+def _decode_path(path: str | os.PathLike[str], size: int | None, planes: str | None = None) -> Picture:
+    item = Item(str(user_path(path)))
     try:
-        return decoding.decode(Item(str(user_path(path))), size)
+        if planes in ("max", "bands") and len(pieces.outline(item, True, 1).sizes) > 1:
+            with pieces.releasing():
+                return decoding.decode(item.cut(Piece(planes)))
+        return decoding.decode(item, size)
     except Unreadable as error:
         raise InputError(f"{path} {error}. Name an image file, such as a JPEG, PNG or TIFF.") from error
 

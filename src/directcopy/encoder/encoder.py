@@ -93,10 +93,13 @@ class Encoder(nn.Module):
         return self.adapter(features) if self.adapter else features
 
     def embed(self, images: ImageLike | Iterable[ImageLike]) -> np.ndarray:
-        """Paths, PIL images or arrays, to float32 (n, `dim`). One image gives n = 1. Nothing is cached."""
+        """Paths, PIL images or arrays, to float32 (n, `dim`). None is cut up, and nothing is cached."""
         waiting = iter(images_in(images, self.channels))
         rows = [np.empty((0, self.dim), np.float32)]
-        while batch := [prepare(each, self.size, self.format) for each in islice(waiting, batch_size(self))]:
+        while batch := [
+            prepare(each, self.size, self.format, self.reading.planes)
+            for each in islice(waiting, batch_size(self))
+        ]:
             rows.append(encode(self, as_input(np.stack(batch), self)))
         return np.concatenate(rows)
 

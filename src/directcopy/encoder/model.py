@@ -10,10 +10,11 @@ import torch
 
 from directcopy import progress
 from directcopy.config.choices import Resize
+from directcopy.data import Reading
 from directcopy.encoder.encoder import Encoder, reshaped
-from directcopy.encoder.file import load_encoder
+from directcopy.encoder.file import is_encoder, load_encoder, stored_reading
 from directcopy.encoder.pretrained import DINOV2, backbone_of, nearest_name, nearest_size, pretrained_encoder
-from directcopy.encoder.run_folder import RunFolder
+from directcopy.encoder.run_folder import ENCODER, RunFolder
 from directcopy.errors import InputError, did_you_mean
 from directcopy.files import user_path
 from directcopy.sizes import Size, shown
@@ -56,6 +57,15 @@ def open_model(
         encoder = run.encoder().to(device)
         encoder.load_start = partial(RunFolder.start, RunFolder(path.absolute()))
     return Model(name, reshaped(encoder, size, resize), run)
+
+
+def reading_of(model: ModelLike) -> Reading:
+    """How a run cut its files, for a new run that starts from it. Any other model leaves them whole."""
+    if isinstance(model, Encoder):
+        return model.reading.of_all_files()
+    path = user_path(model)
+    file = path / ENCODER if os.path.isdir(path) else path  # noqa: PTH112
+    return stored_reading(file).of_all_files() if is_encoder(file) else Reading()
 
 
 def locate(model: str | os.PathLike[str]) -> Path | None:

@@ -9,6 +9,7 @@ from directcopy.config.schema import Settings, flat
 from directcopy.data import Reading
 from directcopy.encoder import run_folder
 from directcopy.encoder.file import stored_reading
+from directcopy.encoder.model import reading_of
 from directcopy.encoder.run_folder import CHECKPOINT, CONFIG, START, RunFolder
 from directcopy.errors import InputError
 from directcopy.files import write_text
@@ -22,8 +23,11 @@ def reopen(run: RunFolder, settings: Settings) -> None:
     run.record(status="training", diagnosis=None)
 
 
-def reading(run: RunFolder | None, flags: Mapping[str, Any]) -> Reading:
-    return (stored_reading(run.path / START) if run and START in run.existing() else Reading()).but(flags)
+def reading(run: RunFolder | None, init: str, flags: Mapping[str, Any]) -> Reading:
+    """The `flags`, over what is remembered by the `run` that is resumed or by the one that it starts from."""
+    if run and START in run.existing():
+        return stored_reading(run.path / START).but(flags)
+    return (Reading() if init in ("random", "pretrained") else reading_of(init)).but(flags)
 
 
 def request_to_resume(run: RunFolder, request: Request) -> Request:

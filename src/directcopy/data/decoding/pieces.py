@@ -147,6 +147,8 @@ def _file(item: Item) -> _File:
 def _planes(item: Item) -> range:
     assert item.piece
     plane, count = item.piece.plane or 0, _file(item).planes
+    if (item.piece.time is None) == bool(_file(item).video):
+        raise Unreadable("is not there: the frames of a video are named by `#t=`, and nothing else is")
     if isinstance(plane, str):
         return range(count)
     if plane >= count:

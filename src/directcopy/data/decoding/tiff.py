@@ -73,7 +73,8 @@ class Tiff:
     def header(self, plane: int = 0, most: int | None = None) -> Header:
         """Of the plane, or of a tile of it with the side `most`."""
         if self._pillow:
-            return pillow.probe(self._file, "TIFF")
+            width, height = (min(side, most or side) for side in self.size(plane))
+            return pillow.probe(self._file, "TIFF")._replace(width=width, height=height)
         series = self._find(plane)[1]
         width, height = (min(series.length(axis), most or math.inf) for axis in "XY")
         deep = series.source.dtype != np.uint8
@@ -136,7 +137,8 @@ def _lay_out(source: Any, split: bool, regions: Regions) -> _Series:
     long = [(axis, n) for axis, n in zip(source.axes, source.shape, strict=True) if n > 1 or axis in "YX"]
     axes, shape = "".join(axis for axis, _ in long), tuple(n for _, n in long)
     if axes == "QYX":  # a saved array, whose third axis may be anywhere
-        axes = "CYX" if split or band_order(shape) == (1, 2, 0) else "YXC"
+        deep_stack = split and 2 * shape[2] > min(shape[:2])
+        axes = "CYX" if deep_stack or band_order(shape) == (1, 2, 0) else "YXC"
     # Bands are samples (S), channels (C) or wavelengths (E). Every other axis counts planes.
     bands = next((axis for axis in "SCE" if axis in axes), "")
     if split and bands != "S" and len(axes) == 3:

@@ -1,8 +1,9 @@
 """A video's frames, through PyAV. Times are seconds from its first frame."""
 
+import errno
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,7 +13,10 @@ from directcopy.data.items import Unreadable
 from directcopy.data.limits import check_dimensions
 from directcopy.errors import import_extra
 
-SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".flv")
+SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm"),
+    *(".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".flv"),
+)
 # Never a playlist, which could name other files or addresses.
 _FORMATS = "mov,mp4,m4a,3gp,3g2,mj2,avi,matroska,webm,mpeg,mpegvideo,mpegts,asf,flv"
 _SLACK = 6e-4  # names have milliseconds
@@ -31,6 +35,7 @@ class Video:
         try:
             self._container = self._av.open(file, "r", container_options={"format_whitelist": _FORMATS})
         except (self._av.FFmpegError, OSError) as error:
+            _raise_if_passing(error)
             raise Unreadable(
                 "is a video that cannot be opened. If its recording was cut short, it lacks its index, and "
                 "needs a tool that repairs videos"
@@ -44,10 +49,17 @@ class Video:
         self._last: Any = None
         self._wanted = 0
 
+    @contextmanager
+    def _up_to_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except self._av.FFmpegError as error:
+            _raise_if_passing(error)
+
     def _index(self) -> tuple[list[int], list[int]]:
         """Read from the packets, of which none is decoded."""
         stamps, keyframes = [], []
-        with suppress(self._av.FFmpegError):
+        with self._up_to_damage():
             for packet in self._container.demux(self._stream):
                 if packet.is_corrupt:
                     break
@@ -116,12 +128,18 @@ class Video:
         return bool(_stamp(self._last) == self._wanted)
 
     def _decoded(self) -> Iterator[Any]:
-        with suppress(self._av.FFmpegError):
+        with self._up_to_damage():
             for packet in self._container.demux(self._stream):
                 # On the way to a frame, those that no other depends on need not be decoded.
                 early = packet.pts is not None and packet.pts < self._wanted
                 self._stream.codec_context.skip_frame = "NONREF" if early else "DEFAULT"
                 yield from (frame for frame in packet.decode() if _stamp(frame) is not None)
+
+
+def _raise_if_passing(error: Exception) -> None:
+    """A failing drive is no damaged video. What Python's own file raises comes through as it is."""
+    if type(error).__module__ == "builtins" and getattr(error, "errno", None) not in (None, errno.EINVAL):
+        raise error
 
 
 def _stamp(unit: Any) -> Any:

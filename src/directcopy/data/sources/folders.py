@@ -1,5 +1,6 @@
 """A folder of image files, and of the files that people keep beside them."""
 
+import tempfile
 from itertools import compress
 from pathlib import Path
 
@@ -45,6 +46,7 @@ _SIDE_SUFFIXES = (
     ),
 )
 HUB_TABLES = ("metadata.csv", "metadata.jsonl")
+_TABLE_BYTES = 1 << 16
 
 
 def looks_like_image(path: str, file: str) -> bool:
@@ -82,19 +84,21 @@ def image_files(paths: list[str], items: np.ndarray, likely: list[bool]) -> Part
 def _with_tables(part: Part, side: dict[str, Path]) -> Part:
     """A hub folder's `metadata` says what its images are. Any other table with labels is pointed to."""
     listed: dict[str, tuple[str, str, str]] = {}
+    labelled: dict[str, bool] = {}
     tables = {path: file for path, file in side.items() if path.lower().endswith((".csv", ".tsv", ".jsonl"))}
     for path, file in list(tables.items()):
         if file.name in HUB_TABLES:
             del tables[path]
             try:
                 own = manifest.read_manifest(file)
-            except InputError as error:
+            except (InputError, OSError) as error:
                 progress.warn(f"{path} is not used: {error}")
                 continue
+            labelled[path.removesuffix(file.name)] = any(own.names)
             facts = zip(own.names, own.splits, own.groups or [""] * len(own.paths), strict=True)
             listed |= zip((path.removesuffix(file.name) + name for name in own.paths), facts, strict=True)
     for path, file in list(tables.items())[:20]:
-        if manifest.has_labels(file):
+        if _begins_with_labels(file):
             progress.warn(
                 f"{path} holds labels, which are not read from a folder. To use them, name that file."
             )
@@ -102,8 +106,25 @@ def _with_tables(part: Part, side: dict[str, Path]) -> Part:
     if not listed:
         return part
     names, splits, groups = zip(*(listed.get(path, ("", "", "")) for path in part.paths), strict=True)
+    # A table with labels speaks for its whole folder. Elsewhere the folders' names stand.
+    spoken_for = tuple({table for table, own in labelled.items() if own})
     return part._replace(
-        names=names if any(names) else part.names,
+        names=[
+            name if path.startswith(spoken_for) else old
+            for path, name, old in zip(part.paths, names, part.names, strict=True)
+        ],
         splits=[own or found for own, found in zip(splits, part.splits, strict=True)],
         groups=groups,
     )
+
+
+def _begins_with_labels(file: Path) -> bool:
+    """A table that lies in the data may be large, and about something else."""
+    try:
+        with file.open("rb") as whole, tempfile.TemporaryDirectory() as scratch:
+            if file.stat().st_size <= _TABLE_BYTES:
+                return manifest.has_labels(file)
+            (start := Path(scratch, file.name)).write_bytes(whole.read(_TABLE_BYTES).rpartition(b"\n")[0])
+            return manifest.has_labels(start)
+    except OSError:
+        return False

@@ -82,18 +82,25 @@ def _index(file: Path, folder: Path, limit: SizeLimit) -> None:
                 member.isfile() and (data := archive.extractfile(member))
             ):
                 continue
-            key, suffix = _key(name)
+            suffix = _key(name)[1]
             if suffix in _LABELS:
                 label = _label(data.read(_MOST_LABEL_BYTES), suffix)
-                if label is not None and (suffix == ".cls" or key not in labels):
-                    labels[key] = label
+                stem = name[: -len(suffix)]
+                if label is not None and (suffix == ".cls" or stem not in labels):
+                    labels[stem] = label
             elif kind_of(data.read(SIGNATURE_BYTES)) or suffix in (".jpg", ".jpeg", ".png", ".webp"):
                 images.append((name, member.offset_data, member.size))
             task.update(member.offset_data)
         if file.stat().st_size < archive.offset + tarfile.BLOCKSIZE:
             raise tarfile.ReadError("its list of files breaks off")
-    index = [(*image, labels.get(_key(image[0])[0])) for image in sorted(images)]
+    index = [(*image, _label_of(image[0], labels)) for image in sorted(images)]
     (folder / "index.json").write_text(json.dumps(index))
+
+
+def _label_of(name: str, labels: dict[str, Any]) -> Any:
+    """By the longest name that fits: `cat.1.cls` is for `cat.1.jpg`, and `0001.cls` for `0001.left.jpg`."""
+    stems = (name, name.rpartition(".")[0], _key(name)[0])
+    return next((labels[stem] for stem in stems if stem in labels), None)
 
 
 def _label(data: bytes, suffix: str) -> Any:

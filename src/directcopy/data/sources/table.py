@@ -151,7 +151,7 @@ def locate(folder: Path, written: str) -> tuple[str, os.stat_result | None]:
     """The path as results show it, and the file's status if it exists."""
     slashed = written.replace("\\", "/")
     forms = (slashed, written, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")))
-    as_bytes = os.fsdecode(slashed.encode())  # for a locale that is not UTF-8
+    as_bytes = os.fsdecode(slashed.encode(errors="replace"))  # for a locale that is not UTF-8
     path, found = as_bytes, None
     for form in dict.fromkeys((*forms, as_bytes)):
         try:
