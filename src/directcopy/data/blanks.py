@@ -17,6 +17,7 @@ from directcopy.files import replacing
 # In levels of an 8-bit image. Any speck keeps a tile, since it may be the very fault that is looked for.
 NOISE, GLASS_FROM, BLACK_UP_TO = 16, 200, 6
 _BLOCK = 4  # pixels are averaged in squares of this side, against noise
+_CORNER = 32  # most tiles show something there already, and the rest of them need not be read
 _KNOWN = np.dtype([("key", "u8"), ("blank", "?")])
 
 
@@ -64,5 +65,7 @@ def _look(tiles: np.ndarray) -> np.ndarray:
     found = []
     for tile in each(tiles):
         with suppress(Unreadable):
-            found.append((tile.key, is_blank(decoding.decode(tile).pixels)))
+            assert tile.piece
+            corner = tile._replace(piece=tile.piece._replace(side=min(_CORNER, tile.piece.side)))
+            found.append((tile.key, all(is_blank(decoding.decode(each).pixels) for each in (corner, tile))))
     return np.array(found, _KNOWN)

@@ -1,7 +1,9 @@
 """One image, from a file or from memory, to the pixels that a network is given."""
 
 import os
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from directcopy.sizes import Size, grid, sides
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 
 _FILTER = Image.Resampling.BICUBIC  # Pillow widens it when shrinking, so it antialiases
+_WORTH_A_THREAD = 100_000  # values
 
 
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
@@ -74,14 +77,29 @@ def prepare_batch(size: Size, format: PixelFormat, job: tuple[np.ndarray, list[s
     images = np.empty((len(items), *grid(size), format.channels), np.uint8)
     readable, reasons = np.ones(len(items), bool), {}
     sizes: list[tuple[int, int]] = []
-    for at, (item, name) in enumerate(zip(each(items), names, strict=True)):
-        try:
-            found = decoding.decode(item, max(sides(size)))
-        except Unreadable as error:
-            readable[at], reasons[at] = False, str(error)
-            continue
-        images[len(sizes)] = _fitted(found, name, size, format, isinstance(item.raw, InMemory))
-        sizes.append((found.width, found.height))
+
+    def place(row: int, found: Picture, name: str, in_memory: bool) -> None:
+        images[row] = _fitted(found, name, size, format, in_memory)
+
+    # A large tile or frame is resized while the next is decoded. One busy core holds up all of torch's.
+    with ThreadPoolExecutor(1) as helper:
+        last: Future[None] | None = None
+        for at, (item, name) in enumerate(zip(each(items), names, strict=True)):
+            try:
+                found = decoding.decode(item, max(sides(size)))
+            except Unreadable as error:
+                readable[at], reasons[at] = False, str(error)
+                continue
+            work = partial(place, len(sizes), found, name, isinstance(item.raw, InMemory))
+            sizes.append((found.width, found.height))
+            if item.piece and found.pixels.size > _WORTH_A_THREAD:
+                if last:
+                    last.result()
+                last = helper.submit(work)
+            else:
+                work()
+        if last:
+            last.result()
     images = images[: len(sizes)]
     digests = np.array([hash64(image.data) for image in images], np.uint64)
     return Prepared(readable, images, digests, np.array(sizes, np.int64).reshape(-1, 2), reasons)
