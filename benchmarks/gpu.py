@@ -46,7 +46,8 @@ NOT_FINISHED = 75
 class Stages:
     def __init__(self, args: argparse.Namespace, device: torch.device) -> None:
         self.args, self.device, self.out = args, device, args.out / "gpu"
-        self.shared: dict[str, Any] = {"device": str(device), "report": False} | (TINY if args.tiny else {})
+        self.shared: dict[str, Any] = {"device": str(device), "report": False, "cuda_graph": args.cuda_graph}
+        self.shared |= TINY if args.tiny else {}
         if not args.data and not (args.out / "digits").exists():
             write_digits(args.out / "digits")
         self.data = labelled_folder(args.data or args.out / "digits", args.out)
@@ -140,6 +141,7 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--minutes", type=float, default=9, help="when `--stage paper` stops")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS, help="of `paper`")
     parser.add_argument("--precision", default="auto", help="of `paper`; the recipe's own is float32")
+    parser.add_argument("--cuda-graph", action="store_true", help="in `auto` and `paper`")
     parser.add_argument("--out", type=Path, default=HERE / "out")
     parser.add_argument("--device", default="auto")
     parser.add_argument(

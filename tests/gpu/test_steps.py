@@ -4,7 +4,6 @@ from torch._dynamo.utils import counters
 
 from directcopy.training.budget import Budget
 from directcopy.training.compiling import warm_up
-from directcopy.training.replay import is_uniform
 
 pytestmark = pytest.mark.gpu
 PAPER = {"recipe": "paper-cifar10"}
@@ -33,6 +32,8 @@ def weights(learner):
         ({"compile": True, "method": "directpred", "freq": 2}, 0.05),
         (PAPER | {"compile": True, "method": "linear"}, 0.02),
         (PAPER | {"compile": True, "precision": "auto"}, 0.5),
+        ({"cuda_graph": True}, 0.05),
+        (PAPER | {"cuda_graph": True, "compile": True}, 0.02),
     ],
     ids=str,
 )
@@ -47,11 +48,11 @@ def test_a_gpu_takes_the_cpus_steps(learning, gpu, flags, share):
     start = weights(cpu)
     take_step = warm_up(other, Budget(other.settings, 64), batches[0])
     assert weights(other).equal(start)
-    for step, spent in enumerate((0.95, 0.9, 0.8, 0.3)):  # the last two are replayed, at other rates
+    for step, spent in enumerate((0.95, 0.9, 0.8, 0.3)):  # a CUDA graph replays the last two, at other rates
         losses = take_step(batches[step], spent)[0].item(), cpu.step(cpu_batches[step], spent)[0].item()
         assert losses[0] == pytest.approx(losses[1], abs=0.05)
     assert (weights(other) - weights(cpu)).norm() < share * (weights(cpu) - start).norm()
-    if gpu.startswith("cuda") and is_uniform(other.settings):
+    if gpu.startswith("cuda") and flags.get("cuda_graph"):
         assert take_step.graph
     if flags.get("compile") and gpu != "mps":  # the quiet ways back would hide a failure
         assert other.compiled

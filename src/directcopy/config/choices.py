@@ -18,6 +18,7 @@ MAY_CHANGE = (
     "device",
     "precision",
     "compile",
+    "cuda_graph",
     "strict",
     "checkpoint_every",
     "stop_on_collapse",

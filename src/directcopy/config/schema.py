@@ -134,6 +134,7 @@ class Settings(_Frozen):
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     compile: bool | Literal["auto"] = "auto"
+    cuda_graph: bool = False
     strict: bool = False
     checkpoint_every: Count | None = None
     log_every: Count = 50

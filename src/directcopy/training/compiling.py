@@ -24,7 +24,8 @@ def warm_up(learner: Learner, budget: Budget, batch: list[Chunk]) -> Step:
 
     If compiling fails, in the forward pass or the backward one, it is left out.
     """
-    s, on_gpu, whole = learner.settings, learner.device.type == "cuda", can_replay(learner)
+    s, on_gpu = learner.settings, learner.device.type == "cuda"
+    whole = s.cuda_graph and can_replay(learner)
     long = (s.minutes or 0) >= _WORTH_MINUTES or (budget.steps or 0) >= _WORTH_STEPS
     # Global batch norm talks to the other processes in every layer, which would cut the graph to pieces.
     if world_size() == 1 and (s.compile is True or (s.compile == "auto" and on_gpu and long)):
