@@ -82,6 +82,7 @@ def measure(title: str, data: Path, size: int) -> tuple[float, float]:
 
 def plain_pillow(file: Path) -> np.ndarray:
     with Image.open(file) as image:
+        image.draft("RGB", (PHOTO_SIZE, PHOTO_SIZE))  # a JPEG can be decoded at an eighth of its size
         return np.asarray(image.resize((PHOTO_SIZE, PHOTO_SIZE)))
 
 
@@ -116,7 +117,7 @@ def main() -> None:
         f"12-megapixel JPEGs of {photos[0].stat().st_size / 1e6:.1f} MB", photos[0].parent, PHOTO_SIZE
     )
     theirs = pillow_seconds(photos)
-    print(f"Pillow's open and resize on the same cores: {theirs:.2f} s, {theirs / ours:.1f}× ours")
+    print(f"Pillow's open, draft and resize on the same cores: {theirs:.2f} s, {theirs / ours:.1f}× ours")
     for data in args.data:
         measure(data.name, data, 32)
     return None

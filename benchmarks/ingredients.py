@@ -1,6 +1,6 @@
 """What each ingredient of `auto` is worth: leave it out, train for the same time, and score again.
 
-python benchmarks/ingredients.py cifar10    # about 15 minutes on two cores
+python benchmarks/ingredients.py cifar10    # about 10 minutes on two cores
 
 Each training has one core. Scores come from the validation split, so this can be used to choose settings.
 """
@@ -11,21 +11,19 @@ from pathlib import Path
 
 from trials import HERE, Record, Trial, labelled_folder
 
+from directcopy.config.layers import merge
+
 SEEDS = 3
 INSTEAD = {
-    "DirectCopy's own predictor and loss": {"method": "directcopy", "loss": "cosine"},
-    "DirectCopy's own predictor, IsoLoss": {"method": "directcopy"},
+    "no training": {"steps": 0},
+    "UniGrad, which has no predictor": {"loss": "unigrad"},
+    "the paper's loss": {"loss": "cosine", "tau": 0},
+    "`--method directcopy`: a target network, and the iso loss": {"method": "directcopy"},
+    "α = ½": {"loss": "euclidean", "method": "directpred"},
     "F updated after the step": {"set_first": False},
-    "a moving-average target": {"tau": 0.95},
-    "no batch norm on the output": {"output_norm": False},
-    "the network `small`, which has no grid": {"backbone": "small"},
+    "`small-grid`: the grid of one layer": {"backbone": "small-grid"},
     "views at full size": {"view_size": 32},
-    "two views": {"views": 2},
-    "one pass for each view": {"joint_views": False},
-    "AdamW for the first layer": {"optimizer": "muon"},
     "AdamW throughout": {"optimizer": "adamw", "lr": 4e-3, "weight_decay": 0.05},
-    "a constant learning rate": {"schedule": "constant"},
-    "batches of 256": {"batch_size": 256},
 }
 
 if __name__ == "__main__":
@@ -39,7 +37,7 @@ if __name__ == "__main__":
     shared = {"minutes": args.minutes, "report": False, "stop_on_collapse": False}
     changes = [*({"seed": seed} for seed in range(SEEDS)), *INSTEAD.values()]
     results = record.side_by_side(
-        Trial("ingredients", "directcopy", shared | c, "validation") for c in changes
+        Trial("ingredients", "directcopy", merge(shared, c), "validation") for c in changes
     )
     whole = [result["linear"] for result in results[:SEEDS]]
     print("| instead | steps | linear | change |\n| --- | ---: | ---: | ---: |")

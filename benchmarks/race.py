@@ -1,13 +1,15 @@
 """directcopy against lightly, on one machine and by one measure. Run nothing else meanwhile.
 
-python benchmarks/race.py cifar10    # holds train/<class>/ and test/<class>/; about 80 minutes on two cores
+python benchmarks/race.py cifar10    # holds train/<class>/ and test/<class>/; about 100 minutes on two cores
 
 It writes race.json and race.png. docs/performance.md gives the method.
 """
 
 import argparse
 import json
+import math
 import statistics
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +17,20 @@ from joblib import cpu_count
 from plot import curve, draw
 from trials import HERE, Record, Result, Trial, labelled_folder
 
-SMALL, MEDIUM = "small-grid", "medium-grid"
+SMALL, MEDIUM = "small-mirror", "medium-mirror"
 RATES = (("sgd", 0.06), ("sgd", 0.3), ("adamw", 2e-3), ("adamw", 8e-3))
-SEARCH_MINUTES, FINAL_MINUTES, SPEED_MINUTES, PEER_MINUTES = 0.75, 2.5, 0.15, 15
-OUR_MINUTES, HEADLINE_MINUTES, SEEDS = (0.5, 1.25, 1.75, 5, 10), 5, 3
+SEARCH_MINUTES, FINAL_MINUTES, LOADING_MINUTES = 0.75, 2.5, 0.15
+PEER_MINUTES, OUR_MINUTES, HEADLINE_MINUTES, SEEDS = (2, 5, 15), (0.25, 0.75, 5, 10), 5, 3
+SPEED_TRIALS = ((SMALL, 16, 0.25), ("resnet18", 32, 0.75))  # backbone, view size, minutes
+# What the search found when it was last run.
+TUNED = {
+    "method": "simclr",
+    "optimizer": "sgd",
+    "lr": 0.06,
+    "temperature": 0.2,
+    "backbone": SMALL,
+    "view_size": 16,
+}
 
 
 def best_peer(record: Record, scale: float) -> dict[str, Any]:
@@ -74,55 +86,68 @@ def fastest_loading(record: Record, settings: dict[str, Any], scale: float) -> R
     cores = cpu_count()
     half = max(1, cores // 2)
     splits = sorted({(0, cores), (half, half), (half, cores), (cores, cores)})
-    short = settings | {"minutes": SPEED_MINUTES * scale}
+    short = settings | {"minutes": LOADING_MINUTES * scale}
     results = [
         record.run(Trial("workers", "lightly", short | {"workers": w, "threads": t})) for w, t in splits
     ]
     return max(results, key=lambda result: result["images_per_second"])
 
 
-def speeds(record: Record, backbone: str, view_size: int, scale: float) -> dict[str, float]:
-    """Images per second on one network, with two views of one size, in batches of 64."""
-    same = {"backbone": backbone, "view_size": view_size, "batch_size": 64, "minutes": SPEED_MINUTES * scale}
-    simclr = fastest_loading(record, same | {"method": "simclr"}, scale)
+def speeds(record: Record, backbone: str, view_size: int, minutes: float, scale: float) -> dict[str, Any]:
+    """Images per second, and the steps that they rest on: one network, two views, batches of 64."""
+    same = {"backbone": backbone, "view_size": view_size, "batch_size": 64, "minutes": minutes * scale}
+    simclr = fastest_loading(record, same | {"method": "simclr"}, scale)["settings"] | same
     ours = same | {"views": 2, "size": 32, "report": False}
     results = {
-        "lightly simclr": simclr,
-        "lightly byol": record.run(Trial("speed", "lightly", simclr["settings"] | {"method": "byol"})),
+        "lightly simclr": record.run(Trial("speed", "lightly", simclr)),
         "auto": record.run(Trial("speed", "directcopy", ours)),
-        "directcopy": record.run(Trial("speed", "directcopy", ours | {"method": "directcopy"})),
     }
-    return {name: result["images_per_second"] for name, result in results.items()}
+    return {
+        name: {key: each[key] for key in ("images_per_second", "steps")} for name, each in results.items()
+    }
 
 
-def verdict(ours: list[Result], peer: Result, headline_minutes: float) -> dict[str, Any]:
-    headline = [each for each in ours if each["settings"]["minutes"] == headline_minutes]
-    level = min((seconds for seconds, linear in curve(ours) if linear >= peer["linear"]), default=None)
+def seconds_to_reach(points: list[tuple[float, float]], accuracy: float) -> float | None:
+    """Where a curve first gets there, along straight lines in log time. Never before its first point."""
+    if points[0][1] >= accuracy:
+        return points[0][0]
+    for (early, low), (late, high) in pairwise(points):
+        if high >= accuracy:
+            return early * math.pow(late / early, (accuracy - low) / (high - low))
+    return None
+
+
+def verdict(ours: list[Result], peers: list[Result], headline_minutes: float) -> dict[str, Any]:
+    """Both times are read off a curve, since a shorter run of the peer may do as well as its longest."""
+    headline, peer = [each for each in ours if each["settings"]["minutes"] == headline_minutes], peers[-1]
+    we, they = (seconds_to_reach(curve(each), peer["linear"]) for each in (ours, peers))
     return {
         "our_linear": round(statistics.mean(each["linear"] for each in headline), 2),
         "our_linear_by_seed": [each["linear"] for each in headline],
         "our_seconds": max(each["seconds"] for each in headline),
         "peer_linear": peer["linear"],
         "peer_settings": peer["settings"],
-        "peer_seconds": peer["seconds"],
-        "our_seconds_to_match": level,
-        "times_sooner": level and round(peer["seconds"] / level, 1),
+        "peer_seconds": they and round(they, 1),
+        "our_seconds_to_match": we and round(we, 1),
+        "times_sooner": we and they and round(they / we, 1),
         "our_megabytes": max(each["megabytes"] for each in headline),
         "peer_megabytes": peer["megabytes"],
     }
 
 
-def race(record: Record, scale: float) -> dict[str, Any]:
-    best = best_peer(record, scale)
-    speed = {name: speeds(record, name, side, scale) for name, side in ((SMALL, 16), ("resnet18", 32))}
-    tuned = fastest_loading(record, best, scale)["settings"]
-    peer = record.run(Trial("race", "lightly", tuned | {"minutes": PEER_MINUTES * scale}, "test"))
+def race(record: Record, scale: float, search: bool) -> dict[str, Any]:
     ours = [
         record.run(Trial("race", "directcopy", {"minutes": minutes * scale, "seed": seed}, "test"))
         for minutes in OUR_MINUTES
         for seed in range(SEEDS if minutes == HEADLINE_MINUTES else 1)
     ]
-    return verdict(ours, peer, HEADLINE_MINUTES * scale) | {"images_per_second": speed}
+    tuned = fastest_loading(record, best_peer(record, scale) if search else TUNED, scale)["settings"]
+    peers = [
+        record.run(Trial("race", "lightly", tuned | {"minutes": minutes * scale}, "test"))
+        for minutes in PEER_MINUTES
+    ]
+    speed = {trial[0]: speeds(record, *trial, scale) for trial in SPEED_TRIALS}
+    return verdict(ours, peers, HEADLINE_MINUTES * scale) | {"speed": speed}
 
 
 if __name__ == "__main__":
@@ -131,8 +156,9 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=HERE / "out")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every budget")
     parser.add_argument("--resume", action="store_true", help="keep the trials that are already done")
+    parser.add_argument("--no-search", action="store_true", help="give lightly the setting that last won")
     args = parser.parse_args()
     record = Record(args.out / "race.json", labelled_folder(args.data, args.out), args.resume)
-    record.save(summary=race(record, args.scale))
+    record.save(summary=race(record, args.scale, not args.no_search))
     draw(record.content, args.out / "race.png")
     print(json.dumps(record.content["summary"], indent=1))

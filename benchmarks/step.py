@@ -25,7 +25,7 @@ from directcopy.training.step import Learner
 
 RECIPES = {
     "auto": ({}, 60),
-    "auto, a longer budget": ({"backbone": "medium-grid"}, 40),
+    "auto, a longer budget": ({"backbone": "medium-mirror"}, 40),
     "paper-cifar10": ({"recipe": "paper-cifar10"}, 1),
 }
 

@@ -5,17 +5,19 @@ from scipy.stats import binomtest
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import balanced_accuracy_score
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 
 from directcopy import InputError
 from directcopy.analysis.few_labels import RIDGE, few_label_accuracy, ridge_predict
 from directcopy.analysis.knn import knn_predict
 from directcopy.analysis.linear import LinearProbe
+from directcopy.analysis.neighbours import nearest_by_shortlist
 from directcopy.analysis.paper_probe import best_test_accuracy
-from directcopy.analysis.scores import linear_test, score
+from directcopy.analysis.scores import STAGES, linear_test, score
 from directcopy.analysis.splits import Split, make_splits
 from directcopy.analysis.verdict import compare
+from directcopy.progress import Task
 
 X, Y = load_digits(return_X_y=True)
 x, y = torch.tensor(X, dtype=torch.float32), torch.tensor(Y)
@@ -35,6 +37,22 @@ def test_knn_in_low_precision_tells_nearly_equal_features_apart(monkeypatch):
     monkeypatch.setattr("directcopy.analysis.knn._EXACT_UP_TO", 0)
     monkeypatch.setattr("directcopy.analysis.neighbours.pick_precision", lambda _: torch.bfloat16)
     assert (knn_predict(x[:1200] + 300, y[:1200], x[1200:] + 300, [1]) == exact).float().mean() > 0.99
+
+
+@pytest.mark.parametrize("shift", [0, 300])  # an untrained network's features are all nearly the same
+def test_a_shortlist_finds_the_true_neighbours(monkeypatch, shift):
+    monkeypatch.setattr("directcopy.analysis.neighbours._SHORTLIST_AXES", 24)
+    found = nearest_by_shortlist(x[:1200] + shift, x[1200:] + shift, 5)
+    distance, rows = NearestNeighbors(metric="cosine").fit(X[:1200] + shift).kneighbors(X[1200:] + shift)
+    assert (found.rows == rows).mean() > 0.99
+    np.testing.assert_allclose(1 - found.similarity[:, 0], distance[:, 0], rtol=1e-3)
+
+
+def test_progress_moves_within_one_encoders_probes():
+    seen = []
+    score(x.numpy(), Y, "0123456789", [SPLIT], CPU, Task("", STAGES, lambda task: seen.append(task.done)))
+    assert seen[:3] == [1, 2, 3]
+    assert seen[-1] == STAGES
 
 
 @pytest.mark.parametrize(("n", "penalty"), [(1200, 1e-1), (1200, 1e-3), (40, 1e-1)])  # 40 < the 64 features

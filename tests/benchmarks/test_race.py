@@ -28,17 +28,31 @@ def raced(library, minutes, seconds, linear, megabytes=500):
 OURS = [raced("directcopy", *row) for row in [(0.5, 40, 60), (1, 70, 66), (5, 310, 72), (5, 312, 75, 600)]]
 
 
-@pytest.mark.parametrize(("peer", "seconds", "sooner"), [(66, 70, 13), (66.1, 311, 2.9), (74, None, None)])
-def test_time_to_match_is_that_of_a_budget_whose_mean_did(script, peer, seconds, sooner):
-    found = script("race").verdict(OURS, raced("lightly", 15, 910, peer), 5)
-    assert (found["our_seconds_to_match"], found["times_sooner"]) == (seconds, sooner)
+@pytest.mark.parametrize(
+    ("peer", "ours", "theirs"),
+    [
+        ((50, 66), 70, 910),
+        ((50, 63), (40 * 70) ** 0.5, 910),  # halfway between two budgets, in log time
+        ((50, 55), 40, 910),  # never sooner than was measured
+        ((67, 66), 70, 130),  # the peer's short run was as good as its long one
+        ((50, 74), None, 910),  # one seed got there, but not their mean
+    ],
+)
+def test_both_times_are_read_off_their_curves(script, peer, ours, theirs):
+    peers = [raced("lightly", 2, 130, peer[0]), raced("lightly", 15, 910, peer[1])]
+    found = script("race").verdict(OURS, peers, 5)
+    assert found["our_seconds_to_match"] == (ours and round(ours, 1))
+    assert (found["peer_seconds"], found["times_sooner"]) == (
+        theirs,
+        ours and round(theirs / round(ours, 3), 1),
+    )
     assert (found["our_linear"], found["our_megabytes"]) == (73.5, 600)
 
 
 def test_the_plot_shows_both_libraries(script, tmp_path):
     peer, plot = raced("lightly", 15, 910, 66), script("plot")
     record = {"machine": {"cores": 2, "processor": "$a$"}, "data": "x", "trials": [*OURS, peer]}
-    plot.draw(record | {"summary": script("race").verdict(OURS, peer, 5)}, tmp_path / "race.png")
+    plot.draw(record | {"summary": script("race").verdict(OURS, [peer], 5)}, tmp_path / "race.png")
     colours = {
         "#{:02x}{:02x}{:02x}".format(*c) for _, c in Image.open(tmp_path / "race.png").getcolors(10**6)
     }

@@ -48,8 +48,19 @@ def test_a_method_flag_gives_its_predictor_over_an_auto_runs_config(tmp_path):
         assert settings(tmp_path / "config.toml", method=method) == settings(method=method)
 
 
+@pytest.mark.parametrize("flags", [{"loss": "unigrad"}, {"balance": 40}])
+def test_unigrad_is_as_it_was_when_it_was_the_default(flags):
+    s = settings(**flags)
+    assert (s.loss, s.balance, s.norm, s.eps, s.mu, s.tau) == ("unigrad", 40, "none", 0, 0.2, 0)
+
+
 def test_naming_a_method_under_auto_gives_its_predictor():
-    assert settings().loss == "unigrad"
+    assert (settings().loss, settings().norm, settings().eps, settings().tau) == (
+        "euclidean",
+        "spectral",
+        0.1,
+        0,
+    )
     for flags in ({"method": "directcopy"}, {"eps": 0.2}, {"alpha": 2}, {"loss": "iso"}):
         assert (settings(**flags).loss, settings(**flags).norm) == ("iso", "spectral")
     assert settings(alpha=2).method == "directset"

@@ -99,7 +99,8 @@ def contents(folder):
         ("torchvision", "resnet18", GREY, "folder"),
         ("torchvision", "resnet18-cifar", RGB, "model.pt"),
         ("onnx", "test_vit", RGB, "model.onnx"),
-        ("onnx", "small-grid", RGB, "model.onnx"),
+        ("onnx", "small-mirror", RGB, "model.onnx"),
+        ("onnx", "small-depths", RGB, "model.onnx"),
     ],
 )
 def test_the_printed_lines_give_our_vectors_from_files(cli, tmp_path, pictures, format, name, pixels, out):

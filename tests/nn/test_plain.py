@@ -17,6 +17,11 @@ STORED = {
     "small-grid-64": 1800.57485,
     "medium-grid-64": 31275.2899,
     "large-grid-64": 49478.0672,
+    "small-mirror": 763.959119,
+    "medium-mirror": 13501.648,
+    "small-depths": 1089.0059,
+    "medium-depths": 15492.2779,
+    "medium-depths-64": 18946.2113,
 }
 
 
@@ -39,6 +44,30 @@ def test_the_grid_is_adaptive_pooling_of_the_last_map(size):
     cells = adaptive_avg_pool2d(maps[:, :128], 3).permute(0, 2, 3, 1).flatten(1)
     torch.testing.assert_close(network(x), torch.cat([last(maps).mean((2, 3)), cells], dim=1))
     assert network(x).shape == (2, 2048)
+
+
+def maps_of(name, size):
+    torch.manual_seed(0)
+    network, maps = build_backbone(name, 3, 32).eval(), [torch.randn(2, 3, *size)]
+    for layer in network.plain:
+        maps.append(layer(maps[-1]))
+    return network(maps[0]), maps[1:-1], maps[-1].mean((2, 3))
+
+
+@pytest.mark.parametrize("size", [(8, 8), (32, 32), (37, 52)])
+def test_the_mirror_is_two_grids_folded_down_the_middle(size):
+    features, maps, last = maps_of("medium-mirror", size)
+    grids = [adaptive_avg_pool2d(each[:, :128], 3) for each in maps[-2:]]
+    folded = [((each + each.flip(3)) / 2)[..., :2].permute(0, 2, 3, 1).flatten(1) for each in grids]
+    torch.testing.assert_close(features, torch.cat([last, *folded], dim=1))
+    assert features.shape == (2, 2432)
+
+
+def test_depths_are_each_maps_mean_and_deviation():
+    features, maps, last = maps_of("medium-depths-64", (64, 80))
+    pieces = [piece for each in maps for piece in (each.mean((2, 3)), each.std((2, 3), correction=0))]
+    torch.testing.assert_close(features, torch.cat([last, *pieces], dim=1), atol=1.1e-3, rtol=0)
+    assert features.shape == (2, 1792)
 
 
 def test_the_trained_part_holds_every_weight():

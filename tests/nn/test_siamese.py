@@ -57,6 +57,25 @@ def test_iso_gradient(outputs):
     np.testing.assert_allclose(variable.grad, expected)
 
 
+def test_the_euclidean_gradient_is_the_predictors_error(outputs):
+    u, t, W = outputs
+    variable = torch.tensor(u, requires_grad=True)
+    losses.euclidean_loss(variable, variable @ torch.tensor(W), torch.tensor(t)).backward()
+    np.testing.assert_allclose(variable.grad, 2 * (u @ W - t) / 21)
+
+
+def test_the_default_recipe_predicts_with_the_papers_matrix():
+    model = model_for(recipe="auto")
+    z = torch.randn(4, 12, 8) * torch.arange(1, 9)
+    variable, t = z.clone().requires_grad_(), losses.mean_of_others(z)
+    model.loss(variable, t, set_first=True)[0].backward()
+    u = unit(z.numpy())
+    F = u.reshape(48, 8).T @ u.reshape(48, 8) / 48
+    error = 2 * (u @ (F / np.linalg.norm(F, 2) + 0.1 * np.eye(8)) - t.numpy()) / 48
+    expected = (error - u * (u * error).sum(-1, keepdims=True)) / np.linalg.norm(z, axis=-1, keepdims=True)
+    np.testing.assert_allclose(variable.grad, expected, atol=1e-6)
+
+
 def test_unigrad_gradient(outputs):
     u, t, F = outputs
     variable = torch.tensor(u, requires_grad=True)
@@ -72,6 +91,7 @@ def test_unigrad_gradient(outputs):
         ({"alpha": 2}, False),
         ({"loss": "iso"}, False),
         ({"recipe": "auto"}, False),
+        ({"recipe": "auto", "loss": "unigrad"}, False),
         ({"method": "directpred", "freq": 5}, True),
         ({"method": "linear"}, True),
         ({"method": "byol"}, True),

@@ -10,15 +10,33 @@ def planned(images=50_000, side=32, device="cpu", processes=1, **asked):
 
 
 def test_the_network_grows_with_the_budget_and_the_images():
-    assert [planned(epochs=n).backbone for n in (1, 10, 50)] == ["small-grid", "medium-grid", "large-grid"]
-    photos = planned(side=1000, epochs=10)
-    assert (photos.backbone, photos.size, photos.view_size) == ("medium-grid-64", 64, 32)
-    assert planned(side=1000, epochs=10, size=32).backbone == "medium-grid"
+    assert [planned(epochs=n).backbone for n in (1, 10)] == ["small-mirror", "medium-mirror"]
+    assert planned(side=1000, epochs=10).backbone == "medium-depths-64"
+    assert planned(side=1000, epochs=10, size=32).backbone == "medium-mirror"
     assert planned(side=28, steps=1).size == 28
 
 
-def test_images_with_no_up_get_no_grid():
-    assert planned(epochs=10, augment={"preset": "overhead"}).backbone == "medium"
+@pytest.mark.parametrize(
+    ("asked", "size", "view_size", "crop_area"),
+    [
+        ({"side": 64}, 64, 32, (0.16, 0.72)),
+        ({"side": 1000}, 96, 32, (0.07, 0.48)),
+        ({"side": 1000, "size": 240}, 240, 80, (0.07, 0.48)),
+        ({"side": 1000, "size": (400, 20)}, (400, 20), (320, 16), (0.42, 1)),
+        ({"side": 1000, "augment": {"crop_area": (0.5, 0.9)}}, 96, 32, (0.5, 0.9)),
+        ({"side": 1000, "augment": {"preset": "symbols"}}, 64, 32, (0.5, 1)),
+    ],
+)
+def test_larger_images_are_learned_from_patches(asked, size, view_size, crop_area):
+    s = planned(steps=1, **asked)
+    assert (s.size, s.view_size, s.augment.crop_area) == (size, view_size, crop_area)
+
+
+@pytest.mark.parametrize(
+    ("preset", "kind"), [("photos", "mirror"), ("symbols", "grid"), ("overhead", "depths")]
+)
+def test_features_keep_only_the_places_that_views_keep(preset, kind):
+    assert planned(epochs=10, augment={"preset": preset}).backbone == f"medium-{kind}"
 
 
 def test_muon_is_left_out_where_it_would_double_a_step():

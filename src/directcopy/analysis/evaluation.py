@@ -9,7 +9,7 @@ import torch
 
 from directcopy import progress
 from directcopy.analysis.arrays import Rows
-from directcopy.analysis.scores import Scores, percent, score
+from directcopy.analysis.scores import STAGES, Scores, percent, score
 from directcopy.analysis.splits import Split
 from directcopy.analysis.verdict import Verdict, compare
 
@@ -70,11 +70,10 @@ def evaluate_vectors(
     counts = np.bincount(truth, minlength=len(classes))
     # Not fold by fold: a fold's commonest class is the one that its test images lack.
     commonest = np.bincount(labels[np.unique(np.concatenate([split.known for split in used]))]).argmax()
-    with progress.task("Fitting probes", 2) as task:
-        after, right_after = score(trained, labels, classes, used, device)
-        task.advance()
+    with progress.task("Fitting probes", STAGES * len(used) * (1 if start is None else 2)) as task:
+        after, right_after = score(trained, labels, classes, used, device, task)
         before, right_before = (
-            (after, right_after) if start is None else score(start, labels, classes, used, device)
+            (after, right_after) if start is None else score(start, labels, classes, used, device, task)
         )
     return Evaluation(
         after,

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 PENALTIES = (1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
+_CACHED_VALUES = 2**18  # for each thread
 
 
 def _principal_axes(rows: Tensor, whole: bool) -> tuple[Tensor, Tensor]:
@@ -25,7 +26,10 @@ class LinearProbe:
 
     def __init__(self, features: Tensor, classes: int) -> None:
         sample = features[:: max(1, len(features) // 10_000)]
-        self.mean, self.std = features.mean(0), features.std(0, correction=0)
+        self.mean = features.mean(0)  # torch's own `std` takes ten times as long down the rows
+        squares = torch.stack([(block - self.mean).square_().sum(0) for block in features.split(1024)])
+        self.std = (squares.sum(0) / len(features)).sqrt()
+        self.std[features.amax(0) == features.amin(0)] = 0  # whatever the mean's rounding
         self.std[self.std <= 1e-6 * self.std.max()] = torch.inf  # a constant feature says nothing
         self.variances, self.axes = _principal_axes(self._standardise(sample), len(sample) == len(features))
         self.weight, self.bias = features.new_zeros(features.shape[1], classes), features.new_zeros(classes)
@@ -37,17 +41,26 @@ class LinearProbe:
         curvature = 0.5 / len(self.bias)
         scale = (curvature * self.variances + penalty).rsqrt()[:, None]
         theta, offset = self.axes.T @ self.weight / scale, self.bias * curvature**0.5
-        rows = torch.arange(len(labels), device=labels.device)
-        x = self._standardise(features)
+        # A block stays in the processor's cache for its second product, which halves the traffic to memory.
+        cached = _CACHED_VALUES * torch.get_num_threads() // features.shape[1]
+        step = max(64, cached) if features.is_cpu else len(features)
+        blocks = [self._standardise(block) for block in features.split(step)]
+        rows = torch.arange(step, device=labels.device)
 
         def objective() -> Tensor:
             self.weight, self.bias = self.axes @ (scale * theta), offset / curvature**0.5
-            log_chances = (self.weight.T.contiguous() @ x.T).T.add(self.bias).log_softmax(1)
-            errors = log_chances.exp()
-            errors[rows, labels] -= 1
-            slope = (errors.T @ x).T / len(x) + penalty * self.weight
-            theta.grad, offset.grad = scale * (self.axes.T @ slope), errors.mean(0) / curvature**0.5
-            return 0.5 * penalty * self.weight.square().sum() - log_chances[rows, labels].mean()
+            weight, bias = self.weight.T.contiguous(), self.bias[:, None]
+            slope, pull, losses = torch.zeros_like(weight), torch.zeros_like(self.bias), []
+            for x, y in zip(blocks, labels.split(step), strict=True):
+                log_chances = torch.addmm(bias, weight, x.T).log_softmax(0)
+                losses.append(-log_chances[y, rows[: len(y)]].sum())
+                errors = log_chances.exp_()
+                errors[y, rows[: len(y)]] -= 1
+                slope.addmm_(errors, x)
+                pull += errors.sum(1)
+            theta.grad = scale * (self.axes.T @ (slope.T / len(labels) + penalty * self.weight))
+            offset.grad = pull / len(labels) / curvature**0.5
+            return 0.5 * penalty * self.weight.square().sum() + torch.stack(losses).sum() / len(labels)
 
         solver = torch.optim.LBFGS(
             [theta, offset],

@@ -15,6 +15,7 @@ EXACT_MULTIPLICATIONS = 6e10
 _DOUBLE_UP_TO = 2**28  # multiplications
 _NARROW, _SPARE = 96, 12
 _REGIONS, _OVERLAP = 128, 12  # each row is near to this many of the regions
+_SHORTLIST_AXES = 256
 _STRETCH = 32
 _QUERIES_AT_ONCE = 1024
 
@@ -67,6 +68,35 @@ def nearest_others(vectors: Rows, k: int, rows: np.ndarray | None = None) -> Nea
     itself = found.rows == (np.arange(len(vectors)) if rows is None else rows)[:, None]
     others = np.argsort(itself, axis=1, kind="stable")[:, :k]
     return Nearest(*(np.take_along_axis(each, others, 1) for each in found))
+
+
+def nearest_by_shortlist(vectors: Tensor, queries: Tensor, k: int, in_full: bool = True) -> Nearest:
+    """`nearest` for many wide vectors, by a search along their strongest directions.
+
+    If `in_full`, that only draws up a shortlist, which is ranked by the true similarities.
+    """
+    sample = unit(vectors[seeded_rows(len(vectors), 4000)])
+    mean = sample.mean(0)
+
+    def centred(rows: Tensor) -> Tensor:
+        return torch.cat([unit(block).sub_(mean).float() for block in rows.split(256)])
+
+    x, asked, some = centred(vectors), centred(queries), (sample - mean).float()
+    axes = some[:: max(1, len(some) // _SHORTLIST_AXES)].T
+    for _ in range(2):
+        axes = torch.linalg.qr(some.T @ (some @ axes)).Q
+    # Between unit vectors the similarity is 1 − ½ |q − v|², wherever they are measured from.
+    points, offsets = x @ axes, torch.linalg.vector_norm(x, dim=1).square() / -2
+    k, similarities, found = min(k, len(x)), [], []
+    for block in asked.split(128):
+        closeness, rows = _largest(torch.addmm(offsets, block @ axes, points.T), 3 * k + 20 if in_full else k)
+        if in_full:
+            products = torch.stack([x.index_select(0, own) @ q for q, own in zip(block, rows, strict=True)])
+            closeness, order = (products + offsets[rows]).topk(k)
+            rows = rows.gather(1, order)
+        similarities.append(1 + (closeness - block.square().sum(1, keepdim=True) / 2).double())
+        found.append(rows)
+    return Nearest(torch.cat(similarities).numpy(), torch.cat(found).numpy())
 
 
 def _by_regions(vectors: Rows, k: int) -> Nearest:

@@ -1,6 +1,6 @@
 """All the probes on one encoder's features. Their settings are chosen without the test images."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import mode
 
@@ -13,7 +13,9 @@ from directcopy.analysis.few_labels import Curve, few_label_accuracy
 from directcopy.analysis.knn import NEIGHBOURS, knn_predict
 from directcopy.analysis.linear import PENALTIES, LinearProbe
 from directcopy.analysis.splits import Split
+from directcopy.progress import Task
 
+STAGES = 2 + len(PENALTIES)  # of one fold: kNN, a fit for each penalty, and the rest
 _ROUGH = 2e-4  # the change of the loss at which a fit is good enough to choose a penalty by
 
 
@@ -55,24 +57,23 @@ def knn_test(x: Tensor, y: Tensor, split: Split) -> tuple[Tensor, int]:
     """Predictions for the test images, and the k that was chosen."""
     k = 1
     if len(split.val):
-        tried = knn_predict(_take(x, split.train), y[split.train], _take(x, split.val), NEIGHBOURS)
+        tried = knn_predict(
+            _take(x, split.train), y[split.train], _take(x, split.val), NEIGHBOURS, rough=True
+        )
         k = NEIGHBOURS[int((tried == y[split.val]).sum(1).argmax())]
     return knn_predict(_take(x, split.known), y[split.known], _take(x, split.test), [k])[0], k
 
 
-def linear_test(x: Tensor, y: Tensor, split: Split) -> tuple[Tensor, float]:
+def linear_test(
+    x: Tensor, y: Tensor, split: Split, fitted: Callable[[], None] = lambda: None
+) -> tuple[Tensor, float]:
     """Predictions for the test images, and the penalty that was chosen."""
     probe = LinearProbe(_take(x, split.known), int(y.max()) + 1)
     best, penalty, start = -1, 1e-2, (probe.weight, probe.bias)
     for candidate in PENALTIES if len(split.val) else ():
-        right = int(
-            (
-                probe.fit(_take(x, split.train), y[split.train], candidate, _ROUGH).predict(
-                    _take(x, split.val)
-                )
-                == y[split.val]
-            ).sum()
-        )
+        probe.fit(_take(x, split.train), y[split.train], candidate, _ROUGH)
+        right = int((probe.predict(_take(x, split.val)) == y[split.val]).sum())
+        fitted()
         if right > best:
             best, penalty, start = right, candidate, (probe.weight, probe.bias)
         elif right < best - 2:  # past the peak
@@ -82,12 +83,21 @@ def linear_test(x: Tensor, y: Tensor, split: Split) -> tuple[Tensor, float]:
 
 
 def score(
-    vectors: Rows, labels: np.ndarray, classes: Sequence[str], folds: Sequence[Split], device: torch.device
+    vectors: Rows,
+    labels: np.ndarray,
+    classes: Sequence[str],
+    folds: Sequence[Split],
+    device: torch.device,
+    task: Task | None = None,
 ) -> tuple[Scores, np.ndarray]:
-    """The scores over all folds' test images, and which of those the linear probe got right."""
+    """The scores over all folds' test images, and which of those the linear probe got right.
+
+    Each fold advances the `task` by `STAGES`.
+    """
+    task = task or Task("", 0)
     truth = np.concatenate([labels[split.test] for split in folds])
     by_knn, by_linear, ks, penalties, curves = zip(
-        *(_probes(*probe_inputs(vectors, labels, split, device)) for split in folds), strict=True
+        *(_probes(*probe_inputs(vectors, labels, split, device), task) for split in folds), strict=True
     )
     correct = np.concatenate(by_linear) == truth
     per_class = {classes[label]: percent(correct[truth == label]) for label in np.unique(truth)}
@@ -106,9 +116,15 @@ def score(
     return scores, correct
 
 
-def _probes(x: Tensor, y: Tensor, split: Split) -> tuple[np.ndarray, np.ndarray, int, float, Curve]:
-    (by_knn, k), (by_linear, penalty) = knn_test(x, y, split), linear_test(x, y, split)
+def _probes(
+    x: Tensor, y: Tensor, split: Split, task: Task
+) -> tuple[np.ndarray, np.ndarray, int, float, Curve]:
+    end = task.done + STAGES
+    by_knn, k = knn_test(x, y, split)
+    task.advance()
+    by_linear, penalty = linear_test(x, y, split, task.advance)
     curve = few_label_accuracy(x, y, split.known, split.test)
+    task.update(end)
     return by_knn.cpu().numpy(), by_linear.cpu().numpy(), k, penalty, curve
 
 

@@ -15,7 +15,7 @@ from directcopy.cli.parser import Parser
 from directcopy.errors import CollapseError, InputError, RunError
 from directcopy.files import NO_ROOM, NoRoom
 from directcopy.runtime.launch import is_first_process
-from directcopy.runtime.memory import is_out_of_memory
+from directcopy.runtime.memory import is_out_of_memory, prefer_huge_pages
 
 COMMANDS = {
     "demo": "the whole job on built-in images, with no download",
@@ -59,6 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     speaks = is_first_process()
+    prefer_huge_pages()
     try:
         args = _parser(argv).parse_args(argv)
         from directcopy.terminal import Terminal

@@ -19,6 +19,7 @@ Layer = dict[str, Any]
 
 # Naming one of these asks for a method's own predictor.
 _OF_THE_METHOD = ("method", "alpha", "eps", "norm", "freq", "loss")
+_WITHOUT_A_TARGET = ("euclidean", "unigrad")  # the losses that `auto` was tuned for as it stands
 
 
 def read_file(path: str | Path) -> Layer:
@@ -60,7 +61,10 @@ def request(config: str | Path | None, flags: Mapping[str, Any]) -> "Request":
         stale += ["view_size", "stored_size"]
     if _replaces(from_flags, from_file, "method"):
         stale += ["alpha"]
-    if from_file.get("loss") == "unigrad" and from_flags.get("method") not in (None, from_file.get("method")):
+    if from_file.get("loss") in _WITHOUT_A_TARGET and from_flags.get("method") not in (
+        None,
+        from_file.get("method"),
+    ):
         stale += ["loss", "norm", "eps", "tau"]
     asked = merge({key: value for key, value in from_file.items() if key not in stale}, from_flags)
     if "alpha" in asked:
@@ -98,10 +102,12 @@ def _one_of(kind: str, value: Any, choices: Any) -> str:
 def variants(asked: Layer) -> dict[str, tuple[str, Layer]]:
     """The variants that a request calls for, each with its cause and its values. Later ones win."""
     pretrained = asked.get("init", "random") != "random"
-    named = [name for name in _OF_THE_METHOD if name in asked and asked.get("loss") != "unigrad"]
+    named = [name for name in _OF_THE_METHOD if name in asked and asked.get("loss") not in _WITHOUT_A_TARGET]
+    balanced = "balance" in asked and "loss" not in asked and not named
     causes = {
         "adamw": asked.get("optimizer") == "adamw" and not pretrained and "optimizer",
         "pretrained": pretrained and "init",
+        "unigrad": "balance" if balanced else asked.get("loss") == "unigrad" and "loss",
         "predictor": named and named[0],
         "freq": asked.get("freq", 1) != 1 and "freq",
         str(asked.get("method")): "method" in asked and "method",

@@ -84,7 +84,7 @@ class Settings(_Frozen):
     freq: Count = 1
     tau: Chance = 0.996
     tau_final: Chance | None = None
-    loss: Literal["cosine", "iso", "unigrad"] = "cosine"
+    loss: Literal["cosine", "iso", "euclidean", "unigrad"] = "cosine"
     balance: NotNegative = 20
     sum_views: bool = False
     set_first: bool = False

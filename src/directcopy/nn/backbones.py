@@ -12,7 +12,7 @@ from torch import nn
 
 from directcopy.config.schema import Settings
 from directcopy.errors import InputError, did_you_mean
-from directcopy.nn.plain import NETWORKS, GridNetwork, PlainNetwork
+from directcopy.nn.plain import NETWORKS, PlainNetwork, Tapped
 from directcopy.sizes import Size, grid, shown
 
 CIFAR_RESNET = "resnet18-cifar"
@@ -62,7 +62,7 @@ def size_step(name: str) -> int | None:
 def build_backbone(name: str, channels: int, size: Size, pretrained: bool | Path = False) -> nn.Module:
     """`pretrained` asks for timm's weights: from the hub, or from a copy of their file."""
     if name in NETWORKS:
-        return (GridNetwork if NETWORKS[name].grid else PlainNetwork)(channels, NETWORKS[name])
+        return (PlainNetwork if NETWORKS[name].extra == "nothing" else Tapped)(channels, NETWORKS[name])
     import timm
 
     if name == CIFAR_RESNET:
@@ -88,7 +88,7 @@ def random_backbone(s: Settings, channels: int) -> nn.Module:
 
 def trained_part(backbone: nn.Module) -> nn.Module:
     """What feeds the projector. It holds all of the backbone's weights."""
-    return backbone.plain if isinstance(backbone, GridNetwork) else backbone
+    return backbone.plain if isinstance(backbone, Tapped) else backbone
 
 
 @torch.no_grad()

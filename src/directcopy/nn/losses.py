@@ -33,6 +33,16 @@ def iso_loss(z: Tensor, p: Tensor, t: Tensor) -> Tensor:
     return cosine_loss(p.detach(), t) + (surrogate - surrogate.detach())
 
 
+def euclidean_loss(u: Tensor, p: Tensor, t: Tensor) -> Tensor:
+    """‖ p − sg(t) ‖² on unit outputs u, with p = W_p u. It is IsoLoss in its Euclidean form.
+
+    The error goes straight to u, as 2 (p − t). The paper's loss sends it back through W_p, which starves the
+    directions in which F is weak. The value that is shown is the distance between u itself and its targets.
+    """
+    surrogate = 2 * _dot(u, (p - t).detach()).mean()
+    return (2 - 2 * _dot(u, t)).mean().detach() + (surrogate - surrogate.detach())
+
+
 def unigrad_loss(u: Tensor, p: Tensor, t: Tensor, balance: float) -> Tensor:
     """UniGrad (Tao et al. 2022), on unit outputs u with p = F u: the gradient is 2 (−t + λ F u).
 

@@ -86,14 +86,16 @@ class Siamese(nn.Module):
         The paper sets the predictor after the optimiser step. `set_first` does it here, one step fresher.
         """
         s = self.settings
-        if s.loss == "unigrad":
+        if s.loss in ("euclidean", "unigrad"):
             z = nn.functional.normalize(z, dim=-1)
         if set_first:
             self.correlation.update(z)
         p = torch.stack([self.predictor(view) for view in z])
         if s.loss == "unigrad":
             return losses.unigrad_loss(z, p, t, s.balance), z.detach()
-        return losses.iso_loss(z, p, t) if s.loss == "iso" else losses.cosine_loss(p, t), z.detach()
+        if s.loss == "cosine":
+            return losses.cosine_loss(p, t), z.detach()
+        return (losses.iso_loss if s.loss == "iso" else losses.euclidean_loss)(z, p, t), z.detach()
 
     @torch.no_grad()
     def update_target(self, tau: float) -> None:

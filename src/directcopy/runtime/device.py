@@ -74,8 +74,9 @@ def pick_precision(device: torch.device, name: str = "auto") -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
     if device.type == "cpu" and torch.backends.mkldnn.is_available():
-        native = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
-        if native and native():
+        has = torch.cpu.get_capabilities()
+        # Intel's cores have the instructions too, but without AMX a step takes twice as long with them.
+        if has.get("avx512_bf16") and (has.get("amx_bf16") or "Intel" not in has.get("cpu_name", "")):
             return torch.bfloat16
     return torch.float32
 

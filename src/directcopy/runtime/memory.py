@@ -1,5 +1,6 @@
 """How much memory this process may use, and the many ways in which running out of it is reported."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,6 +31,16 @@ def memory_limit(device: "torch.device") -> int:
             if (most := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
                 room.append(most - used)
     return max(1, min(room))
+
+
+def prefer_huge_pages() -> None:
+    """Have torch ask Linux for 2 MB pages. It reads this once, before it makes its first tensor.
+
+    A step sweeps through more small pages than a processor can keep track of, most of all in a virtual
+    machine. docs/performance.md has what that costs.
+    """
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def is_out_of_memory(error: BaseException) -> bool:

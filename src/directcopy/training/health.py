@@ -104,7 +104,7 @@ def diagnosis(s: Settings, step: int, reading: Reading, degenerate: str = "") ->
     advice = [f"lower --weight-decay (now {s.weight_decay:g}): too much of it takes every eigenvalue to zero"]
     if s.loss == "unigrad":
         advice.append(f"raise balance (now {s.balance:g}), the push that keeps outputs apart")
-    else:
+    elif s.loss != "euclidean":
         if s.direct:
             advice.append(
                 f"keep --eps (now {s.eps:g}) within 0.1 to 0.3: with too little, weak directions fall into "

@@ -29,8 +29,8 @@ from directcopy.training.start import Start
 DEFAULT_MINUTES = 10
 _ENOUGH_EPOCHS = 500  # with no budget given, a small collection stops about here
 
-# The network for a budget, which is counted in the images that the smallest could see in it.
-_CPU_LADDER = ((0, "small"), (250_000, "medium"), (1_500_000, "large"))
+_SEEN_FOR_MEDIUM = 250_000  # the images that a small network could see in the budget
+_FOR_DETAIL = "medium-depths-64"  # it learns from small patches of a larger image
 _IMAGES_PER_CORE_SECOND = {torch.bfloat16: 400, torch.float32: 300}
 _PIXELS_THAT_REPAY_MUON = 2**19  # in a step of a ResNet
 _SAMPLED_PIXELS = 2**21
@@ -81,7 +81,7 @@ def _for_paper(request: Request, backbone: str | None, facts: Facts) -> Layer:
 
 
 def _for_auto(request: Request, backbone: str | None, facts: Facts) -> Layer:
-    s, decided = request.settings, dict[str, Any]()
+    s, decided, augment = request.settings, dict[str, Any](), dict[str, Any]()
     if not any(name in request for name in BUDGETS):
         enough = _ENOUGH_EPOCHS * facts.images / _images_per_second(facts.device) / 60
         decided["minutes"] = min(DEFAULT_MINUTES, math.ceil(enough))
@@ -99,14 +99,21 @@ def _for_auto(request: Request, backbone: str | None, facts: Facts) -> Layer:
             backbone, size, s, facts.device, facts.processes, not given, "batch_size" not in request
         )
         view_size = size
+    elif s.from_scratch and backbone == _FOR_DETAIL and s.augment.preset != "symbols":
+        share = min(1, max(32 / area(size) ** 0.5, 16 / min(sides(size)), 1 / 3))  # of a side
+        view_size = scaled(size, share)
+        if "crop_area" not in request.asked.get("augment", {}):
+            # Views show things at about the scale at which the encoder will see them.
+            augment["crop_area"] = (round(0.65 * share**2, 2), round(min(1, 1.45 * share), 2))
+            s = s.model_copy(update={"augment": s.augment.model_copy(update=augment)})
     elif s.from_scratch and not _is_fixed_size(backbone):
         # Small views are cheap, but they suit neither a network of fixed size nor one that knows a scale.
         view_size = scaled(size, max(min(1, 16 / min(sides(size))), 0.5 if backbone in NETWORKS else 0.75))
     # Where the encoder will see images far out of shape, so must training.
-    true_aspect = 1 / MOST_SQUASHED <= facts.aspect / aspect(size) <= MOST_SQUASHED
+    augment["true_aspect"] = 1 / MOST_SQUASHED <= facts.aspect / aspect(size) <= MOST_SQUASHED
     stored_size = _stored_size(s, size, s.view_size if "view_size" in request else view_size, facts)
     sizes = {"size": size, "view_size": view_size, "stored_size": stored_size}
-    return decided | sizes | {"backbone": backbone, "augment": {"true_aspect": true_aspect}}
+    return decided | sizes | {"backbone": backbone, "augment": augment}
 
 
 def _stored_size(s: Settings, size: Size, view_size: Size, facts: Facts) -> Size:
@@ -165,10 +172,12 @@ def _backbone(s: Settings, facts: Facts, side: int) -> str:
         seen = s.minutes * 60 * _images_per_second(facts.device)
     else:
         seen = s.epochs * facts.images if s.epochs else (s.steps or 0) * s.batch_size
-    name = [name for least, name in _CPU_LADDER if seen >= least][-1]
-    if not s.augment.rotate:  # where no direction is up, no place in the image is special either
-        name += "-grid"
-    return f"{name}-64" if side >= 64 and f"{name}-64" in NETWORKS else name
+    upright_and_sided = not (s.augment.rotate or s.augment.flip)
+    if side >= 64:
+        return "small-grid-64" if upright_and_sided else _FOR_DETAIL
+    # Features say where things are only as far as the views leave that alone.
+    extra = "grid" if upright_and_sided else "depths" if s.augment.rotate else "mirror"
+    return f"{'medium' if seen >= _SEEN_FOR_MEDIUM else 'small'}-{extra}"
 
 
 def _size(backbone: str, s: Settings, facts: Facts) -> int:
@@ -180,7 +189,8 @@ def _size(backbone: str, s: Settings, facts: Facts) -> int:
         largest = math.sqrt(50_000 * 64**2 / facts.images) if on_cpu else 224
         return max(64, int(min(224, 4 * facts.side, largest)) // 32 * 32)
     if not is_timm(backbone):
-        return min(max(facts.side, 16), 64 if backbone.endswith("-64") else 32)
+        largest = 96 if backbone == _FOR_DETAIL else 64 if backbone.endswith("-64") else 32
+        return min(max(facts.side, 16), largest)
     return min(max(facts.side, 32), 96 if on_cpu else 160)
 
 

@@ -76,9 +76,9 @@ class Tiff:
             width, height = (min(side, most or side) for side in self.size(plane))
             return pillow.probe(self._file, "TIFF")._replace(width=width, height=height)
         series = self._find(plane)[1]
-        width, height = (min(series.length(axis), most or math.inf) for axis in "XY")
+        width, height = (min(side, most or side) for side in map(series.length, "XY"))
         deep = series.source.dtype != np.uint8
-        return header(int(width), int(height), series.length("B") - series.alpha, series.rgb, deep)
+        return header(width, height, series.length("B") - series.alpha, series.rgb, deep)
 
     def read(self, plane: int) -> Picture:
         if self._pillow:
