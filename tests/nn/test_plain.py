@@ -21,6 +21,7 @@ STORED = {
     "medium-mirror": 13501.648,
     "small-depths": 1089.0059,
     "medium-depths": 15492.2779,
+    "medium-mirror-64": 14966.9406,
     "medium-depths-64": 18946.2113,
 }
 

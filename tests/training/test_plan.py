@@ -11,7 +11,7 @@ def planned(images=50_000, side=32, device="cpu", processes=1, **asked):
 
 def test_the_network_grows_with_the_budget_and_the_images():
     assert [planned(epochs=n).backbone for n in (1, 10)] == ["small-mirror", "medium-mirror"]
-    assert planned(side=1000, epochs=10).backbone == "medium-depths-64"
+    assert planned(side=1000, epochs=10).backbone == "medium-mirror-64"
     assert planned(side=1000, epochs=10, size=32).backbone == "medium-mirror"
     assert planned(side=28, steps=1).size == 28
 

@@ -23,7 +23,7 @@ _GROUPS: dict[str, dict[str, dict[str, Any]]] = {
         "augment": {"choices": get_args(Preset), "help": "what kind of images these are (default: photos)"},
         "backbone": {
             "metavar": "NAME",
-            "help": "small-mirror, medium-depths-64 and their kin, resnet18-cifar or any timm model",
+            "help": "small-mirror, medium-mirror-64 and their kin, resnet18-cifar or any timm model",
         },
         "init": {
             "metavar": "{random,pretrained,MODEL,PATH}",

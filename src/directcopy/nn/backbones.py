@@ -62,7 +62,8 @@ def size_step(name: str) -> int | None:
 def build_backbone(name: str, channels: int, size: Size, pretrained: bool | Path = False) -> nn.Module:
     """`pretrained` asks for timm's weights: from the hub, or from a copy of their file."""
     if name in NETWORKS:
-        return (PlainNetwork if NETWORKS[name].extra == "nothing" else Tapped)(channels, NETWORKS[name])
+        shape = NETWORKS[name]
+        return (Tapped if shape.depths or shape.grids else PlainNetwork)(channels, shape)
     import timm
 
     if name == CIFAR_RESNET:

@@ -1,6 +1,6 @@
 """Our own networks, for CPUs: four or five layers, because depth does not pay in minutes."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,10 @@ class Shape(NamedTuple):
     widths: tuple[int, ...]  # of the layers before the last, which is 1×1
     features: int  # the width of the last
     stem: tuple[int, int] = (3, 1)  # the first layer's kernel and stride; the others are 3×3
-    # What the features hold besides the last layer's mean: see the classes below.
-    extra: Literal["nothing", "grid", "mirror", "depths"] = "nothing"
+    # What the features hold besides the last layer's mean over positions:
+    depths: bool = False  # each earlier map's mean and deviation: colour and texture, which later ones ignore
+    grids: int = 0  # where things are: of this many maps before the last, the means over a 3×3 grid
+    mirrored: bool = False  # whether a grid's left and right column are one, as flipped views have it
 
 
 # Stored runs name these, so a changed network gets a new name.
@@ -25,17 +27,18 @@ NETWORKS = {
     "large": Shape((64, 128, 256, 256), 1024),
     "medium-64": Shape((48, 96, 192, 192), 1024, (4, 2)),
     "large-64": Shape((64, 128, 256, 256), 1024, (4, 2)),
-    "small-grid": Shape((64, 128, 128), 896, extra="grid"),
-    "medium-grid": Shape((64, 96, 192, 192), 896, extra="grid"),
-    "large-grid": Shape((64, 128, 256, 256), 896, extra="grid"),
-    "small-grid-64": Shape((64, 128, 128), 896, (6, 2), extra="grid"),
-    "medium-grid-64": Shape((64, 96, 192, 192), 896, (6, 2), extra="grid"),
-    "large-grid-64": Shape((64, 128, 256, 256), 896, (6, 2), extra="grid"),
-    "small-mirror": Shape((64, 128, 128), 896, extra="mirror"),
-    "medium-mirror": Shape((64, 96, 192, 192), 896, extra="mirror"),
-    "small-depths": Shape((64, 128, 128), 896, extra="depths"),
-    "medium-depths": Shape((64, 96, 192, 192), 896, extra="depths"),
-    "medium-depths-64": Shape((64, 128, 128, 128), 896, (4, 2), extra="depths"),
+    "small-grid": Shape((64, 128, 128), 896, grids=1),
+    "medium-grid": Shape((64, 96, 192, 192), 896, grids=1),
+    "large-grid": Shape((64, 128, 256, 256), 896, grids=1),
+    "small-grid-64": Shape((64, 128, 128), 896, (6, 2), grids=1),
+    "medium-grid-64": Shape((64, 96, 192, 192), 896, (6, 2), grids=1),
+    "large-grid-64": Shape((64, 128, 256, 256), 896, (6, 2), grids=1),
+    "small-mirror": Shape((64, 128, 128), 896, grids=2, mirrored=True),
+    "medium-mirror": Shape((64, 96, 192, 192), 896, grids=2, mirrored=True),
+    "small-depths": Shape((64, 128, 128), 896, depths=True),
+    "medium-depths": Shape((64, 96, 192, 192), 896, depths=True),
+    "medium-depths-64": Shape((64, 128, 128, 128), 896, (4, 2), depths=True),
+    "medium-mirror-64": Shape((64, 128, 128, 128), 896, (4, 2), depths=True, grids=1, mirrored=True),
 }
 
 
@@ -70,50 +73,32 @@ class PlainNetwork(nn.Sequential):
 
 
 class Tapped(nn.Module):
-    """A plain network's features, and after them what `extra` reads from the maps of its earlier layers.
+    """A plain network's features, and after them what its `Shape` reads from the earlier layers.
 
     Only `plain` is trained. Views are random crops, so they would disagree about the rest.
     """
 
     def __init__(self, channels: int, shape: Shape) -> None:
         super().__init__()
-        self.plain, self.extra = PlainNetwork(channels, shape), _EXTRAS[shape.extra]
+        self.plain, self.shape = PlainNetwork(channels, shape), shape
 
     def forward(self, x: Tensor) -> Tensor:
-        maps = []
-        for layer in self.plain:
-            maps.append(x := layer(x))
-        return torch.cat([_mean(x), *self.extra(maps[:-1])], dim=1)
+        *layers, last = self.plain
+        moments, grids = [], []
+        for left, layer in zip(range(len(layers), 0, -1), layers, strict=True):
+            x = layer(x)
+            if self.shape.depths:
+                mean = _mean(x)
+                moments += [mean, (_mean((x - mean[..., None, None]).square()) + 1e-6).sqrt()]
+            if left <= self.shape.grids:
+                grids.append(self._grid(x[:, :GRID_CHANNELS]))
+        return torch.cat([_mean(last(x)), *moments, *grids], dim=1)
 
-
-def _grid(maps: list[Tensor]) -> list[Tensor]:
-    """Roughly where things are: the last map's mean over each cell of a 3×3 grid."""
-    return [_pooled(maps[-1], _cells(maps[-1], 3))]
-
-
-def _mirror(maps: list[Tensor]) -> list[Tensor]:
-    """The same for the last two maps, with the left and the right column as one, as flipped views have it."""
-    found = []
-    for each in maps[-2:]:
-        left, middle, right = _cells(each, 3).unbind()
-        found.append(_pooled(each, torch.stack([(left + right) / 2, middle])))
-    return found
-
-
-def _depths(maps: list[Tensor]) -> list[Tensor]:
-    """Colour and texture, which later layers learn to ignore: each map's mean and standard deviation."""
-    found = []
-    for each in maps:
-        mean = _mean(each)
-        found += [mean, (_mean((each - mean[..., None, None]).square()) + 1e-6).sqrt()]
-    return found
-
-
-_EXTRAS = {"grid": _grid, "mirror": _mirror, "depths": _depths}
-
-
-def _pooled(maps: Tensor, columns: Tensor) -> Tensor:
-    return (torch.kron(_cells(maps, 2), columns) @ maps[:, :GRID_CHANNELS].flatten(2).mT).flatten(1)
+    def _grid(self, maps: Tensor) -> Tensor:
+        columns = _cells(maps, 3)
+        if self.shape.mirrored:
+            columns = torch.stack([(columns[0] + columns[2]) / 2, columns[1]])
+        return (torch.kron(_cells(maps, 2), columns) @ maps.flatten(2).mT).flatten(1)
 
 
 def _cells(maps: Tensor, axis: int) -> Tensor:

@@ -30,7 +30,7 @@ DEFAULT_MINUTES = 10
 _ENOUGH_EPOCHS = 500  # with no budget given, a small collection stops about here
 
 _SEEN_FOR_MEDIUM = 250_000  # the images that a small network could see in the budget
-_FOR_DETAIL = "medium-depths-64"  # it learns from small patches of a larger image
+_FOR_DETAIL = ("medium-depths-64", "medium-mirror-64")  # these learn from small patches of a larger image
 _IMAGES_PER_CORE_SECOND = {torch.bfloat16: 400, torch.float32: 300}
 _PIXELS_THAT_REPAY_MUON = 2**19  # in a step of a ResNet
 _SAMPLED_PIXELS = 2**21
@@ -99,7 +99,7 @@ def _for_auto(request: Request, backbone: str | None, facts: Facts) -> Layer:
             backbone, size, s, facts.device, facts.processes, not given, "batch_size" not in request
         )
         view_size = size
-    elif s.from_scratch and backbone == _FOR_DETAIL and s.augment.preset != "symbols":
+    elif s.from_scratch and backbone in _FOR_DETAIL and s.augment.preset != "symbols":
         share = min(1, max(32 / area(size) ** 0.5, 16 / min(sides(size)), 1 / 3))  # of a side
         view_size = scaled(size, share)
         if "crop_area" not in request.asked.get("augment", {}):
@@ -172,12 +172,11 @@ def _backbone(s: Settings, facts: Facts, side: int) -> str:
         seen = s.minutes * 60 * _images_per_second(facts.device)
     else:
         seen = s.epochs * facts.images if s.epochs else (s.steps or 0) * s.batch_size
-    upright_and_sided = not (s.augment.rotate or s.augment.flip)
-    if side >= 64:
-        return "small-grid-64" if upright_and_sided else _FOR_DETAIL
     # Features say where things are only as far as the views leave that alone.
-    extra = "grid" if upright_and_sided else "depths" if s.augment.rotate else "mirror"
-    return f"{'medium' if seen >= _SEEN_FOR_MEDIUM else 'small'}-{extra}"
+    kind = "depths" if s.augment.rotate else "mirror" if s.augment.flip else "grid"
+    if side >= 64:
+        return "small-grid-64" if kind == "grid" else f"medium-{kind}-64"
+    return f"{'medium' if seen >= _SEEN_FOR_MEDIUM else 'small'}-{kind}"
 
 
 def _size(backbone: str, s: Settings, facts: Facts) -> int:
@@ -189,7 +188,7 @@ def _size(backbone: str, s: Settings, facts: Facts) -> int:
         largest = math.sqrt(50_000 * 64**2 / facts.images) if on_cpu else 224
         return max(64, int(min(224, 4 * facts.side, largest)) // 32 * 32)
     if not is_timm(backbone):
-        largest = 96 if backbone == _FOR_DETAIL else 64 if backbone.endswith("-64") else 32
+        largest = 96 if backbone in _FOR_DETAIL else 64 if backbone.endswith("-64") else 32
         return min(max(facts.side, 16), largest)
     return min(max(facts.side, 32), 96 if on_cpu else 160)
 
