@@ -104,6 +104,8 @@ def test_the_whole_png_suite(shared_data):
     ],
 )
 def test_formats_are_told_by_content(tmp_path, kind, mode, options, error):
+    if mode == "YCbCr" and not options:
+        pytest.importorskip("PIL", "13", reason="an earlier Pillow cannot read this file of its own")
     image, file = Image.fromarray(RAMP).convert(mode), tmp_path / "misnamed.TXT"
     if kind == "HEIF":
         pytest.importorskip("pillow_heif").from_pillow(image).save(file, **options)

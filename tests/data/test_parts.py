@@ -193,6 +193,7 @@ def test_frames_are_those_of_a_plain_decoding_in_any_order(tmp_path, caplog, nam
 
 
 def test_a_phones_video_comes_upright(tmp_path):
+    pytest.importorskip("av", "18", reason="an earlier PyAV reads a rotation, but cannot write one")
     write_video(tmp_path / "a.mp4", rotation=-90)  # to be shown turned clockwise
     frame = parts(tmp_path)["a.mp4#t=1"]
     assert frame.shape == (64, 48, 3)
