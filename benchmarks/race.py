@@ -20,7 +20,7 @@ from trials import HERE, Record, Result, Trial, labelled_folder
 SMALL, MEDIUM = "small-mirror", "medium-mirror"
 RATES = (("sgd", 0.06), ("sgd", 0.3), ("adamw", 2e-3), ("adamw", 8e-3))
 SEARCH_MINUTES, FINAL_MINUTES, LOADING_MINUTES = 0.75, 2.5, 0.15
-PEER_MINUTES, OUR_MINUTES, HEADLINE_MINUTES, SEEDS = (2, 5, 15), (0.25, 0.75, 5, 10), 5, 3
+PEER_MINUTES, OUR_MINUTES, HEADLINE_MINUTES, SEEDS = (2, 5, 15), (0.5, 1.5, 5, 10), 5, 3
 SPEED_TRIALS = ((SMALL, 16, 0.25), ("resnet18", 32, 0.75))  # backbone, view size, minutes
 # What the search found when it was last run.
 TUNED = {
@@ -136,11 +136,12 @@ def verdict(ours: list[Result], peers: list[Result], headline_minutes: float) ->
 
 
 def race(record: Record, scale: float, search: bool) -> dict[str, Any]:
-    ours = [
-        record.run(Trial("race", "directcopy", {"minutes": minutes * scale, "seed": seed}, "test"))
-        for minutes in OUR_MINUTES
-        for seed in range(SEEDS if minutes == HEADLINE_MINUTES else 1)
-    ]
+    ours = []
+    for minutes in OUR_MINUTES:
+        for seed in range(SEEDS if minutes == HEADLINE_MINUTES else 1):
+            report = (minutes, seed) == (HEADLINE_MINUTES, 0)  # for its memory; it comes after the clock
+            settings = {"minutes": minutes * scale, "seed": seed, "report": report}
+            ours.append(record.run(Trial("race", "directcopy", settings, "test")))
     tuned = fastest_loading(record, best_peer(record, scale) if search else TUNED, scale)["settings"]
     peers = [
         record.run(Trial("race", "lightly", tuned | {"minutes": minutes * scale}, "test"))

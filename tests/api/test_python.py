@@ -215,9 +215,7 @@ def test_thumbnails_and_places_are_those_of_their_rows(cli, tinted_run, tinted, 
 
 def test_a_variant_is_named_with_its_cause(cli, shapes, tmp_path):
     words = ("train", shapes, "--backbone", "tiny", "--steps", 0, "--out", tmp_path / "run")
-    assert (
-        "predictor, since eps is set: loss = iso, tau = 0.95" in cli(*words, "--eps", 0).err
-    )
+    assert "predictor, since eps is set: loss = iso, tau = 0.95" in cli(*words, "--eps", 0).err
     assert "Variant" not in cli(*words, "--overwrite").err
     assert request(None, {"optimizer": "adamw"}).settings.lr == 2e-3
     assert request(None, {"optimizer": "adamw", "lr": 0.1}).settings.lr == 0.1
