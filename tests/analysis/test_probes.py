@@ -48,6 +48,13 @@ def test_a_shortlist_finds_the_true_neighbours(monkeypatch, shift):
     np.testing.assert_allclose(1 - found.similarity[:, 0], distance[:, 0], rtol=1e-3)
 
 
+def test_a_shortlist_takes_zeros_for_like_nothing():
+    known = torch.tensor([[0.0, 0, 0], [0.3, 1, 0], [-1, 0, 0]])
+    found = nearest_by_shortlist(known, torch.tensor([[1.0, 0, 0]]), 3)
+    np.testing.assert_allclose(found.similarity, [[0.3 / 1.09**0.5, 0, -1]], atol=1e-6)
+    assert found.rows.tolist() == [[1, 0, 2]]
+
+
 def test_progress_moves_within_one_encoders_probes():
     seen = []
     score(x.numpy(), Y, "0123456789", [SPLIT], CPU, Task("", STAGES, lambda task: seen.append(task.done)))

@@ -54,6 +54,15 @@ def test_unigrad_is_as_it_was_when_it_was_the_default(flags):
     assert (s.loss, s.balance, s.norm, s.eps, s.mu, s.tau) == ("unigrad", 40, "none", 0, 0.2, 0)
 
 
+@pytest.mark.parametrize(
+    ("stored", "flags"),
+    [({}, {"balance": 20}), ({}, {"loss": "unigrad"}), ({"loss": "unigrad"}, {"loss": "euclidean"})],
+)
+def test_the_other_loss_over_a_runs_config_brings_its_own_norm(tmp_path, stored, flags):
+    (tmp_path / "config.toml").write_text(to_toml(settings(**stored)))
+    assert settings(tmp_path / "config.toml", **flags) == settings(**flags)
+
+
 def test_naming_a_method_under_auto_gives_its_predictor():
     assert (settings().loss, settings().norm, settings().eps, settings().tau) == (
         "euclidean",

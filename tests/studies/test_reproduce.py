@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from directcopy.config import layers
 from directcopy.config.layers import Request, resolve
 from directcopy.studies import published, results
 from directcopy.studies.definitions import STUDIES
@@ -118,3 +119,17 @@ def test_a_study_of_auto_keeps_the_network_and_optimiser_that_it_began_with(
     later = (tmp_path / "one-seed1/config.toml").read_text()
     assert 'backbone = "tiny"' in later
     assert 'optimizer = "muon"' in later
+
+
+@pytest.mark.parametrize(("change", "loss"), [({"eps": 0.2}, "iso"), ({"weight_decay": 0.1}, "unigrad")])
+def test_a_study_from_when_unigrad_was_the_default_goes_on(cli, shapes, tmp_path, monkeypatch, change, loss):
+    monkeypatch.setitem(STUDIES, "eps", {"one": change})
+    command = ("reproduce", "eps", "--data", shapes, "--out", tmp_path, "--recipe", "auto", "--steps", 1)
+    recipe = layers._recipe({})
+    recipe |= recipe["variant"]["unigrad"]
+    recipe["variant"]["predictor"] |= {"norm": "spectral", "eps": 0.1}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(layers, "_recipe", lambda _: dict(recipe))
+        assert cli(*command, "--backbone", "tiny", "--seeds", 1).status == 0
+    assert cli(*command, "--backbone", "tiny", "--seeds", 2).status == 0
+    assert f'loss = "{loss}"' in (tmp_path / "one-seed1/config.toml").read_text()

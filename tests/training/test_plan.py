@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from directcopy.config.layers import Request
+from directcopy.config.layers import Request, request, to_toml
 from directcopy.training.plan import Facts, plan
 
 
@@ -21,6 +21,7 @@ def test_the_network_grows_with_the_budget_and_the_images():
     [
         ({"side": 64}, 64, 32, (0.16, 0.72)),
         ({"side": 1000}, 96, 32, (0.07, 0.48)),
+        ({"side": 1000, "view_size": 96}, 96, 96, (0.65, 1)),
         ({"side": 1000, "size": 240}, 240, 80, (0.07, 0.48)),
         ({"side": 1000, "size": (400, 20)}, (400, 20), (320, 16), (0.42, 1)),
         ({"side": 1000, "augment": {"crop_area": (0.5, 0.9)}}, 96, 32, (0.5, 0.9)),
@@ -37,6 +38,13 @@ def test_larger_images_are_learned_from_patches(asked, size, view_size, crop_are
 )
 def test_features_keep_only_the_places_that_views_keep(preset, kind):
     assert planned(epochs=10, augment={"preset": preset}).backbone == f"medium-{kind}"
+
+
+@pytest.mark.parametrize(("own", "expected"), [({}, (0.16, 0.72)), ({"crop_area": (0.3, 0.6)}, (0.3, 0.6))])
+def test_another_size_over_a_runs_config_plans_its_patches_anew(tmp_path, own, expected):
+    (tmp_path / "config.toml").write_text(to_toml(planned(side=1000, steps=1, augment=own)))
+    again = plan(request(tmp_path / "config.toml", {"size": 64}), Facts(500, 1000, torch.device("cpu"), 1))
+    assert again.augment.crop_area == expected
 
 
 def test_muon_is_left_out_where_it_would_double_a_step():

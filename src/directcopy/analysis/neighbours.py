@@ -78,17 +78,17 @@ def nearest_by_shortlist(vectors: Tensor, queries: Tensor, k: int, in_full: bool
     sample = unit(vectors[seeded_rows(len(vectors), 4000)])
     mean = sample.mean(0)
 
-    def centred(rows: Tensor) -> Tensor:
-        return torch.cat([unit(block).sub_(mean).float() for block in rows.split(256)])
-
-    x, asked, some = centred(vectors), centred(queries), (sample - mean).float()
+    x, some = vectors.new_empty(vectors.shape), (sample - mean).float()
+    for place, block in zip(x.split(256), vectors.split(256), strict=True):
+        place.copy_(unit(block).sub_(mean))
     axes = some[:: max(1, len(some) // _SHORTLIST_AXES)].T
     for _ in range(2):
         axes = torch.linalg.qr(some.T @ (some @ axes)).Q
     # Between unit vectors the similarity is 1 − ½ |q − v|², wherever they are measured from.
     points, offsets = x @ axes, torch.linalg.vector_norm(x, dim=1).square() / -2
+    offsets[~vectors.any(1)] -= 0.5  # zeros are no unit vectors, and are like nothing
     k, similarities, found = min(k, len(x)), [], []
-    for block in asked.split(128):
+    for block in (unit(each).sub_(mean).float() for each in queries.split(128)):
         closeness, rows = _largest(torch.addmm(offsets, block @ axes, points.T), 3 * k + 20 if in_full else k)
         if in_full:
             products = torch.stack([x.index_select(0, own) @ q for q, own in zip(block, rows, strict=True)])

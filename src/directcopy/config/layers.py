@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, get_args
@@ -13,7 +14,7 @@ from directcopy.config.choices import BUDGETS, Preset, Recipe
 from directcopy.config.schema import Settings, validate
 from directcopy.errors import InputError, did_you_mean
 from directcopy.files import user_path
-from directcopy.sizes import as_size
+from directcopy.sizes import Size, area, as_size
 
 Layer = dict[str, Any]
 
@@ -59,17 +60,34 @@ def request(config: str | Path | None, flags: Mapping[str, Any]) -> "Request":
         stale += ["augment"]
     if _replaces(from_flags, from_file, "size"):
         stale += ["view_size", "stored_size"]
+        _drop_planned_patches(from_file)
     if _replaces(from_flags, from_file, "method"):
         stale += ["alpha"]
-    if from_file.get("loss") in _WITHOUT_A_TARGET and from_flags.get("method") not in (
-        None,
-        from_file.get("method"),
-    ):
-        stale += ["loss", "norm", "eps", "tau"]
+    if from_file.get("loss") in _WITHOUT_A_TARGET:
+        if from_flags.get("method") not in (None, from_file.get("method")):
+            stale += ["loss", "norm", "eps", "tau"]
+        elif "balance" in from_flags:
+            from_flags.setdefault("loss", "unigrad")
+        if from_flags.get("loss") in _WITHOUT_A_TARGET and _replaces(from_flags, from_file, "loss"):
+            stale += ["norm", "eps"]
     asked = merge({key: value for key, value in from_file.items() if key not in stale}, from_flags)
     if "alpha" in asked:
         asked.setdefault("method", "directset")
     return Request(asked)
+
+
+def patch_area(size: Size, view_size: Size) -> tuple[float, float]:
+    """The `crop_area` at which views show things at about the scale at which the encoder will see them."""
+    share = min(1, area(view_size) / area(size))
+    return max(0.01, round(0.65 * share, 2)), max(0.01, round(min(1, 1.45 * share**0.5), 2))
+
+
+def _drop_planned_patches(file: Layer) -> None:
+    if "view_size" in file and "crop_area" in file.get("augment", {}):
+        with suppress(InputError):  # a wrong value is refused later, if it is still there
+            s = resolve(file)
+            if s.augment.crop_area == patch_area(s.size, s.view_size):
+                del file["augment"]["crop_area"]
 
 
 def _replaces(flags: Layer, file: Layer, name: str) -> bool:

@@ -12,7 +12,7 @@ from directcopy import progress
 from directcopy.analysis.splits import require_labels
 from directcopy.config.choices import MAY_CHANGE
 from directcopy.config.layers import Layer, Request, merge, resolve
-from directcopy.config.schema import Settings, flat
+from directcopy.config.schema import flat
 from directcopy.data import Collection, Data, Reading, read_data
 from directcopy.encoder.lock import locked
 from directcopy.encoder.run_folder import CHECKPOINT, RunFolder
@@ -59,7 +59,7 @@ def run_study(
     open_start(request.settings)  # refuses a wrong --init while nothing is lost
     if overwrite:
         group.on_first(lambda: _discard_runs(out))
-    group.on_first(lambda: _require_same_study(study, request.settings, collection, out))
+    group.on_first(lambda: _require_same_study(study, request, collection, out))
     figures = published.figures(request, collection)
 
     def so_far() -> results.Results:
@@ -86,6 +86,7 @@ def _as_begun(asked: Layer, out: Path) -> tuple[Layer, Layer]:
     begun = RunFolder(checkpoint.parent).settings()
     if asked["recipe"] == "auto":
         kept: Layer = {"optimizer": "muon"} if begun.optimizer == "muon" else {}
+        kept |= {"loss": "unigrad"} if begun.loss == "unigrad" else {}
         return kept | asked, {
             "backbone": begun.backbone,
             "size": begun.size,
@@ -124,10 +125,10 @@ def _discard_runs(out: Path) -> None:
                 file.unlink(missing_ok=True)
 
 
-def _require_same_study(study: str, s: Settings, collection: Collection, out: Path) -> None:
+def _require_same_study(study: str, request: Request, collection: Collection, out: Path) -> None:
     """Runs that are already in the folder count only if they had these settings and this data."""
     require_writable(out / RECORD)
-    now = {name: value for name, value in flat(s).items() if name not in (*MAY_CHANGE, "seed")}
+    now = {name: value for name, value in flat(request.settings).items() if name not in (*MAY_CHANGE, "seed")}
     now = json.loads(json.dumps({"study": study, **now}))
     now["data"] = hashlib.sha256(
         json.dumps([*collection.paths, *collection.labels.tolist()]).encode()
@@ -139,6 +140,8 @@ def _require_same_study(study: str, s: Settings, collection: Collection, out: Pa
     )
     if before.get("recipe") == "paper-stl10" and before["mean"] is None:  # measured once, and carried over
         now["mean"] = now["std"] = None
+    if (before.get("loss"), now["loss"]) == ("unigrad", "euclidean") and "loss" not in request:
+        now |= {name: before[name] for name in ("loss", "norm", "eps")}  # defaults, which every run replaces
     if changes := [
         f"{name} was {before[name]} and is now {now[name]}"
         for name in now

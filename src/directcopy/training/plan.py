@@ -12,7 +12,7 @@ from joblib import cpu_count
 
 from directcopy import progress
 from directcopy.config.choices import BUDGETS
-from directcopy.config.layers import Layer, Request, resolve
+from directcopy.config.layers import Layer, Request, patch_area, resolve
 from directcopy.config.schema import Settings
 from directcopy.data import Pixels
 from directcopy.data.mapped import read_rows
@@ -103,8 +103,7 @@ def _for_auto(request: Request, backbone: str | None, facts: Facts) -> Layer:
         share = min(1, max(32 / area(size) ** 0.5, 16 / min(sides(size)), 1 / 3))  # of a side
         view_size = scaled(size, share)
         if "crop_area" not in request.asked.get("augment", {}):
-            # Views show things at about the scale at which the encoder will see them.
-            augment["crop_area"] = (round(0.65 * share**2, 2), round(min(1, 1.45 * share), 2))
+            augment["crop_area"] = patch_area(size, s.view_size if "view_size" in request else view_size)
             s = s.model_copy(update={"augment": s.augment.model_copy(update=augment)})
     elif s.from_scratch and not _is_fixed_size(backbone):
         # Small views are cheap, but they suit neither a network of fixed size nor one that knows a scale.
