@@ -93,6 +93,11 @@ def test_planted_outliers_come_first_even_if_they_have_copies(page):
     assert {path.rpartition("/")[2] for path in first} >= {"static.png", "blank-0.png"}
 
 
+def test_no_picture_is_cut_to_a_square(page):
+    fits = page.eval_on_selector_all("img", "all => all.map(each => getComputedStyle(each).objectFit)")
+    assert set(fits) == {"contain"}
+
+
 @pytest.mark.parametrize("width", [360, 1280])
 def test_it_fits_and_can_be_read(page, width):
     page.set_viewport_size({"width": width, "height": 800})
