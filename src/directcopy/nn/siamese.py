@@ -93,9 +93,9 @@ class Siamese(nn.Module):
         p = torch.stack([self.predictor(view) for view in z])
         if s.loss == "unigrad":
             return losses.unigrad_loss(z, p, t, s.balance), z.detach()
-        if s.loss == "cosine":
-            return losses.cosine_loss(p, t), z.detach()
-        return (losses.iso_loss if s.loss == "iso" else losses.euclidean_loss)(z, p, t), z.detach()
+        if s.loss == "euclidean":
+            return losses.euclidean_loss(z, p, t), z.detach()
+        return losses.iso_loss(z, p, t) if s.loss == "iso" else losses.cosine_loss(p, t), z.detach()
 
     @torch.no_grad()
     def update_target(self, tau: float) -> None:

@@ -167,14 +167,14 @@ def _backbone(s: Settings, facts: Facts, side: int) -> str:
         return str(backbone_of(RESNET))
     if facts.device.type == "cuda":
         return "resnet18-cifar" if facts.side <= 48 else "resnet18"
-    if s.minutes:
-        seen = s.minutes * 60 * _images_per_second(facts.device)
-    else:
-        seen = s.epochs * facts.images if s.epochs else (s.steps or 0) * s.batch_size
     # Features say where things are only as far as the views leave that alone.
     kind = "depths" if s.augment.rotate else "mirror" if s.augment.flip else "grid"
     if side >= 64:
         return "small-grid-64" if kind == "grid" else f"medium-{kind}-64"
+    if s.minutes:
+        seen = s.minutes * 60 * _images_per_second(facts.device)
+    else:
+        seen = s.epochs * facts.images if s.epochs else (s.steps or 0) * s.batch_size
     return f"{'medium' if seen >= _SEEN_FOR_MEDIUM else 'small'}-{kind}"
 
 
