@@ -14,8 +14,8 @@ from directcopy.adapting.candidates import Source, open_source
 from directcopy.adapting.job import Adaptation, Job
 from directcopy.adapting.run import adapt_to
 from directcopy.api.report import write_adapted_report
-from directcopy.api.session import PathLike, open_labelled, require_classes, whole_number
 from directcopy.api.train import train_in
+from directcopy.api.work import PathLike, open_labelled, require_classes, whole_number
 from directcopy.config.choices import Resize
 from directcopy.config.layers import request
 from directcopy.data import (

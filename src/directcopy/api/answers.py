@@ -13,7 +13,7 @@ from directcopy.analysis.groups import find_groups
 from directcopy.analysis.neighbours import nearest_others
 from directcopy.analysis.outliers import FEWEST, against_normal, outlier_scores
 from directcopy.api.mapping import draw_map, for_map
-from directcopy.api.session import Flags, PathLike, Session, session, table_path, whole_number
+from directcopy.api.work import Flags, PathLike, Work, table_path, whole_number, working
 from directcopy.data import Collection, Data, PixelFormat, decoding
 from directcopy.data.items import hash64, item_at
 from directcopy.data.preprocess import prepare_batch
@@ -74,7 +74,7 @@ def cluster(
                 "fewer --groups."
             )
 
-    with session(model, device, strict, quiet, flags) as work:
+    with working(model, device, strict, quiet, flags) as work:
         collection, mapped = for_map(work.open(data, path), map)
         if drawing:
             sheets.require_usable(drawing)
@@ -137,7 +137,7 @@ def duplicates(
     The one to keep is no link and no crop, and has the most pixels, and then the largest file.
     """
     path = table_path(out)
-    with session(model, device, strict, quiet, flags) as work:
+    with working(model, device, strict, quiet, flags) as work:
         embedded = work.embed(work.open(data, path))
         with progress.task("Comparing images", 1):
             similar = nearest_others(embedded.stored, copies.NEIGHBOURS)
@@ -230,7 +230,7 @@ def outliers(
         map: A .png or .jpg file, in which to draw the scores of tiles over their whole images.
     """
     path, threshold = table_path(out), None
-    with session(model, device, strict, quiet, flags) as work:
+    with working(model, device, strict, quiet, flags) as work:
         collection, mapped = for_map(work.open(data, path), map)
         if normal is None:
             embedded = _enough(work, collection)
@@ -255,7 +255,7 @@ def outliers(
         return found
 
 
-def _for_faults(work: Session) -> Encoder:
+def _for_faults(work: Work) -> Encoder:
     """An adapted encoder keeps what is typical, at a small size. A fault is rare, and often a fine detail."""
     if not (work.encoder.adapter and work.encoder.load_start):
         return with_adapter(work.encoder, None)
@@ -266,7 +266,7 @@ def _for_faults(work: Session) -> Encoder:
     return start
 
 
-def _enough(work: Session, collection: Collection, encoder: Encoder | None = None) -> Embeddings:
+def _enough(work: Work, collection: Collection, encoder: Encoder | None = None) -> Embeddings:
     embedded = work.embed(collection, encoder)
     if (count := len(np.unique(embedded.digests))) < FEWEST:
         raise InputError(

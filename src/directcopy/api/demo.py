@@ -10,7 +10,7 @@ from directcopy import progress
 from directcopy.analysis.evaluation import Evaluation
 from directcopy.api.evaluate import evaluate
 from directcopy.api.report import write_quick_report
-from directcopy.api.session import PathLike
+from directcopy.api.work import PathLike
 from directcopy.config.layers import request
 from directcopy.data import cache_folder, open_collection
 from directcopy.data.digits import write_digits

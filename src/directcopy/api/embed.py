@@ -12,7 +12,7 @@ from directcopy import progress
 from directcopy.analysis.layout import places
 from directcopy.analysis.neighbours import nearest
 from directcopy.api.mapping import draw_map, for_map
-from directcopy.api.session import Flags, PathLike, Session, session, whole_number
+from directcopy.api.work import Flags, PathLike, Work, whole_number, working
 from directcopy.data import Collection, Data, Reading, open_collection
 from directcopy.data.cache import human_bytes
 from directcopy.data.collection import assemble
@@ -61,7 +61,7 @@ def embed(
         raise InputError(f"Cannot tell the format of {out}. End its name with one of {', '.join(WRITERS)}.")
     if thumbnails and writer is not WRITERS[".parquet"]:
         raise InputError("Only Parquet holds thumbnails. End the name of --out with .parquet.")
-    with session(model, device, strict, quiet, flags) as work:
+    with working(model, device, strict, quiet, flags) as work:
         if not (path and writer):
             return work.embed(work.open(data))
         require_writable(path)
@@ -120,7 +120,7 @@ def similar(
         map: A .png or .jpg file, in which to draw the similarity of tiles over their whole images.
     """
     top, drawing = whole_number("top", top, 1), None if sheet is None else user_path(sheet)
-    with session(model, device, strict, quiet, flags) as work:
+    with working(model, device, strict, quiet, flags) as work:
         collection, mapped = for_map(work.open(data), map)
         asked = _query(query, collection, work)
         item = item_at(asked.items, 0)
@@ -146,7 +146,7 @@ def similar(
         return matches
 
 
-def _query(query: ImageLike, collection: Collection, work: Session) -> Collection:
+def _query(query: ImageLike, collection: Collection, work: Work) -> Collection:
     """As a collection of one image, which the encoder can take. A file is not cut into tiles."""
     encoder, named = work.encoder, isinstance(query, str | os.PathLike)
     there = isinstance(query, str | os.PathLike) and os.path.lexists(user_path(query))

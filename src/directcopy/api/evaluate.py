@@ -8,8 +8,8 @@ from typing import Unpack
 from directcopy import progress
 from directcopy.analysis.evaluation import Evaluation, evaluate_vectors
 from directcopy.analysis.splits import Split, require_labels
-from directcopy.api.session import Flags, PathLike, Session, session
 from directcopy.api.splitting import folds_of, leaks
+from directcopy.api.work import Flags, PathLike, Work, working
 from directcopy.data import Data
 from directcopy.embedding.embeddings import Embeddings
 from directcopy.embedding.overwriting import require_no_labels
@@ -41,7 +41,7 @@ def evaluate(
     if out is not None:
         require_writable(user_path(out))
         require_no_labels(user_path(out))
-    with session(model, device, strict, quiet, flags) as work:
+    with working(model, device, strict, quiet, flags) as work:
         other = None if against is None else open_model(against, work.device, resize=flags.get("resize"))
         start, run = other.encoder if other else work.model.start(), work.model.run
         collection = work.open(data)
@@ -69,7 +69,7 @@ def evaluate(
         return result
 
 
-def embed_both(work: Session, after: Embeddings, start: Encoder) -> tuple[Embeddings, Embeddings]:
+def embed_both(work: Work, after: Embeddings, start: Encoder) -> tuple[Embeddings, Embeddings]:
     """The same images by `start` too. If that is the same encoder, the two are one object."""
     if content_key(start) == content_key(work.encoder):
         return after, after
@@ -81,13 +81,13 @@ def embed_both(work: Session, after: Embeddings, start: Encoder) -> tuple[Embedd
     return after, before
 
 
-def compare(work: Session, after: Embeddings, before: Embeddings, folds: list[Split]) -> Evaluation:
+def compare(work: Work, after: Embeddings, before: Embeddings, folds: list[Split]) -> Evaluation:
     collection, start = after.collection, None if before is after else before.stored
     result = evaluate_vectors(after.stored, start, collection.labels, collection.classes, folds, work.device)
     return replace(result, skipped=len(after.skipped), adapted=work.encoder.adapter is not None)
 
 
-def flaws(work: Session, embedded: Embeddings, folds: list[Split], compared: bool = True) -> list[str]:
+def flaws(work: Work, embedded: Embeddings, folds: list[Split], compared: bool = True) -> list[str]:
     """Why the scores may mislead. `compared` says that the verdict is against the encoder's own start."""
     labels, said = embedded.collection.labels, leaks(embedded, folds)
     unseen = sorted(set(labels[folds[0].test].tolist()) - set(labels[folds[0].known].tolist()))
@@ -114,6 +114,6 @@ def _batches_seen(encoder: Encoder) -> int:
     return sum(int(value) for name, value in encoder.named_buffers() if name.endswith("num_batches_tracked"))
 
 
-def _began_at_random(work: Session) -> bool:
+def _began_at_random(work: Work) -> bool:
     run = work.model.run
     return bool(run and CONFIG in run.existing() and run.settings().from_scratch)

@@ -11,7 +11,7 @@ from torch import Tensor
 from directcopy import progress
 from directcopy.analysis.arrays import seeded_rows
 from directcopy.analysis.classifier import Head
-from directcopy.api.session import Flags, PathLike, Session, require_classes, session
+from directcopy.api.work import Flags, PathLike, Work, require_classes, working
 from directcopy.data import Collection, Data, open_collection
 from directcopy.data.items import WHOLE_FILE, each
 from directcopy.data.preprocess import prepare_all
@@ -41,7 +41,7 @@ def export(
         int8: Store a transformer's weights in 8 bits, in ONNX.
     """
     user_path(out)
-    with session(model, "cpu", False, quiet, flags) as work:
+    with working(model, "cpu", False, quiet, flags) as work:
         encoder = copy.deepcopy(work.encoder).eval() if work.encoder.training else work.encoder
         target = check_request(encoder, format, os.fspath(out), labels is not None or int8)
         extras, shown = Extras(int8=int8), None
@@ -68,7 +68,7 @@ def _files(encoder: Encoder, collection: Collection | None) -> list[str]:
     return []
 
 
-def _own_images(work: Session) -> Collection | None:
+def _own_images(work: Work) -> Collection | None:
     with suppress(InputError), progress.listening(progress.Silence()):
         source = work.model.run and work.model.run.about().get("data")
         return open_collection(source, reading=work.reading.remembered()) if source else None

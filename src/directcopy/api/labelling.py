@@ -13,16 +13,16 @@ import tifffile
 from directcopy import progress
 from directcopy.analysis import classifier
 from directcopy.api.mapping import draw_map, for_map
-from directcopy.api.session import (
+from directcopy.api.splitting import groupings
+from directcopy.api.work import (
     Flags,
     PathLike,
-    Session,
+    Work,
     require_classes,
-    session,
     table_path,
     whole_number,
+    working,
 )
-from directcopy.api.splitting import groupings
 from directcopy.data import Collection, Data, decoding
 from directcopy.data.items import WHOLE_FILE, Piece, each
 from directcopy.data.sources.memory import SOURCE
@@ -63,7 +63,7 @@ def pick(
         copy_to: A folder to copy the images into, to be sorted into a folder for each class.
     """
     count, seed, path = whole_number("count", count, 1), whole_number("seed", seed, 0), table_path(out)
-    with session(model, device, strict, quiet, flags) as work:
+    with working(model, device, strict, quiet, flags) as work:
         collection = work.open(data, path)
         _require_enough(count, len(collection), "images")
         folder = None if copy_to is None else _copy_folder(user_path(copy_to), collection)
@@ -177,7 +177,7 @@ def classify(
         map: A .png or .jpg file, in which to draw the classes of tiles over their whole images.
     """
     path = table_path(out)
-    with session(model, device, strict, quiet, flags) as work:
+    with working(model, device, strict, quiet, flags) as work:
         collection, drawing = for_map(work.open(data, path), map)
         require_classes(labelled := work.open_labelled(labels, collection))
         require_classes((given := work.embed(labelled)).collection)
@@ -235,7 +235,7 @@ class _Known(NamedTuple):
     given: Embeddings | None = None
 
 
-def _embed_with_labels(work: Session, collection: Collection, given: Embeddings | None) -> _Known:
+def _embed_with_labels(work: Work, collection: Collection, given: Embeddings | None) -> _Known:
     """Labelled images are found in the data by their pixels, so copies sorted into folders count."""
     data = work.embed(collection)
     if given is None:

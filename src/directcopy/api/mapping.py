@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from directcopy import progress
-from directcopy.api.session import PathLike, Session
+from directcopy.api.work import PathLike, Work
 from directcopy.data import Collection
 from directcopy.embedding.embeddings import Embeddings
 from directcopy.embedding.overwriting import without_output
@@ -29,7 +29,7 @@ def for_map(collection: Collection, map: PathLike | None) -> tuple[Collection, P
 
 
 def draw_map(
-    work: Session, path: Path | None, embedded: Embeddings, values: np.ndarray, legend: Sequence[str] | str
+    work: Work, path: Path | None, embedded: Embeddings, values: np.ndarray, legend: Sequence[str] | str
 ) -> None:
     """`legend` names the classes that `values` count, or says what they measure."""
     if path and work.group.first:

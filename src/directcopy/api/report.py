@@ -16,8 +16,8 @@ from directcopy.analysis.evaluation import Evaluation, sentence
 from directcopy.analysis.overview import overview
 from directcopy.api.answers import looking_at
 from directcopy.api.evaluate import compare, embed_both, flaws
-from directcopy.api.session import Flags, PathLike, Session, session
 from directcopy.api.splitting import folds_of
+from directcopy.api.work import Flags, PathLike, Work, working
 from directcopy.augment.draws import draw
 from directcopy.augment.views import make_views
 from directcopy.config.schema import Settings
@@ -63,7 +63,7 @@ def report(
     **flags: Unpack[Flags],
 ) -> Report:
     """One offline page on what an encoder makes of `data`: by default, of its run's own images."""
-    with session(model, device, False, quiet, flags) as work:
+    with working(model, device, False, quiet, flags) as work:
         run, path = work.model.run, None if out is None else user_path(out)
         if run is None and data is None:
             raise InputError(
@@ -101,7 +101,7 @@ def write_quick_report(run: RunFolder, collection: Collection) -> None:
         return
     try:
         device = pick_device(s.device)
-        work = Session(open_model(run.path, device), device, ALONE)
+        work = Work(open_model(run.path, device), device, ALONE)
         encoder = work.encoder
         with progress.listening(progress.Silence()):  # training has warned of the skipped files
             pixels = load_pixels(collection.training(), s.stored_size, encoder.format)
@@ -122,7 +122,7 @@ def write_adapted_report(run: RunFolder, encoder: Encoder, embedded: Embeddings 
     from directcopy.reporting.page import Findings, draw_page
 
     work, stored, images = (
-        Session(Model(run.path.name, encoder, run), encoder.device, ALONE),
+        Work(Model(run.path.name, encoder, run), encoder.device, ALONE),
         _stored_facts(run),
         None,
     )
@@ -140,7 +140,7 @@ def write_adapted_report(run: RunFolder, encoder: Encoder, embedded: Embeddings 
 
 
 def _images(
-    work: Session,
+    work: Work,
     after: Embeddings,
     before: Embeddings,
     total: int,
@@ -169,7 +169,7 @@ def _images(
 
 
 def _page(
-    work: Session, sample: tuple[Embeddings, int] | None, named: bool, missing: str = "", quick: bool = False
+    work: Work, sample: tuple[Embeddings, int] | None, named: bool, missing: str = "", quick: bool = False
 ) -> str:
     from directcopy.reporting.page import Findings, draw_page  # matplotlib is slow to import
 
@@ -198,7 +198,7 @@ def _stored_facts(run: RunFolder) -> dict[str, Any]:
     }
 
 
-def _evidence(work: Session, both: tuple[Embeddings, Embeddings] | None, named: bool) -> "Evidence":
+def _evidence(work: Work, both: tuple[Embeddings, Embeddings] | None, named: bool) -> "Evidence":
     """Labelled images that the user has `named` come first, then an earlier `eval`, then any labels."""
     from directcopy.reporting.headline import Evidence
 
@@ -216,7 +216,7 @@ def _evidence(work: Session, both: tuple[Embeddings, Embeddings] | None, named: 
     return Evidence(compare(work, *both, folds), "images", flaws(work, both[0], folds))
 
 
-def _earlier_evaluation(work: Session) -> "Evidence | None":
+def _earlier_evaluation(work: Work) -> "Evidence | None":
     from directcopy.reporting.headline import Evidence
 
     run = work.model.run
@@ -237,7 +237,7 @@ def _earlier_evaluation(work: Session) -> "Evidence | None":
 
 
 def _views(
-    work: Session, collection: Collection, s: Settings | None, adaptation: dict[str, Any] | None
+    work: Work, collection: Collection, s: Settings | None, adaptation: dict[str, Any] | None
 ) -> dict[int, np.ndarray]:
     """Of a few images, drawn as the run drew them."""
     if not (s or adaptation):
@@ -261,9 +261,7 @@ def _views(
     return dict(zip(rows[found.readable].tolist(), by_image, strict=True))
 
 
-def _directions(
-    work: Session, collection: Collection, adaptation: dict[str, Any] | None
-) -> list["Direction"]:
+def _directions(work: Work, collection: Collection, adaptation: dict[str, Any] | None) -> list["Direction"]:
     from directcopy.reporting.page import Direction
 
     if not (adaptation and (shown := adaptation["directions"])):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from directcopy.api.report import write_quick_report
-from directcopy.api.session import PathLike
+from directcopy.api.work import PathLike
 from directcopy.config.layers import Request, request
 from directcopy.data import Collection, Data, Reading, ReadingFlags, read_data
 from directcopy.encoder.encoder import Encoder

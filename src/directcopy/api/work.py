@@ -43,7 +43,7 @@ class Flags(ReadingFlags, total=False):
 
 
 @dataclass(frozen=True)
-class Session:
+class Work:
     model: Model
     device: torch.device
     group: ProcessGroup
@@ -80,9 +80,9 @@ class Session:
 
 
 @contextmanager
-def session(
+def working(
     model: ModelLike, device: str | torch.device, strict: bool, quiet: bool, flags: Mapping[str, Any]
-) -> Iterator[Session]:
+) -> Iterator[Work]:
     flags = dict(flags)
     size, resize = flags.pop("size", None), flags.pop("resize", None)
     size = None if size is None else request(None, {"size": size}).settings.size
@@ -91,7 +91,7 @@ def session(
         tune_process(chosen)
         group = join(chosen)
         opened = group.on_each(lambda: open_model(model, chosen, size, resize))
-        yield Session(opened, chosen, group, strict, opened.encoder.reading.but(flags))
+        yield Work(opened, chosen, group, strict, opened.encoder.reading.but(flags))
 
 
 def table_path(out: PathLike | None) -> Path | None:
