@@ -1,0 +1,1 @@
+"""Fitted objects and their results: classes, picks, groups, copies and outliers."""
