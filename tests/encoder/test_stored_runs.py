@@ -2,7 +2,7 @@
 
 Each holds a `run` that was stopped half-way, its `images.npz`, and the vectors that its release gave for
 the first four images: from the start, from the stopped run, and after resuming to the end. Format 2
-also has an `adapted` run, with its vectors. Format 3 is cut into tiles, and its size is not square.
+also has an `adapted` run, with its vectors. Formats 3 and 4 are cut into tiles, at a size that is not square.
 """
 
 import shutil

@@ -24,7 +24,7 @@ def test_the_run_folder(cli, shapes, tmp_path):
     assert rows[-1]["effective_rank"] == pytest.approx(summary["effective_rank"], abs=0.01)
     assert torch.load(run / "checkpoint.pt", weights_only=True)["step"] == 5
     with safe_open(run / "encoder.safetensors", "pt") as file:
-        assert file.metadata()["format_version"] == "3"
+        assert file.metadata()["format_version"] == "4"
     assert "<html" in (run / "report.html").read_text("utf-8")
     assert not [path for path in run.iterdir() if path.name.startswith(".")]
 

@@ -37,7 +37,7 @@ class Source:
     @property
     def is_pretrained(self) -> bool:
         """A run counts if it began from a published model, whose name has a tag."""
-        return self.encoder is None or "." in self.encoder.name
+        return self.encoder is None or self.encoder.spec.pretrained
 
     def size_near(self, size: Size | None) -> Size:
         """The nearest that it takes. With no `size`, its usual one."""

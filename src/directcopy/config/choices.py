@@ -7,6 +7,7 @@ Method = Literal["directcopy", "directpred", "directset", "linear", "byol", "sim
 Norm = Literal["spectral", "frobenius", "none"]
 Preset = Literal["photos", "overhead", "symbols", "colour"]
 Planes = Literal["first", "each", "max", "bands"]
+Precision = Literal["auto", "float32", "bfloat16", "int8"]  # of embedding
 Resize = Literal["squash", "crop", "pad"]
 
 DIRECT_METHODS = ("directcopy", "directpred", "directset")

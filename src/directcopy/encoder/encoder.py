@@ -14,10 +14,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from directcopy.config.choices import Resize
+from directcopy.config.choices import Precision, Resize
 from directcopy.data import PixelFormat, Reading, prepare
 from directcopy.data.preprocess import ImageLike
 from directcopy.data.sources.memory import images_in
+from directcopy.encoder.spec import Spec
 from directcopy.errors import InputError
 from directcopy.nn.backbones import feature_width
 from directcopy.nn.depths import Joined
@@ -46,24 +47,47 @@ class Encoder(nn.Module):
         mean: Sequence[float],
         std: Sequence[float],
         adapter: nn.Linear | None = None,
+        *,
+        pretrained: bool = False,
+        frozen_dim: int = 0,
+        precision: Precision = "float32",
     ) -> None:
         super().__init__()
         self.width = feature_width(backbone, name, format.channels, size)  # of the backbone's outputs
         self.backbone, self.adapter = backbone, adapter
         lay_out(backbone)
-        self.name, self.size, self.format, self.channels = name, size, format, format.channels
-        self.preprocessing: dict[str, Any] = {
-            "size": size,
-            "resize": format.resize,
-            "mean": list(mean),
-            "std": list(std),
-            "pixels": format.to_dict(),
-        }
+        self.spec = Spec(name, size, format, tuple(mean), tuple(std), pretrained, frozen_dim, precision)
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
         # Loads the encoder that this one was made from, if that is known.
         self.load_start: Callable[[], Encoder] | None = None
         self.reading = Reading()  # how its own images were read
+
+    @property
+    def name(self) -> str:
+        return self.spec.backbone
+
+    @property
+    def size(self) -> Size:
+        return self.spec.size
+
+    @property
+    def format(self) -> PixelFormat:
+        return self.spec.format
+
+    @property
+    def channels(self) -> int:
+        return self.format.channels
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        return {
+            "size": self.size,
+            "resize": self.format.resize,
+            "mean": list(self.spec.mean),
+            "std": list(self.spec.std),
+            "pixels": self.format.to_dict(),
+        }
 
     @property
     def dim(self) -> int:
@@ -118,11 +142,22 @@ def content_key(encoder: Encoder) -> str:
     return content.hexdigest()[:16]
 
 
-def with_adapter(encoder: Encoder, adapter: nn.Linear | None) -> Encoder:
+def with_adapter(encoder: Encoder, adapter: nn.Linear | None, frozen_dim: int = 0) -> Encoder:
     """Another encoder on the very same backbone."""
     other = copy.copy(encoder)
     other._modules, other._buffers = dict(encoder._modules), dict(encoder._buffers)
-    other.adapter = adapter
+    other.adapter, other.spec = adapter, replace(encoder.spec, frozen_dim=frozen_dim)
+    return other
+
+
+def with_precision(encoder: Encoder, precision: Precision | None) -> Encoder:
+    """Another encoder on the very same weights. None leaves the precision as it is."""
+    if precision in (None, encoder.spec.precision):
+        return encoder
+    other = with_adapter(encoder, encoder.adapter)
+    other.spec = replace(encoder.spec, precision=precision)
+    if load := encoder.load_start:
+        other.load_start = lambda: with_precision(load(), precision)
     return other
 
 
@@ -136,11 +171,9 @@ def reshaped(encoder: Encoder, size: Size | None = None, resize: Resize | None =
             f"This encoder was adapted at {shown(encoder.size)}, and fits no other size. Leave --size out, "
             "or give it to `adapt`."
         )
-    mean, std = (encoder.preprocessing[key] for key in ("mean", "std"))
-    other = Encoder(encoder.backbone, encoder.name, size, format, mean, std, encoder.adapter).to(
-        encoder.device
-    )
-    other.training, other.reading = encoder.training, encoder.reading
+    other = with_adapter(encoder, encoder.adapter)
+    other.width = feature_width(encoder.backbone, encoder.name, format.channels, size)
+    other.spec = replace(encoder.spec, size=size, format=format)
     if load := encoder.load_start:
         other.load_start = lambda: reshaped(load(), size if size != encoder.size else None, resize)
     return other

@@ -1,11 +1,16 @@
 """A whole encoder in one safetensors file.
 
-The backbone's weights keep their own names, and an adapter's begin with `ADAPTER`. Format 2 is the same with
-a square size, a squash and no `reading`. Format 1 has no adapter and no parts either.
+The backbone's weights keep their own names, and an adapter's begin with `ADAPTER`. Tensors whose names begin
+with `EXTRA` belong to what is built on the encoder, and are passed over.
+
+Format 3 is the same with no `spec`. Format 2 also has a square size, a squash and no `reading`. Format 1 has
+no adapter and no parts either.
 """
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -22,17 +27,26 @@ from directcopy.nn.depths import Joined
 from directcopy.sizes import as_size
 
 ADAPTER = "directcopy.adapter."
+EXTRA = "directcopy.classifier."
 
 
-def save_encoder(encoder: Encoder, path: Path) -> None:
-    state = encoder.backbone.state_dict()
+def save_encoder(
+    encoder: Encoder,
+    path: Path,
+    extra_tensors: Mapping[str, Tensor] | None = None,
+    extra_metadata: Mapping[str, Any] | None = None,
+) -> None:
+    """The names of the extras begin with `EXTRA`. Metadata other than text is stored as JSON."""
+    state = encoder.backbone.state_dict() | dict(extra_tensors or {})
     if encoder.adapter:
         state |= encoder.adapter.state_dict(prefix=ADAPTER)
     weights = {key: value.detach().cpu().contiguous() for key, value in state.items()}
     reading = {"reading": stored} if (stored := encoder.reading.to_dict()) else {}
+    spec = {name: getattr(encoder.spec, name) for name in ("pretrained", "frozen_dim", "precision")}
+    facts = {"format_version": FORMAT_VERSION, **description(encoder), "spec": spec, **reading}
     metadata = {
         key: value if isinstance(value, str) else json.dumps(value)
-        for key, value in {"format_version": FORMAT_VERSION, **description(encoder), **reading}.items()
+        for key, value in (facts | dict(extra_metadata or {})).items()
     }
     content = memoryview(save(weights, metadata))
     # safetensors writes its metadata in a random order. Equal encoders should be equal files.
@@ -48,7 +62,7 @@ def load_encoder(path: Path) -> Encoder:
         with safe_open(path, "pt") as file:
             metadata = file.metadata()
             require_known(int(metadata["format_version"]), path)
-            weights = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            weights = {key: file.get_tensor(key) for key in file.keys() if not key.startswith(EXTRA)}  # noqa: SIM118
         name, stored = metadata["backbone"], json.loads(metadata["preprocessing"])
         format, size = PixelFormat.from_dict(stored["pixels"]), as_size(stored["size"])
         adapter = None
@@ -61,7 +75,9 @@ def load_encoder(path: Path) -> Encoder:
                 else build_backbone(name, format.channels, size)
             )
         backbone.load_state_dict(weights)
-        encoder = Encoder(backbone, name, size, format, stored["mean"], stored["std"], adapter).eval()
+        # Before format 4, only the tag in a published model's name told of it.
+        spec = json.loads(metadata["spec"]) if "spec" in metadata else {"pretrained": "." in name}
+        encoder = Encoder(backbone, name, size, format, stored["mean"], stored["std"], adapter, **spec).eval()
         encoder.reading = stored_reading(path)
         return encoder
     except InputError:

@@ -78,7 +78,7 @@ def pretrained_encoder(model: str, size: Size | None = None, format: PixelFormat
     size, config = size or usual_size(name), timm_config(name)
     with torch.random.fork_rng(devices=[]):
         backbone = pretrained_backbone(model, format.channels, size)
-    return Encoder(backbone, name, size, format, config["mean"], config["std"]).eval()
+    return Encoder(backbone, name, size, format, config["mean"], config["std"], pretrained=True).eval()
 
 
 def pretrained_backbone(model: str, channels: int, size: Size) -> nn.Module:

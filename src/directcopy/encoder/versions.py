@@ -4,7 +4,7 @@ from pathlib import Path
 
 from directcopy.errors import InputError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def require_known(version: int, path: Path) -> None:

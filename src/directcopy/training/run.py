@@ -50,6 +50,7 @@ class _Beginning(NamedTuple):
     backbone: nn.Module
     format: PixelFormat
     statistics: dict[str, Any]  # the `mean` and `std` that come with the weights
+    pretrained: bool
     state: dict[str, Any] | None = None  # a checkpoint
 
 
@@ -74,7 +75,7 @@ def train_run(
         held.enter_context(torch.enable_grad())
         if resume:
             request = group.on_first(lambda: resuming.request_to_resume(run, request))
-        s, backbone, format, statistics, state = group.on_first(
+        s, backbone, format, statistics, pretrained, state = group.on_first(
             lambda: (
                 _resumed(run, request)
                 if resume and CHECKPOINT in run.existing()
@@ -90,7 +91,7 @@ def train_run(
         _require_usable(pixels, group)
         s = with_statistics(s, request, pixels, statistics)
         assert s.mean and s.std  # noqa: PT018
-        encoder = Encoder(backbone, s.backbone, s.size, format, s.mean, s.std)
+        encoder = Encoder(backbone, s.backbone, s.size, format, s.mean, s.std, pretrained=pretrained)
         encoder.reading = collection.reading.remembered()
         if state:
             group.on_first(lambda: resuming.require_same_data(run, len(pixels), fingerprint(pixels)))
@@ -134,13 +135,20 @@ def _fresh(request: Request, collection: Collection, device: torch.device, group
     for loss in losses(found.sizes, s.size, s.resize):
         progress.warn(loss)
     torch.manual_seed(s.seed)
-    return _Beginning(s, *start.build(s, found.format), start.statistics(s.backbone))
+    return _Beginning(s, *start.build(s, found.format), start.statistics(s.backbone), start.is_pretrained)
 
 
 def _resumed(run: RunFolder, request: Request) -> _Beginning:
     encoder = RunFolder.open(run.path).start()
     s = resuming.resumed_settings(run, request)
-    return _Beginning(s, encoder.backbone, encoder.format, encoder.preprocessing, checkpoint.load(run))
+    return _Beginning(
+        s,
+        encoder.backbone,
+        encoder.format,
+        encoder.preprocessing,
+        encoder.spec.pretrained,
+        checkpoint.load(run),
+    )
 
 
 def _require_usable(pixels: Pixels, group: ProcessGroup) -> None:

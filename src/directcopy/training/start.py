@@ -34,6 +34,10 @@ class Start:
     def backbone(self) -> str | None:
         return self.encoder.name if self.encoder else self.model and pretrained.backbone_of(self.model)
 
+    @property
+    def is_pretrained(self) -> bool:
+        return self.encoder.spec.pretrained if self.encoder else self.from_hub
+
     def statistics(self, backbone: str) -> dict[str, Any]:
         """The `mean` and `std` that the weights were made for, where those are known."""
         if self.encoder:

@@ -1,0 +1,32 @@
+"""What an encoder is, apart from its weights."""
+
+from dataclasses import dataclass
+
+from directcopy.config.choices import Precision
+from directcopy.data import PixelFormat
+from directcopy.sizes import Size
+
+
+@dataclass(frozen=True)
+class Spec:
+    """With the weights, this decides an encoder's vectors. The encoder's file keeps all of it.
+
+    Attributes:
+        backbone: The network's name. Networks that are joined have a `+` between their names.
+        size: The side of the square images that it takes, or else their (width, height).
+        format: How an image's bands and values become pixels.
+        mean, std: Standardise the pixels, band by band.
+        pretrained: Whether its weights began as those of a published model.
+        frozen_dim: An adapted encoder's vector is [frozen block | adapted block]. This many columns are the
+            frozen model's own output, only shifted and scaled by one number. 0 if there is no such block.
+        precision: How images are embedded. `auto` is the fastest way that agrees with float32.
+    """
+
+    backbone: str
+    size: Size
+    format: PixelFormat
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    pretrained: bool = False
+    frozen_dim: int = 0
+    precision: Precision = "float32"
