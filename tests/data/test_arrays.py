@@ -171,7 +171,7 @@ def test_plain_parquet(tmp_path, table):
     with pytest.raises(InputError, match="several image columns: left, right"):
         open_collection(file)
     pq.write_table(pa.table({"url": ["a"]}), file)
-    with pytest.raises(InputError, match="its columns are url"):
+    with pytest.raises(InputError, match="Its columns are url"):
         open_collection(file)
 
 

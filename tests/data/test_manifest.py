@@ -73,7 +73,6 @@ def test_a_missing_file_is_skipped_and_makes_no_class(read, folder, load):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("i/a.png,cat\n", "no header with a `path` column"),
         ("path,class,category\ni/a.png,a,b\n", "`class` and `category` could each be the label"),
         ("file,image\ni/a.png,ü.png\n", "`file` and `image` could each be the path"),
         ("path,split\ni/a.png,train\nü.png,fold 2\n", "Line 3 .* 'fold 2'"),

@@ -1,7 +1,7 @@
 """The index of a data set: names, labels, splits and where the bytes are. No pixels."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -29,6 +29,8 @@ class Collection:
     reading: Reading = field(default_factory=Reading)
     left_out: tuple[str, ...] = ()  # such as "3 side files"
     uncut: "Collection | None" = field(default=None, repr=False)  # the files, if these are their parts
+    # What one of our own tables says of each row, by column: `chosen`, `weight` and `tile`. "" is nothing.
+    notes: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -43,6 +45,7 @@ class Collection:
             splits=self.splits[rows],
             items=self.items[rows],
             groups=None if self.groups is None else self.groups[rows],
+            notes={name: cells[rows] for name, cells in self.notes.items()},
         )
 
     def groupings(self) -> list[np.ndarray]:
@@ -89,6 +92,7 @@ class Part(NamedTuple):
     classes: Sequence[str] = ()  # in the source's own order, if it has one
     groups: Sequence[str] = ()
     side_files: int = 0  # that were left out
+    notes: Mapping[str, Sequence[str]] = {}
 
 
 def concatenate(collections: Sequence[Collection]) -> Collection:
@@ -102,6 +106,7 @@ def concatenate(collections: Sequence[Collection]) -> Collection:
             each.label_names(),
             each.splits.tolist(),
             groups=[] if each.groups is None else each.groups.tolist(),
+            notes={name: cells.tolist() for name, cells in each.notes.items()},
         )
         for each in collections
     ]
@@ -120,7 +125,7 @@ def rows_part(
 
 
 def assemble(source: Path, parts: Sequence[Part]) -> Collection:
-    names = list(chain.from_iterable(part.names for part in parts))
+    names = [name.strip() for part in parts for name in part.names]
     splits = list(chain.from_iterable(part.splits for part in parts))
     spelling = _one_spelling(set(zip(names, splits, strict=True)))
     declared = dict.fromkeys(spelling.get(name, name) for part in parts for name in part.classes if name)
@@ -140,6 +145,12 @@ def assemble(source: Path, parts: Sequence[Part]) -> Collection:
         source_keys=items["key"].copy(),
         groups=np.array(list(groups)) if any(any(part.groups) for part in parts) else None,
         left_out=(counted(side_files, "side file"),) if side_files else (),
+        notes={
+            name: np.array(
+                [cell for part in parts for cell in part.notes.get(name, [""] * len(part.paths))], str
+            )
+            for name in dict.fromkeys(name for part in parts for name in part.notes)
+        },
     )
 
 

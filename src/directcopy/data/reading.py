@@ -12,6 +12,8 @@ from directcopy.config.choices import Planes
 from directcopy.data import limits
 from directcopy.errors import InputError
 
+_COLUMN = re.compile(r", *(\w+) *=(.*?)(?=, *\w+ *=|$)")
+
 
 class ReadingFlags(TypedDict, total=False):
     """The keywords of every function that reads DATA. docs/data.md says what each one means."""
@@ -22,6 +24,7 @@ class ReadingFlags(TypedDict, total=False):
     every: float | None
     include: str | Sequence[str] | None
     exclude: str | Sequence[str] | None
+    columns: str | Mapping[str, str | int] | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Reading:
     every: float | None = None  # seconds
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    # (role, title) for the tables of this command. No run remembers them.
+    columns: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     # The flags that were given just now. What is only remembered must not refuse data that it does not suit.
     asked: frozenset[str] = field(default=frozenset(), compare=False)
 
@@ -48,18 +53,20 @@ class Reading:
         return found
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value and name != "asked"}
+        return {
+            name: value for name, value in asdict(self).items() if value and name not in ("asked", "columns")
+        }
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Reading":
         return cls().but(stored).remembered()
 
     def remembered(self) -> "Reading":
-        return replace(self, asked=frozenset())
+        return replace(self, asked=frozenset(), columns=())
 
     def of_all_files(self) -> "Reading":
         """For labels, a query or normal images: they are cut like DATA, but the globs are DATA's own."""
-        return replace(self.remembered(), include=(), exclude=())
+        return replace(self.remembered(), include=(), exclude=(), columns=self.columns)
 
     def flags(self) -> str:
         """As they would be typed."""
@@ -90,6 +97,12 @@ def _checked(name: str, value: Any) -> Any:
         if isinstance(globs, list | tuple) and all(isinstance(glob, str) for glob in globs):
             return tuple(glob for glob in globs if glob)
         wanted = "a glob such as 'masks/*', or a list of them"
+    elif name == "columns":
+        pairs = value.items() if isinstance(value, Mapping) else _COLUMN.findall(f",{value}")
+        titles = tuple((role, str(title).strip()) for role, title in pairs)
+        if titles and all(role in ("path", "label", "split", "group") for role, _ in titles):
+            return titles
+        wanted = "the titles for any of path, label, split and group, as in path=id,label=breed"
     elif name == "tile":
         if isinstance(value, Integral) and (number == 0 or limits.MIN_TILE <= number <= limits.MAX_TILE):
             return int(value)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
@@ -27,10 +28,12 @@ from directcopy.data.sources import (
     memory,
     shards,
     standard,
+    table,
 )
 from directcopy.data.sources.choice import Choice
-from directcopy.data.sources.labels import label_names
+from directcopy.data.sources.labels import checked_names, label_names
 from directcopy.data.sources.layout import read_layout
+from directcopy.data.sources.locating import FRAME
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
 from directcopy.data.summary import summary
@@ -70,10 +73,14 @@ def open_collection(
 
 def _whole(data: Data, bands: int | None, beside: Collection | None, reading: Reading) -> Collection:
     chosen = Choice(reading)
+    if hasattr(data, "to_csv") and hasattr(data, "columns"):  # a DataFrame
+        text = data.to_csv(index=any(data.index.names))
+        part = manifest.read_manifest(FRAME, dict(reading.columns), partial(_origin, bands), beside, text)
+        return chosen.of(_assembled(memory.SOURCE, [part]))
     if not isinstance(data, str | os.PathLike):
         if not (part := memory.read_memory(data, bands)).paths:
             raise InputError("The data is empty. Give at least one image.")
-        return chosen.of(assemble(memory.SOURCE, [part]))
+        return chosen.of(_assembled(memory.SOURCE, [part]))
     path = _locate(data)
     try:
         parts = _folder(*walk(path), path, chosen) if path.is_dir() else _file(path, bands, beside, chosen)
@@ -86,7 +93,17 @@ def _whole(data: Data, bands: int | None, beside: Collection | None, reading: Re
     if not any(part.paths for part in parts):
         chosen.require_some(path)
         raise InputError(f"There are no images in {data}. Name {_WHAT_DATA_IS}.")
-    return chosen.of(assemble(path, parts))
+    return chosen.of(_assembled(path, parts))
+
+
+def _assembled(source: Path, parts: list[Part]) -> Collection:
+    collection = assemble(source, parts)
+    if (names := checked_names(given := collection.label_names())) == given:
+        return collection
+    dropped = set(given) - set(names)
+    classes = [name for name in collection.classes if name not in dropped]
+    numbers = {name: number for number, name in enumerate(classes)}
+    return replace(collection, classes=tuple(classes), labels=np.array([numbers.get(n, -1) for n in names]))
 
 
 def _locate(data: str | os.PathLike[str]) -> Path:
@@ -116,8 +133,8 @@ def _file(file: Path, bands: int | None, beside: Collection | None, chosen: Choi
         image_kind = None
     if image_kind or file.name.lower().endswith(video.SUFFIXES):
         return [Part([file.name], whole_file(file), [""], [""])]
-    if manifest.is_manifest(file) and containers.kind_of(file) in (None, "parquet"):
-        return [manifest.read_manifest(file, partial(_origin, bands), beside)]
+    if table.is_table(file) and containers.kind_of(file) in (None, "parquet"):
+        return [manifest.read_manifest(file, dict(chosen.reading.columns), partial(_origin, bands), beside)]
     if containers.kind_of(file):
         partner = ("labels", arrays.role(file.name)[1])
         files = {
@@ -139,7 +156,7 @@ def _file(file: Path, bands: int | None, beside: Collection | None, chosen: Choi
     raise Unreadable("is not an image or a data set" if file.stat().st_size else "is empty")
 
 
-def _origin(bands: int | None, source: Path) -> Collection:
+def _origin(bands: int | None, source: str) -> Collection:
     """The data that a manifest's rows lie within. Its layout is of no interest."""
     with progress.only_tasks():
         return _whole(source, bands, None, _WHOLE)

@@ -17,7 +17,7 @@ class Choice:
     """A folder's files are chosen before its layout is read, and rows after."""
 
     def __init__(self, reading: Reading) -> None:
-        self._reading, self._left_out, self._seen = reading, 0, list[str]()
+        self.reading, self._left_out, self._seen = reading, 0, list[str]()
         self._active = bool(reading.include or reading.exclude)
 
     def files(self, paths: list[str], items: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -26,8 +26,8 @@ class Choice:
         self._seen += paths
         # These hold images that have names of their own, or labels for the images that are included.
         holders = (*archives.SUFFIXES, *folders.HUB_TABLES)
-        allowed = replace(self._reading, include=()).counts(paths)
-        counts = zip(paths, self._reading.counts(paths), allowed, strict=True)
+        allowed = replace(self.reading, include=()).counts(paths)
+        counts = zip(paths, self.reading.counts(paths), allowed, strict=True)
         kept = [counted or (may and path.lower().endswith(holders)) for path, counted, may in counts]
         self._left_out += kept.count(False)
         return list(compress(paths, kept)), items[kept]
@@ -35,12 +35,12 @@ class Choice:
     def of(self, collection: Collection) -> Collection:
         if not self._active:
             return collection
-        kept = collection.select(np.array(self._reading.counts(collection.paths)))
+        kept = collection.select(np.array(self.reading.counts(collection.paths)))
         self._left_out += len(collection) - len(kept)
         if not kept:
             self.require_some(collection.source)
-        for name in self._reading.asked & {"include", "exclude"}:
-            for glob in getattr(self._reading, name):
+        for name in self.reading.asked & {"include", "exclude"}:
+            for glob in getattr(self.reading, name):
                 if not any(map(matcher([glob]).match, (*self._seen, *collection.paths))):
                     progress.warn(f"--{name} {glob!r} matches nothing. Paths are like {collection.paths[0]}.")
         said = (f"{self._left_out:,} by --include or --exclude",) if self._left_out else ()
@@ -48,8 +48,8 @@ class Choice:
 
     def require_some(self, source: Path) -> None:
         if self._left_out:
-            globs = Reading(include=self._reading.include, exclude=self._reading.exclude).flags()
-            own = "" if self._reading.asked & {"include", "exclude"} else ", which the run remembers,"
+            globs = Reading(include=self.reading.include, exclude=self.reading.exclude).flags()
+            own = "" if self.reading.asked & {"include", "exclude"} else ", which the run remembers,"
             raise InputError(
                 f"{globs}{own} leaves no image of {source}. For all, give --include '*' --exclude ''."
             )

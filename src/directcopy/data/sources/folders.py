@@ -90,7 +90,7 @@ def _with_tables(part: Part, side: dict[str, Path]) -> Part:
         if file.name in HUB_TABLES:
             del tables[path]
             try:
-                own = manifest.read_manifest(file)
+                own = manifest.read_manifest(file, {})
             except (InputError, OSError) as error:
                 progress.warn(f"{path} is not used: {error}")
                 continue

@@ -34,13 +34,53 @@ def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str
         return [""] * len(values)
     values = [(*value, None)[0] if isinstance(value, list) else value for value in values]
     names = {value: _name(value) for value in set(values) if value == value}
-    if known or set(names.values()) - {""} != {"-1", "1"}:  # -1 is "no label", except in ±1
+    others = set(names.values()) - {"", "-1"}
+    if "-1" in names.values() and (known or not (others == {"1"} or "-2" in others)):
+        if not known:
+            (progress.warn if others == {"0", "1"} else progress.note)(
+                "The label -1 is read as no label, as in scikit-learn. If it is a class, give it another "
+                "number or a name."
+            )
         names = {value: "" if name == "-1" else name for value, name in names.items()}
     by_number = {str(number): name for number, name in enumerate(known)}
     names = {
         value: name if isinstance(value, str) else by_number.get(name, name) for value, name in names.items()
     }
     return [names.get(value, "") for value in values]
+
+
+def plain_names(values: Sequence[object]) -> list[str]:
+    """`label_names` for groups and splits, with no remarks."""
+    with progress.only_tasks():
+        return label_names(values)
+
+
+def checked_names(names: Sequence[str]) -> list[str]:
+    """Class names without spaces around them, and with "" for several classes in one. Slips get a warning."""
+    classes = sorted({name.strip() for name in set(names)} - {""})
+    spellings: dict[str, list[str]] = {}
+    for name in classes:
+        spellings.setdefault(name.casefold(), []).append(name)
+    if alike := [forms for key, forms in spellings.items() if len(key) > 1 and forms[1:]]:
+        progress.warn(
+            f"The labels {' and '.join(alike[0])} count as {'two' if len(alike[0]) == 2 else 'different'} "
+            "classes. If they are one, spell them alike."
+            + (f" So it is with {len(alike) - 1:,} more." if alike[1:] else "")
+        )
+
+    def is_several(name: str) -> bool:
+        known = [part.strip().casefold() in spellings for part in re.split("[;|,]", name) if part]
+        return len(known) > 1 and (all(known) or (";" in name and any(known)))
+
+    if several := set(filter(is_several, classes)):
+        progress.warn(
+            f"Left out {progress.counted(sum(name.strip() in several for name in names), 'label')} with "
+            f"several classes, such as {min(several)}, since an image can have only one. Choose one, or "
+            "make the mixture a class by joining the names with +."
+        )
+    elif lists := [name for name in classes if ";" in name]:
+        progress.warn(f"{lists[0]} counts as one class, since an image can have only one.")
+    return ["" if name in several else name for name in map(str.strip, names)]
 
 
 def class_list(values: Sequence[object]) -> list[str]:

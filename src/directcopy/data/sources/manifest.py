@@ -1,4 +1,4 @@
-"""A table that lists images: a path column, and optionally a label and a split.
+"""A table that lists images: which columns are which, and which rows are labels.
 
 Paths are relative to the table. One that `pick` or `classify` wrote also says which data they lie within, so
 it can name an archive's member or an array's row, and can be kept anywhere.
@@ -7,273 +7,260 @@ it can name an archive's member or an array's row, and can be kept anywhere.
 import ast
 import os
 import re
-from collections.abc import Callable
+import shlex
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import parquet
 
 from directcopy import progress
 from directcopy.data.collection import Collection, Part
-from directcopy.data.decoding.files import IMAGE_SUFFIXES
-from directcopy.data.items import MISSING, Item, as_items, piece_named, stamp, whole_files
-from directcopy.data.items import each as each_item
-from directcopy.data.sources.labels import (
-    GROUP_COLUMNS,
-    LABEL_COLUMNS,
-    SPLIT_COLUMNS,
-    column_key,
-    label_names,
-)
-from directcopy.data.sources.naming import split_named, split_of, split_of_file
-from directcopy.data.sources.table import (
-    ID_COLUMNS,
-    PATH_COLUMNS,
-    body,
-    column,
-    find_header,
-    locate,
-    read_text,
-)
-from directcopy.data.sources.walk import walk
+from directcopy.data.items import MISSING, Item, as_items, stamp, whole_files
+from directcopy.data.sources import labels
+from directcopy.data.sources.labels import column_key, label_names, plain_names
+from directcopy.data.sources.locating import Located, OpenData, find_images, find_within, locate
+from directcopy.data.sources.naming import split_named
+from directcopy.data.sources.table import ID_COLUMNS, PATH_COLUMNS, Table, is_table, parse, read_text
 from directcopy.errors import InputError
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
+_NOTES = ("chosen", "weight", "tile")
+_OURS = (*_NOTES, "foundin", "checksum")
 _LIKE_GROUPS = re.compile(r"(patient|subject|slide|video|case|lesion|scene)(id)?")
-_ORIGIN = "foundin"
 _DEFUSED = re.compile(r"^'(?=[=+\-@])")  # what we put before a label that a spreadsheet would run
-
-
-def is_manifest(file: Path) -> bool:
-    """A Parquet file is one if it has paths and no column of bytes, where images would be."""
-    if file.suffix.lower() != ".parquet":
-        return file.suffix.lower() in SUFFIXES
-    try:
-        with file.open("rb") as opened:
-            schema = parquet.read_schema(opened)
-    except pa.ArrowException:
-        return False
-    has_images = any("binary" in str(kind) for kind in schema.types)
-    return "path" in schema.names and not has_images
+# As people type it, and as spreadsheets save it in their languages.
+_TRUE = re.compile(
+    "true|t|yes|y|x|1([.,]0+)?|wahr|ja|vrai|oui|verdader[oa]|verdadeiro|vero|s[ií]m?|waar|san[dnt]|tosi|"
+    "pra[vw]da|igaz|doğru|adevărat|[иі]стина|αληθ[εέ][ςσ]",
+    re.IGNORECASE,
+)
 
 
 def has_labels(file: Path) -> bool:
-    """Whether a manifest has anything filled in beside its paths. If it cannot be read through, perhaps."""
+    """Whether a table has anything filled in beside its paths. If it cannot be read through, perhaps."""
     try:
-        with progress.listening(progress.Silence()):
-            text = read_text(file) if is_manifest(file) else ""
-        separator, header = find_header(file, text)
+        with progress.only_tasks():
+            table = parse(file, read_text(file), {}) if is_table(file) else None
     except InputError:
-        return False
-    keys = list(map(column_key, header.cells))
-    # In a table that `pick` wrote, the label column may have been given any name.
-    titles = set(keys) - {*PATH_COLUMNS, _ORIGIN} if _ORIGIN in keys else LABEL_COLUMNS
-    columns = [at for at, key in enumerate(keys) if key in titles]
-    try:
-        return any(row.cells[at] for row in body(file, text, separator, header) for at in columns)
-    except InputError:
-        return True
+        return bool(file.stat().st_size)
+    keys = table.keys if table else []
+    titles = set(keys) - {*PATH_COLUMNS, *_OURS} if "foundin" in keys else labels.LABEL_COLUMNS
+    return bool(table and any(any(table.cells(key)) for key in titles))
 
 
 def read_manifest(
-    file: Path, open_data: Callable[[Path], Collection] | None = None, beside: Collection | None = None
+    file: Path,
+    columns: Mapping[str, str],
+    open_data: OpenData | None = None,
+    beside: Collection | None = None,
+    text: str | None = None,
 ) -> Part:
-    """`beside` is the data in which to look for the paths that name no file next to the manifest."""
-    text = read_text(file)
-    separator, header = find_header(file, text)
-    rows = list(body(file, text, separator, header))
-    path_at = column(file, header, PATH_COLUMNS, rows)
-    path_at = column(file, header, ID_COLUMNS) if path_at is None else path_at
-    has_x = "x" in map(column_key, header.cells)  # then `y` is a coordinate
-    label_at = column(file, header, [title for title in LABEL_COLUMNS if not (has_x and title == "y")])
-    split_at, group_at, origin_at = (
-        column(file, header, t) for t in (SPLIT_COLUMNS, GROUP_COLUMNS, [_ORIGIN])
-    )
-
-    def cells(at: int | None) -> list[str]:
-        return ["" if at is None else row.cells[at] for row in rows]
-
-    _note_unused(
-        file,
-        [t for at, t in enumerate(header.cells) if t and at not in (path_at, split_at)],
-        label_at,
-        group_at,
-    )
-    labels = [_DEFUSED.sub("", cell) for cell in cells(label_at)]
-    names, words, groups = _labels(file, labels), label_names(cells(split_at)), label_names(cells(group_at))
-    split_for = {"": ""}
-    finder = _Finder(file, cells(path_at), open_data, beside)
-    listed: dict[str, tuple[int, str, str, str]] = {}
-    items, lost = [], []
-    for row, written, name, word, group, origin in zip(
-        rows, cells(path_at), names, words, groups, cells(origin_at), strict=True
-    ):
-        if not written:
-            progress.warn(f"Left out line {row.line} of {file.name}, which has no path.")
-            continue
-        path, item = finder.find(written, origin)
-        if name and item is None:
-            lost.append((path, name))
-        if word not in split_for:
-            split_for[word] = split_named(word, f"Line {row.line} of {file}")
-        facts = ("" if item is None else name, split_for[word], group)  # a missing file makes no class
-        if path not in listed:
-            listed[path] = (row.line, *facts)
-            items.append(item)
-        elif listed[path][1:3] != facts[:2]:
-            raise InputError(
-                f"Lines {listed[path][0]} and {row.line} of {file} give {path} different labels or splits. "
-                "Keep one row per image."
-            )
-    if not listed:
-        raise InputError(f"{file} lists no images. Add a row for each image below the header.")
-    if not any(items):
-        raise InputError(
-            f"None of the files that {file} lists was found, such as {file.parent / next(iter(listed))}. "
-            "Give paths that are absolute, or relative to the manifest's folder."
-        )
-    _, names, splits, groups = map(list, zip(*listed.values(), strict=True))
-    _warn_of_slips(file, names, splits)
-    _warn_of_lost(file, lost, set(names))
-    if finder.guessed and beside:
+    """`beside` is the data in which to look for the paths that name no file next to the table."""
+    table = parse(file, read_text(file) if text is None else text, columns)
+    at = _columns(table, columns)
+    if blank := [row.line for row in table.rows if not row.cells[at["path"]]]:
         progress.warn(
-            f"{progress.counted(finder.guessed, 'path')} in {file.name} name no file beside it, so they are "
-            f"taken for the images of those names in {beside.source}."
+            f"Left out {len(blank):,} of the lines of {file.name} for want of a path, as line {blank[0]}."
         )
-    return Part(list(listed), _items(file, list(listed), items), names, splits, groups=groups)
+    table = table._replace(rows=[row for row in table.rows if row.cells[at["path"]]])
+    if not table.rows:
+        raise InputError(f"{file} lists no images. Add a row for each image below the header.")
+    names = _labels(table, at, "label" in columns)
+    ours = "chosen" in table.keys and not {"foundin", "path"}.isdisjoint(table.keys)
+    notes = {key: table.cells(key) for key in _NOTES if ours and key in table.keys}
+    _drop_guesses(table, names, notes)
+    splits = plain_names(table.cells(at.get("split")))
+    lines = {word: row.line for word, row in zip(splits[::-1], table.rows[::-1], strict=True)}
+    split_for = {word: split_named(word, f"Line {line} of {file}") for word, line in lines.items()}
+    splits = [split_for[word] for word in splits]
+    if any(splits) and (count := splits.count("")):
+        progress.warn(f"{count:,} rows of {file.name} have no split, so they are not trained on.")
 
-
-def _note_unused(file: Path, titles: list[str], label_at: int | None, group_at: int | None) -> None:
-    if label_at is None and titles:
-        progress.note(f"{file.name} has no `label` column. Not used: {', '.join(titles)}.")
-    elif group_at is None and (like := [t for t in titles if _LIKE_GROUPS.fullmatch(column_key(t))]):
-        progress.note(
-            f"To keep each {like[0]} of {file.name} on one side of a drawn split, call that column `group`."
-        )
-
-
-def _labels(file: Path, cells: list[str]) -> list[str]:
-    values: list[object] = list(cells)
-    for at, cell in enumerate(cells):
-        if cell.startswith("[") and cell.endswith("]"):  # as JSON and pandas write a list
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                values[at] = [str(each) for each in ast.literal_eval(cell)]
-    names = label_names(values)
-    if dropped := [cell for cell, name in zip(cells, names, strict=True) if cell == "NA" and not name]:
-        progress.note(f"In {file.name}, NA is read as no label: {progress.counted(len(dropped), 'row')}.")
-    return names
-
-
-# Where a row's image is: an item of other data, or a file's status.
-_Found = Item | os.stat_result | None
-
-
-def _items(file: Path, paths: list[str], found: list[_Found]) -> np.ndarray:
-    stamps = [each for own in found for each in (stamp(own) if isinstance(own, os.stat_result) else MISSING)]
-    items = whole_files([str(file.parent / path) for path in paths], stamps)
-    borrowed = [at for at, own in enumerate(found) if isinstance(own, Item)]
-    items[borrowed] = as_items([found[at] for at in borrowed])  # type: ignore[misc]
-    return items
-
-
-class _Finder:
-    """The images that a manifest's rows name."""
-
-    def __init__(
-        self,
-        file: Path,
-        written: list[str],
-        open_data: Callable[[Path], Collection] | None,
-        beside: Collection | None,
-    ) -> None:
-        self._file, self._written, self._open_data = file, written, open_data
-        self._beside = _by_path(beside and beside.uncut) | _by_path(beside)
-        self._within: dict[str, dict[str, Item]] = {"": {}}
-        self.guessed = 0  # rows that were taken for images of `beside`
-
-    def find(self, written: str, origin: str) -> tuple[str, _Found]:
-        """The path as results show it, and where the image is, if anywhere."""
-        path, found = self._whole(written, origin)
-        if found is None and (named := piece_named(written))[1]:
-            name, file = self._whole(named[0], origin)
-            if isinstance(file, os.stat_result):
-                file = Item._make(whole_files([str(self._file.parent / name)], stamp(file))[0].tolist())
-            if file:
-                return named[1].name(name), file._replace(piece=named[1])
-        return path, found
-
-    def _whole(self, written: str, origin: str) -> tuple[str, _Found]:
-        if origin not in self._within:
-            self._within[origin] = _origin(self._file, origin, self._open_data)
-        plain = written.replace("\\", "/").removeprefix("./")
-        if plain in self._within[origin]:
-            return plain, self._within[origin][plain]
-        path, found = locate(self._file.parent, written)
-        if found or self._within[origin]:
-            return path, found
-        if plain in self._beside:
-            self.guessed += 1
-            return plain, self._beside[plain]
-        matches = self._by_name.get(plain, [])
-        own = [each for each in matches if split_of_file(each) == split_of(self._file.stem)] or matches
-        if len(own) > 1:
-            raise InputError(
-                f"{written} in {self._file} could be {own[0]} or {own[1]}. Give its path instead."
-            )
-        return locate(self._file.parent, own[0]) if own else (path, None)
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        """For a table of bare names or ids: the images below it, by name and by name less the suffix."""
-        found: dict[str, list[str]] = {}
-        some = [each for each in self._written[:: 1 + len(self._written) // 50] if each]
-        if not any(
-            "/" in each or locate(self._file.parent, each)[1] or each in self._beside for each in some
-        ):
-            with suppress(InputError):
-                for path in walk(self._file.parent)[0]:
-                    if path.lower().endswith(IMAGE_SUFFIXES):
-                        name = path.rpartition("/")[2]
-                        for key in (name, name.rpartition(".")[0]):
-                            found.setdefault(key, []).append(path)
-        return found
-
-
-def _origin(file: Path, written: str, open_data: Callable[[Path], Collection] | None) -> dict[str, Item]:
-    """The items of the data that a `found_in` cell names."""
-    if not open_data:
-        return {}
-    source = file.parent / written.replace("\\", "/")
-    source = source if source.exists() else file.parent / source.name  # moved, along with the table
-    if not source.exists() or source.samefile(file):
+    located = _locate(table, at["path"], names, open_data, beside)
+    if not any(image for _, image in located):
         raise InputError(
-            f"{file} lists images in {written}, which is not there now. Put their new place in its "
-            "found_in column."
+            f"None of the files that {file} lists was found, such as {file.parent / located[0][0]}. Give "
+            f"paths that are absolute, or relative to the table's folder. {_advice(table, at)}"
         )
-    return _by_path(open_data(source))
-
-
-def _by_path(collection: Collection | None) -> dict[str, Item]:
-    return dict(zip(collection.paths, each_item(collection.items), strict=True)) if collection else {}
-
-
-def _warn_of_lost(file: Path, lost: list[tuple[str, str]], classes: set[str]) -> None:
+    lost = [(path, name) for (path, image), name in zip(located, names, strict=True) if name and not image]
+    names = [name if image else "" for (_, image), name in zip(located, names, strict=True)]
     if lost:
-        gone = sorted({name for _, name in lost} - classes)
+        gone = sorted({name for _, name in lost} - set(names))
         progress.warn(
             f"Left out {progress.counted(len(lost), 'label')} of {file.name} for want of the image, such "
             f"as {lost[0][0]}." + (f" No image is left of: {', '.join(gone[:5])}." if gone else "")
         )
+    first: dict[str, int] = {}
+    for row, (path, _) in enumerate(located):
+        other = first.setdefault(path, row)
+        if (names[other], splits[other]) != (names[row], splits[row]):
+            raise InputError(
+                f"Lines {table.rows[other].line} and {table.rows[row].line} of {file} give {path} different "
+                "labels or splits. Keep one row per image."
+            )
+
+    def once(cells: list[str]) -> list[str]:
+        return [cells[row] for row in first.values()]
+
+    items = _items(file.parent.absolute(), [located[row] for row in first.values()])
+    groups = once(plain_names(_undefused(table.cells(at.get("group")))))
+    notes = {key: once(cells) for key, cells in notes.items()}
+    return Part(list(first), items, once(names), once(splits), groups=groups, notes=notes)
 
 
-def _warn_of_slips(file: Path, names: list[str], splits: list[str]) -> None:
-    if any(splits) and (count := splits.count("")):
-        progress.warn(f"{count:,} rows of {file.name} have no split, so they are not trained on.")
-    spellings: dict[tuple[str, str], str] = {}
-    for name, split in sorted(set(zip(names, splits, strict=True))):
-        if len(name) > 1 and (other := spellings.setdefault((name.casefold(), split), name)) != name:
-            progress.warn(f"{file.name} has the labels {other} and {name}, which count as two classes.")
-            return
+def _columns(table: Table, given: Mapping[str, str]) -> dict[str, int]:
+    """The place of each role's column: the one that was given, or else the only one with a usual title."""
+    keys, at = table.keys, dict[str, int]()
+    label_titles = [title for title in (*labels.LABEL_COLUMNS, "choice") if title != "y" or "x" not in keys]
+    usual = {"path": PATH_COLUMNS, "label": label_titles, "split": labels.SPLIT_COLUMNS}
+    for role, titles in (usual | {"group": labels.GROUP_COLUMNS}).items():
+        title = given.get(role)
+        if title == "":
+            continue
+        if title and (title in table.header.cells or column_key(title) in keys):
+            exact = title in table.header.cells
+            at[role] = table.header.cells.index(title) if exact else keys.index(column_key(title))
+            continue
+        if title and "foundin" not in keys and (role == "path" or len(keys) > len(at)):
+            raise InputError(f"{table.file} has no column `{title}`. {_advice(table, at)}")
+        if role == "path" and not set(titles) & set(keys):
+            titles = ID_COLUMNS if table.header.line else [keys[_likeliest_path(table)]]
+        free = [place for place in range(len(keys)) if place not in at.values()]
+        places = [p for p in free if keys[p] == titles[0]] or [p for p in free if keys[p] in titles]
+        if role == "path" and places[1:]:
+            places = [place for place in places if _files_in(table, place)] or places
+        if places[1:]:
+            rivals = " and ".join(f"`{table.header.cells[place]}`" for place in places)
+            advice = _advice(table, at | {role: places[0]})
+            raise InputError(f"In {table.file}, {rivals} could each be the {role} column. {advice}")
+        if places:
+            at[role] = places[0]
+        elif role == "path":
+            raise InputError(f"{table.file} has no `path` column. {_advice(table, at)}")
+    return at
+
+
+def _files_in(table: Table, place: int) -> int:
+    return sum(bool(locate(table.file.parent, row.cells[place])[1]) for row in table.rows[:20])
+
+
+def _likeliest_path(table: Table) -> int:
+    return max(range(len(table.keys)), key=lambda place: _files_in(table, place))
+
+
+def _spare(table: Table, at: Mapping[str, int]) -> list[int]:
+    ours = _OURS if "foundin" in table.keys or "chosen" in table.keys else ()
+    return [
+        place for place, key in enumerate(table.keys) if key and place not in at.values() and key not in ours
+    ]
+
+
+def _advice(table: Table, at: Mapping[str, int]) -> str:
+    """The table's columns, and a flag that is ready to be corrected."""
+    at = {"path": _likeliest_path(table), **at}
+    if spare := _spare(table, at):
+        at = at | {"label": at.get("label", spare[-1])}
+    flag = ",".join(f"{role}={table.header.cells[place]}" for role, place in at.items())
+    titles = f"{', '.join(table.header.cells):.400}"
+    return f"Its columns are {titles}. Say which is which, as in --columns {shlex.quote(flag)}"
+
+
+def _labels(table: Table, at: Mapping[str, int], given: bool) -> list[str]:
+    name, titles, spare = table.file.name, table.header.cells, _spare(table, at)
+    if "group" not in at and (
+        like := [place for place in spare if _LIKE_GROUPS.fullmatch(table.keys[place])]
+    ):
+        flag = shlex.quote(f"group={titles[like[0]]}")
+        progress.note(f"To keep each group of {name} on one side of a drawn split, give --columns {flag}")
+        spare.remove(like[0])
+    if "label" in at or given or not spare:
+        return _names(table, table.cells(at.get("label")))
+    ticks = [place for place in spare if set(plain_names(table.cells(place))) <= {"0", "1", "True", "False"}]
+    if ticks == spare and ticks[1:]:
+        progress.note(
+            f"In {name}, each of these columns is a class: {', '.join(titles[p] for p in ticks):.400}."
+        )
+        return label_names(
+            [[titles[p] for p in ticks if _TRUE.fullmatch(row.cells[p])] for row in table.rows]
+        )
+    filled = (list(filter(None, table.cells(place))) for place in spare)
+    like_classes = any(2 * len(set(cells)) <= len(cells) for cells in filled) or not table.header.line
+    if like_classes and not spare[1:]:
+        progress.note(
+            f"In {name}, the column {titles[spare[0]]} is read as the label. For none: --columns label="
+        )
+        return _names(table, table.cells(spare[0]))
+    say = progress.warn if like_classes else progress.note
+    say(f"{name} has no `label` column, so it gives no labels. {_advice(table, at)}")
+    return [""] * len(table.rows)
+
+
+def _undefused(cells: list[str]) -> list[str]:
+    return [_DEFUSED.sub("", cell) for cell in cells]
+
+
+def _names(table: Table, cells: list[str]) -> list[str]:
+    # We write the class -1 with a quote in front. Beside that, a typed -1 is the same class.
+    values: list[object] = ["'-1" if cell == "-1" else cell for cell in cells] if "'-1" in cells else [*cells]
+    for at, cell in enumerate(cells):
+        if cell.startswith("[") and cell.endswith("]"):  # as JSON and pandas write a list
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                values[at] = [str(each) for each in ast.literal_eval(cell)]
+    if count := cells.count("NA"):
+        progress.note(f"In {table.file.name}, NA is read as no label: {progress.counted(count, 'row')}.")
+    return _undefused(label_names(values))
+
+
+def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -> None:
+    """In a table that `classify` wrote, only what a person gave, changed or confirmed stays a label."""
+    keys, chosen = set(table.keys), notes.get("chosen", [""] * len(names))
+    given = [bool(_TRUE.fullmatch(cell)) for cell in table.cells("given")]
+    if comparable := "guess" in keys and bool(keys & {"given", "chosen", "foundin"}):
+        with progress.only_tasks():
+            guesses = _names(table, table.cells("guess"))
+        doubted = [bool(guess) or how == "guess" for guess, how in zip(guesses, chosen, strict=True)]
+    elif "given" in keys and keys & {"confidence", "lookslike", "foundin"}:
+        guesses, doubted = (
+            [*names],
+            [not own or how == "guess" for own, how in zip(given, chosen, strict=True)],
+        )
+    else:
+        guesses, doubted = [*names], [how == "guess" for how in chosen]
+    dropped = 0
+    for row in np.flatnonzero(doubted).tolist():
+        if names[row] and (given[row] or names[row] != guesses[row]):
+            chosen[row] = "corrected"
+        else:
+            dropped, names[row], chosen[row] = dropped + bool(names[row]), "", "guess"
+    notes |= {"chosen": chosen} if any(doubted) else {}
+    said = f"Left out {progress.counted(dropped, 'label')} of {table.file.name} that `classify` only guessed."
+    if dropped and comparable:
+        progress.note(f"{said} A guess counts once you change it, or set `given` to true.")
+    elif dropped:
+        progress.warn(f"{said} A row that you have corrected counts once you set its `given` to true.")
+
+
+def _locate(
+    table: Table, column: int, names: list[str], open_data: OpenData | None, beside: Collection | None
+) -> list[Located]:
+    paths, origins = table.cells(column), table.cells("foundin" if open_data else None)
+    # In a long table of guesses, the labels and a few more rows are enough to tell its own images.
+    sums = [cell if names[row] or row < 20 else "" for row, cell in enumerate(table.cells("checksum"))]
+    located: dict[int, Located] = {}
+    for origin in dict.fromkeys(origins):
+        rows = [row for row, own in enumerate(origins) if own == origin]
+        own = [paths[row] for row in rows]
+        if origin and open_data:
+            images = find_within(table.file, origin, own, [sums[row] for row in rows], open_data, beside)
+        else:
+            images = find_images(table.file, own, beside)
+        located |= zip(rows, images, strict=True)
+    return [located[row] for row in range(len(paths))]
+
+
+def _items(folder: Path, located: list[Located]) -> np.ndarray:
+    stamps = [n for _, own in located for n in (stamp(own) if isinstance(own, os.stat_result) else MISSING)]
+    items = whole_files([str(folder / path) for path, _ in located], stamps)
+    borrowed = {row: own for row, (_, own) in enumerate(located) if isinstance(own, Item)}
+    items[list(borrowed)] = as_items(list(borrowed.values()))
+    return items

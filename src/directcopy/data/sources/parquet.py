@@ -21,6 +21,7 @@ from directcopy.data.sources.labels import (
     SPLIT_COLUMNS,
     column_key,
     label_names,
+    plain_names,
 )
 from directcopy.data.sources.naming import split_named
 from directcopy.data.sources.unpacking import SizeLimit, unpacked
@@ -74,11 +75,11 @@ def read_table(name: str, file: Path, split: str) -> Part:
             names = label_names(list(table.cells(label)), known) if label else None
             part = rows_part(name, items, names, split, known if names and any(names) else ())
             if split_column := table.column(SPLIT_COLUMNS[:1]):
-                words = label_names(list(table.cells(split_column)))
+                words = label_names(list(table.cells(split_column)), table.class_names(split_column))
                 splits = {word: split_named(word, name) for word in set(words)}
                 part = part._replace(splits=[splits[word] for word in words])
             if group_column := table.column(GROUP_COLUMNS):
-                part = part._replace(groups=label_names(list(table.cells(group_column))))
+                part = part._replace(groups=plain_names(list(table.cells(group_column))))
             return part
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and error.errno:

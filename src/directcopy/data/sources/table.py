@@ -1,24 +1,27 @@
-"""A table of images as people save it: its encoding, separator, header and rows."""
+"""A table as people save it: its format, encoding, separator, header and rows. Every cell is text."""
 
 import csv
 import io
 import json
-import os
 import re
-import stat
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import charset_normalizer
+import pyarrow as pa
 from pyarrow import parquet
 
 from directcopy import progress
+from directcopy.data.decoding.files import IMAGE_SUFFIXES
 from directcopy.data.sources.labels import LABEL_COLUMNS, SPLIT_COLUMNS, column_key
+from directcopy.data.sources.locating import locate, repaired
 from directcopy.errors import InputError
 
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", *WORKBOOKS)
 PATH_COLUMNS = [
     *("path", "filepath", "imagepath", "imgpath", "relativepath", "file", "filename", "imagefile"),
     *("imagefilename", "imagename", "image", "img", "paths", "files", "filenames", "images"),
@@ -26,139 +29,153 @@ PATH_COLUMNS = [
 ID_COLUMNS = ["imageid", "imgid", "idcode", "id"]  # if there is no path: a file's name, less its suffix
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _SEPARATORS = ",;\t|"
+_NO_SEPARATOR = "\x1f"
 _HEADER_WITHIN = 50  # rows
 _INVISIBLE = " \t\xa0\u200b\ufeff\x1a\0"
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     line: int
     cells: list[str]
 
 
-def read_text(file: Path) -> str:
-    """As CSV."""
+class Table(NamedTuple):
+    file: Path
+    header: Row  # in a list that has none, line 0, with the titles 1, 2 and so on
+    rows: list[Row]
+
+    @property
+    def keys(self) -> list[str]:
+        return list(map(column_key, self.header.cells))
+
+    def cells(self, column: int | str | None) -> list[str]:
+        """A column by its place or its key. One that the table lacks is blank."""
+        if isinstance(column, str):
+            column = self.keys.index(column) if column in self.keys else None
+        return ["" if column is None else row.cells[column] for row in self.rows]
+
+
+def is_table(file: Path) -> bool:
+    """A Parquet file is one if it has no column of bytes, where images would be."""
     if file.suffix.lower() == ".parquet":
+        with suppress(pa.ArrowException), file.open("rb") as opened:
+            return not any("binary" in str(kind) for kind in parquet.read_schema(opened).types)
+    return file.suffix.lower() in SUFFIXES
+
+
+def read_text(file: Path) -> str:
+    """The table as CSV, whatever its format."""
+    if (suffix := file.suffix.lower()) == ".parquet":
         with file.open("rb") as opened:
-            return _as_csv(parquet.read_table(opened).to_pylist())
-    readings = charset_normalizer.from_path(file, cp_isolation=_ENCODINGS, threshold=100)
+            return _from_records(parquet.read_table(opened).to_pylist())
+    if suffix in WORKBOOKS:
+        return _from_workbook(file)
+    readings = charset_normalizer.from_bytes(file.read_bytes(), cp_isolation=_ENCODINGS, threshold=100)
     # The likeliest comes first. But of a short text that is a guess, and valid UTF-8 is no accident.
     text = min(readings, key=lambda each: "utf_8" not in each.could_be_from_charset or "\0" in str(each)[:2])
     if not text.encoding.startswith(("ascii", "utf")):
         progress.warn(
             f"{file.name} is not UTF-8, so it is read as Western European. Save it as UTF-8 to be sure."
         )
-    return _from_json_lines(file, str(text)) if file.suffix.lower() == ".jsonl" else str(text).rstrip("\0")
-
-
-def _from_json_lines(file: Path, text: str) -> str:
+    if suffix != ".jsonl":
+        return str(text).rstrip("\0")
     try:
-        return _as_csv([dict(json.loads(line)) for line in text.split("\n") if line.strip()])
+        return _from_records([dict(json.loads(line)) for line in str(text).split("\n") if line.strip()])
     except (ValueError, TypeError) as error:
         raise InputError(f"{file} does not have one JSON object on each line: {error}.") from error
 
 
-def _as_csv(records: list[dict[str, object]]) -> str:
-    writer = csv.DictWriter(as_csv := io.StringIO(), list({key: 0 for record in records for key in record}))
-    writer.writeheader()
-    writer.writerows(records)
-    return as_csv.getvalue()
+def _from_workbook(file: Path) -> str:
+    import python_calamine
+
+    try:
+        book = python_calamine.load_workbook(io.BytesIO(file.read_bytes()))
+        sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+    except python_calamine.CalamineError as error:
+        raise InputError(f"{file} cannot be read as a workbook ({error}). Save it again.") from error
+    filled = [name for name, rows in sheets.items() if rows]
+    if filled[1:]:
+        progress.warn(f"Of the sheets of {file.name}, only {filled[0]} is read, not {', '.join(filled[1:])}.")
+    rows = sheets[filled[0]] if filled else []
+    return _as_csv([f"{cell:.15g}" if isinstance(cell, float) else cell for cell in row] for row in rows)
 
 
-def _rows(text: str, separator: str) -> Iterator[_Row]:
+def _from_records(records: list[dict[str, Any]]) -> str:
+    titles = list({key: 0 for record in records for key in record})
+    return _as_csv([titles, *(map(record.get, titles) for record in records)])
+
+
+def _as_csv(rows: Iterable[Iterable[Any]]) -> str:
+    csv.writer(text := io.StringIO()).writerows(rows)
+    return text.getvalue()
+
+
+def parse(file: Path, text: str, columns: Mapping[str, str]) -> Table:
+    """`columns` holds the titles that the user gave, which help to find the header."""
+    try:
+        separator, header = _header(file, text, columns)
+        if not header.line and separator == _NO_SEPARATOR and not _is_image(file, header.cells[0]):
+            text = re.sub(r" +(\S+) *(?=[\r\n]|$)", rf"{separator}\1", text)  # a path, a space and a class
+            header = header._replace(cells=next(_rows(text, separator)).cells)
+        if not header.line:
+            header = Row(0, [str(at + 1) for at in range(len(header.cells))])
+        return Table(file, header, list(_body(file, text, separator, header)))
+    except csv.Error as error:
+        raise InputError(f"{file} cannot be read as a table ({error}). Save it as CSV.") from error
+
+
+def _rows(text: str, separator: str) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a cell may hold a whole mask
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     line = 1
     for raw in reader:
-        if any(cells := [cell.strip(_INVISIBLE) for cell in raw]):
-            yield _Row(line, cells)
+        if any(cells := [repaired(cell).strip(_INVISIBLE) for cell in raw]):
+            yield Row(line, cells)
         line = reader.line_num + 1
 
 
-def find_header(file: Path, text: str) -> tuple[str, _Row]:
-    """Of the rows that name a path column, the one with most known titles; of equals, the last."""
-    known = {*PATH_COLUMNS, *ID_COLUMNS, *LABEL_COLUMNS, *SPLIT_COLUMNS}
-    found = []
+def _is_image(file: Path, cell: str) -> bool:
+    return cell.lower().endswith(IMAGE_SUFFIXES) or bool(cell and locate(file.parent, cell)[1])
+
+
+def _header(file: Path, text: str, columns: Mapping[str, str]) -> tuple[str, Row]:
+    """Of the rows that name a path column, the one with most known titles, or else the first row."""
+    given = {column_key(title) for title in columns.values() if title and not title.isdecimal()}
+    known = {*PATH_COLUMNS, *ID_COLUMNS, *LABEL_COLUMNS, *SPLIT_COLUMNS, *given}
+    headers, firsts = [], []
     for separator in _SEPARATORS:
-        try:
-            for row in islice(_rows(text, separator), _HEADER_WITHIN):
-                if any(cell and locate(file.parent, cell)[1] for cell in row.cells):
-                    break  # the images have begun
-                keys = set(map(column_key, row.cells))
-                if keys.intersection(PATH_COLUMNS + ID_COLUMNS):
-                    found.append(((len(keys & known), row.line, len(row.cells)), separator, row))
-        except csv.Error:
-            continue
-    if not found:
-        first = next(filter(str.strip, text.splitlines()), "")[:80]
-        raise InputError(
-            f"{file} has no header with a `path` column: it begins {first!r}. Put `path,label,split` "
-            "above the rows, in the columns' order; `label` and `split` are optional."
-        )
-    _, separator, header = max(found, key=lambda candidate: candidate[0])
-    if len(header.cells) == 1:  # so a comma in a path is no separator
-        separator = "\x1f"
-    return separator, header
+        for at, row in enumerate(islice(_rows(text, separator), _HEADER_WITHIN)):
+            firsts += [] if at else [(separator, row)]
+            if any(cell and locate(file.parent, cell)[1] for cell in row.cells):
+                break  # the images have begun
+            if (keys := set(map(column_key, row.cells))) & {*PATH_COLUMNS, *ID_COLUMNS, *given}:
+                headers.append(((len(keys & known), row.line, len(row.cells)), separator, row))
+    if not firsts:
+        raise InputError(f"{file} is empty. Give it the header `path,label` and a row for each image.")
+    if headers:
+        _, separator, header = max(headers, key=lambda candidate: candidate[0])
+    else:
+        separator, header = max(firsts, key=lambda first: len(first[1].cells))
+        words = (*header.cells, header.cells[0].rpartition(" ")[0])
+        if columns.get("path", "").isdecimal() or any(_is_image(file, word) for word in words):
+            header = header._replace(line=0)
+    return separator if header.cells[1:] else _NO_SEPARATOR, header  # a comma in a lone path is no separator
 
 
-def body(file: Path, text: str, separator: str, header: _Row) -> Iterator[_Row]:
+def _body(file: Path, text: str, separator: str, header: Row) -> Iterator[Row]:
     width, titles = len(header.cells), [title.casefold() for title in header.cells]
-    line = header.line
-    try:
-        for line, cells in _rows(text, separator):
-            if line <= header.line or [cell.casefold() for cell in cells] == titles:
-                continue
-            if cells[0].startswith("#") and not any(cells[1:]) and not locate(file.parent, cells[0])[1]:
-                continue
-            if any(cells[width:]):
-                raise InputError(
-                    f"Line {line} of {file} has {len(cells)} values, but the header has {width}. "
-                    f"Put double quotes around a value that contains {separator!r}."
-                )
-            if any(_swallowed_rows(file.parent, cell, separator) for cell in cells):
-                raise csv.Error
-            yield _Row(line, cells + [""] * (width - len(cells)))
-    except csv.Error as error:
-        raise InputError(
-            f"A quote near line {line} of {file} is never closed. Close or remove it."
-        ) from error
-
-
-def _swallowed_rows(folder: Path, cell: str, separator: str) -> bool:
-    """Whether a cell's further lines name files. Those of a caption or a note do not."""
-    if "\n" not in cell and "\r" not in cell:
-        return False
-    values = (value for line in re.split("[\r\n]+", cell)[1:] for value in line.split(separator))
-    return any(locate(folder, value.strip(_INVISIBLE + '"'))[1] for value in values)
-
-
-def column(file: Path, header: _Row, titles: list[str], rows: list[_Row] | None = None) -> int | None:
-    """The column with the first of `titles`, or else the only one with any. Given rows, it holds files."""
-    keys = list(map(column_key, header.cells))
-    found = [at for at, key in enumerate(keys) if key == titles[0]]
-    found = found or [at for at, key in enumerate(keys) if key in titles]
-    if rows and len(found) > 1:
-        found = [at for at in found if any(locate(file.parent, r.cells[at])[1] for r in rows[:20])] or found
-    if len(found) > 1:
-        columns = " and ".join(f"`{header.cells[at]}`" for at in found)
-        raise InputError(
-            f"In line {header.line} of {file}, {columns} could each be the {titles[0]} column. "
-            f"Call just one of them `{titles[0]}`."
-        )
-    return found[0] if found else None
-
-
-def locate(folder: Path, written: str) -> tuple[str, os.stat_result | None]:
-    """The path as results show it, and the file's status if it exists."""
-    slashed = written.replace("\\", "/")
-    forms = (slashed, written, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")))
-    as_bytes = os.fsdecode(slashed.encode(errors="replace"))  # for a locale that is not UTF-8
-    path, found = as_bytes, None
-    for form in dict.fromkeys((*forms, as_bytes)):
-        try:
-            status = (folder / form).stat()
-        except (OSError, ValueError):
+    for line, cells in _rows(text, separator):
+        if line <= header.line or (header.line and [cell.casefold() for cell in cells] == titles):
             continue
-        if stat.S_ISREG(status.st_mode):
-            path, found = form, status
-            break
-    return Path(path).as_posix().removeprefix(f"{folder.as_posix()}/").replace("\0", ""), found
+        if cells[0].startswith("#") and not any(cells[1:]) and not locate(file.parent, cells[0])[1]:
+            continue
+        if any(cells[width:]):
+            raise InputError(
+                f"Line {line} of {file} has {len(cells)} values, but the table has {width} columns. "
+                f"Put double quotes around a value that contains {separator!r}."
+            )
+        # The further lines of a caption or a note name no files.
+        further = (part for cell in cells for rest in cell.splitlines()[1:] for part in rest.split(separator))
+        if any(locate(file.parent, part.strip(_INVISIBLE + '"'))[1] for part in further):
+            raise InputError(f"A quote near line {line} of {file} is never closed. Close or remove it.")
+        yield Row(line, cells + [""] * (width - len(cells)))

@@ -1,0 +1,190 @@
+"""Finding the image that a table's row names."""
+
+import os
+import re
+import stat
+import unicodedata
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+from directcopy import progress
+from directcopy.data.collection import Collection
+from directcopy.data.decoding.files import IMAGE_SUFFIXES
+from directcopy.data.items import Item, each, piece_named, stamp, whole_files
+from directcopy.data.sources.naming import split_of, split_of_file
+from directcopy.data.sources.walk import walk
+from directcopy.errors import InputError
+
+FRAME = Path("the DataFrame")  # stands for the file of a table that has none
+OpenData = Callable[[str], Collection]
+Located = tuple[str, Item | os.stat_result | None]  # the path as results show it, and the image if it exists
+_Place = Callable[[str], Located]
+
+_WINDOWS = {byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 160)}
+_FROM_WINDOWS = {ord(character): byte for byte, character in _WINDOWS.items()}
+_LABEL_STUDIO = re.compile(r".*/data/(upload/\d+/[0-9a-f]{8}-|local-files/\?d=)")
+_SUMMED_BYTES = 1 << 16
+
+
+def repaired(text: str) -> str:
+    """`Größe` for `GrÃ¶ÃŸe`, which Excel makes of UTF-8 by reading it as Windows-1252."""
+    with suppress(UnicodeError):
+        return text if text.isascii() else text.translate(_FROM_WINDOWS).encode("latin-1").decode()
+    return text
+
+
+def _spellings(written: str) -> list[str]:
+    slashed = written.replace("\\", "/").removeprefix("./")
+    raw = slashed.encode(
+        errors="replace"
+    )  # for a locale that is not UTF-8, and a name that is garbled itself
+    forms = (unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))
+    others = (
+        () if written.isascii() else (*forms, os.fsdecode(raw), raw.decode("latin-1").translate(_WINDOWS))
+    )
+    return list(dict.fromkeys((slashed, written, *others)))
+
+
+def locate(folder: Path, written: str) -> Located:
+    for form in _spellings(written):
+        with suppress(OSError, ValueError):
+            if stat.S_ISREG((status := (folder / form).stat()).st_mode):
+                return Path(form).as_posix().removeprefix(f"{folder.as_posix()}/"), status
+    return written, None
+
+
+def checksum(item: Item) -> str:
+    """Tells an image's file from another of the same name, wherever it has been moved or copied to."""
+    with suppress(OSError), Path(item.file).open("rb") as opened:
+        opened.seek(max(0, item.offset) + max(0, item.length - _SUMMED_BYTES) // 2)
+        return f"c{zlib.crc32(opened.read(min(item.length, _SUMMED_BYTES)), item.length):08x}"
+    return ""
+
+
+def find_images(file: Path, paths: Sequence[str], beside: Collection | None) -> list[Located]:
+    """For paths that do not say which data they lie within."""
+    near, within = _in_folder(file.parent), _in_data(beside)
+    places = [within, near] if file == FRAME else [near, within]
+    located = [_first(file, places, path) for path in paths]
+    borrowed = [
+        path for path, image in located if isinstance(image, Item) and not _first(file, [near], path)[1]
+    ]
+    if beside and borrowed and file != FRAME:
+        progress.warn(
+            f"{progress.counted(len(borrowed), 'path')} in {file.name} name no file beside it, so they are "
+            f"taken for the images of those names in {beside.source}."
+        )
+    if any(image for _, image in located):
+        return located
+    for above in file.absolute().parents[1:4] if file != FRAME else ():
+        if any(locate(above, path)[1] for path in paths[:: 1 + len(paths) // 50]):
+            progress.note(f"The paths in {file.name} are read from {above}.")
+            return [locate(file.parent, os.path.relpath(above / path, file.parent)) for path in paths]
+    ends = [unquote(_LABEL_STUDIO.sub("", path)) if _LABEL_STUDIO.match(path) else path for path in paths]
+    below: Sequence[str] = []
+    with suppress(InputError):
+        below = [] if file == FRAME and beside else walk(file.parent.absolute())[0]
+    for names, place in ((below, near), (beside and (beside.uncut or beside).paths, within)):
+        if any(whole := _ending_in(file, names or [], ends)):
+            progress.note(
+                f"The names in {file.name} are taken for images such as {next(filter(None, whole))}."
+            )
+            return [place(path or end) for path, end in zip(whole, ends, strict=True)]
+    return located
+
+
+def _ending_in(file: Path, paths: Sequence[str], ends: Sequence[str]) -> list[str]:
+    """For each of `ends`, the image whose path ends so, with or without its suffix, or ""."""
+    by_end: dict[str, list[str]] = {}
+    for path in paths:
+        parts = path.split("/") if path.lower().endswith(IMAGE_SUFFIXES) else []
+        for end in ("/".join(parts[at:]) for at in range(len(parts))):
+            for key in (end, end.rpartition(".")[0]):
+                by_end.setdefault(key, []).append(path)
+    chosen = []
+    for end in ends:
+        matches = next(filter(None, map(by_end.get, _spellings(end))), [""])
+        own = [path for path in matches if split_of_file(path) == split_of(file.stem)] or matches
+        if len(own) > 1:
+            raise InputError(f"{end} in {file} could be {own[0]} or {own[1]}. Give its path instead.")
+        chosen.append(own[0])
+    return chosen
+
+
+def find_within(
+    file: Path,
+    origin: str,
+    paths: Sequence[str],
+    sums: Sequence[str],
+    open_data: OpenData,
+    beside: Collection | None,
+) -> list[Located]:
+    """For paths that lie within the data `origin`. Other data stands in only if it is the same, or aloud."""
+
+    def look_in(data: Collection) -> tuple[list[Located], list[bool]]:
+        places = [_in_data(data)]
+        located = [_first(file, places, path) for path in paths]
+        pairs = zip(located, sums, strict=True)
+        return located, [
+            checksum(image) == own for (_, image), own in pairs if own and isinstance(image, Item)
+        ]
+
+    def existing(written: str) -> list[Path]:
+        places = (file.parent / form for form in _spellings(written))
+        return [place for place in places if os.path.exists(place) and place != file][:1]  # noqa: PTH110
+
+    for place in [origin] if "://" in origin else existing(origin):
+        located, same = look_in(open_data(str(place)))
+        if not all(same):
+            progress.warn(
+                f"{progress.counted(same.count(False), 'image')} in {origin} changed after {file.name} was "
+                "written. If other images have taken their names, its labels are wrong."
+            )
+        return located
+    moved = [open_data(str(place)) for place in existing(Path(_spellings(origin)[0]).name)]
+    for data in [*moved, *([beside] if beside else [])]:
+        located, same = look_in(data)
+        if same and all(same):
+            progress.note(f"The images that {file.name} lists in {origin} are now in {data.source}.")
+            return located
+        if data in moved and not any(sums) and all(image for _, image in located):
+            progress.warn(
+                f"{origin} is gone, so {file.name} is taken to mean the images of the same names in "
+                f"{data.source}. If those are other images, every label is wrong: put the right place in "
+                "its found_in column."
+            )
+            return located
+    raise InputError(
+        f"{file} lists images in {origin}, which is not there now. Put their new place in its "
+        "found_in column."
+    )
+
+
+def _in_folder(folder: Path) -> _Place:
+    return lambda written: locate(folder, written)
+
+
+def _in_data(data: Collection | None) -> _Place:
+    wholes = [whole for whole in (data and data.uncut, data) if whole]
+    items = {
+        path: item for whole in wholes for path, item in zip(whole.paths, each(whole.items), strict=True)
+    }
+    return lambda written: next(((s, items[s]) for s in _spellings(written) if s in items), (written, None))
+
+
+def _first(file: Path, places: Sequence[_Place], written: str) -> Located:
+    """The image in the first place that has it, or that has the file of which it is a part."""
+    for place in places:
+        if (located := place(written))[1]:
+            return located
+    whole, piece = piece_named(written)
+    if piece:
+        path, image = _first(file, places, whole)
+        if isinstance(image, os.stat_result):
+            image = next(each(whole_files([str(file.parent.absolute() / path)], stamp(image))))
+        if image:
+            return piece.name(path), image._replace(piece=piece)
+    return os.fsdecode(_spellings(written)[0].encode(errors="replace")).replace("\0", ""), None
