@@ -26,13 +26,13 @@ def read(file, *lines, **options):
 
 
 def test_notes_follow_their_rows(photos, tmp_path):
-    ours = read(photos / "a.csv", "path,label,chosen,weight", "0.png,cat,audit,2.5", "1.png,,first,")
-    theirs = read(photos / "b.csv", "path,label,weight", "2.png,dog,31")
+    ours = read(photos / "a.csv", "path,label,chosen,drawn_from", "0.png,cat,audit,250", "1.png,,first,")
+    theirs = read(photos / "b.csv", "path,label,drawn_from", "2.png,dog,31")
     assert not theirs.notes
     both = concatenate([theirs, ours]).select([2, 1, 0])
     assert {key: cells.tolist() for key, cells in both.notes.items()} == {
         "chosen": ["first", "audit", ""],
-        "weight": ["", "2.5", ""],
+        "drawn_from": ["", "250", ""],
     }
     Image.effect_noise((32, 16), 60).save(photos / "0.png")
     tiles = open_collection(photos / "a.csv", reading=Reading(tile=16))
@@ -85,6 +85,7 @@ def test_labels_follow_their_images_and_no_others(photos, tmp_path, make, caplog
     with pytest.raises(InputError, match="found_in column"):
         open_collection(new / "l.csv", beside=open_collection(new / "photos"))
     assert open_collection(new / "l.csv", beside=renamed).items["file"][1] == str(tmp_path / "renamed/1.png")
+    assert open_collection(new / "l.csv", beside=renamed).notes["found_in"][1] == str(tmp_path / "renamed")
     assert "every label is wrong" not in caplog.text
     assert read(new / "l.csv", "path,label,found_in", f"1.png,cat,{photos}").label_names() == ["cat"]
     assert "every label is wrong" in caplog.text

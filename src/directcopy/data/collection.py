@@ -29,7 +29,7 @@ class Collection:
     reading: Reading = field(default_factory=Reading)
     left_out: tuple[str, ...] = ()  # such as "3 side files"
     uncut: "Collection | None" = field(default=None, repr=False)  # the files, if these are their parts
-    # What one of our own tables says of each row, by column: `chosen`, `weight` and `tile`. "" is nothing.
+    # From our own tables, the columns `chosen`, `drawn_from`, `tile` and `found_in`. "" is a blank cell.
     notes: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:

@@ -121,8 +121,8 @@ def find_within(
     sums: Sequence[str],
     open_data: OpenData,
     beside: Collection | None,
-) -> list[Located]:
-    """For paths that lie within the data `origin`. Other data stands in only if it is the same, or aloud."""
+) -> tuple[Path, list[Located]]:
+    """Where the data `origin` is now, and the paths in it. Other data stands in if the same, or aloud."""
 
     def look_in(data: Collection) -> tuple[list[Located], list[bool]]:
         places = [_in_data(data)]
@@ -137,26 +137,26 @@ def find_within(
         return [place for place in places if os.path.exists(place) and place != file][:1]  # noqa: PTH110
 
     for place in [origin] if "://" in origin else existing(origin):
-        located, same = look_in(open_data(str(place)))
+        located, same = look_in(data := open_data(str(place)))
         if not all(same):
             progress.warn(
                 f"{progress.counted(same.count(False), 'image')} in {origin} changed after {file.name} was "
                 "written. If other images have taken their names, its labels are wrong."
             )
-        return located
+        return data.source, located
     moved = [open_data(str(place)) for place in existing(Path(_spellings(origin)[0]).name)]
     for data in [*moved, *([beside] if beside else [])]:
         located, same = look_in(data)
         if same and all(same):
             progress.note(f"The images that {file.name} lists in {origin} are now in {data.source}.")
-            return located
+            return data.source, located
         if data in moved and not any(sums) and all(image for _, image in located):
             progress.warn(
                 f"{origin} is gone, so {file.name} is taken to mean the images of the same names in "
                 f"{data.source}. If those are other images, every label is wrong: put the right place in "
                 "its found_in column."
             )
-            return located
+            return data.source, located
     raise InputError(
         f"{file} lists images in {origin}, which is not there now. Put their new place in its "
         "found_in column."

@@ -24,8 +24,8 @@ from directcopy.data.sources.naming import split_named
 from directcopy.data.sources.table import ID_COLUMNS, PATH_COLUMNS, Table, is_table, parse, read_text
 from directcopy.errors import InputError
 
-_NOTES = ("chosen", "weight", "tile")
-_OURS = (*_NOTES, "foundin", "checksum")
+_NOTES = ("chosen", "drawn_from", "tile")
+_OURS = (*map(column_key, _NOTES), "foundin", "checksum")
 _LIKE_GROUPS = re.compile(r"(patient|subject|slide|video|case|lesion|scene)(id)?")
 _DEFUSED = re.compile(r"^'(?=[=+\-@])")  # what we put before a label that a spreadsheet would run
 # As people type it, and as spreadsheets save it in their languages.
@@ -67,7 +67,7 @@ def read_manifest(
         raise InputError(f"{file} lists no images. Add a row for each image below the header.")
     names = _labels(table, at, "label" in columns)
     ours = "chosen" in table.keys and not {"foundin", "path"}.isdisjoint(table.keys)
-    notes = {key: table.cells(key) for key in _NOTES if ours and key in table.keys}
+    notes = {key: table.cells(key) for key in _NOTES if ours and column_key(key) in table.keys}
     _drop_guesses(table, names, notes)
     splits = plain_names(table.cells(at.get("split")))
     lines = {word: row.line for word, row in zip(splits[::-1], table.rows[::-1], strict=True)}
@@ -76,7 +76,8 @@ def read_manifest(
     if any(splits) and (count := splits.count("")):
         progress.warn(f"{count:,} rows of {file.name} have no split, so they are not trained on.")
 
-    located = _locate(table, at["path"], names, open_data, beside)
+    located, sources = _locate(table, at["path"], names, open_data, beside)
+    notes |= {"found_in": sources} if any(sources) else {}
     if not any(image for _, image in located):
         raise InputError(
             f"None of the files that {file} lists was found, such as {file.parent / located[0][0]}. Give "
@@ -242,20 +243,24 @@ def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -
 
 def _locate(
     table: Table, column: int, names: list[str], open_data: OpenData | None, beside: Collection | None
-) -> list[Located]:
+) -> tuple[list[Located], list[str]]:
+    """Each row's image, and the data that it lies within."""
     paths, origins = table.cells(column), table.cells("foundin" if open_data else None)
     # In a long table of guesses, the labels and a few more rows are enough to tell its own images.
     sums = [cell if names[row] or row < 20 else "" for row, cell in enumerate(table.cells("checksum"))]
-    located: dict[int, Located] = {}
+    located, sources = dict[int, Located](), {"": ""}
     for origin in dict.fromkeys(origins):
         rows = [row for row, own in enumerate(origins) if own == origin]
         own = [paths[row] for row in rows]
         if origin and open_data:
-            images = find_within(table.file, origin, own, [sums[row] for row in rows], open_data, beside)
+            source, images = find_within(
+                table.file, origin, own, [sums[row] for row in rows], open_data, beside
+            )
+            sources[origin] = source.as_posix()
         else:
             images = find_images(table.file, own, beside)
         located |= zip(rows, images, strict=True)
-    return [located[row] for row in range(len(paths))]
+    return [located[row] for row in range(len(paths))], [sources[origin] for origin in origins]
 
 
 def _items(folder: Path, located: list[Located]) -> np.ndarray:

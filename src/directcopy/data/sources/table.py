@@ -49,9 +49,9 @@ class Table(NamedTuple):
         return list(map(column_key, self.header.cells))
 
     def cells(self, column: int | str | None) -> list[str]:
-        """A column by its place or its key. One that the table lacks is blank."""
+        """A column by its place or its title. One that the table lacks is blank."""
         if isinstance(column, str):
-            column = self.keys.index(column) if column in self.keys else None
+            column = self.keys.index(key) if (key := column_key(column)) in self.keys else None
         return ["" if column is None else row.cells[column] for row in self.rows]
 
 
