@@ -13,6 +13,7 @@ from directcopy.analysis.layout import places
 from directcopy.analysis.neighbours import nearest
 from directcopy.api.mapping import draw_map, for_map
 from directcopy.api.work import Flags, PathLike, Work, whole_number, working
+from directcopy.config.choices import Precision
 from directcopy.data import Collection, Data, Reading, open_collection
 from directcopy.data.cache import human_bytes
 from directcopy.data.collection import assemble
@@ -33,9 +34,13 @@ from directcopy.reporting.thumbnails import Thumbnails
 _THUMBNAIL_BYTES = 8000
 
 
-def load(run: ModelLike) -> Encoder:
-    """The encoder of a run folder or of its file, or a pretrained model: on the CPU, in evaluation mode."""
-    return open_model(run).encoder
+def load(run: ModelLike, *, precision: Precision | None = None) -> Encoder:
+    """The encoder of a run folder or of its file, or a pretrained model: on the CPU, in evaluation mode.
+
+    Args:
+        precision: How it embeds images, in place of the way that it remembers.
+    """
+    return open_model(run, precision=precision).encoder
 
 
 def embed(

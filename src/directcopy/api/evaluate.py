@@ -42,7 +42,11 @@ def evaluate(
         require_writable(user_path(out))
         require_no_labels(user_path(out))
     with working(model, device, strict, quiet, flags) as work:
-        other = None if against is None else open_model(against, work.device, resize=flags.get("resize"))
+        other = (
+            None
+            if against is None
+            else open_model(against, work.device, None, flags.get("resize"), flags.get("precision"))
+        )
         start, run = other.encoder if other else work.model.start(), work.model.run
         collection = work.open(data)
         require_labels(collection.labels, collection.source)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from directcopy import progress
-from directcopy.config.choices import Resize
+from directcopy.config.choices import Precision, Resize
 from directcopy.config.layers import request
 from directcopy.data import Collection, Data, Reading, ReadingFlags, Skipped, read_data
 from directcopy.data.collection import Part, assemble, concatenate
@@ -40,6 +40,7 @@ class Flags(ReadingFlags, total=False):
 
     size: Size | str | None
     resize: Resize | None
+    precision: Precision | None
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,13 @@ def working(
     model: ModelLike, device: str | torch.device, strict: bool, quiet: bool, flags: Mapping[str, Any]
 ) -> Iterator[Work]:
     flags = dict(flags)
-    size, resize = flags.pop("size", None), flags.pop("resize", None)
+    size, resize, precision = (flags.pop(name, None) for name in ("size", "resize", "precision"))
     size = None if size is None else request(None, {"size": size}).settings.size
     with speaking(quiet), pieces.releasing():
         chosen = pick_device(str(device))
         tune_process(chosen)
         group = join(chosen)
-        opened = group.on_each(lambda: open_model(model, chosen, size, resize))
+        opened = group.on_each(lambda: open_model(model, chosen, size, resize, precision))
         yield Work(opened, chosen, group, strict, opened.encoder.reading.but(flags))
 
 

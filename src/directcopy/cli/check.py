@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data", metavar="DATA", help="a folder, an archive, an array file, a manifest, or a data set's name"
     )
-    add_reading(parser, "the size of the encoder that they are meant for (default: 224)")
+    add_reading(parser, "the size of the encoder that they are meant for (default: 224)", embeds=False)
 
 
 def run(args: argparse.Namespace) -> Result:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, get_args
 
-from directcopy.config.choices import Planes, Resize
+from directcopy.config.choices import Planes, Precision, Resize
 from directcopy.errors import InputError, did_you_mean
 
 RESIZE_HELP = "how an image of other proportions comes to that size (default: squash)"
@@ -71,7 +71,9 @@ def add_model_and_data(
     )
 
 
-def add_reading(parser: argparse.ArgumentParser, size: str | None = "default: the model's own") -> None:
+def add_reading(
+    parser: argparse.ArgumentParser, size: str | None = "default: the model's own", embeds: bool = True
+) -> None:
     """`size` is the help of --size, or None where that and --resize are among the settings."""
     group = parser.add_argument_group("reading DATA (a run remembers these, and later commands do the same)")
     group.add_argument(
@@ -85,6 +87,13 @@ def add_reading(parser: argparse.ArgumentParser, size: str | None = "default: th
     if size:
         group.add_argument("--size", metavar="PIXELS|WIDTHxHEIGHT", help=size)
         group.add_argument("--resize", choices=get_args(Resize), help=RESIZE_HELP)
+    if size and embeds:
+        parser.add_argument(
+            "--precision",
+            choices=get_args(Precision),
+            help="how images are embedded; auto is the fastest way that agrees with float32 "
+            "(default: auto for an adapted run, and otherwise float32)",
+        )
 
 
 def reading_flags(args: argparse.Namespace) -> dict[str, Any]:

@@ -6,6 +6,7 @@ disk, so a kill loses only the last seconds. A file is known by its key or, if i
 """
 
 import os
+import threading
 import time
 import weakref
 from contextlib import suppress
@@ -31,6 +32,7 @@ class VectorCache:
 
     def __init__(self, name: str, source: str, record: np.dtype) -> None:
         self.record, self._name, self._source = record, name, source
+        self._seeking = threading.Lock()  # for threads that read at once
         with cache.holding(_KIND, name, source) as folder:
             self._index, self._records = (self._open(folder / file) for file in ("index", "records"))
             self._repair()
@@ -102,8 +104,9 @@ class VectorCache:
         for run in np.split(order, np.flatnonzero(np.diff(records[order]) != 1) + 1):
             for at in range(0, len(run), most):
                 rows = run[at : at + most]
-                self._records.seek(int(records[rows[0]]) * self.record.itemsize)
-                content = self._records.read(len(rows) * self.record.itemsize)
+                with self._seeking:
+                    self._records.seek(int(records[rows[0]]) * self.record.itemsize)
+                    content = self._records.read(len(rows) * self.record.itemsize)
                 found[rows] = np.frombuffer(content, self.record)[field]
         return found
 

@@ -7,7 +7,7 @@ applied when they are read, so encoders that differ only in their adapters share
 import json
 import math
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import closing
 from functools import partial
 from typing import Protocol
@@ -22,15 +22,24 @@ from directcopy import progress
 from directcopy.data import Collection, Skipped, cache, workers
 from directcopy.data.items import batches, hash64
 from directcopy.data.pixels import decoder_version, nothing_readable, refuse_skipped, warn_of_skipped
-from directcopy.data.preprocess import Prepared, prepare_batch, shown_bands
+from directcopy.data.preprocess import Prepared, prepare_all, prepare_batch, shown_bands
 from directcopy.embedding.cache import ROW, VectorCache
 from directcopy.embedding.embeddings import Embeddings, StoredRows
-from directcopy.encoder.encoder import Encoder, as_input, batch_size, content_key, encode, with_adapter
+from directcopy.encoder.encoder import (
+    CHECKED_IMAGES,
+    Encoder,
+    as_input,
+    batch_size,
+    check_runner,
+    content_key,
+    encode,
+    needs_check,
+    runner_of,
+    with_adapter,
+)
 from directcopy.errors import InputError
-from directcopy.nn.winograd import frozen_convolutions
-from directcopy.runtime.device import autocast, pick_precision
 from directcopy.runtime.group import ALONE, ProcessGroup
-from directcopy.sizes import Size, area
+from directcopy.sizes import Size
 
 SKETCH_SIDE = 16
 _ROWS_AT_ONCE = 1024
@@ -57,23 +66,28 @@ def embed(
     deadline: float = math.inf,
     title: str = "Embedding",
 ) -> Embeddings:
-    """The vectors of all readable images, in float32. The processes of `group` share the new ones out.
+    """The vectors of all readable images. The processes of `group` share the new ones out.
 
     Args:
         strict: Refuse an unreadable file instead of skipping it.
         judging: See `_finite`.
-        view: Views serve only for statistics, so they get the device's fastest precision.
+        view: Embed this view of each image in its place.
         deadline: By `time.monotonic`. The images that were not reached by then are left out.
     """
     frozen = with_adapter(encoder, None)
-    name = hash64(json.dumps([content_key(frozen), decoder_version(), view and repr(view)]).encode())
     sketch = (len(shown_bands(encoder.channels)), SKETCH_SIDE, SKETCH_SIDE)
     record = np.dtype([("vector", "f4", (encoder.width,)), ("sketch", "u1", sketch)])
-    store = group.on_each(lambda: VectorCache(f"{name:016x}", encoder.name, record))
     keys = collection.items["key"]
     if len(set(group.gather(len(collection)))) > 1:
         raise InputError("The machines of this run see different images. Give each of them the same data.")
-    missing = np.flatnonzero(np.any(group.gather(store.find("key", keys)["record"] < 0), axis=0))
+
+    def look_up() -> tuple[VectorCache, np.ndarray]:
+        store = group.on_each(lambda: VectorCache(_cache_name(frozen, view), encoder.name, record))
+        return store, np.flatnonzero(np.any(group.gather(store.find("key", keys)["record"] < 0), axis=0))
+
+    store, missing = look_up()
+    if len(missing) and _falls_back(encoder, collection.select(missing), group):
+        store, missing = look_up()
 
     reasons: dict[int, str] = {}
     if len(missing):
@@ -117,6 +131,26 @@ def embed(
     )
 
 
+def _cache_name(frozen: Encoder, view: View | None) -> str:
+    """Float32 goes unnamed, so that what earlier releases have cached still serves."""
+    named = [content_key(frozen), decoder_version(), view and repr(view)]
+    if (runner := runner_of(frozen)).dtype != torch.float32:
+        named.append(f"{runner.name} on {runner.device.type}")
+    return f"{hash64(json.dumps(named).encode()):016x}"
+
+
+def _falls_back(encoder: Encoder, images: Collection, group: ProcessGroup) -> bool:
+    """Check the runner on a few of `images`. If any process of `group` goes back to float32, all do."""
+    runner = runner_of(encoder)
+    before = runner.dtype
+    if needs_check(encoder):
+        few = prepare_all(images.select(slice(CHECKED_IMAGES)), encoder.size, encoder.format)
+        check_runner(encoder, as_input(few.images, encoder))
+    if fell := any(group.gather(runner.dtype != before)):
+        runner.use(torch.float32)
+    return fell
+
+
 def _new_records(
     encoder: Encoder,
     collection: Collection,
@@ -135,15 +169,6 @@ def _new_records(
     few = encoder.device.type == "cpu" and cpu_count() <= _CORES_FED_BY_A_THREAD * group.size
     prepare = partial(prepare_batch, view.source_size if view else encoder.size, encoder.format)
 
-    precision = pick_precision(encoder.device) if view else torch.float32
-    convolutions = frozen_convolutions(
-        encoder.device, round(area(encoder.size) ** 0.5) if precision == torch.float32 else 0
-    )
-
-    def forward(x: Tensor) -> np.ndarray:
-        with autocast(encoder.device, precision), convolutions:
-            return encode(encoder, x)
-
     with closing((workers.in_background if few else workers.in_parallel)(prepare, jobs)) as decoded:
 
         def step(places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[int, str]]:
@@ -156,7 +181,7 @@ def _new_records(
             rows["digest"] = batch.digests
             rows["width"], rows["height"] = batch.sizes.T
             faults = {int(places[at]): reason for at, reason in batch.reasons.items()}
-            records = _records(encoder, forward, batch, rows["record"] < 0, store.record, view)
+            records = _records(encoder, batch, rows["record"] < 0, store.record, view)
             return places[batch.readable], rows, records, faults
 
         for places in own:
@@ -168,7 +193,6 @@ def _new_records(
 
 def _records(
     encoder: Encoder,
-    forward: Callable[[Tensor], np.ndarray],
     batch: Prepared,
     new: np.ndarray,
     dtype: np.dtype,
@@ -178,7 +202,7 @@ def _records(
     if len(records):
         images = torch.from_numpy(batch.images[new])
         x = view(images.to(encoder.device), batch.digests[new]) if view else as_input(images.numpy(), encoder)
-        records["vector"] = forward(x)
+        records["vector"] = encode(encoder, x)
         shown = images[..., shown_bands(encoder.channels)].permute(0, 3, 1, 2)
         records["sketch"] = interpolate(shown, SKETCH_SIDE, mode="bilinear", antialias=True).numpy()
     return records

@@ -3,27 +3,36 @@
 import copy
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from directcopy import progress
 from directcopy.config.choices import Precision, Resize
 from directcopy.data import PixelFormat, Reading, prepare
 from directcopy.data.preprocess import ImageLike
 from directcopy.data.sources.memory import images_in
+from directcopy.encoder.runners import Runner, evaluating, runner_for
 from directcopy.encoder.spec import Spec
 from directcopy.errors import InputError
 from directcopy.nn.backbones import feature_width
 from directcopy.nn.depths import Joined
+from directcopy.nn.frozen import version_of
 from directcopy.runtime.device import lay_out, memory_format
 from directcopy.sizes import Size, area, grid, shown
+
+CHECKED_IMAGES = 4
+# With float32. An adapter's outputs are centred, so the same error turns them further.
+_LOWEST_COSINE, _LOWEST_ADAPTED_COSINE = 0.99, 0.97
+
+_content_keys: weakref.WeakKeyDictionary[nn.Module, dict[int, str]] = weakref.WeakKeyDictionary()
 
 
 class Encoder(nn.Module):
@@ -109,11 +118,16 @@ class Encoder(nn.Module):
         """All that follows the preprocessing."""
         return nn.Sequential(self.backbone, self.adapter) if self.adapter else self.backbone
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def features(self, pixels: Tensor) -> Tensor:
+        """The backbone's outputs."""
         x = self.standardise(pixels)
         features: Tensor = self.backbone(
             x if memory_format(x.device) == torch.channels_last else x.contiguous()
         )
+        return features
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        features = self.features(pixels)
         return self.adapter(features) if self.adapter else features
 
     def embed(self, images: ImageLike | Iterable[ImageLike]) -> np.ndarray:
@@ -124,7 +138,9 @@ class Encoder(nn.Module):
             prepare(each, self.size, self.format, self.reading.planes)
             for each in islice(waiting, batch_size(self))
         ]:
-            rows.append(encode(self, as_input(np.stack(batch), self)))
+            x = as_input(np.stack(batch), self)
+            check_runner(self, x)
+            rows.append(encode(self, x))
         return np.concatenate(rows)
 
 
@@ -135,11 +151,24 @@ def description(encoder: Encoder) -> dict[str, Any]:
 
 
 def content_key(encoder: Encoder) -> str:
-    """The same for two encoders exactly if their preprocessing, backbones and adapters are."""
-    content = hashlib.sha256(json.dumps(description(encoder), sort_keys=True).encode())
-    for value in encoder.state_dict().values():
-        content.update(value.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return content.hexdigest()[:16]
+    """The same for two encoders exactly if their preprocessing, backbones and adapters are.
+
+    The weights are hashed again only when their versions or their checksums change.
+    """
+    described, state = json.dumps(description(encoder), sort_keys=True), encoder.state_dict().values()
+    stamp = hash((described, *((version_of(value), _checksum(value)) for value in state)))
+    known = _content_keys.setdefault(encoder.backbone, {})
+    if stamp not in known:
+        content = hashlib.sha256(described.encode())
+        for value in state:
+            content.update(value.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        known[stamp] = content.hexdigest()[:16]
+    return known[stamp]
+
+
+def _checksum(value: Tensor) -> int:
+    words = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[value.element_size()]
+    return int(value.view(words).sum(dtype=words))
 
 
 def with_adapter(encoder: Encoder, adapter: nn.Linear | None, frozen_dim: int = 0) -> Encoder:
@@ -154,6 +183,8 @@ def with_precision(encoder: Encoder, precision: Precision | None) -> Encoder:
     """Another encoder on the very same weights. None leaves the precision as it is."""
     if precision in (None, encoder.spec.precision):
         return encoder
+    if precision not in (known := get_args(Precision)):
+        raise InputError(f"--precision cannot be {precision!r}. Choose from: {', '.join(known)}.")
     other = with_adapter(encoder, encoder.adapter)
     other.spec = replace(encoder.spec, precision=precision)
     if load := encoder.load_start:
@@ -188,26 +219,16 @@ def batch_size(encoder: Encoder) -> int:
 def multiplications(network: nn.Module, channels: int, size: Size) -> int:
     """What one image costs. Counted, not timed, so that what is planned from it is the same every time."""
     weight = next(network.parameters())
-    with _evaluating(network), FlopCounterMode(display=False) as counter:
-        network(weight.new_zeros(1, channels, *grid(size)))
-    return counter.get_total_flops() // 2
-
-
-@contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
-    training = [part for part in module.modules() if part.training]
-    for part in training:
-        part.training = False
-    # With cuDNN's default, TF32, an image's vector would depend on the size of its batch.
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    precision, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    learning = [each for each in network.parameters() if each.requires_grad]
     try:
-        with torch.no_grad():
-            yield
+        for each in learning:  # the counter fails on a module whose input is a parameter that learns
+            each.requires_grad_(False)
+        with evaluating(network), FlopCounterMode(display=False) as counter:
+            network(weight.new_zeros(1, channels, *grid(size)))
     finally:
-        convolutions.fp32_precision = precision
-        for part in training:
-            part.training = True
+        for each in learning:
+            each.requires_grad_()
+    return counter.get_total_flops() // 2
 
 
 def as_input(pixels: np.ndarray, encoder: Encoder) -> Tensor:
@@ -216,7 +237,36 @@ def as_input(pixels: np.ndarray, encoder: Encoder) -> Tensor:
     return x.to(encoder.mean.dtype).div_(255)
 
 
+def runner_of(encoder: Encoder) -> Runner:
+    return runner_for(encoder.backbone, encoder.spec.precision, round(area(encoder.size) ** 0.5))
+
+
 def encode(encoder: Encoder, x: Tensor) -> np.ndarray:
-    """One batch to float32 (N, dim). Changes no buffer."""
-    with _evaluating(encoder):
-        return encoder(x).float().cpu().numpy()  # type: ignore[no-any-return]
+    """One batch to float32 (N, dim), in the encoder's precision. It changes no buffer, and is thread-safe."""
+    return _encode(encoder, x).cpu().numpy()
+
+
+@torch.no_grad()
+def _encode(encoder: Encoder, x: Tensor, plainly: bool = False) -> Tensor:
+    features = runner_of(encoder)(encoder.backbone, lambda: encoder.features(x), plainly).to(x.dtype)
+    return (encoder.adapter(features) if encoder.adapter else features).float()
+
+
+def needs_check(encoder: Encoder) -> bool:
+    runner = runner_of(encoder)
+    return runner.dtype != torch.float32 and bool(encoder.adapter) not in runner.checked
+
+
+def check_runner(encoder: Encoder, x: Tensor) -> None:
+    """Compare a fast runner with float32 on the first of these images, once, and fall back if need be."""
+    if not (needs_check(encoder) and len(x)):
+        return
+    runner, x = runner_of(encoder), x[:CHECKED_IMAGES]
+    cosine = float(torch.cosine_similarity(_encode(encoder, x), _encode(encoder, x, plainly=True)).mean())
+    if not cosine >= (_LOWEST_ADAPTED_COSINE if encoder.adapter else _LOWEST_COSINE):
+        progress.warn(
+            f"In {runner.name}, the vectors of these images differ from float32's (cosine {cosine:.3f}). "
+            "So float32 is used, which is slower."
+        )
+        runner.use(torch.float32)
+    runner.checked.add(bool(encoder.adapter))

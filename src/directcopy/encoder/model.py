@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from directcopy import progress
-from directcopy.config.choices import Resize
+from directcopy.config.choices import Precision, Resize
 from directcopy.data import Reading
-from directcopy.encoder.encoder import Encoder, reshaped
+from directcopy.encoder.encoder import Encoder, reshaped, with_precision
 from directcopy.encoder.file import is_encoder, load_encoder, stored_reading
 from directcopy.encoder.pretrained import DINOV2, backbone_of, nearest_name, nearest_size, pretrained_encoder
 from directcopy.encoder.run_folder import ENCODER, RunFolder
@@ -40,8 +40,9 @@ def open_model(
     device: torch.device | None = None,
     size: Size | None = None,
     resize: Resize | None = None,
+    precision: Precision | None = None,
 ) -> Model:
-    """An existing path wins over a name. `size` and `resize` replace the model's own."""
+    """An existing path wins over a name. `size`, `resize` and `precision` replace the model's own."""
     device, name, run = device or torch.device("cpu"), str(model), None
     if isinstance(model, Encoder):
         name, encoder = model.name, model if model.device == device else copy.deepcopy(model).to(device)
@@ -56,7 +57,7 @@ def open_model(
         run = RunFolder.open(path)
         encoder = run.encoder().to(device)
         encoder.load_start = partial(RunFolder.start, RunFolder(path.absolute()))
-    return Model(name, reshaped(encoder, size, resize), run)
+    return Model(name, with_precision(reshaped(encoder, size, resize), precision), run)
 
 
 def reading_of(model: ModelLike) -> Reading:

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 from torch import nn
 
 from directcopy import progress
-from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.encoder import Encoder, with_precision
 from directcopy.errors import RunError
 from directcopy.exporting.script import PROBABILITIES, Extras, Loading, usage
 from directcopy.sizes import grid
@@ -66,7 +66,7 @@ def _try_on_files(
     """`preprocess` must agree with `encoder.embed` on a plain file. On the user's own, it should."""
 
     def fault(file: str) -> str:
-        ours = encoder.embed(file)
+        ours = with_precision(encoder, "float32").embed(file)
         try:
             with torch.no_grad():
                 theirs = encoder.network()(torch.from_numpy(np.float32(preprocess(file)))[None]).numpy()

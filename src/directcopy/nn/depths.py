@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from directcopy.nn.backbones import build_backbone
-from directcopy.runtime.device import memory_format
+from directcopy.runtime.device import exact, memory_format
 from directcopy.sizes import Size, as_size, sides
 
 
@@ -114,9 +114,12 @@ class Depths(nn.Module):
             if isinstance(maps, tuple):
                 maps, prefix = maps
                 found += [prefix[:, 0]] if prefix is not None and prefix.shape[1] else []
-            found += (
-                [maps.mean((2, 3)), maps.std((2, 3), correction=0)] if self.of_tokens else [maps.mean((2, 3))]
-            )
+            maps = exact(maps).flatten(2)
+            found.append(maps.mean(2))
+            if self.of_tokens:  # five times as fast as `std`
+                found.append(
+                    torch.linalg.vector_norm(maps - found[-1][..., None], dim=2) / maps.shape[2] ** 0.5
+                )
         return found
 
     def forward(self, x: Tensor) -> Tensor:

@@ -13,9 +13,11 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.overrides import TorchFunctionMode
+
+from directcopy.nn.frozen import Converted
 
 # Outside these the transforms cost more than they save, and a larger side also rounds worse.
 _LARGEST_SIDE, _FEWEST_CHANNELS, _FEWEST_IMAGES = 8, 32, 32
@@ -113,7 +115,7 @@ class _Tiles(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._kernels: dict[tuple[Tensor, int], Tensor] = {}
+        self._kernels = Converted()
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -134,7 +136,8 @@ class _Tiles(TorchFunctionMode):
                 and weight.shape[2:] == (3, 3)
                 and x.ndim == 4
                 and x.dtype == torch.float32
-                and weight.is_leaf
+                and isinstance(weight, nn.Parameter)
+                and len(x) > 1  # one image would wait for the kernels, which are four times as large
             ):
                 return self._convolve(x, weight)
         return func(*args, **(kwargs or {}))
@@ -143,15 +146,15 @@ class _Tiles(TorchFunctionMode):
         count, channels, height, width = x.shape
         tile = min((4, 3), key=lambda side: math.ceil(width / side) * (side + 2))
         of_map, of_kernel, back = _transforms(tile, tiled=True)
-        if (weight, tile) not in self._kernels:
-            kernels = of_kernel @ weight.permute(2, 3, 1, 0).reshape(9, -1)
-            self._kernels[weight, tile] = kernels.view(-1, channels, len(weight))
+        kernels = self._kernels.of(
+            weight, lambda: of_kernel @ weight.permute(2, 3, 1, 0).reshape(9, -1), tile
+        )
         padded = pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1 + -width % tile, 1, 1 + -height % tile))
         tiles = padded.unfold(1, tile + 2, tile).unfold(
             2, tile + 2, tile
         )  # (N, down, across, C, rows, columns)
         points = of_map @ tiles.permute(4, 5, 0, 1, 2, 3).reshape(len(of_map), -1)
-        products = points.view(len(of_map), -1, channels).bmm(self._kernels[weight, tile])
+        products = points.view(len(of_map), -1, channels).bmm(kernels.view(-1, channels, len(weight)))
         y = (back @ products.flatten(1)).view(tile, tile, *tiles.shape[:3], -1).permute(2, 3, 0, 4, 1, 5)
         y = y.reshape(count, tiles.shape[1] * tile, tiles.shape[2] * tile, -1)[:, :height, :width]
         return y.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last)

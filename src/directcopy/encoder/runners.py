@@ -1,0 +1,111 @@
+"""Runners: the ways to put images through a frozen network, and the choice among them by the hardware."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from directcopy import progress
+from directcopy.config.choices import Precision
+from directcopy.nn.frozen import PackedLayers
+from directcopy.nn.winograd import frozen_convolutions
+from directcopy.runtime.device import autocast, pick_precision
+
+_FEWEST_WEIGHTS = 2_000_000  # a smaller network waits for its images, so `auto` leaves it in float32
+
+_runners: weakref.WeakKeyDictionary[nn.Module, dict[Any, "Runner"]] = weakref.WeakKeyDictionary()
+_finding = threading.Lock()
+
+
+class Runner:
+    """Runs one network in one `dtype`, a batch at a time, and keeps the weights that it has converted."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype, side: int) -> None:
+        self.device, self.side = device, side
+        self.checked: set[bool] = set()  # whether with an adapter
+        self._lock = threading.RLock()
+        self.use(dtype)
+
+    def use(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self._around = torch.float32 if dtype == torch.int8 else dtype  # int8 is for the linear layers alone
+        self._modes: list[AbstractContextManager[Any]] = []
+        if self._around == torch.float32:
+            self._modes.append(frozen_convolutions(self.device, self.side))
+        if self.device.type == "cpu" and dtype in _packed_dtypes():
+            self._modes.append(PackedLayers(dtype))
+
+    @property
+    def name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    def __call__(self, network: nn.Module, forward: Callable[[], Tensor], plainly: bool = False) -> Tensor:
+        """The result of `forward`, which calls `network`. `plainly` is as torch alone would run it."""
+        with self._lock, evaluating(network), ExitStack() as modes:
+            if not plainly:
+                for mode in (autocast(self.device, self._around), *self._modes):
+                    modes.enter_context(mode)
+            return forward()
+
+
+def runner_for(network: nn.Module, precision: Precision, side: int) -> Runner:
+    """The same runner for as long as the network lives. `side` is that of the images, roughly."""
+    weight = next(network.parameters())
+    with _finding:
+        known, key = _runners.setdefault(network, {}), (precision, weight.device, weight.dtype, side)
+        if key not in known:
+            known[key] = Runner(weight.device, _dtype_for(network, precision, weight.device), side)
+        return known[key]
+
+
+def _dtype_for(network: nn.Module, precision: Precision, device: torch.device) -> torch.dtype:
+    if precision == "float32" or next(network.parameters()).dtype != torch.float32:
+        return torch.float32
+    if precision == "bfloat16":
+        return torch.bfloat16
+    # Only linear layers have an int8 form here, so a convolutional network would gain nothing.
+    weights = sum(each.numel() for each in network.parameters())
+    in_linear = sum(each.weight.numel() for each in network.modules() if isinstance(each, nn.Linear))
+    suits_int8 = device.type == "cpu" and torch.int8 in _packed_dtypes() and 2 * in_linear > weights
+    if precision == "int8":
+        if suits_int8:
+            return torch.int8
+        progress.warn("int8 needs a transformer and a CPU with VNNI, so the precision is chosen as for auto.")
+    if weights < _FEWEST_WEIGHTS:
+        return torch.float32
+    native = pick_precision(device)
+    return torch.int8 if native == torch.float32 and suits_int8 else native
+
+
+def _packed_dtypes() -> set[torch.dtype]:
+    """Those in which this CPU has packed layers. Without VNNI, the sums of int8 products overflow."""
+    has = torch.cpu.get_capabilities()
+    if not (torch.backends.mkldnn.is_available() and has.get("avx2")):
+        return set()
+    found = {
+        torch.float32: True,
+        torch.bfloat16: has.get("avx512_bf16"),
+        torch.int8: has.get("avx512_vnni") or has.get("avx_vnni"),
+    }
+    return {dtype for dtype, there in found.items() if there}
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    training = [part for part in module.modules() if part.training]
+    for part in training:
+        part.training = False
+    # With cuDNN's default, TF32, an image's vector would depend on the size of its batch.
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    precision, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        convolutions.fp32_precision = precision
+        for part in training:
+            part.training = True

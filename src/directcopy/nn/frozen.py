@@ -1,0 +1,107 @@
+"""Faster linear layers and attention on a CPU, for networks whose weights stay as they are.
+
+A linear layer's weights are converted once, into the layout that oneDNN multiplies fastest. The network is
+not changed or exported, so this serves any of them and takes no time to start.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, scaled_dot_product_attention
+from torch.overrides import TorchFunctionMode
+
+Layer = Callable[[Tensor, Tensor | None], Tensor]
+
+_FEWEST_WEIGHTS = 2**14  # a smaller layer gains nothing
+_MOST_ATTENTION_SCORES = 2**25  # beyond this, only torch's own attention stays within memory
+
+
+class Converted:
+    """What has been made from a network's weights. It is made again when they change, as in fine-tuning."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[int, int], tuple[Any, Tensor, Any]] = {}
+
+    def of(self, weight: Tensor, make: Callable[[], Any], variant: int = 0) -> Any:
+        # An edit through `.data` leaves the version as it was, so one value of each row is compared too.
+        key, stamp, sample = (id(weight), variant), version_of(weight), weight[:, 0]
+        if key not in self._made or self._made[key][0] != stamp or not self._made[key][1].equal(sample):
+            self._made[key] = stamp, sample.clone(), make()
+        return self._made[key][2]
+
+
+def version_of(tensor: Tensor) -> tuple[int, int]:
+    """Changes when the tensor is replaced or edited in place."""
+    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
+
+
+class PackedLayers(TorchFunctionMode):
+    """Within this, linear layers multiply in `dtype`: float32, bfloat16 or int8."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+        self._layers = Converted()
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is linear and len(args) == 3 and _is_packable(args[1]):
+            x, weight, bias = args
+            pack = _in_int8 if self.dtype == torch.int8 else _in_floats
+            return self._layers.of(weight, lambda: pack(weight.detach(), self.dtype))(x, bias)
+        if func is scaled_dot_product_attention and len(args) == 3 and _is_plain(*args, **kwargs):
+            return _attention(*args)
+        return func(*args, **kwargs)
+
+
+def _is_packable(weight: Tensor) -> bool:
+    """Some networks compute a layer's weights anew in each pass, and those are no parameters."""
+    is_stored = isinstance(weight, nn.Parameter) and weight.dtype == torch.float32
+    return is_stored and weight.ndim == 2 and weight.numel() >= _FEWEST_WEIGHTS
+
+
+def _in_floats(weight: Tensor, dtype: torch.dtype) -> Layer:
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), 1024)
+
+    def layer(x: Tensor, bias: Tensor | None) -> Tensor:
+        bias = None if bias is None else bias.to(dtype)
+        y: Tensor = torch.ops.mkldnn._linear_pointwise(x.to(dtype).contiguous(), packed, bias, "none", [], "")
+        return y
+
+    return layer
+
+
+def _in_int8(weight: Tensor, dtype: torch.dtype) -> Layer:
+    """Each token has its own scale, so an image's vector does not depend on the others in its batch."""
+    steps = weight.abs().amax(1).clamp(min=1e-12) / 127
+    packed = torch.ops.onednn.qlinear_prepack((weight / steps[:, None]).round().to(dtype), None)
+    zeros = torch.zeros(len(weight), dtype=torch.long)
+
+    def layer(x: Tensor, bias: Tensor | None) -> Tensor:
+        x = x.float()
+        step = torch.maximum(x.amax(-1, keepdim=True), -x.amin(-1, keepdim=True)).clamp_(min=1e-12) / 127
+        levels = torch.addcdiv(x.new_tensor(128.5), x, step).to(torch.uint8).contiguous()
+        y: Tensor = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 128, packed, steps, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return y.mul_(step) if bias is None else torch.addcmul(bias, y, step, out=y)
+
+    return layer
+
+
+def _is_plain(q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor | None = None, **options: Any) -> bool:
+    return (
+        q.dtype == k.dtype == v.dtype == torch.bfloat16
+        and attn_mask is None
+        and not any(options.values())
+        and q.shape[:-1].numel() * k.shape[-2] <= _MOST_ATTENTION_SCORES
+    )
+
+
+def _attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """In bfloat16, two plain products take half the time of torch's fused kernel."""
+    return ((q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1) @ v
