@@ -26,7 +26,7 @@ from directcopy.data.workers import in_parallel
 from directcopy.errors import InputError
 from directcopy.sizes import Size, grid, shown
 
-_VERSION = 2  # raise it when the same file would give other pixels
+_VERSION = 3  # raise it when the same file would give other pixels
 _BLOCK_BYTES = 16_000_000
 _KEPT_SELECTIONS = 6  # per source, size and format
 
@@ -97,7 +97,7 @@ def load_pixels(collection: Collection, size: Size, format: PixelFormat, *, stri
 @cache_result
 def decoder_version() -> int:
     """Changes when a file might be decoded differently, or become readable."""
-    extras = [find_spec(name) is not None for name in ("pillow_heif", "pydicom", "gdcm")]
+    extras = [find_spec(name) is not None for name in ("pillow_heif", "pydicom")]
     return hash64(f"{_VERSION} {PIL.__version__} {extras}".encode())
 
 
