@@ -59,10 +59,10 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_model_and_data(
-    parser: argparse.ArgumentParser, data: str = "the images; all splits are read"
+    parser: argparse.ArgumentParser, data: str = "the images; all splits are read", without_model: str = ""
 ) -> None:
     """What every command takes that puts images through an encoder."""
-    add_model(parser)
+    add_model(parser, without_model)
     parser.add_argument("data", metavar="DATA", help=data)
     add_device(parser)
     add_reading(parser)
@@ -102,10 +102,13 @@ def reading_flags(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model", metavar="MODEL", help="a run folder, or a pretrained model such as facebook/dinov2-small"
-    )
+def add_model(parser: argparse.ArgumentParser, without: str = "") -> None:
+    """`without` says what happens with no MODEL, for a command that allows that."""
+    help = "a run folder, or a pretrained model such as facebook/dinov2-small"
+    if without:
+        parser.add_argument("model", metavar="MODEL", nargs="?", help=f"{help}; {without}")
+    else:
+        parser.add_argument("model", metavar="MODEL", help=help)
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

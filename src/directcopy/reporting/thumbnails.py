@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from directcopy.data import Collection, PixelFormat, decoding
+from directcopy.data.decoding.picture import Picture
 from directcopy.data.items import Item, Unreadable, item_at
 from directcopy.data.preprocess import fit, shown_bands
 
@@ -24,11 +25,14 @@ class Thumbnail(NamedTuple):
 
 
 def small_picture(item: Item, format: PixelFormat, largest: int) -> Image.Image:
-    """In the original's proportions and the encoder's bands, and no larger than the original."""
     try:
-        found = decoding.decode(item, largest)
+        return shrunk(decoding.decode(item, largest), format, largest)
     except Unreadable:  # removed since it was embedded
         return Image.new("L", (largest, largest), 238)
+
+
+def shrunk(found: Picture, format: PixelFormat, largest: int) -> Image.Image:
+    """In the original's proportions and the encoder's bands, and no larger than the original."""
     longest = max(found.width, found.height)
     side = min(largest, longest)
     shape = (max(1, round(found.width * side / longest)), max(1, round(found.height * side / longest)))
