@@ -76,7 +76,7 @@ def test_a_runner_that_disagrees_gives_way_to_float32_aloud(vit, caplog):
 @pytest.mark.parametrize(
     ("has", "chosen"),
     [
-        ({"avx512_bf16": True, "avx512_vnni": True, "cpu_name": "AMD EPYC"}, "bfloat16"),
+        ({"avx512_bf16": True, "avx512_vnni": True, "amx_bf16": True}, "bfloat16"),
         ({"avx512_vnni": True, "cpu_name": "Intel Xeon"}, "int8"),
         ({}, "float32"),
     ],

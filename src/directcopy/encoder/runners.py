@@ -32,12 +32,13 @@ class Runner:
 
     def use(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
-        self._around = torch.float32 if dtype == torch.int8 else dtype  # int8 is for the linear layers alone
+        # int8 is for the linear layers alone.
+        self._floats = pick_precision(self.device) if dtype == torch.int8 else dtype
         self._modes: list[AbstractContextManager[Any]] = []
-        if self._around == torch.float32:
+        if self._floats == torch.float32:
             self._modes.append(frozen_convolutions(self.device, self.side))
         if self.device.type == "cpu" and dtype in _packed_dtypes():
-            self._modes.append(PackedLayers(dtype))
+            self._modes.append(PackedLayers(self._floats, int8=dtype == torch.int8))
 
     @property
     def name(self) -> str:
@@ -47,7 +48,7 @@ class Runner:
         """The result of `forward`, which calls `network`. `plainly` is as torch alone would run it."""
         with self._lock, evaluating(network), ExitStack() as modes:
             if not plainly:
-                for mode in (autocast(self.device, self._around), *self._modes):
+                for mode in (autocast(self.device, self._floats), *self._modes):
                     modes.enter_context(mode)
             return forward()
 
@@ -77,8 +78,9 @@ def _dtype_for(network: nn.Module, precision: Precision, device: torch.device) -
         progress.warn("int8 needs a transformer and a CPU with VNNI, so the precision is chosen as for auto.")
     if weights < _FEWEST_WEIGHTS:
         return torch.float32
-    native = pick_precision(device)
-    return torch.int8 if native == torch.float32 and suits_int8 else native
+    # AMX multiplies bfloat16 so fast that rounding to int8 would cost about as much as it saves.
+    has_amx = torch.cpu.get_capabilities().get("amx_bf16")
+    return torch.int8 if suits_int8 and not has_amx else pick_precision(device)
 
 
 def _packed_dtypes() -> set[torch.dtype]:

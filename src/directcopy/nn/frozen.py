@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 Layer = Callable[[Tensor, Tensor | None], Tensor]
 
 _FEWEST_WEIGHTS = 2**14  # a smaller layer gains nothing
+_FEWEST_TOKENS = 8
 _MOST_ATTENTION_SCORES = 2**25  # beyond this, only torch's own attention stays within memory
 
 
@@ -38,11 +39,11 @@ def version_of(tensor: Tensor) -> tuple[int, int]:
 
 
 class PackedLayers(TorchFunctionMode):
-    """Within this, linear layers multiply in `dtype`: float32, bfloat16 or int8."""
+    """Within this, linear layers multiply in `int8` or else in `floats`, and give `floats`."""
 
-    def __init__(self, dtype: torch.dtype) -> None:
+    def __init__(self, floats: torch.dtype, int8: bool) -> None:
         super().__init__()
-        self.dtype = dtype
+        self._floats, self._pack = floats, _in_int8 if int8 else _in_floats
         self._layers = Converted()
 
     def __torch_function__(
@@ -51,8 +52,7 @@ class PackedLayers(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is linear and len(args) == 3 and _is_packable(args[1]):
             x, weight, bias = args
-            pack = _in_int8 if self.dtype == torch.int8 else _in_floats
-            return self._layers.of(weight, lambda: pack(weight.detach(), self.dtype))(x, bias)
+            return self._layers.of(weight, lambda: self._pack(weight.detach(), self._floats))(x, bias)
         if func is scaled_dot_product_attention and len(args) == 3 and _is_plain(*args, **kwargs):
             return _attention(*args)
         return func(*args, **kwargs)
@@ -75,20 +75,32 @@ def _in_floats(weight: Tensor, dtype: torch.dtype) -> Layer:
     return layer
 
 
-def _in_int8(weight: Tensor, dtype: torch.dtype) -> Layer:
-    """Each token has its own scale, so an image's vector does not depend on the others in its batch."""
+def _in_int8(weight: Tensor, floats: torch.dtype) -> Layer:
+    """Only each token's difference from its image's mean token is rounded, on a scale of its own.
+
+    That mean and the first token, which is the class token, are multiplied in `floats`. So the result is
+    nearly as close as bfloat16's, needs no calibration, and does not depend on the other images of a batch.
+    """
+    in_floats, zeros = _in_floats(weight, floats), torch.zeros(len(weight), dtype=torch.long)
     steps = weight.abs().amax(1).clamp(min=1e-12) / 127
-    packed = torch.ops.onednn.qlinear_prepack((weight / steps[:, None]).round().to(dtype), None)
-    zeros = torch.zeros(len(weight), dtype=torch.long)
+    packed = torch.ops.onednn.qlinear_prepack((weight / steps[:, None]).round().to(torch.int8), None)
 
     def layer(x: Tensor, bias: Tensor | None) -> Tensor:
-        x = x.float()
-        step = torch.maximum(x.amax(-1, keepdim=True), -x.amin(-1, keepdim=True)).clamp_(min=1e-12) / 127
-        levels = torch.addcdiv(x.new_tensor(128.5), x, step).to(torch.uint8).contiguous()
+        if x.shape[1:-1].numel() < _FEWEST_TOKENS:
+            return in_floats(x, bias)
+        tokens = x.flatten(1, -2).contiguous()
+        mean = tokens[:, 1::_FEWEST_TOKENS].mean(1, keepdim=True).to(floats).to(x.dtype)  # a rough one serves
+        of_mean, of_first = in_floats(torch.cat([mean, tokens[:, :1]], 1), bias).split(1, 1)
+        tokens = tokens - mean
+        reach = torch.maximum(tokens.amax(-1, keepdim=True), -tokens.amin(-1, keepdim=True))
+        step = (reach.clamp_(min=1e-12) / 126).to(floats)  # 127 could be passed once the step is rounded
+        # Converting to uint8 directly is nine times as slow.
+        levels = tokens.div_(step.to(x.dtype)).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(128)
         y: Tensor = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, 128, packed, steps, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+            levels, 1.0, 128, packed, steps, zeros, None, 1.0, 0, floats, "none", [], ""
         )
-        return y.mul_(step) if bias is None else torch.addcmul(bias, y, step, out=y)
+        torch.addcmul(of_mean, y, step, out=y)[:, :1] = of_first
+        return y.view(*x.shape[:-1], -1)
 
     return layer
 
@@ -104,4 +116,5 @@ def _is_plain(q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor | None = None, 
 
 def _attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """In bfloat16, two plain products take half the time of torch's fused kernel."""
-    return ((q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1) @ v
+    scores = (q * q.shape[-1] ** -0.5) @ k.contiguous().mT
+    return torch.softmax(scores, -1, out=scores) @ v
