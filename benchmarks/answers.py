@@ -1,7 +1,9 @@
-"""How good the answers are, with the encoders that `benchmarks/adapt.py` left, beside frozen DINOv2-S.
+"""How good `cluster`, `duplicates` and `outliers` are.
 
-    python benchmarks/answers.py COLLECTIONS [--only labels groups copies faults]
+    python benchmarks/answers.py COLLECTIONS [--only groups copies lookalikes faults]
 
+`groups` and `faults` use the encoders that `benchmarks/adapt.py` left, beside frozen DINOv2-S. `copies` and
+`lookalikes` use ResNet-18 at 64 pixels, since there the encoder only suggests pairs.
 The commands get a whole collection, both splits, and its labels serve only as the oracle and for scoring.
 """
 
@@ -10,7 +12,6 @@ import itertools
 import os
 import shutil
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import frozen_peer
@@ -19,16 +20,16 @@ from PIL import Image, ImageEnhance
 from scipy.optimize import linear_sum_assignment
 from shared import OUT, collection, table
 from sklearn.cluster import KMeans
-from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.preprocessing import normalize
 
 import directcopy
+from directcopy.encoder.pretrained import RESNET, pretrained_encoder
 
 SEEDS = range(5)
-COPIES = 40  # for each seed
-KINDS = ("resized", "recompressed", "cropped", "mirrored", "all at once")
+COPIES, PARTS = 240, 60
+KINDS = ("resized", "recompressed", "brightened", "cropped", "mirrored", "all at once")
 
 
 def opened(collections: Path, name: str) -> tuple[directcopy.Encoder, Path, list[str], np.ndarray]:
@@ -38,67 +39,10 @@ def opened(collections: Path, name: str) -> tuple[directcopy.Encoder, Path, list
     return encoder, folder, list(found.paths), np.array(found.labels)
 
 
-def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
-    bins = (confidence * 10).astype(int).clip(max=9)
-    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
-
-
 def summary(values: object, places: int = 1) -> list[str]:
     return [
         f"{np.mean(each):.{places}f} ± {np.std(each, ddof=1):.{places}f}" for each in np.transpose(values)
     ]
-
-
-def scored(
-    encoder: directcopy.Encoder, folder: Path, truth: np.ndarray, given: dict[str, str]
-) -> list[float]:
-    """On the images that were given no label: accuracy, the accuracy that was expected, and calibration."""
-    found = directcopy.classify(encoder, folder, given, quiet=True)
-    rest = ~np.isin(found.paths, list(given))
-    right = (np.array(found.labels) == truth)[rest]
-    return [
-        100 * right.mean(),
-        found.expected_accuracy,
-        100 * calibration_error(found.confidence[rest], right),
-    ]
-
-
-def labels(collections: Path) -> str:
-    rows = []
-    for name in ("eurosat", "histology"):
-        encoder, folder, paths, truth = opened(collections, name)
-        peer, results = frozen_peer.vectors(folder, paths, OUT), []
-        peer = normalize(peer - peer.mean(0))
-        classified = partial(scored, encoder, folder, truth)
-        for seed in SEEDS:
-            rng, known = np.random.default_rng(seed), dict(zip(paths, truth.tolist(), strict=True))
-            picked = {
-                path: known[path]
-                for path in directcopy.pick(encoder, folder, 50, seed=seed, quiet=True).paths
-            }
-            more = directcopy.pick(encoder, folder, 50, labels=picked, seed=seed, quiet=True).paths
-            drawn, rest = np.split(rng.permutation(len(paths)), [50])
-            flipped, wrong = rng.choice(paths, len(paths) // 20, replace=False).tolist(), dict(known)
-            for path in flipped:
-                wrong[path] = rng.choice(sorted(set(truth.tolist()) - {known[path]}))
-            suspects = directcopy.classify(encoder, folder, wrong, quiet=True).suspects[: len(flipped)]
-            results.append(
-                [
-                    100 * RidgeClassifier().fit(peer[drawn], truth[drawn]).score(peer[rest], truth[rest]),
-                    classified({paths[row]: truth[row] for row in drawn})[0],
-                    *classified(picked),
-                    classified(picked | {paths[row]: truth[row] for row in drawn})[0],
-                    classified(picked | {path: known[path] for path in more})[0],
-                    100 * len({each.path for each in suspects} & set(flipped)) / len(flipped),
-                ]
-            )
-        rows.append(summary(results))
-    measures = (
-        *("frozen DINOv2-S, 50 random labels", "`classify`, 50 random labels", "`pick` 50, then `classify`"),
-        *("the accuracy that it says to expect", "its calibration error", "with 50 more, at random"),
-        *("with 50 more, by `pick`", "flipped labels among as many flagged"),
-    )
-    return table(["percent", "eurosat", "histology"], list(map(list, zip(measures, *rows, strict=True))))
 
 
 def groups(collections: Path) -> str:
@@ -140,52 +84,68 @@ def changed(image: Image.Image, kind: str, rng: np.random.Generator) -> tuple[Im
         )
     if every or kind == "mirrored":
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    if every:
+    if every or kind == "brightened":
         image = ImageEnhance.Brightness(image).enhance(rng.uniform(0.85, 1.15))
     return image, int(rng.integers(20, 60)) if every or kind == "recompressed" else 90
 
 
+def listed(data: object) -> list[set[str]]:
+    found = directcopy.duplicates(pretrained_encoder(RESNET, 64), data, quiet=True)
+    return [{each.path for each in group} for group in found.groups]
+
+
 def copies(collections: Path) -> str:
-    encoder, folder, paths, _ = opened(collections, "flowers")
-    found, false, total = {kind: [] for kind in KINDS}, [], 0
-    before = [
-        {each.path for each in group} for group in directcopy.duplicates(encoder, folder, quiet=True).groups
-    ]
-    for seed in SEEDS:
-        rng, made = np.random.default_rng(seed), {}
-        with tempfile.TemporaryDirectory() as scratch:
-            for split in ("train", "test"):
-                Path(scratch, split).symlink_to(folder.resolve() / split)
-            Path(scratch, "unlabeled").mkdir()
-            for (at, path), kind in zip(
-                enumerate(rng.choice(paths, COPIES, replace=False).tolist()), itertools.cycle(KINDS)
-            ):
-                image, quality = changed(Image.open(folder / path).convert("RGB"), kind, rng)
-                image.save(Path(scratch, f"unlabeled/{at}.jpg"), quality=quality)
-                made[f"unlabeled/{at}.jpg"] = path, kind
-            listed = [
-                {each.path for each in group}
-                for group in directcopy.duplicates(encoder, scratch, quiet=True).groups
-            ]
-        for copy, (original, kind) in made.items():
-            found[kind].append(any({copy, original} <= group for group in listed))
-        originals = [{made.get(path, [path])[0] for path in group} for group in listed]
-        false += [each for each in originals if len(each) > 1 and each not in before]
-        total += len(listed)
-    rows = [
-        [kind, f"{100 * np.mean(hits):.1f}"]
-        for kind, hits in {**found, "all kinds": np.ravel([*found.values()])}.items()
-    ]
+    folder = collection(collections, "flowers")
+    paths = sorted(path.relative_to(folder).as_posix() for path in folder.glob("*/*/*.jpg"))
+    found, made, before = {kind: [] for kind in KINDS}, {}, listed(folder)
+    rng = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        for split in ("train", "test"):
+            Path(scratch, split).symlink_to(folder.resolve() / split)
+        Path(scratch, "unlabeled").mkdir()
+        for (at, path), kind in zip(
+            enumerate(rng.choice(paths, COPIES, replace=False).tolist()), itertools.cycle(KINDS)
+        ):
+            image, quality = changed(Image.open(folder / path).convert("RGB"), kind, rng)
+            image.save(Path(scratch, f"unlabeled/{at}.jpg"), quality=quality)
+            made[f"unlabeled/{at}.jpg"] = path, kind
+        after = listed(scratch)
+    for copy, (original, kind) in made.items():
+        found[kind].append(any({copy, original} <= group for group in after))
+    originals = [{made.get(path, [path])[0] for path in group} for group in after]
+    false, total = [each for each in originals if len(each) > 1 and each not in before], len(after)
+    rows = [[kind, f"{sum(hits)} of {len(hits)}"] for kind, hits in found.items()]
     shutil.rmtree(OUT / "own-copies", ignore_errors=True)
-    (place := OUT / "own-copies").mkdir()
+    (place := OUT / "own-copies").mkdir(parents=True)
     for number, group in enumerate(before):
         for at, path in enumerate(sorted(group)):
             shutil.copy(folder / path, place / f"{number}-{at}.jpg")
     return (
-        f"{table(['copies', 'found, %'], rows)}\n{len(false)} of {total} groups join different originals, "
+        f"{table(['copies', 'found'], rows)}\n{len(false)} of {total} groups join different originals, "
         "apart from "
         f"{len(before)} that the collection has of its own. Those are in out/own-copies, to be looked at.\n"
     )
+
+
+def lookalikes(collections: Path) -> str:
+    """Different images, of which none should be called spare."""
+    rng, magnets = np.random.default_rng(0), collection(collections.parent / "masks", "magnets")
+    sound = np.asarray(Image.open(min((magnets / "good").iterdir())).convert("L"), float)
+    with tempfile.TemporaryDirectory() as scratch:
+        for number in range(PARTS):
+            part, (top, left) = sound + rng.normal(0, 2, sound.shape), rng.integers(np.array(sound.shape) - 4)
+            spot = part[top : top + 4, left : left + 4]
+            spot += 30 if spot.mean() < 128 else -30
+            Image.fromarray(part.clip(0, 255).astype(np.uint8)).save(f"{scratch}/{number}.jpg", quality=90)
+        cases = {
+            "one magnet, each time with another spot": list(Path(scratch).iterdir()),
+            "magnets": sorted([*magnets.glob("good/*"), *magnets.glob("test/images/*")]),
+            "solar": sorted(collection(collections, "solar").glob("*/*/*.jpg")),
+        }
+        rows = [
+            [name, len(files), sum(len(each) - 1 for each in listed(files))] for name, files in cases.items()
+        ]
+    return table(["different images", "images", "called spare"], rows)
 
 
 def faults(collections: Path) -> str:
@@ -217,7 +177,7 @@ def faults(collections: Path) -> str:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (labels, groups, copies, faults)}
+    parts = {each.__name__: each for each in (groups, copies, lookalikes, faults)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("collections", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

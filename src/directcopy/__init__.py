@@ -11,8 +11,11 @@ from directcopy.errors import CollapseError, InputError
 if TYPE_CHECKING:
     from directcopy.analysis.evaluation import Evaluation
     from directcopy.analysis.scores import Scores
+    from directcopy.answers.clusters import Clusters
+    from directcopy.answers.copies import Duplicates
+    from directcopy.answers.outliers import Outliers
     from directcopy.api.adapt import adapt
-    from directcopy.api.answers import Clusters, Duplicates, Outliers, cluster, duplicates, outliers
+    from directcopy.api.answers import cluster, duplicates, outliers
     from directcopy.api.demo import Demo, demo
     from directcopy.api.embed import Match, embed, load, similar
     from directcopy.api.embedder import Embedder
@@ -77,8 +80,11 @@ __all__ = [
 _HOMES = {
     "analysis.evaluation": ("Evaluation",),
     "analysis.scores": ("Scores",),
+    "answers.clusters": ("Clusters",),
+    "answers.copies": ("Duplicates",),
+    "answers.outliers": ("Outliers",),
     "api.adapt": ("adapt",),
-    "api.answers": ("Clusters", "Duplicates", "Outliers", "cluster", "duplicates", "outliers"),
+    "api.answers": ("cluster", "duplicates", "outliers"),
     "api.demo": ("Demo", "demo"),
     "api.embed": ("Match", "embed", "load", "similar"),
     "api.embedder": ("Embedder",),

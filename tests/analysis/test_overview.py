@@ -6,7 +6,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from directcopy.analysis import neighbours
 from directcopy.analysis.arrays import unit
-from directcopy.analysis.duplicates import find_copies
+from directcopy.analysis.duplicates import find_lookalikes
 from directcopy.analysis.layout import tsne
 from directcopy.analysis.overview import before_and_after, draw_map
 
@@ -14,7 +14,7 @@ from directcopy.analysis.overview import before_and_after, draw_map
 def duplicate_groups(images):
     x = torch.from_numpy(images).permute(0, 3, 1, 2)
     sketches = torch.nn.functional.interpolate(x, 16, mode="bilinear", antialias=True).numpy()
-    return find_copies(sketches, np.array([hash(image.tobytes()) for image in images])).groups
+    return find_lookalikes(sketches, np.array([hash(image.tobytes()) for image in images])).groups
 
 
 def clusters(count, width=20):

@@ -325,12 +325,10 @@ def test_lost_and_misspelt_labels_are_named(cli, tinted_run, data, tmp_path):
     assert "blue/gone.png is missing" in cli(*words, "--strict").refusal
 
 
-def test_a_link_is_never_kept_and_images_that_only_look_blank_are_no_copies(tinted_run, data, tmp_path):
-    (data / "a-link.png").symlink_to(data / "red/00.png")
-    assert [[each.path for each in group] for group in directcopy.duplicates(tinted_run, data).groups] == [
-        ["red/00.png", "a-link.png"]
-    ]
+def test_images_that_only_look_blank_are_no_copies(tmp_path):
     counts = np.random.default_rng(0).integers(0, 900, (20, 16, 16, 1), np.uint16)
     encoder = directcopy.train(counts, backbone="tiny", steps=0, quiet=True)
     found = directcopy.duplicates(encoder, np.concatenate([counts, counts[:1]]) + 2000)
     assert [[each.path for each in group] for group in found.groups] == [["0", "20"]]
+    directcopy.report(encoder, np.concatenate([counts, counts[:1]]) + 2000, tmp_path / "page.html")
+    assert "2 show the same picture as another, in 1 group" in (tmp_path / "page.html").read_text("utf-8")

@@ -120,7 +120,7 @@ def test_a_vector_of_zeros_is_like_nothing():
         (["--sheet", "s.pdf"], ".png or .jpg"),
         (["--sheet", "notes.png/s.png"], "Cannot write"),
         (["--sheet", f"data/{QUERY}"], "is the query"),
-        (["--sheet", "data/test/cat/00.png"], "is part of the data"),
+        (["--sheet", "data/test/cat/00.png"], "did not draw it"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(cli, run, data, tmp_path, monkeypatch, embedded, flags, words):
@@ -159,4 +159,4 @@ def test_the_sheet_replaces_no_image_that_the_data_knows_by_another_name(cli, ru
     (tmp_path / "listed/a.csv").write_text("path\n../data/test/cat/00.png\n../data/test/cat/01.png\n")
     for source in ("linked", "listed/a.csv"):
         flags = ("--query", data / QUERY, "--sheet", data / "test/cat/00.png")
-        assert "is part of the data" in cli("similar", run, tmp_path / source, *flags).refusal
+        assert "did not draw it" in cli("similar", run, tmp_path / source, *flags).refusal

@@ -55,6 +55,12 @@ def refine(wholes: Tensor, parts: Tensor, found: Alignment) -> Alignment:
     return Alignment(agreement, down, across, found.mirrored)
 
 
+def uncropped(wholes: Tensor, parts: Tensor) -> Tensor:
+    """(pairs, 2): the agreement of the two images as they are, and with one mirrored."""
+    target, whole = _shrunk(parts, _FINE_SIDE), torch.tensor([[0.0, 1.0]])
+    return _agreement(wholes, torch.stack([target, target.flip(2)], 1), whole, whole).flatten(1)
+
+
 def _cutter(spans: Tensor, source: int, side: int) -> Tensor:
     start, end = (source * spans).unbind(-1)
     return resampler(start, end - start, torch.zeros_like(start), source, side)

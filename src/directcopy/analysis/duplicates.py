@@ -1,9 +1,12 @@
 """Images that are copies of one another: resized, compressed, brightened, cropped or mirrored.
 
 The pixels decide. Vectors only suggest where to look for crops, so a poor encoder cannot invent a copy.
+`find_lookalikes` searches a whole collection in small versions. `sort_out` then compares the few that it
+found in full detail.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from directcopy.analysis import alignment
+from directcopy.analysis import alignment, differences
 from directcopy.analysis.arrays import Rows, seeded_rows
 from directcopy.analysis.neighbours import Nearest, nearest, nearest_others
 
@@ -26,20 +29,22 @@ _CLOSER_THAN_CROWD = 4
 _STRANGERS = 1000
 _WORTH_A_LOOK, _SAME_PICTURE = 0.85, 0.93
 _TRIED_NEIGHBOURS, _MOST_TRIED_PAIRS = 4, 20_000
+_MINIATURE = 32  # pixels
+_TRIED_KEEPERS = 2  # of those with the closest miniatures, and as many that an image may be cut from
 _WHOLE = 0.95  # a box with less of the area is a crop
 
 # Rows to grey images (n, LOOK_SIDE, LOOK_SIDE).
 Look = Callable[[np.ndarray], np.ndarray]
 
 
-class Copies(NamedTuple):
+class Lookalikes(NamedTuple):
     groups: list[list[int]]  # the rows of each group of two or more, the largest group first
-    cropped: np.ndarray  # for each image, whether it shows only part of another
+    wholes: dict[int, list[int]]  # for an image that seems to be a crop, the images that it may be cut from
 
 
-def find_copies(
+def find_lookalikes(
     sketches: Rows, digests: np.ndarray, similar: Nearest | None = None, look: Look | None = None
-) -> Copies:
+) -> Lookalikes:
     """From `sketches`, uint8 (N, bands, 16, 16), and the hashes of the pixels.
 
     Given each image's `similar` others and a way to `look` at images, it also finds crops and mirror images,
@@ -47,25 +52,71 @@ def find_copies(
     """
     _, distinct, copy_of = np.unique(digests, return_index=True, return_inverse=True)
     small = torch.from_numpy(sketches[distinct])
-    pairs, cropped = _alike_sketches(small), np.zeros(len(distinct), bool)
+    pairs, wholes = _alike_sketches(small), dict[int, list[int]]()
     if similar is not None and look is not None and len(distinct) > 1:
         others = copy_of[similar.rows[distinct]]
         suggested = _suggested(others, similar.similarity[distinct])
         pairs, crops = _confirmed(pairs, suggested, others[:, -1], small, lambda rows: look(distinct[rows]))
-        cropped[crops] = True
+        for whole, part in crops.tolist():
+            wholes.setdefault(part, []).append(int(distinct[whole]))
     graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(distinct),) * 2)
     members: dict[int, list[int]] = {}
     for row, group in enumerate(connected_components(graph, directed=False)[1][copy_of].tolist()):
         members.setdefault(group, []).append(row)
-    return Copies(
-        sorted((rows for rows in members.values() if len(rows) > 1), key=len, reverse=True), cropped[copy_of]
+    return Lookalikes(
+        sorted((rows for rows in members.values() if len(rows) > 1), key=len, reverse=True),
+        {row: wholes[image] for row, image in enumerate(copy_of.tolist()) if image in wholes},
     )
+
+
+def sort_out(
+    ranked: Sequence[int], wholes: dict[int, list[int]], read: Callable[[int], np.ndarray | None]
+) -> list[dict[int, bool]]:
+    """Divide lookalikes, given in the order in which one would keep them, into groups of true copies.
+
+    A group maps rows to whether they are crops. Its first image shows all that each of the others does, so no
+    chain of small differences can join two images. `read` gives an image as `differences.contained` takes it.
+    """
+    read = lru_cache(2 * _TRIED_KEEPERS + 2)(read)
+    groups: list[dict[int, bool]] = []
+    group_of: dict[int, int] = {}
+    miniatures = np.zeros((len(ranked), _MINIATURE, _MINIATURE, 3), np.float32)  # one for each group
+
+    def joined(row: int, image: np.ndarray, number: int, may_lead: bool) -> bool:
+        if (kept := read(first := next(iter(groups[number])))) is None:
+            return False
+        if match := differences.contained(kept, image):
+            groups[number][row] = match.area < _WHOLE
+        # The larger file may be the one that has lost its colours or its highlights.
+        elif may_lead and kept.shape[:2] == image.shape[:2] and (match := differences.contained(image, kept)):
+            groups[number] = {row: False, first: match.area < _WHOLE}
+        return bool(match)
+
+    for row in ranked:
+        if (image := read(row)) is None:
+            continue
+        bands = [0, image.shape[2] // 2, -1]
+        miniature = differences.resized(image, (_MINIATURE, _MINIATURE))[..., bands]
+        miniature = (miniature - miniature.mean()) / (miniature.std() + 1e-6)
+        known = miniatures[: len(groups)]
+        closeness = np.maximum(np.tensordot(known, miniature, 3), np.tensordot(known, miniature[:, ::-1], 3))
+        closest = np.argsort(-closeness, kind="stable")[:_TRIED_KEEPERS].tolist()
+        linked = dict.fromkeys(group_of[whole] for whole in wholes.get(row, ()) if whole in group_of)
+        for number in dict.fromkeys([*list(linked)[:_TRIED_KEEPERS], *closest]):
+            if joined(row, image, number, may_lead=number == closest[0] and len(groups[number]) == 1):
+                break
+        else:
+            number = len(groups)
+            miniatures[number] = miniature
+            groups.append({row: False})
+        group_of[row] = number
+    return groups
 
 
 def near_copies(sketches: Rows, digests: np.ndarray) -> np.ndarray:
     """A number for each image, which it shares with its near-copies, such as the frames of a burst.
 
-    It doubts less than `find_copies`: a long burst is a crowd too, and a false pair costs little.
+    It doubts less than `find_lookalikes`: a long burst is a crowd too, and a false pair costs little.
     """
     _, distinct, copy_of = np.unique(digests, return_index=True, return_inverse=True)
     if len(distinct) < 2:
@@ -149,7 +200,7 @@ def _suggested(others: np.ndarray, similarity: np.ndarray) -> np.ndarray:
 def _confirmed(
     alike: np.ndarray, suggested: np.ndarray, crowd: np.ndarray, small: Tensor, look: Look
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs (whole, part) that show one picture, and the rows that are crops.
+    """The pairs (whole, part) that show one picture, and those of them in which the part is a crop.
 
     `crowd` names, for each row, an image that is like it but presumably no copy.
     """
@@ -160,7 +211,7 @@ def _confirmed(
         if at + 2000 >= _MOST_TRIED_PAIRS and len(found[-1][0]) < 10:
             break
     pairs, areas = map(np.concatenate, zip(*found, strict=True))
-    return pairs, pairs[areas < _WHOLE, 1]
+    return pairs, pairs[areas < _WHOLE]
 
 
 def _same_picture(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from directcopy.analysis import duplicates, layout, outliers
+from directcopy.analysis import layout, outliers
 from directcopy.analysis.arrays import Rows, blocks, seeded_rows, unit
 from directcopy.analysis.groups import find_groups
 from directcopy.analysis.neighbours import Nearest, nearest_others
@@ -13,7 +13,7 @@ NEIGHBOURS = 6
 _QUERIES, _COUNTED = 6, 500
 _MOST_CELLS = 22  # along each side of the map
 _PAIRS, _OUTLIERS = 4, 12
-_FEWEST_FOR_OUTLIERS, _FEWEST_FOR_GROUPS, _MOST_GROUPS = 10, 30, 12
+_FEWEST_FOR_GROUPS, _MOST_GROUPS = 30, 12
 
 
 class Neighbours(NamedTuple):
@@ -40,20 +40,17 @@ class Overview(NamedTuple):
     outliers: tuple[tuple[int, float], ...] = ()
 
 
+def tells_apart(vectors: Rows) -> bool:
+    """False for an encoder that gives every image the same vector."""
+    first = unit(vectors[:1])
+    return len(vectors) < 2 or any((unit(block) - first).abs().max() > 1e-6 for _, block in blocks(vectors))
+
+
 def overview(
-    trained: Rows,
-    start: Rows,
-    sketches: Rows,
-    digests: np.ndarray,
-    look: duplicates.Look | None,
-    map_points: int,
+    trained: Rows, start: Rows, digests: np.ndarray, copies: list[list[int]], map_points: int
 ) -> Overview:
-    first = unit(trained[:1])
-    if len(trained) > 1 and all((unit(block) - first).abs().max() <= 1e-6 for _, block in blocks(trained)):
-        return Overview(duplicates.find_copies(sketches, digests).groups)
-    copies = duplicates.find_copies(
-        sketches, digests, nearest_others(trained, duplicates.NEIGHBOURS), look
-    ).groups
+    if not tells_apart(trained):
+        return Overview(copies)
     found = Overview(copies, True, before_and_after(trained, start), draw_map(trained, map_points))
     if len(trained) >= _FEWEST_FOR_GROUPS:
         some = seeded_rows(len(trained), 5 * map_points)
@@ -61,7 +58,8 @@ def overview(
         found = found._replace(groups=tuple(some[rows] for rows in groups.members()))
     # One image stands for its copies. Otherwise ten blank frames would vouch for one another.
     rows = np.setdiff1d(np.arange(len(trained)), [row for group in copies for row in group[1:]])
-    if len(rows) < _FEWEST_FOR_OUTLIERS:
+    rows = np.sort(rows[np.unique(digests[rows], return_index=True)[1]])
+    if len(rows) < outliers.FEWEST:
         return found
     vectors = trained[rows]
     near = nearest_others(vectors, outliers.NEIGHBOURS)

@@ -1,4 +1,4 @@
-"""`--map`: a result for tiles, drawn over their whole images."""
+"""`--sheet`, and `--map`: a result for tiles, drawn over their whole images."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,13 +15,18 @@ from directcopy.files import user_path
 from directcopy.reporting import sheet
 
 
-def for_map(collection: Collection, map: PathLike | None) -> tuple[Collection, Path | None]:
-    """Refuses, before any long work, a map that cannot be drawn. The collection is less an earlier one."""
-    if map is None:
+def for_sheet(collection: Collection, file: PathLike | None) -> tuple[Collection, Path | None]:
+    """Refuses a picture that cannot be written. The collection comes back without an earlier one."""
+    if file is None:
         return collection, None
-    sheet.require_usable(path := user_path(map))
-    collection = without_output(collection, path, sheet.is_sheet)
-    if not any(piece and piece.corner for piece in collection.items["piece"]):
+    sheet.require_usable(path := user_path(file))
+    return without_output(collection, path, sheet.is_sheet), path
+
+
+def for_map(collection: Collection, map: PathLike | None) -> tuple[Collection, Path | None]:
+    """`for_sheet`, for a picture that needs tiles."""
+    collection, path = for_sheet(collection, map)
+    if path and not any(piece and piece.corner for piece in collection.items["piece"]):
         raise InputError(
             "--map draws tiles over their whole images, and these are not cut. Add --tile PIXELS."
         )

@@ -2,6 +2,8 @@
 
 import os
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -13,8 +15,8 @@ from directcopy import progress
 from directcopy.adapting.views import Views
 from directcopy.analysis.arrays import seeded_rows
 from directcopy.analysis.evaluation import Evaluation, sentence
-from directcopy.analysis.overview import overview
-from directcopy.api.answers import looking_at
+from directcopy.analysis.overview import overview, tells_apart
+from directcopy.answers.copies import copy_groups
 from directcopy.api.evaluate import compare, embed_both, flaws
 from directcopy.api.splitting import folds_of
 from directcopy.api.work import Flags, PathLike, Work, working
@@ -38,7 +40,7 @@ from directcopy.sizes import area, aspect
 
 if TYPE_CHECKING:
     from directcopy.reporting.headline import Evidence
-    from directcopy.reporting.page import Direction, Images
+    from directcopy.reporting.page import Direction
 
 MOST_IMAGES, MOST_QUICK_IMAGES = 100_000, 2_000  # searching them takes more than linear time
 _FEWEST_QUICK_IMAGES = 4
@@ -89,7 +91,7 @@ def report(
             gone = "were given from Python." if source == str(SOURCE) else f"are not at {source} now."
             missing = "The run's images " + (f"cannot be read: {error}" if there else gone)
             progress.warn(f"{missing} To show them, run: directcopy report {shlex.quote(str(model))} DATA")
-        html = _page(work, sample, named=data is not None, missing=missing)
+        html = _page(work, sample, work.model.start(), named=data is not None, missing=missing)
         if path and work.group.first:
             write_text(path, html)
         return Report(html, path)
@@ -99,7 +101,7 @@ def write_quick_report(run: RunFolder, collection: Collection) -> None:
     """After training: from a sample of the very pixels that it used, so that nothing is decoded again."""
     if not (is_first_process() and (s := run.settings()).report):
         return
-    try:
+    with _sparing_the_run():
         device = pick_device(s.device)
         work = Work(open_model(run.path, device), device, ALONE)
         encoder = work.encoder
@@ -111,80 +113,62 @@ def write_quick_report(run: RunFolder, collection: Collection) -> None:
         affordable = max(_FEWEST_QUICK_IMAGES, int(_QUICK_MULTIPLICATIONS[device.type] / cost))
         rows = seeded_rows(len(pixels), min(MOST_QUICK_IMAGES, affordable))
         embedded = work.embed(of_pixels(pixels, rows, collection.source), judging=True)
-        write_text(run.path / REPORT, _page(work, (embedded, len(pixels)), named=False, quick=True))
-    except (InputError, OSError) as error:  # the run itself is safe
-        progress.warn(f"The run is saved, but its report is not: {error}")
+        write_text(run.path / REPORT, _page(work, (embedded, len(pixels)), work.model.start(), quick=True))
 
 
 def write_adapted_report(run: RunFolder, encoder: Encoder, embedded: Embeddings | None, total: int) -> None:
     """After adapting: from images that are embedded already, with no labels and no start to compare."""
-    from directcopy.reporting.headline import Evidence
-    from directcopy.reporting.page import Findings, draw_page
-
-    work, stored, images = (
-        Work(Model(run.path.name, encoder, run), encoder.device, ALONE),
-        _stored_facts(run),
-        None,
-    )
-    try:
+    with _sparing_the_run():
+        work, sample = Work(Model(run.path.name, encoder, run), encoder.device, ALONE), None
         if embedded:
             some = embedded.collection.select(seeded_rows(len(embedded), _QUICK_MAP_POINTS))
-            after = work.embed(replace(some, labels=np.full(len(some), -1)))
-            images = _images(work, after, after, total, stored, own=True, quick=True)
-        found = Findings(
-            work.model, not encoder.adapter, Evidence(None, "no labels"), images, quick=bool(images), **stored
-        )
-        write_text(run.path / REPORT, draw_page(found))
+            sample = work.embed(replace(some, labels=np.full(len(some), -1))), total
+        write_text(run.path / REPORT, _page(work, sample, None, quick=bool(sample)))
+
+
+@contextmanager
+def _sparing_the_run() -> Iterator[None]:
+    """A run that has finished does not fail for want of its report."""
+    try:
+        yield
     except (InputError, OSError) as error:
         progress.warn(f"The run is saved, but its report is not: {error}")
 
 
-def _images(
-    work: Work,
-    after: Embeddings,
-    before: Embeddings,
-    total: int,
-    stored: dict[str, Any],
-    own: bool,
-    quick: bool,
-) -> "Images":
-    from directcopy.reporting.page import Images
-
-    with progress.task("Drawing the report", 1):
-        look, points = (
-            looking_at(after.collection, work.encoder.format),
-            _QUICK_MAP_POINTS if quick else _MAP_POINTS,
-        )
-        return Images(
-            after,
-            total,
-            own,
-            compared=before is not after,
-            overview=overview(
-                after.stored, before.stored, after.sketches, after.digests, None if quick else look, points
-            ),
-            views=_views(work, after.collection, stored.get("settings"), stored.get("adaptation")),
-            directions=_directions(work, after.collection, stored.get("adaptation")),
-        )
-
-
 def _page(
-    work: Work, sample: tuple[Embeddings, int] | None, named: bool, missing: str = "", quick: bool = False
+    work: Work,
+    sample: tuple[Embeddings, int] | None,
+    start: Encoder | None,
+    named: bool = False,
+    missing: str = "",
+    quick: bool = False,
 ) -> str:
-    from directcopy.reporting.page import Findings, draw_page  # matplotlib is slow to import
+    """`sample` is some images, and how many they were drawn from. With no `start`, nothing is compared."""
+    from directcopy.reporting.headline import Evidence
+    from directcopy.reporting.page import Findings, Images, draw_page  # matplotlib is slow to import
 
-    run, start = work.model.run, work.model.start()
-    stored = _stored_facts(run) if run else {}
+    stored = _stored_facts(work.model.run) if work.model.run else {}
     images = both = None
     if sample:
-        after, before = both = embed_both(work, sample[0], start)
+        after, before = both = embed_both(work, sample[0], start or work.encoder)
         stored["skipped"] = list(dict.fromkeys([*stored.get("skipped", ()), *after.skipped]))
-        own = not named or str(after.collection.source) == stored.get("about", {}).get("data")
-        images = _images(work, after, before, sample[1], stored, own, quick)
-    untouched = content_key(start) == content_key(work.encoder)
-    return draw_page(
-        Findings(work.model, untouched, _evidence(work, both, named), images, missing, quick, **stored)
-    )
+        copies = copy_groups(after, work.encoder.format, crops=not quick and tells_apart(after.stored))
+        points = _QUICK_MAP_POINTS if quick else _MAP_POINTS
+        with progress.task("Drawing the report", 1):
+            images = Images(
+                after,
+                sample[1],
+                own=not named or str(after.collection.source) == stored.get("about", {}).get("data"),
+                compared=before is not after,
+                overview=overview(
+                    after.stored, before.stored, after.digests, list(map(list, copies)), points
+                ),
+                views=_views(work, after.collection, stored.get("settings"), stored.get("adaptation")),
+                directions=_directions(work, after.collection, stored.get("adaptation")),
+            )
+    untouched = content_key(start) == content_key(work.encoder) if start else not work.encoder.adapter
+    evidence = _evidence(work, both, named) if start else Evidence(None, "no labels")
+    return draw_page(Findings(work.model, untouched, evidence, images, missing, quick, **stored))
 
 
 def _stored_facts(run: RunFolder) -> dict[str, Any]:

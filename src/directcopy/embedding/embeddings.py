@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,10 @@ class StoredRows:
 
     def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
         return self.read(self.records[rows])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the rows themselves, so that it outlives the cache."""
+        return StoredRows, (partial(np.take, self[:], axis=0), np.arange(len(self)), self.row_shape)
 
     def select(self, rows: np.ndarray) -> "StoredRows":
         return replace(self, records=self.records[rows])
@@ -64,6 +69,10 @@ class Embeddings:
 
     def __repr__(self) -> str:
         return f"Embeddings({len(self):,} images, {self.stored.shape[1]} numbers each)"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without `vectors`, which `stored` holds too."""
+        return {name: value for name, value in vars(self).items() if name != "vectors"}
 
     @cached_property
     def vectors(self) -> np.ndarray:

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
-from directcopy.data import PixelFormat
-from directcopy.data.items import Item
+from directcopy.data import Collection, PixelFormat
+from directcopy.data.items import Item, item_at
 from directcopy.errors import InputError
 from directcopy.files import replacing, require_writable
+from directcopy.progress import counted
 from directcopy.reporting.thumbnails import small_picture
 
 MOST_MATCHES, MOST_ROWS = 100, 100
@@ -28,11 +30,19 @@ class Cell(NamedTuple):
 
 
 def require_usable(path: Path, query: Path | None = None) -> None:
+    """Refuse, before any long work, a picture that could not be written or would replace someone's own.
+
+    An empty file may be replaced, because that is how scripts reserve a temporary name.
+    """
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"Cannot tell the format of {path}. End its name with .png or .jpg.")
     require_writable(path)
     if query and path.exists() and path.samefile(query):
         raise InputError(f"{path} is the query, and would be overwritten. Name another file to write.")
+    if path.exists() and path.stat().st_size and not is_sheet(path):
+        raise InputError(
+            f"{path} exists, and directcopy did not draw it. Name another file to write, or remove that one."
+        )
 
 
 def is_sheet(path: Path) -> bool:
@@ -69,8 +79,23 @@ def write_sheet(path: Path, cells: Sequence[Cell | None], format: PixelFormat, f
     save_marked(sheet, path)
 
 
+def write_group_sheet(
+    path: Path, collection: Collection, members: Sequence[np.ndarray], format: PixelFormat
+) -> None:
+    """A row for each group, with the first of its `members`."""
+    cells: list[Cell | None] = []
+    for number, rows in enumerate(members[:MOST_ROWS]):
+        title = f"Group {number}: {counted(len(rows), 'image')}"
+        cells += [
+            Cell(item_at(collection.items, row), "" if at else title, collection.paths[row])
+            for at, row in enumerate(rows[:COLUMNS])
+        ]
+        cells += [None] * (-len(cells) % COLUMNS)
+    write_sheet(path, cells, format)
+
+
 def save_marked(picture: Image.Image, path: Path) -> None:
-    """So that it is known for ours, should it lie in the data."""
+    """So that it is known for ours: it may be replaced, and is not read as data."""
     notes = PngInfo()
     notes.add_text("comment", _MARK)
     with replacing(path) as partial:  # each format takes the options that it knows
