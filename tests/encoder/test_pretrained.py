@@ -65,7 +65,9 @@ def test_a_file_that_is_fetched_by_hand_serves_any_number_of_bands(dinov2, tmp_p
     downloaded = pretrained.fetch(pretrained.RESNET)
     monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: (_ for _ in ()).throw(ConnectionError))
+    monkeypatch.setattr(
+        "huggingface_hub.get_hf_file_metadata", lambda *_: (_ for _ in ()).throw(ConnectionError)
+    )
     images = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 6), np.uint8)
     place = tmp_path / "models/timm/resnet18.a1_in1k/model.safetensors"
     with pytest.raises(InputError, match=f"save it as {place}"):

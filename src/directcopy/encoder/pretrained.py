@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -13,11 +14,16 @@ from directcopy.data import PixelFormat, cache_folder
 from directcopy.encoder.encoder import Encoder
 from directcopy.errors import InputError, did_you_mean
 from directcopy.nn.backbones import build_backbone, size_step, timm_config
-from directcopy.sizes import Size, grid, scaled
+from directcopy.sizes import Size, grid, scaled, shown
 
 DINOV2 = "facebook/dinov2-small"
 RESNET = "timm/resnet18.a1_in1k"
 _FILE = "model.safetensors"
+# The commits that the default models were measured with.
+_REVISIONS = {
+    DINOV2: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    RESNET: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
 
 # These are timm's networks, stored in the layout of `transformers`.
 _DINOV2 = {
@@ -89,31 +95,55 @@ def pretrained_backbone(model: str, channels: int, size: Size) -> nn.Module:
             "Leave --backbone out, or choose a name from timm.list_pretrained()."
         )
     file = fetch(model)
-    with _fetching(model):
+    with _fetching(model) if file is None else nullcontext(), _building(model, file, size):
         if model not in _DINOV2:
             return build_backbone(name, channels, size, pretrained=file or True)
         assert file
-        weights = load_file(file)
-    with torch.device("meta"):
-        backbone = build_backbone(name, channels, size)
-    backbone.load_state_dict(_from_transformers(weights, channels, size), assign=True)
-    return backbone
+        with torch.device("meta"):
+            backbone = build_backbone(name, channels, size)
+        backbone.load_state_dict(_from_transformers(load_file(file), channels, size), assign=True)
+        return backbone
 
 
 def fetch(model: str) -> Path | None:
     """The file of a model's weights, downloaded if need be. None if only timm knows how to get it."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    file = _find(model)
+    try:
+        with safe_open(file, "pt") if file else nullcontext():
+            return file
+    except (OSError, SafetensorError) as error:
+        assert file
+        raise InputError(
+            f"The weights of {model} are damaged. Remove {file.resolve()}, and run this again."
+        ) from error
+
+
+def _find(model: str) -> Path | None:
+    import huggingface_hub as hub
+    from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
     if _by_hand(model).is_file():
         return _by_hand(model)
-    if isinstance(cached := try_to_load_from_cache(_repository(model), _FILE), str):
-        return Path(cached)
+    repository = _repository(model)
+    revisions = [*filter(None, [_REVISIONS.get(repository)]), "main"]
+    for revision in revisions:
+        if isinstance(cached := hub.try_to_load_from_cache(repository, _FILE, None, revision), str):
+            return Path(cached)
     config = timm_config(str(backbone_of(model)))
     if not config.get("hf_hub_id") or config.get("hf_hub_filename"):
         return None
-    with _fetching(model), suppress(RemoteEntryNotFoundError):
-        return Path(hf_hub_download(_repository(model), _FILE))
+
+    def download(revision: str) -> Path:
+        # This fails at once where there is no network. The download would go on trying for half a minute.
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, _FILE, revision=revision))
+        return Path(hub.hf_hub_download(repository, _FILE, revision=revision))
+
+    with _fetching(model):
+        for pinned in revisions[:-1]:
+            with suppress(HfHubHTTPError):  # a mirror may hold only the main branch
+                return download(pinned)
+        with nullcontext() if model in _DINOV2 else suppress(RemoteEntryNotFoundError):
+            return download("main")
     return None
 
 
@@ -132,13 +162,34 @@ class NoWeights(InputError):
 
 @contextmanager
 def _fetching(model: str) -> Iterator[None]:
+    from huggingface_hub.errors import GatedRepoError
+
+    page = f"https://huggingface.co/{_repository(model)}"
     try:
         yield
+    except InputError:
+        raise
+    except GatedRepoError as error:
+        raise NoWeights(
+            f"The weights of {model} are gated. Accept their terms at {page}, and sign in with "
+            "`hf auth login`."
+        ) from error
     except Exception as error:  # the hub's client raises many kinds, which change between its releases
         raise NoWeights(
             f"Could not get the pretrained weights of {model} ({type(error).__name__}). Download "
-            f"https://huggingface.co/{_repository(model)}/resolve/main/{_FILE} on a machine that is online, "
-            f"and save it as {_by_hand(model)}."
+            f"{page}/resolve/main/{_FILE} on a machine that is online, and save it as {_by_hand(model)}."
+        ) from error
+
+
+@contextmanager
+def _building(model: str, file: Path | None, size: Size) -> Iterator[None]:
+    try:
+        yield
+    except (AssertionError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        said = " ".join(str(error).split())[:150] or type(error).__name__
+        raise InputError(
+            f"Could not build {model} for images of {shown(size)} pixels ({said}). Give another --size or "
+            "another model" + (f", or check that {file} holds this model's weights." if file else ".")
         ) from error
 
 

@@ -72,7 +72,8 @@ def build_backbone(name: str, channels: int, size: Size, pretrained: bool | Path
         network.conv1 = nn.Conv2d(channels, 64, 3, padding=1, bias=False)
         network.maxpool = nn.Identity()
         return network
-    file = {"file": str(pretrained)} if isinstance(pretrained, Path) else None
+    # `custom_load` would read the file as the model's first publisher stored it.
+    file = {"file": str(pretrained), "custom_load": False} if isinstance(pretrained, Path) else None
     return timm.create_model(
         name, bool(pretrained), pretrained_cfg_overlay=file, **timm_options(name, channels, size)
     )
