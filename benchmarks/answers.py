@@ -1,9 +1,9 @@
 """How good `cluster`, `duplicates` and `outliers` are.
 
-    python benchmarks/answers.py COLLECTIONS [--only groups copies lookalikes faults]
+    python benchmarks/answers.py COLLECTIONS [--only groups copies lookalikes faults] [--resnet]
 
-`groups` and `faults` use the encoders that `benchmarks/adapt.py` left, beside frozen DINOv2-S. `copies` and
-`lookalikes` use ResNet-18 at 64 pixels, since there the encoder only suggests pairs.
+It uses the encoders that `benchmarks/adapt.py` left, beside frozen DINOv2-S. With --resnet, `copies` and
+`lookalikes` use ResNet-18 at 64 pixels instead, which needs no earlier run but suggests fewer crops.
 The commands get a whole collection, both splits, and its labels serve only as the oracle and for scoring.
 """
 
@@ -12,6 +12,7 @@ import itertools
 import os
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import frozen_peer
@@ -89,15 +90,17 @@ def changed(image: Image.Image, kind: str, rng: np.random.Generator) -> tuple[Im
     return image, int(rng.integers(20, 60)) if every or kind == "recompressed" else 90
 
 
-def listed(data: object) -> list[set[str]]:
-    found = directcopy.duplicates(pretrained_encoder(RESNET, 64), data, quiet=True)
-    return [{each.path for each in group} for group in found.groups]
+def listed(data: object, name: str, resnet: bool) -> list[set[str]]:
+    encoder = pretrained_encoder(RESNET, 64) if resnet else OUT / f"{name}-0"
+    return [
+        {each.path for each in group} for group in directcopy.duplicates(encoder, data, quiet=True).groups
+    ]
 
 
-def copies(collections: Path) -> str:
+def copies(collections: Path, resnet: bool) -> str:
     folder = collection(collections, "flowers")
     paths = sorted(path.relative_to(folder).as_posix() for path in folder.glob("*/*/*.jpg"))
-    found, made, before = {kind: [] for kind in KINDS}, {}, listed(folder)
+    found, made, before = {kind: [] for kind in KINDS}, {}, listed(folder, "flowers", resnet)
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as scratch:
         for split in ("train", "test"):
@@ -109,7 +112,7 @@ def copies(collections: Path) -> str:
             image, quality = changed(Image.open(folder / path).convert("RGB"), kind, rng)
             image.save(Path(scratch, f"unlabeled/{at}.jpg"), quality=quality)
             made[f"unlabeled/{at}.jpg"] = path, kind
-        after = listed(scratch)
+        after = listed(scratch, "flowers", resnet)
     for copy, (original, kind) in made.items():
         found[kind].append(any({copy, original} <= group for group in after))
     originals = [{made.get(path, [path])[0] for path in group} for group in after]
@@ -127,7 +130,7 @@ def copies(collections: Path) -> str:
     )
 
 
-def lookalikes(collections: Path) -> str:
+def lookalikes(collections: Path, resnet: bool) -> str:
     """Different images, of which none should be called spare."""
     rng, magnets = np.random.default_rng(0), collection(collections.parent / "masks", "magnets")
     sound = np.asarray(Image.open(min((magnets / "good").iterdir())).convert("L"), float)
@@ -143,7 +146,8 @@ def lookalikes(collections: Path) -> str:
             "solar": sorted(collection(collections, "solar").glob("*/*/*.jpg")),
         }
         rows = [
-            [name, len(files), sum(len(each) - 1 for each in listed(files))] for name, files in cases.items()
+            [name, len(files), sum(len(each) - 1 for each in listed(files, "solar", resnet))]
+            for name, files in cases.items()
         ]
     return table(["different images", "images", "called spare"], rows)
 
@@ -181,7 +185,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("collections", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--resnet", action="store_true")
     args = parser.parse_args()
+    parts |= {name: partial(parts[name], resnet=args.resnet) for name in ("copies", "lookalikes")}
     for name in args.only:
         print(parts[name](args.collections), flush=True)
 

@@ -44,7 +44,8 @@ def test_the_shortcut_finds_the_neighbours_and_reports_true_similarities(monkeyp
     assert found.rows[1:101, 0].tolist() == list(range(101, 201))
     cosine = (unit(x)[found.rows] * unit(x)[:, None]).sum(2)
     np.testing.assert_allclose(found.similarity, cosine, atol=1e-6)
-    assert found.similarity[0, 0] <= exact.similarity[0, 0] < 0.3
+    np.testing.assert_array_equal(neighbours.nearest_others(x, 5).rows, found.rows)
+    assert found.similarity[0, 0] - 1e-6 <= exact.similarity[0, 0] < 0.3
 
 
 def test_the_shortcut_survives_features_that_are_all_equal(monkeypatch):

@@ -5,14 +5,13 @@ from scipy.stats import binomtest
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import balanced_accuracy_score
-from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from directcopy import InputError
 from directcopy.analysis.few_labels import RIDGE, few_label_accuracy, ridge_predict
 from directcopy.analysis.knn import knn_predict
 from directcopy.analysis.linear import LinearProbe
-from directcopy.analysis.neighbours import nearest_by_shortlist
 from directcopy.analysis.paper_probe import best_test_accuracy
 from directcopy.analysis.scores import STAGES, linear_test, score
 from directcopy.analysis.splits import Split, make_splits
@@ -37,22 +36,6 @@ def test_knn_in_low_precision_tells_nearly_equal_features_apart(monkeypatch):
     monkeypatch.setattr("directcopy.analysis.knn._EXACT_UP_TO", 0)
     monkeypatch.setattr("directcopy.analysis.neighbours.pick_precision", lambda _: torch.bfloat16)
     assert (knn_predict(x[:1200] + 300, y[:1200], x[1200:] + 300, [1]) == exact).float().mean() > 0.99
-
-
-@pytest.mark.parametrize("shift", [0, 300])  # an untrained network's features are all nearly the same
-def test_a_shortlist_finds_the_true_neighbours(monkeypatch, shift):
-    monkeypatch.setattr("directcopy.analysis.neighbours._SHORTLIST_AXES", 24)
-    found = nearest_by_shortlist(x[:1200] + shift, x[1200:] + shift, 5)
-    distance, rows = NearestNeighbors(metric="cosine").fit(X[:1200] + shift).kneighbors(X[1200:] + shift)
-    assert (found.rows == rows).mean() > 0.99
-    np.testing.assert_allclose(1 - found.similarity[:, 0], distance[:, 0], rtol=1e-3)
-
-
-def test_a_shortlist_takes_zeros_for_like_nothing():
-    known = torch.tensor([[0.0, 0, 0], [0.3, 1, 0], [-1, 0, 0]])
-    found = nearest_by_shortlist(known, torch.tensor([[1.0, 0, 0]]), 3)
-    np.testing.assert_allclose(found.similarity, [[0.3 / 1.09**0.5, 0, -1]], atol=1e-6)
-    assert found.rows.tolist() == [[1, 0, 2]]
 
 
 def test_progress_moves_within_one_encoders_probes():

@@ -2,7 +2,8 @@
 
 The two are aligned to a fraction of a pixel and matched in tone. Resizing and compression then leave an error
 that is spread over the whole image, and is largest at edges. A scratch, a stain or a caption leaves one in a
-single place. So each place's error is compared with the error in the rest of this very pair.
+single place. So each place's error is compared with the error in the rest of this very pair. Two parts from
+one line may instead differ a little everywhere, which shows in the means of patches and in their grain.
 """
 
 from collections.abc import Iterator
@@ -21,10 +22,10 @@ _LUMA = np.float32([0.299, 0.587, 0.114])
 _WORTH_ALIGNING, _AS_GOOD = 0.85, 0.02  # cosines of edges
 _WHOLE = np.array([0.0, 0.0, 1.0, 1.0])
 _MOST_GAIN = 4
-_FINER = 2  # shrinking an enlarged copy to this many times its first size does it no harm
+_FINER = 1.2  # times as many pixels along a side
 _WINDOW = 9  # pixels: a JPEG block spreads its error this far
 _INVISIBLE, _DETAIL, _EDGE, _STAIN = 3.0, 3.0, 6.0, 7.0  # grey levels, of 255
-# These and _STAIN are what 99 in 100 true copies stay under, down to a JPEG quality of 20.
+# About 99 in 100 true copies stay under each of these and _STAIN, down to a JPEG quality of 20.
 _STANDS_OUT, _UNSHARED = 4.0, 0.35
 
 
@@ -45,24 +46,26 @@ def contained(whole: np.ndarray, part: np.ndarray) -> Match | None:
         return None
     if np.array_equal(whole, part):
         return Match(_WHOLE, False)
-    for box, mirrored in _guesses(grey(whole), grey(part)):
+    for rough, mirrored in _guesses(grey(whole), grey(part)):
         turned = part[:, ::-1] if mirrored else part
-        box = _aligned(grey(whole), grey(turned), box)
+        if (box := _aligned(grey(whole), grey(turned), rough)) is None:
+            continue
         own, offered = np.array(part.shape[1::-1]), (box[2:] - box[:2]) * whole.shape[1::-1]
         size = _pixels(np.minimum(own, offered))
         target = resized(turned, size)
-        if not _differ(_toned(resized(whole, size, box), target), target):
-            return None if _has_finer_detail(part, _FINER * offered) else Match(box, mirrored)
+        shown = _toned(resized(whole, size, box), target)
+        if not _differ(shown, target):
+            finer = (own > _FINER * offered).any() and _adds_detail(grey(turned), grey(shown))
+            return None if finer else Match(box, mirrored)
     return None
 
 
-def _has_finer_detail(image: np.ndarray, size: np.ndarray) -> bool:
-    """Than `size` can hold. A crop has details that a thumbnail lacks, and an enlarged copy has none."""
-    own = np.array(image.shape[1::-1])
-    if (own <= size).all():
-        return False
-    again = resized(resized(grey(image), _pixels(np.minimum(own, size))), _pixels(own))
-    return bool((again - grey(image)).std() > _DETAIL)
+def _adds_detail(large: np.ndarray, small: np.ndarray) -> bool:
+    """A crop has details that a thumbnail of its original lacks. An enlarged copy has none."""
+    own = np.array(large.shape[1::-1])
+    added = large - resized(small, _pixels(own))
+    # At twice the small size, most of the large one's compression noise is gone.
+    return bool(resized(added, _pixels(np.minimum(own, 2 * np.array(small.shape[1::-1])))).std() > _DETAIL)
 
 
 def grey(image: np.ndarray) -> np.ndarray:
@@ -104,8 +107,11 @@ def _guesses(whole: np.ndarray, part: np.ndarray) -> Iterator[Match]:
     return (match for agreement, match in guesses if agreement >= needed)
 
 
-def _aligned(whole: np.ndarray, part: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """Move the sides of the box by Gauss-Newton steps, on ever larger copies of two grey images."""
+def _aligned(whole: np.ndarray, part: np.ndarray, box: np.ndarray) -> np.ndarray | None:
+    """Move the sides of the box by Gauss-Newton steps, on ever larger copies of two grey images.
+
+    None if even their small copies plainly differ, which spares most of the work.
+    """
     longest = min(max(part.shape), 512)
     for side in sorted({min(longest, _SMALL_SIDE), min(longest, 192), longest}):
         source, target = within(whole, 3 * side), within(part, side)[..., 0]
@@ -125,6 +131,13 @@ def _aligned(whole: np.ndarray, part: np.ndarray, box: np.ndarray) -> np.ndarray
             settled, box = (np.abs(moved - box) * side).max() < 0.03, moved
             if settled:
                 break
+        if 3 * side <= max(part.shape):
+            like = target[..., None]
+            if (
+                np.abs(_blurred(_toned(resized(source, (width, height), box), like) - like)).max()
+                > 2 * _STAIN
+            ):
+                return None
     return box
 
 
@@ -148,9 +161,9 @@ def _toned(image: np.ndarray, like: np.ndarray) -> np.ndarray:
 def _differ(one: np.ndarray, other: np.ndarray) -> bool:
     """Whether two aligned images differ by more than resizing and compression explain."""
     a, b = (resized(x, _pixels(np.array(x.shape[1::-1]) / 2)) for x in (one, other))
+    patch, texture = _worst_patch(grey(a), grey(b)) / _STAIN, _unshared_texture(grey(a), grey(b)) / _UNSHARED
     return (
-        _worst_patch(grey(a), grey(b)) > _STAIN
-        or _unshared_texture(grey(a), grey(b)) > _UNSHARED
+        max(patch, texture, (patch + texture) / 1.5) > 1  # compression seldom comes near both limits
         or _worst_place(grey(one), grey(other)) > _STANDS_OUT
         or _worst_place(grey(a), grey(b)) > _STANDS_OUT
         or (a.shape[2] > 1 and _worst_place(a - grey(a), b - grey(b)) > _STANDS_OUT)

@@ -88,7 +88,7 @@ def sort_out(
         if match := differences.contained(kept, image):
             groups[number][row] = match.area < _WHOLE
         # The larger file may be the one that has lost its colours or its highlights.
-        elif may_lead and kept.shape[:2] == image.shape[:2] and (match := differences.contained(image, kept)):
+        elif may_lead and _may_be_poorer(kept, image) and (match := differences.contained(image, kept)):
             groups[number] = {row: False, first: match.area < _WHOLE}
         return bool(match)
 
@@ -111,6 +111,12 @@ def sort_out(
             groups.append({row: False})
         group_of[row] = number
     return groups
+
+
+def _may_be_poorer(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether an image of the same size has fewer bands, or more values that are clipped."""
+    clipped = [((x < 3) | (x > 252)).mean() for x in (one, other)]
+    return one.shape[:2] == other.shape[:2] and (one.shape[2] < other.shape[2] or clipped[0] > clipped[1])
 
 
 def near_copies(sketches: Rows, digests: np.ndarray) -> np.ndarray:

@@ -5,25 +5,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from directcopy.analysis.neighbours import EXACT_MULTIPLICATIONS, nearest, nearest_by_shortlist
+from directcopy.analysis.neighbours import nearest
 
 TEMPERATURE = 0.1
 NEIGHBOURS = (200, 50, 20, 5, 1)
 _EXACT_UP_TO = 5000  # known images; beyond that the products use the device's fastest precision
-_WIDE = 768
 
 
-def knn_predict(
-    known: Tensor, labels: Tensor, queries: Tensor, ks: Sequence[int], rough: bool = False
-) -> Tensor:
-    """Predictions (len(ks), queries). Each neighbour votes with exp(similarity / temperature).
-
-    `rough` lets a long search stop at what is good enough to choose k by.
-    """
-    if known.is_cpu and known.shape[1] >= _WIDE and known.numel() * len(queries) > EXACT_MULTIPLICATIONS:
-        found = nearest_by_shortlist(known, queries, max(ks), in_full=not rough)
-    else:
-        found = nearest(known, queries, max(ks), fast=len(known) > _EXACT_UP_TO)
+def knn_predict(known: Tensor, labels: Tensor, queries: Tensor, ks: Sequence[int]) -> Tensor:
+    """Predictions (len(ks), queries). Each neighbour votes with exp(similarity / temperature)."""
+    found = nearest(known, queries, max(ks), fast=len(known) > _EXACT_UP_TO)
     similarity, rows = map(torch.from_numpy, found)
     weights, voted = (similarity / TEMPERATURE).exp(), labels.cpu()[rows]
     predictions = []

@@ -6,16 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import embedding, pad
 
 from directcopy.analysis.arrays import Rows, blocks, principal_axes, seeded_rows, unit
 from directcopy.runtime.device import pick_precision
 
 EXACT_MULTIPLICATIONS = 6e10
 _DOUBLE_UP_TO = 2**28  # multiplications
-_NARROW, _SPARE = 96, 12
-_REGIONS, _OVERLAP = 128, 12  # each row is near to this many of the regions
-_SHORTLIST_AXES = 256
+_NARROW, _SPARE = 128, 20
+_REGIONS, _OVERLAP = 128, 8  # each row is near to this many of the regions
 _STRETCH = 32
 _QUERIES_AT_ONCE = 1024
 
@@ -70,53 +69,32 @@ def nearest_others(vectors: Rows, k: int, rows: np.ndarray | None = None) -> Nea
     return Nearest(*(np.take_along_axis(each, others, 1) for each in found))
 
 
-def nearest_by_shortlist(vectors: Tensor, queries: Tensor, k: int, in_full: bool = True) -> Nearest:
-    """`nearest` for many wide vectors, by a search along their strongest directions.
-
-    If `in_full`, that only draws up a shortlist, which is ranked by the true similarities.
-    """
-    sample = unit(vectors[seeded_rows(len(vectors), 4000)])
-    mean = sample.mean(0)
-
-    x, some = vectors.new_empty(vectors.shape), (sample - mean).float()
-    for place, block in zip(x.split(256), vectors.split(256), strict=True):
-        place.copy_(unit(block).sub_(mean))
-    axes = some[:: max(1, len(some) // _SHORTLIST_AXES)].T
-    for _ in range(2):
-        axes = torch.linalg.qr(some.T @ (some @ axes)).Q
-    # Between unit vectors the similarity is 1 − ½ |q − v|², wherever they are measured from.
-    points, offsets = x @ axes, torch.linalg.vector_norm(x, dim=1).square() / -2
-    offsets[~vectors.any(1)] -= 0.5  # zeros are no unit vectors, and are like nothing
-    k, similarities, found = min(k, len(x)), [], []
-    for block in (unit(each).sub_(mean).float() for each in queries.split(128)):
-        closeness, rows = _largest(torch.addmm(offsets, block @ axes, points.T), 3 * k + 20 if in_full else k)
-        if in_full:
-            products = torch.stack([x.index_select(0, own) @ q for q, own in zip(block, rows, strict=True)])
-            closeness, order = (products + offsets[rows]).topk(k)
-            rows = rows.gather(1, order)
-        similarities.append(1 + (closeness - block.square().sum(1, keepdim=True) / 2).double())
-        found.append(rows)
-    return Nearest(torch.cat(similarities).numpy(), torch.cat(found).numpy())
-
-
 def _by_regions(vectors: Rows, k: int) -> Nearest:
-    """Candidates come from each row's own region, along the principal axes, and are then ranked in full."""
+    """Candidates come from each row's own region, along the principal axes, and are then ranked in full.
+
+    It is written here because it is at least 1.3 times as fast as usearch at equal recall, and gives the same
+    result on every run (benchmarks/neighbours.py). faiss is about as fast, but its OpenMP runtime
+    crashes beside torch's on macOS (pytorch#149201).
+    """
     sample = unit(vectors[seeded_rows(len(vectors), 5000)])
     mean, x = sample.mean(0), torch.empty(vectors.shape)
     for rows, block in blocks(vectors):
-        x[rows] = unit(block) - mean
+        for place, some in zip(x[rows].split(256), block.split(256), strict=True):
+            place.copy_(unit(some).sub_(mean))
     points = x @ principal_axes((sample - mean).float(), _NARROW)
+    offsets = points.norm(dim=1).square() / -2
     wanted, everyone = min(k + _SPARE, len(x) - 1), torch.arange(len(x))
     similarity, found = torch.empty(len(x), k, dtype=torch.float64), torch.empty(len(x), k, dtype=torch.int64)
     for own, near in _regions(points):
         near = near if len(near) > wanted else everyone
-        targets, offsets = points[near], points[near].square().sum(1) / -2
+        targets, offset = points[near], offsets[near]
         for block in own.split(128):
-            closeness = torch.addmm(offsets, points[block], targets.T)
+            closeness = torch.addmm(offset, points[block], targets.T)
             closeness[torch.arange(len(block)), torch.searchsorted(near, block)] = -torch.inf
             candidates = near[_largest(closeness, wanted)[1]]
-            distance, order = x[candidates].sub_(x[block, None]).square_().sum(2).topk(k, largest=False)
-            similarity[block], found[block] = 1 - distance.double() / 2, candidates.gather(1, order)
+            apart = embedding(candidates, x).sub_(x[block, None]).norm(dim=2)
+            distance, order = apart.topk(k, largest=False)
+            similarity[block], found[block] = 1 - distance.double() ** 2 / 2, candidates.gather(1, order)
     return Nearest(similarity.numpy(), found.numpy())
 
 

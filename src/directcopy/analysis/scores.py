@@ -57,9 +57,7 @@ def knn_test(x: Tensor, y: Tensor, split: Split) -> tuple[Tensor, int]:
     """Predictions for the test images, and the k that was chosen."""
     k = 1
     if len(split.val):
-        tried = knn_predict(
-            _take(x, split.train), y[split.train], _take(x, split.val), NEIGHBOURS, rough=True
-        )
+        tried = knn_predict(_take(x, split.train), y[split.train], _take(x, split.val), NEIGHBOURS)
         k = NEIGHBOURS[int((tried == y[split.val]).sum(1).argmax())]
     return knn_predict(_take(x, split.known), y[split.known], _take(x, split.test), [k])[0], k
 
