@@ -14,15 +14,18 @@ if TYPE_CHECKING:
     from directcopy.answers.clusters import Clusters
     from directcopy.answers.copies import Duplicates
     from directcopy.answers.outliers import Outliers
+    from directcopy.answers.results import Classification, Picks
     from directcopy.api.adapt import adapt
     from directcopy.api.answers import cluster, duplicates, outliers
+    from directcopy.api.classifier import Classifier
+    from directcopy.api.classify import classify
     from directcopy.api.demo import Demo, demo
     from directcopy.api.embed import Match, embed, load, similar
     from directcopy.api.embedder import Embedder
     from directcopy.api.evaluate import evaluate
     from directcopy.api.export import export
     from directcopy.api.housekeeping import CacheContents, cache, check
-    from directcopy.api.labelling import Classification, Picks, classify, pick
+    from directcopy.api.pick import pick
     from directcopy.api.report import Report, report
     from directcopy.api.train import reproduce, train
     from directcopy.data import read_image
@@ -38,6 +41,7 @@ __all__ = [
     "Audit",
     "CacheContents",
     "Classification",
+    "Classifier",
     "Clusters",
     "CollapseError",
     "Demo",
@@ -83,15 +87,18 @@ _HOMES = {
     "answers.clusters": ("Clusters",),
     "answers.copies": ("Duplicates",),
     "answers.outliers": ("Outliers",),
+    "answers.results": ("Classification", "Picks"),
     "api.adapt": ("adapt",),
     "api.answers": ("cluster", "duplicates", "outliers"),
+    "api.classifier": ("Classifier",),
+    "api.classify": ("classify",),
     "api.demo": ("Demo", "demo"),
     "api.embed": ("Match", "embed", "load", "similar"),
     "api.embedder": ("Embedder",),
     "api.evaluate": ("evaluate",),
     "api.export": ("export",),
     "api.housekeeping": ("CacheContents", "cache", "check"),
-    "api.labelling": ("Classification", "Picks", "classify", "pick"),
+    "api.pick": ("pick",),
     "api.report": ("Report", "report"),
     "api.train": ("reproduce", "train"),
     "data": ("read_image",),

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from directcopy.analysis.classifier import fit_ridge
+from directcopy.analysis.ridge import Problem, fit_ridge
 
 # docs/method.md lists the collections that these were read from.
 FAMILIAR_AGREEMENT, FAMILIAR_SPREAD = 0.76, 0.60
@@ -45,9 +45,8 @@ def cross_validated(vectors: Tensor, labels: np.ndarray) -> np.ndarray:
     """For each image: whether ridge regression on the other labels gets it right."""
     y = torch.from_numpy(np.unique(labels, return_inverse=True)[1])
     x = _centred(vectors)
-    if len(x) < x.shape[1]:
-        x = torch.linalg.qr(x.T).R.T
-    return (fit_ridge(x, y).held_out.argmax(1) == y).float().numpy()
+    problem = Problem(torch.eye(int(y.max()) + 1).double()[y], torch.ones(len(y)).double())
+    return (fit_ridge(x, problem, 1).held_out.argmax(1) == y).float().numpy()
 
 
 def clear_winner(scores: list[np.ndarray], usual: int) -> int:

@@ -1,180 +1,165 @@
-"""A class for every image from a few labels: Theorem 3's ridge regression, with calibrated confidence.
+"""The one classifier: ridge regression from a few labels, on a collection's landscape.
 
-Ridge regression gives every label's leave-one-out prediction in closed form. Those predictions choose the
-settings, calibrate the confidence, say what accuracy to expect, and show which labels look wrong.
+Its features are each block's two descriptions of an image, side by side. Three settings weigh them:
+
+    blend       the share of the adapted block, against the frozen one
+    smoothing   the share of an image's surroundings, against its own vector
+    ridge       λ
+
+The labels' leave-one-out scores choose each setting, and a prior holds it while the labels are few.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
-from torch import Tensor, nn
-from torch.nn.functional import normalize, one_hot, pad
+from torch import Tensor
+from torch.nn.functional import one_hot
 
-from directcopy.analysis.arrays import Rows, directions
-from directcopy.analysis.groups import representatives
-from directcopy.analysis.smoothing import smoothed
+from directcopy.analysis.arrays import seeded_rows
+from directcopy.analysis.calibration import Calibration, calibrate
+from directcopy.analysis.landscape import Landscape, Places
+from directcopy.analysis.ridge import Problem, Ridge, fit_kernel, fit_ridge
 
-RIDGES = (1.0, 0.3, 0.1)
-BLENDS = (0.7, 0.0)  # the share of the smoothed vectors; the first stands unless another is clearly better
-_WIDTH, _PICKING_WIDTH = 512, 128
-_USUAL_SHARPNESS = 8.0
-
-
-class Ridge(NamedTuple):
-    weight: Tensor
-    bias: Tensor
-    held_out: Tensor  # (labels, classes): each label's scores, had it been left out
-    sharpness: float  # what turns scores into logits
-    losses: Tensor  # of the labels that can be checked: those with another of their class
-
-    def probabilities(self, points: Tensor) -> Tensor:
-        return torch.addmm(self.bias, points, self.weight).mul_(self.sharpness).softmax(1)
+# Each setting's values, with their prior chances.
+BLENDS = {0.0: 0.2, 0.2: 0.2, 0.5: 0.3, 0.8: 0.2, 1.0: 0.1}
+SMOOTHINGS = {0.0: 0.1, 1.0: 0.8, 1.25: 0.1}  # times `_usual_smoothing`
+RIDGES = {0.01: 0.02, 0.07: 0.13, 0.3: 0.7, 1.5: 0.15}
+INTERCEPT = 0.3  # the value of a constant feature
+BALANCE = 0.5  # a label weighs the size of its class to the minus this power
+_MOST_FOR_CHOOSING, _MOST_FOR_CALIBRATING = 300, 2000  # labels
+TEMPER = 0.5
 
 
-class Classes(NamedTuple):
-    labels: np.ndarray  # for every image
-    confidence: np.ndarray
-    held_out: np.ndarray  # for every given label: the class that the other labels suggest
-    support: np.ndarray  # and the probability that they give to its own class, or NaN if it is the only one
-    accuracy: float | None  # by leaving one out, in percent
-    margin: float | None
+class Settings(NamedTuple):
+    blend: float
+    smoothing: float
+    ridge: float
+
+    def shares(self, blocks: int) -> list[float]:
+        """Of each block's own points and of its surroundings, in the features' order."""
+        of_blocks = (1 - self.blend, self.blend) if blocks == 2 else (1,)
+        return [block * part for block in of_blocks for part in (1 - self.smoothing, self.smoothing)]
 
 
-def classify(
-    vectors: Rows, rows: np.ndarray, labels: np.ndarray, groupings: Sequence[np.ndarray] = ()
-) -> Classes:
-    """`labels` are those of the `rows` of `vectors`, and count from 0 with no gap.
+class Weights(NamedTuple):
+    """All that turns images' places into logits."""
 
-    Labels of one group are left out together, by the first of `groupings` that lets most be checked.
-    """
-    own, y = directions(vectors, _WIDTH), torch.from_numpy(labels)
-    numbered = (torch.from_numpy(np.unique(each, return_inverse=True)[1]) for each in groupings)
-    groups = next((each for each in numbered if 2 * _checkable(y, each).sum() >= len(y)), None)
-    smooth = smoothed(own)
-    fits = [fit_ridge(normalize(own[rows].lerp(smooth[rows], blend)), y, groups) for blend in BLENDS]
-    best = _first_unless_beaten(fits)
-    fit, found, confidence = fits[best], [], []
-    for block, other in zip(own.split(8192), smooth.split(8192), strict=True):
-        chance, label = fit.probabilities(normalize(block.lerp(other, BLENDS[best]))).max(1)
-        found.append(label)
-        confidence.append(chance)
-    checked, chances = _checkable(y, groups), (fit.held_out * fit.sharpness).softmax(1)
-    support = chances[torch.arange(len(y)), y].where(checked, torch.nan)
-    accuracy, margin = (
-        _expected((chances.argmax(1) == y)[checked]) if 2 * checked.sum() >= len(y) else (None, None)
-    )
-    suggested = chances.argmax(1).numpy()
-    return Classes(
-        np.concatenate(found), np.concatenate(confidence), suggested, support.numpy(), accuracy, margin
-    )
-
-
-def fit_ridge(x: Tensor, y: Tensor, groups: Tensor | None = None) -> Ridge:
-    """To one-hot labels, with an intercept, and the ridge that predicts left-out labels best."""
-    targets, centre = one_hot(y).float(), x.mean(0)
-    prior, checked = targets.mean(0), _checkable(y, groups)
-    variances, axes = torch.linalg.eigh(((x - centre).T @ (x - centre)).double())
-    along, fits = (x - centre) @ axes.float(), []
-    for ridge in RIDGES:
-        inverse = 1 / (variances.float().clamp(min=0) + ridge)
-        weight = inverse[:, None] * (along.T @ (targets - prior))
-        leverage = along.square() @ inverse + 1 / len(x)
-        residuals = targets - prior - along @ weight
-        held_out = targets - residuals / (1 - leverage[:, None])
-        for rows in _several(groups):
-            root = pad(along[rows] * inverse.sqrt(), (0, 1), value=len(x) ** -0.5)
-            held_out[rows] = targets[rows] - _left_out_together(root, residuals[rows])
-        sharpness = _sharpness(held_out[checked], y[checked])
-        losses = (held_out - targets)[checked].square().sum(1)
-        weight = axes.float() @ weight
-        fits.append(Ridge(weight, prior - centre @ weight, held_out, sharpness, losses))
-    return fits[_first_unless_beaten(fits)]
-
-
-def _several(groups: Tensor | None) -> list[Tensor]:
-    """The rows of each group that has more than one."""
-    members = () if groups is None else groups.argsort(stable=True).split(groups.bincount().tolist())
-    return [rows for rows in members if len(rows) > 1]
-
-
-def _left_out_together(root: Tensor, residuals: Tensor) -> Tensor:
-    """(I − H)⁻¹ r for the group's block H = root rootᵀ of the hat matrix, by way of the smaller side."""
-    root, r = root.double(), residuals.double()
-    if len(root) <= root.shape[1]:
-        return torch.linalg.solve(torch.eye(len(root)) - root @ root.T, r).float()  # type: ignore[no-any-return]
-    inner = torch.linalg.solve(torch.eye(root.shape[1]) - root.T @ root, root.T @ r)
-    return (r + root @ inner).float()  # type: ignore[no-any-return]
-
-
-def _checkable(y: Tensor, groups: Tensor | None) -> Tensor:
-    """Whether a label's class is also in another group."""
-    classes = y if groups is None else torch.stack([y, groups]).unique(dim=1)[0]
-    return classes.bincount()[y] > 1
-
-
-def _first_unless_beaten(fits: list[Ridge]) -> int:
-    """Few labels are a noisy judge, so another fit must be better by twice the standard error."""
-    if len(fits[0].losses) < 10:
-        return 0
-    gains = torch.stack([fits[0].losses - fit.losses for fit in fits])
-    return int((gains.mean(1) - 2 * gains.std(1) / gains.shape[1] ** 0.5).argmax())
-
-
-def _sharpness(scores: Tensor, y: Tensor) -> float:
-    """The likeliest for the left-out labels, drawn towards the usual value in case they are few."""
-
-    def loss(log: float) -> float:
-        misfit = nn.functional.cross_entropy(scores * float(np.exp(log)), y, reduction="sum")
-        return float(misfit) + 8 * (log - float(np.log(_USUAL_SHARPNESS))) ** 2
-
-    return float(np.exp(minimize_scalar(loss, bounds=(-2, 5), method="bounded", options={"xatol": 0.01}).x))
-
-
-def _expected(correct: Tensor) -> tuple[float, float]:
-    """The accuracy, and the longer side of its 95% Wilson interval."""
-    from scipy.stats import binomtest
-
-    test = binomtest(int(correct.sum()), len(correct))
-    low, high = test.proportion_ci(method="wilson")
-    return round(100 * test.statistic, 1), round(100 * max(test.statistic - low, high - test.statistic), 1)
-
-
-def pick(
-    vectors: Rows, count: int, offered: np.ndarray, rows: np.ndarray, labels: np.ndarray, seed: int
-) -> np.ndarray:
-    """Of the rows that are `offered`, the `count` most worth labelling, given the `labels` of `rows`.
-
-    They are the images nearest to k-means centres. Given labels, the doubtful images weigh more.
-    """
-    points, weights = directions(vectors, _PICKING_WIDTH), None
-    if len(rows):
-        points = smoothed(points)
-        nearest = torch.cat([(block @ points[rows].T).amax(1) for block in points[offered].split(1024)])
-        weights = (1 - nearest).clamp(min=0).numpy() + 1e-6
-    if len(set(labels.tolist())) > 1:
-        chances = fit_ridge(points[rows], torch.from_numpy(labels)).probabilities(points[offered])
-        first, second = chances.topk(2).values.T
-        weights = (1.001 - first + second).square().numpy() * weights
-    return offered[representatives(points[offered], count, seed, weights)]  # type: ignore[no-any-return]
-
-
-class Head(nn.Module):
-    """A classifier as a layer, for an export: vectors to themselves and the probability of each class."""
-
-    centre: Tensor
-    weight: Tensor
+    own: list[Tensor]  # for each block: (width, classes)
+    votes: list[Tensor]  # for each block: (anchors, classes)
     bias: Tensor
 
-    def __init__(self, vectors: np.ndarray, labels: np.ndarray) -> None:
-        super().__init__()
-        x = torch.from_numpy(vectors)
-        fit = fit_ridge(normalize(x - x.mean(0)), torch.from_numpy(labels))
-        self.register_buffer("centre", x.mean(0))
-        self.register_buffer("weight", fit.weight * fit.sharpness)
-        self.register_buffer("bias", fit.bias * fit.sharpness)
+    def logits(self, places: Sequence[Places]) -> Tensor:
+        found = self.bias
+        for where, own, votes in zip(places, self.own, self.votes, strict=True):
+            found = found + where.points @ own + where.mean_of(votes)
+        return found
 
-    def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        return vectors, torch.addmm(self.bias, normalize(vectors - self.centre), self.weight).softmax(1)
+
+class Fit(NamedTuple):
+    weights: Weights
+    settings: Settings
+    held_out: Tensor  # (labels, classes): each label's probabilities, had it been left out with its group
+    alone: Tensor  # the same, had it been left out by itself
+    checkable: np.ndarray  # whether a label's class has a label outside its group
+
+
+def fit(
+    landscape: Landscape,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray | None = None,
+    blend: float | None = None,
+    smoothing: float | None = None,
+) -> Fit:
+    """Fit to the `labels` of the images `rows`. Labels count from 0, with no gap.
+
+    Args:
+        groups: A number for each label. Labels of one group are left out together.
+        blend, smoothing: Fix these settings. By default the labels choose.
+    """
+    groups = np.arange(len(rows)) if groups is None else groups
+    features = [each for block in landscape.blocks for each in block.features(rows)]
+    usual = _usual_smoothing(landscape, labels)
+    options = {
+        "blend": BLENDS if blend is None and len(landscape.blocks) == 2 else {blend or 0.0: 1.0},
+        "smoothing": {smoothing: 1.0} if smoothing is not None else _merged(SMOOTHINGS, usual),
+        "ridge": RIDGES,
+    }
+    some = seeded_rows(len(rows), _MOST_FOR_CHOOSING)
+    settings = _choose([each[some] for each in features], labels[some], groups[some], options)
+
+    scales = [math.sqrt(share) for share in settings.shares(len(landscape.blocks))]
+    columns = [each * scale for each, scale in zip(features, scales, strict=True)]
+    x = torch.cat([*columns, torch.full((len(rows), 1), INTERCEPT)], 1)
+    problem, checkable = _problem(labels, groups), are_checkable(labels, groups)
+    ridge = fit_ridge(x, problem, settings.ridge)
+    scale = _calibration(ridge, labels, checkable).scale
+
+    *parts, bias = (scale * ridge.weight).split([each.shape[1] for each in columns] + [1])
+    parts = [part * each for part, each in zip(parts, scales, strict=True)]
+    votes = [block.smoothed @ part for block, part in zip(landscape.blocks, parts[1::2], strict=True)]
+    held_out, alone = ((scale * each).softmax(1) for each in (ridge.held_out, ridge.alone))
+    return Fit(Weights(parts[::2], votes, INTERCEPT * bias[0]), settings, held_out, alone, checkable)
+
+
+def are_checkable(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Whether each label's class is also in another group, from which it could be learned."""
+    classes = np.unique(np.stack([labels, groups]), axis=1)[0]
+    return np.bincount(classes)[labels] > 1  # type: ignore[no-any-return]
+
+
+def _usual_smoothing(landscape: Landscape, labels: np.ndarray) -> float:
+    """Surroundings help as far as a class has unlabelled members. In a small class they lead out of it."""
+    unlabelled = len(landscape.anchored) * max(0.0, 1 - len(labels) / landscape.images)
+    members = unlabelled / (labels.max() + 1)
+    return float(0.8 * members / (members + 30))
+
+
+def _merged(factors: dict[float, float], usual: float) -> dict[float, float]:
+    return {usual * factor: chance for factor, chance in factors.items()} if usual else {0.0: 1.0}
+
+
+def _problem(labels: np.ndarray, groups: np.ndarray) -> Problem:
+    y = torch.from_numpy(labels)
+    targets, weights = one_hot(y).double(), y.bincount()[y].double() ** -BALANCE
+    numbers = torch.from_numpy(np.unique(groups, return_inverse=True)[1])
+    members = (
+        numbers.argsort(stable=True).split(numbers.bincount().tolist()) if numbers.max() + 1 < len(y) else ()
+    )
+    return Problem(
+        targets - 1 / targets.shape[1], weights / weights.mean(), [rows for rows in members if len(rows) > 1]
+    )
+
+
+def _calibration(ridge: Ridge, labels: np.ndarray, checkable: np.ndarray) -> Calibration:
+    some = np.flatnonzero(checkable)[seeded_rows(int(checkable.sum()), _MOST_FOR_CALIBRATING)]
+    return calibrate(ridge.held_out[some], torch.from_numpy(labels[some]))
+
+
+def _choose(
+    features: list[Tensor], labels: np.ndarray, groups: np.ndarray, options: dict[str, dict[float, float]]
+) -> Settings:
+    """One setting after another, each as the mean of its values, weighed by their posterior chances."""
+    labels = np.unique(labels, return_inverse=True)[1]
+    kernels = torch.stack([each @ each.T for each in features]).double()
+    problem, checkable = _problem(labels, groups), are_checkable(labels, groups)
+    settings = Settings(**{name: max(values, key=values.__getitem__) for name, values in options.items()})
+
+    def evidence(tried: Settings) -> float:
+        shares = torch.tensor(tried.shares(len(features) // 2), dtype=torch.float64)
+        ridge = fit_kernel(torch.tensordot(shares, kernels, 1) + INTERCEPT**2, problem, tried.ridge)
+        return _calibration(ridge, labels, checkable).evidence
+
+    for name, prior in options.items():
+        if len(prior) > 1:
+            logs = [
+                TEMPER * evidence(settings._replace(**{name: value})) + math.log(prior[value])
+                for value in prior
+            ]
+            chances, values = torch.tensor(logs).softmax(0).numpy(), np.array(list(prior))
+            mean = np.exp(chances @ np.log(values)) if name == "ridge" else chances @ values
+            settings = settings._replace(**{name: float(np.clip(mean, values.min(), values.max()))})
+    return settings

@@ -1,46 +1,46 @@
-"""Accuracy from a handful of labels: Theorem 3's ridge regression, on the user's own data."""
+"""Accuracy from a handful of labels, by the very classifier that `classify` fits."""
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.nn.functional import normalize, one_hot
+
+from directcopy.analysis import classifier
+from directcopy.analysis.arrays import seeded_rows
+from directcopy.analysis.landscape import MOST_ANCHORS, survey
 
 LABELS_PER_CLASS = (1, 5, 10, 50)
 DRAWS = 10
-RIDGE = 1.0  # on features of unit length. It is fixed, because so few labels cannot spare a validation split.
 
 Curve = dict[str, list[float]]
 
 
-def ridge_predict(known: Tensor, labels: Tensor, queries: Tensor) -> Tensor:
-    """Ridge regression to one-hot labels, with an intercept."""
-    targets = one_hot(labels).to(known)
-    centre, prior = known.mean(0), targets.mean(0)
-    x, y = known - centre, targets - prior
-    few = len(x) < x.shape[1]
-    gram = x @ x.T if few else x.T @ x
-    gram.diagonal().add_(RIDGE)
-    weight = x.T @ torch.linalg.solve(gram, y) if few else torch.linalg.solve(gram, x.T @ y)
-    return (queries @ weight + (prior - centre @ weight)).argmax(1)
-
-
-def few_label_accuracy(features: Tensor, labels: Tensor, known: np.ndarray, test: np.ndarray) -> Curve:
+def few_label_accuracy(
+    features: Tensor, labels: Tensor, known: np.ndarray, test: np.ndarray, frozen_dim: int = 0
+) -> Curve:
     """The accuracy of each seeded draw, for each count that the typical class can supply.
 
-    A smaller class gives all that it has. The draws are the same for every encoder.
+    The `known` images are the collection, and the `test` images come later. A smaller class gives all the
+    labels that it has. The draws are the same for every encoder.
     """
-    of_known = labels.cpu().numpy()[known]
-    members = [known[of_known == label] for label in np.unique(of_known)]
-    centre = features[known[:: max(1, len(known) // 10_000)]].mean(0)  # needs no labels
-    queries, rng = normalize(features[test] - centre, dim=1), np.random.default_rng(0)
-    curve = {}
-    for count in LABELS_PER_CLASS:
-        if count > np.median([len(rows) for rows in members]):
-            break
-        scores = []
-        for _ in range(DRAWS):
-            rows = np.concatenate([rng.permutation(each)[:count] for each in members])
-            predicted = ridge_predict(normalize(features[rows] - centre, dim=1), labels[rows], queries)
-            scores.append(100 * (predicted == labels[test]).float().mean().item())
-        curve[str(count)] = scores
-    return curve
+    truth, rng = labels.cpu().numpy(), np.random.default_rng(0)
+    classes = np.unique(truth[known])
+    members = [known[truth[known] == label] for label in classes]
+    counts = [count for count in LABELS_PER_CLASS if count <= np.median([len(rows) for rows in members])]
+    draws = {
+        str(count): [
+            np.concatenate([rng.permutation(each)[:count] for each in members]) for _ in range(DRAWS)
+        ]
+        for count in counts
+    }
+    # Only the images that are used get a place in the landscape.
+    anchors = known[seeded_rows(len(known), MOST_ANCHORS)]
+    used = np.unique(np.concatenate([anchors, test, *(rows for each in draws.values() for rows in each)]))
+    landscape = survey(features[used].cpu(), frozen_dim, np.searchsorted(used, anchors))._replace(
+        images=len(known)
+    )
+    queries = landscape.places(np.searchsorted(used, test))
+
+    def accuracy(rows: np.ndarray) -> float:
+        fit = classifier.fit(landscape, np.searchsorted(used, rows), np.searchsorted(classes, truth[rows]))
+        return 100 * float(np.mean(classes[fit.weights.logits(queries).argmax(1)] == truth[test]))
+
+    return {count: [accuracy(rows) for rows in each] for count, each in draws.items()}

@@ -15,7 +15,7 @@ from directcopy.adapting.job import Adaptation, Job
 from directcopy.adapting.run import adapt_to
 from directcopy.api.report import write_adapted_report
 from directcopy.api.train import train_in
-from directcopy.api.work import PathLike, open_labelled, require_classes, whole_number
+from directcopy.api.work import PathLike, whole_number
 from directcopy.config.choices import Resize
 from directcopy.config.layers import request
 from directcopy.data import (
@@ -39,6 +39,7 @@ from directcopy.encoder.pretrained import DINOV2, RESNET, NoWeights, fetch
 from directcopy.encoder.run_folder import ADAPTATION, CONFIG, ENCODER, SKIPPED, START, RunFolder
 from directcopy.errors import InputError
 from directcopy.files import user_path
+from directcopy.labels import read_labels, require_classes
 from directcopy.runtime.device import pick_device, tune_process
 from directcopy.runtime.group import join
 from directcopy.sizes import Size, as_size, shown, sides
@@ -177,7 +178,7 @@ def _for_training(options: dict[str, Any]) -> dict[str, Any]:
 
 def _choosing_labels(labels: Any, data: Collection) -> Collection:
     """Never those of test images: nor of validation images, if they are what `eval` would score on."""
-    labelled = open_labelled(labels, data.reading, None, data)
+    labelled = read_labels(labels, data.reading, None, data).labelled()
     held_out = "test" if (labelled.splits == "test").any() else "val"
     tested = set(data.items["key"][data.splits == "test"].tolist())
     untested = [key not in tested for key in labelled.items["key"].tolist()]

@@ -12,12 +12,13 @@ from directcopy.api.splitting import folds_of, leaks
 from directcopy.api.work import Flags, PathLike, Work, working
 from directcopy.data import Data
 from directcopy.embedding.embeddings import Embeddings
-from directcopy.embedding.overwriting import require_no_labels
+from directcopy.embedding.overwriting import remember_table, require_no_labels
 from directcopy.encoder.encoder import Encoder, content_key
 from directcopy.encoder.model import ModelLike, open_model
 from directcopy.encoder.run_folder import CONFIG, EVALUATION
 from directcopy.errors import InputError
 from directcopy.files import require_writable, user_path, write_text
+from directcopy.labels.copies import with_record
 
 
 def evaluate(
@@ -48,7 +49,7 @@ def evaluate(
             else open_model(against, work.device, None, flags.get("resize"), flags.get("precision"))
         )
         start, run = other.encoder if other else work.model.start(), work.model.run
-        collection = work.open(data)
+        collection = with_record(work.open(data))
         require_labels(collection.labels, collection.source)
         if run and (about := run.about()).get("status") != "finished":
             why = about.get("diagnosis") or "This run has not finished."
@@ -62,9 +63,12 @@ def evaluate(
         folds = folds_of(after)
         for flaw in flaws(work, after, folds, compared=other is None):
             progress.warn(flaw)
-        result = replace(compare(work, after, before, folds), against=other.name if other else None)
+        result = replace(
+            compare(work, after, before, folds, start.spec.frozen_dim), against=other.name if other else None
+        )
         if work.group.first and out is not None:
             write_text(user_path(out), json.dumps(asdict(result), indent=1) + "\n")
+            remember_table(user_path(out))
         if work.group.first and record and run and not other:
             with suppress(OSError):  # a run may be read-only
                 named = f"{collection.source.name} {collection.reading.flags()}".strip()
@@ -85,9 +89,15 @@ def embed_both(work: Work, after: Embeddings, start: Encoder) -> tuple[Embedding
     return after, before
 
 
-def compare(work: Work, after: Embeddings, before: Embeddings, folds: list[Split]) -> Evaluation:
+def compare(
+    work: Work, after: Embeddings, before: Embeddings, folds: list[Split], frozen_dim: int = 0
+) -> Evaluation:
+    """`frozen_dim` is that of the encoder which gave `before`."""
     collection, start = after.collection, None if before is after else before.stored
-    result = evaluate_vectors(after.stored, start, collection.labels, collection.classes, folds, work.device)
+    dims = work.encoder.spec.frozen_dim, frozen_dim
+    result = evaluate_vectors(
+        after.stored, start, collection.labels, collection.classes, folds, work.device, dims
+    )
     return replace(result, skipped=len(after.skipped), adapted=work.encoder.adapter is not None)
 
 

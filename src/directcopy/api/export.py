@@ -10,8 +10,7 @@ from torch import Tensor
 
 from directcopy import progress
 from directcopy.analysis.arrays import seeded_rows
-from directcopy.analysis.classifier import Head
-from directcopy.api.work import Flags, PathLike, Work, require_classes, working
+from directcopy.api.work import Flags, PathLike, Work, working
 from directcopy.data import Collection, Data, open_collection
 from directcopy.data.items import WHOLE_FILE, each
 from directcopy.data.preprocess import prepare_all
@@ -20,6 +19,8 @@ from directcopy.encoder.model import ModelLike
 from directcopy.errors import InputError
 from directcopy.exporting import Export, Extras, check_request, write_export
 from directcopy.files import user_path
+from directcopy.labels import require_classes
+from directcopy.labels.labels import note
 
 _CHECKED_IMAGES, _CHECKED_FILES = 16, 4
 
@@ -37,24 +38,41 @@ def export(
     """Write an encoder for "timm", "torchvision" or "onnx", once it has passed a check in that library.
 
     Args:
-        labels: Labelled images. The ONNX file then also gives the probability of each class.
+        model: An encoder, or a saved classifier. For that, the ONNX file also gives the probability of each
+            class, and whether an image is none of these.
+        labels: Labelled images, from which to fit such a classifier first.
         int8: Store a transformer's weights in 8 bits, in ONNX.
     """
     user_path(out)
     with working(model, "cpu", False, quiet, flags) as work:
         encoder = copy.deepcopy(work.encoder).eval() if work.encoder.training else work.encoder
-        target = check_request(encoder, format, os.fspath(out), labels is not None or int8)
-        extras, shown = Extras(int8=int8), None
-        if labels is not None:
-            require_classes(shown := work.open_labelled(labels))
-            found = work.embed(shown)
-            require_classes(found.collection)
-            classes, numbers = np.unique(found.labels, return_inverse=True)
-            extras = extras._replace(head=Head(found.vectors, numbers), classes=tuple(classes.tolist()))
+        labelled = None if labels is None else work.read_labels(labels)
+        head = work.saved_head(labelled)
+        target = check_request(encoder, format, os.fspath(out), bool(head or labelled is not None or int8))
+        if labelled is not None and not head:
+            require_classes(labelled)
+            session = work.session(_collection_of(labelled, work), labelled)
+            head = session.required_answers().head
+        extras, shown = Extras(head, int8), labelled
         shown = shown or _own_images(work)
         if int8:
             extras = extras._replace(samples=_samples(encoder, shown))
         return write_export(encoder, format, target, extras._replace(files=_files(encoder, shown)))
+
+
+def _collection_of(labelled: Collection, work: Work) -> Collection:
+    """The images that `classify` would learn from too: where the labels were picked, or the run's own."""
+    for origin in dict.fromkeys(note(labelled, "found_in")[note(labelled, "offered") != ""].tolist()):
+        if origin:
+            return work.open(origin)
+    if own := _own_images(work):
+        progress.note(f"The classifier also learns from the run's own images, in {own.source}.")
+        return own
+    progress.note(
+        "The classifier learns from the labelled images alone. To let unlabelled ones help, run "
+        "`classify --save`, and export that file."
+    )
+    return labelled
 
 
 def _files(encoder: Encoder, collection: Collection | None) -> list[str]:

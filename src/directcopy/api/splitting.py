@@ -29,12 +29,6 @@ def folds_of(embedded: Embeddings) -> list[Split]:
     return folds
 
 
-def groupings(embedded: Embeddings) -> list[np.ndarray]:
-    """What would vouch for itself: near-copies, groups and files together, and then near-copies alone."""
-    copies = near_copies(embedded.sketches, embedded.digests)
-    return [joined(copies, *embedded.collection.groupings()), copies]
-
-
 def leaks(embedded: Embeddings, folds: list[Split]) -> list[str]:
     """What is wrong with a split that the data came with."""
     if (split := folds[0]).drawn:

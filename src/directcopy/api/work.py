@@ -12,14 +12,13 @@ import numpy as np
 import torch
 
 from directcopy import progress
+from directcopy.answers.file import is_classifier, load_head
+from directcopy.answers.head import Head
+from directcopy.answers.session import Session
 from directcopy.config.choices import Precision, Resize
 from directcopy.config.layers import request
-from directcopy.data import Collection, Data, Reading, ReadingFlags, Skipped, read_data
-from directcopy.data.collection import Part, assemble, concatenate
+from directcopy.data import Collection, Data, Reading, ReadingFlags, read_data
 from directcopy.data.decoding import pieces
-from directcopy.data.items import piece_named
-from directcopy.data.pixels import refuse_skipped
-from directcopy.data.sources.labels import label_names
 from directcopy.embedding import overwriting, writers
 from directcopy.embedding.embeddings import Embeddings
 from directcopy.embedding.loop import embed
@@ -27,6 +26,8 @@ from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.model import Model, ModelLike, open_model
 from directcopy.errors import InputError
 from directcopy.files import replacing, require_writable, user_path
+from directcopy.labels import AUDIT, read_labels
+from directcopy.labels.labels import note
 from directcopy.runtime.device import pick_device, tune_process
 from directcopy.runtime.group import ProcessGroup, join
 from directcopy.sizes import Size
@@ -66,8 +67,27 @@ class Work:
         """Data that is given beside DATA."""
         return replace(self, reading=self.reading.of_all_files()).open(data, out)
 
-    def open_labelled(self, labels: Any, beside: Collection | None = None) -> Collection:
-        return open_labelled(labels, self.reading, self.encoder.channels, beside, self.strict)
+    def read_labels(self, labels: Any, beside: Collection | None = None) -> Collection:
+        return read_labels(labels, self.reading, self.encoder.channels, beside, self.strict)
+
+    def saved_head(self, labelled: Collection | None = None) -> Head | None:
+        """The classifier that MODEL holds, unless there are labels to learn from. An audit only checks it."""
+        if not is_classifier(self.model.name):
+            return None
+        if labelled is not None and (note(labelled, "chosen") != AUDIT).any():
+            progress.warn(
+                f"Only the encoder of {self.model.name} is used, and the classes are learned anew from these "
+                "labels alone. To add to what it knew, give its earlier labels too."
+            )
+            return None
+        return load_head(user_path(self.model.name), self.encoder)
+
+    def session(self, data: Collection, labelled: Collection | None, saved: Head | None = None) -> Session:
+        """Embed the data and the labelled images, and join the two."""
+        session = Session(self.encoder, self.embed(data), saved)
+        if labelled:
+            session.relabel(session.join(labelled, self.embed))
+        return session
 
     def embed(self, collection: Collection, encoder: Encoder | None = None, **options: Any) -> Embeddings:
         return embed(encoder or self.encoder, collection, self.group, strict=self.strict, **options)
@@ -95,7 +115,7 @@ def working(
         yield Work(opened, chosen, group, strict, opened.encoder.reading.but(flags))
 
 
-def table_path(out: PathLike | None) -> Path | None:
+def table_path(out: PathLike | None, labels: Any = None) -> Path | None:
     """Refuse, before any long work, a table that could not be written or should not be replaced."""
     if out is None:
         return None
@@ -104,6 +124,7 @@ def table_path(out: PathLike | None) -> Path | None:
         raise InputError(f"Cannot tell the format of {out}. End its name with .csv or .parquet.")
     require_writable(path)
     overwriting.require_no_labels(path)
+    overwriting.require_no_input(path, labels)
     return path
 
 
@@ -113,59 +134,3 @@ def whole_number(name: str, value: Any, least: int) -> int:
     if int(value) < least:
         raise InputError(f"--{name} must be at least {least}, not {value}.")
     return int(value)
-
-
-def open_labelled(
-    labels: Any, reading: Reading, bands: int | None, beside: Collection | None = None, strict: bool = False
-) -> Collection:
-    """The images that have a label. `labels` is data, a list of paths of data, or a dictionary by path."""
-    if isinstance(labels, Mapping) and beside:
-        opened = [_from_dictionary(labels, beside)]
-    else:
-        paths = isinstance(labels, list | tuple) and all(
-            isinstance(each, str | os.PathLike) for each in labels
-        )
-        opened = [
-            read_data(each, reading.of_all_files(), bands, beside)
-            for each in (labels if paths and labels else [labels])
-        ]
-    for each in opened if strict else ():
-        empty = np.flatnonzero(each.items["length"] == 0).tolist()
-        refuse_skipped([Skipped(each.paths[row], "is missing or empty") for row in empty])
-    labelled, spellings = concatenate([each.labelled() for each in opened]), dict[str, str]()
-    for name in labelled.classes if len(opened) > 1 else ():
-        if len(name) > 1 and (other := spellings.setdefault(name.casefold(), name)) != name:
-            progress.warn(f"The labels {other} and {name} count as two classes.")
-    return labelled
-
-
-def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
-    """A file's label is that of all its parts."""
-    rows: dict[Path, list[int]] = {}
-    for row, path in enumerate(data.paths):
-        file, piece = piece_named(path) if data.items["piece"][row] else (path, None)
-        for name in {path, file, piece._replace(corner=None).name(file) if piece else path}:
-            rows.setdefault(Path(name), []).append(row)
-    for path, label in labels.items():
-        if Path(str(path)) not in rows:
-            raise InputError(
-                f"The labels name {path}, which is not in the data. Name images as in {data.paths[0]!r}."
-            )
-        if not (label is None or np.isscalar(label)):
-            raise InputError(
-                f"The label of {path} is of type {type(label).__name__}. Give a name or a number."
-            )
-    names = zip(labels, label_names(list(labels.values())), strict=True)
-    named = {row: name for path, name in names for row in rows[Path(str(path))]}
-    chosen = data.select(list(named))
-    part = Part(chosen.paths, chosen.items, list(named.values()), [""] * len(chosen))
-    return assemble(Path("the dictionary of labels"), [part])
-
-
-def require_classes(labelled: Collection) -> None:
-    if len(names := set(labelled.label_names())) < 2:
-        found = f"only the class {names.pop()}" if names else "no labels"
-        raise InputError(
-            f"{labelled.source} has {found}, and this needs two classes or more. Fill in a manifest's label "
-            "column, or put some images in a folder for each class."
-        )

@@ -1,47 +1,143 @@
 """`directcopy classify`."""
 
 import argparse
+import shlex
 from collections import Counter
+from typing import TYPE_CHECKING, Any
 
 import directcopy
 from directcopy.cli.parser import Result, add_labels, add_map, add_model_and_data, add_table, keywords
+from directcopy.cli.pick import next_command
 from directcopy.progress import counted, legible
 
-_SHOWN = 12
+if TYPE_CHECKING:
+    from directcopy import Classification
+    from directcopy.analysis.estimates import Interval
+
+_SHOWN, _SHOWN_CONFUSIONS = 12, 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_and_data(parser)
-    add_labels(parser, "a filled-in manifest, or a folder for each class", required=True)
+    add_labels(
+        parser, "a filled-in table, or a folder for each class; a saved classifier as MODEL needs none"
+    )
     add_table(parser)
+    parser.add_argument("--save", metavar="CLASSIFIER", help="keep the classifier, as a .safetensors file")
+    parser.add_argument("--probabilities", action="store_true", help="add a column for each class")
+    parser.add_argument("--copy-to", metavar="FOLDER", help="copy the images into a folder for each class")
     add_map(parser, "the classes")
 
 
 def run(args: argparse.Namespace) -> Result:
     found = directcopy.classify(**keywords(args))
-    counts = dict(Counter(found.labels).most_common())
-    lines = [
-        f"Classified {counted(len(found.paths), 'image')} from {counted(found.labelled, 'label')}, in "
-        f"{args.out}."
+    counts, unknown = dict(Counter(found.labels).most_common()), int(found.unknown.sum())
+    source = f"from {counted(found.labelled, 'label')}" if args.labels else f"with {args.model}"
+    paragraphs = [
+        [
+            f"Classified {counted(len(found.paths), 'image')} {source}, in {args.out}.",
+            *_classes(found, counts),
+        ],
+        [f"Marked `unknown`, for being unlike the images that the classifier knows: {unknown:,}."]
+        * bool(unknown),
+        _accuracy(found, args),
+        _gain(found),
+        _suspects(found),
+        _kept(args),
     ]
-    lines += [f"{count:>9,}  {legible(name, '')}" for name, count in list(counts.items())[:_SHOWN]]
-    if len(counts) > _SHOWN:
-        lines.append(f"{'':>9}  and {len(counts) - _SHOWN:,} more classes")
-    if found.expected_accuracy is None:
-        lines.append("To estimate the accuracy, give at least two labels for each class.")
-    else:
-        lines.append(
-            f"Expect an accuracy of {found.expected_accuracy:.0f}% ± {found.margin:.0f}, by leaving out "
-            "one label, or one group of like ones, at a time."
-        )
-    if found.suspects:
-        lines.append(
-            f"Worth a second look, since the other labels speak against them: {len(found.suspects):,}"
-        )
-        lines += [
-            legible(f"  {each.path} is labelled {each.label}, but looks like {each.looks_like}", "")
-            for each in found.suspects[:_SHOWN]
+    data = {
+        "out": args.out,
+        "images": len(found.paths),
+        "labelled": found.labelled,
+        "class_counts": counts,
+        "unknown": unknown,
+        "expected_accuracy": found.expected_accuracy,
+        "margin": found.margin,
+        "estimate_from": found.estimate_from,
+        "confusions": [each._asdict() for each in found.confusions],
+        "suspects": [each._asdict() for each in found.suspects],
+        "gain": found.gain._asdict() if found.gain else None,
+    }
+    text = "\n\n".join("\n".join(legible(line, "") for line in lines) for lines in paragraphs if lines)
+    return Result(data | _audited(found), text)
+
+
+def _audited(found: "Classification") -> dict[str, Any]:
+    if not (found.shares and found.recall and found.baseline):
+        return {}
+    by_class = {"shares": found.shares, "recall": found.recall}
+    return {"baseline": found.baseline._asdict()} | {
+        key: {name: each._asdict() for name, each in figures.items()} for key, figures in by_class.items()
+    }
+
+
+def _span(figure: "Interval") -> str:
+    digits = 1 if figure.value < 10 or figure.high - figure.low < 10 else 0
+    return "{1:.{0}f}% ({2:.{0}f} to {3:.{0}f})".format(digits, *figure)
+
+
+def _classes(found: "Classification", counts: dict[str, int]) -> list[str]:
+    if (shares := found.shares) and (recall := found.recall):
+        names = sorted(shares, key=lambda name: -shares[name].value)
+        lines = [f"{'images':>9}  {'true share':<22}{'recall':<22}class"] + [
+            f"{counts.get(name, 0):>9,}  {_span(shares[name]):<22}"
+            f"{'not in the audit' if recall[name][1:] == (0, 100) else _span(recall[name]):<22}{name}"
+            for name in names[:_SHOWN]
         ]
-    data = {"out": args.out, "images": len(found.paths), "labelled": found.labelled, "class_counts": counts}
-    data |= {"expected_accuracy": found.expected_accuracy, "margin": found.margin}
-    return Result(data | {"suspects": [each._asdict() for each in found.suspects]}, "\n".join(lines))
+    else:
+        names = list(counts)
+        lines = [f"{counts[name]:>9,}  {name}" for name in names[:_SHOWN]]
+    return lines + [f"{'':>9}  and {len(names) - _SHOWN:,} more classes"] * (len(names) > _SHOWN)
+
+
+def _accuracy(found: "Classification", args: argparse.Namespace) -> list[str]:
+    audit = f"  {next_command('pick', args, args.labels or [])} --audit --count 100 --out audit.csv"
+    if found.expected_accuracy is None:
+        why = found.no_estimate if args.labels else "None of these images has been checked."
+        return [why, "To measure the accuracy, label a random sample, and add it as --labels:", audit]
+    figure = f"{found.expected_accuracy:.0f}% ± {found.margin:.0f}"
+    if found.baseline:
+        lines = [
+            f"By the audit, {figure} of the guesses are right. Always answering the commonest class would "
+            f"score {_span(found.baseline)}."
+        ]
+    else:
+        lines = [
+            f"Expect an accuracy of {figure}, if the {found.estimate_from} are typical of their classes. To "
+            "be sure, label a random sample:",
+            audit,
+        ]
+    mistakes = [
+        f"  {each.label} for {each.guess}: {each.count:,}" for each in found.confusions[:_SHOWN_CONFUSIONS]
+    ]
+    return lines + (["Among those labels, it most often takes", *mistakes] if mistakes else [])
+
+
+def _gain(found: "Classification") -> list[str]:
+    if not (gain := found.gain):
+        return []
+    verdict = {"better": "Adapting helped.", "worse": "Adapting did harm.", "same": "That is within chance."}
+    return [
+        f"Of {counted(gain.labels, 'label')}, each left out in turn, adapting puts {gain.better:,} right "
+        f"that the frozen model alone gets wrong, and {gain.worse:,} the other way round. "
+        f"{verdict[gain.verdict]}"
+    ]
+
+
+def _suspects(found: "Classification") -> list[str]:
+    if not found.suspects:
+        return []
+    return [f"Worth a second look, since the other labels speak against them: {len(found.suspects):,}"] + [
+        f"  {each.path} is labelled {each.label}, but looks like {each.looks_like}"
+        for each in found.suspects[:_SHOWN]
+    ]
+
+
+def _kept(args: argparse.Namespace) -> list[str]:
+    lines = [f"Copied the images into {args.copy_to}."] if args.copy_to else []
+    if args.save:
+        lines += [
+            "Saved the classifier. For new images, run:",
+            f"  directcopy classify {shlex.quote(args.save)} NEW_IMAGES --out new.csv",
+        ]
+    return lines

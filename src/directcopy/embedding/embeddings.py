@@ -39,8 +39,9 @@ class StoredRows:
 
     def followed_by(self, other: "StoredRows") -> "StoredRows":
         def read(rows: np.ndarray) -> np.ndarray:
-            found, own = np.empty((len(rows), *self.row_shape), np.float32), rows < len(self)
-            found[own], found[~own] = self[rows[own]], other[rows[~own] - len(self)]
+            first = self[rows[own := rows < len(self)]]
+            found = np.empty((len(rows), *self.row_shape), first.dtype)
+            found[own], found[~own] = first, other[rows[~own] - len(self)]
             return found
 
         return StoredRows(read, np.arange(len(self) + len(other)), self.row_shape) if len(other) else self

@@ -1,15 +1,19 @@
-"""Which files a result may replace: never the data, and never labels that someone has filled in."""
+"""Which files a result may replace: never an input, and never a table that someone may have typed in."""
 
 import hashlib
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from directcopy.data import Collection, cache_folder
-from directcopy.data.sources.manifest import has_labels
 from directcopy.errors import InputError
+from directcopy.files import user_path
+
+_NOT_TYPED_IN = (".json", ".npz")
 
 
 def without_output(collection: Collection, out: Path, is_ours: Callable[[Path], bool]) -> Collection:
@@ -29,11 +33,24 @@ def without_output(collection: Collection, out: Path, is_ours: Callable[[Path], 
 
 
 def require_no_labels(out: Path) -> None:
-    if out.exists() and not is_unchanged_table(out) and has_labels(out):
+    """Labels can stand in any column of any table, so only a table that is just as we wrote it may go."""
+    is_harmless = not out.is_file() or not out.stat().st_size or out.suffix.lower() in _NOT_TYPED_IN
+    if not is_harmless and not is_unchanged_table(out):
         raise InputError(
-            f"{out} holds labels, which someone may have filled in or corrected. Name another file to write, "
-            "or remove it."
+            f"{out} exists, and is not as directcopy wrote it: perhaps it holds labels or notes that someone "
+            "typed in. Name another file to write, or remove it."
         )
+
+
+def require_no_input(out: Path | None, inputs: Any) -> None:
+    """`inputs` is what the user gave as a model or as labels: a path, a list of them, or anything else."""
+    for each in inputs if isinstance(inputs, list | tuple) else [inputs]:
+        with suppress(OSError):
+            if out and isinstance(each, str | os.PathLike) and out.samefile(user_path(each)):
+                raise InputError(
+                    f"{out} is read by this command, so it cannot be written too: perhaps it holds labels "
+                    "that are nowhere else. Name another file to write."
+                )
 
 
 def remember_table(file: Path) -> None:

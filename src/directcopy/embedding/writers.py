@@ -1,5 +1,6 @@
 """Files of results: vectors as .npz, .parquet or .csv, written block by block, and tables of answers."""
 
+import codecs
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -81,7 +82,10 @@ def write_table(file: Path, columns: dict[str, Sequence[str] | np.ndarray]) -> N
             for name, column in columns.items()
         }
     )
+    texts = (text for column in columns.values() if not isinstance(column, np.ndarray) for text in column)
     with file.open("wb") as opened:
+        if as_csv and not all(map(str.isascii, texts)):
+            opened.write(codecs.BOM_UTF8)  # without it, Excel reads the file in a local code page
         (csv.write_csv if as_csv else parquet.write_table)(table, opened)
 
 

@@ -41,7 +41,7 @@ def write_export(encoder: Encoder, format: str, target: Target, extras: Extras) 
         hashes = {path.name: sha256(path) for path in sorted(staged.folder.iterdir())}
         record = (
             _preprocessing(encoder)
-            | ({"classes": extras.classes} if extras.head else {})
+            | ({"classes": extras.head.classes} if extras.head else {})
             | {"sha256": hashes}
         )
         staged.record.write_text(json.dumps(record, indent=1) + "\n")

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from directcopy.answers.head import Head
 from directcopy.encoder.encoder import Encoder
 from directcopy.sizes import sides
 
@@ -14,8 +15,7 @@ from directcopy.sizes import sides
 class Extras(NamedTuple):
     """What an ONNX file may have besides the plain encoder."""
 
-    head: nn.Module | None = None  # from vectors to themselves and the probabilities of `classes`
-    classes: tuple[str, ...] = ()
+    head: Head | None = None
     int8: bool = False
     samples: Tensor | None = None  # real images to check on, as the encoder is called with them
     files: Sequence[str] = ()  # real files to try `preprocess` on
@@ -25,11 +25,13 @@ class Loading(NamedTuple):
     """A format's part of the lines."""
 
     imports: list[str]
-    lines: list[str]  # they define `model`
+    path: Path  # of the weights
+    lines: list[str]  # they define `model`, given that path as `PATH`
     call: str  # an expression: from the array `batch` to an array of vectors
 
 
 PROBABILITIES = 'model.run(["probabilities"], {"images": batch})[0]'
+UNKNOWN = 'model.run(["unknown"], {"images": batch})[0]'
 _CLASSIFY = """
 CLASSES = {classes}
 
@@ -37,6 +39,10 @@ def classify(paths):  # image files to (class, confidence)
     batch = np.stack([preprocess(path) for path in paths])
     probabilities = {call}
     return [(CLASSES[row.argmax()], float(row.max())) for row in probabilities]
+
+def unknown(paths):  # image files to True for each that is none of these classes
+    batch = np.stack([preprocess(path) for path in paths])
+    return {unknown}.tolist()
 """
 
 # The draft is part of the answer: it changes the pixels a little, and is skipped where the decoder skips it.
@@ -95,18 +101,24 @@ _LEVELS = """
         pixels = np.rint(pixels.clip(0, 1) * 255)"""
 
 
-def literal(path: Path, prefix: str = "") -> str:
-    """A string literal for a path, which holds in any working folder and prints in any encoding."""
-    return ascii(f"{prefix}{path.absolute()}")
+def finding(path: Path) -> list[str]:
+    """Lines that set `PATH`. They hold in any working folder, and if the export moves with the script."""
+    path = path.absolute()
+    return [
+        f"PATH = Path({str(path)!a})  # where it was written",
+        f'beside = Path(globals().get("__file__", "")).parent / {path.name!a}',
+        'if beside.exists() and ("__file__" in globals() or not PATH.exists()):  # it was moved here',
+        "    PATH = beside",
+    ]
 
 
 def usage(encoder: Encoder, loading: Loading, extras: Extras) -> str:
-    """It defines `model`, `preprocess(path)`, `embed(paths)` and, given a classifier, `classify(paths)`."""
+    """It defines `model`, `preprocess` and `embed`, and for a classifier `classify` and `unknown`."""
     imports, constants, preprocess = _preprocessing(encoder)
-    every_import = {"import numpy as np", *imports, *loading.imports}
+    every_import = {"import numpy as np", "from pathlib import Path", *imports, *loading.imports}
     head = [
         "\n".join(sorted(every_import, key=lambda line: (line.startswith("from"), line.lower()))),
-        "\n".join(loading.lines),
+        "\n".join([*finding(loading.path), *loading.lines]),
         "\n".join(f"{name} = np.float32({values})" for name, values in constants.items()),
     ]
     embed = (
@@ -115,7 +127,7 @@ def usage(encoder: Encoder, loading: Loading, extras: Extras) -> str:
         f"    return {loading.call}"
     )
     classify = (
-        [_CLASSIFY.format(classes=ascii(list(extras.classes)), call=PROBABILITIES).strip()]
+        [_CLASSIFY.format(classes=ascii(extras.head.classes), call=PROBABILITIES, unknown=UNKNOWN).strip()]
         if extras.head
         else []
     )

@@ -1,6 +1,7 @@
 """For ONNX: any encoder, whole, at any batch size."""
 
 import io
+import json
 import logging
 import warnings
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import torch
 from directcopy import progress
 from directcopy.encoder.encoder import Encoder
 from directcopy.errors import InputError, RunError, import_extra
-from directcopy.exporting.script import Extras, Loading, literal
+from directcopy.exporting.script import Extras, Loading
 from directcopy.exporting.target import Target
 from directcopy.sizes import grid, sides
 
@@ -45,7 +46,7 @@ class Onnx:
                     network.to(memory_format=torch.contiguous_format).eval(),  # type: ignore[call-overload]
                     (example,),
                     input_names=["images"],
-                    output_names=["embeddings", "probabilities"] if head else ["embeddings"],
+                    output_names=["embeddings", "probabilities", "unknown"] if head else ["embeddings"],
                     dynamic_shapes=({0: "batch"},),
                     dynamo=True,
                     verbose=False,
@@ -59,6 +60,8 @@ class Onnx:
             assert program is not None
             for node in program.model.graph.all_nodes():
                 node.metadata_props.clear()  # stack traces, with this machine's paths
+            if head:
+                program.model.metadata_props["classes"] = json.dumps(head.classes)
             if self.extras.int8:
                 self._quantise(program.model_proto, target)
             else:
@@ -74,7 +77,11 @@ class Onnx:
             if min(each.dims, default=0) >= _NARROWEST_QUANTISED
             and max(each.dims) > max(sides(self.encoder.size))
         }
-        nodes = [node.name for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in wide]
+        nodes, needed = [], {"embeddings"}  # the encoder's: a classifier's head stays exact
+        for node in reversed(model.graph.node):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                nodes += [node.name] * (node.op_type == "MatMul" and node.input[1] in wide)
         if not nodes:
             raise InputError(f"--int8 is for transformers, and {self.encoder.name} is not one. Leave it out.")
         del model.graph.value_info[:]  # the quantiser infers the shapes again
@@ -83,8 +90,10 @@ class Onnx:
         )
 
     def loading(self, target: Target) -> Loading:
-        line = f"model = onnxruntime.InferenceSession({literal(target.weights)})"
-        return Loading(["import onnxruntime"], [line], 'model.run(None, {"images": batch})[0]')
+        line = "model = onnxruntime.InferenceSession(str(PATH))"
+        return Loading(
+            ["import onnxruntime"], target.weights, [line], 'model.run(None, {"images": batch})[0]'
+        )
 
 
 @contextmanager

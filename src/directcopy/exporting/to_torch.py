@@ -9,7 +9,7 @@ from safetensors.torch import save
 
 from directcopy.encoder.encoder import Encoder
 from directcopy.errors import InputError
-from directcopy.exporting.script import Extras, Loading, literal
+from directcopy.exporting.script import Extras, Loading
 from directcopy.exporting.target import Target
 from directcopy.nn.backbones import CIFAR_RESNET, is_timm, timm_config, timm_options
 from directcopy.sizes import grid
@@ -76,10 +76,8 @@ class Timm:
 
     def loading(self, target: Target) -> Loading:
         if target.is_folder:
-            line = (
-                f"model = timm.create_model({literal(target.folder, 'local-dir:')}, pretrained=True).eval()"
-            )
-            return Loading(["import timm", "import torch"], [line], _CALL)
+            line = 'model = timm.create_model(f"local-dir:{PATH.parent}", pretrained=True).eval()'
+            return Loading(["import timm", "import torch"], target.weights, [line], _CALL)
         options = timm_options(self.encoder.name, self.encoder.channels, self.encoder.size)
         arguments = ", ".join(f"{key}={value}" for key, value in options.items())
         return _strict_loading(
@@ -146,7 +144,7 @@ def write_weights(encoder: Encoder, path: Path) -> None:
 
 def _strict_loading(library: str, building: list[str], path: Path) -> Loading:
     """`building` defines `model`, with the very keys that the file has."""
-    imports, read = ["import torch", f"import {library}"], f"torch.load({literal(path)}, weights_only=True)"
+    imports, read = ["import torch", f"import {library}"], "torch.load(PATH, weights_only=True)"
     if path.suffix == ".safetensors":
-        imports, read = [*imports, "from safetensors.torch import load_file"], f"load_file({literal(path)})"
-    return Loading(imports, [*building, f"model.load_state_dict({read})", "model.eval()"], _CALL)
+        imports, read = [*imports, "from safetensors.torch import load_file"], "load_file(PATH)"
+    return Loading(imports, path, [*building, f"model.load_state_dict({read})", "model.eval()"], _CALL)

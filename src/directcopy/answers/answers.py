@@ -1,0 +1,267 @@
+"""What one set of labels makes of every image of a session: classes, doubts, and how far to trust them."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from directcopy.analysis import classifier, estimates
+from directcopy.analysis.duplicates import near_copies
+from directcopy.analysis.estimates import Checked, Estimate, NoEstimate
+from directcopy.analysis.landscape import Landscape, Places
+from directcopy.analysis.novelty import Familiar
+from directcopy.analysis.splits import joined
+from directcopy.analysis.suspects import doubted
+from directcopy.answers.head import Head
+from directcopy.embedding.embeddings import Embeddings
+from directcopy.labels import AUDIT, FIRST, Label, Labels
+
+_VALUES_AT_ONCE = 2**22
+_STALE = 0.1  # an audit no longer speaks for the images without a label once this share of them has changed
+
+
+class Images(NamedTuple):
+    """A session's images, with what tells their copies and their groups."""
+
+    embedded: Embeddings
+    own: int  # how many are the data's
+    original: np.ndarray  # for each image, the first that has the same pixels
+    distinct: np.ndarray  # those first ones
+    groups: np.ndarray  # equal for copies, for the tiles or frames of a file, and within a table's `group`
+
+    @classmethod
+    def of(cls, embedded: Embeddings, own: int) -> "Images":
+        _, first, copy_of = np.unique(embedded.digests, return_index=True, return_inverse=True)
+        original = first[copy_of]
+        return cls(
+            embedded, own, original, np.sort(first), joined(original, *embedded.collection.groupings())
+        )
+
+
+class Examples(NamedTuple):
+    """The labels to learn from: one for each picture, the latest. Arrays have an entry for each."""
+
+    classes: list[str]
+    rows: np.ndarray
+    numbers: np.ndarray  # of their classes
+    labels: list[Label]
+
+    @classmethod
+    def of(cls, labels: Labels, images: Images) -> "Examples":
+        latest = {int(images.original[image]): image for image, label in labels.items() if label.name}
+        rows = sorted(latest.values())
+        classes = sorted({labels[image].name for image in rows})
+        number = {name: at for at, name in enumerate(classes)}
+        numbers = np.array([number[labels[image].name] for image in rows], int)
+        return cls(classes, np.array(rows, int), numbers, [labels[image] for image in rows])
+
+    def groupings(self, images: Images) -> tuple[np.ndarray, np.ndarray]:
+        """What would vouch for itself: near-copies, files and groups together, and near-copies alone."""
+        copies = near_copies(images.embedded.sketches.select(self.rows), images.embedded.digests[self.rows])
+        named = [label.group or f"\0{at}" for at, label in enumerate(self.labels)]
+        return joined(copies, images.groups[self.rows], np.array(named)), copies
+
+
+class Check(NamedTuple):
+    """What a classifier says of each example without having learned from it."""
+
+    held_out: np.ndarray  # probabilities, with the example's group left out too
+    alone: np.ndarray  # and with only the example left out
+    checkable: np.ndarray  # whether its class was still known then
+    groups: np.ndarray | None  # None if too many classes lie in one group for groups to be left out
+
+
+class Gain(NamedTuple):
+    """What adapting gained over the frozen model alone, on labels that were each left out in turn."""
+
+    labels: int  # that could be checked
+    better: int  # right only with the adapted features
+    worse: int  # right only without them
+    verdict: str  # "better", "worse" or "same", by McNemar's test at p < 0.05
+    blend: float  # the share that the classifier gives to the adapted features, from 0 to 1
+
+
+class Doubt(NamedTuple):
+    image: int
+    looks_like: int  # a class's number
+    confidence: float  # in the image's label
+
+
+class Answers:
+    """`guesses`, `confidence`, `runner_up` and `unknown` have an entry for every image.
+
+    For an image that has a label, they are what the other labels say of it.
+    """
+
+    def __init__(
+        self,
+        head: Head,
+        places: list[Places],
+        images: Images,
+        labels: Labels,
+        examples: Examples,
+        check: Check | None = None,
+        gain: Callable[[], Gain | None] = lambda: None,
+    ) -> None:
+        self.head, self.labels, self.examples = head, labels, examples
+        self.classes = [str(name) for name in head.classes]
+        self._places, self._images, self._check, self._gain = places, images, check, gain
+        example_of = np.full(len(images.original), -1)
+        example_of[images.original[examples.rows]] = np.arange(len(examples.rows))
+        self.example_of: np.ndarray = example_of[images.original]  # the place of each image's label, or -1
+
+        best = [torch.from_numpy(self.probabilities(rows)).topk(2) for rows in self._blocks()]
+        chances, numbers = (torch.cat(each).numpy() for each in zip(*best, strict=True))
+        self.guesses, self.runner_up, self.confidence = numbers[:, 0], numbers[:, 1], chances[:, 0]
+        self.doubt = 1 - chances[:, 0]
+
+    def _blocks(self) -> list[slice]:
+        step = _VALUES_AT_ONCE // max(512, len(self.classes))
+        return [slice(at, at + step) for at in range(0, len(self.example_of), step)]
+
+    def probabilities(self, rows: slice | np.ndarray) -> np.ndarray:
+        found = self.head.weights.logits([each.select(rows) for each in self._places]).softmax(1).numpy()
+        if self._check:
+            example = self.example_of[rows]
+            checked = (example >= 0) & self._check.checkable[example]
+            found[checked] = self._check.held_out[example[checked]]
+        return found
+
+    @cached_property
+    def support(self) -> np.ndarray:
+        """For each example, the probability that the other labels give to it. 1 if they cannot judge."""
+        number = {name: at for at, name in enumerate(self.classes)}
+        own = np.array([number.get(label.name, -1) for label in self.examples.labels], int)
+        found = self.probabilities(self.examples.rows)[np.arange(len(own)), own]
+        return np.where(self._check.checkable if self._check else own >= 0, found, 1)
+
+    @cached_property
+    def unknown(self) -> np.ndarray:
+        blocks = ([each.select(rows) for each in self._places] for rows in self._blocks())
+        novelty = torch.cat([self.head.familiar.novelty(places) for places in blocks]).numpy()
+        return (novelty > 1) & (self.example_of < 0)  # type: ignore[no-any-return]
+
+    @cached_property
+    def suspects(self) -> list[Doubt]:
+        """The labels that the others speak against, the most doubtful first."""
+        if not self._check:
+            return []
+        found = np.flatnonzero(doubted(self._check.held_out, self.examples.numbers, self._check.checkable))
+        return [
+            Doubt(
+                image := int(self.examples.rows[at]),
+                int(self.guesses[image]),
+                round(float(self.support[at]), 4),
+            )
+            for at in found[np.argsort(self.support[found], kind="stable")]
+        ]
+
+    @cached_property
+    def gain(self) -> Gain | None:
+        """None unless the encoder has both frozen and adapted features, and some labels can be checked."""
+        return self._gain()
+
+    @property
+    def estimate(self) -> Estimate | None:
+        return self._estimated if isinstance(self._estimated, Estimate) else None
+
+    @property
+    def no_estimate(self) -> str:
+        """Why the labels cannot tell the accuracy, or "" if they can."""
+        return "" if self.estimate else f"These labels cannot tell the accuracy, because {self._estimated}."
+
+    @cached_property
+    def _estimated(self) -> Estimate | NoEstimate:
+        try:
+            return self._from_audit() or self._from_labels()
+        except NoEstimate as reason:
+            return reason
+
+    def _from_audit(self) -> Estimate | None:
+        own, examples = self._images.own, self.examples
+        audited = [
+            at
+            for at, label in enumerate(examples.labels)
+            if label.chosen == AUDIT and examples.rows[at] < own
+        ]
+        if not audited:
+            return None
+        is_open = self.example_of[:own] < 0
+        left = len(np.unique(self._images.original[:own][is_open]))
+        least, most = (1 - _STALE) * left, (left + len(audited)) / (1 - _STALE)
+        if not (audited := [at for at in audited if least <= examples.labels[at].drawn_from <= most]):
+            raise NoEstimate("many images have been labelled, added or removed since the audit was drawn")
+        guessed = (
+            self._check.alone[audited].argmax(1) if self._check else self.guesses[examples.rows[audited]]
+        )
+        return estimates.from_audit(
+            [examples.labels[at].name for at in audited],
+            [self.classes[number] for number in guessed],
+            dict(
+                zip(
+                    self.classes,
+                    np.bincount(self.guesses[:own][is_open], minlength=len(self.classes)).tolist(),
+                    strict=True,
+                )
+            ),
+            Counter(examples.labels[at].name for at in self.example_of[:own][~is_open].tolist()),
+        )
+
+    def _from_labels(self) -> Estimate:
+        if not self._check:
+            raise NoEstimate("none of these images has been checked")
+        chosen = {label.chosen for label in self.examples.labels}
+        if chosen - {FIRST, AUDIT, ""}:
+            raise NoEstimate("some were chosen by the classifier's opinion, and so are unlike typical images")
+        if self._check.groups is None:
+            raise NoEstimate("most classes have only one label, or all their labels in one file or group")
+        others = np.flatnonzero(self.example_of[: self._images.own] < 0)
+        if len(others) and self.unknown[others].mean() > 0.25:
+            raise NoEstimate("many of the images are unlike any that has a label")
+        others = others if len(others) >= estimates.FEWEST_OBSERVATIONS else self.examples.rows
+        held_out, numbers = self._check.held_out, self.examples.numbers
+        checked = Checked(
+            numbers, held_out.argmax(1), held_out.max(1), self._check.groups, self._check.checkable
+        )
+        shares = np.bincount(self.guesses[others], minlength=len(self.classes)) / len(others)
+        accuracy = estimates.from_labels(checked, shares, float(self.confidence[others].mean()))
+        truth, guessed = (
+            [self.classes[n] for n in each[checked.checkable]] for each in (numbers, checked.guesses)
+        )
+        source = "first picks" if chosen == {FIRST} else "given labels"
+        return Estimate(accuracy, source, len(numbers), estimates.confusions(truth, guessed))
+
+
+def fitted(
+    landscape: Landscape, familiar: Familiar, images: Images, labels: Labels, examples: Examples
+) -> Answers:
+    """Fit the classifier to the `examples`, which are of two classes or more."""
+    groups, copies = examples.groupings(images)
+    by_groups = 2 * classifier.are_checkable(examples.numbers, groups).sum() >= len(groups)
+    left_out = groups if by_groups else copies
+    fit = classifier.fit(landscape, examples.rows, examples.numbers, left_out)
+
+    def gain() -> Gain | None:
+        from scipy.stats import binomtest
+
+        if len(landscape.blocks) < 2 or not fit.checkable.any():
+            return None
+        frozen = classifier.fit(landscape, examples.rows, examples.numbers, left_out, blend=0)
+        now, before = (
+            (each.held_out.argmax(1).numpy() == examples.numbers)[fit.checkable] for each in (fit, frozen)
+        )
+        better, worse = int((now & ~before).sum()), int((before & ~now).sum())
+        is_clear = better + worse > 0 and binomtest(better, better + worse).pvalue < 0.05
+        verdict = "same" if not is_clear else "better" if better > worse else "worse"
+        return Gain(len(now), better, worse, verdict, round(fit.settings.blend, 2))
+
+    head = Head(examples.classes, [block.locator for block in landscape.blocks], fit.weights, familiar)
+    check = Check(fit.held_out.numpy(), fit.alone.numpy(), fit.checkable, groups if by_groups else None)
+    return Answers(head, landscape.places(slice(None)), images, labels, examples, check, gain)
+
+
+def of_saved(head: Head, images: Images, labels: Labels) -> Answers:
+    return Answers(head, head.places(images.embedded.stored), images, labels, Examples.of(labels, images))

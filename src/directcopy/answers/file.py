@@ -1,0 +1,65 @@
+"""A saved classifier: its encoder's file, which also holds the head's tensors and its classes."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from directcopy.answers.head import Head
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.file import EXTRA, save_encoder
+from directcopy.errors import InputError
+from directcopy.files import require_writable, user_path
+from directcopy.sizes import as_size
+
+VERSION = 1
+_ABOUT = f"{EXTRA}about"
+
+
+def classifier_path(out: Any) -> Path:
+    """Refuse, before any long work, a place where a classifier cannot be saved or would do harm."""
+    path = user_path(out)
+    if path.suffix != ".safetensors":
+        raise InputError(f"A classifier cannot be saved as {path}. End its name with .safetensors.")
+    require_writable(path)
+    if path.exists() and path.stat().st_size and not is_classifier(path):
+        raise InputError(f"{path} exists, and is no classifier. Name another file to write, or remove it.")
+    return path
+
+
+def save_classifier(path: Path, encoder: Encoder, head: Head) -> None:
+    tensors = {EXTRA + name: value.clone() for name, value in head.tensors().items()}
+    save_encoder(encoder, path, tensors, {_ABOUT: {"version": VERSION, "classes": head.classes}})
+
+
+def is_classifier(model: Any) -> bool:
+    """Whether what a user gave as MODEL is a saved classifier."""
+    if not isinstance(model, str | os.PathLike) or not os.path.isfile(user_path(model)):  # noqa: PTH113
+        return False
+    try:
+        with safe_open(user_path(model), "pt") as file:
+            return _ABOUT in (file.metadata() or {})
+    except (OSError, SafetensorError):
+        return False
+
+
+def load_head(path: Path, encoder: Encoder | None = None) -> Head:
+    """`encoder` is the file's own, as a command opened it: it must still see images in the same way."""
+    try:
+        with safe_open(path, "pt") as file:
+            about = json.loads(file.metadata()[_ABOUT])
+            fitted_to = json.loads(file.metadata()["preprocessing"])
+            names = [name for name in file.keys() if name.startswith(EXTRA)]  # noqa: SIM118
+            tensors = {name.removeprefix(EXTRA): file.get_tensor(name).clone() for name in names}
+        head = Head.from_tensors(about["classes"], tensors) if about["version"] <= VERSION else None
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged, or is no classifier. Copy it again, or make one with `classify --save`."
+        ) from error
+    if not head:
+        raise InputError(f"{path} was saved by a newer directcopy. Install that one.")
+    if encoder and (encoder.size, encoder.format.resize) != (as_size(fitted_to["size"]), fitted_to["resize"]):
+        raise InputError(f"{path} was fitted at another --size or --resize. Leave those out.")
+    return head

@@ -1,0 +1,138 @@
+"""An encoder, a collection's vectors, their neighbours and their labels, kept from one refit to the next."""
+
+import copy
+import threading
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from directcopy.analysis import picks
+from directcopy.analysis.duplicates import near_copies
+from directcopy.analysis.landscape import Landscape, survey
+from directcopy.analysis.novelty import Familiar, find_familiar
+from directcopy.analysis.splits import joined
+from directcopy.answers.answers import Answers, Examples, Images, fitted, of_saved
+from directcopy.answers.head import Head
+from directcopy.data import Collection
+from directcopy.embedding.embeddings import Embeddings
+from directcopy.encoder.encoder import Encoder
+from directcopy.errors import InputError
+from directcopy.labels import Labels, join
+
+
+class Session:
+    """A refit reads and hashes nothing. Threads may share a session: a refit never holds up `relabel`.
+
+    Images are known by their numbers in `images`. The data's own are the first `count`, and labelled images
+    from elsewhere follow. Given a `saved` classifier, labels only check it, and nothing is fitted.
+    """
+
+    def __init__(self, encoder: Encoder, images: Embeddings, saved: Head | None = None) -> None:
+        self.encoder, self.images, self.saved = copy.copy(encoder), images, saved
+        # A classifier that is saved from here must cut new images as these were cut.
+        self.encoder.reading = images.collection.reading.of_all_files().remembered()
+        self.data, self.count, self.labels = images.collection, len(images), Labels()
+        self._lock = threading.RLock()  # over all that follows
+        self._indexed = Images.of(images, self.count)
+        self._landscape: Landscape | None = None
+        self._familiar: Familiar | None = None
+        self._bursts: np.ndarray | None = None  # the images' groups, in which near-copies are together too
+        self._answers: Answers | None = None
+
+    def join(self, labelled: Collection, embed: Callable[[Collection], Embeddings]) -> Labels:
+        """The labels of `labelled`, by image number. Those of its images that are new here are added."""
+        with self._lock:
+            images, labels = join(labelled, self.images, embed)
+            if images is not self.images:
+                self.images, self._indexed = images, Images.of(images, self.count)
+                self._landscape = self._familiar = self._bursts = self._answers = None
+            return labels
+
+    def relabel(self, labels: Labels) -> None:
+        self.labels = labels
+
+    def landscape(self) -> Landscape:
+        with self._lock:
+            if self._landscape is None:
+                distinct = self._indexed.distinct
+                self._landscape = survey(self.images.stored, self.encoder.spec.frozen_dim, distinct)
+            return self._landscape
+
+    def answers(self) -> Answers | None:
+        """What the labels make of every image. None if they name fewer than two classes."""
+        with self._lock:
+            labels = self.labels
+            if self._answers is None or self._answers.labels is not labels:
+                if self.saved:
+                    self._answers = of_saved(self.saved, self._indexed, labels)
+                elif len((examples := Examples.of(labels, self._indexed)).classes) > 1:
+                    familiar = self._familiar_for(examples.rows)
+                    self._answers = fitted(self.landscape(), familiar, self._indexed, labels, examples)
+                else:
+                    self._answers = None
+            return self._answers
+
+    def required_answers(self) -> Answers:
+        if not (answers := self.answers()):
+            raise InputError(
+                "The labelled images that can be read, and that differ, are of fewer than two classes. Label "
+                "at least one image for each of two classes."
+            )
+        return answers
+
+    def _familiar_for(self, labelled: np.ndarray) -> Familiar:
+        """A further label changes what is familiar only if it is given to an image that was not."""
+        landscape, last = self.landscape(), self._answers
+        if self._familiar and last and np.isin(last.examples.rows, labelled).all():
+            added = np.setdiff1d(labelled, last.examples.rows)
+            if (
+                self._familiar.limit.isfinite()
+                and (self._familiar.novelty(landscape.places(added)) <= 1).all()
+            ):
+                return self._familiar
+        if self._bursts is None:
+            anchored, self._bursts = landscape.anchored, self._indexed.groups.copy()
+            copies = near_copies(self.images.sketches.select(anchored), self.images.digests[anchored])
+            self._bursts[anchored] = len(self.images) + joined(copies, self._bursts[anchored])
+        self._familiar = find_familiar(landscape, labelled, self._bursts)
+        return self._familiar
+
+    def offered(self, audit: bool = False) -> np.ndarray:
+        """The data's images that can be picked: one for each picture that has no label.
+
+        A picture that a person left blank is not offered again, except to an audit, which must be fair.
+        """
+        indexed = self._indexed
+        seen = [image for image, label in self.labels.items() if label.name or not audit]
+        own = indexed.distinct[indexed.distinct < self.count]
+        return np.setdiff1d(own, indexed.original[seen])  # type: ignore[no-any-return]
+
+    def pick(self, count: int, seed: int = 0) -> np.ndarray:
+        """The images most worth labelling, at most `count`, the most telling first."""
+        with self._lock:
+            offered, seen, answers = self.offered(), np.array(list(self.labels), int), self.answers()
+            landscape = self.landscape()
+        if not (count := min(count, len(offered))):
+            return offered[:0]
+        return picks.most_telling(landscape, offered, count, seen, answers.doubt if answers else None, seed)
+
+    def audit(self, count: int, seed: int = 0) -> dict[int, int]:
+        """A random sample in a random order: for each image, the number of images that it was drawn from."""
+        with self._lock:
+            offered, answers = self.offered(audit=True), self.answers()
+        if not (count := min(count, len(offered))):
+            return {}
+        opinion = (answers.guesses[offered], answers.confidence[offered]) if answers else (offered, offered)
+        return dict.fromkeys(offered[picks.audit_sample(*opinion, count, seed)].tolist(), len(offered))
+
+    def neighbours(self, image: int, count: int) -> np.ndarray:
+        """The data's images that are most like `image`, the nearest first."""
+        places = self.landscape().places(slice(None))
+        similarity = torch.stack([each.points @ each.points[image] for each in places]).sum(0)[: self.count]
+        nearest = similarity.topk(min(count + 1, self.count)).indices.numpy()
+        return nearest[nearest != image][:count]  # type: ignore[no-any-return]
+
+    def side_by_side(self, images: np.ndarray) -> np.ndarray:
+        """The same images, in an order in which like ones follow one another."""
+        return picks.side_by_side(self.landscape(), np.asarray(images, int))

@@ -1,0 +1,78 @@
+"""`classify`."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from directcopy import progress
+from directcopy.answers.file import classifier_path, save_classifier
+from directcopy.answers.results import Classification, classification
+from directcopy.answers.sorting import copy_by_class
+from directcopy.answers.tables import classes_table
+from directcopy.api.mapping import draw_map, for_map
+from directcopy.api.work import Flags, PathLike, table_path, working
+from directcopy.data import Data
+from directcopy.embedding.overwriting import require_no_input
+from directcopy.encoder.model import ModelLike
+from directcopy.errors import InputError
+from directcopy.files import user_path
+from directcopy.labels import require_classes
+from directcopy.labels.copies import require_place
+
+
+def classify(
+    model: ModelLike,
+    data: Data,
+    labels: Any = None,
+    out: PathLike | None = None,
+    *,
+    save: PathLike | None = None,
+    probabilities: bool = False,
+    copy_to: PathLike | None = None,
+    map: PathLike | None = None,
+    device: str = "auto",
+    strict: bool = False,
+    quiet: bool = False,
+    **flags: Unpack[Flags],
+) -> Classification:
+    """Give every image of `data` a class, learned from `labels` or by a classifier that was saved.
+
+    Args:
+        model: An encoder, or the file of a saved classifier, which needs no labels.
+        labels: Any data with labels, a DataFrame, a dictionary or a Series by path, or a list of those.
+        out: A table to write, .csv or .parquet.
+        save: A .safetensors file in which to keep the classifier, with its encoder.
+        probabilities: Give the probability of every class, and not only of the likeliest.
+        copy_to: An empty or new folder, which gets a folder of copies for each class.
+        map: A .png or .jpg file, in which to draw the classes of tiles over their whole images.
+    """
+    path, kept = table_path(out, labels), None if save is None else classifier_path(save)
+    require_no_input(kept, model)
+    with working(model, device, strict, quiet, flags) as work:
+        collection, drawing = for_map(work.open(data, path), map)
+        labelled = None if labels is None else work.read_labels(labels, collection)
+        if not (saved := work.saved_head(labelled)):
+            if labelled is None:
+                raise InputError(
+                    f"{work.model.name} is an encoder, which knows no classes. Add --labels, or name a "
+                    "classifier that `classify --save` wrote."
+                )
+            require_classes(labelled)
+        if folder := None if copy_to is None else user_path(copy_to):
+            require_place(folder, collection, empty=True)
+        session = work.session(collection, labelled, saved)
+        with progress.task("Classifying", 1):
+            head = session.required_answers().head
+            table = classes_table(session, probabilities)
+            found = classification(session, table)
+        work.write(path, table)
+        if kept and work.group.first:
+            save_classifier(kept, session.encoder, head)
+        if folder and work.group.first:
+            copy_by_class(session.data, table, folder)
+        if drawing:
+            classes, numbers = np.unique(found.labels, return_inverse=True)
+            draw_map(
+                work, drawing, session.images.select(np.arange(session.count)), numbers, classes.tolist()
+            )
+        return found
