@@ -62,10 +62,11 @@ def contained(whole: np.ndarray, part: np.ndarray) -> Match | None:
 
 def _adds_detail(large: np.ndarray, small: np.ndarray) -> bool:
     """A crop has details that a thumbnail of its original lacks. An enlarged copy has none."""
-    own = np.array(large.shape[1::-1])
+    own, size = (np.array(image.shape[1::-1]) for image in (large, small))
     added = large - resized(small, _pixels(own))
-    # At twice the small size, most of the large one's compression noise is gone.
-    return bool(resized(added, _pixels(np.minimum(own, 2 * np.array(small.shape[1::-1])))).std() > _DETAIL)
+    fine, coarse = (resized(added, _pixels(np.minimum(own, times * size))).std() for times in (2, 1))
+    # The noise of compression shows nearly as much at the small size. Details do not.
+    return bool(fine > max(_DETAIL, 1.8 * coarse))
 
 
 def grey(image: np.ndarray) -> np.ndarray:

@@ -115,8 +115,8 @@ def sort_out(
 
 def _may_be_poorer(one: np.ndarray, other: np.ndarray) -> bool:
     """Whether an image of the same size has fewer bands, or more values that are clipped."""
-    clipped = [((x < 3) | (x > 252)).mean() for x in (one, other)]
-    return one.shape[:2] == other.shape[:2] and (one.shape[2] < other.shape[2] or clipped[0] > clipped[1])
+    clipped = (one < 3).mean() > (other < 3).mean() or (one > 252).mean() > (other > 252).mean()
+    return one.shape[:2] == other.shape[:2] and bool(clipped or one.shape[2] < other.shape[2])
 
 
 def near_copies(sketches: Rows, digests: np.ndarray) -> np.ndarray:
