@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from directcopy.encoder.encoder import Encoder
     from directcopy.exporting import Export
     from directcopy.nn.predictors import DirectCopy, DirectPred, DirectSet
+    from directcopy.page.label import label
 
 __version__ = "0.1.0"
 
@@ -70,6 +71,7 @@ __all__ = [
     "embed",
     "evaluate",
     "export",
+    "label",
     "load",
     "outliers",
     "pick",
@@ -107,6 +109,7 @@ _HOMES = {
     "encoder.encoder": ("Encoder",),
     "exporting": ("Export",),
     "nn.predictors": ("DirectCopy", "DirectPred", "DirectSet"),
+    "page.label": ("label",),
 }
 
 

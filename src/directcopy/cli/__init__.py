@@ -1,7 +1,8 @@
 """The command line: parse, call, print.
 
 Each command is a module with `add_arguments(parser)` and `run(args) -> Result`. It imports what is
-slow (torch, NumPy) inside `run`, so that `--help` answers at once.
+slow (torch, NumPy) inside `run`, so that `--help` answers at once. `label` prints its result itself, since
+it goes on running.
 """
 
 import json
@@ -19,6 +20,7 @@ from directcopy.runtime.memory import is_out_of_memory, prefer_huge_pages
 
 COMMANDS = {
     "demo": "the whole job on built-in images, with no download",
+    "label": "label your images on a page, in bulk, and watch the classes improve",
     "adapt": "fit pretrained models to your images, in minutes and without labels",
     "train": "learn an encoder from scratch, without labels",
     "eval": "score an encoder on labelled images, beside the weights that it started from",
@@ -66,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         with progress.listening(Terminal() if speaks else progress.Silence()):
             result = args.handler(args)
-        if speaks:
+        if speaks and result:
             _print(json.dumps(result.data, allow_nan=False) if getattr(args, "json", False) else result.text)
     except InputError as error:
         return _fail(f"error: {error}", 2)

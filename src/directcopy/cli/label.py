@@ -1,0 +1,27 @@
+"""`directcopy label`."""
+
+import argparse
+import json
+
+import directcopy
+from directcopy.cli.parser import add_labels, add_model_and_data, keywords
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_and_data(parser, without_model="without one, a model is adapted to DATA first")
+    parser.add_argument(
+        "--out", required=True, metavar="FOLDER", help="keeps the labels; name it again to go on with them"
+    )
+    add_labels(parser, "labels made elsewhere, to bring in")
+    parser.add_argument("--port", type=int, metavar="N", help="on 127.0.0.1 (default: a free one)")
+    parser.add_argument("--no-browser", action="store_true", help="only print the page's address")
+
+
+def run(args: argparse.Namespace) -> None:
+    """The address is the whole result, and is printed while the command still runs."""
+
+    def announce(address: str) -> None:
+        as_json = getattr(args, "json", False)
+        print(json.dumps({"address": address, "out": args.out}) if as_json else address, flush=True)
+
+    directcopy.label(**keywords(args), announce=announce)

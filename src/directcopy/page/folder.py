@@ -1,0 +1,65 @@
+"""The folder of a labelling project: its files, its lock, and what it remembers beside the labels."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, Field, ValidationError
+
+from directcopy.errors import InputError
+from directcopy.files import require_writable, write_text
+
+LABELS, CLASSES, CLASSIFIER, RUN = "labels.csv", "classes.csv", "classifier.safetensors", "run"
+_MEMORY, _LOCK = ".label.json", ".label.lock"
+
+
+class Memory(BaseModel):
+    """No label is in here, so it can be lost."""
+
+    classes: list[str] = []  # in the order of their keys, with those that have no label yet
+    port: int = Field(0, ge=0, le=65535)
+    brought_in: list[int] = []  # a hash of each --labels so far
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.memory = path, Memory()
+        with suppress(FileNotFoundError, ValidationError):
+            self.memory = Memory.model_validate_json((path / _MEMORY).read_bytes())
+
+    def remember(self, **facts: Any) -> None:
+        if (memory := self.memory.model_copy(update=facts)) != self.memory:
+            write_text(self.path / _MEMORY, memory.model_dump_json(indent=1))
+            self.memory = memory
+
+
+def name_for_replaced(path: Path) -> Path:
+    """A free name beside `path`, for what would otherwise be lost from it."""
+    names = (path.with_stem(f"{path.stem}-replaced-{number}") for number in count(1))
+    return next(name for name in names if not name.exists())
+
+
+@contextmanager
+def taken(path: Path) -> Iterator[Folder]:
+    """The folder, for this process alone. The system lets go of the lock when its process dies."""
+    is_new = not path.exists()
+    require_writable(path / LABELS)
+    lock = FileLock(path / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another `directcopy label` is using {path}. Open the address that it printed, or stop it."
+        ) from None
+    try:
+        yield Folder(path)
+    finally:
+        with suppress(OSError):
+            (path / _LOCK).unlink()
+        lock.release()
+        if is_new:
+            with suppress(OSError):  # goes only if it is still empty
+                path.rmdir()

@@ -1,0 +1,135 @@
+"""`label`: open the project, serve its page, and wait until a person stops it."""
+
+import secrets
+import threading
+import time
+import webbrowser
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Unpack, cast
+
+from directcopy import progress
+from directcopy.answers.session import Session
+from directcopy.api.work import Flags, PathLike, whole_number, working
+from directcopy.data import Data, Reading, ReadingFlags, read_data
+from directcopy.encoder.model import ModelLike
+from directcopy.encoder.run_folder import ENCODER
+from directcopy.errors import InputError
+from directcopy.files import user_path
+from directcopy.page.folder import LABELS, RUN, taken
+from directcopy.page.project import Project
+from directcopy.page.routes import build_app
+from directcopy.page.server import HOST, listen, serving
+from directcopy.page.start import Start
+from directcopy.runtime.launch import launched_processes
+from directcopy.terminal import speaking
+
+
+def label(
+    model: ModelLike | Data | None = None,
+    data: Data | None = None,
+    out: PathLike | None = None,
+    *,
+    labels: Any = None,
+    port: int | None = None,
+    no_browser: bool = False,
+    announce: Callable[[str], None] | None = None,
+    device: str = "auto",
+    strict: bool = False,
+    quiet: bool = False,
+    **flags: Unpack[Flags],
+) -> Path:
+    """Serve a page on which to label `data`, until Ctrl-C. Return the path of `labels.csv`.
+
+    As on the command line, the model may be left out: `label("photos/", out="project")` adapts one first.
+
+    Args:
+        out: The project's folder. Given again, the work goes on where it stopped.
+        labels: Labels made elsewhere, as for `classify`, to bring in.
+        announce: Called with the page's address, as soon as it can be opened.
+    """
+    if data is None:
+        model, data = None, cast(Data, model)
+    if data is None or out is None:
+        raise InputError('Name the images and a folder, as in label("photos/", out="project").')
+    if port is not None and whole_number("port", port, 0) > 65535:
+        raise InputError(f"--port must be at most 65535, not {port}.")
+    if launched_processes() > 1:
+        raise InputError("`label` runs in one process. Start it without torchrun.")
+
+    def show(address: str) -> None:
+        announce(address) if announce else progress.note(f"The page is at {address}")
+        if not no_browser:  # in a thread, since opening some browsers lasts until they close
+            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+
+    path, options = user_path(out) / LABELS, {"device": device, "strict": strict, **flags}
+    with speaking(quiet):
+        with served(cast(ModelLike | None, model), data, path.parent, show, labels, port, options) as project:
+            progress.note(f"Ready. Each label is saved at once in {path}. Ctrl-C stops the page.")
+            with suppress(KeyboardInterrupt):
+                while True:
+                    time.sleep(1)
+        count = sum(bool(each.name) for each in project.session.labels.values())
+        progress.note(
+            f"{path} holds {progress.counted(count, 'label')}. The same command goes on from there."
+        )
+    return path
+
+
+@contextmanager
+def served(
+    model: ModelLike | None,
+    data: Data,
+    out: Path,
+    show: Callable[[str], None],
+    labels: Any,
+    port: int | None,
+    options: Mapping[str, Any],
+) -> Iterator[Project]:
+    """`show` is given the address after the quick checks of the input, and before any long work."""
+    with ExitStack() as held:
+        folder = held.enter_context(taken(out))
+        listener = held.enter_context(listen(port, folder.memory.port))
+        start, token, port = Start(), secrets.token_hex(16), listener.getsockname()[1]
+        decoders = held.enter_context(ThreadPoolExecutor(2))
+        held.enter_context(progress.listening(start))
+        held.enter_context(serving(build_app(start, token, decoders), listener))
+
+        def show_page() -> None:
+            folder.remember(port=port)
+            show(f"http://{HOST}:{port}/{token}/")
+
+        flags = dict(options)
+        device, strict = flags.pop("device", "auto"), flags.pop("strict", False)
+        try:
+            if adapts := model is None and not (out / RUN / ENCODER).exists():
+                _adapt(data, out / RUN, start, show_page, options)
+            work = held.enter_context(
+                working(out / RUN if model is None else model, device, strict, True, flags)
+            )
+            collection = work.open(data)
+            start.heading = "Looking at your images"
+            start.advice = "Each image goes through the model once. The next start is quicker."
+            if not adapts:
+                show_page()
+            start.project = Project(folder, Session(work.encoder, work.embed(collection)), work, labels)
+        except Exception as error:
+            start.fail(error)
+            raise
+        yield start.project
+
+
+def _adapt(data: Data, run: Path, start: Start, show: Callable[[], None], options: Mapping[str, Any]) -> None:
+    # Data that cannot be read is refused before a browser opens.
+    with progress.only_tasks():
+        read_data(data, Reading().but({name: options.get(name) for name in ReadingFlags.__annotations__}))
+    start.heading = "Adapting a model to your images"
+    start.advice = (
+        "This takes a few minutes, and happens only once. The first images to label then appear here."
+    )
+    show()
+    from directcopy.api.adapt import adapt  # it is slow to import, and only a first start needs it
+
+    adapt(data, run, overwrite=True, quiet=True, **options)

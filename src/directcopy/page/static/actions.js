@@ -1,0 +1,106 @@
+// What the keys and the buttons do to the images in view.
+
+import { counted } from "./dom.js";
+import * as edits from "./edits.js";
+import { pictureState, reveal, screenful, scrollToTop } from "./grid.js";
+import { extendTo, imageAtCursor, select, selection, span, targetPlaces, targets } from "./selection.js";
+import { emit, isSteady, on, proposalOf, store } from "./store.js";
+import { go, isAudit, workspace } from "./workspace.js";
+
+const isOpen = (image) => workspace.listing.isOpen?.(image) ?? !store.labels.has(image);
+const firstOpen = (after = -1) => selection.images.findIndex((image, place) => place > after && isOpen(image));
+
+export const isDone = () => selection.images.length > 0 && firstOpen() < 0;
+
+function give(names) {
+  edits.label(names, workspace.listing.originOf ?? (() => ({ chosen: "later" })));
+}
+
+/** On to the next image that has no label. After a selection the grid stays still, since the hand is on it. */
+function advance() {
+  const last = targetPlaces().at(-1);
+  if (isAudit()) return isDone() ? go("accuracy") : select([], firstOpen());
+  const open = firstOpen(last);
+  const next = open >= 0 ? open : Math.min(last + 1, selection.images.length - 1);
+  const [first, end] = screenful();
+  if (selection.places.size) return select([], next >= first && next < end ? next : selection.cursor);
+  select([], next);
+  reveal(next);
+}
+
+/** A key must not act on a cursor that has been scrolled out of sight, so the first press only shows it. */
+function hasVisibleTarget() {
+  if (!selection.images.length) return false;
+  const [first, end] = screenful();
+  if (workspace.panel !== "grid" || selection.places.size || (selection.cursor >= first && selection.cursor < end)) return true;
+  select([], first);
+  emit("toast", "Select the images first. The cursor is now on the first one in sight.");
+  return false;
+}
+
+/** `name` is "" for "not sure". */
+export function labelAs(name) {
+  if (!hasVisibleTarget()) return;
+  give(targets().map((image) => [image, name]));
+  advance();
+}
+
+export const clearLabels = () => hasVisibleTarget() && edits.unlabel(targets());
+
+/** Returns how many were left out. */
+function accept(images) {
+  const steady = images.filter(isSteady);
+  if (steady.length) give(steady.map((image) => [image, proposalOf(image)]));
+  const left = images.length - steady.length;
+  if (left) emit("toast", `${counted(left, "guess", "guesses")} changed just now. Look again before you accept.`);
+  return left;
+}
+
+export const acceptableTargets = () => (isAudit() ? [] : targets().filter(proposalOf));
+
+export function acceptTargets() {
+  if (hasVisibleTarget() && acceptableTargets().length && !accept(acceptableTargets())) advance();
+}
+
+function placesOnScreen() {
+  const [first, end] = screenful();
+  return workspace.panel === "grid" && end > first ? span(first, end - 1) : [];
+}
+
+/** Those whose picture can be seen. In a class's view, only the guesses that are still of that class. */
+export function acceptableOnScreen() {
+  const { only } = workspace.listing;
+  return placesOnScreen()
+    .filter((place) => pictureState(place) === "shown")
+    .map((place) => selection.images[place])
+    .filter((image) => isOpen(image) && proposalOf(image) && (!only || proposalOf(image) === only));
+}
+
+export function acceptScreenful() {
+  const places = placesOnScreen();
+  if (!places.length || accept(acceptableOnScreen()) || !places.every(pictureState)) return;
+  const next = places.at(-1) + 1;
+  if (next < selection.images.length) scrollToTop(next);
+  select([], next < selection.images.length ? next : selection.cursor);
+}
+
+export function moveCursor(step, { shiftKey, ctrlKey, metaKey } = {}) {
+  if (!selection.images.length) return;
+  // Skipping an image would spoil an audit's sample.
+  const last = isAudit() && !isDone() ? firstOpen() : selection.images.length - 1;
+  const place = Math.max(0, Math.min(last, selection.cursor + step));
+  if (shiftKey && workspace.panel === "grid") extendTo(place);
+  else select(ctrlKey || metaKey ? selection.places : [], place);
+  reveal(place);
+}
+
+export function showSimilar() {
+  if (!isAudit() && hasVisibleTarget()) go("similar", { image: imageAtCursor() });
+}
+
+on("replayed", (image) => {
+  const place = selection.images.indexOf(image);
+  if (place < 0) return;
+  select([], place);
+  reveal(place);
+});

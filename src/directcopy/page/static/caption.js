@@ -1,0 +1,41 @@
+// What is said of an image. A person's label is a solid tag with a tick, and a guess is slanted and asks.
+
+import { element } from "./dom.js";
+import { confidenceOf, guessOf, hueOf, proposalOf, store } from "./store.js";
+
+/** {kind, text, hue, figure, doubt}, where the kind is label, unsure, guess, unknown or blank. */
+export function captionOf(image, hideGuesses = false) {
+  const label = store.labels.get(image);
+  if (label) {
+    const unsaved = store.unsaved.has(image);
+    if (!label.name) return { kind: "unsure", text: "Not sure", unsaved };
+    return { kind: "label", text: label.name, hue: hueOf(label.name), unsaved };
+  }
+  if (hideGuesses) return { kind: "blank", text: "" };
+  if (guessOf(image) === null) return { kind: "unknown", text: "None of these" };
+  const guess = proposalOf(image);
+  if (!guess) return { kind: "blank", text: "" };
+  return { kind: "guess", text: guess, hue: hueOf(guess), figure: Math.min(99, Math.round(confidenceOf(image))) };
+}
+
+/** What a label that looks wrong looks like instead. */
+export function doubtOf(image) {
+  const name = store.labels.has(image) && proposalOf(image);
+  return name ? { kind: "guess", text: name, hue: hueOf(name) } : null;
+}
+
+export function inWords({ kind, text, figure, unsaved }) {
+  const words = { label: `Labelled ${text}`, guess: `Guess: ${text}`, blank: "No label" }[kind] ?? text;
+  return words + (figure === undefined ? "" : `, ${figure}% sure`) + (unsaved ? ", not saved yet" : "");
+}
+
+export function tag(caption) {
+  const { kind, text, hue = 0, figure, unsaved } = caption;
+  const icon = unsaved ? { "data-icon": "clock" } : kind === "label" ? { "data-icon": "tick" } : {};
+  return element(
+    `span.tag.${kind}${unsaved ? ".unsaved" : ""}`,
+    { "--hue": hue, title: inWords(caption), ...icon },
+    element("bdi", {}, text),
+    figure !== undefined && element("small", {}, `${figure}%`),
+  );
+}

@@ -1,0 +1,43 @@
+// Making elements. Text only ever enters the page as text nodes, so no name can become markup.
+
+export const byId = (id) => document.getElementById(id);
+
+/** `element("p.hint", {title: "…"}, "text", child)`. Children that are false or null are left out. */
+export function element(selector, properties = {}, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const made = document.createElement(tag);
+  made.classList.add(...classes);
+  for (const [name, value] of Object.entries(properties)) {
+    if (name.startsWith("--")) made.style.setProperty(name, value);
+    else if (name.includes("-")) made.setAttribute(name, value);
+    else made[name] = value;
+  }
+  fill(made, ...children);
+  return made;
+}
+
+export function fill(parent, ...children) {
+  parent.replaceChildren(...children.flat().filter((child) => child || child === 0));
+}
+
+/** A modal dialog, which is removed when it closes. */
+export function dialog(title, ...children) {
+  const close = element("button.icon", { "data-icon": "close", "aria-label": "Close", onclick: () => made.close() });
+  const made = element(
+    "dialog",
+    { "aria-label": title, onclose: () => made.remove() },
+    element("h2", {}, title),
+    ...children,
+    close,
+  );
+  document.body.append(made);
+  made.showModal();
+  return made;
+}
+
+export const key = (name) => element("kbd", {}, name);
+export const number = (count) => count.toLocaleString("en");
+export const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
+export const percent = (value) => `${Math.round(value)}%`;
+/** Of an interval, which is [value, low, high] in percent. */
+export const range = ([, low, high]) => `${Math.floor(low)}–${Math.ceil(high)}%`;

@@ -1,0 +1,78 @@
+// The bar of actions. Its main button offers the likeliest next step.
+
+import * as actions from "./actions.js";
+import { byId, counted, element, fill, key, number } from "./dom.js";
+import { redo, steps, undo } from "./edits.js";
+import { screenful } from "./grid.js";
+import { imageAtCursor, selection } from "./selection.js";
+import { get } from "./server.js";
+import { on } from "./store.js";
+import { focusPanel, isAudit, refresh, toggleLarge, workspace } from "./workspace.js";
+
+const guesses = (count) => counted(count, "guess", "guesses");
+
+/** [text, key, action], or null. */
+function mainStep() {
+  if (isAudit() || !selection.images.length) return null;
+  const chosen = actions.acceptableTargets().length;
+  if (chosen && (selection.places.size > 1 || workspace.panel === "viewer" || workspace.view === "suspects")) {
+    return [`Accept ${guesses(chosen)}`, "Enter", actions.acceptTargets];
+  }
+  const onScreen = actions.acceptableOnScreen().length;
+  if (onScreen) return [`Accept ${number(onScreen)} on screen`, "A", actions.acceptScreenful];
+  if (workspace.view === "next" && actions.isDone()) return ["Next round", "N", refresh];
+  const more = workspace.panel === "grid" && screenful()[1] < selection.images.length;
+  return more ? ["Next screenful", "A", actions.acceptScreenful] : null;
+}
+
+let [named, naming] = [null, 0];
+
+function paintTarget() {
+  const image = selection.places.size > 1 || workspace.panel !== "grid" ? undefined : imageAtCursor();
+  if (image !== undefined && image === named) return;
+  named = image;
+  clearTimeout(naming);
+  fill(byId("target"), selection.places.size > 1 && element("b", {}, `${number(selection.places.size)} selected`));
+  if (image === undefined) return;
+  naming = setTimeout(async () => {
+    const { path } = await get(`images/${image}`).catch(() => ({}));
+    if (path && image === named) fill(byId("target"), element("bdi", { title: path }, path));
+  }, 100);
+}
+
+function paint() {
+  const step = mainStep();
+  const [text, shortcut] = step ?? ["Accept on screen", "A"];
+  const primary = byId("primary");
+  if (primary.textContent !== text + shortcut) fill(primary, text, key(shortcut));
+  primary.disabled = !step;
+  for (const id of ["unsure", "unlabel", "similar", "enlarge"]) byId(id).disabled = !selection.images.length;
+  for (const id of ["similar", "enlarge", "primary"]) byId(id).hidden = isAudit();
+  byId("size").disabled = workspace.panel !== "grid";
+  for (const [id, verb, list] of [["undo", "Undo", steps.done], ["redo", "Redo", steps.undone]]) {
+    byId(id).disabled = !list.length;
+    byId(id).title = `${verb} ${list.at(-1)?.description ?? ""}`;
+  }
+  paintTarget();
+}
+
+export function startFooter() {
+  const buttons = {
+    undo,
+    redo,
+    unsure: () => actions.labelAs(""),
+    unlabel: actions.clearLabels,
+    similar: actions.showSimilar,
+    enlarge: toggleLarge,
+    primary: () => mainStep()?.[2](),
+  };
+  for (const [id, action] of Object.entries(buttons)) byId(id).onclick = () => (action(), focusPanel());
+  byId("size").onpointerup = focusPanel;
+  let frame = 0;
+  on("view labels answers selection screenful", () => {
+    frame ||= requestAnimationFrame(() => {
+      frame = 0;
+      paint();
+    });
+  });
+}

@@ -1,0 +1,174 @@
+// The grid. Only the rows near the screen exist, so a long list costs no more than a short one.
+
+import { captionOf, doubtOf, inWords, tag } from "./caption.js";
+import { byId, element, fill } from "./dom.js";
+import { selection } from "./selection.js";
+import { pictureOf } from "./server.js";
+import { emit, on } from "./store.js";
+
+const [GAP, MARGIN, CAPTION] = [8, 12, 23];
+const SETTLE_MILLISECONDS = 80;
+const TALLEST = 16e6; // pixels; browsers cut off an element that is much taller
+
+const [grid, canvas, slider] = ["grid", "tiles", "size"].map(byId);
+const tiles = new Map(); // by place in the list
+const layout = { columns: 1, side: 0, across: 1, down: 1, squeeze: 1 };
+let [lastTop, settling] = [0, 0];
+
+export const columns = () => layout.columns;
+const rows = () => Math.ceil(selection.images.length / layout.columns);
+const rowTop = (place) => MARGIN + Math.floor(place / layout.columns) * layout.down;
+
+// A list that is taller than TALLEST scrolls `squeeze` times as fast. `top` is in the pixels of the whole list.
+const top = () => grid.scrollTop * layout.squeeze;
+const scrollTo = (pixels) => (grid.scrollTop = pixels / layout.squeeze);
+
+function measure() {
+  if (!grid.clientWidth) return;
+  const first = Math.ceil((top() - MARGIN) / layout.down) * layout.columns;
+  const width = grid.clientWidth - 2 * MARGIN + GAP;
+  const count = Math.max(1, Math.round(width / (slider.valueAsNumber + GAP)));
+  const side = Math.floor(width / count - GAP);
+  const resized = side !== layout.side || count !== layout.columns;
+  Object.assign(layout, { columns: count, side, across: width / count, down: side + CAPTION + GAP });
+  // The spare height at the end lets the last screenful start at the top, like every other.
+  const whole = rows() * layout.down + MARGIN;
+  const height = whole > grid.clientHeight ? whole + grid.clientHeight - layout.down - MARGIN : whole;
+  layout.squeeze = height > TALLEST ? (height - grid.clientHeight) / (TALLEST - grid.clientHeight) : 1;
+  canvas.style.height = `${Math.min(height, TALLEST)}px`;
+  canvas.style.setProperty("--side", `${side}px`);
+  canvas.classList.toggle("small", side < 120);
+  if (resized) {
+    clear();
+    scrollTo(rowTop(Math.max(0, first)) - MARGIN);
+  }
+  render();
+}
+
+function drop(place) {
+  const tile = tiles.get(place);
+  tile.picture.removeAttribute("src"); // cancels its request
+  tile.node.remove();
+  tiles.delete(place);
+}
+
+const clear = () => [...tiles.keys()].forEach(drop);
+
+function create(place) {
+  const image = selection.images[place];
+  const picture = element("img", { alt: "", draggable: false });
+  const caption = element("div.caption");
+  const node = element(
+    "div.tile",
+    { id: `place-${place}`, role: "option", "data-image": image },
+    element("div.frame", {}, picture, element("span.check", { "data-icon": "tick" })),
+    caption,
+  );
+  picture.onload = picture.onerror = (event) => {
+    node.dataset.picture = event.type === "load" ? "shown" : "failed";
+    emit("screenful");
+  };
+  node.style.left = `${MARGIN + (place % layout.columns) * layout.across}px`;
+  canvas.append(node);
+  tiles.set(place, { node, picture, caption, image, said: "" });
+}
+
+function loadPictures() {
+  for (const { picture, image } of tiles.values()) if (!picture.src) picture.src = pictureOf(image, layout.side);
+}
+
+function render() {
+  if (!grid.clientWidth) return;
+  // One screen ahead is kept ready, so that accepting a screenful shows the next at once.
+  const first = Math.max(0, Math.floor(top() / layout.down) - 1) * layout.columns;
+  const end = Math.min(selection.images.length, Math.ceil((top() + 2 * grid.clientHeight) / layout.down) * layout.columns);
+  for (const place of [...tiles.keys()]) if (place < first || place >= end) drop(place);
+  for (let place = first; place < end; place++) if (!tiles.has(place)) create(place);
+  for (const [place, { node }] of tiles) node.style.top = `${rowTop(place) - top() + grid.scrollTop}px`;
+  clearTimeout(settling);
+  if (Math.abs(top() - lastTop) > 2 * grid.clientHeight) settling = setTimeout(loadPictures, SETTLE_MILLISECONDS);
+  else loadPictures();
+  lastTop = top();
+  paint();
+  emit("screenful");
+}
+
+function paint() {
+  for (const [place, tile] of tiles) {
+    const [caption, doubt] = [captionOf(tile.image), doubtOf(tile.image)];
+    const said = JSON.stringify([caption, doubt]);
+    if (said !== tile.said) {
+      tile.said = said;
+      fill(tile.caption, tag(caption), doubt && element("div.doubt", {}, tag(doubt)));
+      tile.node.ariaLabel = inWords(caption) + (doubt ? `, but looks like ${doubt.text}` : "");
+    }
+    tile.node.ariaSelected = selection.places.has(place);
+    tile.node.classList.toggle("cursor", place === selection.cursor);
+  }
+  grid.classList.toggle("selecting", selection.places.size > 0);
+  grid.setAttribute("aria-activedescendant", `place-${selection.cursor}`);
+}
+
+/** [first, end) of the places whose picture and caption are wholly on the screen. */
+export function screenful() {
+  const first = Math.max(0, Math.ceil((top() - MARGIN - 1) / layout.down));
+  const end = Math.max(first + 1, Math.floor((top() + grid.clientHeight - MARGIN + GAP) / layout.down));
+  return [first, end].map((row) => Math.min(selection.images.length, row * layout.columns));
+}
+
+/** "shown", "failed", or undefined while it is on its way. */
+export const pictureState = (place) => tiles.get(place)?.node.dataset.picture;
+
+export function scrollToTop(place) {
+  scrollTo(rowTop(place) - MARGIN);
+  render();
+}
+
+export function reveal(place) {
+  if (!grid.clientWidth) return;
+  scrollTo(Math.min(rowTop(place) - MARGIN, Math.max(top(), rowTop(place) + layout.down - grid.clientHeight)));
+  render();
+}
+
+/** A pointer's position in the whole list. */
+export function pointOf({ clientX, clientY }) {
+  const box = grid.getBoundingClientRect();
+  return { x: Math.max(0, Math.min(grid.clientWidth, clientX - box.left)), y: clientY - box.top + top() };
+}
+
+/** The places that the rectangle between two points touches. */
+export function placesWithin(a, b) {
+  const touched = (from, to, step, count) => [
+    Math.max(0, Math.floor((Math.min(from, to) - MARGIN + GAP) / step)),
+    Math.min(count - 1, Math.floor((Math.max(from, to) - MARGIN) / step)),
+  ];
+  const [left, right] = touched(a.x, b.x, layout.across, layout.columns);
+  const [first, last] = touched(a.y, b.y, layout.down, rows());
+  const places = [];
+  for (let row = first; row <= last; row++) {
+    for (let column = left; column <= right; column++) places.push(row * layout.columns + column);
+  }
+  return places.filter((place) => place < selection.images.length);
+}
+
+export function resize(steps) {
+  slider.stepUp(steps);
+  slider.dispatchEvent(new Event("input"));
+}
+
+export function startGrid() {
+  slider.value = localStorage.getItem("size") ?? 104;
+  slider.oninput = () => {
+    localStorage.setItem("size", slider.value);
+    measure();
+  };
+  grid.onscroll = render;
+  new ResizeObserver(measure).observe(grid);
+  on("labels answers selection", paint);
+  on("reconnected", () => (clear(), render()));
+  on("images", () => {
+    clear();
+    grid.scrollTop = lastTop = 0;
+    measure();
+  });
+}

@@ -1,0 +1,91 @@
+// The keyboard. One table gives both the keys' actions and the help that lists them.
+
+import * as actions from "./actions.js";
+import { byId, dialog, element, key } from "./dom.js";
+import { redo, undo } from "./edits.js";
+import { columns, resize, screenful } from "./grid.js";
+import { findClass, labelByKey } from "./palette.js";
+import { select, selectAll, selection, toggle } from "./selection.js";
+import { toggleOption } from "./viewer.js";
+import { go, isAudit, refresh, stepClass, stepView, toggleLarge, workspace } from "./workspace.js";
+
+const inGrid = () => workspace.panel === "grid";
+const direction = (event) => (event.shiftKey ? -1 : 1);
+
+function move(name, event) {
+  const [first, end] = screenful();
+  const [row, page] = inGrid() ? [columns(), end - first] : [1, 1];
+  const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -row, ArrowDown: row, PageUp: -page, PageDown: page, Home: -Infinity, End: Infinity };
+  actions.moveCursor(steps[name], event);
+}
+
+function escape() {
+  if (isAudit()) go("accuracy");
+  else if (workspace.panel === "viewer") toggleLarge();
+  else select([]);
+}
+
+const MOVES = ["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown", "PageUp", "PageDown", "Home", "End"];
+
+// [as shown, what it does, names, action]
+const KEYS = {
+  Label: [
+    ["1 … 9 0", "Give the class with that key, or add one", [..."1234567890"], (name) => labelByKey(Number(name))],
+    ["/", "Find or add a class", ["/", "l"], () => findClass()],
+    ["Enter", "Accept the selected guesses", ["Enter"], actions.acceptTargets],
+    ["A", "Accept the screenful, and show the next", ["a"], actions.acceptScreenful],
+    ["U", "Not sure", ["u"], () => actions.labelAs("")],
+    ["Del", "Clear the label", ["Delete", "Backspace"], actions.clearLabels],
+    ["Ctrl Z", "Undo; with Shift, redo", ["Ctrl+z", "Ctrl+y"], (name, event) => (event.shiftKey || name === "Ctrl+y" ? redo() : undo())],
+  ],
+  Select: [
+    ["← ↑ ↓ →", "Move; with Shift, select; with Ctrl, keep the selection", [...MOVES, ...MOVES.map((name) => `Ctrl+${name}`)], (name, event) => move(name.replace("Ctrl+", ""), event)],
+    ["X", "Add to the selection, or take out", ["x"], () => inGrid() && toggle(selection.cursor)],
+    ["Ctrl A", "Select all", ["Ctrl+a"], () => inGrid() && selectAll()],
+    ["Esc", "Select none, or go back", ["Escape"], escape],
+  ],
+  Look: [
+    ["Space", "Large view", [" "], toggleLarge],
+    ["Z", "In it, actual size", ["z"], () => toggleOption("actualSize")],
+    ["S", "In it, a tile’s surroundings", ["s"], () => toggleOption("surroundings")],
+    ["M", "More like this", ["m"], actions.showSimilar],
+    ["+ −", "Larger or smaller images", ["+", "=", "-"], (name) => resize(name === "-" ? -2 : 2)],
+  ],
+  Go: [
+    ["N", "Next round, or list the view anew", ["n"], () => isAudit() || refresh()],
+    ["C", "Next class; with Shift, previous", ["c"], (_, event) => stepClass(direction(event))],
+    ["V", "Next view; with Shift, previous", ["v"], (_, event) => stepView(direction(event))],
+    ["?", "These keys", ["?"], showHelp],
+  ],
+};
+const ACTIONS = new Map(Object.values(KEYS).flat().flatMap(([, , names, action]) => names.map((name) => [name, action])));
+
+function showHelp() {
+  const line = ([shown, text]) => [element("dt", {}, shown.split(" ").map((each) => (each === "…" ? each : key(each)))), element("dd", {}, text)];
+  const group = ([heading, lines]) => element("section", {}, element("h3", {}, heading), element("dl", {}, lines.flatMap(line)));
+  dialog("Keys", element("div.keys", {}, Object.entries(KEYS).map(group)), element("p", {}, "On a Mac, ⌘ stands for Ctrl."));
+}
+
+/** Keys go by what they type. Digits, and letters of other scripts, go by their place on the keyboard. */
+function nameOf({ key: typed, code, shiftKey, ctrlKey, metaKey }) {
+  const byPlace = (/^Digit/.test(code) && !shiftKey) || (/^Key/.test(code) && /^[^ -~]$/.test(typed));
+  const name = byPlace ? code.at(-1) : typed;
+  return (ctrlKey || metaKey ? "Ctrl+" : "") + (name.length === 1 ? name.toLowerCase() : name);
+}
+
+function onKey(event) {
+  const name = nameOf(event);
+  const moves = MOVES.includes(event.key);
+  const { target } = event;
+  if (!ACTIONS.has(name) || event.altKey || event.defaultPrevented || target.closest("dialog, #search")) return;
+  if (target.closest("a, button") && ["Enter", " "].includes(name)) return;
+  if ((moves || name === " ") && (target.matches("input") || !selection.images.length)) return;
+  event.preventDefault();
+  // A key that is held down must not label images that nobody has seen.
+  if (!event.repeat || moves) ACTIONS.get(name)(name, event);
+}
+
+export function startKeys() {
+  addEventListener("keydown", onKey);
+  byId("help-button").onclick = showHelp;
+}

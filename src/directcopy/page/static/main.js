@@ -1,0 +1,32 @@
+// Starts the page's parts, once the server has the images ready.
+
+import { startAccuracy } from "./accuracy.js";
+import { byId } from "./dom.js";
+import { startExport } from "./export.js";
+import { startFooter } from "./footer.js";
+import { startGrid } from "./grid.js";
+import { startKeys } from "./keys.js";
+import { startPalette } from "./palette.js";
+import { startPointer } from "./pointer.js";
+import { startStatus } from "./status.js";
+import { store } from "./store.js";
+import { startSync } from "./sync.js";
+import { startToolbar } from "./toolbar.js";
+import { startViewer } from "./viewer.js";
+import { waitForProject } from "./waiting.js";
+import { startWorkspace, toggleLarge } from "./workspace.js";
+
+store.project = await waitForProject();
+byId("app").hidden = false;
+startStatus();
+startToolbar();
+startGrid();
+startPointer(toggleLarge);
+startViewer();
+startAccuracy();
+startPalette();
+startFooter();
+startExport();
+startKeys();
+await startSync();
+await startWorkspace();

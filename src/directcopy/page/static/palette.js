@@ -1,0 +1,162 @@
+// The list of classes: each with its key, its counts and a few examples, under a box that finds or adds one.
+
+import { labelAs } from "./actions.js";
+import { openClassDialog } from "./class-dialog.js";
+import { byId, element, fill, key, number } from "./dom.js";
+import { addClass, classNamed, tidy } from "./edits.js";
+import { selection } from "./selection.js";
+import { pictureOf } from "./server.js";
+import { hueOf, keyOf, on, store, tally } from "./store.js";
+import { addressOf, focusPanel, go, isAudit, workspace } from "./workspace.js";
+
+const EXAMPLES = 4;
+
+const [search, list] = ["search", "classes"].map(byId);
+const rows = new Map(); // by class
+let counts = new Map();
+let options = []; // the names that the search offers; the last may be a new class
+let active = 0;
+let adding = false; // the box was opened by a number key that has no class yet
+
+function choose(name) {
+  if (selection.images.length) labelAs(name);
+  else if (store.classes.includes(name)) go("class", { name });
+  else addClass(name);
+  leave();
+}
+
+function leave() {
+  [search.value, adding, active] = ["", false, 0];
+  focusPanel();
+  paintOptions();
+}
+
+function createRow(name) {
+  const row = {
+    key: key(""),
+    examples: element("span.examples"),
+    counts: element("a.counts", { title: "See this class" }),
+  };
+  const main = element("button.give", { onclick: () => choose(name), title: `Label as ${name}` }, row.key, element("bdi", {}, name), row.examples);
+  const edit = element("button.icon.edit", {
+    "data-icon": "more",
+    ariaLabel: `Rename, merge or delete ${name}`,
+    title: "Rename, merge or delete",
+    onclick: () => openClassDialog(name),
+  });
+  row.node = element("li.class", {}, main, edit, row.counts);
+  return row;
+}
+
+function paintRow(name, row) {
+  const { labelled, guessed, examples } = counts.get(name);
+  const said = JSON.stringify([labelled, guessed, hueOf(name), isAudit()]);
+  row.node.classList.toggle("open", workspace.view === "class" && workspace.listing.title === name);
+  if (row.shown !== String(examples)) {
+    row.shown = String(examples);
+    fill(row.examples, examples.map((image) => element("img", { loading: "lazy", alt: "", src: pictureOf(image, 40) })));
+  }
+  if (row.said === said) return;
+  row.said = said;
+  row.node.style.setProperty("--hue", hueOf(name));
+  row.key.textContent = keyOf(name);
+  row.counts.href = addressOf("class", guessed ? { name } : { name, order: "labelled" });
+  fill(row.counts, element("span", {}, `${number(labelled)} labelled`), !isAudit() && guessed > 0 && element("i", {}, `${number(guessed)} guessed`));
+}
+
+function unusedName() {
+  for (let count = store.classes.length + 1; ; count++) if (!classNamed(`Class ${count}`)) return `Class ${count}`;
+}
+
+/** Names that have every typed word: the very name first, and then those that begin with the text. */
+function matches(typed) {
+  const text = typed.toLowerCase();
+  const rank = (name) => (name === classNamed(typed) ? 0 : name.toLowerCase().startsWith(text) ? 1 : 2);
+  return store.classes
+    .filter((name) => text.split(" ").every((word) => name.toLowerCase().includes(word)))
+    .sort((a, b) => rank(a) - rank(b));
+}
+
+function newRow(name) {
+  const text = ["New class ", element("bdi", {}, name)];
+  return element("li.class.new", {}, element("button.give", { "data-icon": "plus", onclick: () => choose(name) }, element("span", {}, text)));
+}
+
+const welcome = element(
+  "li.welcome",
+  {},
+  element("b", {}, "Name your first class"),
+  element("p", {}, "Select images of one kind: click, Shift-click or drag."),
+  element("p", {}, "Press ", key("1"), ", type a name, and press ", key("Enter"), "."),
+  element("p", {}, "From then on that key labels with it. With two classes, guesses appear."),
+);
+
+function paintOptions() {
+  const typed = tidy(search.value);
+  const fresh = typed ? (classNamed(typed) ? [] : [typed]) : adding ? [unusedName()] : [];
+  options = adding ? [...fresh, ...matches(typed)] : [...matches(typed), ...fresh];
+  const nodes = options.map((name) => rows.get(name)?.node ?? newRow(name));
+  const searching = document.activeElement === search;
+  nodes.forEach((node, place) => {
+    node.id = `class-${place}`;
+    node.classList.toggle("active", searching && place === active);
+  });
+  if (!nodes.length) nodes.push(welcome);
+  if (nodes.length !== list.children.length || nodes.some((node, place) => node !== list.children[place])) fill(list, nodes);
+  search.placeholder = adding ? "Name the new class" : "Find or add a class";
+  search.setAttribute("aria-activedescendant", `class-${active}`);
+}
+
+function paint() {
+  counts = tally(EXAMPLES);
+  for (const name of [...rows.keys()]) if (!counts.has(name)) rows.delete(name);
+  for (const name of store.classes) {
+    if (!rows.has(name)) rows.set(name, createRow(name));
+    paintRow(name, rows.get(name));
+  }
+  paintOptions();
+  const labelled = [...counts.values()].reduce((sum, each) => sum + each.labelled, 0);
+  const unsure = store.labels.size - labelled;
+  byId("totals").textContent = `${number(labelled)} of ${number(store.project.count)} labelled${unsure ? `, ${number(unsure)} not sure` : ""}`;
+}
+
+function onKey(event) {
+  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (event.isComposing || !(step || ["Enter", "Escape"].includes(event.key))) return;
+  event.preventDefault();
+  if (event.key === "Escape") leave();
+  else if (!options.length) return;
+  else if (event.key === "Enter") choose(options[active] ?? options[0]);
+  else {
+    active = (active + step + options.length) % options.length;
+    paintOptions();
+    list.children[active].scrollIntoView({ block: "nearest" });
+  }
+}
+
+export function findClass(isNew = false) {
+  [adding, active, list.scrollTop] = [isNew, 0, 0];
+  search.focus();
+}
+
+/** A key that has no class yet asks for a new one. */
+export function labelByKey(digit) {
+  const name = store.classes[(digit + 9) % 10];
+  if (name) labelAs(name);
+  else findClass(true);
+}
+
+export function startPalette() {
+  search.onkeydown = onKey;
+  search.onfocus = paintOptions;
+  search.onblur = () => {
+    adding = false;
+    paintOptions();
+  };
+  search.oninput = () => {
+    active = list.scrollTop = 0;
+    paintOptions();
+  };
+  list.onmousedown = (event) => event.target.closest(".give") && event.preventDefault(); // the list holds still until the click
+  on("labels answers view", paint);
+}

@@ -1,0 +1,38 @@
+// The images of the view, and which of them a key would act on: the selected ones, or else the one at the cursor.
+
+import { emit } from "./store.js";
+
+/** `cursor`, `anchor` and the members of `places` are places in `images`. */
+export const selection = { images: [], cursor: 0, anchor: 0, places: new Set() };
+
+export function setImages(images) {
+  Object.assign(selection, { images, cursor: 0, anchor: 0, places: new Set() });
+  emit("images");
+  emit("selection");
+}
+
+export const imageAtCursor = () => selection.images[selection.cursor];
+
+export function targetPlaces() {
+  if (selection.places.size) return [...selection.places].sort((a, b) => a - b);
+  return selection.images.length ? [selection.cursor] : [];
+}
+
+export const targets = () => targetPlaces().map((place) => selection.images[place]);
+
+export function select(places, cursor = selection.cursor, anchor = cursor) {
+  Object.assign(selection, { places: new Set(places), cursor, anchor });
+  emit("selection");
+}
+
+export const span = (a, b) => Array.from({ length: Math.abs(a - b) + 1 }, (_, at) => Math.min(a, b) + at);
+
+export const extendTo = (place, kept = []) => select([...kept, ...span(selection.anchor, place)], place, selection.anchor);
+
+export function toggle(place) {
+  const places = new Set(selection.places);
+  if (!places.delete(place)) places.add(place);
+  select(places, place);
+}
+
+export const selectAll = () => select(selection.images.keys());

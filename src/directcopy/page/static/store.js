@@ -1,0 +1,73 @@
+// What the page knows, and the events by which its parts hear of a change.
+//
+// An image is its number in the collection. A label is {name, chosen, …}, and its name is "" for "not sure".
+
+const STEADY_MILLISECONDS = 700;
+
+export const store = {
+  project: null,
+  classes: [], // in the order of their number keys
+  labels: new Map(),
+  unsaved: new Set(), // images whose label is not on the disk yet
+  answers: null, // of the latest refit
+  refitting: false,
+};
+
+const events = new EventTarget();
+export const emit = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
+
+export function on(names, listener) {
+  for (const name of names.split(" ")) events.addEventListener(name, (event) => listener(event.detail));
+}
+
+let replaced = []; // the answers that were on the screen a moment ago
+let suspects = new Map();
+
+export function setAnswers(answers) {
+  const earlier = { answers: store.answers };
+  if (earlier.answers) replaced.push(earlier);
+  setTimeout(() => (replaced = replaced.filter((each) => each !== earlier)), STEADY_MILLISECONDS);
+  store.answers = answers;
+  suspects = new Map(answers?.suspects);
+  emit("answers");
+}
+
+/** The class that an image is taken for: undefined with no classifier, and null for none of the classes. */
+export function guessOf(image, answers = store.answers) {
+  if (!answers) return undefined;
+  return answers.unknown[image] ? null : answers.classes[answers.guesses[image]];
+}
+
+/** The class that accepting would give: the guess, or for a label that looks wrong, what it looks like. */
+export function proposalOf(image) {
+  const label = store.labels.get(image);
+  const name = label ? store.answers?.classes[suspects.get(image)] : guessOf(image);
+  return name && name !== label?.name && store.classes.includes(name) ? name : null;
+}
+
+/** A guess that has only just changed may not have been seen. */
+export const isSteady = (image) => replaced.every(({ answers }) => guessOf(image, answers) === guessOf(image));
+
+export const confidenceOf = (image) => store.answers.confidence[image] / 100;
+export const runnerUpOf = (image) => store.answers.classes[store.answers.runner_up[image]];
+
+export const hueOf = (name) => (255 + 137.5 * store.classes.indexOf(name)) % 360;
+
+export function keyOf(name) {
+  const place = store.classes.indexOf(name);
+  return place >= 0 && place < 10 ? String((place + 1) % 10) : "";
+}
+
+/** For each class: how many images have it as a label and as a guess, and the first `examples` of the former. */
+export function tally(examples) {
+  const classes = new Map(store.classes.map((name) => [name, { labelled: 0, guessed: 0, examples: [] }]));
+  for (const [image, { name }] of store.labels) {
+    const counts = classes.get(name);
+    if (counts && counts.labelled++ < examples) counts.examples.push(image);
+  }
+  for (let image = 0; store.answers && image < store.project.count; image++) {
+    const counts = classes.get(guessOf(image));
+    if (counts && !store.labels.has(image)) counts.guessed++;
+  }
+  return classes;
+}

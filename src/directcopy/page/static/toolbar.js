@@ -1,0 +1,72 @@
+// The tabs, and the heading and controls of the open view.
+
+import { byId, element, fill, key, number, range } from "./dom.js";
+import { selection } from "./selection.js";
+import { on, store } from "./store.js";
+import { unknownImages, views } from "./views.js";
+import { addressOf, focusPanel, go, isAudit, refresh, stepClass, toggleLarge, workspace } from "./workspace.js";
+
+const badges = {};
+
+function paintTabs() {
+  const { answers } = store;
+  const count = (images) => (images?.length ? number(images.length) : "");
+  badges.suspects.textContent = count(answers?.suspects);
+  badges.unknown.textContent = count(answers && unknownImages());
+  // During an audit the figure would tell whether each label agreed with its guess.
+  badges.accuracy.textContent = answers?.estimate && !isAudit() ? range(answers.estimate.accuracy) : "";
+  for (const [name, badge] of Object.entries(badges)) {
+    badge.parentNode.ariaCurrent = name === (isAudit() ? "accuracy" : workspace.view) ? "page" : null;
+  }
+}
+
+function choice([name, options]) {
+  const current = workspace.query[name] ?? Object.keys(options)[0];
+  const link = ([value, text]) =>
+    element("a", { href: addressOf(workspace.view, { ...workspace.query, [name]: value }), ariaCurrent: value === current }, text);
+  return element("div.choice", {}, Object.entries(options).map(link));
+}
+
+function classStepper() {
+  const step = (by, icon, name) =>
+    element("button.icon", { "data-icon": icon, ariaLabel: name, title: name, onclick: () => stepClass(by) });
+  return element("div.stepper", {}, step(-1, "left", "Previous class (Shift+C)"), step(1, "right", "Next class (C)"));
+}
+
+function controls() {
+  const { view, panel } = workspace;
+  const button = (text, shortcut, onclick) => element("button", { onclick }, text, shortcut && key(shortcut));
+  if (isAudit()) return [element("span.place"), button("Stop and see the result", "Esc", () => go("accuracy"))];
+  if (panel === "viewer") return [element("span.place"), button("Back to the grid", "Esc", toggleLarge)];
+  if (view === "accuracy" || (view === "class" && !store.classes.length)) return [];
+  if (view === "similar") return [button("Back", "", () => history.back())];
+  return [
+    view === "class" && classStepper(),
+    views[view].choice && choice(views[view].choice),
+    button(view === "next" ? "Next round" : "Refresh", "N", () => (refresh(), focusPanel())),
+  ];
+}
+
+function paintPlace() {
+  const place = byId("controls").querySelector(".place");
+  if (place) place.textContent = selection.images.length ? `${number(selection.cursor + 1)} of ${number(selection.images.length)}` : "";
+}
+
+function paintView() {
+  const { title, hint = "" } = workspace.listing;
+  fill(byId("title"), element("bdi", {}, title));
+  byId("hint").textContent = byId("hint").title = hint;
+  fill(byId("controls"), controls());
+  paintPlace();
+}
+
+export function startToolbar() {
+  byId("project").textContent = store.project.name;
+  document.title = `${store.project.name} · directcopy`;
+  for (const [name, { tab }] of Object.entries(views)) {
+    if (tab) byId("tabs").append(element("a", { href: addressOf(name) }, tab, (badges[name] = element("small"))));
+  }
+  on("view answers", paintTabs);
+  on("view", paintView);
+  on("selection", paintPlace);
+}

@@ -1,0 +1,101 @@
+// The large view: one image, what is said of it, and images to compare it with. An audit hides all but the first.
+
+import { captionOf, doubtOf, tag } from "./caption.js";
+import { byId, element, fill, key, number } from "./dom.js";
+import { imageAtCursor, selection } from "./selection.js";
+import { get, pictureOf } from "./server.js";
+import { hueOf, on, proposalOf, runnerUpOf, store, tally } from "./store.js";
+import { addressOf, isAudit, workspace } from "./workspace.js";
+
+const [NEIGHBOURS, EXAMPLES, FULL_SIZE] = [12, 3, 4096];
+
+const viewer = byId("viewer");
+const [stage, facts, compare] = [element("div.stage"), element("div.facts"), element("div.compare")];
+const options = { actualSize: false, surroundings: false };
+let shown = null; // {image, about, neighbours}
+
+export function toggleOption(name) {
+  if (!shown) return;
+  options[name] = !options[name];
+  paintPicture();
+  paintFacts();
+}
+
+function paintPicture() {
+  const { image, about } = shown;
+  const around = options.surroundings && about?.is_tile;
+  const src = around ? `images/${image}/surroundings` : pictureOf(image, options.actualSize ? FULL_SIZE : 1024);
+  stage.classList.toggle("actual", options.actualSize);
+  if (stage.firstChild?.getAttribute("src") === src) return;
+  const picture = element("img", { src, alt: "The image", "data-image": image });
+  picture.onerror = async () => {
+    const { message } = await get(`images/${image}/picture`, { side: 1 }).catch((failure) => failure);
+    picture.replaceWith(element("div.message", {}, element("h2", {}, "This image cannot be shown"), element("p", {}, message)));
+  };
+  fill(stage, picture);
+}
+
+function paintFacts() {
+  const { image, about } = shown;
+  const toggle = (name, text, shortcut) =>
+    element("button.quiet", { ariaPressed: options[name], onclick: () => (toggleOption(name), viewer.focus()) }, text, key(shortcut));
+  const doubt = !isAudit() && doubtOf(image);
+  fill(
+    facts,
+    tag(captionOf(image, isAudit())),
+    doubt && tag(doubt),
+    element("span.path", { title: about?.path ?? "" }, about && element("bdi", {}, about.path)),
+    about && element("span", {}, `${number(about.width)} × ${number(about.height)}`),
+    about?.is_tile && toggle("surroundings", "Surroundings", "S"),
+    toggle("actualSize", "Actual size", "Z"),
+  );
+}
+
+function strip(heading, images, captioned) {
+  const figure = (image) =>
+    element(
+      "a",
+      { href: addressOf("similar", { image }), title: "More like this", tabIndex: -1 },
+      element("img", { src: pictureOf(image, 96), alt: "" }),
+      captioned && tag(captionOf(image)),
+    );
+  return images.length > 0 && element("section", {}, element("h3", {}, heading), element("div", {}, images.map(figure)));
+}
+
+function paintCompare() {
+  const { image, neighbours = [] } = shown;
+  compare.hidden = isAudit();
+  if (isAudit()) return;
+  const label = store.labels.get(image)?.name;
+  const likely = new Set([label, proposalOf(image), !label && store.answers && runnerUpOf(image)]);
+  const counts = tally(EXAMPLES + 1);
+  const examples = (name) =>
+    strip(
+      ["Your ", tag({ kind: "label", text: name, hue: hueOf(name) })],
+      counts.get(name).examples.filter((each) => each !== image).slice(0, EXAMPLES),
+    );
+  fill(compare, [...likely].filter((name) => counts.has(name)).map(examples), strip("Nearest images", neighbours, true));
+}
+
+async function paint() {
+  const image = workspace.panel === "viewer" ? imageAtCursor() : undefined;
+  if (image === undefined) return void (shown = null);
+  const isNew = image !== shown?.image;
+  if (isNew) shown = { image };
+  [paintPicture, paintFacts, paintCompare].forEach((each) => each());
+  if (!isNew) return;
+  const own = shown;
+  const next = selection.images[selection.cursor + 1];
+  if (next !== undefined) new Image().src = pictureOf(next, 1024);
+  // A failure here is told by the picture, or by the banner.
+  own.about = await get(`images/${image}`).catch(() => undefined);
+  if (own === shown) paint();
+  if (own !== shown || isAudit()) return;
+  own.neighbours = await get(`images/${image}/neighbours`, { count: NEIGHBOURS }).catch(() => []);
+  if (own === shown) paintCompare();
+}
+
+export function startViewer() {
+  fill(viewer, element("div.picture", {}, stage, facts), compare);
+  on("view selection labels answers", paint);
+}

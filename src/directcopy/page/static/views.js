@@ -1,0 +1,129 @@
+// The views. Each lists its images once, when it opens, so that no refit moves them under the hand.
+//
+// `list(query)` gives {title, hint, images, empty: [heading, advice], originOf, isOpen, only}, all but the first optional.
+
+import { counted } from "./dom.js";
+import { get } from "./server.js";
+import { confidenceOf, guessOf, store } from "./store.js";
+import { answersAreCurrent, saved } from "./sync.js";
+
+const [ROUND, SIMILAR] = [50, 200];
+export const AUDIT = 100;
+
+const NO_CLASSIFIER = ["No guesses yet", "Label an image of at least two classes under Next, and guesses appear."];
+
+const imagesWhere = (test, count = store.project.count) => Array.from({ length: count }, (_, image) => image).filter(test);
+const nameOf = (image) => store.labels.get(image)?.name;
+const labelledWhere = (test) => [...store.labels.keys()].filter((image) => test(nameOf(image))).sort((a, b) => a - b);
+export const unknownImages = () => imagesWhere((image) => guessOf(image) === null && !store.labels.has(image));
+
+let round = null; // kept while other views are looked at
+export const endRound = () => (round = null);
+
+async function nextRound() {
+  await saved();
+  const { images, chosen } = await get("picks", { count: ROUND });
+  return {
+    title: chosen === "first" ? "First picks" : "Next to label",
+    hint:
+      chosen === "first"
+        ? "They stand for the whole collection, with like images side by side."
+        : "The images that the classifier will learn most from. Correct the wrong guesses, and accept the rest.",
+    images,
+    originOf: () => ({ chosen }),
+    empty: ["Every image has been seen", "Export the result, or check the labels under Looks wrong."],
+  };
+}
+
+async function ofClass({ name = store.classes[0], order = "surest" }) {
+  if (!store.classes.includes(name)) return { title: "Classes", empty: NO_CLASSIFIER };
+  if (order === "labelled") {
+    const images = labelledWhere((each) => each === name);
+    const empty = ["No labels of this class", "Select images in any view, and click the class at the right."];
+    return { title: name, hint: `${counted(images.length, "label")} that you gave.`, images, empty };
+  }
+  await answersAreCurrent();
+  const sign = order === "surest" ? -1 : 1;
+  const images = imagesWhere((image) => guessOf(image) === name && !store.labels.has(image));
+  return {
+    title: name,
+    hint: `${counted(images.length, "guess", "guesses")}. Correct the exceptions, and accept the screenful.`,
+    images: images.sort((a, b) => sign * (confidenceOf(a) - confidenceOf(b))),
+    only: name,
+    empty: store.answers ? ["No guesses of this class", "Press C for the next class."] : NO_CLASSIFIER,
+  };
+}
+
+async function suspects() {
+  await answersAreCurrent();
+  return {
+    title: "Labels that look wrong",
+    hint: "Your other labels speak against these. Enter takes the suggestion, and a right label can stay.",
+    images: store.answers?.suspects.map(([image]) => image),
+    empty: store.answers ? ["No label looks wrong", "One that your other labels speak against will show here."] : NO_CLASSIFIER,
+  };
+}
+
+async function unknown() {
+  await answersAreCurrent();
+  return {
+    title: "None of these",
+    hint: "They are unlike every class so far. Add a class for them, or label them with one that you have.",
+    images: unknownImages(),
+    empty: store.answers ? ["Every image is like one of your classes", "One that is like none will show here."] : NO_CLASSIFIER,
+  };
+}
+
+function all({ show = "all" }) {
+  const lists = {
+    unlabelled: () => imagesWhere((image) => !store.labels.has(image)),
+    labelled: () => labelledWhere(Boolean),
+    unsure: () => labelledWhere((name) => !name),
+  };
+  const images = Object.hasOwn(lists, show) ? lists[show]() : imagesWhere(() => true);
+  const empty = ["No such images", "Choose All above to see the whole collection."];
+  return { title: "All images", hint: `${counted(images.length, "image")}, in the order of the data.`, images, empty };
+}
+
+async function similar({ image }) {
+  const near = await get(`images/${Number(image)}/neighbours`, { count: SIMILAR });
+  return { title: "More like this", hint: "The image itself, and then the nearest first.", images: [Number(image), ...near] };
+}
+
+/** To be fair, an audit also asks again about an image that was "not sure" before it was drawn. */
+function awaitsAudit(image, origin) {
+  const label = store.labels.get(image);
+  return !label || (!label.name && label.drawn_from !== origin.drawn_from);
+}
+
+async function audit() {
+  await saved();
+  const origins = new Map(await get("audit", { count: AUDIT }));
+  return {
+    title: "Audit",
+    hint: "Random images, with the guesses hidden. Label each in turn. You may stop at any point.",
+    images: [...origins.keys()],
+    originOf: (image) => origins.get(image),
+    isOpen: (image) => awaitsAudit(image, origins.get(image)),
+    empty: ["Nothing is left to audit", "Every image has a label."],
+  };
+}
+
+export const views = {
+  next: { tab: "Next", list: async () => round ?? (round = await nextRound()) },
+  class: {
+    tab: "Classes",
+    list: ofClass,
+    choice: ["order", { surest: "Surest", doubtful: "Least sure", labelled: "Labelled" }],
+  },
+  suspects: { tab: "Looks wrong", list: suspects },
+  unknown: { tab: "None of these", list: unknown },
+  all: {
+    tab: "All",
+    list: all,
+    choice: ["show", { all: "All", unlabelled: "Unlabelled", labelled: "Labelled", unsure: "Not sure" }],
+  },
+  accuracy: { tab: "Accuracy", list: () => ({ title: "Accuracy", hint: "How far the guesses can be trusted." }) },
+  similar: { list: similar },
+  audit: { list: audit },
+};
