@@ -4,19 +4,23 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 import directcopy
 from directcopy import InputError
-from directcopy.adapting import choosing
+from directcopy.adapting import blend, budget, features
+from directcopy.adapting import run as recipe
 from directcopy.api import adapt as api
 from directcopy.embedding import loop
 from directcopy.encoder import pretrained
-from directcopy.encoder.encoder import content_key, with_adapter
+from directcopy.encoder.encoder import Encoder, content_key, with_adapter
 from directcopy.encoder.run_folder import RunFolder
+from directcopy.nn.backbones import build_backbone
 
 
 @pytest.fixture(scope="module")
@@ -39,15 +43,13 @@ def fresh_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / "cache"))
 
 
-def test_it_says_what_won_and_the_run_holds_the_adapter(cli, run, tinted, models, tmp_path):
+def test_the_run_holds_the_frozen_output_beside_the_adapted_one(cli, run, tinted, models, tmp_path):
     words = ("adapt", tinted, "--out", tmp_path / "run", "--from", models[0], "--from", models[1])
     outcome = cli(*words, "--json")
     result = outcome.json
     assert {"model", "size", "images", "seconds", "agreement", "candidates"} <= set(result)
-    raced = [each for each in result["candidates"] if each["score"] is not None]
-    (chosen,) = (each for each in raced if each["chosen"])
-    assert (result["images"], len(raced)) == (150, 3)
-    assert chosen["score"] == max(each["score"] for each in raced)
+    (chosen,) = result["candidates"]
+    assert (result["images"], chosen["chosen"], result["adapted"]) == (150, True, True)
     assert chosen["name"] in outcome.err
     assert content_key(directcopy.load(tmp_path / "run")) == content_key(directcopy.load(run))
     assert "--overwrite" in cli(*words).refusal
@@ -59,6 +61,10 @@ def test_it_says_what_won_and_the_run_holds_the_adapter(cli, run, tinted, models
     np.testing.assert_allclose(
         found.vectors, encoder.embed([tinted / path for path in found.paths]), atol=1e-4
     )
+    own, block = directcopy.embed(models[0], tinted).vectors, found.vectors[:, : encoder.spec.frozen_dim]
+    own, block = own - own.mean(0), block - block.mean(0)
+    np.testing.assert_allclose(block / block.std(), own / own.std(), atol=1e-3)
+    assert (encoder.spec.precision, encoder.spec.pretrained) == ("auto", False)
 
 
 def test_without_labels_neither_names_nor_test_images_count(tinted, models, tmp_path):
@@ -68,19 +74,66 @@ def test_without_labels_neither_names_nor_test_images_count(tinted, models, tmp_
     assert content_key(first) == content_key(second)
 
 
-def test_labels_choose_by_cross_validation_and_never_by_test_images(
-    cli, tinted, models, tmp_path, monkeypatch
-):
-    seen, embed = [], loop.embed
-    for module in ("race", "run"):
-        monkeypatch.setattr(
-            f"directcopy.adapting.{module}.embed",
-            lambda e, c, *a, **k: seen.extend(c.paths) or embed(e, c, *a, **k),
-        )
-    result = cli("adapt", tinted, "--out", tmp_path, "--from", models[1], "--labels", tinted, "--json").json
-    assert [each["score"] for each in result["candidates"]] == pytest.approx([100, 100], abs=1)
-    assert len(set(seen)) == 150
-    assert not [path for path in seen if path.startswith("test/")]
+@pytest.mark.parametrize("held_out", ["test", "val"])
+def test_labels_never_include_the_images_that_eval_scores(tinted, models, tmp_path, monkeypatch, held_out):
+    data, seen = shutil.copytree(tinted, tmp_path / "data"), []
+    (data / "test").rename(data / held_out)
+    distinct = recipe.distinct
+    monkeypatch.setattr(recipe, "distinct", lambda c, *a: seen.append(c.paths) or distinct(c, *a))
+    directcopy.adapt(data, from_=models[1], labels=data, quiet=True)
+    assert (len(seen[-1]), {path.split("/")[0] for path in seen[-1]}) == (150, {"train"})
+
+
+def test_labels_change_the_blend(cli, tmp_path):
+    """The classes differ in brightness, which views change, so the adapter drops it."""
+    rng, labels = np.random.default_rng(0), np.arange(200) % 2
+    colours = rng.uniform(-50, 50, (200, 3))
+    colours += 120 + 10 * labels[:, None] - colours.mean(1, keepdims=True)
+    np.savez(
+        tmp_path / "x.npz", images=np.uint8(colours[:, None, None] + np.zeros((16, 16, 1))), labels=labels
+    )
+    directcopy.train(
+        tmp_path / "x.npz", tmp_path / "model", backbone="tiny", steps=0, report=False, quiet=True
+    )
+    words = ("adapt", tmp_path / "x.npz", "--from", tmp_path / "model", "--alpha", 0.01, "--json", "--out")
+    result = cli(*words, tmp_path / "run", "--labels", tmp_path / "x.npz").json
+    (chosen,) = (each for each in result["candidates"] if each["chosen"])
+    assert chosen["name"] == "10% adapted, 90% frozen"
+    assert chosen["score"] > result["candidates"][2]["score"]
+    assert "What was tried" in (tmp_path / "run/report.html").read_text("utf-8")
+    assert cli(*words, tmp_path / "plain").status == 0
+    for run, share in (("run", 0.1), ("plain", 0.5)):
+        vectors = directcopy.embed(tmp_path / run, tmp_path / "x.npz").vectors
+        assert vectors[:, 64:].var(0).sum() == pytest.approx(share, abs=0.01)
+
+
+@pytest.mark.usefixtures("fresh_cache")
+def test_it_keeps_to_its_minutes_with_smaller_and_fewer_images(monkeypatch, caplog):
+    """By a clock on which an image of 160 pixels takes a second, and nothing else takes any time."""
+    now, forward = [0.0], Encoder.features
+
+    def slowly(encoder, x):
+        now[0] += x[:, 0].numel() / 160**2
+        return forward(encoder, x)
+
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(Encoder, "features", slowly)
+    monkeypatch.setattr(features, "fetch", lambda _: None)
+    monkeypatch.setattr(
+        pretrained, "pretrained_backbone", lambda _, *shape: build_backbone("test_resnet", *shape)
+    )
+    images = np.random.default_rng(0).integers(0, 256, (1500, 8, 8, 3), np.uint8)
+    with caplog.at_level("INFO", "directcopy"):
+        encoder = directcopy.adapt(images, from_="timm/test_resnet.r160_in1k", minutes=4, quiet=True)
+    assert 0.8 * 240 < now[0] <= 240
+    assert (encoder.size, bool(encoder.adapter)) == (80, True)
+    assert "would take about 25 min" in caplog.text
+    assert [budget.affordable_size(224, seconds, 5) for seconds in (300, 500, 600, 9000)] == [
+        224,
+        168,
+        112,
+        112,
+    ]
 
 
 def test_every_command_takes_the_run(cli, run, tinted, tmp_path):
@@ -95,7 +148,6 @@ def test_every_command_takes_the_run(cli, run, tinted, tmp_path):
         "With all labels, adapting",
         "Kept, ρ =",
         "Dropped, ρ =",
-        "What was tried",
         "before and after",
     ):
         assert words in page
@@ -110,10 +162,7 @@ def test_every_command_takes_the_run(cli, run, tinted, tmp_path):
     assert (trained.status, "begins from the start of" in trained.err) == (0, True)
 
 
-def test_onnx_holds_both_networks_the_adapter_and_a_classifier(cli, tinted, models, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "directcopy.adapting.race.Race.by_recognition", lambda _, each: np.full(9, len(each.parts))
-    )
+def test_onnx_holds_both_networks_the_adapter_and_a_classifier(cli, tinted, models, tmp_path):
     encoder = directcopy.adapt(tinted, tmp_path / "run", from_=models, quiet=True)
     assert encoder.name == "test_vit+tiny"
     words = (
@@ -133,6 +182,7 @@ def test_onnx_holds_both_networks_the_adapter_and_a_classifier(cli, tinted, mode
     assert [each.name for each in onnxruntime.InferenceSession(tmp_path / "m.onnx").get_outputs()] == [
         "embeddings",
         "probabilities",
+        "unknown",
     ]
 
 
@@ -153,7 +203,7 @@ def test_a_killed_adapt_keeps_its_features_and_embed_reuses_them(
     assert not (tmp_path / "run").exists()
     encoder = directcopy.adapt(tinted, tmp_path / "run", from_=models[1], augment="photos", quiet=True)
     directcopy.embed(encoder, tinted / "train")
-    assert sum(embedded) == 150 + 384  # each image once, and each view
+    assert sum(embedded) == 150 + 256  # each image once, and each view
 
 
 def test_two_processes_share_the_work_and_agree_with_one(tinted, models, tmp_path, monkeypatch):
@@ -231,7 +281,7 @@ def test_with_no_model_to_be_had_it_trains_and_says_so(cli, tmp_path, monkeypatc
         with pretrained._fetching(model):
             raise ConnectionError
 
-    monkeypatch.setattr(api, "fetch", offline)
+    monkeypatch.setattr(features, "fetch", offline)
     np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(0, 256, (12, 16, 16, bands), np.uint8))
     outcome = cli("adapt", tmp_path / "x.npy", "--out", tmp_path / "run", "--minutes", 0.001, "--json")
     assert words in outcome.err
@@ -243,16 +293,37 @@ def test_with_no_model_to_be_had_it_trains_and_says_so(cli, tmp_path, monkeypatc
     )
 
 
-def test_small_symbols_get_a_network_of_their_own(models, tmp_path, monkeypatch):
-    rng = np.random.default_rng(0)
-    images = rng.integers(0, 60, (120, 16, 16, 3), np.uint8)
-    images[:, 2:5] += 190  # a bar that has a place and a direction
+@pytest.mark.parametrize(
+    ("kind", "side", "preset", "name"),
+    [
+        ("bar", 16, "symbols", "tiny+small-grid"),
+        ("bar", 80, "upright", "tiny"),
+        ("cell", 16, "overhead", "tiny+small-grid"),
+        ("scene", 16, "overhead", "tiny"),
+    ],
+)
+def test_the_views_and_a_trained_network_follow_the_geometry(
+    models, tmp_path, monkeypatch, kind, side, preset, name
+):
+    images = np.random.default_rng(0).integers(0, 120, (120, side, side, 3), np.uint8)
+    if kind == "bar":  # it has a place and a direction
+        images[:, side // 8 : side // 3] += 130
+    elif kind == "cell":
+        images[:, 5:11, 5:11] += np.arange(10, 130, dtype=np.uint8)[:, None, None, None]
     monkeypatch.setattr(api, "DINOV2", models[1])
-    monkeypatch.setattr(api, "RESNET", models[1])
-    monkeypatch.setattr(choosing, "_LEARNING_SHARE", 0.002)
-    monkeypatch.setattr(choosing, "_LEAST_LEARNING_SECONDS", 0)
-    assert directcopy.adapt(images, tmp_path, quiet=True).name == "tiny+small-grid"
-    assert json.loads((tmp_path / "adaptation.json").read_text())["settings"]["augment"] == "symbols"
+    monkeypatch.setattr(recipe, "_TRAINING_SHARE", 0.001)
+    monkeypatch.setattr(recipe, "_LEAST_TRAINING_SECONDS", 0)
+    assert directcopy.adapt(images, tmp_path, quiet=True).name == name
+    assert json.loads((tmp_path / "adaptation.json").read_text())["settings"]["augment"] == preset
+
+
+def test_a_failure_while_saving_keeps_the_earlier_run(run, tinted, models, tmp_path, monkeypatch):
+    run = shutil.copytree(run, tmp_path / "run")
+    before = {path.name: path.read_bytes() for path in run.iterdir()}
+    monkeypatch.setattr("directcopy.encoder.file.save", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        directcopy.adapt(tinted, run, from_=models[1], overwrite=True, quiet=True)
+    assert {path.name: path.read_bytes() for path in run.iterdir()} == before
 
 
 def test_satellite_images_gain_from_few_labels(dinov2, unpack, tmp_path):
@@ -263,17 +334,16 @@ def test_satellite_images_gain_from_few_labels(dinov2, unpack, tmp_path):
     assert scores.trained.few_labels["1"]["mean"] > scores.start.few_labels["1"]["mean"] + 10
 
 
-def test_everyday_photos_are_adapted_gently(dinov2, unpack, tmp_path):
-    data = unpack("flowers", 22)
-    encoder = directcopy.adapt(data, tmp_path, from_=dinov2, size=84, augment="photos", quiet=True)
-    assert "adapted gently" in RunFolder(tmp_path).about()["summary"]["reason"]
-    assert content_key(with_adapter(encoder, None)) == content_key(RunFolder(tmp_path).start())
-    after, before = (directcopy.embed(each, data).vectors for each in (encoder, with_adapter(encoder, None)))
-    assert 0.9 < paired_cosine_similarity(after - after.mean(0), before - before.mean(0)).mean() < 1 - 1e-5
-
-
-def paired_cosine_similarity(a, b):
-    return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
+def test_many_small_classes_lose_nothing(dinov2, unpack):
+    """The adapter alone merges them, and the frozen block keeps them apart."""
+    data = unpack("caltech", 3)
+    encoder = directcopy.adapt(data, from_=dinov2, size=70, quiet=True)
+    found = directcopy.embed(encoder, data)
+    both, frozen = (
+        blend.cross_validated(torch.from_numpy(each), found.collection.labels).mean()
+        for each in (found.vectors, found.vectors[:, : encoder.spec.frozen_dim])
+    )
+    assert both > frozen - 0.03 > 0.3
 
 
 def test_numpys_numbers_are_numbers_and_strict_holds_for_few_images(tinted, models, tmp_path):

@@ -3,13 +3,20 @@ import pytest
 import timm
 import torch
 from scipy.linalg import eigh
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import cross_val_predict
 
 from directcopy import DirectSet
-from directcopy.adapting import fitting, measures
+from directcopy.adapting import blend, fitting
 from directcopy.adapting.adapter import Strength, Sums, limit, solve
-from directcopy.adapting.fitting import STRONG, Pieces, gather_statistics
+from directcopy.adapting.features import Source, features_of
+from directcopy.adapting.fitting import fit_adapter
 from directcopy.analysis.few_labels import few_label_accuracy
-from directcopy.nn.depths import Depths, Layout, depth_of
+from directcopy.data import PixelFormat
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.file import load_encoder, save_encoder
+from directcopy.nn.backbones import build_backbone
+from directcopy.nn.depths import Depths, Layout
 
 
 def pairs(count=2000, shares=(0.95, 0.8, 0.7, 0.4, 0.1)):
@@ -71,22 +78,17 @@ def test_directset_trained_by_gradient_reaches_the_closed_form(alpha, eta, survi
     torch.testing.assert_close(W.detach() @ whitening, solution.W, atol=1e-3, rtol=0)
 
 
-def test_the_gentle_adapter_tends_to_the_identity():
-    W = solve(moments(*pairs()), Strength(1e6, 0, kappa=0.3, gentle=True)).W
-    torch.testing.assert_close(W, torch.eye(5).double(), atol=1e-4, rtol=0)
-
-
 def test_one_layer_holds_it_all_and_makes_few_labels_go_further(monkeypatch):
     """Classes lie in 4 weak directions, and views differ in 60 strong ones: Theorem 3's case."""
     monkeypatch.setattr(fitting, "WIDTH", 64)
     rng, labels = np.random.default_rng(0), np.arange(600) % 4
     signal, mixing = np.eye(4)[labels] * 4 + rng.normal(size=(600, 4)) / 2, rng.normal(size=(64, 80))
     whole, view = (np.float32(np.c_[signal, 3 * rng.normal(size=(600, 60))] @ mixing + 7) for _ in range(2))
-    statistics = gather_statistics(whole, view[:300], np.arange(300), Pieces([30, 50], [1, 1]), STRONG)
-    layer, solution = statistics.layer(STRONG)
-    x = torch.from_numpy(whole)
-    adapted, in_steps = layer(x).detach(), (x - x.mean(0)) @ statistics.basis @ solution.W.float().T
-    torch.testing.assert_close(adapted / adapted.norm(), in_steps / in_steps.norm(), atol=1e-5, rtol=0)
+    fit, x = fit_adapter(whole, view[:300], np.arange(300), [30, 50], [1, 1]), torch.from_numpy(whole)
+    frozen, adapted = blend.blended(fit.weight, fit.sample, 30, 0.75)(x).detach().split([30, 64], dim=1)
+    in_steps, own = (x - x.mean(0)) @ fit.basis @ fit.solution.W.float().T, (x - x.mean(0))[:, :30]
+    torch.testing.assert_close(adapted, in_steps / in_steps.norm() * (0.75 * 600) ** 0.5, atol=1e-3, rtol=0)
+    torch.testing.assert_close(frozen, own / own.norm() * (0.25 * 600) ** 0.5, atol=1e-4, rtol=0)
     before, after = (
         np.mean(few_label_accuracy(each, torch.from_numpy(labels), np.arange(300), np.arange(300, 600))["1"])
         for each in (x, adapted)
@@ -94,17 +96,20 @@ def test_one_layer_holds_it_all_and_makes_few_labels_go_further(monkeypatch):
     assert after > before + 35
 
 
-def test_features_that_are_all_equal_recognise_nothing():
-    x = torch.randn(50, 8, generator=torch.Generator().manual_seed(0))
-    assert measures.recognition(x, x).mean() == 1
-    assert measures.recognition(x * 0, x * 0).mean() == pytest.approx(1 / 50)
+def test_cross_validation_is_that_of_scikit_learn():
+    rng, labels = np.random.default_rng(0), np.arange(30) % 3
+    x = rng.normal(size=(30, 8)) + np.eye(8)[labels]
+    unit, targets = x / np.linalg.norm(x, axis=1, keepdims=True), np.eye(3)[labels]
+    expected = cross_val_predict(Ridge(fit_intercept=False), unit, targets, cv=30).argmax(1) == labels
+    assert 0 < expected.mean() < 1
+    np.testing.assert_array_equal(blend.cross_validated(torch.from_numpy(x), labels), expected)
 
 
 def test_only_a_clear_lead_displaces_the_usual_choice():
     usual = np.array([1.0] * 60 + [0] * 40)
     lucky, better = np.r_[np.zeros(10), np.ones(61), np.zeros(29)], np.r_[np.ones(75), np.zeros(25)]
-    assert measures.clear_winner([usual, lucky], 0) == 0
-    assert measures.clear_winner([usual, lucky, better], 0) == 2
+    assert blend.clear_winner([usual, lucky], 0) == 0
+    assert blend.clear_winner([usual, lucky, better], 0) == 2
 
 
 @pytest.mark.parametrize(
@@ -118,7 +123,6 @@ def test_only_a_clear_lead_displaces_the_usual_choice():
 )
 def test_depths_are_the_layers_own_outputs_and_later_ones_are_not_run(name, layer):
     network = timm.create_model(name, num_classes=0, **({"img_size": 64} if "vit" in name else {})).eval()
-    assert depth_of(network) >= 4
     x, seen = torch.rand(2, 3, 64, 64), {}
     for index in (1, 2, 3):
         network.get_submodule(layer.format(index)).register_forward_hook(
@@ -137,3 +141,26 @@ def test_depths_are_the_layers_own_outputs_and_later_ones_are_not_run(name, laye
         torch.testing.assert_close(found[3:], wanted)
     else:
         torch.testing.assert_close(found[1], (seen[2] if "dense" in name else expected).mean((2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("name", "has_depths"),
+    [
+        ("test_vit", True),
+        ("test_vit3", True),  # it pools by attention
+        ("test_convnext", True),
+        ("test_efficientnet", True),  # a further convolution follows its last stage
+        ("hrnet_w18_small", False),
+        ("vit_relpos_small_patch16_224", None),
+        ("coat_lite_tiny", False),
+    ],
+)
+def test_the_first_piece_is_any_networks_own_output_and_it_loads_again(name, has_depths, tmp_path):
+    network = build_backbone(name, 3, 64)
+    plain = Encoder(network, name, 64, PixelFormat.plain(3), [0.5] * 3, [0.25] * 3).eval()
+    features = features_of([Source(name, plain.format, "float32", plain)], None, torch.device("cpu"))
+    assert has_depths in (None, len(features.widths) > 1)
+    save_encoder(features.encoder, tmp_path / "file")
+    images = np.random.default_rng(0).integers(0, 256, (2, 64, 64, 3), np.uint8)
+    found = load_encoder(tmp_path / "file").embed(images)
+    np.testing.assert_allclose(found[:, : features.widths[0]], plain.embed(images), atol=1e-4)

@@ -60,7 +60,6 @@ class Strength(NamedTuple):
     eta: float  # the weight decay: directions with ρ² ≤ 4η die
     kappa: float  # keeps the whitening from blowing up directions that are nearly empty
     eps: float = 0  # this share of the largest λ is added to each, so that some of every direction is left
-    gentle: bool = False  # undo the whitening afterwards, so that W tends to the identity as α grows
 
 
 class Solution(NamedTuple):
@@ -83,4 +82,4 @@ def solve(moments: Moments, strength: Strength) -> Solution:
     rho, R = (each.flip(-1) for each in torch.linalg.eigh(A @ moments.shared @ A))
     gains = limit(rho, strength.alpha, strength.eta)
     W = R * (gains + strength.eps * gains.max()) @ R.T @ A
-    return Solution(axes * deviations @ axes.T @ W if strength.gentle else W, rho, gains, R.T @ A)
+    return Solution(W, rho, gains, R.T @ A)

@@ -1,93 +1,118 @@
-"""From frozen features to the adapter as one linear layer.
+"""From frozen features to the adapter's matrix.
 
 Two kinds of pairs teach it: an image with its own view, which says what to ignore, and an image with its
 nearest neighbours, which stand in for views that no augmentation can draw. The first kind finds the second.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import normalize
 
 from directcopy.adapting.adapter import Moments, Solution, Strength, Sums, solve
 from directcopy.analysis.arrays import Rows, blocks, seeded_rows
 from directcopy.analysis.neighbours import nearest_others
-from directcopy.encoder.file import linear_layer
+from directcopy.errors import InputError
 from directcopy.runtime.group import ALONE, ProcessGroup
 
-STRONG = Strength(alpha=1 / 8, eta=0.01, kappa=0.1, eps=0.03)
-CAUTIOUS = STRONG._replace(kappa=3)
-GENTLE = Strength(alpha=1 / 4, eta=0, kappa=0.1, eps=1, gentle=True)
+STRENGTH = Strength(alpha=1 / 8, eta=0.01, kappa=0.1, eps=0.03)
 WIDTH = 512
-_NEIGHBOUR_SHARE, _ROUNDS, _MOST_NEIGHBOURS = 0.7, 2, 10
+_NEIGHBOUR_SHARE, _ROUNDS = 0.7, 2
+_IMAGES_PER_NEIGHBOUR, _MOST_NEIGHBOURS = 128, 10
 _SAMPLED = 1500
+_SHOWN_DIRECTIONS = 3
 
 
-class Pieces(NamedTuple):
-    """The features' parts, such as one block's class token. Each is scaled to a variance of its weight."""
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The adapter's inputs are the centred features @ `basis`."""
 
-    widths: Sequence[int]
-    weights: Sequence[float]
-
-    def scales(self, sample: Tensor) -> Tensor:
-        variances = torch.stack([piece.sum() for piece in sample.var(0).split(list(self.widths))])
-        scales = (torch.tensor(self.weights) / variances).sqrt().nan_to_num(posinf=0)
-        return scales.repeat_interleave(torch.tensor(self.widths))
-
-
-class Statistics(NamedTuple):
-    """The adapter's inputs are (features − mean) @ basis."""
-
-    mean: Tensor
+    sample: Tensor  # of the features
     basis: Tensor
     moments: Moments
+    solution: Solution
 
-    def layer(self, strength: Strength) -> tuple[nn.Linear, Solution]:
-        """Centring, scaling, principal axes and W, folded into one. Its outputs have a length of about 1."""
-        solution = solve(self.moments, strength)
-        length = (solution.W @ self.moments.C @ solution.W.T).trace().sqrt().clamp(min=1e-300)
-        weight = (solution.W / length).float() @ self.basis.T
-        return linear_layer(weight, -weight @ self.mean), solution
+    @property
+    def weight(self) -> Tensor:
+        """Scaling, principal axes and W, folded into one matrix."""
+        return (self.solution.W / self.solution.W.abs().max()).float() @ self.basis.T
+
+    def spectrum(self) -> dict[str, Any]:
+        """For the report: ρ and λ, and the directions that carry most of what is kept and is dropped."""
+        _, rho, gains, directions = self.solution
+        kept = gains >= 0.1 * gains.max()
+        variances = (directions @ self.moments.C).square().sum(1)  # of the features, along each direction
+        dropped = variances.masked_fill(kept, -1).argsort(descending=True)[: int((~kept).sum())]
+        shown = [*range(min(_SHOWN_DIRECTIONS, int(kept.sum()))), *dropped[:_SHOWN_DIRECTIONS].tolist()]
+        axes = normalize(directions[shown].float() @ self.basis.T).double().round(decimals=5)
+        return {
+            "rho": rho.round(decimals=4).tolist(),
+            "kept": (gains / gains.max()).round(decimals=4).tolist(),
+            "directions_kept": int(kept.sum()),
+            "directions": [
+                {"kept": bool(kept[at]), "rho": round(float(rho[at]), 4), "axis": axis.tolist()}
+                for at, axis in zip(shown, axes, strict=True)
+            ],
+        }
 
 
-def gather_statistics(
+def fit_adapter(
     wholes: Rows,
-    views: Rows,
+    views: np.ndarray,
     viewed: np.ndarray,
-    pieces: Pieces,
-    strength: Strength,
+    widths: Sequence[int],
+    weights: Sequence[float],
+    strength: Strength = STRENGTH,
     group: ProcessGroup = ALONE,
-) -> Statistics:
-    """`views` are of the rows `viewed` of `wholes`. The processes of `group` share the pairs out."""
-    mean, basis = group.on_first(lambda: _basis(wholes, views, pieces))
+) -> Fit:
+    """The processes of `group` share the pairs out.
+
+    Args:
+        wholes, views: The features of the images, and of views of the rows `viewed` among them.
+        widths, weights: Of the features' pieces. Each piece is scaled to a variance of its weight.
+    """
+    sample = torch.as_tensor(wholes[seeded_rows(len(wholes), _SAMPLED)])
+    mean, basis = (
+        sample.mean(0),
+        group.on_first(lambda: _basis(sample, torch.from_numpy(views), widths, weights)),
+    )
     x, other = (torch.cat([(block - mean) @ basis for _, block in blocks(each)]) for each in (wholes, views))
     of_views = moments = _moments(x, other, viewed, np.arange(len(other)), group)
-    # A model that knows the images tells many classes apart, each of which has few members.
-    k = int(np.clip(len(x) // (300 if strength.gentle else 128), 2, _MOST_NEIGHBOURS))
+    k = int(np.clip(len(x) // _IMAGES_PER_NEIGHBOUR, 2, _MOST_NEIGHBOURS))
     for _ in range(_ROUNDS):
         W = solve(moments, strength._replace(eta=0)).W.float()
         neighbours = nearest_others(x @ W.T, k).rows
         of_neighbours = _moments(x, x, np.arange(len(x)).repeat(k), neighbours.ravel(), group)
         moments = of_views.mixed(of_neighbours, _NEIGHBOUR_SHARE)
-    return Statistics(mean, basis, moments)
+    solution = solve(moments, strength)
+    if not solution.gains.max() > 0:
+        highest = float(solution.rho[0].clamp(min=0))
+        raise InputError(
+            f"Nothing is left of the features: the most shared direction has ρ = {highest:.2f}, so --eta "
+            f"must be below {highest**2 / 4:.3f}, and --alpha not so small that ρ^(1/2α) is zero."
+        )
+    return Fit(sample, basis, moments, solution)
 
 
-def _basis(wholes: Rows, views: Rows, pieces: Pieces) -> tuple[Tensor, Tensor]:
-    """The mean, and a basis for the scaled features: beyond `WIDTH`, one for their strongest directions.
+def _basis(whole: Tensor, view: Tensor, widths: Sequence[int], weights: Sequence[float]) -> Tensor:
+    """For the scaled features, or beyond `WIDTH` of them for their strongest directions.
 
     That basis is turned at random. A probe that standardised the principal axes themselves would undo λ.
     """
-    whole, view = (torch.as_tensor(each[seeded_rows(len(each), _SAMPLED)]) for each in (wholes, views))
-    mean, scales = whole.mean(0), pieces.scales(whole)
-    if len(mean) <= WIDTH or (len(pieces.widths) == 1 and len(mean) <= 4 * WIDTH):  # a model's own output
-        return mean, scales.diag()
-    sample = torch.cat([whole - mean, view - view.mean(0)]).mul_(scales)
+    variances = torch.stack([piece.sum() for piece in whole.var(0).split(list(widths))])
+    scales = (torch.tensor(weights) / variances).sqrt().nan_to_num(posinf=0)
+    scales = scales.repeat_interleave(torch.tensor(widths))
+    if len(scales) <= WIDTH:
+        return scales.diag()
+    sample = torch.cat([whole - whole.mean(0), view - view.mean(0)]).mul_(scales)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         axes = torch.svd_lowrank(sample, min(WIDTH, len(sample) - 2), niter=1)[2]
-        return mean, scales[:, None] * axes @ torch.linalg.qr(torch.randn(axes.shape[1], axes.shape[1])).Q
+        return scales[:, None] * axes @ torch.linalg.qr(torch.randn(axes.shape[1], axes.shape[1])).Q  # type: ignore[no-any-return]
 
 
 def _moments(

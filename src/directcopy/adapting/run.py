@@ -1,162 +1,242 @@
-"""From a collection to an adapted encoder, within a budget."""
+"""From a collection to an adapted encoder: one recipe, within a budget."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from directcopy import progress
-from directcopy.adapting import measures
-from directcopy.adapting.adapter import Solution, Strength
-from directcopy.adapting.choosing import MOST_LABELLED, choose
-from directcopy.adapting.fitting import Statistics, gather_statistics
-from directcopy.adapting.job import Adaptation, Job
-from directcopy.adapting.views import Views
+from directcopy.adapting import blend as blending
+from directcopy.adapting.adapter import Strength
+from directcopy.adapting.budget import Budget, affordable_size, seconds_to_embed, smaller_size_cost
+from directcopy.adapting.features import Features, Source, features_of
+from directcopy.adapting.fitting import STRENGTH, Fit, fit_adapter
+from directcopy.adapting.options import Options
+from directcopy.adapting.sampling import distinct, shuffled
+from directcopy.adapting.views import Turned, Views, agreement, has_a_middle, has_an_up
+from directcopy.data import Collection, Skipped
 from directcopy.data.misgivings import DEGENERATE, are_flat, sameness
+from directcopy.data.preprocess import prepare_all
 from directcopy.embedding.embeddings import Embeddings
-from directcopy.embedding.loop import embed
+from directcopy.embedding.loop import View, embed
 from directcopy.encoder.encoder import Encoder, with_adapter
 from directcopy.errors import InputError
 from directcopy.runtime.device import tune_process
+from directcopy.runtime.group import ProcessGroup
+from directcopy.sizes import Size
 
-FEWEST_IMAGES, MOST_IMAGES = 100, 5000
-RACED = 128
-VIEWED, VIEWED_GENTLY = 384, 128  # neighbours do most of the work, and need no further forward pass
-_VIEWS_SHARE = 0.2  # of the budget that is left after the race
+FEWEST_IMAGES, MOST_IMAGES, MOST_LABELLED = 100, 5000, 500
+VIEWS = 256  # neighbours do most of the work, and need no further forward pass
+SMALL_SIDE = 64  # images of this many pixels or fewer also get a network of their own
+_TURNED, _FEWEST_TURNED = 64, 32
+_TRAINING_SHARE, _USUAL_TRAINING_SECONDS, _LEAST_TRAINING_SECONDS = 0.4, 45, 20
+_VIEWS_SHARE = 0.25  # of the time that is left for embedding
 _RESERVE, _MOST_RESERVED_SECONDS = 0.15, 20  # for solving and saving
-_ENOUGH_FOR_GENTLE = 900
-_SHOWN_DIRECTIONS = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    collection: Collection
+    side: int  # of a typical image
+    sources: Sequence[Source]
+    labelled: Collection | None
+    options: Options
+    device: torch.device
+    group: ProcessGroup
+    budget: Budget
+    # Trains a network from scratch, given minutes. None if the user named the models.
+    train: Callable[[float], Source] | None = None
+
+    def distinct(self, images: Collection, most: int) -> Collection:
+        return distinct(
+            shuffled(images, self.options.seed), most, self.sources[0].format, self.options.strict
+        )
+
+    def embed(
+        self, encoder: Encoder, images: Collection, title: str, deadline: float, view: View | None = None
+    ) -> Embeddings:
+        strict = self.options.strict
+        return embed(encoder, images, self.group, strict=strict, view=view, deadline=deadline, title=title)
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """The result, and all that the report says of it."""
+
+    encoder: Encoder
+    model: str  # the names of its sources
+    description: str  # with their sizes and depths
+    images: int
+    reason: str
+    preset: str = "upright"
+    strength: Strength | None = None  # None if the frozen model is left alone
+    blend: float = 0
+    scores: dict[float, float] = field(default_factory=dict)  # of each blend on the labels, in percent
+    agreement: float | None = None
+    spectrum: dict[str, Any] = field(default_factory=lambda: {"rho": [], "kept": [], "directions": []})
+    embedded: Embeddings | None = None  # the images that the adapter was fitted to
+    skipped: list[Skipped] = field(default_factory=list)
 
 
 def adapt_to(job: Job) -> Adaptation:
-    sample = job.sample(job.collection, RACED)
+    sample = job.distinct(job.collection, FEWEST_IMAGES)
     if len(sample) == 1 < len(job.collection):
         raise InputError(
             f"{job.collection.source} holds only one distinct image. Adapting needs many: add more."
         )
     if len(sample) < FEWEST_IMAGES:
-        plain, few = job.plain(job.sources[0]), progress.counted(len(sample), "different image")
-        return _left_alone(Adaptation(plain, plain, len(sample)), f"the data has only {few}", "Add more")
-    found = choose(job, sample)
-    for part in {part for each in found.scores for part in each.parts} - set(found.winner.parts):
-        part.unload()
-    tune_process(job.device)  # hands their memory back
-    progress.note(f"Chose {found.winner.name}, with `{found.preset}` views.\n{found.reason}")
-    return _fit(job, found)
+        lack = f"the data has only {progress.counted(len(sample), 'different image')}"
+        return _left_alone(job, len(sample), lack, "Add more")
 
+    features, size, seconds, remarks = _at_affordable_size(job)
+    preset, sources = _preset(job, features, sample), list(job.sources)
+    if trained := _trained(job, sample, preset, seconds):
+        sources.append(trained)
+        features = features_of(sources, size, job.device)
+        remarks.append("The images are small, so a network that was trained on them is joined in.")
+    progress.note("\n".join([f"Adapting {features.description}, with `{preset}` views.", *remarks]))
 
-def _left_alone(found: Adaptation, lack: str, fix: str) -> Adaptation:
-    found.winner, found.strength, found.encoder = found.start, None, found.start.encoder()
-    found.reason = f"The frozen model is left as it is: {lack}, and the adapter needs {FEWEST_IMAGES}. {fix}."
-    progress.warn(found.reason)
-    return found
-
-
-class _Pairs(NamedTuple):
-    wholes: Embeddings
-    views: np.ndarray
-    viewed: np.ndarray  # the row of `wholes` that each view is of
-
-
-def _fit(job: Job, found: Adaptation) -> Adaptation:
-    assert found.strength
-    encoder = found.winner.encoder().to(job.device)
-    pairs = _pairs(job, encoder, found.preset, VIEWED_GENTLY if found.strength.gentle else VIEWED)
-    found.skipped = pairs.wholes.skipped
-    if len(pairs.wholes) < FEWEST_IMAGES:
-        lack = f"the budget was enough for only {len(pairs.wholes)} images"
-        return _left_alone(found, lack, "Give more --minutes: what was computed is kept")
-    given = {key: value for key in ("alpha", "eta") if (value := getattr(job, key)) is not None}
-    usual = found.strength._replace(**given)
-    if usual.gentle:  # the fewer the images, the less their sums can be trusted
-        usual = usual._replace(eps=round(usual.eps * max(1, _ENOUGH_FOR_GENTLE / len(pairs.wholes)), 2))
-    tune_process(job.device)
+    wholes, views, viewed = _pairs(job, features.encoder, preset)
+    if len(wholes) < FEWEST_IMAGES:
+        lack, fix = f"the budget was enough for only {len(wholes)} images", "Give more --minutes"
+        return _left_alone(job, len(wholes), lack, fix, wholes.skipped)
+    given = {name: value for name in ("alpha", "eta") if (value := getattr(job.options, name)) is not None}
+    strength, frozen_dim = STRENGTH._replace(**given), features.widths[0]
+    tune_process(job.device)  # hands back the memory of embedding
     with progress.task("Fitting the adapter", 1):
-        statistics = gather_statistics(
-            pairs.wholes.stored,
-            pairs.views,
-            pairs.viewed,
-            found.winner.pieces(encoder.width),
-            usual,
-            job.group,
+        fit = fit_adapter(
+            wholes.stored, views, viewed, features.widths, features.weights, strength, job.group
         )
-        found.strength = _strength(job, encoder, statistics, usual)
-        layer, solution = statistics.layer(found.strength)
-    if not solution.gains.max() > 0:
-        highest = float(solution.rho[0].clamp(min=0))
+    blend, scores, why = _blend(job, features, fit)
+    layer = blending.blended(fit.weight, fit.sample, frozen_dim, blend)
+    return Adaptation(
+        with_adapter(features.encoder, layer.to(job.device), frozen_dim),
+        " + ".join(source.name for source in sources),
+        features.description,
+        len(wholes),
+        " ".join([why, *remarks]),
+        preset,
+        strength,
+        blend,
+        scores,
+        agreement(*(torch.from_numpy(each[:, :frozen_dim]) for each in (wholes.stored[viewed], views))),
+        fit.spectrum(),
+        wholes,
+        wholes.skipped,
+    )
+
+
+def _left_alone(job: Job, images: int, lack: str, fix: str, skipped: Sequence[Skipped] = ()) -> Adaptation:
+    reason = f"The frozen model is left as it is: {lack}, and the adapter needs {FEWEST_IMAGES}. {fix}."
+    progress.warn(reason)
+    first = job.sources[0]
+    encoder = first.frozen(job.options.size)
+    return Adaptation(encoder, first.name, first.name, images, reason, skipped=list(skipped))
+
+
+def _at_affordable_size(job: Job) -> tuple[Features, Size | None, float, list[str]]:
+    """The features, their size, the seconds that the collection takes at full size, and what to tell."""
+    size, first = job.options.size, job.sources[0]
+    features, full = features_of(job.sources, size, job.device), first.size_near(size)
+    seconds = seconds_to_embed(features.encoder, len(job.collection), job.group)
+    affordable = affordable_size(full, seconds, job.options.minutes)
+    if size or affordable == full or (smaller := first.size_near(affordable)) == full:
+        return features, size, seconds, []
+    return (
+        features_of(job.sources, smaller, job.device),
+        smaller,
+        seconds,
+        [smaller_size_cost(full, smaller, seconds)],
+    )
+
+
+def _preset(job: Job, features: Features, sample: Collection) -> str:
+    """Views are turned and mirrored only if turning leaves the collection looking as it did."""
+    encoder, deadline = features.encoder, job.budget.after(0.5)
+
+    def output(images: Collection, view: View | None) -> Tensor:
+        with progress.only_tasks():
+            found = job.embed(encoder, images, "Looking at the images", deadline, view)
+        return torch.from_numpy(found.vectors[:, : features.widths[0]])
+
+    whole = output(sample.select(slice(_TURNED)), None)
+    if len(whole) < _FEWEST_TURNED:
         raise InputError(
-            f"Nothing is left of the features: the most shared direction has ρ = {highest:.2f}, so --eta "
-            "must be "
-            f"below {highest**2 / 4:.3f}, and --alpha not so small that ρ^(1/2α) is zero."
+            f"--minutes is too short to put even {_FEWEST_TURNED} images through {job.sources[0].name}. "
+            "Give at least ten times as long."
         )
-    found.encoder = with_adapter(encoder, layer.to(job.device))
-    found.embedded, found.images = pairs.wholes, len(pairs.wholes)
-    found.spectrum = _spectrum(statistics, solution)
-    return found
+    if job.options.augment:
+        return job.options.augment
+    turned = output(sample.select(slice(len(whole))), Turned(encoder.size))
+    if len(turned) == len(whole) and not has_an_up(whole, turned):
+        return "overhead"
+    return "symbols" if job.side <= SMALL_SIDE else "upright"
 
 
-def _pairs(job: Job, encoder: Encoder, preset: str, wanted: int) -> _Pairs:
-    """Most of the time goes to whole images, whose features `embed` then finds in the cache."""
-    ends = max(job.share(1 - _RESERVE), job.ends - _MOST_RESERVED_SECONDS)
-    until = ends - _VIEWS_SHARE * (ends - job.share(0))
-    shuffled = job.shuffled(job.collection).select(slice(MOST_IMAGES))
-    wholes = embed(encoder, shuffled, job.group, strict=job.strict, deadline=until, title="Embedding images")
+def _trained(job: Job, sample: Collection, preset: str, embedding_seconds: float) -> Source | None:
+    """For small images of one thing each, a network that is trained on them and knows where their parts lie.
+
+    It gets about as long as embedding the collection takes. Pieces of a scene, such as a satellite's, have
+    neither an up nor a middle, and gain nothing from it.
+    """
+    wanted = max(embedding_seconds, _USUAL_TRAINING_SECONDS)
+    seconds = job.group.on_first(lambda: min(wanted, _TRAINING_SHARE * job.budget.seconds_left))
+    if not job.train or job.side > SMALL_SIDE or seconds < _LEAST_TRAINING_SECONDS:
+        return None
+    if preset == "overhead" and not has_a_middle(prepare_all(sample, 32, job.sources[0].format).images):
+        return None
+    return job.train(seconds / 60)
+
+
+def _pairs(job: Job, encoder: Encoder, preset: str) -> tuple[Embeddings, np.ndarray, np.ndarray]:
+    """Whole images, views of some of them, and the row of the image that each view is of.
+
+    Most of the time goes to whole images, whose features `embed` then finds in the cache.
+    """
+    budget = Budget(max(job.budget.after(1 - _RESERVE), job.budget.ends - _MOST_RESERVED_SECONDS))
+    images, seed = shuffled(job.collection, job.options.seed).select(slice(MOST_IMAGES)), job.options.seed
+    views, viewed_keys, deadline = [], [], budget.after(_VIEWS_SHARE)
+    some = job.distinct(job.collection, VIEWS)
+    for turn in range(-(-VIEWS // len(some))):  # few images come round again
+        view = Views(preset, encoder.size, encoder.format.rgb, seed + turn)
+        found = job.embed(
+            encoder, some.select(slice(VIEWS - turn * len(some))), "Embedding views", deadline, view
+        )
+        views.append(found.vectors)
+        viewed_keys += found.collection.items["key"].tolist()
+
+    wholes = job.embed(encoder, images, "Embedding images", budget.ends)
     flat = are_flat(wholes.sketches[:].transpose(0, 2, 3, 1)).mean()
     share, sentence = sameness(wholes.digests, wholes.paths, float(flat))
     if share >= DEGENERATE:
         progress.warn(f"{sentence} They teach nothing: remove them or --exclude them.")
     wholes = wholes.select(np.sort(np.unique(wholes.digests, return_index=True)[1]))
-    views, viewed = [np.empty((0, encoder.width), np.float32)], [np.arange(0)]
-    while (
-        len(wholes) >= FEWEST_IMAGES and (left := wanted - sum(map(len, viewed))) > 0
-    ):  # few images come round again
-        some = wholes.collection.select(slice(left))
-        view = Views(preset, encoder.size, encoder.format.rgb, job.seed + len(views) - 1)
-        found = embed(encoder, some, job.group, view=view, deadline=ends, title="Embedding views")
-        views.append(found.vectors)
-        viewed.append(np.flatnonzero(np.isin(some.items["key"], found.collection.items["key"])))
-        if len(found) < len(some):
-            break
-    if 0 < sum(map(len, viewed)) < FEWEST_IMAGES // 2:
-        wholes = wholes.select(np.concatenate(viewed))
-    return _Pairs(wholes, np.concatenate(views), np.concatenate(viewed))
+    rows = {key: row for row, key in enumerate(wholes.collection.items["key"].tolist())}
+    viewed = np.array([rows.get(key, -1) for key in viewed_keys])
+    return wholes, np.concatenate(views)[viewed >= 0], viewed[viewed >= 0]
 
 
-def _strength(job: Job, encoder: Encoder, statistics: Statistics, usual: Strength) -> Strength:
-    """With labels, another α or η may clearly beat the usual ones."""
+def _blend(job: Job, features: Features, fit: Fit) -> tuple[float, dict[float, float], str]:
+    """The blend, each blend's accuracy on the labels if there are any, and a sentence that says why."""
+    usual = blending.USUAL_BLEND
     if not job.labelled:
-        return usual
-    alphas = [usual.alpha * factor for factor in ((1,) if job.alpha else (1, 0.5, 2, 8))]
-    etas = [usual.eta] if job.eta is not None else [usual.eta, 0.1]
-    options = [usual._replace(alpha=alpha, eta=eta) for alpha in alphas for eta in etas]
-    known = embed(
-        encoder, job.sample(job.labelled, MOST_LABELLED), job.group, title="Embedding labelled images"
-    )
+        return usual, {}, "Each vector holds the frozen model's own output beside the adapter's."
+    some = job.distinct(job.labelled, MOST_LABELLED)
+    known = job.embed(features.encoder, some, "Embedding labelled images", job.budget.ends)
     x, labels = torch.from_numpy(known.vectors), known.collection.labels
-    scores = [measures.cross_validated(statistics.layer(each)[0](x).detach(), labels) for each in options]
-    return options[measures.clear_winner(scores, 0)]
-
-
-def _spectrum(statistics: Statistics, solution: Solution) -> dict[str, Any]:
-    """For the report: ρ and λ, and the directions that carry most of what is kept and of what is dropped."""
-    kept = solution.gains >= 0.1 * solution.gains.max()
-    # How much of the features' variance lies along each direction.
-    variances = (solution.directions @ statistics.moments.C).square().sum(1)
-    dropped = variances.masked_fill(kept, -1).argsort(descending=True)[
-        : min(_SHOWN_DIRECTIONS, int((~kept).sum()))
-    ]
-    shown = [*range(min(_SHOWN_DIRECTIONS, int(kept.sum()))), *dropped.tolist()]
-    axes = torch.nn.functional.normalize(solution.directions[shown].float() @ statistics.basis.T).double()
-    return {
-        "rho": solution.rho.round(decimals=4).tolist(),
-        "kept": (solution.gains / solution.gains.max()).round(decimals=4).tolist(),
-        "directions_kept": int(kept.sum()),
-        "directions": [
-            {
-                "kept": bool(kept[at]),
-                "rho": round(float(solution.rho[at]), 4),
-                "axis": axis.round(decimals=5).tolist(),
-            }
-            for at, axis in zip(shown, axes, strict=True)
-        ],
+    layers = (blending.blended(fit.weight, fit.sample, features.widths[0], each) for each in blending.BLENDS)
+    right = [blending.cross_validated(layer(x).detach(), labels) for layer in layers]
+    chosen = blending.BLENDS[blending.clear_winner(right, blending.BLENDS.index(usual))]
+    scores = {
+        each: round(100 * float(found.mean()), 1) for each, found in zip(blending.BLENDS, right, strict=True)
     }
+    verdict = "No other blend is clearly better" if chosen == usual else "That is the best blend"
+    why = (
+        f"The adapter's output makes {chosen:.0%} of each vector, and the frozen model's own the rest. "
+        f"{verdict} by cross-validation on {len(known)} labelled images."
+    )
+    progress.note(why)
+    return chosen, scores, why

@@ -1,11 +1,15 @@
-"""The second view of an image. The first is the image itself, as `embed` sees it."""
+"""The second view of an image. The first is the image itself, as `embed` sees it.
+
+Also the two questions about a collection's geometry. Each measure is 0 if the answer is no, up to chance.
+"""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from directcopy.augment.draws import draw
 from directcopy.augment.views import make_views
@@ -22,6 +26,7 @@ _MILD: dict[str, Any] = {
     "hue": 0.03,
 }
 _PRESETS: dict[str, dict[str, Any]] = {
+    "upright": {"flip": 0},
     "photos": {"flip": 0.5},
     "overhead": {"flip": 0.5, "vertical_flip": 0.5},  # and, below, quarter turns
     "symbols": {
@@ -34,6 +39,9 @@ _PRESETS: dict[str, dict[str, Any]] = {
     },
     "colour": {"flip": 0.5, "saturation": 0.05, "hue": 0},
 }
+
+# docs/method.md has both measures for several collections.
+_SHIFT_OF_AN_UP, _CONTRAST_OF_A_MIDDLE = 0.025, 0.5
 
 
 @dataclass(frozen=True)
@@ -66,14 +74,43 @@ class Views:
 
 
 @dataclass(frozen=True)
-class Mirror:
-    across: Literal["upright", "level", "diagonal"]  # the line that it is mirrored in
+class Turned:
+    """Each image after a quarter turn. A strip can only be turned right round."""
+
     source_size: Size
 
     def __call__(self, images: Tensor, digests: np.ndarray) -> Tensor:
-        x = images.permute(0, 3, 1, 2) / 255
-        if self.across != "diagonal":
-            return x.flip(3 if self.across == "upright" else 2)
-        return (
-            x.mT if aspect(self.source_size) == 1 else x.flip(2, 3)
-        )  # a strip can only be turned right round
+        return images.permute(0, 3, 1, 2).rot90(1 if aspect(self.source_size) == 1 else 2, (2, 3)) / 255
+
+
+def shift(whole: Tensor, turned: Tensor) -> float:
+    """How far turning moves the mean of the features, beyond chance, as a share of their variance."""
+    moves = turned - whole
+    beyond_chance = moves.mean(0).square().sum() - moves.var(0).sum() / len(moves)
+    return float(beyond_chance / whole.var(0).sum().clamp(min=1e-12))
+
+
+def has_an_up(whole: Tensor, turned: Tensor) -> bool:
+    return shift(whole, turned) >= _SHIFT_OF_AN_UP
+
+
+def middle_contrast(images: np.ndarray) -> float:
+    """How consistently the middle of these images (N, H, W, C) differs from the rest, in standard deviations.
+
+    It is the larger of that for brightness and that for the strength of edges.
+    """
+    grey = torch.from_numpy(images).float().mean(3)
+    maps = torch.stack([grey, torch.hypot(*torch.gradient(grey, dim=(1, 2)))])
+    down, across = (slice(side // 3, side - side // 3) for side in grey.shape[1:])
+    differences = maps[..., down, across].mean((2, 3)) - maps.mean((2, 3))
+    return float((differences.mean(1).abs() / differences.std(1).clamp(min=1e-6)).max())
+
+
+def has_a_middle(images: np.ndarray) -> bool:
+    """Whether the images are of one centred thing each, such as a cell, and not cut from a larger scene."""
+    return middle_contrast(images) >= _CONTRAST_OF_A_MIDDLE
+
+
+def agreement(whole: Tensor, view: Tensor) -> float:
+    """The mean cosine between an image's centred features and its view's."""
+    return round(float((normalize(whole - whole.mean(0)) * normalize(view - view.mean(0))).sum(1).mean()), 3)

@@ -4,9 +4,11 @@ import argparse
 import shlex
 from typing import get_args
 
-from directcopy.cli.parser import Result, add_device, add_labels, add_reading, keywords, reading_flags
+import directcopy
+from directcopy.cli.parser import Result, add_device, add_labels, add_reading, keywords
 from directcopy.config.choices import Preset
 from directcopy.progress import counted, duration
+from directcopy.runtime.launch import is_first_process
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,16 +19,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace a run that is in RUN")
     parser.add_argument(
         "--from",
-        dest="models",
+        dest="from_",
         action="append",
         metavar="MODEL",
-        help="a pretrained model or a run; may be repeated (default: DINOv2-S and ResNet-18)",
+        help="a pretrained model or a run (default: DINOv2-S); if repeated, the models are joined",
     )
-    add_labels(parser, "labelled images to choose by; without them no label is read")
+    add_labels(parser, "labelled images to choose the blend by; without them no label is read")
     parser.add_argument("--minutes", type=float, default=5, help="the most that it may take (default: 5)")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
     add_device(parser)
-    add_reading(parser, "at which the models see the images (default: chosen for you)")
+    add_reading(parser, "at which the models see the images (default: the model's own, if --minutes allow)")
     parser.add_argument(
         "--strict", action="store_true", help="refuse unreadable files instead of skipping them"
     )
@@ -37,13 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from directcopy.api.adapt import adapt_and_report
+    from directcopy.adapting.saving import summary_of
+    from directcopy.encoder.run_folder import RunFolder
 
-    options = keywords(args)
-    data, out, models, labels, overwrite = (
-        options.pop(name) for name in ("data", "out", "models", "labels", "overwrite")
-    )
-    summary = adapt_and_report(data, out, models, labels, options, overwrite, reading_flags(args)).summary
+    directcopy.adapt(**keywords(args))
+    if not is_first_process():
+        return Result({}, "")
+    data, out, summary = args.data, args.out, summary_of(RunFolder.open(args.out))
     done = f"Adapted {summary['model']} to" if summary["adapted"] else f"Made {summary['model']} ready for"
     run, images = shlex.quote(out), shlex.quote(data)
     return Result(

@@ -4,8 +4,8 @@ Middle layers know textures and shapes, and the last ones know the objects that 
 Images that are no such objects are described better by both.
 """
 
-import copy
 import inspect
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from torch.nn.functional import interpolate
 
 from directcopy.nn.backbones import build_backbone
 from directcopy.runtime.device import exact, memory_format
-from directcopy.sizes import Size, as_size, sides
+from directcopy.sizes import Size, area, as_size, grid, sides
 
 
 class Layout(NamedTuple):
@@ -27,17 +27,8 @@ class Layout(NamedTuple):
     mean: Sequence[float]
     std: Sequence[float]
     depths: Sequence[int] = ()  # blocks or stages, counted from 1; none means the network's own output
-
-
-def depth_of(network: nn.Module) -> int:
-    """The number of a transformer's blocks, or of a CNN's stages. 0 if features cannot be had from them."""
-    stages = len(getattr(network, "feature_info", ()))
-    if stages and not hasattr(network, "forward_intermediates"):
-        try:
-            _stages_of(network, [stages - 1])
-        except (AssertionError, KeyError):
-            return 0
-    return stages
+    # Whether that output comes first, in place of the last depth's first piece. Before format 4 it did not.
+    output: bool = False
 
 
 def is_transformer(network: nn.Module) -> bool:
@@ -46,7 +37,28 @@ def is_transformer(network: nn.Module) -> bool:
     return len(reductions) > 1 and len(set(reductions)) == 1
 
 
+@torch.no_grad()
+def later_depths(network: nn.Module, channels: int, size: Size) -> list[int]:
+    """Half, three quarters and all of a transformer's blocks, or a CNN's last three stages.
+
+    There are none unless one pass gives both them and the network's own output. Some of timm's networks
+    cannot do that, each in its own way, so it is tried.
+    """
+    count = len(getattr(network, "feature_info", ()))
+    wanted = (count // 2, count * 3 // 4, count) if is_transformer(network) else range(count - 2, count + 1)
+    depths = sorted({depth for depth in wanted if depth > 0})
+    if not (depths and hasattr(network, "forward_intermediates")):
+        return []
+    x = torch.linspace(-2, 2, channels * area(size)).view(1, channels, *grid(size))
+    try:
+        own = Depths(network, Layout("", size, channels, [0], [1], depths, True), size).pieces(x)[0]
+        return depths if torch.allclose(own, network(x), rtol=1e-3, atol=1e-3) else []
+    except (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+        return []
+
+
 def _stages_of(network: nn.Module, indices: list[int]) -> nn.Module:
+    """For runs before format 4, whose networks may have no `forward_intermediates`."""
     from timm.models import FeatureListNet
 
     return FeatureListNet(network, tuple(indices), flatten_sequential=True)
@@ -58,7 +70,7 @@ def _resampler(side: int, size: int) -> Tensor:
 
 
 class Depths(nn.Module):
-    """Images (N, C, H, W) of `size`, in 0..1, to features (N, d). It drops the blocks that go unused.
+    """Images (N, C, H, W) of `size`, in 0..1, to features (N, d).
 
     A CNN's stage gives its mean over positions. A transformer's block gives its class token, and the mean and
     the standard deviation of its patch tokens.
@@ -75,28 +87,19 @@ class Depths(nn.Module):
         self.options: dict[str, Any] = {}
         indices = [depth - 1 for depth in layout.depths]
         if indices and hasattr(network, "forward_intermediates"):
-            self.options = {"indices": indices, "stop_early": True, "intermediates_only": True}
-            self.options["norm"] = self.of_tokens
+            self.options = {"indices": indices, "norm": self.of_tokens}
             if "return_prefix_tokens" in inspect.signature(network.forward_intermediates).parameters:
                 self.options["return_prefix_tokens"] = True
-            network.prune_intermediate_layers(indices)
+            if not layout.output:
+                self.options |= {"stop_early": True, "intermediates_only": True}
+                network.prune_intermediate_layers(indices)
         elif indices:
             network = _stages_of(network, indices)
         self.network = network
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(getattr(layout, name)).view(-1, 1, 1), persistent=False)
-        self._take(size)
-
-    def _take(self, size: Size) -> None:
-        for name, given, own in zip(("across", "down"), sides(size), sides(self.layout.size), strict=True):
-            self.register_buffer(name, _resampler(given, own).to(self.mean), persistent=False)
-
-    def at_size(self, size: Size) -> "Depths":
-        """The same network, for images that come at another size."""
-        other = copy.copy(self)
-        other._buffers = dict(self._buffers)
-        other._take(size)
-        return other
+        for name, given, own in zip(("across", "down"), sides(size), sides(layout.size), strict=True):
+            self.register_buffer(name, _resampler(given, own), persistent=False)
 
     def pieces(self, x: Tensor) -> list[Tensor]:
         """The features, depth by depth and kind by kind."""
@@ -106,21 +109,25 @@ class Depths(nn.Module):
             x = self.down @ x @ self.across.T
         x = ((x - self.mean) / self.std).contiguous(memory_format=memory_format(x.device))
         if not self.layout.depths:
-            return [self.network(x)]
-        found = []
-        for maps in (
-            self.network.forward_intermediates(x, **self.options) if self.options else self.network(x)
-        ):
-            if isinstance(maps, tuple):
-                maps, prefix = maps
-                found += [prefix[:, 0]] if prefix is not None and prefix.shape[1] else []
-            maps = exact(maps).flatten(2)
-            found.append(maps.mean(2))
-            if self.of_tokens:  # five times as fast as `std`
-                found.append(
-                    torch.linalg.vector_norm(maps - found[-1][..., None], dim=2) / maps.shape[2] ** 0.5
-                )
-        return found
+            return [exact(self.network(x))]
+        if not self.layout.output:
+            stages = (
+                self.network.forward_intermediates(x, **self.options) if self.options else self.network(x)
+            )
+            return [piece for stage in stages for piece in self._pieces_of(stage)]
+        last, stages = self.network.forward_intermediates(x, **self.options)
+        *earlier, (_, *rest) = map(self._pieces_of, stages)
+        return [exact(self.network.forward_head(last)), *itertools.chain(*earlier), *rest]
+
+    def _pieces_of(self, stage: Any) -> list[Tensor]:
+        maps, prefix = stage if isinstance(stage, tuple) else (stage, None)
+        maps = exact(maps).flatten(2)
+        mean = maps.mean(2)
+        if not self.of_tokens:
+            return [mean]
+        # Five times as fast as `std`.
+        deviation = torch.linalg.vector_norm(maps - mean[..., None], dim=2) / maps.shape[2] ** 0.5
+        return [*([exact(prefix[:, 0])] if prefix is not None and prefix.shape[1] else []), mean, deviation]
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat(self.pieces(x), dim=1)
@@ -139,7 +146,8 @@ class Joined(nn.Module):
         return cls([Depths(build_backbone(e.backbone, e.channels, e.size), e, size) for e in layouts])
 
     def layout(self) -> list[dict[str, Any]]:
-        return [part.layout._asdict() for part in self.parts]
+        """An `output` that is false is left out, so that older encoders keep their content keys."""
+        return [{k: v for k, v in part.layout._asdict().items() if v is not False} for part in self.parts]
 
     def pieces(self, x: Tensor) -> list[Tensor]:
         return [piece for part in self.parts for piece in part.pieces(x)]

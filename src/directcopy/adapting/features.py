@@ -1,0 +1,107 @@
+"""The adapter's inputs: a frozen model's own output and its later depths, and those of any joined to it."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from directcopy import progress
+from directcopy.adapting.options import Options
+from directcopy.config.choices import Precision
+from directcopy.data import PixelFormat
+from directcopy.encoder.encoder import Encoder, reshaped, with_precision
+from directcopy.encoder.model import ModelLike, locate, open_model
+from directcopy.encoder.pretrained import NoWeights, backbone_of, fetch, nearest_size, pretrained_encoder
+from directcopy.errors import InputError
+from directcopy.nn.depths import Depths, Joined, Layout, later_depths
+from directcopy.sizes import Size, area, brief, grid, shown
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A frozen model: a pretrained one by name, or else one `encoder`, which has one size."""
+
+    name: str
+    format: PixelFormat
+    precision: Precision
+    encoder: Encoder | None = field(default=None, repr=False)
+
+    def size_near(self, size: Size | None) -> Size:
+        """The nearest size that it takes. With no `size`, its usual one."""
+        return self.encoder.size if self.encoder else nearest_size(str(backbone_of(self.name)), size)
+
+    def frozen(self, size: Size | None) -> Encoder:
+        if self.encoder:
+            encoder = reshaped(copy.deepcopy(self.encoder), resize=self.format.resize).cpu().eval()
+        else:
+            encoder = pretrained_encoder(self.name, self.size_near(size), self.format)
+        return with_precision(encoder, self.precision)
+
+
+def open_sources(models: Sequence[ModelLike], format: PixelFormat, options: Options) -> list[Source]:
+    """For data in `format`, in which grey has become colour. Raises `NoWeights` if one cannot be used."""
+    sources = [_open(model, format, options.precision or "auto") for model in models]
+    for source in sources:
+        bands = source.encoder.channels if source.encoder else 3
+        if bands != format.channels and not {bands, format.channels} <= {1, 3}:
+            raise NoWeights(f"These images have {format.channels} bands, and {source.name} takes {bands}.")
+        if not source.encoder:
+            fetch(source.name)
+        elif options.size not in (None, source.encoder.size):
+            progress.warn(
+                f"--size does not apply to {source.name}, which takes {shown(source.encoder.size)}."
+            )
+    return sources
+
+
+def _open(model: ModelLike, format: PixelFormat, precision: Precision) -> Source:
+    if not isinstance(model, Encoder) and locate(model) is None:
+        return Source(str(model), format, precision)
+    opened = open_model(model)
+    encoder = opened.encoder
+    if encoder.adapter:
+        if not encoder.load_start:
+            raise InputError(
+                f"{opened.name} is adapted already. Give --from its run folder, or a pretrained model."
+            )
+        progress.note(f"{opened.name} is adapted already, so its frozen start takes its place.")
+        encoder = opened.start()
+    return Source(opened.name, format, precision, encoder)
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """An `encoder` whose output is made of pieces. The first piece is the first source's own output."""
+
+    encoder: Encoder
+    widths: list[int]  # of the pieces
+    weights: list[float]  # of the pieces, in the adapter's inputs
+    description: str
+
+
+def features_of(sources: Sequence[Source], size: Size | None, device: torch.device) -> Features:
+    frozen = [source.frozen(size) for source in sources]
+    largest, format = max((each.size for each in frozen), key=area), sources[0].format
+    parts, widths, weights, names = [], list[int](), list[float](), []
+    for source, each in zip(sources, frozen, strict=True):
+        depths = later_depths(each.backbone, each.channels, each.size)
+        layout = Layout(each.name, each.size, each.channels, each.spec.mean, each.spec.std, depths, True)
+        parts.append(Depths(each.backbone, layout, largest).eval())
+        with torch.no_grad():
+            pieces = parts[-1].pieces(torch.zeros(1, format.channels, *grid(largest)))
+        widths += [piece.shape[1] for piece in pieces]
+        weights += [1 / len(pieces)] * len(pieces)
+        at_depths = f", depths {' '.join(map(str, depths))}" if depths else ""
+        names.append(f"{source.name} at {brief(each.size)} px{at_depths}")
+    encoder = Encoder(
+        Joined(parts),
+        "+".join(each.name for each in frozen),
+        largest,
+        format,
+        [0.0] * format.channels,  # each part standardises the pixels for itself
+        [1.0] * format.channels,
+        pretrained=frozen[0].spec.pretrained,
+        precision=sources[0].precision,
+    )
+    return Features(encoder.eval().to(device), widths, weights, " + ".join(names))

@@ -1,0 +1,58 @@
+"""Which images `adapt` looks at, and in what order."""
+
+from typing import Any
+
+import numpy as np
+
+from directcopy.data import Collection, PixelFormat, Skipped
+from directcopy.data.items import are_pieces
+from directcopy.data.pixels import refuse_skipped
+from directcopy.data.preprocess import prepare_all
+from directcopy.labels import read_labels, require_classes
+
+_FILES_KEPT_OPEN, _TILES_AT_ONCE = 2, 4
+
+
+def shuffled(images: Collection, seed: int) -> Collection:
+    """Among many files, tiles come a few at a time, since each file may have to be decoded whole."""
+    order = np.random.default_rng(seed).permutation(len(images))
+    if (
+        images.reading.tile
+        and are_pieces(images.items).any()
+        and images.uncut
+        and len(images.uncut) > _FILES_KEPT_OPEN
+    ):
+        file = np.unique(images.groupings()[-1], return_inverse=True)[1][order]
+        by_file = np.argsort(file, kind="stable")
+        first = np.searchsorted(file[by_file], file[by_file])
+        leader = by_file[first + (np.arange(len(order)) - first) // _TILES_AT_ONCE * _TILES_AT_ONCE]
+        order = order[by_file[np.argsort(leader, kind="stable")]]
+    return images.select(order)
+
+
+def distinct(images: Collection, most: int, format: PixelFormat, strict: bool) -> Collection:
+    """The first of the images that can be read and differ from one another."""
+    rows: dict[int, int] = {}
+    for at in range(0, len(images), 64):
+        some = images.select(slice(at, at + 64))
+        found = prepare_all(some, 32, format)
+        if strict:
+            refuse_skipped([Skipped(some.paths[row], reason) for row, reason in found.reasons.items()])
+        for digest, row in zip(found.digests.tolist(), np.flatnonzero(found.readable).tolist(), strict=True):
+            rows.setdefault(digest, at + row)
+        if len(rows) >= most:
+            break
+    return images.select(list(rows.values())[:most])
+
+
+def choosing_labels(labels: Any, data: Collection) -> Collection:
+    """The labelled images, less any that `eval` would score: test images, or else validation images."""
+    labelled = read_labels(labels, data.reading, None, data).labelled()
+
+    def is_scored(images: Collection) -> np.ndarray:
+        return images.splits == ("test" if (images.splits == "test").any() else "val")  # type: ignore[no-any-return]
+
+    in_data = np.isin(labelled.items["key"], data.items["key"][is_scored(data)])
+    labelled = labelled.select(~is_scored(labelled) & ~in_data)
+    require_classes(labelled)
+    return labelled
