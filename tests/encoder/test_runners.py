@@ -10,6 +10,7 @@ import directcopy
 from directcopy.data import PixelFormat
 from directcopy.encoder import runners
 from directcopy.encoder.encoder import Encoder, as_input, content_key, runner_of, with_precision
+from directcopy.nn.frozen import PackedLayers
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 32, 32, 3), np.uint8)
 
@@ -41,6 +42,16 @@ def test_each_runner_agrees_with_plain_torch(vit, precision, least, most):
     assert least <= np.linalg.norm(found - expected) / np.linalg.norm(expected) < most
     np.testing.assert_allclose(encoder.embed(IMAGES[2]), found[2:3], atol=most)
     assert pickle.loads(pickle.dumps(encoder)).spec.precision == precision
+
+
+def test_int8_does_not_overflow_on_the_largest_inputs_and_weights():
+    if torch.int8 not in runners._packed_dtypes():
+        pytest.skip("this CPU has no int8")
+    weight = torch.nn.Parameter(torch.ones(128, 128) * torch.tensor([1.0, -1]).repeat(64)[:, None])
+    x = torch.zeros(1, 16, 128).index_fill(1, torch.tensor([2]), 1)
+    with torch.no_grad(), PackedLayers(torch.float32, int8=True):
+        found = torch.nn.functional.linear(x, weight, None)
+    torch.testing.assert_close(found, x @ weight.T, atol=0, rtol=0.01)
 
 
 @pytest.mark.parametrize("through_data", [False, True])
@@ -78,7 +89,8 @@ def test_a_runner_that_disagrees_gives_way_to_float32_aloud(vit, caplog):
     [
         ({"avx512_bf16": True, "avx512_vnni": True, "amx_bf16": True}, "bfloat16"),
         ({"avx512_vnni": True, "cpu_name": "Intel Xeon"}, "int8"),
-        ({}, "float32"),
+        ({}, "int8"),
+        ({"avx2": False}, "float32"),
     ],
 )
 def test_auto_follows_the_hardware(vit, monkeypatch, has, chosen):

@@ -75,7 +75,7 @@ def _dtype_for(network: nn.Module, precision: Precision, device: torch.device) -
     if precision == "int8":
         if suits_int8:
             return torch.int8
-        progress.warn("int8 needs a transformer and a CPU with VNNI, so the precision is chosen as for auto.")
+        progress.warn("int8 needs a transformer and a CPU with AVX2, so the precision is chosen as for auto.")
     if weights < _FEWEST_WEIGHTS:
         return torch.float32
     # AMX multiplies bfloat16 so fast that rounding to int8 would cost about as much as it saves.
@@ -84,16 +84,11 @@ def _dtype_for(network: nn.Module, precision: Precision, device: torch.device) -
 
 
 def _packed_dtypes() -> set[torch.dtype]:
-    """Those in which this CPU has packed layers. Without VNNI, the sums of int8 products overflow."""
+    """Those in which this CPU has packed layers."""
     has = torch.cpu.get_capabilities()
     if not (torch.backends.mkldnn.is_available() and has.get("avx2")):
         return set()
-    found = {
-        torch.float32: True,
-        torch.bfloat16: has.get("avx512_bf16"),
-        torch.int8: has.get("avx512_vnni") or has.get("avx_vnni"),
-    }
-    return {dtype for dtype, there in found.items() if there}
+    return {torch.float32, torch.int8, *([torch.bfloat16] if has.get("avx512_bf16") else [])}
 
 
 @contextmanager

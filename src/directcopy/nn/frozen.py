@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, scaled_dot_product_attention
+from torch.nn.functional import linear, pad, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
 Layer = Callable[[Tensor, Tensor | None], Tensor]
@@ -82,7 +82,7 @@ def _in_int8(weight: Tensor, floats: torch.dtype) -> Layer:
     nearly as close as bfloat16's, needs no calibration, and does not depend on the other images of a batch.
     """
     in_floats, zeros = _in_floats(weight, floats), torch.zeros(len(weight), dtype=torch.long)
-    steps = weight.abs().amax(1).clamp(min=1e-12) / 127
+    steps = _steps(weight)
     packed = torch.ops.onednn.qlinear_prepack((weight / steps[:, None]).round().to(torch.int8), None)
 
     def layer(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -103,6 +103,19 @@ def _in_int8(weight: Tensor, floats: torch.dtype) -> Layer:
         return y.view(*x.shape[:-1], -1)
 
     return layer
+
+
+def _steps(weight: Tensor) -> Tensor:
+    """For each row, the weight that the integer 1 stands for.
+
+    Without VNNI, the CPU adds the products of two neighbouring weights in 16 bits. With inputs of up to 255,
+    that overflows unless the two integers add up to 128 at most.
+    """
+    reach, has = weight.abs().amax(1), torch.cpu.get_capabilities()
+    if not (has.get("avx512_vnni") or has.get("avx_vnni")):
+        pairs = pad(weight, (0, weight.shape[1] % 2)).unflatten(1, (-1, 2))
+        reach = reach.maximum(pairs.sum(2).abs().amax(1))
+    return reach.clamp(min=1e-12) / 127
 
 
 def _is_plain(q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor | None = None, **options: Any) -> bool:
