@@ -108,9 +108,35 @@ def test_one_rule_decides_the_axes(tinted_run, array, tmp_path):
     assert len(bands.embed(np.zeros((40, 50, 6), np.uint8))) == 1
     grey = directcopy.train(array[..., 0], backbone="tiny", steps=0, quiet=True)
     assert len(grey.embed(array[:3, ..., 0])) == 3
-    for call in (lambda: directcopy.check(first), lambda: encoder.embed(np.zeros((3, 9, 3)))):
-        with pytest.raises(InputError, match="ambiguous"):
-            call()
+    with pytest.raises(InputError, match="ambiguous"):
+        directcopy.check(first)
+    assert directcopy.check(first, axes="NHW").images == 3
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "images", "warns"),
+    [
+        ((32, 32, 20), None, 32, False),
+        ((32, 32, 3), None, 1, False),
+        ((3, 32, 3), None, 1, True),
+        ((3, 32, 32), None, 1, True),
+        ((3, 32, 32), "CHW", 1, False),
+        ((3, 32, 32), "NHW", 3, False),
+        ((3, 32, 3), "nhw", 3, False),
+        ((32, 32, 3), "HWN", 3, False),
+    ],
+)
+def test_axes_in_doubt_get_a_warning_or_are_stated(tinted_run, caplog, shape, axes, images, warns):
+    encoder, array = directcopy.load(tinted_run), np.random.default_rng(0).integers(0, 256, shape, "u1")
+    if images > 1:
+        pictures = np.moveaxis(array, (axes or "N").upper().index("N"), 0)
+    else:
+        pictures = [array if shape[2] == 3 else array.transpose(1, 2, 0)]
+    expected = encoder.embed([Image.fromarray(np.ascontiguousarray(each)) for each in pictures])
+    assert len(expected) == images
+    np.testing.assert_allclose(encoder.embed(array, axes=axes), expected, atol=1e-5)
+    assert ('axes="NHW"' in caplog.text) == warns
+    np.testing.assert_allclose(directcopy.embed(encoder, array, axes=axes).vectors, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -161,9 +187,7 @@ def test_a_file_that_was_unreadable_for_a_while_is_tried_again(tinted_run, tinte
 
     with monkeypatch.context() as patch:
         head = decoding.head_of
-        patch.setattr(
-            decoding.whole, "head_of", lambda item: b"" if item.file.endswith("07.png") else head(item)
-        )
+        patch.setattr(decoding, "head_of", lambda item: b"" if item.file.endswith("07.png") else head(item))
         assert len(directcopy.embed(tinted_run, tinted).skipped) == 6
     assert len(directcopy.embed(tinted_run, tinted)) == 210
 

@@ -306,10 +306,10 @@ def test_a_failing_drive_is_no_damaged_video(tmp_path, monkeypatch, load):
 
     for name in ("a.mp4", "b.mp4"):
         write_video(tmp_path / name)
-    collection, opened = open_collection(tmp_path), decoding.pieces.opened
+    collection, opened = open_collection(tmp_path), decoding.files.opened
     with monkeypatch.context() as patch:
         patch.setattr(
-            decoding.pieces,
+            decoding.files,
             "opened",
             lambda item, head: Failing() if "b.mp4" in item.file else opened(item, head),
         )

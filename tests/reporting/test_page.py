@@ -74,7 +74,7 @@ def test_the_quick_page_decodes_nothing_and_shows_no_test_image(
     monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / "cache"))
     run = train_tiny(planted, tmp_path / "my run", steps=1)
     monkeypatch.setattr(report, "MOST_QUICK_IMAGES", 60)
-    monkeypatch.setattr(decoding.whole, "head_of", lambda *_: pytest.fail("a file was read"))
+    monkeypatch.setattr(decoding, "head_of", lambda *_: pytest.fail("a file was read"))
     caplog.clear()
     path = write_report(run, planted, quick=True)
     assert caplog.text == ""

@@ -84,6 +84,9 @@ def add_reading(
     group.add_argument("--every", type=float, metavar="SECONDS", help="take a video's frames this far apart")
     for name, help in (("include", "read only these files or folders"), ("exclude", "leave these out")):
         group.add_argument(f"--{name}", action="append", metavar="GLOB", help=f"{help}; may be repeated")
+    parser.add_argument(
+        "--columns", metavar="ROLE=TITLE,...", help="which columns of a table are which: path=id,label=breed"
+    )
     if size:
         group.add_argument("--size", metavar="PIXELS|WIDTHxHEIGHT", help=size)
         group.add_argument("--resize", choices=get_args(Resize), help=RESIZE_HELP)
@@ -97,9 +100,8 @@ def add_reading(
 
 
 def reading_flags(args: argparse.Namespace) -> dict[str, Any]:
-    return {
-        name: getattr(args, name) for name in ("tile", "overlap", "planes", "every", "include", "exclude")
-    }
+    names = ("tile", "overlap", "planes", "every", "include", "exclude", "columns")
+    return {name: getattr(args, name) for name in names}
 
 
 def add_model(parser: argparse.ArgumentParser, without: str = "") -> None:

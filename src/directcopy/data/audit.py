@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from directcopy import progress
 from directcopy.config.choices import Resize
 from directcopy.data import decoding
 from directcopy.data.collection import Collection
 from directcopy.data.decoding import pieces
-from directcopy.data.items import Unreadable, batches, each
+from directcopy.data.items import Item, Unreadable
 from directcopy.data.misgivings import DEGENERATE, are_flat, losses, sameness
 from directcopy.data.pixels import Skipped
 from directcopy.data.surveys import band_conflict
-from directcopy.data.workers import in_parallel
+from directcopy.data.workers import for_each
 from directcopy.sizes import Size
 
 _DEPTHS = {"uint8": "8-bit", "uint16": "16-bit", "float32": "float"}
@@ -51,11 +50,7 @@ class Audit:
 
 def audit(collection: Collection, size: Size, resize: Resize) -> Audit:
     """`size` and `resize` are those of the encoder that the images are meant for."""
-    results: list[_Facts | str] = []
-    with progress.task("Checking images", len(collection)) as task:
-        for answers in in_parallel(_inspect, list(batches(collection.items))):
-            results += answers
-            task.advance(len(answers))
+    results = for_each("Checking images", _inspect, collection.items, whole=True)
     facts = {row: result for row, result in enumerate(results) if isinstance(result, _Facts)}
     good = collection.select(list(facts))
 
@@ -99,9 +94,9 @@ def audit(collection: Collection, size: Size, resize: Resize) -> Audit:
         bands=Counter(fact.bands for fact in facts.values()),
         depths=Counter(fact.depth for fact in facts.values()),
         unreadable=[
-            Skipped(path, result)
+            Skipped(path, str(result))
             for path, result in zip(collection.paths, results, strict=True)
-            if isinstance(result, str)
+            if isinstance(result, Unreadable)
         ],
         duplicates=[[good.paths[row] for row in rows] for rows in groups],
         leaks=[
@@ -113,25 +108,15 @@ def audit(collection: Collection, size: Size, resize: Resize) -> Audit:
     )
 
 
-def _inspect(items: np.ndarray) -> list[_Facts | str]:
-    found: list[_Facts | str] = []
-    for item in each(items):
-        try:
-            pixels, _, width, height = decoding.decode(item)
-            stack = not item.piece and not item.raw and pieces.count_planes(item) > 1
-        except Unreadable as error:
-            found.append(str(error))
-            continue
-        digest = hashlib.sha256(f"{pixels.shape}{pixels.dtype.char}".encode())
-        digest.update(np.ascontiguousarray(pixels).data)
-        if stack:  # stacks that begin alike are no duplicates
-            digest.update(decoding.content_hash(item))
-        flat = (
-            not stack
-            and pixels.dtype == np.uint8
-            and bool(are_flat(pixels[None, ::7, ::7])[0] and are_flat(pixels[None])[0])
-        )
-        found.append(
-            _Facts(width, height, pixels.shape[2], _DEPTHS[pixels.dtype.name], digest.digest()[:16], flat)
-        )
-    return found
+def _inspect(item: Item) -> _Facts:
+    pixels, _, width, height = decoding.decode(item)
+    digest = hashlib.sha256(f"{pixels.shape}{pixels.dtype.char}".encode())
+    digest.update(np.ascontiguousarray(pixels).data)
+    if stack := not item.piece and pieces.count_planes(item)[0] > 1:
+        digest.update(decoding.content_hash(item))  # stacks that begin alike are no duplicates
+    flat = (
+        not stack
+        and pixels.dtype == np.uint8
+        and all(are_flat(pixels[None, ::step, ::step])[0] for step in (7, 1))
+    )
+    return _Facts(width, height, pixels.shape[2], _DEPTHS[pixels.dtype.name], digest.digest()[:16], flat)

@@ -1,7 +1,12 @@
-"""Which axis of an array is which. Files and arrays in memory all go by these two functions.
+"""Which axis of an array is which. Files and arrays in memory all go by these rules.
 
 `bands` is the number that the encoder takes, where there is an encoder.
 """
+
+import numpy as np
+
+from directcopy import progress
+from directcopy.errors import InputError
 
 Shape = tuple[int, ...]
 
@@ -13,7 +18,11 @@ def is_one_image(shape: Shape, bands: int | None = None) -> bool:
     if len(shape) != 3:
         return len(shape) == 2
     first, middle, last = shape
-    return last <= FEW or first == middle > last or last == bands or (first == bands and 1 < first < last)
+    return (
+        last <= FEW
+        or last == bands
+        or (first == middle > last if bands is None else 1 < first == bands < last)
+    )
 
 
 def band_order(shape: Shape, bands: int | None = None) -> tuple[int, int, int]:
@@ -28,13 +37,35 @@ def band_order(shape: Shape, bands: int | None = None) -> tuple[int, int, int]:
     return (0, 1, 2) if bands_last else (1, 2, 0)
 
 
-def doubt(shape: Shape, bands: int | None = None) -> str | None:
-    """Why the two rules cannot be trusted with an array of this shape, and what to give instead."""
-    if len(shape) in (3, 4) and shape[-3] == shape[-1] == 3 and shape[-2] > FEW:
-        return "its bands could be the first axis or the last. Give PIL images instead"
-    if len(shape) == 3 and bands is None and shape[0] == 3 and not is_one_image(shape):
-        return (
-            "it could be one colour image or three grey ones. Give array[None] for the first, "
-            "or array[..., None] for the second"
+def as_images(array: np.ndarray, bands: int | None) -> np.ndarray:
+    """With a first axis that counts the images. Where another reading is as likely, it says so."""
+    shape, one = array.shape, is_one_image(array.shape, bands)
+    said = f"The axes of an array of shape {shape} are ambiguous"
+    if len(shape) == 3 and shape[0] == 3 and bands is None and not one:
+        raise InputError(f'{said}. Give axes="CHW" for one colour image, or axes="NHW" for three grey ones.')
+    may_be_grey = len(shape) == 3 and bands in (None, 1, 3)
+    if one and may_be_grey and (shape[2] not in (1, 3, 4) or shape[0] == shape[2] == 3):
+        taken = "HWC" if band_order(shape, bands)[0] == 0 else "CHW"
+        progress.warn(f'{said}. It is read as one image, axes="{taken}". For grey images, give axes="NHW".')
+    elif len(shape) == 4 and shape[1] == shape[3] == 3:
+        progress.warn(f'{said}. It is read as axes="NHWC". If the bands come first, give axes="NCHW".')
+    return array[None] if one else array
+
+
+class BandsLast(np.ndarray):
+    """Images whose axes the user has stated."""
+
+
+def arranged(array: np.ndarray, axes: str) -> np.ndarray:
+    """As (N, H, W, C)."""
+    if len(axes) != array.ndim or "".join(sorted(axes)) not in ("HW", "CHW", "HNW", "CHNW"):
+        raise InputError(
+            f"axes={axes!r} does not fit an array of shape {array.shape}. Give a letter for each axis: "
+            "N for the images, H and W for their height and width, and C for their bands."
         )
-    return None
+    axes += "".join(sorted(set("NC") - set(axes)))
+    return (
+        array.reshape(*array.shape, *[1] * (4 - array.ndim))
+        .transpose(*map(axes.index, "NHWC"))
+        .view(BandsLast)
+    )

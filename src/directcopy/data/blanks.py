@@ -1,24 +1,15 @@
 """Tiles that show nothing: glass, a black border, no data."""
 
-import os
-from contextlib import suppress
-from pathlib import Path
-
 import numpy as np
 from PIL import Image
 
-from directcopy import progress
-from directcopy.data import cache, decoding, scaling
-from directcopy.data.items import Unreadable, batches, each, hash64
-from directcopy.data.pixels import decoder_version
-from directcopy.data.workers import in_parallel
-from directcopy.files import replacing
+from directcopy.data import decoding, scaling
+from directcopy.data.items import Item
 
 # In levels of an 8-bit image. Any speck keeps a tile, since it may be the very fault that is looked for.
 NOISE, GLASS_FROM, BLACK_UP_TO = 16, 200, 6
 _BLOCK = 4  # pixels are averaged in squares of this side, against noise
 _CORNER = 32  # most tiles show something there already, and the rest of them need not be read
-_KNOWN = np.dtype([("key", "u8"), ("blank", "?")])
 
 
 def is_blank(pixels: np.ndarray) -> bool:
@@ -43,29 +34,7 @@ def _shrunk(plane: np.ndarray, width: int, height: int) -> np.ndarray:
     )
 
 
-def are_blank(tiles: np.ndarray, source: Path) -> np.ndarray:
-    """Each tile is looked at once, and the answer is cached."""
-    name = hash64(f"blank {decoder_version()} ".encode() + os.fsencode(source))
-    with cache.holding("parts", f"{name:016x}", source) as folder:
-        known = [np.empty(0, _KNOWN)]
-        with suppress(OSError, ValueError, EOFError):
-            known = [np.load(folder / "blank.npy")]
-        if len(new := tiles[~np.isin(tiles["key"], known[0]["key"])]):
-            with progress.task("Looking for blank tiles", len(new)) as task:
-                for found in in_parallel(_look, list(batches(new))):
-                    known.append(found)
-                    task.advance(len(found))
-            with replacing(folder / "blank.npy") as partial:
-                np.save(partial, np.concatenate(known))
-    answers = np.concatenate(known)
-    return np.isin(tiles["key"], answers["key"][answers["blank"]])
-
-
-def _look(tiles: np.ndarray) -> np.ndarray:
-    found = []
-    for tile in each(tiles):
-        with suppress(Unreadable):
-            assert tile.piece
-            corner = tile._replace(piece=tile.piece._replace(side=min(_CORNER, tile.piece.side)))
-            found.append((tile.key, all(is_blank(decoding.decode(each).pixels) for each in (corner, tile))))
-    return np.array(found, _KNOWN)
+def is_blank_tile(tile: Item) -> bool:
+    assert tile.piece
+    corner = tile._replace(piece=tile.piece._replace(side=min(_CORNER, tile.piece.side)))
+    return all(is_blank(decoding.decode(each).pixels) for each in (corner, tile))

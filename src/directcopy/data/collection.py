@@ -28,6 +28,7 @@ class Collection:
     groups: np.ndarray | None = field(default=None, repr=False)  # a manifest's, with "" for none
     reading: Reading = field(default_factory=Reading)
     left_out: tuple[str, ...] = ()  # such as "3 side files"
+    damaged: Sequence[tuple[str, str]] = ()  # videos of which some frames are lost, and why
     uncut: "Collection | None" = field(default=None, repr=False)  # the files, if these are their parts
     # From our own tables, the columns `chosen`, `drawn_from`, `tile` and `found_in`. "" is a blank cell.
     notes: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)

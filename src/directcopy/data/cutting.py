@@ -2,88 +2,78 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from directcopy import progress
 from directcopy.data import cache, decoding, limits
-from directcopy.data.blanks import are_blank
+from directcopy.data.blanks import is_blank_tile
 from directcopy.data.collection import Collection
-from directcopy.data.decoding import pieces, video
-from directcopy.data.decoding.files import IMAGE_SUFFIXES
-from directcopy.data.decoding.pieces import Outline
+from directcopy.data.decoding import pieces
+from directcopy.data.decoding.files import EXTRAS, IMAGE_SUFFIXES, VIDEO_SUFFIXES, head_of
 from directcopy.data.items import (
     Item,
     Piece,
     Unreadable,
     are_pieces,
     as_items,
-    batches,
     each,
     hash64,
+    is_url,
     item_at,
     piece_named,
 )
 from directcopy.data.pixels import decoder_version
 from directcopy.data.reading import Reading
-from directcopy.data.workers import in_parallel
-from directcopy.errors import InputError
+from directcopy.data.workers import for_each
+from directcopy.errors import InputError, import_extra
 from directcopy.files import write_text
 
 EVERY = 1.0  # seconds, for data that is nothing but videos
-_MAY_HAVE_PLANES = (
-    ".tif",
-    ".tiff",
-    ".btf",
-    ".tf8",
-    ".lsm",
-    ".gif",
-    ".webp",
-    ".png",
-    ".apng",
-    ".dcm",
-    ".dicom",
-)
+_ONE_PLANE = (".jpg", ".jpeg", ".bmp", ".npy", ".npz", *VIDEO_SUFFIXES)
 _LOOKED_AT = 64
+
+_Sized = tuple[Piece, int, int]  # a file's part before any tiling, with its width and height
 
 
 def cut(files: Collection, reading: Reading) -> Collection:
     """A part takes its file's label, split and group. A file that cannot be read stays, to be reported."""
     files, split = replace(files, reading=reading), reading.planes in ("each", "max", "bands")
     named = are_pieces(files.items)  # by a manifest
-    films = np.array([path.lower().endswith(video.SUFFIXES) for path in files.paths])
-    if reading.planes is None:
-        _warn_of_unread_planes(files.select(~named) if named.any() else files)
-    stills = any(
-        path.lower().endswith(IMAGE_SUFFIXES)
-        for path, film in zip(files.paths, films, strict=True)
-        if not film
-    )
+    films, stills = _films(files)
+    _remark_on_planes(files, named, reading.planes is None)
     videos = (
         films & ~named & bool(reading.every or not stills)
     )  # among photos they are skipped, with a reason
     if videos.any():
-        video.require_reader()
+        import_extra(*EXTRAS["VIDEO"], "Reading a video")
     chosen = ~named & (videos | (~films & bool(reading.tile or split)))
     if not (chosen.any() or named.any()):
         return files
 
-    outlines = _outlines(files.items[chosen], split, reading.every or EVERY, files.source)
-    found = dict(zip(np.flatnonzero(chosen).tolist(), outlines, strict=True))
-    _check(files, {row: each for row, each in found.items() if isinstance(each, Outline)}, reading)
+    look = partial(pieces.outline, split, reading.every or EVERY)
+    outlines = _remembered("Looking into files", look, files.items[chosen], files.source, look.args)
+    read = {
+        row: outline
+        for row, outline in zip(np.flatnonzero(chosen).tolist(), outlines, strict=True)
+        if outline
+    }
+    pictures = {row: _pictures(outline, reading) for row, (outline, _) in read.items()}
+    _check(files, pictures, reading)
+    damaged = [(files.paths[row], remark) for row, (_, remark) in read.items() if remark]
+    _warn(damaged)
     rows, paths, items = [], [], []
     for row, (path, item) in enumerate(zip(files.paths, each(files.items), strict=True)):
-        if isinstance(outline := found.get(row), Outline):
-            own = [
-                (piece.name(path), item.cut(piece) if piece != Piece() else item)
-                for piece in _pieces(outline, reading)
-            ]
+        if row in pictures:
+            tiles = (tile for sized in pictures[row] for tile in _tiles(*sized, reading))
+            own = [(tile.name(path), item.cut(tile) if tile != Piece() else item) for tile in tiles]
         elif named[row]:
             own = _named(path, item, reading)
         else:  # a video's own reason says more than that it is one
@@ -93,9 +83,27 @@ def cut(files: Collection, reading: Reading) -> Collection:
         items += [part for _, part in own]
     parts = as_items(items)
     cut_up = replace(
-        files.select(rows), paths=paths, items=parts, source_keys=parts["key"].copy(), uncut=files
+        files.select(rows),
+        paths=paths,
+        items=parts,
+        source_keys=parts["key"].copy(),
+        uncut=files,
+        damaged=damaged,
     )
     return _without_blanks(cut_up, chosen[rows] & are_pieces(parts)) if reading.tile else cut_up
+
+
+def _films(files: Collection) -> tuple[np.ndarray, bool]:
+    """Which files are videos, by their suffix or else their content, and whether there are photos too."""
+    films, stills = np.zeros(len(files), bool), False
+    for row, path in enumerate(map(str.lower, files.paths)):
+        if path.endswith(IMAGE_SUFFIXES):
+            films[row] = film = path.endswith(VIDEO_SUFFIXES)
+            stills |= not film
+        elif "." in path[-5:] and (item := item_at(files.items, row)).offset < 0:
+            with suppress(Unreadable):
+                films[row] = decoding.kind_of(head_of(item)) == "VIDEO"
+    return films, stills
 
 
 def _starts(length: int, reading: Reading) -> list[int]:
@@ -104,20 +112,10 @@ def _starts(length: int, reading: Reading) -> list[int]:
     return [*range(0, last, stride), last]
 
 
-def _pictures(outline: Outline, reading: Reading) -> list[tuple[Piece, tuple[int, int]]]:
-    """A file's parts before any tiling, with their sizes."""
-    if outline.times is not None:
-        return [(Piece(time=time), outline.sizes[0]) for time in outline.times]
-    if len(outline.sizes) == 1:
-        return [(Piece(), outline.sizes[0])]
-    if reading.planes == "each":
-        return [(Piece(plane), size) for plane, size in enumerate(outline.sizes)]
-    return [(Piece(reading.planes), outline.sizes[0])]
-
-
-def _pieces(outline: Outline, reading: Reading) -> Iterator[Piece]:
-    for piece, size in _pictures(outline, reading):
-        yield from _tiles(piece, *size, reading)
+def _pictures(outline: list[list[Any]], reading: Reading) -> list[_Sized]:
+    if outline[0][1] is not None or (reading.planes == "each" and outline[1:]):
+        return [(Piece(plane, time), width, height) for plane, time, width, height in outline]
+    return [(Piece(reading.planes if outline[1:] else None), outline[0][2], outline[0][3])]
 
 
 def _tiles(piece: Piece, width: int, height: int, reading: Reading) -> list[Piece]:
@@ -129,31 +127,25 @@ def _tiles(piece: Piece, width: int, height: int, reading: Reading) -> list[Piec
 
 def _named(path: str, item: Item, reading: Reading) -> list[tuple[str, Item]]:
     """A part that a manifest names, or the tiles of one that is a plane or a frame."""
-    item = _completed(path, item, reading)
-    assert item.piece
-    if reading.tile and not item.piece.corner:
-        whole, file = item._replace(key=item.piece.file_key, piece=None), piece_named(path)[0]
-        with suppress(Unreadable):
-            tiles = _tiles(item.piece, *decoding.probe(item)[:2], reading)
-            return [(piece.name(file), whole.cut(piece)) for piece in tiles]
-    return [(path, item)]
-
-
-def _completed(path: str, item: Item, reading: Reading) -> Item:
-    """A part that was named lacks what its name does not say."""
     piece = item.piece
-    if not piece or piece.file_key:
-        return item
-    if piece.corner and not reading.tile:
-        raise InputError(f"{path} names a tile, but not its side. Add the --tile that it was cut with.")
-    if piece.plane is None and piece.time is None and reading.planes in ("max", "bands"):
-        piece = piece._replace(plane=reading.planes)
-    return item._replace(piece=None).cut(piece._replace(side=reading.tile if piece.corner else 0))
+    assert piece
+    whole = item._replace(key=piece.file_key or item.key, piece=None)
+    if not piece.file_key:  # it lacks what its name does not say
+        if piece.corner and not reading.tile:
+            raise InputError(f"{path} names a tile, but not its side. Add the --tile that it was cut with.")
+        if piece.plane is None and piece.time is None and reading.planes in ("max", "bands"):
+            piece = piece._replace(plane=reading.planes)
+        piece = piece._replace(side=reading.tile if piece.corner else 0)
+    if reading.tile and not piece.corner:
+        with suppress(Unreadable):
+            tiles = _tiles(piece, *decoding.probe(whole.cut(piece))[:2], reading)
+            return [(tile.name(piece_named(path)[0]), whole.cut(tile)) for tile in tiles]
+    return [(path, whole.cut(piece))]
 
 
-def _check(files: Collection, outlines: dict[int, Outline], reading: Reading) -> None:
+def _check(files: Collection, pictures: dict[int, list[_Sized]], reading: Reading) -> None:
     """Before any part is listed."""
-    sizes = [(row, size) for row, outline in outlines.items() for _, size in _pictures(outline, reading)]
+    sizes = [(row, sized[1:]) for row, own in pictures.items() for sized in own]
     counts = {
         size: len(_starts(size[0], reading)) * len(_starts(size[1], reading))
         for _, size in sizes
@@ -175,50 +167,38 @@ def _check(files: Collection, outlines: dict[int, Outline], reading: Reading) ->
             f"Smaller than a tile, and so cut only where they are longer: {len(small):,}, such as "
             f"{files.paths[row]} at {width}×{height}."
         )
-    if short := [row for row, outline in outlines.items() if outline.cut_short]:
-        last = max(outlines[short[0]].times or [0])
-        progress.warn(
-            f"{files.paths[short[0]]} is cut short, so only its frames up to {last:g} s "
-            "are used."
-            + (f" So it is with {progress.counted(len(short) - 1, 'more video')}." if short[1:] else "")
-        )
 
 
-def _outlines(items: np.ndarray, split: bool, every: float, source: Path) -> list[Outline | None]:
-    """None for a file that cannot be read. The others are cached, since a video must be read through."""
-    name = hash64(json.dumps([decoder_version(), split, every, os.fsdecode(source)]).encode())
+def _warn(remarks: list[tuple[str, str]]) -> None:
+    for remark in remarks[:1]:
+        more = f" Files with such a fault: {len(remarks):,}." if remarks[1:] else ""
+        progress.warn(f"{remark[0]} {remark[1]}.{more}")
+
+
+def _remembered(
+    title: str, look: Callable[[Item], Any], items: np.ndarray, source: Path, *more: Any
+) -> list[Any]:
+    """What `look` says of each item, or None if it cannot be read. Each is looked at once, and cached."""
+    name = hash64(json.dumps([decoder_version(), title, os.fsdecode(source), more]).encode())
     with cache.holding("parts", f"{name:016x}", source) as folder:
-        known: dict[str, list] = {}  # type: ignore[type-arg]
+        known: dict[str, Any] = {}
         with suppress(OSError, ValueError):
-            known = json.loads((folder / "outlines.json").read_text())
+            known = json.loads((folder / "known.json").read_text())
         keys = list(map(str, items["key"].tolist()))
         if len(new := items[[key not in known for key in keys]]):
-            with progress.task("Looking into files", len(new)) as task:
-                for batch, found in zip(
-                    jobs := list(batches(new)),
-                    in_parallel(partial(_outline, split, every), jobs),
-                    strict=True,
-                ):
-                    known |= found
-                    task.advance(len(batch))
-            write_text(
-                folder / "outlines.json", json.dumps({key: known[key] for key in keys if key in known})
-            )
-    stored = (known.get(key) for key in keys)
-    return [Outline([tuple(size) for size in each[0]], *each[1:]) if each else None for each in stored]
-
-
-def _outline(split: bool, every: float, items: np.ndarray) -> dict[str, list]:  # type: ignore[type-arg]
-    found = {}
-    for item in each(items):
-        with suppress(Unreadable):
-            found[str(item.key)] = list(pieces.outline(item, split, every))
-    return found
+            answers = zip(new["key"].tolist(), for_each(title, look, new), strict=True)
+            known |= {str(key): answer for key, answer in answers if not isinstance(answer, Unreadable)}
+            write_text(folder / "known.json", json.dumps(known))
+    return [known.get(key) for key in keys]
 
 
 def _without_blanks(parts: Collection, cut_here: np.ndarray) -> Collection:
     tiles = np.array([row for row in np.flatnonzero(cut_here) if parts.items["piece"][row].corner], int)
-    blank = tiles[are_blank(parts.items[tiles], parts.source)]
+    blank = tiles[
+        np.array(
+            _remembered("Looking for blank tiles", is_blank_tile, parts.items[tiles], parts.source), bool
+        )
+    ]
     if len(blank) == len(parts):
         raise InputError(
             f"All {len(blank):,} tiles of {parts.source} are blank. Name images that show something."
@@ -229,20 +209,18 @@ def _without_blanks(parts: Collection, cut_here: np.ndarray) -> Collection:
     return replace(kept, left_out=(*parts.left_out, progress.counted(len(blank), "blank tile")))
 
 
-def _warn_of_unread_planes(files: Collection) -> None:
+def _remark_on_planes(files: Collection, named: np.ndarray, unread: bool) -> None:
     """From the largest files and a spread of the others, since opening them all would slow every start."""
-    rows = np.flatnonzero(
-        [path.lower().endswith(_MAY_HAVE_PLANES) or "." not in path[-6:] for path in files.paths]
-    )
+    rows = np.flatnonzero(~named & [not path.lower().endswith(_ONE_PLANE) for path in files.paths])
     rows = rows[[raw is None for raw in files.items["raw"][rows]]]
     largest = rows[np.argsort(-files.items["length"][rows], kind="stable")]
     sampled = len(rows) > _LOOKED_AT
-    stacks = {}
-    for row in np.union1d(largest[: _LOOKED_AT // 2], largest[:: 1 + sampled * len(rows) // 32]).tolist():
-        with suppress(Unreadable):
-            if (count := pieces.count_planes(item_at(files.items, row))) > 1:
-                stacks[files.paths[row]] = count
-    if stacks:
+    rows = np.union1d(largest[: _LOOKED_AT // 2], largest[:: 1 + sampled * len(rows) // 32])
+    look = partial(_remembered, source=files.source) if is_url(files.source) else for_each
+    answers = zip(rows.tolist(), look("Counting planes", pieces.count_planes, files.items[rows]), strict=True)
+    known = [(files.paths[row], own[0], own[1]) for row, own in answers if isinstance(own, list | tuple)]
+    _warn([(path, remark) for path, _, remark in known if remark])
+    if stacks := {path: count for path, count, _ in known if count > 1 and unread}:
         path, count = next(iter(stacks.items()))
         progress.warn(
             f"{'At least ' * sampled}{progress.counted(sum(stacks.values()) - len(stacks), 'plane')} of "

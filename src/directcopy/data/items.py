@@ -7,11 +7,16 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from directcopy.errors import InputError
+from directcopy.files import user_path
+
+_URL = re.compile(r"([a-z][a-z0-9+]+::)*[a-z][a-z0-9+]+://")
 WHOLE_FILE = -1
 MISSING = (0, 0, 0)  # the stamp of a file that is not there
 _PIECE_BYTES = 100_000  # a guess at the work of one, since its `length` is that of its file
@@ -39,7 +44,7 @@ class Raw(NamedTuple):
     """The form of bytes that are bare pixels. `axes` turns `shape` into (H, W, C)."""
 
     dtype: str
-    shape: tuple[int, int, int]
+    shape: tuple[int, ...]
     axes: tuple[int, int, int] = (0, 1, 2)
 
 
@@ -102,9 +107,32 @@ class Item(NamedTuple):
     key: int = 0
     piece: Piece | None = None
 
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether it is a file of its own, which a library can open by its name."""
+        return self.offset == WHOLE_FILE and not is_url(self.file)
+
     def cut(self, piece: Piece) -> "Item":
         key = hash64(f"{self.key} {piece[:4]}".encode())
         return self._replace(key=key, piece=piece._replace(file_key=self.key))
+
+
+def is_url(file: object) -> bool:
+    return bool(_URL.match(str(file)))
+
+
+def as_path(file: object) -> Path:
+    """A path as a user gave it, or an item's file: on a disk, or behind a URL."""
+    if not is_url(file):
+        return user_path(file)  # type: ignore[arg-type]
+    if re.search(r"://[^/]*:[^/]*@|^http.*\?|^[^/]*::", str(file)):
+        raise InputError(
+            "A URL may hold no password or query, since it is stored with the results, and no chain of `::`. "
+            "Give a plain one, and put the credentials where your other tools find them."
+        )
+    from directcopy.data.buckets import Url  # fsspec is slow to import
+
+    return Path(str(file)[7:]) if str(file).startswith("file://") else Url(file)
 
 
 def as_items(listed: Sequence[tuple[Any, ...]]) -> np.ndarray:
@@ -124,8 +152,7 @@ def whole_files(files: Sequence[str], stamps: Sequence[int]) -> np.ndarray:
 
     Every start does this for every file, so the keys are mixed in NumPy and not hashed one by one.
     """
-    names = b"".join([hashlib.blake2s(file.encode("utf-8", "surrogatepass")).digest() for file in files])
-    keys = np.frombuffer(names, "<u8")[::4]
+    keys = np.frombuffer(b"".join(map(_identity, files)), "<u8")[::4]
     columns = np.asarray(stamps, np.int64).reshape(-1, 3).T
     for column in columns:
         keys = (keys ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
@@ -135,17 +162,26 @@ def whole_files(files: Sequence[str], stamps: Sequence[int]) -> np.ndarray:
     return items
 
 
+def _identity(file: str) -> bytes:
+    """Of a file's name, and of an array's content too: an edit through an open memory map changes no time."""
+    name = file.encode("utf-8", "surrogatepass")
+    if file.endswith(".npy") and not is_url(file):
+        with suppress(OSError, ValueError), Path(file).open("rb") as opened:
+            name += hashlib.file_digest(opened, "sha256").digest()
+    return hashlib.blake2s(name).digest()
+
+
 def stamp(stat: os.stat_result) -> tuple[int, int, int]:
     """The change time is in it because copying tools put the modification time back."""
     return stat.st_size, stat.st_mtime_ns & _INT63, stat.st_ctime_ns & _INT63
 
 
-def whole_file(file: Path) -> np.ndarray:
-    return whole_files([str(file)], stamp(file.stat()))
-
-
-def file_key(file: Path) -> int:
-    return int(whole_file(file)["key"][0])
+def file_item(path: str | os.PathLike[str]) -> Item:
+    """A whole file, which may be missing."""
+    file, known = as_path(path).absolute(), MISSING
+    with suppress(OSError, ValueError):
+        known = stamp(file.stat())
+    return item_at(whole_files([str(file)], known), 0)
 
 
 def listing_key(items: np.ndarray) -> str:
@@ -159,7 +195,7 @@ def ranges(
     items = np.empty(len(offsets), ITEM)
     items["file"], items["offset"], items["length"] = str(file), offsets, lengths
     items["raw"].fill(raw)
-    items["key"] = np.uint64(file_key(file)) + np.arange(len(items), dtype=np.uint64)
+    items["key"] = np.uint64(file_item(file).key) + np.arange(len(items), dtype=np.uint64)
     return items
 
 

@@ -58,6 +58,7 @@ class Pixels:
 def load_pixels(collection: Collection, size: Size, format: PixelFormat, *, strict: bool = False) -> Pixels:
     """Every readable image, at `size`. Only what no entry holds yet is decoded."""
     shape = (*grid(size), format.channels)
+    refuse_skipped(collection.damaged if strict else ())
     variant = hash64(json.dumps([decoder_version(), size, format.to_dict()]).encode())
     family = f"{variant:016x}-{hash64(os.fsencode(collection.source)):016x}"
     with cache.holding("pixels", f"{family}-{listing_key(collection.items)}", collection.source) as folder:
@@ -109,7 +110,7 @@ def warn_of_skipped(skipped: Sequence[Skipped], total: int) -> None:
         )
 
 
-def refuse_skipped(skipped: Sequence[Skipped]) -> None:
+def refuse_skipped(skipped: Sequence[tuple[str, str]]) -> None:
     for path, reason in skipped:
         raise InputError(f"{path} {reason}. Repair or remove it, or leave out --strict to skip such files.")
 

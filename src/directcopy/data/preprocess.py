@@ -1,6 +1,7 @@
 """One image, from a file or from memory, to the pixels that a network is given."""
 
 import os
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -13,13 +14,14 @@ from directcopy.data import decoding, scaling
 from directcopy.data.collection import Collection
 from directcopy.data.decoding import pieces
 from directcopy.data.decoding.picture import Picture
-from directcopy.data.items import InMemory, Item, Piece, Unreadable, each, hash64
+from directcopy.data.items import InMemory, Piece, Unreadable, each, file_item, hash64, is_url
 from directcopy.data.pixel_format import PixelFormat
+from directcopy.data.workers import in_background
 from directcopy.errors import InputError
-from directcopy.files import user_path
 from directcopy.sizes import Size, grid, sides
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
+Job = tuple[np.ndarray, list[str]]  # items, and their names
 
 _FILTER = Image.Resampling.BICUBIC  # Pillow widens it when shrinking, so it antialiases
 _WORTH_A_THREAD = 100_000  # values
@@ -71,8 +73,8 @@ class Prepared(NamedTuple):
         return self.sizes[:, 0] / self.sizes[:, 1] if squashed else np.full(len(self.sizes), width / height)
 
 
-def prepare_batch(size: Size, format: PixelFormat, job: tuple[np.ndarray, list[str]]) -> Prepared:
-    """`prepare` for items, given with their names."""
+def prepare_batch(size: Size, format: PixelFormat, job: Job) -> Prepared:
+    """`prepare` for many."""
     items, names = job
     images = np.empty((len(items), *grid(size), format.channels), np.uint8)
     readable, reasons = np.ones(len(items), bool), {}
@@ -84,7 +86,7 @@ def prepare_batch(size: Size, format: PixelFormat, job: tuple[np.ndarray, list[s
     # A large tile or frame is resized while the next is decoded. One busy core holds up all of torch's.
     with ThreadPoolExecutor(1) as helper:
         last: Future[None] | None = None
-        for at, (item, name) in enumerate(zip(each(items), names, strict=True)):
+        for at, (item, name) in enumerate(zip(each(decoding.fetched(items)), names, strict=True)):
             try:
                 found = decoding.decode(item, max(sides(size)))
             except Unreadable as error:
@@ -103,6 +105,13 @@ def prepare_batch(size: Size, format: PixelFormat, job: tuple[np.ndarray, list[s
     images = images[: len(sizes)]
     digests = np.array([hash64(image.data) for image in images], np.uint64)
     return Prepared(readable, images, digests, np.array(sizes, np.int64).reshape(-1, 2), reasons)
+
+
+def fetching(jobs: Sequence[Job]) -> Iterable[Job]:
+    """The jobs, with those in a bucket fetched a few turns ahead."""
+    if not any(is_url(file) for items, _ in jobs for file in items["file"][:1]):
+        return jobs
+    return in_background(lambda job: (decoding.fetched(job[0]), job[1]), jobs, threads=4)
 
 
 def shown_bands(channels: int) -> list[int]:
@@ -179,9 +188,9 @@ def _already_scaled(pixels: np.ndarray, format: PixelFormat) -> bool:
 
 
 def _decode_path(path: str | os.PathLike[str], size: int | None, planes: str | None = None) -> Picture:
-    item = Item(str(user_path(path)))
+    item = file_item(path)
     try:
-        if planes in ("max", "bands") and len(pieces.outline(item, True, 1).sizes) > 1:
+        if planes in ("max", "bands") and pieces.count_planes(item, split=True)[0] > 1:
             with pieces.releasing():
                 return decoding.decode(item.cut(Piece(planes)))
         return decoding.decode(item, size)

@@ -25,6 +25,7 @@ class ReadingFlags(TypedDict, total=False):
     include: str | Sequence[str] | None
     exclude: str | Sequence[str] | None
     columns: str | Mapping[str, str | int] | None
+    axes: str | None
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,9 @@ class Reading:
     every: float | None = None  # seconds
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
-    # (role, title) for the tables of this command. No run remembers them.
+    # No run remembers these two: (role, title) for a table's columns, and the axes of an array in memory.
     columns: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    axes: str = field(default="", compare=False)
     # The flags that were given just now. What is only remembered must not refuse data that it does not suit.
     asked: frozenset[str] = field(default=frozenset(), compare=False)
 
@@ -54,7 +56,9 @@ class Reading:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            name: value for name, value in asdict(self).items() if value and name not in ("asked", "columns")
+            name: value
+            for name, value in asdict(self).items()
+            if value and name not in ("asked", "columns", "axes")
         }
 
     @classmethod
@@ -62,7 +66,7 @@ class Reading:
         return cls().but(stored).remembered()
 
     def remembered(self) -> "Reading":
-        return replace(self, asked=frozenset(), columns=())
+        return replace(self, asked=frozenset(), columns=(), axes="")
 
     def of_all_files(self) -> "Reading":
         """For labels, a query or normal images: they are cut like DATA, but the globs are DATA's own."""
@@ -92,6 +96,8 @@ def matcher(globs: Iterable[str]) -> re.Pattern[str]:
 
 def _checked(name: str, value: Any) -> Any:
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if name == "axes":
+        return str(value).upper()
     if name in ("include", "exclude"):
         globs = [value] if isinstance(value, str) else value
         if isinstance(globs, list | tuple) and all(isinstance(glob, str) for glob in globs):

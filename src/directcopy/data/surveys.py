@@ -2,17 +2,16 @@
 
 import json
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from directcopy import progress
 from directcopy.data import cache, decoding, scaling
 from directcopy.data.collection import Collection
-from directcopy.data.items import Item, Unreadable, batches, each, hash64, listing_key, may_pass
+from directcopy.data.items import Item, Unreadable, hash64, listing_key, may_pass
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.pixels import decoder_version, nothing_readable
-from directcopy.data.workers import in_parallel
+from directcopy.data.workers import for_each
 from directcopy.errors import InputError
 from directcopy.files import write_text
 
@@ -57,12 +56,13 @@ def band_conflict(examples: dict[int, str]) -> str | None:
 
 def _measure(collection: Collection) -> tuple[Survey, bool]:
     """Also whether no file was missed for a fault that may pass."""
-    parts = [np.empty(0, _HEADER)]
-    with progress.task("Reading image sizes", len(collection)) as task:
-        for part in in_parallel(_headers, list(batches(collection.items, most=2048, most_bytes=10**8))):
-            parts.append(part)
-            task.advance(len(part))
-    headers = np.concatenate(parts)
+    headers = np.array(
+        [
+            (0, 0, -may_pass(str(answer)), False, False, b"") if isinstance(answer, Unreadable) else answer
+            for answer in for_each("Reading image sizes", _header, collection.items)
+        ],
+        _HEADER,
+    )
     rows, complete = np.flatnonzero(headers["bands"] > 0), bool(headers["bands"].min() >= 0)
     if not len(rows):
         raise nothing_readable(collection)
@@ -84,45 +84,28 @@ def _measure(collection: Collection) -> tuple[Survey, bool]:
     ), complete
 
 
-def _headers(items: np.ndarray) -> np.ndarray:
-    found = []
-    for item in each(items):
-        try:
-            header = decoding.probe(item)
-            found.append((*header, _order(item) if header.deep else b""))
-        except (Unreadable, OSError) as error:
-            found.append((0, 0, -(isinstance(error, OSError) or may_pass(str(error))), False, False, b""))
-    return np.array(found, _HEADER)
-
-
-def _order(item: Item) -> bytes:
-    """What the sample is drawn by. A part goes by its place, or all would have to be decoded."""
-    return (
-        hash64(f"{item.piece[:4]} {item.length}".encode()).to_bytes(8)
-        if item.piece
-        else decoding.content_hash(item)[:8]
-    )
+def _header(item: Item) -> tuple[Any, ...]:
+    """With what the sample is drawn by. A part goes by its place, or all would have to be decoded."""
+    if not (header := decoding.probe(item)).deep:
+        return *header, b""
+    if item.piece:
+        return *header, hash64(f"{item.piece[:4]} {item.length}".encode()).to_bytes(8)
+    return *header, decoding.content_hash(item)[:8]
 
 
 def _scaling(sample: np.ndarray, channels: int) -> tuple[tuple[scaling.Range, ...] | None, bool]:
     """Each channel's range, and whether all three-band images of the sample are RGB."""
-    extents, rgb = [], True
-    with progress.task("Measuring pixel values", len(sample)) as task:
-        for answers in in_parallel(_extents, list(batches(sample, most=16))):
-            rgb = rgb and all(colour for _, colour in answers)
-            extents += [np.broadcast_to(bands, (channels, 2)) for bands, _ in answers if bands]
-            task.advance(len(answers))
-    if not extents:
-        return None, rgb
-    return tuple(scaling.shared_range(channel) for channel in np.stack(extents, axis=1)), rgb
+    answers = [
+        each
+        for each in for_each("Measuring pixel values", _extents, sample, whole=True)
+        if isinstance(each, tuple)
+    ]
+    extents = [np.broadcast_to(bands, (channels, 2)) for bands, _ in answers if bands]
+    ranges = tuple(map(scaling.shared_range, np.stack(extents, axis=1))) if extents else None
+    return ranges, all(rgb for _, rgb in answers)
 
 
-def _extents(items: np.ndarray) -> list[tuple[list[scaling.Range], bool]]:
-    found = []
-    for item in each(items):
-        with suppress(Unreadable):
-            pixels, rgb, _, _ = decoding.decode(item)
-            bands = pixels.shape[2]
-            deep_bands = range(0 if pixels.dtype == np.uint8 else bands)
-            found.append(([scaling.extent(pixels[..., band]) for band in deep_bands], rgb or bands != 3))
-    return found
+def _extents(item: Item) -> tuple[list[scaling.Range], bool]:
+    pixels, rgb, _, _ = decoding.decode(item)
+    deep_bands = range(0 if pixels.dtype == np.uint8 else pixels.shape[2])
+    return [scaling.extent(pixels[..., band]) for band in deep_bands], rgb or pixels.shape[2] != 3

@@ -10,11 +10,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
+import numpy as np
 from joblib import cpu_count
 from joblib.externals import loky
 
+from directcopy import progress
+from directcopy.data.decoding.files import fetched
+from directcopy.data.items import Item, Unreadable, batches, each
 from directcopy.errors import RunError
 
 Batch = TypeVar("Batch")
@@ -41,13 +46,37 @@ def in_parallel(job: Callable[[Batch], Answer], batches: Sequence[Batch]) -> Gen
         yield answer
 
 
-def in_background(job: Callable[[Batch], Answer], batches: Iterable[Batch]) -> Generator[Answer, None, None]:
-    """`map(job, batches)` in one thread, which works while the caller uses the last answer."""
-    thread = ThreadPoolExecutor(1)
+def for_each(
+    title: str, look: Callable[[Item], Answer], items: np.ndarray, whole: bool = False
+) -> list[Answer | Unreadable]:
+    """What `look` says of each item, or why it cannot be read. `whole` says that it reads all their bytes."""
+    answers: list[Answer | Unreadable] = []
+    with progress.task(title, len(items)) as task:
+        for some in in_parallel(partial(_look, look, whole), list(batches(items))):
+            answers += some
+            task.update(len(answers))
+    return answers
+
+
+def _look(look: Callable[[Item], Answer], whole: bool, items: np.ndarray) -> list[Answer | Unreadable]:
+    answers: list[Answer | Unreadable] = []
+    for item in each(fetched(items, whole)):
+        try:
+            answers.append(look(item))
+        except Unreadable as error:
+            answers.append(Unreadable(str(error)))  # without the frames that it came through
+    return answers
+
+
+def in_background(
+    job: Callable[[Batch], Answer], batches: Iterable[Batch], threads: int = 1
+) -> Generator[Answer, None, None]:
+    """`map(job, batches)` in threads, which work while the caller uses the last answer."""
+    pool = ThreadPoolExecutor(threads)
     try:
-        yield from _ahead(thread, job, batches, 1)
+        yield from _ahead(pool, job, batches, threads)
     finally:
-        thread.shutdown(cancel_futures=True)
+        pool.shutdown(cancel_futures=True)
 
 
 def _in_workers(

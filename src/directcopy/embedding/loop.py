@@ -22,7 +22,7 @@ from directcopy import progress
 from directcopy.data import Collection, Skipped, cache, workers
 from directcopy.data.items import batches, hash64
 from directcopy.data.pixels import decoder_version, nothing_readable, refuse_skipped, warn_of_skipped
-from directcopy.data.preprocess import Prepared, prepare_all, prepare_batch, shown_bands
+from directcopy.data.preprocess import Prepared, fetching, prepare_all, prepare_batch, shown_bands
 from directcopy.embedding.cache import ROW, VectorCache
 from directcopy.embedding.embeddings import Embeddings, StoredRows
 from directcopy.encoder.encoder import (
@@ -169,7 +169,9 @@ def _new_records(
     few = encoder.device.type == "cpu" and cpu_count() <= _CORES_FED_BY_A_THREAD * group.size
     prepare = partial(prepare_batch, view.source_size if view else encoder.size, encoder.format)
 
-    with closing((workers.in_background if few else workers.in_parallel)(prepare, jobs)) as decoded:
+    decoded = workers.in_background(prepare, fetching(jobs)) if few else workers.in_parallel(prepare, jobs)
+
+    with closing(decoded):
 
         def step(places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[int, str]]:
             batch = next(decoded)

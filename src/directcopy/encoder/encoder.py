@@ -130,9 +130,13 @@ class Encoder(nn.Module):
         features = self.features(pixels)
         return self.adapter(features) if self.adapter else features
 
-    def embed(self, images: ImageLike | Iterable[ImageLike]) -> np.ndarray:
-        """Paths, PIL images or arrays, to float32 (n, `dim`). None is cut up, and nothing is cached."""
-        waiting = iter(images_in(images, self.channels))
+    def embed(self, images: ImageLike | Iterable[ImageLike], *, axes: str | None = None) -> np.ndarray:
+        """Paths, PIL images or arrays, to float32 (n, `dim`). None is cut up, and nothing is cached.
+
+        Args:
+            axes: What the axes of one array are, such as "NHW" for grey images or "CHW" for one in colour.
+        """
+        waiting = iter(images_in(images, self.channels, axes))
         rows = [np.empty((0, self.dim), np.float32)]
         while batch := [
             prepare(each, self.size, self.format, self.reading.planes)

@@ -20,7 +20,7 @@ from PIL import Image
 from directcopy import progress
 from directcopy.data import Collection, decoding
 from directcopy.data.collection import Part, assemble
-from directcopy.data.items import WHOLE_FILE, Item, each
+from directcopy.data.items import WHOLE_FILE, Item, as_path, each
 from directcopy.data.sources.walk import is_litter
 from directcopy.errors import InputError
 from directcopy.files import naming_a_full_disk, partial_name, require_writable, write_text
@@ -123,7 +123,8 @@ def _read_record(file: Path) -> dict[str, Entry]:
 def _write(item: Item, file: Path) -> str:
     """Return the suffix of the format, or "" if the image is a file of its own and was copied as it is."""
     if item.offset == WHOLE_FILE and not item.piece:
-        shutil.copyfile(item.file, file)
+        with as_path(item.file).open("rb") as source, file.open("wb") as target:
+            shutil.copyfileobj(source, target)
         return ""
     pixels = decoding.decode(item).pixels
     bands = pixels.shape[2]

@@ -1,68 +1,126 @@
-"""DICOM, through pydicom."""
+"""DICOM, through pydicom. The module is also a pydicom plug-in, which decompresses with imagecodecs."""
 
-from typing import BinaryIO
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, BinaryIO
 
-from directcopy.data.decoding.picture import Header, Picture, header, picture
-from directcopy.data.items import Unreadable
-from directcopy.errors import InputError, import_extra
+import imagecodecs
+import numpy as np
+import pydicom
+from pydicom import uid
+
+from directcopy.data.decoding.picture import Box, Header, Picture, Reader, picture, stitched, with_gaps
+from directcopy.data.items import Item, Unreadable
+
+_SYNTAXES = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes)
+_PLAIN: dict[Any, uid.UID] = {
+    (True, True): uid.ImplicitVRLittleEndian,
+    (False, True): uid.ExplicitVRLittleEndian,
+    (False, False): uid.ExplicitVRBigEndian,
+}
 
 
-class Dicom:
+def open_dicom(item: Item, file: BinaryIO) -> Reader:
+    """A slide's frames are its tiles. Only OpenSlide can place those that do not come row by row."""
+    if "TotalPixelMatrixColumns" not in (scan := Scan(file)).source:
+        return scan
+    if (flavour := (*scan.source.get("ImageType", ()), "", "", "")[2]) in ("LABEL", "OVERVIEW", "THUMBNAIL"):
+        raise Unreadable(f"is the {flavour.lower()} of a slide, and not its tissue")
+    if "RESAMPLED" in scan.source.get("ImageType", ()):
+        raise Unreadable("is a reduced copy of a slide, which is read from the file of its finest level")
+    if scan.source.get("DimensionOrganizationType") == "TILED_FULL" or scan.planes == 1:
+        return _TiledScan(scan)
+    from directcopy.data.decoding.slides import Slide
+
+    return Slide(item)
+
+
+class Scan(Reader):
     """Grey values are in the modality's units, such as Hounsfield's, and brighter is always larger."""
 
     def __init__(self, file: BinaryIO) -> None:
-        try:
-            self._pydicom = import_extra("pydicom", "dicom", "reading it")
-        except InputError as error:
-            raise Unreadable(f"is DICOM, and {error}") from error
-        file.seek(0)
-        self._file, self._tags = file, self._pydicom.dcmread(file, stop_before_pixels=True)
-        if "Rows" not in self._tags:
+        self.source = tags = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+        if "Rows" not in tags:
             raise Unreadable("is a DICOM file that holds no image")
-        self._kind = self._tags.get("PhotometricInterpretation", "")
-        self.planes = int(self._tags.get("NumberOfFrames") or 1)
+        self._pixels: Any = file
+        # pydicom reads single frames in place, but not if the file is deflated or lacks its header.
+        if not (syntax := tags.file_meta.get("TransferSyntaxUID")) or syntax.is_deflated:
+            file.seek(0)
+            self._pixels = pydicom.dcmread(file, force=True)
+            self._pixels.file_meta.TransferSyntaxUID = _PLAIN[tags.original_encoding]
+        self._kind = tags.get("PhotometricInterpretation", "")
+        self.planes = int(tags.get("NumberOfFrames") or 1)
 
-    def size(self, plane: int) -> tuple[int, int]:
-        return self._tags.Columns, self._tags.Rows
-
-    def header(self) -> Header:
+    def header(self, plane: float) -> Header:
         grey = self._kind.startswith("MONOCHROME")
-        deep = self._tags.BitsAllocated > 8 or (grey and self._line(0) != (1, 0))
-        return header(*self.size(0), 1 if grey else 3, True, deep)
+        deep = self.source.BitsAllocated > 8 or (grey and self._line(0) != (1, 0))
+        return Header(self.source.Columns, self.source.Rows, 1 if grey else 3, True, deep)
 
     def _line(self, plane: int) -> tuple[float, float]:
         """Slope and intercept. A file of many frames may keep them for each frame, or for all."""
-        groups = [*self._tags.get("PerFrameFunctionalGroupsSequence", ())][plane : plane + 1]
-        groups += self._tags.get("SharedFunctionalGroupsSequence", ())
+        groups = [*self.source.get("PerFrameFunctionalGroupsSequence", ())[plane : plane + 1]]
+        groups += self.source.get("SharedFunctionalGroupsSequence", ())
         own = [each for group in groups for each in group.get("PixelValueTransformationSequence", ())]
-        tags = (*own, self._tags)[0]
+        tags = (*own, self.source)[0]
         return float(tags.get("RescaleSlope") or 1), float(tags.get("RescaleIntercept") or 0)
 
-    def read(self, plane: int) -> Picture:
-        self.header()
-        tags, tools = self._tags, self._pydicom.pixels
-        self._file.seek(0)
-        # pydicom reads single frames in place, but not from a file that is deflated as a whole.
-        source = (
-            self._pydicom.dcmread(self._file) if tags.file_meta.TransferSyntaxUID.is_deflated else self._file
-        )
-        try:
-            pixels = tools.pixel_array(source, index=plane)
-        except RuntimeError as error:
-            if "missing dependencies" not in str(error):
-                raise
-            raise Unreadable(
-                f"is DICOM in {tags.file_meta.TransferSyntaxUID.name}, for which pydicom needs a plug-in. "
-                "Run: pip install python-gdcm"
-            ) from error
+    def read(self, plane: Any, box: Box | None) -> Picture:
+        tags, gaps = self.source, None
+        pixels = pydicom.pixels.pixel_array(self._pixels, index=plane)
         if self._kind == "PALETTE COLOR":
-            pixels = tools.apply_color_lut(pixels, tags)
+            pixels = pydicom.pixels.apply_color_lut(pixels, tags)
         if not self._kind.startswith("MONOCHROME"):
             return picture(pixels, rgb=True)
+        if isinstance(padding := tags.get("PixelPaddingValue"), int):
+            ends = np.array([padding, tags.get("PixelPaddingRangeLimit", padding)]).astype(pixels.dtype)
+            gaps = ((pixels >= ends.min()) & (pixels <= ends.max()))[..., None]
         if self._kind == "MONOCHROME1":
             pixels = ~pixels if pixels.dtype.kind == "i" else 2**tags.BitsStored - 1 - pixels
         slope, intercept = self._line(plane)
         if (slope, intercept) != (1, 0) or pixels.dtype.kind != "u" or pixels.dtype.itemsize > 2:
             # As fractions of 65535, like the 16-bit files of the same scanner that need no rescaling.
             pixels = (pixels * slope + intercept) / 65535
-        return picture(pixels, rgb=False)
+        return picture(with_gaps(pixels[..., None], gaps), rgb=False)
+
+
+class _TiledScan(Reader):
+    def __init__(self, scan: Scan) -> None:
+        self.source = scan.source
+        self._size = scan.source.TotalPixelMatrixColumns, scan.source.TotalPixelMatrixRows
+        self._frame, self._tile = scan.header(0), lru_cache(512)(lambda at: scan.read(at, None).pixels)
+        self._across, self._down = (-(-self._size[axis] // self._frame[axis]) for axis in (0, 1))
+        self.planes = max(1, scan.planes // (self._across * self._down))
+
+    def header(self, plane: float) -> Header:
+        return self._frame._replace(width=self._size[0], height=self._size[1])
+
+    def has_windows(self, plane: float) -> bool:
+        return True
+
+    def read(self, plane: Any, box: Box | None) -> Picture:
+        def tile(row: int, column: int) -> np.ndarray:
+            return self._tile((plane * self._down + row) * self._across + column)
+
+        return picture(stitched(box or (0, 0, *self._size), *self._frame[:2], tile), rgb=True)
+
+
+def is_available(syntax: str) -> bool:
+    return True
+
+
+def decompress(data: bytes, runner: Any) -> bytes:
+    """The stored values. pydicom converts their colours and signs."""
+    if runner.transfer_syntax in uid.JPEGTransferSyntaxes:
+        space = "RGB" if runner.samples_per_pixel == 3 else None
+        pixels = imagecodecs.jpeg8_decode(data, colorspace=space, outcolorspace=space)
+    elif runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
+        pixels = imagecodecs.jpegls_decode(data)
+    else:
+        pixels = imagecodecs.jpeg2k_decode(data)
+    runner.set_options(bits_allocated=8 * pixels.itemsize, planar_configuration=0)
+    return pixels.tobytes()
+
+
+for _syntax in _SYNTAXES:
+    with suppress(NotImplementedError):
+        pydicom.pixels.get_decoder(_syntax).add_plugin("directcopy", (__name__, "decompress"))

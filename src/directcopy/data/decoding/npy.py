@@ -1,16 +1,15 @@
-"""NumPy's .npy header, and a .npy or .npz file that holds one image."""
+"""Images that are arrays: in memory, in a stack's file, or alone in a .npy or .npz file."""
 
 import zipfile
-from io import BytesIO
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from directcopy.data.axes import FEW, band_order, is_one_image
-from directcopy.data.decoding.picture import Header, Picture, header, picture
-from directcopy.data.items import Unreadable
-from directcopy.data.limits import check_dimensions
+from directcopy.data.decoding.files import head_of
+from directcopy.data.decoding.picture import Box, Header, Picture, Reader, picture
+from directcopy.data.items import InMemory, Item, Raw, Unreadable
 
 _IMAGE_NAMES = ("image", "img", "pixels")
 
@@ -50,24 +49,50 @@ def only_image(headers: dict[str, ArrayHeader]) -> str | None:
     return large[0] if len(shape) == 3 and not labelled and (is_one_image(shape) or shape[0] <= FEW) else None
 
 
-def out_of_npz(file: BinaryIO) -> BinaryIO:
-    with zipfile.ZipFile(file) as archive:
-        if member := only_image(headers := headers_in(archive)):
-            check_dimensions(*(*sorted(headers[member].shape, reverse=True), 1)[:3])
-            return BytesIO(archive.read(member))
-    raise Unreadable("is an archive or a table from which no images were read")
+class Held(Reader):
+    """A picture in memory."""
+
+    def __init__(self, held: InMemory) -> None:
+        self._picture: Picture = held.picture()
+
+    def header(self, plane: float) -> Header:
+        pixels, rgb, width, height = self._picture
+        return Header(width, height, pixels.shape[2], rgb, pixels.dtype != np.uint8)
+
+    def read(self, plane: float, box: Box | None) -> Picture:
+        return self._picture
 
 
-def probe(file: BinaryIO) -> Header:
-    shape, _, dtype, _ = array_header(file)
-    if dtype.kind not in "buif" or len(shape) not in (2, 3):
-        raise Unreadable(f"holds an array of {dtype} with shape {shape}, which is not one image")
-    height, width, bands = (*shape, 1) if len(shape) == 2 else (shape[axis] for axis in band_order(shape))
-    return header(width, height, bands, dtype == np.uint8, dtype not in (np.uint8, np.bool_))
+class Bare(Reader):
+    """Pixels with no header of their own, such as a row of a stack."""
+
+    def __init__(self, item: Item) -> None:
+        assert isinstance(item.raw, Raw)
+        self._item, self._form = item, item.raw
+
+    def header(self, plane: float) -> Header:
+        height, width, bands = (self._form.shape[axis] for axis in self._form.axes)
+        deep = np.dtype(self._form.dtype) not in (np.uint8, np.bool_)
+        return Header(width, height, bands, not deep, deep)
+
+    def read(self, plane: float, box: Box | None) -> Picture:
+        return picture(self._values().reshape(self._form.shape).transpose(self._form.axes), rgb=None)
+
+    def _values(self) -> np.ndarray:
+        return np.frombuffer(head_of(self._item), self._form.dtype)
 
 
-def decode(file: BinaryIO) -> Picture:
-    probe(file)
-    file.seek(0)
-    pixels = np.load(file, allow_pickle=False)
-    return picture(pixels if pixels.ndim == 2 else pixels.transpose(band_order(pixels.shape)), rgb=None)
+class Array(Bare):
+    def __init__(self, file: Any, kind: str) -> None:
+        if kind == "NPZ":
+            if not (member := only_image(headers_in(archive := zipfile.ZipFile(file)))):
+                raise Unreadable("is an archive or a table from which no images were read")
+            file = archive.open(member)
+        self._file, (shape, _, dtype, _) = file, array_header(file)
+        if dtype.kind not in "buif" or len(shape) not in (2, 3):
+            raise Unreadable(f"holds an array of {dtype} with shape {shape}, which is not one image")
+        self._form = Raw(dtype.str, shape, band_order(shape)) if shape[2:] else Raw(dtype.str, (*shape, 1))
+
+    def _values(self) -> np.ndarray:
+        self._file.seek(0)
+        return np.load(self._file, allow_pickle=False)

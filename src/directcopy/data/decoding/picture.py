@@ -1,10 +1,11 @@
 """What every decoder returns."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from directcopy.data.limits import check_dimensions
+Box = tuple[int, int, int, int]  # left, top, width, height
 
 # Floats this large are a "no data" mark, never a measurement.
 _NO_DATA = 1e30
@@ -33,20 +34,30 @@ class Picture(NamedTuple):
     height: int
 
 
-class Stack(Protocol):
-    """An open file of one or more planes."""
+class Reader:
+    """One format's view of an open file. Of a video, `plane` is a time."""
 
-    planes: int
+    planes = 1
+    source: Any = None  # the library's own open object, which knows the file's place and scale
+    remark = ""  # what a user should know; it reads on from the file's name
 
-    def size(self, plane: int) -> tuple[int, int]:
+    def header(self, plane: Any) -> Header:
+        raise NotImplementedError
+
+    def size(self, plane: Any) -> tuple[int, int]:
         """The upright width and height, however large."""
+        return self.header(plane)[:2]
 
-    def read(self, plane: int) -> Picture: ...
+    def has_windows(self, plane: Any) -> bool:
+        """Whether `read` takes a box, and then reads no more than it needs."""
+        return False
 
+    def gaps(self, box: Box) -> np.ndarray | None:
+        """Where a map has no data, as bool (H, W, 1 or its bands)."""
+        return None
 
-def header(width: int, height: int, bands: int, rgb: bool, deep: bool) -> Header:
-    check_dimensions(width, height, bands)
-    return Header(width, height, bands, rgb and bands == 3, deep)
+    def read(self, plane: Any, box: Box | None) -> Picture:
+        raise NotImplementedError
 
 
 def picture(pixels: np.ndarray, rgb: bool | None) -> Picture:
@@ -89,6 +100,32 @@ def on_white(pixels: np.ndarray, premultiplied: bool = False) -> np.ndarray:
     laid = np.minimum(shown + (full - alpha), full).astype(pixels.dtype)
     vanished = laid.min() >= _NEARLY_WHITE * full and alpha.min() < full // 2 < alpha.max()
     return shown.astype(pixels.dtype) if vanished else laid
+
+
+def with_gaps(pixels: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
+    """Mark where there is no data: by NaN or, where all bands of an 8-bit pixel lack it, by black."""
+    if gaps is None or not gaps.any():
+        return pixels
+    if pixels.dtype == np.uint8:
+        return pixels * ~gaps.all(axis=2, keepdims=True)
+    return np.where(gaps, np.nan, pixels / np.float32(65535) if pixels.dtype == np.uint16 else pixels)
+
+
+def stitched(box: Box, wide: int, high: int, tile: Callable[[int, int], np.ndarray]) -> np.ndarray:
+    """A box of an image that is stored in tiles of that size, which `tile` gives by row and column."""
+    left, top, width, height = box
+
+    def cuts(start: int, length: int, step: int) -> list[tuple[int, slice]]:
+        numbers = range(start // step, (start + length - 1) // step + 1)
+        return [
+            (at, slice(max(0, start - at * step), min(step, start + length - at * step))) for at in numbers
+        ]
+
+    rows = [
+        np.hstack([tile(y, x)[ys, xs] for x, xs in cuts(left, width, wide)])
+        for y, ys in cuts(top, height, high)
+    ]
+    return np.vstack(rows) if rows[1:] else rows[0]
 
 
 def upright(pixels: np.ndarray, orientation: object) -> np.ndarray:

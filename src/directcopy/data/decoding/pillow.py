@@ -5,28 +5,16 @@ import warnings
 import zlib
 from importlib import import_module
 from io import BytesIO
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 
 from directcopy.data.decoding import small_jpeg
-from directcopy.data.decoding.picture import Header, Picture, header, on_white, picture, upright
-from directcopy.data.items import Unreadable
-from directcopy.errors import InputError, import_extra
+from directcopy.data.decoding.picture import Box, Header, Picture, Reader, on_white, picture, upright
 
-_PLUGINS = {
-    "AVIF": "Avif",
-    "BMP": "Bmp",
-    "GIF": "Gif",
-    "JPEG": "Jpeg",
-    "JPEG2000": "Jpeg2K",
-    "PNG": "Png",
-    "PPM": "Ppm",
-    "TIFF": "Tiff",
-    "WEBP": "WebP",
-}
+_WITH_PLANES = ("GIF", "PNG", "WEBP", "AVIF", "TIFF")
 _GREY = ("1", "L", "LA", "La")
 _DEEP = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 # The JPEG decoder's own reduction is a box filter: leave some of the shrinking to a better one.
@@ -35,35 +23,60 @@ _PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _END_OF_JPEG = b"\xff\xd9"
 
 
-def probe(file: BinaryIO, kind: str) -> Header:
-    deep_png = _deep_png_bands(file, kind)
-    image = _open(file, kind)
-    turned = kind == "JPEG" and _orientation(image) in (5, 6, 7, 8)
-    width, height = image.size[::-1] if turned else image.size
-    return header(width, height, deep_png or _bands(image), True, bool(deep_png) or image.mode in _DEEP)
+class Photo(Reader):
+    """Given `size`, a large JPEG comes reduced, never below it."""
 
+    def __init__(self, file: BinaryIO, kind: str, size: int | None = None) -> None:
+        self._file, self._kind, self._size, self._image = file, kind, size, _open(file, kind)
 
-def decode(file: BinaryIO, kind: str, size: int | None) -> Picture:
-    try:
-        return _decode(file, kind, size)
-    except (OSError, SyntaxError, ValueError) as error:
-        if getattr(error, "errno", None):
+    @property
+    def planes(self) -> int:  # type: ignore[override]
+        return getattr(self._image, "n_frames", 1) if self._kind in _WITH_PLANES else 1
+
+    def header(self, plane: Any) -> Header:
+        if self._kind in _WITH_PLANES:
+            self._image.seek(plane)
+        deep_png = _deep_png_bands(self._file, self._kind)
+        width, height = self.size(0) if self._kind == "JPEG" else self._image.size
+        return Header(
+            width, height, deep_png or _bands(self._image), True, bool(deep_png) or self._image.mode in _DEEP
+        )
+
+    def size(self, plane: Any) -> tuple[int, int]:
+        if self._kind == "TIFF":  # its pages differ, and Pillow turns them itself
+            return self.header(plane)[:2]
+        width, height = self._image.size
+        return (height, width) if _orientation(self._image) in (5, 6, 7, 8) else (width, height)
+
+    def read(self, plane: Any, box: Box | None) -> Picture:
+        try:
+            return self._decode()
+        except (OSError, SyntaxError, ValueError) as error:
+            if getattr(error, "errno", None) or plane or self._kind not in ("PNG", "JPEG"):
+                raise
+            if self._kind == "PNG":  # metadata after the pixels is read only now
+                return Photo(_without_metadata(self._file), "PNG")._decode()
+            # If only the end marker is missing, it makes no difference what follows the last byte.
+            self._file.seek(0)
+            data = self._file.read()
+            ended = (BytesIO(data + tail * 64 + _END_OF_JPEG) for tail in (b"\0", b"\xb7"))
+            one, other = (Photo(file, "JPEG", self._size)._decode() for file in ended)
+            if np.array_equal(one.pixels, other.pixels):
+                return one
             raise
-        if kind == "PNG":  # metadata after the pixels is read only now
-            return _decode(_without_metadata(file), kind, size)
-        if kind == "JPEG" and (found := _without_end_marker(file, size)):
-            return found
-        raise
 
-
-def _without_end_marker(file: BinaryIO, size: int | None) -> Picture | None:
-    """The picture, if every pixel is there: then it makes no difference what follows the file's last byte."""
-    file.seek(0)
-    data = file.read()
-    one, other = (
-        _decode(BytesIO(data + tail * 64 + _END_OF_JPEG), "JPEG", size) for tail in (b"\0", b"\xb7")
-    )
-    return one if np.array_equal(one.pixels, other.pixels) else None
+    def _decode(self) -> Picture:
+        image = self._image
+        if _deep_png_bands(self._file, self._kind) and not image.tell():  # Pillow keeps only the high byte
+            self._file.seek(0)
+            pixels = imagecodecs.png_decode(self._file.read())
+            pixels = on_white(pixels) if pixels.ndim == 3 and pixels.shape[2] in (2, 4) else pixels
+            return picture(upright(pixels, _orientation(image)), rgb=True)
+        if self._size is None or self._kind != "JPEG" or max(image.size) <= small_jpeg.MAX_SIDE:
+            return from_image(image)
+        width, height = self.size(0)
+        image.draft(None, (round(self._size * _DRAFT_MARGIN),) * 2)
+        return from_image(image)._replace(width=width, height=height)
 
 
 def _without_metadata(file: BinaryIO) -> BinaryIO:
@@ -75,44 +88,6 @@ def _without_metadata(file: BinaryIO) -> BinaryIO:
         sound = head[4:] == b"eXIf" and zlib.crc32(head[4:] + rest[:-4]).to_bytes(4) == rest[-4:]
         kept += [head, rest] if sound or head[4:] in _PNG_PIXEL_CHUNKS else []
     return BytesIO(b"".join(kept))
-
-
-class Frames:
-    """An animation, or the pages of a TIFF that tifffile leaves to Pillow."""
-
-    def __init__(self, file: BinaryIO, kind: str) -> None:
-        self._image = _open(file, kind)
-        self.planes: int = getattr(self._image, "n_frames", 1)
-
-    def size(self, plane: int) -> tuple[int, int]:
-        if self._image.format == "TIFF":  # an animation has one size
-            self._image.seek(plane)
-        width, height = self._image.size
-        turned = self._image.format != "TIFF" and _orientation(self._image) in (5, 6, 7, 8)
-        return (height, width) if turned else (width, height)
-
-    def read(self, plane: int) -> Picture:
-        self._image.seek(plane)
-        header(*self._image.size, 1, True, False)
-        return from_image(self._image)
-
-
-def _decode(file: BinaryIO, kind: str, size: int | None) -> Picture:
-    deep_png = _deep_png_bands(file, kind)
-    image = _open(file, kind)
-    width, height = header(*image.size, _bands(image), True, False)[:2]
-    if deep_png:  # Pillow keeps only the high byte of 16-bit colour
-        orientation = _orientation(image)
-        file.seek(0)
-        pixels = imagecodecs.png_decode(file.read())
-        pixels = on_white(pixels) if pixels.ndim == 3 and pixels.shape[2] in (2, 4) else pixels
-        return picture(upright(pixels, orientation), rgb=True)
-    if size is None or kind != "JPEG" or max(width, height) <= small_jpeg.MAX_SIDE:
-        return from_image(image)
-    image.draft(None, (round(size * _DRAFT_MARGIN),) * 2)
-    if _orientation(image) in (5, 6, 7, 8):
-        width, height = height, width
-    return from_image(image)._replace(width=width, height=height)
 
 
 def from_image(image: Image.Image) -> Picture:
@@ -135,11 +110,8 @@ def _open(file: BinaryIO, kind: str) -> Image.Image:
     """By the format's own class: `Image.open` would apply Pillow's pixel limit in place of ours."""
     file.seek(0)
     if kind == "HEIC":
-        try:
-            return import_extra("pillow_heif", "heic", "reading it").HeifImageFile(file)
-        except InputError as error:
-            raise Unreadable(f"is HEIC, and {error}") from error
-    name = _PLUGINS[kind]
+        return import_module("pillow_heif").HeifImageFile(file)
+    name = "WebP" if kind == "WEBP" else kind.title()
     reader = getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
     try:
         return reader(file)

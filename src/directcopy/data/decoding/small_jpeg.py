@@ -4,6 +4,8 @@ Probing and decoding a 32-pixel file is four times as fast. It takes only the pl
 Whatever it declines goes to Pillow, which gives the same pixels.
 """
 
+from contextlib import suppress
+
 import imagecodecs
 
 from directcopy.data.decoding.picture import Header, Picture, picture
@@ -35,5 +37,8 @@ def probe(data: bytes) -> Header | None:
     return None
 
 
-def decode(data: bytes) -> Picture:
-    return picture(imagecodecs.jpeg8_decode(data), rgb=True)
+def decode(data: bytes) -> Picture | None:
+    """None if it is left to Pillow, which either manages or gives the reason."""
+    with suppress(RuntimeError, ValueError):
+        return picture(imagecodecs.jpeg8_decode(data), rgb=True) if probe(data) else None
+    return None

@@ -2,144 +2,152 @@
 
 import errno
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, BinaryIO
 
+import av
 import numpy as np
 
-from directcopy.data.decoding.picture import Picture, picture
+from directcopy.data.decoding.picture import Box, Header, Picture, Reader, picture
 from directcopy.data.items import Unreadable
 from directcopy.data.limits import check_dimensions
-from directcopy.errors import import_extra
 
-SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm"),
-    *(".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".flv"),
-)
 # Never a playlist, which could name other files or addresses.
-_FORMATS = "mov,mp4,m4a,3gp,3g2,mj2,avi,matroska,webm,mpeg,mpegvideo,mpegts,asf,flv"
+_FORMATS = "mov,mp4,m4a,3gp,3g2,mj2,avi,matroska,webm,mpeg,mpegvideo,mpegts,asf,flv,ogg,mxf"
 _SLACK = 6e-4  # names have milliseconds
 
 
-def require_reader() -> Any:
-    return import_extra("av", "video", "Reading a video")
-
-
-class Video:
+class Video(Reader):
     """Frames come fastest in their order."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._av = require_reader()
-        file.seek(0)
-        try:
-            self._container = self._av.open(file, "r", container_options={"format_whitelist": _FORMATS})
-        except (self._av.FFmpegError, OSError) as error:
-            _raise_if_passing(error)
+        self._container: Any = None
+        with _past_damage():
+            options = {"format_whitelist": _FORMATS}
+            self._container = av.open(file, "r", container_options=options, metadata_errors="replace")
+        if not self._container:
             raise Unreadable(
                 "is a video that cannot be opened. If its recording was cut short, it lacks its index, and "
                 "needs a tool that repairs videos"
-            ) from error
+            )
         if not self._container.streams.video:
             raise Unreadable("holds no video, only sound or data")
         self._stream = self._container.streams.video[0]
         check_dimensions(self._stream.width, self._stream.height, 3)
-        self._stamps, self._keyframes = self._index()
-        self._frames: Iterator[Any] = iter(())
-        self._last: Any = None
-        self._wanted = 0
+        self._index()
+        self._frames: Iterator[tuple[int, Any]] = iter(())
+        self._last: tuple[float, Any] = (-np.inf, None)  # the newest frame, after its stamp
+        self._wanted: float = np.inf
+        self._header: Header | None = None
 
-    @contextmanager
-    def _up_to_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except self._av.FFmpegError as error:
-            _raise_if_passing(error)
-
-    def _index(self) -> tuple[list[int], list[int]]:
-        """Read from the packets, of which none is decoded."""
-        stamps, keyframes = [], []
-        with self._up_to_damage():
-            for packet in self._container.demux(self._stream):
-                if packet.is_corrupt:
-                    break
-                if (stamp := _stamp(packet)) is not None and not packet.is_discard:
+    def _index(self) -> None:
+        """From the packets, of which none is decoded."""
+        stream, stamps, keyframes, end, damaged = self._stream, [], [], 0.0, False
+        with _past_damage():
+            for packet in self._container.demux():
+                if (stamp := _stamp(packet)) is None:
+                    continue
+                end = max(end, (stamp + (packet.duration or 0)) * packet.time_base)
+                if packet.stream is stream and not (packet.is_discard or packet.is_corrupt):
                     stamps.append(stamp)
                     keyframes += [stamp] * packet.is_keyframe
+                damaged |= packet.stream is stream and packet.is_corrupt
         if not stamps:
             raise Unreadable("is a video with no frames")
-        return sorted(stamps), sorted(keyframes)
+        self._stamps, self._keyframes, kind = sorted(stamps), sorted(keyframes), self._container.format.name
+        # These formats stamp frames in the order in which they are stored, and not in which they are shown.
+        self._restamp = (
+            kind in ("avi", "asf") and stream.codec_context.has_b_frames and stamps == self._stamps
+        )
+        self._length = self._seconds(self._stamps[-1])
+        step = self._length / max(1, len(stamps) - 1)
+        # Some formats announce how long they are, and others when they end.
+        start = 0 if kind in ("matroska,webm", "flv", "asf") else self._container.start_time or 0
+        announced = (start + (self._container.duration or 0)) / av.time_base
+        announced = max(announced, stream.frames * stream.time_base) if kind == "avi" else announced
+        if announced > end + max(0.25, 3 * step):
+            self.remark = f"is cut short, so only its frames up to {self._length:g} s are used"
+        elif damaged:
+            self.remark = "has lost some of its data, so frames may be missing or blurred"
 
     def _seconds(self, stamp: int) -> float:
         return float((stamp - self._stamps[0]) * self._stream.time_base)
-
-    def _shown_at(self, time: float) -> int:
-        return self._stamps[bisect_right(self._stamps, time + _SLACK, key=self._seconds) - 1]
-
-    @property
-    def length(self) -> float:
-        """The time of the last frame."""
-        return self._seconds(self._stamps[-1])
-
-    @property
-    def cut_short(self) -> bool:
-        """Whether it holds less than its header announces."""
-        stream, step = self._stream, self.length / max(1, len(self._stamps) - 1)
-        announced = float((stream.duration or 0) * stream.time_base)
-        if not announced and len(self._container.streams) == 1:
-            announced = (self._container.duration or 0) / self._av.time_base
-        fewer = (
-            stream.frames and self._container.format.name == "avi" and stream.frames * step > self.length + 1
-        )
-        return bool(fewer or announced > self.length + max(0.25, 3 * step))
 
     def times(self, every: float) -> list[float]:
         """The multiples of `every`, less those at which the same frame is still shown."""
         seconds = np.array([self._seconds(stamp) for stamp in self._stamps])
         times = (np.ceil((seconds - _SLACK) / every).clip(min=0) * every).round(3)
-        return np.unique(times[times <= self.length + _SLACK]).tolist()  # type: ignore[no-any-return]
+        return np.unique(times[times <= self._length + _SLACK]).tolist()  # type: ignore[no-any-return]
 
-    def read(self, time: float) -> Picture:
-        """The frame that is shown at that time, upright."""
-        if time > self.length + 1:
-            raise Unreadable(f"lies past the end of its video, at {self.length:.1f} s")
-        self._wanted = self._shown_at(time)
-        key = bisect_right(self._keyframes, self._wanted) - 1
-        # Some containers seek inexactly, and land after the keyframe. Then an earlier one is tried.
-        starts = [*self._keyframes[: key + 1][:-3:-1], 0]
-        if not (self._last and starts[0] <= _stamp(self._last) <= self._wanted and self._go_on()):
-            for start in starts:
-                self._container.seek(start, stream=self._stream)
-                self._frames, self._last = self._decoded(), None
-                if self._go_on():
-                    break
-        if self._last is None or _stamp(self._last) < self._wanted or self._last.is_corrupt:
-            self._last = None
+    def header(self, plane: float) -> Header:
+        """Of the first frame. A stream may change its size later."""
+        if not self._header:
+            height, width, _ = self._shown(self._frame(0)).shape
+            self._header = Header(width, height, 3, True, False)
+        return self._header
+
+    def read(self, plane: float, box: Box | None) -> Picture:
+        """The frame that is shown at the time `plane`."""
+        if (frame := self._frame(plane)).is_corrupt:
             raise Unreadable("is a damaged frame")
-        pixels = self._last.to_ndarray(format="rgb24")
-        return picture(np.rot90(pixels, round(self._last.rotation / 90)), rgb=True)
+        return picture(self._shown(frame), rgb=True)
 
-    def _go_on(self) -> bool:
-        """Decode as far as the wanted frame. True if that very frame came."""
-        while self._last is None or _stamp(self._last) < self._wanted:
-            if (frame := next(self._frames, None)) is None:
-                return False
-            self._last = frame
-        return bool(_stamp(self._last) == self._wanted)
+    def _shown(self, frame: Any) -> np.ndarray:
+        """With square pixels, and turned and mirrored as its display matrix says."""
+        width = round(frame.width * (self._stream.sample_aspect_ratio or 1))
+        check_dimensions(width, frame.height, 3)
+        pixels = frame.to_ndarray(format="rgb24", width=width, height=frame.height)
+        if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+            return pixels
+        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+        pixels, across, down = (pixels.swapaxes(0, 1), c, b) if abs(b) > abs(a) else (pixels, a, d)
+        return pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
 
-    def _decoded(self) -> Iterator[Any]:
-        with self._up_to_damage():
-            for packet in self._container.demux(self._stream):
+    def _frame(self, time: float) -> Any:
+        """If no frame has the stamp of that time, the next one."""
+        if time > self._length + 1:
+            raise Unreadable(f"lies past the end of its video, at {self._length:.1f} s")
+        before = self._wanted
+        self._wanted = self._stamps[bisect_right(self._stamps, time + _SLACK, key=self._seconds) - 1]
+        starts = [*self._keyframes[: bisect_right(self._keyframes, self._wanted)][:-3:-1], 0]
+        if not (before <= self._wanted and starts[0] <= self._last[0]):
+            for start in starts:  # some formats seek inexactly, and land after the keyframe
+                self._container.seek(start, stream=self._stream)
+                first = next(packets := self._container.demux(self._stream))
+                if (landed := _stamp(first)) is not None and landed <= starts[0]:
+                    break
+            self._frames, self._last = self._decoded(chain([first], packets)), (-np.inf, None)
+        while self._last[0] < self._wanted:
+            self._last = next(self._frames, (np.inf, None))
+        if self._last[1] is None:
+            raise Unreadable("is a damaged frame")
+        return self._last[1]
+
+    def _decoded(self, packets: Iterator[Any]) -> Iterator[tuple[int, Any]]:
+        stamps: deque[int] = deque()
+        with _past_damage():
+            for packet in packets:
+                stamps += [_stamp(packet)] * self._restamp
                 # On the way to a frame, those that no other depends on need not be decoded.
-                early = packet.pts is not None and packet.pts < self._wanted
+                early = not self._restamp and packet.pts is not None and packet.pts < self._wanted
                 self._stream.codec_context.skip_frame = "NONREF" if early else "DEFAULT"
-                yield from (frame for frame in packet.decode() if _stamp(frame) is not None)
+                with _past_damage():
+                    for frame in packet.decode():
+                        if (stamp := stamps.popleft() if stamps else _stamp(frame)) is not None:
+                            yield stamp, frame
 
 
-def _raise_if_passing(error: Exception) -> None:
-    """A failing drive is no damaged video. What Python's own file raises comes through as it is."""
-    if type(error).__module__ == "builtins" and getattr(error, "errno", None) not in (None, errno.EINVAL):
-        raise error
+@contextmanager
+def _past_damage() -> Iterator[None]:
+    """A failing drive is no damaged video, so what Python's own file raises comes through."""
+    try:
+        yield
+    except (av.FFmpegError, OSError) as error:
+        if not isinstance(error, av.FFmpegError) and error.errno not in (None, errno.EINVAL):
+            raise
 
 
 def _stamp(unit: Any) -> Any:

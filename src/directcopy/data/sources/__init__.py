@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
+from stat import S_ISDIR
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from directcopy.data import decoding
 from directcopy.data.axes import is_one_image
 from directcopy.data.collection import Collection, Part, assemble
 from directcopy.data.cutting import cut
-from directcopy.data.decoding import video
-from directcopy.data.items import Unreadable, whole_file
+from directcopy.data.decoding.files import VIDEO_SUFFIXES
+from directcopy.data.items import Unreadable, as_items, as_path, file_item, is_url
 from directcopy.data.reading import Reading
 from directcopy.data.sources import (
     archives,
@@ -38,10 +39,13 @@ from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
 from directcopy.data.summary import summary
 from directcopy.errors import InputError, did_you_mean
-from directcopy.files import user_path
 
 _WHAT_DATA_IS = (
     "a folder of images, a zip or tar archive, a .npy, .npz, idx or Parquet file, or a CSV manifest"
+)
+_BUCKET_ADVICE = (
+    "Check the address, and the credentials that your other tools use, such as AWS_PROFILE. For a public "
+    "bucket on S3, set FSSPEC_S3_ANON=true."
 )
 _WHOLE = Reading()
 
@@ -78,18 +82,23 @@ def _whole(data: Data, bands: int | None, beside: Collection | None, reading: Re
         part = manifest.read_manifest(FRAME, dict(reading.columns), partial(_origin, bands), beside, text)
         return chosen.of(_assembled(memory.SOURCE, [part]))
     if not isinstance(data, str | os.PathLike):
-        if not (part := memory.read_memory(data, bands)).paths:
+        if not (part := memory.read_memory(data, bands, reading.axes)).paths:
             raise InputError("The data is empty. Give at least one image.")
         return chosen.of(_assembled(memory.SOURCE, [part]))
-    path = _locate(data)
     try:
-        parts = _folder(*walk(path), path, chosen) if path.is_dir() else _file(path, bands, beside, chosen)
+        path = _locate(data)
+        parts = (
+            _folder(*walk(path), path, chosen)
+            if S_ISDIR(path.stat().st_mode)
+            else _file(path, bands, beside, chosen)
+        )
     except Unreadable as error:
         raise InputError(f"{data} {error}. Copy it again, or name {_WHAT_DATA_IS}.") from error
-    except PermissionError as error:
-        raise InputError(
-            f"Cannot read {error.filename or data}: {error.strerror}. Check its permissions."
-        ) from error
+    except OSError as error:
+        if not (isinstance(error, PermissionError) or is_url(error.filename)):
+            raise
+        fix = _BUCKET_ADVICE if is_url(error.filename) else "Check its permissions."
+        raise InputError(f"Cannot read {error.filename or data}: {error.strerror}. {fix}") from error
     if not any(part.paths for part in parts):
         chosen.require_some(path)
         raise InputError(f"There are no images in {data}. Name {_WHAT_DATA_IS}.")
@@ -110,7 +119,9 @@ def _locate(data: str | os.PathLike[str]) -> Path:
     """An existing path wins over a data set's name."""
     if data == "":
         raise InputError(f"DATA is empty. Name {_WHAT_DATA_IS}.")
-    path = user_path(data)
+    if is_url(path := as_path(data)):
+        path.refresh()  # type: ignore[attr-defined]
+        return path
     if os.path.isdir(path):  # noqa: PTH112  (Path's own raises for a name that is too long)
         return path.resolve()
     if os.path.isfile(path):  # noqa: PTH113
@@ -131,8 +142,8 @@ def _file(file: Path, bands: int | None, beside: Collection | None, chosen: Choi
         image_kind = decoding.kind_of(opened.read(decoding.SIGNATURE_BYTES))
     if image_kind == "NPY" and not _is_one_image(file, bands):
         image_kind = None
-    if image_kind or file.name.lower().endswith(video.SUFFIXES):
-        return [Part([file.name], whole_file(file), [""], [""])]
+    if image_kind or file.name.lower().endswith(VIDEO_SUFFIXES):
+        return [Part([file.name], as_items([file_item(file)]), [""], [""])]
     if table.is_table(file) and containers.kind_of(file) in (None, "parquet"):
         return [manifest.read_manifest(file, dict(chosen.reading.columns), partial(_origin, bands), beside)]
     if containers.kind_of(file):
@@ -171,7 +182,7 @@ def _folder(
     paths: list[str], items: np.ndarray, source: Path, chosen: Choice, look_in_archives: bool = True
 ) -> list[Part]:
     paths, items = chosen.files(paths, items)
-    files = {paths[row]: Path(items["file"][row]) for row in containers.candidates(paths)}
+    files = {paths[row]: as_path(items["file"][row]) for row in containers.candidates(paths, is_url(source))}
     parts, used, failed, pictures = containers.read_containers(files)
     parts = _in_class_folders(parts)
     if used:
@@ -185,11 +196,14 @@ def _folder(
         for path, reason in failed.items():
             raise InputError(f"In {source}, {path} {reason}. Copy or save it again.")
         return (
-            _packed(dict(zip(paths, map(Path, items["file"]), strict=True)), source, chosen)
+            _packed(dict(zip(paths, map(as_path, items["file"]), strict=True)), source, chosen)
             if look_in_archives
             else []
         )
-    loose, images = folders.image_files(paths, items, likely), set(compress(paths, likely))
+    loose, images = (
+        folders.image_files(paths, items, likely, dict(chosen.reading.columns)),
+        set(compress(paths, likely)),
+    )
     paths, likely = list(loose.paths), [path in images for path in loose.paths]
     _warn_of_unsplit(
         [
@@ -272,7 +286,7 @@ def _shards(files: dict[str, Path]) -> Part:
         items.append(shard.items)
         labels += shard.labels
         splits += [split_of_file(name)] * len(shard.paths)
-    part = folders.image_files(inner, np.concatenate(items), [True] * len(inner))
+    part = folders.image_files(inner, np.concatenate(items), [True] * len(inner), {})
     names = label_names(labels) if any(label is not None for label in labels) else part.names
     splits = [own or found for own, found in zip(splits, part.splits, strict=True)]
     _warn_of_unsplit([(paths, splits)])

@@ -32,8 +32,8 @@ def is_zip(file: Path) -> bool:
 
 
 def is_archive(file: Path) -> bool:
-    with suppress(*DAMAGE):
-        return is_zip(file) or file.name.lower().endswith(SUFFIXES) or tarfile.is_tarfile(file)
+    with suppress(*DAMAGE), file.open("rb") as opened:
+        return is_zip(file) or file.name.lower().endswith(SUFFIXES) or tarfile.is_tarfile(opened)
     return False
 
 
@@ -53,7 +53,7 @@ def _is_file(member: zipfile.ZipInfo) -> bool:
 
 
 def _unzip(file: Path, folder: Path, limit: SizeLimit) -> None:
-    with zipfile.ZipFile(file) as archive:
+    with file.open("rb") as packed, zipfile.ZipFile(packed) as archive:
         members = list(filter(_is_file, archive.infolist()))
         if any(member.flag_bits & _ENCRYPTED for member in members):
             raise InputError(f"{file} has a password. Unpack it yourself and name the folder.")

@@ -16,8 +16,9 @@ import numpy as np
 from directcopy import progress
 from directcopy.data.axes import band_order, is_one_image
 from directcopy.data.collection import Part, rows_part
+from directcopy.data.decoding.files import head_of
 from directcopy.data.decoding.npy import ArrayHeader, array_header, headers_in, only_image
-from directcopy.data.items import Raw, Unreadable, ranges
+from directcopy.data.items import Item, Raw, Unreadable, is_url, ranges
 from directcopy.data.limits import check_dimensions
 from directcopy.data.sources import archives
 from directcopy.data.sources.labels import class_list, label_names
@@ -53,6 +54,9 @@ class Array(NamedTuple):
             )
         if not math.prod(self.shape):
             return np.empty(self.shape, self.dtype)
+        if is_url(self.file):
+            data = head_of(Item(str(self.file), self.offset, math.prod(self.shape) * self.dtype.itemsize))
+            return np.frombuffer(data, self.dtype).reshape(self.shape, order="F" if self.fortran else "C")
         return np.memmap(self.file, self.dtype, "r", self.offset, self.shape, "F" if self.fortran else "C")
 
 
@@ -67,7 +71,7 @@ def open_npy(name: str, file: Path) -> Array:
 
 def _npz_headers(file: Path) -> dict[str, ArrayHeader]:
     try:
-        with zipfile.ZipFile(file) as archive:
+        with file.open("rb") as opened, zipfile.ZipFile(opened) as archive:
             return headers_in(archive)
     except (*archives.DAMAGE, *_BAD_HEADER) as error:
         raise Unreadable("is a damaged .npz file") from error
@@ -91,7 +95,7 @@ def is_idx(file: Path) -> bool:
         with file.open("rb") as opened:
             head = opened.read(4)
         if head.startswith(b"\x1f\x8b"):
-            with gzip.open(file) as opened:
+            with file.open("rb") as packed, gzip.open(packed) as opened:
                 head = opened.read(4)
     except (OSError, *archives.DAMAGE):
         return False
@@ -115,7 +119,7 @@ def open_idx(name: str, file: Path) -> Array:
 
 
 def _gunzip(file: Path, folder: Path, limit: SizeLimit) -> None:
-    with gzip.open(file) as source, (folder / "idx").open("wb") as target:
+    with file.open("rb") as packed, gzip.open(packed) as source, (folder / "idx").open("wb") as target:
         limit.copy(source, target)  # type: ignore[arg-type]
 
 

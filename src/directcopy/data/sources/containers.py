@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from directcopy.data.collection import Part
 from directcopy.data.items import Unreadable
-from directcopy.data.sources import arrays, cifar, stl10
+from directcopy.data.sources import arrays, cifar, parquet, stl10, table
 from directcopy.data.sources.naming import split_of_file
 
-_CANDIDATE = re.compile(r"(\.(np[yz]|parquet|pq|arrow|gz|bin)|(^|/)[^./]*|idx[^/]*|ubyte)$", re.IGNORECASE)
+SUFFIXES = (".npy", ".npz", ".parquet", ".pq", ".arrow", ".gz", ".bin", "ubyte")
+_NAMED = re.compile(rf"({'|'.join(map(re.escape, SUFFIXES))}|idx[^/]*|_batch(_\d)?)$", re.IGNORECASE)
+_CANDIDATE = re.compile(rf"{_NAMED.pattern}|(^|/)[^./]*$", re.IGNORECASE)
+_SCRATCH = re.compile(r"cache-[0-9a-f]{16}\w*\.arrow")  # what `datasets` keeps of a `map` or a `filter`
 # Past this many, .npy files in a folder are one image each, and their headers are not read for the index.
 _MOST_STACKS = 2000
 
@@ -22,10 +25,11 @@ class Contents(NamedTuple):
     pictures: set[str]  # .npz files that are one image each
 
 
-def candidates(paths: list[str]) -> list[int]:
-    """Which of a folder's files may be containers, by name alone."""
+def candidates(paths: list[str], remote: bool) -> list[int]:
+    """Which of a folder's files may be containers, by name alone. In a bucket, the name must say so."""
+    names = _NAMED if remote else _CANDIDATE
     plain = (".jpg", ".jpeg", ".png", ".JPEG", ".JPG", ".tif")
-    rows = [row for row, path in enumerate(paths) if not path.endswith(plain) and _CANDIDATE.search(path)]
+    rows = [row for row, path in enumerate(paths) if not path.endswith(plain) and names.search(path)]
     others = [row for row in rows if not paths[row].lower().endswith(".npy")]
     return rows if len(rows) - len(others) <= _MOST_STACKS else others
 
@@ -54,7 +58,8 @@ def read_containers(files: Mapping[str, Path], alone: str = "") -> Contents:
     found = Contents([], set(), {}, set())
     loose: list[arrays.Array] = []
     for path, file in files.items():
-        if path.removesuffix(".gz") in files and path.endswith(".gz"):  # torchvision keeps both
+        packed = path.removesuffix(".gz") in files and path.endswith(".gz")  # torchvision keeps both
+        if packed or (not alone and _SCRATCH.fullmatch(file.name)):
             found.used.add(path)
             continue
         try:
@@ -63,7 +68,7 @@ def read_containers(files: Mapping[str, Path], alone: str = "") -> Contents:
                 loose.append((arrays.open_npy if kind == "npy" else arrays.open_idx)(path, file))
             elif kind == "npz" and not alone and arrays.holds_one_image(file):
                 found.pictures.add(path)
-            elif kind:
+            elif kind and not table.is_table(file):
                 found.parts.extend(_read(kind, path, file, alone))
                 extras = {"cifar": cifar.EXTRAS, "stl10": stl10.EXTRAS}.get(kind, ())
                 found.used.update([path, *(path.removesuffix(file.name) + extra for extra in extras)])
@@ -100,9 +105,7 @@ def _is_stack(array: arrays.Array, labelled: set[tuple[str, ...]]) -> bool:
 
 def _read(kind: str, path: str, file: Path, alone: str) -> list[Part]:
     if kind == "parquet":
-        from directcopy.data.sources.parquet import read_table  # pyarrow is slow to import
-
-        return [read_table(path, file, "" if alone else split_of_file(path))]
+        return [parquet.read_table(path, file, "" if alone else split_of_file(path))]
     if kind == "npz":
         members = arrays.open_npz(path, file)
         if not (parts := arrays.image_parts(members, alone)):

@@ -1,6 +1,8 @@
 """A folder of image files, and of the files that people keep beside them."""
 
-import tempfile
+import re
+from collections.abc import Mapping
+from contextlib import suppress
 from itertools import compress
 from pathlib import Path
 
@@ -10,62 +12,54 @@ from directcopy import progress
 from directcopy.data.collection import Part
 from directcopy.data.decoding import SIGNATURE_BYTES, kind_of
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
-from directcopy.data.sources import manifest
+from directcopy.data.items import as_path, is_url
+from directcopy.data.sources import archives, containers, manifest, table
 from directcopy.data.sources.layout import doubts, read_layout
 from directcopy.errors import InputError
 
 _SIDE_SUFFIXES = (
-    *(
-        ".txt",
-        ".xml",
-        ".json",
-        ".jsonl",
-        ".geojson",
-        ".csv",
-        ".tsv",
-        ".yaml",
-        ".yml",
-        ".toml",
-        ".ini",
-        ".cfg",
-    ),
-    *(".cls", ".names", ".cache", ".xmp", ".aae", ".tfw", ".jgw", ".pgw", ".prj", ".ovr", ".srt", ".log"),
+    *(".xml", ".json", ".geojson", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".cls", ".names", ".cache"),
+    *(".xmp", ".aae", ".tfw", ".jgw", ".pgw", ".j2w", ".prj", ".ovr", ".msk", ".srt", ".log", ".dat"),
     *(
         ".md",
         ".rst",
         ".html",
         ".pdf",
-        ".xls",
-        ".xlsx",
         ".py",
         ".ipynb",
         ".sh",
         "readme",
         "license",
         "licence",
+        *table.SUFFIXES,
     ),
 )
-HUB_TABLES = ("metadata.csv", "metadata.jsonl")
-_TABLE_BYTES = 1 << 16
+_SIDE_IMAGES = (".ovr", ".msk")  # GDAL's overviews and masks are TIFF files
+HUB_TABLES = ("metadata.csv", "metadata.jsonl", "_classes.csv")
+_OTHER_LABELS = re.compile(
+    r"(label|annotation)s?([^/]*\.json|\.xml)$|annotations/[^/]*\.json$", re.IGNORECASE
+)
+_TABLES_LOOKED_AT = 20
 
 
 def looks_like_image(path: str, file: str) -> bool:
     """The usual suffixes are believed here, to save opening every file. Decoding goes by content."""
-    if path.lower().endswith(IMAGE_SUFFIXES):
-        return True
-    try:
-        with open(file, "rb", buffering=0) as opened:  # noqa: PTH123
-            return kind_of(opened.read(SIGNATURE_BYTES)) not in (None, "RAW")
-    except OSError:
-        return False
+    if (name := path.lower()).endswith((*IMAGE_SUFFIXES, *_SIDE_IMAGES)):
+        return not name.endswith(_SIDE_IMAGES)
+    if is_url(file):  # a request for each would take too long
+        return not name.endswith((*_SIDE_SUFFIXES, *archives.SUFFIXES, *containers.SUFFIXES))
+    with suppress(OSError), open(file, "rb", buffering=0) as opened:  # noqa: PTH123
+        return kind_of(opened.read(SIGNATURE_BYTES)) not in (None, "RAW")
+    return False
 
 
-def image_files(paths: list[str], items: np.ndarray, likely: list[bool]) -> Part:
+def image_files(paths: list[str], items: np.ndarray, likely: list[bool], columns: Mapping[str, str]) -> Part:
     """All files but the side files, so that the rest get reported. Only `likely` ones shape the layout."""
     kept = [
-        image or not path.lower().endswith(_SIDE_SUFFIXES) for path, image in zip(paths, likely, strict=True)
+        image or not (path.lower().endswith(_SIDE_SUFFIXES) or table.is_table(as_path(file)))
+        for path, file, image in zip(paths, items["file"], likely, strict=True)
     ]
-    side = {paths[row]: Path(items["file"][row]) for row in np.flatnonzero(np.logical_not(kept))}
+    side = {paths[row]: as_path(items["file"][row]) for row in np.flatnonzero(np.logical_not(kept))}
     if side:
         paths, items, likely = list(compress(paths, kept)), items[kept], list(compress(likely, kept))
     parents = [path.rpartition("/")[0] for path in paths]
@@ -78,31 +72,24 @@ def image_files(paths: list[str], items: np.ndarray, likely: list[bool]) -> Part
     splits = [split_in.get(parent, "") for parent in parents]
     names = [class_in[parent] if image else "" for parent, image in zip(parents, likely, strict=True)]
     part = Part(paths, items, names, splits, side_files=len(side))
-    return _with_tables(part, side) if any(likely) else part
+    return _with_tables(part, side, columns) if any(likely) else part
 
 
-def _with_tables(part: Part, side: dict[str, Path]) -> Part:
-    """A hub folder's `metadata` says what its images are. Any other table with labels is pointed to."""
+def _with_tables(part: Part, side: dict[str, Path], columns: Mapping[str, str]) -> Part:
+    """The tables of Hugging Face and Roboflow say what their folders' images are. Others are pointed to."""
     listed: dict[str, tuple[str, str, str]] = {}
     labelled: dict[str, bool] = {}
-    tables = {path: file for path, file in side.items() if path.lower().endswith((".csv", ".tsv", ".jsonl"))}
-    for path, file in list(tables.items()):
+    for path, file in side.items():
         if file.name in HUB_TABLES:
-            del tables[path]
             try:
-                own = manifest.read_manifest(file, {})
+                own = manifest.read_manifest(file, columns)
             except (InputError, OSError) as error:
                 progress.warn(f"{path} is not used: {error}")
                 continue
             labelled[path.removesuffix(file.name)] = any(own.names)
             facts = zip(own.names, own.splits, own.groups or [""] * len(own.paths), strict=True)
             listed |= zip((path.removesuffix(file.name) + name for name in own.paths), facts, strict=True)
-    for path, file in list(tables.items())[:20]:
-        if _begins_with_labels(file):
-            progress.warn(
-                f"{path} holds labels, which are not read from a folder. To use them, name that file."
-            )
-            break
+    _point_to_labels({path: file for path, file in side.items() if file.name not in HUB_TABLES}, columns)
     if not listed:
         return part
     names, splits, groups = zip(*(listed.get(path, ("", "", "")) for path in part.paths), strict=True)
@@ -118,13 +105,15 @@ def _with_tables(part: Part, side: dict[str, Path]) -> Part:
     )
 
 
-def _begins_with_labels(file: Path) -> bool:
-    """A table that lies in the data may be large, and about something else."""
-    try:
-        with file.open("rb") as whole, tempfile.TemporaryDirectory() as scratch:
-            if file.stat().st_size <= _TABLE_BYTES:
-                return manifest.has_labels(file)
-            (start := Path(scratch, file.name)).write_bytes(whole.read(_TABLE_BYTES).rpartition(b"\n")[0])
-            return manifest.has_labels(start)
-    except OSError:
-        return False
+def _point_to_labels(side: dict[str, Path], columns: Mapping[str, str]) -> None:
+    tables = [path for path in side if path.lower().endswith((*table.SUFFIXES, ".parquet"))]
+    for path in sorted(tables, key=lambda path: path.count("/"))[:_TABLES_LOOKED_AT]:
+        with suppress(InputError, OSError):
+            if offer := manifest.offer(side[path], columns):
+                progress.warn(f"{path} {offer}")
+                break
+    for path in filter(_OTHER_LABELS.search, side):
+        progress.warn(
+            f"{path} seems to hold labels, in a format that is not read. Save them as a `path,label` table."
+        )
+        break

@@ -105,7 +105,7 @@ def _only_child(folders: Iterable[Folder], depth: int) -> str | None:
 
 def _class(folder: Folder, depth: int) -> str:
     name = folder[depth] if len(folder) > depth else ""
-    return "" if name.lower() in ("unlabeled", "unlabelled") else name
+    return "" if "".join(words(name)) in ("unlabeled", "unlabelled", "nolabel", "nolabels") else name
 
 
 def doubts(layout: Layout, paths: Sequence[str]) -> Iterator[str]:

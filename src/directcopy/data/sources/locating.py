@@ -8,12 +8,23 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from directcopy import progress
 from directcopy.data.collection import Collection
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
-from directcopy.data.items import Item, each, piece_named, stamp, whole_files
+from directcopy.data.items import (
+    Item,
+    as_path,
+    each,
+    file_item,
+    is_url,
+    item_at,
+    piece_named,
+    stamp,
+    whole_files,
+)
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
 from directcopy.errors import InputError
@@ -26,6 +37,7 @@ _Place = Callable[[str], Located]
 _WINDOWS = {byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 160)}
 _FROM_WINDOWS = {ord(character): byte for byte, character in _WINDOWS.items()}
 _LABEL_STUDIO = re.compile(r".*/data/(upload/\d+/[0-9a-f]{8}-|local-files/\?d=)")
+_ESCAPED = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # how our tables hold a byte of a name that is not UTF-8
 _SUMMED_BYTES = 1 << 16
 
 
@@ -38,22 +50,30 @@ def repaired(text: str) -> str:
 
 def _spellings(written: str) -> list[str]:
     slashed = written.replace("\\", "/").removeprefix("./")
-    raw = slashed.encode(
-        errors="replace"
-    )  # for a locale that is not UTF-8, and a name that is garbled itself
+    if written.isascii() and "\\udc" not in written:
+        return list(dict.fromkeys((slashed, written)))
     forms = (unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))
-    others = (
-        () if written.isascii() else (*forms, os.fsdecode(raw), raw.decode("latin-1").translate(_WINDOWS))
-    )
-    return list(dict.fromkeys((slashed, written, *others)))
+    unescaped = _ESCAPED.sub(lambda byte: chr(int(byte[1], 16)), written).removeprefix("./")
+    raw = slashed.encode(errors="replace")  # for a locale that is not UTF-8, and a name that is garbled
+    garbled = raw.decode("latin-1").translate(_WINDOWS)
+    return list(dict.fromkeys((slashed, written, *forms, unescaped, os.fsdecode(raw), garbled)))
 
 
 def locate(folder: Path, written: str) -> Located:
     for form in _spellings(written):
-        with suppress(OSError, ValueError):
-            if stat.S_ISREG((status := (folder / form).stat()).st_mode):
+        with suppress(FileNotFoundError if is_url(folder) else OSError, KeyError, ValueError):
+            if stat.S_ISREG((status := _status(folder / form)).st_mode):
                 return Path(form).as_posix().removeprefix(f"{folder.as_posix()}/"), status
     return written, None
+
+
+def _status(file: Path) -> Any:
+    """In a bucket, one listing answers for a whole folder."""
+    if not is_url(file) or str(file).startswith("http"):
+        return file.stat()
+    from directcopy.data.buckets import listing
+
+    return listing(str(file.parent), 1)[file.name]
 
 
 def checksum(item: Item) -> str:
@@ -79,7 +99,7 @@ def find_images(file: Path, paths: Sequence[str], beside: Collection | None) -> 
         )
     if any(image for _, image in located):
         return located
-    for above in file.absolute().parents[1:4] if file != FRAME else ():
+    for above in file.absolute().parents[1:4] if file != FRAME and not is_url(file) else ():
         if any(locate(above, path)[1] for path in paths[:: 1 + len(paths) // 50]):
             progress.note(f"The paths in {file.name} are read from {above}.")
             return [locate(file.parent, os.path.relpath(above / path, file.parent)) for path in paths]
@@ -134,9 +154,9 @@ def find_within(
 
     def existing(written: str) -> list[Path]:
         places = (file.parent / form for form in _spellings(written))
-        return [place for place in places if os.path.exists(place) and place != file][:1]  # noqa: PTH110
+        return [place for place in places if (is_url(place) or os.path.exists(place)) and place != file][:1]  # noqa: PTH110
 
-    for place in [origin] if "://" in origin else existing(origin):
+    for place in [origin] if is_url(origin) else existing(origin):
         located, same = look_in(data := open_data(str(place)))
         if not all(same):
             progress.warn(
@@ -164,7 +184,13 @@ def find_within(
 
 
 def _in_folder(folder: Path) -> _Place:
-    return lambda written: locate(folder, written)
+    def place(written: str) -> Located:
+        if not is_url(written) or written.startswith("http"):  # a table never sends us to a web site
+            return locate(folder, written)
+        status = locate((url := as_path(written)).parent, url.name)[1]
+        return written, status and item_at(whole_files([written], stamp(status)), 0)  # type: ignore[arg-type]
+
+    return place
 
 
 def _in_data(data: Collection | None) -> _Place:
@@ -183,8 +209,8 @@ def _first(file: Path, places: Sequence[_Place], written: str) -> Located:
     whole, piece = piece_named(written)
     if piece:
         path, image = _first(file, places, whole)
-        if isinstance(image, os.stat_result):
-            image = next(each(whole_files([str(file.parent.absolute() / path)], stamp(image))))
+        if image and not isinstance(image, Item):
+            image = file_item(file.parent / path)
         if image:
             return piece.name(path), image._replace(piece=piece)
     return os.fsdecode(_spellings(written)[0].encode(errors="replace")).replace("\0", ""), None

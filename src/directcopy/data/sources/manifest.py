@@ -5,7 +5,6 @@ it can name an archive's member or an array's row, and can be kept anywhere.
 """
 
 import ast
-import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -21,12 +20,13 @@ from directcopy.data.sources import labels
 from directcopy.data.sources.labels import column_key, label_names, plain_names
 from directcopy.data.sources.locating import Located, OpenData, find_images, find_within, locate
 from directcopy.data.sources.naming import split_named
-from directcopy.data.sources.table import ID_COLUMNS, PATH_COLUMNS, Table, is_table, parse, read_text
+from directcopy.data.sources.table import ID_COLUMNS, PATH_COLUMNS, Table, parse, read_text
 from directcopy.errors import InputError
 
 _NOTES = ("chosen", "drawn_from", "tile")
 _OURS = (*map(column_key, _NOTES), "foundin", "checksum")
 _LIKE_GROUPS = re.compile(r"(patient|subject|slide|video|case|lesion|scene)(id)?")
+_START_BYTES = 1 << 16
 _DEFUSED = re.compile(r"^'(?=[=+\-@])")  # what we put before a label that a spreadsheet would run
 # As people type it, and as spreadsheets save it in their languages.
 _TRUE = re.compile(
@@ -36,16 +36,22 @@ _TRUE = re.compile(
 )
 
 
-def has_labels(file: Path) -> bool:
-    """Whether a table has anything filled in beside its paths. If it cannot be read through, perhaps."""
-    try:
-        with progress.only_tasks():
-            table = parse(file, read_text(file), {}) if is_table(file) else None
-    except InputError:
-        return bool(file.stat().st_size)
-    keys = table.keys if table else []
-    titles = set(keys) - {*PATH_COLUMNS, *_OURS} if "foundin" in keys else labels.LABEL_COLUMNS
-    return bool(table and any(any(table.cells(key)) for key in titles))
+def offer(file: Path, columns: Mapping[str, str]) -> str | None:
+    """What to say of a table that lies among images. It may be large, or about something else."""
+    with progress.only_tasks():
+        table = parse(file, read_text(file, _START_BYTES), columns)
+        if not table.keys[1:] or (file.suffix == ".txt" and table.header.line and not _files_in(table, 0)):
+            return None
+        at: dict[str, int] = {}
+        with suppress(InputError):
+            at = _columns(table, columns)
+            if any(_labels(table, at, "label" in columns)):
+                return "holds labels, which are not read from a folder. To use them, name that file."
+    if (
+        "label" in at or "foundin" in table.keys or "score" in table.keys
+    ):  # a result, or still to be filled in
+        return None
+    return f"is not read. If it holds labels, name that file. {_advice(table, at)}"
 
 
 def read_manifest(
@@ -264,7 +270,9 @@ def _locate(
 
 
 def _items(folder: Path, located: list[Located]) -> np.ndarray:
-    stamps = [n for _, own in located for n in (stamp(own) if isinstance(own, os.stat_result) else MISSING)]
+    stamps = [
+        n for _, own in located for n in (MISSING if own is None or isinstance(own, Item) else stamp(own))
+    ]
     items = whole_files([str(folder / path) for path, _ in located], stamps)
     borrowed = {row: own for row, (_, own) in enumerate(located) if isinstance(own, Item)}
     items[list(borrowed)] = as_items(list(borrowed.values()))

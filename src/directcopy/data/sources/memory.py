@@ -14,15 +14,15 @@ import numpy as np
 from PIL import Image
 
 from directcopy import progress
-from directcopy.data import axes, decoding
+from directcopy.data import decoding
+from directcopy.data.axes import arranged, as_images
 from directcopy.data.collection import Collection, Part
 from directcopy.data.decoding.picture import Picture, picture
-from directcopy.data.items import ITEM, MISSING, InMemory, Unreadable, hash64, stamp, whole_files
+from directcopy.data.items import ITEM, InMemory, Unreadable, file_item, hash64
 from directcopy.data.mapped import read_rows
 from directcopy.data.pixels import Pixels
 from directcopy.data.sources.labels import LABEL_COLUMNS, class_list, column_key, label_names
 from directcopy.errors import InputError
-from directcopy.files import user_path
 
 SOURCE = Path("the data in memory")
 _IMAGE_KEYS = ("image", "img", "pixelvalues", "pixels", "x")
@@ -32,7 +32,7 @@ _WHAT_DATA_IS = (
 )
 
 
-def images_in(data: Any, bands: int | None = None) -> Iterable[Any]:
+def images_in(data: Any, bands: int | None = None, axes: str | None = None) -> Iterable[Any]:
     """One image as a list of one, and several as they are."""
     if isinstance(data, str | os.PathLike | Image.Image):
         return [data]
@@ -41,9 +41,11 @@ def images_in(data: Any, bands: int | None = None) -> Iterable[Any]:
         if data.dtype.kind in "buif":
             if len(data.shape) not in (2, 3, 4):
                 raise InputError(f"An array of shape {data.shape} holds no images. {_WHAT_DATA_IS}")
-            if doubt := axes.doubt(data.shape, bands):
-                raise InputError(f"The axes of an array of shape {data.shape} are ambiguous: {doubt}.")
-            return data[None] if axes.is_one_image(data.shape, bands) else data
+            return arranged(data, axes.upper()) if axes else as_images(data, bands)
+    if axes:
+        raise InputError(
+            f"`axes` describes one array of numbers, but the data is of type {type(data).__name__}."
+        )
     if isinstance(data, Mapping):
         raise InputError(f"The data has the parts {', '.join(map(str, data))}. Give one: data[NAME].")
     if isinstance(data, bytes) or not (isinstance(data, Iterable) or _is_indexed(data)):
@@ -51,15 +53,15 @@ def images_in(data: Any, bands: int | None = None) -> Iterable[Any]:
     return data
 
 
-def read_memory(data: Any, bands: int | None) -> Part:
-    images = images_in(data, bands)
+def read_memory(data: Any, bands: int | None, axes: str | None = None) -> Part:
+    images = images_in(data, bands, axes)
     rows = _Rows(images if _is_indexed(images) else list(images), bands)
     paths, labels, items = [], [], np.empty(len(rows), ITEM)
     with progress.task("Reading images", len(rows)) as task:
         for index, (image, label) in enumerate(rows):
             if isinstance(image, str | os.PathLike):
                 paths.append(os.fspath(image))
-                items[index] = _file_item(user_path(image).absolute())
+                items[index] = file_item(image)
             else:
                 paths.append(str(index))
                 items[index] = _held_item(InMemory(rows, index))
@@ -79,10 +81,6 @@ def of_pixels(pixels: Pixels, rows: np.ndarray, source: Path) -> Collection:
     return Collection(
         source, paths, pixels.labels[rows], pixels.classes, pixels.splits[rows], items, items["key"]
     )
-
-
-def _file_item(file: Path) -> Any:
-    return whole_files([str(file)], stamp(file.stat()) if os.path.exists(file) else MISSING)[0]  # noqa: PTH110
 
 
 def _held_item(held: InMemory) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from directcopy import progress
 from directcopy.data.collection import Part, rows_part
-from directcopy.data.items import MISSING, Unreadable, ranges, stamp, whole_files
+from directcopy.data.items import Unreadable, file_item, ranges
 from directcopy.data.sources.labels import (
     GROUP_COLUMNS,
     LABEL_COLUMNS,
@@ -93,7 +93,11 @@ def _label_column(name: str, table: _Table) -> str | None:
     """By its name, or else the one that the hub marks as a `ClassLabel`."""
     if named := table.column(LABEL_COLUMNS):
         return named
-    marked = [column for column in table.schema.names if table.class_names(column)]
+    marked = [
+        column
+        for column in table.schema.names
+        if table.class_names(column) and column_key(column) not in ("split", *GROUP_COLUMNS)
+    ]
     if len(marked) > 1:
         progress.warn(
             f"In {name}, {' and '.join(marked)} could each be the label, so none is. Call one `label`."
@@ -136,6 +140,5 @@ def _items(file: Path, folder: Path) -> np.ndarray:
     items = ranges(folder / "images", np.cumsum(lengths) - lengths, lengths)
     for row, path in json.loads((folder / "paths.json").read_text()):
         places = [place / path for place in (file.parent, file.parent.parent)]
-        found = next(filter(os.path.isfile, places), None)
-        items[row] = whole_files([str(found or places[0])], stamp(found.stat()) if found else MISSING)[0]
+        items[row] = file_item(next(filter(os.path.isfile, places), places[0]))
     return items

@@ -6,6 +6,7 @@ They are indexed once and read in place. Only a compressed one has to be unpacke
 import json
 import re
 import tarfile
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -39,7 +40,7 @@ def is_numbered(name: str) -> bool:
 
 def has_labels(file: Path) -> bool:
     """Whether this is a tar file that begins with samples which have their labels beside them."""
-    with suppress(*DAMAGE, OSError), tarfile.open(file) as archive:
+    with suppress(*DAMAGE, OSError), file.open("rb") as opened, tarfile.open(fileobj=opened) as archive:
         keys = [_key(member.name) for member in islice(archive, 24) if member.isfile()]
         labelled = {key for key, suffix in keys if suffix in _LABELS}
         return any(key in labelled and suffix not in _LABELS for key, suffix in keys)
@@ -52,9 +53,10 @@ def _key(name: str) -> tuple[str, str]:
     return folder + slash + base.partition(".")[0], Path(base).suffix.lower()
 
 
-def read_shard(file: Path) -> Shard:
+def read_shard(file: Path, nested: bool = False) -> Shard:
+    """`nested` is for a tar file of tar files."""
     try:
-        folder = unpacked(file, partial(_index, file))
+        folder = unpacked(file, partial(_index, file, nested))
     except DAMAGE as error:
         raise Unreadable(f"is a damaged or incomplete archive ({error})") from error
     members = json.loads((folder / "index.json").read_text())
@@ -63,44 +65,51 @@ def read_shard(file: Path) -> Shard:
     return Shard(paths, ranges(plain, offsets, np.array(lengths, np.int64)), labels)
 
 
-def _index(file: Path, folder: Path, limit: SizeLimit) -> None:
-    try:
-        tarfile.open(file, "r:").close()
-    except tarfile.ReadError:
-        with tarfile.open(file) as packed, (folder / "plain.tar").open("wb") as target:
-            packed.fileobj.seek(0)
-            limit.copy(packed.fileobj, target)  # type: ignore[arg-type]
-        return _index(folder / "plain.tar", folder, limit)
+def _index(file: Path, nested: bool, folder: Path, limit: SizeLimit) -> None:
     images, labels = [], dict[str, Any]()
-    with (
-        tarfile.open(file, "r:") as archive,
-        progress.task(f"Indexing {file.name}", file.stat().st_size) as task,
-    ):
-        for member in archive:
-            name = member.name.removeprefix("./")
-            if any(map(is_litter, name.split("/"))) or not (
-                member.isfile() and (data := archive.extractfile(member))
-            ):
-                continue
-            suffix = _key(name)[1]
-            if suffix in _LABELS:
-                label = _label(data.read(_MOST_LABEL_BYTES), suffix)
-                stem = name[: -len(suffix)]
-                if label is not None and (suffix == ".cls" or stem not in labels):
-                    labels[stem] = label
-            elif kind_of(data.read(SIGNATURE_BYTES)) or suffix in (".jpg", ".jpeg", ".png", ".webp"):
-                images.append((name, member.offset_data, member.size))
-            task.update(member.offset_data)
-        if file.stat().st_size < archive.offset + tarfile.BLOCKSIZE:
+    with file.open("rb") as opened, tarfile.open(fileobj=opened) as archive:
+        if archive.fileobj is not opened:  # it is compressed
+            with (folder / "plain.tar").open("wb") as target:
+                archive.fileobj.seek(0)
+                limit.copy(archive.fileobj, target)  # type: ignore[arg-type]
+            return _index(folder / "plain.tar", nested, folder, limit)
+        with progress.task(f"Indexing {file.name}", size := file.stat().st_size) as task:
+            for name, offset, length, data in _members(archive, nested):
+                if (suffix := _key(name)[1]) in _LABELS:
+                    label, stem = _label(data.read(_MOST_LABEL_BYTES), suffix), name[: -len(suffix)]
+                    if label is not None and (suffix == ".cls" or stem not in labels):
+                        labels[stem] = label
+                elif suffix in (".jpg", ".jpeg", ".png", ".webp") or kind_of(data.read(SIGNATURE_BYTES)):
+                    images.append((name, offset, length))
+                task.update(offset)
+        if size < archive.offset + tarfile.BLOCKSIZE:
             raise tarfile.ReadError("its list of files breaks off")
-    index = [(*image, _label_of(image[0], labels)) for image in sorted(images)]
-    (folder / "index.json").write_text(json.dumps(index))
+    # Beside a picture, an array holds its features or its targets.
+    pictured = {_key(name)[0] for name, _, _ in images if _key(name)[1] != ".npy"}
+    images = sorted(
+        image for image in images if _key(image[0])[1] != ".npy" or _key(image[0])[0] not in pictured
+    )
+    # By the longest name that fits: `cat.1.cls` is for `cat.1.jpg`, and `x.output.cls` for `x.input.jpg`.
+    stems = {stem for name, _, _ in images for stem in (name, name.rpartition(".")[0])}
+    shared = {_key(stem)[0]: label for stem, label in labels.items() if stem not in stems}
+    known = shared | labels
+    names = ((name, name.rpartition(".")[0], _key(name)[0]) for name, _, _ in images)
+    own = (next((known[stem] for stem in each if stem in known), None) for each in names)
+    (folder / "index.json").write_text(
+        json.dumps([(*image, label) for image, label in zip(images, own, strict=True)])
+    )
 
 
-def _label_of(name: str, labels: dict[str, Any]) -> Any:
-    """By the longest name that fits: `cat.1.cls` is for `cat.1.jpg`, and `0001.cls` for `0001.left.jpg`."""
-    stems = (name, name.rpartition(".")[0], _key(name)[0])
-    return next((labels[stem] for stem in stems if stem in labels), None)
+def _members(archive: tarfile.TarFile, nested: bool) -> Iterator[tuple[str, int, int, Any]]:
+    """The name, offset, length and content of each file."""
+    for member in filter(tarfile.TarInfo.isfile, archive):
+        name, data = member.name.removeprefix("./"), archive.extractfile(member)
+        if nested:
+            with tarfile.open(fileobj=data, mode="r:") as inner:
+                for path, offset, length, content in _members(inner, False):
+                    yield f"{name}/{path}", member.offset_data + offset, length, content
+        elif not any(map(is_litter, name.split("/"))):
+            yield name, member.offset_data, member.size, data
 
 
 def _label(data: bytes, suffix: str) -> Any:

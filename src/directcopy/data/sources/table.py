@@ -58,19 +58,23 @@ class Table(NamedTuple):
 def is_table(file: Path) -> bool:
     """A Parquet file is one if it has no column of bytes, where images would be."""
     if file.suffix.lower() == ".parquet":
-        with suppress(pa.ArrowException), file.open("rb") as opened:
+        with suppress(pa.ArrowException, OSError), file.open("rb") as opened:
             return not any("binary" in str(kind) for kind in parquet.read_schema(opened).types)
     return file.suffix.lower() in SUFFIXES
 
 
-def read_text(file: Path) -> str:
-    """The table as CSV, whatever its format."""
+def read_text(file: Path, most: int = -1) -> str:
+    """The table as CSV, whatever its format. Given `most`, its first rows, from about that many bytes."""
     if (suffix := file.suffix.lower()) == ".parquet":
         with file.open("rb") as opened:
-            return _from_records(parquet.read_table(opened).to_pylist())
+            batches = islice(parquet.ParquetFile(opened).iter_batches(1024), 1 if most > 0 else None)
+            return _from_records([record for batch in batches for record in batch.to_pylist()])
     if suffix in WORKBOOKS:
         return _from_workbook(file)
-    readings = charset_normalizer.from_bytes(file.read_bytes(), cp_isolation=_ENCODINGS, threshold=100)
+    with file.open("rb") as opened:
+        data = opened.read(most)
+    data = data.rpartition(b"\n")[0] if len(data) == most else data
+    readings = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=100)
     # The likeliest comes first. But of a short text that is a guess, and valid UTF-8 is no accident.
     text = min(readings, key=lambda each: "utf_8" not in each.could_be_from_charset or "\0" in str(each)[:2])
     if not text.encoding.startswith(("ascii", "utf")):

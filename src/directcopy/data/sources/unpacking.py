@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import IO
 
 from directcopy.data import cache, limits
-from directcopy.data.items import file_key, hash64
+from directcopy.data.items import file_item, hash64
 from directcopy.errors import InputError
 
+_VERSION = 1  # raise it when the same file would unpack to something else
 _RESERVED_AT_ONCE = 16_000_000
 
 
@@ -43,7 +44,7 @@ class SizeLimit:
 def unpacked(file: Path, unpack: Callable[[Path, SizeLimit], None]) -> Path:
     """The folder that `unpack` filled from this version of `file`. Those of earlier versions are removed."""
     place = f"{hash64(os.fsencode(file)):016x}"
-    with cache.holding("unpacked", f"{place}-{file_key(file):016x}", file) as entry:
+    with cache.holding("unpacked", f"{place}-{file_item(file).key ^ _VERSION:016x}", file) as entry:
         content, done = entry / "content", entry / "done"
         if not (done.exists() and content.is_dir() and done.read_text() == _inventory(content)):
             for earlier in set(entry.parent.glob(f"{place}-*")) - {entry}:

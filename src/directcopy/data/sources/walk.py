@@ -8,7 +8,7 @@ import numpy as np
 
 from directcopy import progress
 from directcopy.data.cache import cache_folder
-from directcopy.data.items import MISSING, stamp, whole_files
+from directcopy.data.items import MISSING, is_url, stamp, whole_files
 from directcopy.errors import InputError
 
 _LITTER = frozenset(
@@ -25,6 +25,8 @@ def is_litter(name: str) -> bool:
 
 def walk(root: Path) -> tuple[list[str], np.ndarray]:
     """Sorted paths relative to `root`, and their items. Links are followed, but no folder is read twice."""
+    if is_url(root):
+        return _objects(root)
     paths: list[str] = []
     stamps = array("q")
     seen = {str(cache_folder()), *map(str, root.parents)} - {str(root)}
@@ -53,6 +55,19 @@ def walk(root: Path) -> tuple[list[str], np.ndarray]:
     items = whole_files([base + path for path in paths], stamps)
     order = sorted(range(len(paths)), key=paths.__getitem__)
     return [paths[row] for row in order], items[order]
+
+
+def _objects(root: Path) -> tuple[list[str], np.ndarray]:
+    from directcopy.data.buckets import listing
+
+    objects = listing(str(root))
+    runs = tuple(path.removesuffix("run.json") for path in objects if path.endswith("/run.json"))
+    paths = sorted(
+        path for path in objects if not (any(map(is_litter, path.split("/"))) or path.startswith(runs))
+    )
+    return paths, whole_files(
+        [f"{root}/{path}" for path in paths], [n for path in paths for n in stamp(objects[path])]
+    )
 
 
 def _listing(folder: str, top: bool) -> list[os.DirEntry[str]]:

@@ -1,0 +1,75 @@
+"""Which library reads which file."""
+
+from typing import Any, BinaryIO
+
+from directcopy.data.decoding import files, npy, pillow
+from directcopy.data.decoding.picture import Box, Header, Picture, Reader
+from directcopy.data.items import InMemory, Item, Unreadable
+from directcopy.data.limits import check_dimensions
+
+
+class ImageFile:
+    """An open file. Its sizes are held to the limits, and whatever goes wrong raises `Unreadable`.
+
+    `split` says that its planes are wanted, and `size` that a JPEG may come reduced, though never below it.
+    """
+
+    _file: BinaryIO | None = None
+
+    def __init__(self, item: Item, head: bytes, split: bool = False, size: int | None = None) -> None:
+        self.item, self.kind = item, "array" if item.raw else files.image_kind(item, head)
+        if item.raw:
+            self.reader: Reader = npy.Held(item.raw) if isinstance(item.raw, InMemory) else npy.Bare(item)
+            return
+        with self.explained():
+            self._file = files.opened(item, head)
+            self.reader = _reader(item, self._file, self.kind, split, size)
+
+    def __del__(self) -> None:
+        vars(self).pop("reader", None)  # it may read from the file for as long as it lives
+        if self._file:
+            self._file.close()
+
+    def explained(self) -> Any:
+        return files.explained(self.kind, self.item)
+
+    def header(self, plane: float | None = None, side: int = 0) -> Header:
+        """Of a plane, of a video's frame at that time, or of a tile of either."""
+        if plane is None and self.kind == "VIDEO":
+            raise Unreadable("is a video: to take its frames, give --every SECONDS")
+        with self.explained():
+            width, height, bands, rgb, deep = self.reader.header(plane or 0)
+            if side:
+                width, height = (min(length, side) for length in self.reader.size(plane or 0))
+        check_dimensions(width, height, bands)
+        return Header(width, height, bands, rgb and bands == 3, deep)
+
+    def read(self, plane: float | None = None, box: Box | None = None) -> Picture:
+        self.header(plane, max(box[2:]) if box else 0)
+        with self.explained():
+            return self.reader.read(plane or 0, box)
+
+
+def _reader(item: Item, file: BinaryIO, kind: str, split: bool, size: int | None) -> Reader:
+    """The libraries are slow to import, in every worker, so each waits until it is needed."""
+    if kind == "TIFF":
+        from directcopy.data.decoding.tiff import open_tiff
+
+        return open_tiff(item, file, split)
+    if kind == "JPEG2000":
+        from directcopy.data.decoding.maps import Map
+
+        return Map(item, file, "JP2OpenJPEG", rgb=True)
+    if kind == "SLIDE":
+        from directcopy.data.decoding.slides import Slide
+
+        return Slide(item)
+    if kind == "DICOM":
+        from directcopy.data.decoding.dicom import open_dicom
+
+        return open_dicom(item, file)
+    if kind == "VIDEO":
+        from directcopy.data.decoding.video import Video
+
+        return Video(file)
+    return npy.Array(file, kind) if kind in ("NPY", "NPZ") else pillow.Photo(file, kind, size)

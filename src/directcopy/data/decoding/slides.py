@@ -1,0 +1,29 @@
+"""Whole slides, through OpenSlide: the scanned area at its finest level, with missing parts in white."""
+
+import numpy as np
+import openslide
+from PIL import Image
+
+from directcopy.data.decoding.picture import Box, Header, Picture, Reader, picture
+from directcopy.data.items import Item, Unreadable
+
+
+class Slide(Reader):
+    def __init__(self, item: Item) -> None:
+        if not item.is_on_disk:
+            raise Unreadable("is a kind of slide that can only be read from a disk: copy it there")
+        self.source = slide = openslide.OpenSlide(item.file)
+        whole = zip(("x", "y", "width", "height"), (0, 0, *slide.dimensions), strict=True)
+        self._bounds = [int(slide.properties.get(f"openslide.bounds-{name}", value)) for name, value in whole]
+
+    def header(self, plane: float) -> Header:
+        return Header(self._bounds[2], self._bounds[3], 3, True, False)
+
+    def has_windows(self, plane: float) -> bool:
+        return True
+
+    def read(self, plane: float, box: Box | None) -> Picture:
+        left, top, *size = box or (0, 0, *self.size(0))
+        region = self.source.read_region((self._bounds[0] + left, self._bounds[1] + top), 0, tuple(size))
+        (page := Image.new("RGB", region.size, "white")).paste(region, mask=region)
+        return picture(np.asarray(page), rgb=True)
