@@ -14,7 +14,8 @@ import numpy as np
 FEWEST_OBSERVATIONS = 6
 _MOST_UNCHECKED = 0.25  # of the labels, or of the collection
 _MOST_SHIFT = 0.1  # of the mean confidence, from the labelled images to the others
-_Z, _DRAWS = 1.96, 4000
+_WIDEST = 35  # points; a margin beyond this says nothing
+_Z, _DRAWS = 1.96, 2000
 
 
 class Interval(NamedTuple):
@@ -55,7 +56,11 @@ class NoEstimate(Exception):
 
 
 def from_audit(
-    truth: Sequence[str], guessed: Sequence[str], pool: Mapping[str, int], known: Mapping[str, int]
+    truth: Sequence[str],
+    guessed: Sequence[str],
+    pool: Mapping[str, int],
+    known: Mapping[str, int],
+    shift: float = 0,
 ) -> Estimate:
     """The audit corrects the classifier's counts: it tells how often each guess is really each class.
 
@@ -63,6 +68,8 @@ def from_audit(
         truth, guessed: For each audited image, its label and the classifier's answer without that label.
         pool: How many of the images without a label are guessed to be of each class.
         known: How many images of each class have a label, the audit's among them.
+        shift: How much surer the classifier is of those images than of the audited ones. Where labels are
+            scarce, leaving one out costs accuracy, so the accuracy's interval stretches up by this much.
     """
     if len(truth) < FEWEST_OBSERVATIONS:
         raise NoEstimate(f"an audit needs at least {FEWEST_OBSERVATIONS} labels")
@@ -78,27 +85,25 @@ def from_audit(
     unmet = accuracy * np.eye(len(classes)) + (1 - accuracy) * found / len(truth)
     rates = np.where(asked[:, None] > 0, counts / asked.clip(min=1)[:, None], unmet)
     members, right = guesses @ rates, guesses * rates.diagonal()
+
     # For the intervals, each class has two strata: the images that were guessed to be of it, and the rest.
     rng = np.random.default_rng(0)
     caught = _members(rng, guesses, hits, asked)
     missed = _members(rng, guesses.sum() - guesses, found - hits, len(truth) - asked)
-
-    total, all_caught, all_found = guesses.sum() + labelled.sum(), caught + hits, caught + missed + found
-    shares = _intervals((labelled + members) / total, (labelled + caught + missed) / total)
+    shares = _intervals(labelled + members, labelled + caught + missed, guesses.sum() + labelled.sum())
     recall = _intervals(
-        (right + hits) / (members + found).clip(min=1e-9), all_caught / all_found.clip(min=1e-9)
+        (right + hits) / (members + found).clip(min=1e-9),
+        (caught + hits) / (caught + missed[::-1] + found).clip(min=1e-9),
     )
-    commonest = int(np.argmax(members + found))
-    checked = guesses.sum() + len(truth)
-    baseline = _intervals(
-        (members + found)[[commonest]] / checked, all_found.max(1, keepdims=True) / checked
-    )[0]
+    sizes, commonest = caught + missed + found, int(np.argmax(members + found))
+    largest = np.stack([sizes[0, :, commonest], sizes[1].max(1)])[..., None]
+    low, high = _wilson(accuracy, len(truth))
     return Estimate(
-        _interval(accuracy, *_wilson(accuracy, len(truth))),
+        _interval(accuracy, low, high + max(0, shift)),
         "audit",
         len(truth),
         confusions(truth, guessed),
-        baseline,
+        _intervals((members + found)[[commonest]], largest, guesses.sum() + len(truth))[0],
         dict(zip(classes, shares, strict=True)),
         # With no member in the audit, nothing is known of a class's recall.
         {
@@ -109,12 +114,18 @@ def from_audit(
 
 
 def _members(rng: np.random.Generator, sizes: np.ndarray, hits: np.ndarray, asked: np.ndarray) -> np.ndarray:
-    """Draws of how many of `sizes` images are hits, given `hits` among `asked`, by Jeffreys' prior."""
-    return rng.binomial(sizes, rng.beta(hits + 0.5, asked - hits + 0.5, (_DRAWS, len(sizes))))
+    """Draws of how many of `sizes` images are hits, given `hits` among `asked`: (2, draws, classes).
+
+    As in Clopper and Pearson's interval, the draws for the lower bound imagine one more miss, and those for
+    the upper bound one more hit.
+    """
+    more = np.array([1e-3, 1 - 1e-3])[:, None, None]
+    return rng.binomial(sizes, rng.beta(hits + more, asked - hits + 1 - more, (2, _DRAWS, len(sizes))))
 
 
-def _intervals(values: np.ndarray, draws: np.ndarray) -> list[Interval]:
-    return list(map(_interval, values, *np.quantile(draws, [0.025, 0.975], axis=0)))
+def _intervals(values: np.ndarray, draws: np.ndarray, total: float = 1) -> list[Interval]:
+    lows, highs = np.quantile(draws[0], 0.025, axis=0), np.quantile(draws[1], 0.975, axis=0)
+    return list(map(_interval, values / total, lows / total, highs / total))
 
 
 def _interval(value: float, low: float, high: float) -> Interval:
@@ -167,19 +178,22 @@ def from_labels(checked: Checked, shares: np.ndarray, confidence: float) -> Inte
         )
     right, groups = checked.guesses == checked.labels, np.unique(checked.groups, return_inverse=True)[1]
     by_class = checked.checkable * (shares / sizes.clip(min=1))[checked.labels]
-    bounds, values = [], []
+    intervals = []
     for weights, unknown in ((np.ones(len(right)), 0.0), (by_class, unchecked)):
         weights = weights / weights.sum()
         # Kish's effective number, in which a whole group is one observation.
         observations = 1 / np.square(np.bincount(groups, weights)).sum()
-        shift = confidence - weights @ checked.confidence
-        values.append((value := float(weights @ right), shift, observations))
+        value, shift = float(weights @ right), confidence - weights @ checked.confidence
         low, high = _wilson(value, observations)
-        bounds += [low * (1 - unknown) + min(0, shift), high * (1 - unknown) + unknown + max(0, shift)]
-    if values[0][2] < FEWEST_OBSERVATIONS - 0.5:
-        raise NoEstimate(f"fewer than {FEWEST_OBSERVATIONS} labels are independent of one another")
-    if abs(values[1][1]) > _MOST_SHIFT + _Z * checked.confidence.std() / np.sqrt(values[1][2]):
+        low, high = low * (1 - unknown) + min(0, shift), high * (1 - unknown) + unknown + max(0, shift)
+        intervals.append((value, low, high))
+    values, lows, highs = zip(*intervals, strict=True)
+    if (found := _interval(float(np.mean(values)), min(lows), max(highs))).margin > _WIDEST:
         raise NoEstimate(
-            f"the labelled images are {'harder' if values[1][1] > 0 else 'easier'} than the others"
+            "they are too few, or too unlike the other images"
+            if groups.max() + 1 == len(groups)
+            else "the images of one file or group count as one, and so they are too few"
         )
-    return _interval((values[0][0] + values[1][0]) / 2, min(bounds), max(bounds))
+    if shift < -_MOST_SHIFT or (shift > _MOST_SHIFT and min(values) < 1):
+        raise NoEstimate(f"the labelled images are {'harder' if shift > 0 else 'easier'} than the others")
+    return found

@@ -1,7 +1,7 @@
 """What one set of labels makes of every image of a session: classes, doubts, and how far to trust them."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from directcopy.analysis.landscape import Landscape, Places
 from directcopy.analysis.novelty import Familiar
 from directcopy.analysis.splits import joined
 from directcopy.analysis.suspects import doubted
-from directcopy.answers.head import Head
+from directcopy.answers.head import ClassName, Head
 from directcopy.embedding.embeddings import Embeddings
 from directcopy.labels import AUDIT, FIRST, Label, Labels
 
@@ -98,7 +98,9 @@ class Answers:
 
     def __init__(
         self,
-        head: Head,
+        classes: Sequence[ClassName],
+        weights: classifier.Weights,
+        head: Callable[[], Head],
         places: list[Places],
         images: Images,
         labels: Labels,
@@ -106,8 +108,8 @@ class Answers:
         check: Check | None = None,
         gain: Callable[[], Gain | None] = lambda: None,
     ) -> None:
-        self.head, self.labels, self.examples = head, labels, examples
-        self.classes = [str(name) for name in head.classes]
+        self.classes, self.labels, self.examples = [str(name) for name in classes], labels, examples
+        self._weights, self._head = weights, head
         self._places, self._images, self._check, self._gain = places, images, check, gain
         example_of = np.full(len(images.original), -1)
         example_of[images.original[examples.rows]] = np.arange(len(examples.rows))
@@ -123,12 +125,17 @@ class Answers:
         return [slice(at, at + step) for at in range(0, len(self.example_of), step)]
 
     def probabilities(self, rows: slice | np.ndarray) -> np.ndarray:
-        found = self.head.weights.logits([each.select(rows) for each in self._places]).softmax(1).numpy()
+        found = self._weights.logits([each.select(rows) for each in self._places]).softmax(1).numpy()
         if self._check:
             example = self.example_of[rows]
             checked = (example >= 0) & self._check.checkable[example]
             found[checked] = self._check.held_out[example[checked]]
         return found
+
+    @cached_property
+    def head(self) -> Head:
+        """The classifier, as it is saved."""
+        return self._head()
 
     @cached_property
     def support(self) -> np.ndarray:
@@ -194,20 +201,15 @@ class Answers:
         least, most = (1 - _STALE) * left, (left + len(audited)) / (1 - _STALE)
         if not (audited := [at for at in audited if least <= examples.labels[at].drawn_from <= most]):
             raise NoEstimate("many images have been labelled, added or removed since the audit was drawn")
-        guessed = (
-            self._check.alone[audited].argmax(1) if self._check else self.guesses[examples.rows[audited]]
-        )
+        chances = self._check.alone[audited] if self._check else self.probabilities(examples.rows[audited])
+        pool = np.bincount(self.guesses[:own][is_open], minlength=len(self.classes))
+        surer = self.confidence[:own][is_open].mean() - chances.max(1).mean() if left and self._check else 0
         return estimates.from_audit(
             [examples.labels[at].name for at in audited],
-            [self.classes[number] for number in guessed],
-            dict(
-                zip(
-                    self.classes,
-                    np.bincount(self.guesses[:own][is_open], minlength=len(self.classes)).tolist(),
-                    strict=True,
-                )
-            ),
+            [self.classes[number] for number in chances.argmax(1)],
+            dict(zip(self.classes, pool.tolist(), strict=True)),
             Counter(examples.labels[at].name for at in self.example_of[:own][~is_open].tolist()),
+            float(surer),
         )
 
     def _from_labels(self) -> Estimate:
@@ -219,7 +221,8 @@ class Answers:
         if self._check.groups is None:
             raise NoEstimate("most classes have only one label, or all their labels in one file or group")
         others = np.flatnonzero(self.example_of[: self._images.own] < 0)
-        if len(others) and self.unknown[others].mean() > 0.25:
+        from_elsewhere = self.examples.rows.max() >= self._images.own
+        if from_elsewhere and len(others) and self.unknown[others].mean() > 0.25:
             raise NoEstimate("many of the images are unlike any that has a label")
         others = others if len(others) >= estimates.FEWEST_OBSERVATIONS else self.examples.rows
         held_out, numbers = self._check.held_out, self.examples.numbers
@@ -236,7 +239,7 @@ class Answers:
 
 
 def fitted(
-    landscape: Landscape, familiar: Familiar, images: Images, labels: Labels, examples: Examples
+    landscape: Landscape, familiar: Callable[[], Familiar], images: Images, labels: Labels, examples: Examples
 ) -> Answers:
     """Fit the classifier to the `examples`, which are of two classes or more."""
     groups, copies = examples.groupings(images)
@@ -258,10 +261,23 @@ def fitted(
         verdict = "same" if not is_clear else "better" if better > worse else "worse"
         return Gain(len(now), better, worse, verdict, round(fit.settings.blend, 2))
 
-    head = Head(examples.classes, [block.locator for block in landscape.blocks], fit.weights, familiar)
+    def head() -> Head:
+        return Head(examples.classes, [block.locator for block in landscape.blocks], fit.weights, familiar())
+
     check = Check(fit.held_out.numpy(), fit.alone.numpy(), fit.checkable, groups if by_groups else None)
-    return Answers(head, landscape.places(slice(None)), images, labels, examples, check, gain)
+    return Answers(
+        examples.classes,
+        fit.weights,
+        head,
+        landscape.places(slice(None)),
+        images,
+        labels,
+        examples,
+        check,
+        gain,
+    )
 
 
 def of_saved(head: Head, images: Images, labels: Labels) -> Answers:
-    return Answers(head, head.places(images.embedded.stored), images, labels, Examples.of(labels, images))
+    places, examples = head.places(images.embedded.stored), Examples.of(labels, images)
+    return Answers(head.classes, head.weights, lambda: head, places, images, labels, examples)

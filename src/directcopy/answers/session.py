@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -36,8 +37,7 @@ class Session:
         self._lock = threading.RLock()  # over all that follows
         self._indexed = Images.of(images, self.count)
         self._landscape: Landscape | None = None
-        self._familiar: Familiar | None = None
-        self._bursts: np.ndarray | None = None  # the images' groups, in which near-copies are together too
+        self._familiar: _Familiarity | None = None
         self._answers: Answers | None = None
 
     def join(self, labelled: Collection, embed: Callable[[Collection], Embeddings]) -> Labels:
@@ -46,7 +46,7 @@ class Session:
             images, labels = join(labelled, self.images, embed)
             if images is not self.images:
                 self.images, self._indexed = images, Images.of(images, self.count)
-                self._landscape = self._familiar = self._bursts = self._answers = None
+                self._landscape = self._familiar = self._answers = None
             return labels
 
     def relabel(self, labels: Labels) -> None:
@@ -67,7 +67,8 @@ class Session:
                 if self.saved:
                     self._answers = of_saved(self.saved, self._indexed, labels)
                 elif len((examples := Examples.of(labels, self._indexed)).classes) > 1:
-                    familiar = self._familiar_for(examples.rows)
+                    self._familiar = self._familiar or _Familiarity(self.landscape(), self._indexed)
+                    familiar = partial(self._familiar.given, examples.rows)
                     self._answers = fitted(self.landscape(), familiar, self._indexed, labels, examples)
                 else:
                     self._answers = None
@@ -80,23 +81,6 @@ class Session:
                 "at least one image for each of two classes."
             )
         return answers
-
-    def _familiar_for(self, labelled: np.ndarray) -> Familiar:
-        """A further label changes what is familiar only if it is given to an image that was not."""
-        landscape, last = self.landscape(), self._answers
-        if self._familiar and last and np.isin(last.examples.rows, labelled).all():
-            added = np.setdiff1d(labelled, last.examples.rows)
-            if (
-                self._familiar.limit.isfinite()
-                and (self._familiar.novelty(landscape.places(added)) <= 1).all()
-            ):
-                return self._familiar
-        if self._bursts is None:
-            anchored, self._bursts = landscape.anchored, self._indexed.groups.copy()
-            copies = near_copies(self.images.sketches.select(anchored), self.images.digests[anchored])
-            self._bursts[anchored] = len(self.images) + joined(copies, self._bursts[anchored])
-        self._familiar = find_familiar(landscape, labelled, self._bursts)
-        return self._familiar
 
     def offered(self, audit: bool = False) -> np.ndarray:
         """The data's images that can be picked: one for each picture that has no label.
@@ -136,3 +120,27 @@ class Session:
     def side_by_side(self, images: np.ndarray) -> np.ndarray:
         """The same images, in an order in which like ones follow one another."""
         return picks.side_by_side(self.landscape(), np.asarray(images, int))
+
+
+class _Familiarity:
+    """Finds which images are familiar, and keeps the answer for as long as further labels leave it true."""
+
+    def __init__(self, landscape: Landscape, images: Images) -> None:
+        self._landscape, self._images = landscape, images
+        self._last: tuple[np.ndarray, Familiar] | None = None
+
+    @cached_property
+    def _groups(self) -> np.ndarray:
+        """The images' groups, in which anchors that are near-copies are together too."""
+        anchored, groups, images = self._landscape.anchored, self._images.groups.copy(), self._images.embedded
+        copies = near_copies(images.sketches.select(anchored), images.digests[anchored])
+        groups[anchored] = len(groups) + joined(copies, groups[anchored])
+        return groups
+
+    def given(self, labelled: np.ndarray) -> Familiar:
+        if (last := self._last) and np.isin(last[0], labelled).all() and last[1].limit.isfinite():
+            added = self._landscape.places(np.setdiff1d(labelled, last[0]))
+            if (last[1].novelty(added) <= 1).all():
+                return last[1]
+        self._last = labelled, (familiar := find_familiar(self._landscape, labelled, self._groups))
+        return familiar
