@@ -15,7 +15,7 @@ from labelled import Sample, arguments, samples
 from shared import table
 from sklearn.cluster import KMeans
 
-from directcopy.analysis.estimates import Estimate, _wilson
+from directcopy.analysis.estimates import Estimate, wilson
 from directcopy.labels import AUDIT, FIRST, LATER, Label, Labels
 
 IMAGES, ROUND, AUDITED = 1000, 20, 100
@@ -131,7 +131,7 @@ def measure(name: str, sample: Sample, case: Case, repeats: int) -> list[list[ob
 def plain_width(truth: np.ndarray, repeats: int) -> float:
     """Of the classes' Wilson intervals from a plain random sample."""
     draws = (np.random.default_rng(seed).choice(truth, AUDITED, replace=False) for seed in range(repeats))
-    bounds = [_wilson(np.mean(draw == name), AUDITED) for draw in draws for name in np.unique(truth)]
+    bounds = [wilson(np.mean(draw == name), AUDITED) for draw in draws for name in np.unique(truth)]
     return 100 * float(np.diff(bounds).mean())
 
 

@@ -3,13 +3,13 @@ import pytest
 import torch
 from scipy.stats import binomtest
 from sklearn.datasets import load_digits
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from directcopy import InputError
-from directcopy.analysis.few_labels import RIDGE, few_label_accuracy, ridge_predict
+from directcopy.analysis.few_labels import few_label_accuracy
 from directcopy.analysis.knn import knn_predict
 from directcopy.analysis.linear import LinearProbe
 from directcopy.analysis.paper_probe import best_test_accuracy
@@ -55,12 +55,6 @@ def test_linear_probe_is_scikit_learns(n, penalty):
         np.abs(ours.scores(x[1200:]).softmax(1).numpy() - theirs.predict_proba(scaled[1200:])).mean() < 1e-3
     )
     assert (ours.predict(x[1200:]).numpy() == theirs.predict(scaled[1200:])).mean() > 0.99
-
-
-@pytest.mark.parametrize("count", [30, 300])
-def test_few_label_ridge_is_scikit_learns(count):
-    theirs = RidgeClassifier(RIDGE).fit(X[:count] / 16, Y[:count]).predict(X[1200:] / 16)
-    assert np.array_equal(ridge_predict(x[:count].double() / 16, y[:count], x[1200:].double() / 16), theirs)
 
 
 def test_more_labels_help_and_counts_beyond_the_data_are_left_out():

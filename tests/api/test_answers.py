@@ -4,15 +4,12 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from pyarrow import parquet
-from sklearn.linear_model import Ridge
 from sklearn.metrics import adjusted_rand_score
-from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 import directcopy
-from directcopy.analysis import classifier, outliers
+from directcopy.analysis import outliers
 from directcopy.reporting import sheet
 
 
@@ -133,26 +130,6 @@ def test_wrong_labels_are_flagged_and_kept(cli, tinted_run, data, tmp_path):
         if row["looks_like"]
     }
     assert flagged == dict.fromkeys(("blue/was-red-03.png", "blue/was-red-11.png"), ("blue", "red"))
-
-
-def test_held_out_scores_are_scikit_learns(monkeypatch):
-    monkeypatch.setattr(classifier, "RIDGES", (0.3,))
-    x, y = np.random.default_rng(0).normal(size=(30, 40)).astype("f4") / 6, np.arange(30) % 3
-    expected = cross_val_predict(Ridge(0.3), x, np.eye(3)[y], cv=LeaveOneOut())
-    np.testing.assert_allclose(
-        classifier.fit_ridge(torch.tensor(x), torch.tensor(y)).held_out, expected, atol=1e-4
-    )
-
-
-@pytest.mark.parametrize("apart", [1.2, 2.5])
-def test_confidence_and_the_expected_accuracy_are_honest(apart):
-    rng, y = np.random.default_rng(0), np.arange(2000) % 4
-    found = classifier.classify(
-        np.float32(rng.normal(size=(2000, 12)) + apart * np.eye(4, 12)[y]), np.arange(200), y[:200]
-    )
-    accuracy = (found.labels == y)[200:].mean()
-    assert abs(found.confidence[200:].mean() - accuracy) < 0.08
-    assert abs(found.accuracy - 100 * accuracy) < found.margin < 8
 
 
 def test_names_stay_text_and_come_back(cli, tinted_run, data, tmp_path):

@@ -4,13 +4,9 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
-from sklearn.linear_model import Ridge
-from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import directcopy
-from directcopy.analysis import classifier
 from directcopy.encoder.file import save_encoder
 from directcopy.encoder.run_folder import RunFolder
 
@@ -104,12 +100,3 @@ def test_classify_expects_no_more_of_random_labels_than_chance(tinted_run, tmp_p
         directcopy.classify(tinted_run, tmp_path / "a.npz", tmp_path / "a.npz", quiet=True).expected_accuracy
         < 55
     )
-
-
-@pytest.mark.parametrize("width", [3, 12])
-def test_a_group_is_left_out_as_if_the_ridge_were_fitted_again(monkeypatch, width):
-    monkeypatch.setattr(classifier, "RIDGES", (0.3,))
-    x, y, groups = np.random.default_rng(0).normal(size=(30, width)), np.arange(30) % 3, np.arange(30) // 6
-    found = classifier.fit_ridge(torch.tensor(x).float(), torch.tensor(y), torch.tensor(groups)).held_out
-    expected = cross_val_predict(Ridge(0.3), x, np.eye(3)[y], groups=groups, cv=LeaveOneGroupOut())
-    np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -97,7 +97,7 @@ def from_audit(
     )
     sizes, commonest = caught + missed + found, int(np.argmax(members + found))
     largest = np.stack([sizes[0, :, commonest], sizes[1].max(1)])[..., None]
-    low, high = _wilson(accuracy, len(truth))
+    low, high = wilson(accuracy, len(truth))
     return Estimate(
         _interval(accuracy, low, high + max(0, shift)),
         "audit",
@@ -133,11 +133,10 @@ def _interval(value: float, low: float, high: float) -> Interval:
     return Interval(*(round(100 * each, 1) for each in bounded.tolist()))
 
 
-def _wilson(share: float, count: float) -> tuple[float, float]:
-    middle, spread = (
-        share + _Z**2 / (2 * count),
-        _Z * np.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2),
-    )
+def wilson(share: float, count: float) -> tuple[float, float]:
+    """Wilson's interval for a `share`, from 0 to 1, that was found among `count` observations."""
+    middle = share + _Z**2 / (2 * count)
+    spread = _Z * np.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
     return (middle - spread) / (1 + _Z**2 / count), (middle + spread) / (1 + _Z**2 / count)
 
 
@@ -184,7 +183,7 @@ def from_labels(checked: Checked, shares: np.ndarray, confidence: float) -> Inte
         # Kish's effective number, in which a whole group is one observation.
         observations = 1 / np.square(np.bincount(groups, weights)).sum()
         value, shift = float(weights @ right), confidence - weights @ checked.confidence
-        low, high = _wilson(value, observations)
+        low, high = wilson(value, observations)
         low, high = low * (1 - unknown) + min(0, shift), high * (1 - unknown) + unknown + max(0, shift)
         intervals.append((value, low, high))
     values, lows, highs = zip(*intervals, strict=True)

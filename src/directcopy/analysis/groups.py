@@ -1,4 +1,4 @@
-"""Groups of like images, and the images that stand for a collection best. Both are k-means."""
+"""Groups of like images, by k-means."""
 
 import warnings
 from typing import NamedTuple
@@ -61,29 +61,14 @@ def _homes(points: Tensor, centres: Tensor) -> Tensor:
     return torch.cat([torch.cdist(block, centres).argmin(1) for block in points.split(4096)])
 
 
-def representatives(
-    points: Tensor, count: int, seed: int = 0, weights: np.ndarray | None = None
-) -> np.ndarray:
-    """The rows nearest to `count` centres, each row once, those that stand for most images first."""
-    centres = _centres(points, count, seed, tries=3, weights=weights)
-    homes = _homes(points, centres)
-    penalty, chosen = points.square().sum(1) / 2, []
-    for centre in centres[homes.bincount(minlength=count).argsort(descending=True, stable=True)]:
-        chosen.append(int((points @ centre - penalty).argmax()))
-        penalty[chosen[-1]] = torch.inf
-    return np.array(chosen)
-
-
-def _centres(points: Tensor, count: int, seed: int, tries: int, weights: np.ndarray | None = None) -> Tensor:
+def _centres(points: Tensor, count: int, seed: int, tries: int) -> Tensor:
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
 
     rows = seeded_rows(len(points), max(_FITTED, 3 * count), seed)
     tries = max(1, min(tries, 2_000_000 // (len(rows) * count)))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct images
-        fitted = KMeans(count, n_init=tries, max_iter=50, random_state=seed % 2**32).fit(
-            points[rows].numpy(), sample_weight=None if weights is None else weights[rows]
-        )
+        fitted = KMeans(count, n_init=tries, max_iter=50, random_state=seed % 2**32).fit(points[rows].numpy())
     return torch.from_numpy(fitted.cluster_centers_)
 
 

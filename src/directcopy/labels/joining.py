@@ -22,8 +22,8 @@ def join(
     """
     keys = labelled.items["key"].tolist()
     by_key = {key: image for image, key in enumerate(images.collection.items["key"].tolist())}
-    if others := [row for row, key in enumerate(keys) if key not in by_key]:
-        images = _extended(images, embed(labelled.select(others)), by_key)
+    if any(key not in by_key for key in keys):  # the others are cached, and cost nothing
+        images = _extended(images, embed(labelled), by_key)
 
     labels: dict[int, Label] = {}
     for key, label in zip(keys, _labels_of(labelled), strict=True):
@@ -43,7 +43,7 @@ def _extended(images: Embeddings, others: Embeddings, by_key: dict[int, int]) ->
         if digest not in by_digest:
             by_digest[digest] = len(images) + len(new)
             new.append(row)
-        by_key[key] = by_digest[digest]
+        by_key.setdefault(key, by_digest[digest])
     if not new:
         return images
     others = others.select(np.array(new))
