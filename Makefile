@@ -28,6 +28,8 @@ bench: bench-adapt bench-train
 bench-adapt: .venv/.installed-bench
 	$(BIN)/python benchmarks/adapt.py "$(or $(COLLECTIONS),$(error Name the images: make bench COLLECTIONS=folder))" $(filter --resume,$(FLAGS))
 	$(BIN)/python benchmarks/answers.py "$(COLLECTIONS)"
+	$(BIN)/python benchmarks/classifier.py "$(COLLECTIONS)"
+	$(BIN)/python benchmarks/intervals.py "$(COLLECTIONS)"
 
 bench-train: .venv/.installed-bench
 	$(BIN)/python benchmarks/race.py "$(or $(DATA),$(error Name the images: make bench DATA=cifar10))" $(FLAGS)
