@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 from labelled import Sample, arguments, samples
 from shared import table
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
@@ -196,7 +195,7 @@ def latency(every: Samples, _: argparse.Namespace) -> str:
         classifier.predict([file])
         seconds.append((middle - began, time.perf_counter() - middle))
     bare, ours = 1000 * np.median(seconds[2:], 0)
-    return f"One new image takes {ours:.0f} ms on {torch.get_num_threads()} threads: {ours / bare:.2f}× the forward pass.\n"
+    return f"One new image takes {ours:.0f} ms: {ours / bare:.2f}× the forward pass.\n"
 
 
 def main() -> None:

@@ -149,10 +149,8 @@ def main() -> None:
             cases += [(sample, lone)] + ([(in_files(sample), files)] if sizes.min() >= 12 else [])
         rows = [row for each, case in cases for row in measure(name, each, case, args.repeats)]
         print(table(titles, rows))
-        print(
-            f"From {AUDITED} plain random images, the shares' width is {plain_width(sample.truth, args.repeats):.1f}.\n",
-            flush=True,
-        )
+        width = plain_width(sample.truth, args.repeats)
+        print(f"From {AUDITED} plain random images, the shares' width is {width:.1f}.\n", flush=True)
 
 
 if __name__ == "__main__":
