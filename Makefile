@@ -13,9 +13,10 @@ INSTALLED_PYTHON := PYTHONPATH="$(CURDIR)/src:$$PYTHONPATH" $(or $(wildcard $(BI
 demo: .venv/.installed
 	$(BIN)/directcopy demo
 
-test: .venv/.installed-dev
+test: .venv/.installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	node_modules/.bin/eslint src/directcopy/page/static
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
@@ -36,6 +37,9 @@ bench-train: .venv/.installed-bench
 
 bench-gpu:
 	$(INSTALLED_PYTHON) benchmarks/gpu.py $(if $(DATA),"$(DATA)") $(if $(STAGE),--stage $(STAGE)) $(FLAGS)
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

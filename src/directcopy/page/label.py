@@ -110,6 +110,8 @@ def served(
                 working(out / RUN if model is None else model, device, strict, True, flags)
             )
             collection = work.open(data)
+            if collection.classes and labels is None and not (out / LABELS).exists():
+                progress.note("The data has labels of its own. To start from them, give it as --labels too.")
             start.heading = "Looking at your images"
             start.advice = "Each image goes through the model once. The next start is quicker."
             if not adapts:

@@ -91,7 +91,8 @@ def gain(request: Request) -> Response:
 def picks(request: Request) -> Response:
     session = _project(request).session
     chosen = LATER if session.labels.classes else FIRST
-    images = session.side_by_side(session.pick(_number(request, "count", MOST_LISTED)))
+    count, seed = _number(request, "count", MOST_LISTED), _number(request, "seed", 10**6, least=0)
+    images = session.side_by_side(session.pick(count, seed))
     return _json({"images": images.tolist(), "chosen": chosen})
 
 
@@ -170,10 +171,10 @@ def _image(request: Request) -> int:
     return image
 
 
-def _number(request: Request, name: str, most: int) -> int:
-    text = request.query_params.get(name, "")
-    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= most):
-        raise Refused(f"`{name}` must be a whole number from 1 to {most:,}.")
+def _number(request: Request, name: str, most: int, least: int = 1) -> int:
+    text = request.query_params.get(name, "0")
+    if not (text.isdecimal() and len(text) < 10 and least <= int(text) <= most):
+        raise Refused(f"`{name}` must be a whole number from {least} to {most:,}.")
     return int(text)
 
 

@@ -41,7 +41,10 @@ function hasVisibleTarget() {
 /** `name` is "" for "not sure". */
 export function labelAs(name) {
   if (!hasVisibleTarget()) return;
-  give(targets().map((image) => [image, name]));
+  const images = targets();
+  const changed = images.filter((image) => (store.labels.get(image)?.name || name) !== name).length;
+  if (changed && images.length > 1) emit("toast", `This changed ${counted(changed, "earlier label")}. Undo takes it back.`);
+  give(images.map((image) => [image, name]));
   advance();
 }
 
@@ -56,7 +59,11 @@ function accept(images) {
   return left;
 }
 
-export const acceptableTargets = () => (isAudit() ? [] : targets().filter(proposalOf));
+/** A guess replaces a person's label only in the view that is there for it. */
+export function acceptableTargets() {
+  if (isAudit()) return [];
+  return targets().filter((image) => proposalOf(image) && (isOpen(image) || workspace.view === "suspects"));
+}
 
 export function acceptTargets() {
   if (hasVisibleTarget() && acceptableTargets().length && !accept(acceptableTargets())) advance();

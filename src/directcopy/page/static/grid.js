@@ -6,7 +6,7 @@ import { selection } from "./selection.js";
 import { pictureOf } from "./server.js";
 import { emit, on } from "./store.js";
 
-const [GAP, MARGIN, CAPTION] = [8, 12, 23];
+const [GAP, MARGIN, CAPTION] = [8, 12, 27];
 const SETTLE_MILLISECONDS = 80;
 const TALLEST = 16e6; // pixels; browsers cut off an element that is much taller
 
@@ -37,7 +37,8 @@ function measure() {
   layout.squeeze = height > TALLEST ? (height - grid.clientHeight) / (TALLEST - grid.clientHeight) : 1;
   canvas.style.height = `${Math.min(height, TALLEST)}px`;
   canvas.style.setProperty("--side", `${side}px`);
-  canvas.classList.toggle("small", side < 120);
+  canvas.classList.toggle("small", side < 140);
+  canvas.classList.toggle("tiny", side < 96);
   if (resized) {
     clear();
     scrollTo(rowTop(Math.max(0, first)) - MARGIN);

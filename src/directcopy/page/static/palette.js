@@ -2,7 +2,7 @@
 
 import { labelAs } from "./actions.js";
 import { openClassDialog } from "./class-dialog.js";
-import { byId, element, fill, key, number } from "./dom.js";
+import { byId, counted, element, fill, key, number } from "./dom.js";
 import { addClass, classNamed, tidy } from "./edits.js";
 import { selection } from "./selection.js";
 import { pictureOf } from "./server.js";
@@ -25,6 +25,16 @@ function choose(name) {
   leave();
 }
 
+/** The cursor is always on some image, so a click labels only where a person has chosen one. */
+const clickLabels = () => selection.places.size > 0 || workspace.panel === "viewer" || document.activeElement === search;
+
+function paintAdvice() {
+  const count = selection.places.size && workspace.panel === "grid" ? counted(selection.places.size, "image") : "this image";
+  const labels = clickLabels() && selection.images.length > 0;
+  byId("advice").textContent = !store.classes.length ? "" : labels ? `Choose a class for ${count}` : "Click a class to see its images";
+  byId("advice").classList.toggle("armed", labels);
+}
+
 function leave() {
   [search.value, adding, active] = ["", false, 0];
   focusPanel();
@@ -37,7 +47,8 @@ function createRow(name) {
     examples: element("span.examples"),
     counts: element("a.counts", { title: "See this class" }),
   };
-  const main = element("button.give", { onclick: () => choose(name), title: `Label as ${name}` }, row.key, element("bdi", {}, name), row.examples);
+  const onclick = () => (clickLabels() ? choose(name) : (location.hash = row.counts.hash));
+  const main = element("button.give", { onclick, title: name }, row.key, element("bdi", {}, name), row.examples);
   const edit = element("button.icon.edit", {
     "data-icon": "more",
     ariaLabel: `Rename, merge or delete ${name}`,
@@ -51,7 +62,9 @@ function createRow(name) {
 function paintRow(name, row) {
   const { labelled, guessed, examples } = counts.get(name);
   const said = JSON.stringify([labelled, guessed, hueOf(name), isAudit()]);
-  row.node.classList.toggle("open", workspace.view === "class" && workspace.listing.title === name);
+  const isOpen = workspace.view === "class" && workspace.listing.title === name;
+  if (isOpen && !row.node.matches(".open")) row.node.scrollIntoView({ block: "nearest" });
+  row.node.classList.toggle("open", isOpen);
   if (row.shown !== String(examples)) {
     row.shown = String(examples);
     fill(row.examples, examples.map((image) => element("img", { loading: "lazy", alt: "", src: pictureOf(image, 40) })));
@@ -105,6 +118,7 @@ function paintOptions() {
   if (nodes.length !== list.children.length || nodes.some((node, place) => node !== list.children[place])) fill(list, nodes);
   search.placeholder = adding ? "Name the new class" : "Find or add a class";
   search.setAttribute("aria-activedescendant", `class-${active}`);
+  paintAdvice();
 }
 
 function paint() {
@@ -159,4 +173,5 @@ export function startPalette() {
   };
   list.onmousedown = (event) => event.target.closest(".give") && event.preventDefault(); // the list holds still until the click
   on("labels answers view", paint);
+  on("selection", paintAdvice);
 }

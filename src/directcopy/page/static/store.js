@@ -25,7 +25,7 @@ let suspects = new Map();
 
 export function setAnswers(answers) {
   const earlier = { answers: store.answers };
-  if (earlier.answers) replaced.push(earlier);
+  replaced.push(earlier);
   setTimeout(() => (replaced = replaced.filter((each) => each !== earlier)), STEADY_MILLISECONDS);
   store.answers = answers;
   suspects = new Map(answers?.suspects);

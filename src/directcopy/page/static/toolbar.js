@@ -54,6 +54,7 @@ function paintPlace() {
 
 function paintView() {
   const { title, hint = "" } = workspace.listing;
+  document.querySelector("main").dataset.view = workspace.view;
   fill(byId("title"), element("bdi", {}, title));
   byId("hint").textContent = byId("hint").title = hint;
   fill(byId("controls"), controls());

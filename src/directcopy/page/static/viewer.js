@@ -8,6 +8,7 @@ import { hueOf, on, proposalOf, runnerUpOf, store, tally } from "./store.js";
 import { addressOf, isAudit, workspace } from "./workspace.js";
 
 const [NEIGHBOURS, EXAMPLES, FULL_SIZE] = [12, 3, 4096];
+const MOST_ENLARGED = 6; // times; beyond that a small image is only a blur
 
 const viewer = byId("viewer");
 const [stage, facts, compare] = [element("div.stage"), element("div.facts"), element("div.compare")];
@@ -28,6 +29,10 @@ function paintPicture() {
   stage.classList.toggle("actual", options.actualSize);
   if (stage.firstChild?.getAttribute("src") === src) return;
   const picture = element("img", { src, alt: "The image", "data-image": image });
+  picture.onload = () => {
+    const largest = Math.max(256, MOST_ENLARGED * Math.max(picture.naturalWidth, picture.naturalHeight));
+    picture.style.setProperty("--largest", `${largest}px`);
+  };
   picture.onerror = async () => {
     const { message } = await get(`images/${image}/picture`, { side: 1 }).catch((failure) => failure);
     picture.replaceWith(element("div.message", {}, element("h2", {}, "This image cannot be shown"), element("p", {}, message)));

@@ -17,12 +17,25 @@ const nameOf = (image) => store.labels.get(image)?.name;
 const labelledWhere = (test) => [...store.labels.keys()].filter((image) => test(nameOf(image))).sort((a, b) => a - b);
 export const unknownImages = () => imagesWhere((image) => guessOf(image) === null && !store.labels.has(image));
 
-let round = null; // kept while other views are looked at
-export const endRound = () => (round = null);
+let round = null; // {images, chosen}; it outlasts other views, and the browser keeps it through a reload
+let seed = 0;
+const roundKey = () => `round ${store.project.key}`;
+
+export function endRound() {
+  round = null;
+  seed++;
+  localStorage.removeItem(roundKey());
+}
 
 async function nextRound() {
-  await saved();
-  const { images, chosen } = await get("picks", { count: ROUND });
+  const kept = JSON.parse(localStorage.getItem(roundKey()));
+  if (store.labels.size && kept?.images.some((image) => !store.labels.has(image))) round ??= kept;
+  if (!round) {
+    await saved();
+    round = await get("picks", { count: ROUND, seed });
+    localStorage.setItem(roundKey(), JSON.stringify(round));
+  }
+  const { images, chosen } = round;
   return {
     title: chosen === "first" ? "First picks" : "Next to label",
     hint:
@@ -110,7 +123,7 @@ async function audit() {
 }
 
 export const views = {
-  next: { tab: "Next", list: async () => round ?? (round = await nextRound()) },
+  next: { tab: "Next", list: nextRound },
   class: {
     tab: "Classes",
     list: ofClass,

@@ -1,0 +1,258 @@
+"""The labelling page, through the real command and Chromium: its speed, and the work that it asks for.
+
+    python benchmarks/page.py RUN COLLECTION [--only speed user] [--counts 10000 100000] [--seeds 3]
+
+COLLECTION has a folder for each class, perhaps within train/ and test/, and RUN is adapted to it. The speeds
+are measured on random crops of its images, embedded at 28 pixels. That is quick, and gives vectors of the
+usual length. The scripted user labels the collection itself, and knows the truth from the folders.
+"""
+
+import argparse
+import itertools
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+from PIL import Image
+from playwright.sync_api import Browser, Page, sync_playwright
+from shared import OUT, table
+
+import directcopy
+
+WINDOW = {"width": 1440, "height": 900}
+PRESSES, STOPS = 20, 100
+GOAL, CONFIRMED = 95, 1000
+
+MODULES = """async () => {
+    for (const name of ["store", "grid", "selection", "sync"]) {
+        window[`${name}Module`] = await import(new URL(`static/${name}.js`, location));
+    }
+    window.painted = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    window.picturesLoaded = async () => {
+        do await painted();
+        while (document.querySelector("#empty[aria-busy=true], .tile:not([data-picture])"));
+    };
+}"""
+TIME_NEXT_KEY = """() => {
+    window.timing = new Promise((done) => addEventListener("keydown", async ({timeStamp}) => {
+        const tile = document.querySelector(".cursor");
+        const answered = new Promise((resolve) => storeModule.on("answers", resolve));
+        await painted();
+        const shown = tile.querySelector(".tag.label") && performance.now() - timeStamp;
+        await answered;
+        await painted();
+        done([shown, performance.now() - timeStamp]);
+    }, {once: true, capture: true}));
+}"""
+ON_SCREEN = """async () => {
+    await syncModule.answersAreCurrent();
+    await picturesLoaded();
+    const [first, end] = gridModule.screenful();
+    return Array.from({length: end - first}, (_, at) => {
+        const tile = document.getElementById(`place-${first + at}`);
+        const said = tile.querySelector(".tag bdi").textContent;
+        return {id: tile.id, image: +tile.dataset.image, said, cursor: tile.matches(".cursor")};
+    });
+}"""
+GUESSES = """() => Array.from({length: storeModule.store.project.count}, (_, image) => {
+    const {labels, answers} = storeModule.store;
+    return [labels.get(image)?.name, answers?.classes[answers.guesses[image]]];
+})"""
+
+
+@contextmanager
+def opened(browser: Browser, *words: object) -> Iterator[tuple[Page, float]]:
+    """The page of a fresh project, and the seconds from the command until its first screenful showed."""
+    with (
+        tempfile.TemporaryDirectory() as out,
+        browser.new_context(viewport=WINDOW, bypass_csp=True) as context,
+    ):
+        page = context.new_page()
+        page.set_default_timeout(600_000)
+        command = [sys.executable, "-m", "directcopy", "label", *words, "--out", out, "--no-browser"]
+        began = time.perf_counter()
+        with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+            try:
+                page.goto(process.stdout.readline().strip())
+                page.locator(".tile").first.wait_for()
+                page.evaluate(MODULES)
+                page.evaluate("picturesLoaded()")
+                yield page, time.perf_counter() - began
+            finally:
+                process.kill()
+
+
+def crops(collection: Path, count: int) -> Path:
+    """`count` JPEG files of 32 pixels, in a folder for each class."""
+    folder = OUT / f"page-{collection.name}-{count}"
+    if not folder.is_dir():
+        rng, files = np.random.default_rng(0), sorted(collection.rglob("*.jpg"))
+        shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
+        for at, file in enumerate(files):
+            image = Image.open(file).convert("RGB").resize((64, 64))
+            (partial / file.parent.name).mkdir(parents=True, exist_ok=True)
+            for index in range(at, count, len(files)):
+                x, y = rng.integers(0, 33, 2)
+                image.crop((x, y, x + 32, y + 32)).save(partial / file.parent.name / f"{index}.jpg")
+        partial.rename(folder)
+    return folder
+
+
+class User:
+    """Knows every image's class, sees only what is on the screen, and counts each click and key."""
+
+    def __init__(self, page: Page, truth: list[str]) -> None:
+        self.page, self.truth = page, truth
+        self.keys: dict[str, str] = {}
+        self.actions = self.letters = 0
+
+    def press(self, key: str) -> None:
+        self.page.keyboard.press(key)
+        self.actions += 1
+
+    def correct_one(self) -> bool:
+        """Label the first image on the screen whose caption is not its class, if there is one."""
+        tiles = self.page.evaluate(ON_SCREEN)
+        if not (wrong := next((tile for tile in tiles if tile["said"] != self.truth[tile["image"]]), None)):
+            return False
+        if not wrong["cursor"]:
+            self.page.locator(f"#{wrong['id']}").click()
+            self.actions += 1
+        name = self.truth[wrong["image"]]
+        is_new = name not in self.keys
+        self.press(self.keys.setdefault(name, [*"1234567890", "/"][min(len(self.keys), 10)]))
+        if is_new or self.keys[name] == "/":
+            self.page.keyboard.insert_text(name)
+            self.letters += len(name)
+            self.press("Enter")
+        return True
+
+    def accept(self) -> None:
+        self.page.wait_for_timeout(750)  # the page accepts no guess that has only just changed
+        self.press("a")
+
+    def state(self) -> tuple[int, float]:
+        """The number of labels, and the percentage of the other images that is guessed right."""
+        self.page.evaluate("syncModule.answersAreCurrent()")
+        rows = list(zip(self.truth, self.page.evaluate(GUESSES), strict=True))
+        assert all(label in (None, truth) for truth, (label, _) in rows), "a wrong label got through"
+        right = [guess == truth for truth, (label, guess) in rows if label is None]
+        return len(rows) - len(right), 100 * float(np.mean(right))
+
+    def label_until(self, accuracy: float, most_actions: int = 400) -> None:
+        while self.state()[1] < accuracy and self.actions < most_actions:
+            if not self.correct_one():
+                self.press("n") if "Next round" in self.page.inner_text("#primary") else self.accept()
+
+    def confirm(self, count: int) -> None:
+        """Class by class, the surest guesses first, with an equal share from each."""
+        before = self.state()[0]
+        for turn in itertools.count(1):
+            self.press("c")
+            share = before + min(count, turn * count / len(self.keys))
+            while self.page.evaluate(ON_SCREEN) and (labelled := self.state()[0]) < share:
+                if not self.correct_one():
+                    self.accept()
+                    if self.state()[0] == labelled:
+                        break
+            if self.state()[0] >= before + count:
+                return
+
+
+def user(browser: Browser, run: Path, collection: Path, seeds: int) -> str:
+    """The page's picks have one seed, so each repeat leaves out another random tenth of the images."""
+    files, rows = [collection / path for path in directcopy.embed(run, collection, quiet=True).paths], []
+    for seed in range(seeds):
+        kept = [files[at] for at in np.random.default_rng(seed).permutation(len(files))[len(files) // 10 :]]
+        listed = sorted(kept) if seed else files
+        with tempfile.NamedTemporaryFile("w", suffix=".csv") as manifest:
+            print("path", *listed, sep="\n", file=manifest, flush=True)
+            with opened(browser, run, manifest.name) as (page, _):
+                person = User(page, [file.parent.name for file in listed])
+                person.label_until(GOAL)
+                (labelled, accuracy), actions = person.state(), person.actions
+                person.confirm(CONFIRMED)
+                confirming = [person.actions - actions, person.state()[0] - labelled]
+        rows.append([len(listed), actions, person.letters, labelled, f"{accuracy:.1f}%", *confirming])
+    titles = [f"clicks and keys to {GOAL}%", "letters of class names", "labels", "other images right"]
+    return table(["images", *titles, "then clicks and keys", "for images confirmed"], rows)
+
+
+def key_times(page: Page, truth: list[str], labels: int) -> list[str]:
+    """With `labels` true labels in place: milliseconds from a key to the label, and to new guesses."""
+    chosen = np.random.default_rng(0).permutation(len(truth))[:labels].tolist()
+    groups = [
+        {"label": {"name": name, "chosen": "later"}, "images": [i for i in chosen if truth[i] == name]}
+        for name in sorted(set(truth))
+    ]
+    page.evaluate("(labels) => syncModule.submit({labels})", groups)
+    times = []
+    for _ in range(PRESSES):
+        image = next(tile["image"] for tile in page.evaluate(ON_SCREEN) if tile["cursor"])
+        page.evaluate(TIME_NEXT_KEY)
+        page.keyboard.press(str((sorted(set(truth)).index(truth[image]) + 1) % 10))
+        times.append(page.evaluate("timing"))
+    return [f"{np.median(each):.0f} ({max(each):.0f})" for each in np.array(times, float).T]
+
+
+def scrolling(page: Page) -> list[list[object]]:
+    """Scroll through all images, and let the pictures load at each of `STOPS` places."""
+    page.get_by_role("link", name="All", exact=True).click()
+    page.evaluate("picturesLoaded()")
+    tools, rows = page.context.new_cdp_session(page), []
+    height = page.evaluate("grid.scrollHeight - 2 * grid.clientHeight")
+    for stop in range(1, STOPS + 1):
+        page.evaluate("(top) => grid.scrollTo({top})", height * stop / STOPS)
+        page.evaluate("picturesLoaded()")
+        if stop % (STOPS // 5) == 0:
+            tools.send("HeapProfiler.collectGarbage")
+            tabs = [
+                each for each in psutil.Process().children(True) if "renderer" in " ".join(each.cmdline())
+            ]
+            heap, resident = (
+                tools.send("Runtime.getHeapUsage")["usedSize"],
+                max(t.memory_info().rss for t in tabs),
+            )
+            nodes = tools.send("Memory.getDOMCounters")["nodes"]
+            rows.append([f"{stop / STOPS:.0%}", nodes, f"{heap / 1e6:.1f}", f"{resident / 1e6:.0f}"])
+    return rows
+
+
+def speed(browser: Browser, run: Path, collection: Path, counts: list[int]) -> str:
+    rows = []
+    for count in counts:
+        folder = crops(collection, count)
+        truth = directcopy.embed(run, folder, size=28, quiet=True).labels  # this fills the cache
+        with opened(browser, run, folder, "--size", 28) as (page, seconds):
+            rows += [[f"{count:,}", f"{seconds:.1f}", n, *key_times(page, truth, n)] for n in (100, 2000)]
+            scrolled = scrolling(page) if count == max(counts) else []
+    titles = ["images", "start, s", "labels", "key to label, ms: median (most)", "key to guesses, ms"]
+    memory = [f"scrolled, of {max(counts):,}", "nodes", "script heap, MB", "tab's process, MB"]
+    return f"{table(titles, rows)}\n{table(memory, scrolled)}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("collection", type=Path)
+    parser.add_argument("--only", nargs="+", choices=["speed", "user"], default=["speed", "user"])
+    parser.add_argument("--counts", nargs="+", type=int, default=[10_000, 100_000])
+    parser.add_argument("--seeds", type=int, default=3)
+    args = parser.parse_args()
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+        if "speed" in args.only:
+            print(speed(browser, args.run, args.collection, sorted(args.counts)), flush=True)
+        if "user" in args.only:
+            print(user(browser, args.run, args.collection.resolve(), args.seeds))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+import csv
+import json
+import shutil
+import urllib.error
+import urllib.request
+from contextlib import ExitStack
+from itertools import count
+from typing import NamedTuple
+
+import pytest
+
+from directcopy.page.label import served
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+
+    @property
+    def json(self):
+        assert self.status == 200, self.body
+        return json.loads(self.body)
+
+
+class Client:
+    """Speaks to a running `label` as its page does."""
+
+    ids = count()
+
+    def __init__(self, address, folder):
+        self.address, self.folder = address, folder
+
+    def ask(self, route, body=None, headers=None):
+        data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
+        request = urllib.request.Request(
+            route if "://" in route else self.address + route, data, headers or {}
+        )
+        try:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+                return Reply(response.status, response.read())
+        except urllib.error.HTTPError as error:
+            with error:
+                return Reply(error.code, error.read())
+
+    def label(self, name, *images, **more):
+        group = {"label": None if name is None else {"name": name, "chosen": "later"}, "images": images}
+        return self.ask("edits", {"id": str(next(self.ids)), "labels": [group], **more})
+
+    def labels(self):
+        groups = self.ask("labels").json["labels"]
+        return {image: group["label"]["name"] for group in groups for image in group["images"]}
+
+    def path(self, image):
+        return self.ask(f"images/{image}").json["path"]
+
+    def rows(self, name="labels.csv"):
+        with (self.folder / name).open(encoding="utf-8-sig", newline="") as file:
+            return list(csv.DictReader(file))
+
+    def on_disk(self):
+        return {row["path"]: row["label"] for row in self.rows()}
+
+
+@pytest.fixture
+def client_of():
+    return Client
+
+
+@pytest.fixture
+def start(tinted, tinted_run, tmp_path):
+    """Start the real server in this process, after stopping the one that the test started before."""
+    with ExitStack() as running:
+
+        def begin(data=tinted, model=tinted_run, labels=None, show=lambda address: None, **options):
+            running.close()
+            addresses, folder = [], tmp_path / "project"
+
+            def shown(address):
+                addresses.append(address)
+                show(address)
+
+            project = running.enter_context(served(model, data, folder, shown, labels, None, options))
+            client = Client(addresses[0], folder)
+            client.project, client.stop = project, running.close
+            return client
+
+        yield begin
+
+
+@pytest.fixture
+def few(tinted, tmp_path):
+    """A folder of `{blue,green,red}{0,1,2,3}.png` that a test may change."""
+    (folder := tmp_path / "few").mkdir()
+    for name in ("blue", "green", "red"):
+        for index in range(4):
+            shutil.copy(tinted / "train" / name / f"0{index}.png", folder / f"{name}{index}.png")
+    return folder

@@ -1,0 +1,261 @@
+"""The real server, driven through its page in Chromium."""
+
+import errno
+import os
+import re
+import shutil
+
+import pytest
+
+import directcopy
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("there is no chromium on PATH")
+    expect.set_options(timeout=20_000)
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a page in a new tab. A script's error, or a request to another server, fails the test."""
+    context, faults = browser.new_context(viewport={"width": 1024, "height": 700}), []
+    context.on("weberror", lambda error: faults.append(error.error))
+    context.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
+    context.on(
+        "request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(sent)
+    )
+
+    def tab(address):
+        page = context.new_page()
+        page.goto(address)
+        return page
+
+    yield tab
+    context.close()
+    assert faults == []
+
+
+def listed(page):
+    """The images of the grid's tiles, in order."""
+    expect(page.locator(".tile").first).to_be_visible()
+    tiles = page.eval_on_selector_all(
+        ".tile", "all => all.map(each => [+each.id.slice(6), +each.dataset.image])"
+    )
+    return [image for _, image in sorted(tiles)]
+
+
+def tile(page, place):
+    return page.locator(f"#place-{place}")
+
+
+def selected(page):
+    ids = page.eval_on_selector_all("[aria-selected=true]", "all => all.map(each => each.id)")
+    return sorted(int(each.removeprefix("place-")) for each in ids)
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def add_class(page, key, name):
+    press(page, key)
+    page.keyboard.insert_text(name)
+    press(page, "Enter")
+
+
+def saved(page):
+    expect(page.locator("#saving")).to_have_text("Saved")
+
+
+def colour(client, image):
+    return client.path(image).split("/")[1]
+
+
+def test_from_nothing_to_an_export_by_keyboard_alone(start, visit):
+    client = start()
+    page, keys = visit(client.address), {}
+    picks = listed(page)
+    for place, image in enumerate(picks):
+        if (name := colour(client, image)) in keys:
+            press(page, "ArrowRight")
+        else:
+            expect(tile(page, place)).to_have_class(re.compile("cursor"))
+            add_class(page, keys.setdefault(name, str(len(keys) + 1)), name)
+        if len(keys) == 3:
+            break
+    saved(page)
+    assert {(row["label"], row["chosen"]) for row in client.rows()} == {(name, "first") for name in keys}
+
+    press(page, "Home")
+    expect(tile(page, 0)).to_have_accessible_name(f"Labelled {colour(client, picks[0])}")
+    expect(page.locator(".counts i")).to_have_count(3)
+    assert listed(page)[:30] == picks[:30]  # the guesses came, and nothing moved
+    page.wait_for_timeout(800)  # until they count as seen
+    count = page.locator("#primary").inner_text().split()[1]
+    press(page, "a")
+    saved(page)
+    assert len(client.rows()) == 3 + int(count) > 10
+    assert all(label == path.split("/")[1] for path, label in client.on_disk().items())
+    press(page, "Control+z")
+    saved(page)
+    assert len(client.rows()) == 3
+    press(page, "Control+Shift+z", "Shift+V", "Tab", "Enter")
+
+    for _ in range(40):
+        image = page.locator(".stage img").get_attribute("data-image")
+        assert page.locator(".tag.guess:visible, .compare:visible, .counts i").count() == 0
+        press(page, "ArrowRight")  # an audit's images cannot be skipped
+        press(page, keys[colour(client, image)])
+    press(page, "Escape")
+    expect(page.locator("#accuracy tbody tr")).to_have_count(3)
+    expect(page.locator(".figure").first).to_have_text(re.compile(r"100%\d\d–100%"))
+    audited = [row for row in client.rows() if row["chosen"] == "audit"]
+    assert [row["label"] for row in audited] == [row["path"].split("/")[1] for row in audited]
+    assert (len(audited), {row["drawn_from"] for row in audited}) == (40, {str(210 - 3 - int(count))})
+
+    press(page, "Shift+Tab", "Enter")
+    expect(page.locator("dialog .command")).to_contain_text("classifier.safetensors NEW_IMAGES")
+    assert len(client.rows("classes.csv")) == 210
+
+
+def test_selecting_and_changing_classes(start, visit):
+    client = start()
+    page = visit(f"{client.address}#view=all")
+    tile(page, 1).click()
+    tile(page, 3).click(modifiers=["Shift"])
+    tile(page, 8).click(modifiers=["ControlOrMeta"])
+    assert selected(page) == [1, 2, 3, 8]
+    add_class(page, "1", "first")
+    tile(page, 4).hover()
+    page.mouse.down()
+    tile(page, 11).hover()  # there are six columns
+    page.mouse.up()
+    assert selected(page) == [4, 5, 10, 11]
+    add_class(page, "/", "second")
+    press(page, "Home", "u")
+    saved(page)
+    labels = {0: ""} | dict.fromkeys([1, 2, 3, 8], "first") | dict.fromkeys([4, 5, 10, 11], "second")
+    assert client.labels() == labels
+
+    def change(name):
+        page.get_by_label(f"Rename, merge or delete {name}").click()
+        return page.locator("dialog")
+
+    change("second").get_by_label("Name").fill("other")
+    page.locator("dialog").get_by_label("Key").select_option("0")
+    page.get_by_role("button", name="Save").click()
+    expect(page.locator(".give")).to_have_text(["1other", "2first"])
+    change("other").get_by_label("Merge into").select_option("first")
+    page.get_by_role("button", name="Merge", exact=True).click()
+    expect(page.locator(".counts span")).to_have_text(["8 labelled"])
+    change("first").get_by_role("button", name="Delete it and its 8 labels").click()
+    saved(page)
+    assert (client.labels(), client.ask("labels").json["classes"]) == ({0: ""}, [])
+    press(page, *["Control+z"] * 3)
+    saved(page)
+    assert (client.labels(), client.ask("labels").json["classes"]) == (labels, ["first", "second"])
+
+    press(page, "Control+a", "/", "c", "o", "Enter")  # `co` is in `second`
+    saved(page)
+    assert list(client.on_disk().values()) == ["second"] * 210
+    assert page.locator(".tile").count() < 100
+    press(page, "End", "Delete")
+    expect(tile(page, 209)).to_be_in_viewport()
+    saved(page)
+    assert 209 not in client.labels()
+
+
+def test_each_view_lists_what_the_session_says(start, visit, tinted):
+    paths = [f"train/{name}/{index:02}.png" for name in ("red", "green") for index in range(12)]
+    client = start(labels={path: path.split("/")[1] for path in paths} | {"train/red/00.png": "green"})
+    session = client.project.session
+    answers, wrong = session.answers(), list(session.images.paths).index("train/red/00.png")
+    page = visit(f"{client.address}#view=class&name=red&order=doubtful")
+    images = listed(page)
+    assert {answers.classes[answers.guesses[image]] for image in images} == {"red"}
+    assert not set(images) & set(session.labels)
+    confidence = answers.confidence[images].round(4).tolist()
+    assert confidence == sorted(confidence)
+
+    press(page, "Space")
+    expect(page.locator(".stage img")).to_have_attribute("data-image", str(images[0]))
+    expect(page.locator(".compare h3")).to_have_text(["Your red", "Your green", "Nearest images"])
+    press(page, "m")
+    expect(page.locator("#title")).to_have_text("More like this")
+    assert listed(page)[:9] == [images[0], *session.neighbours(images[0], 8)]
+
+    page.get_by_role("link", name="Looks wrong").click()
+    expect(page.locator(".tile")).to_have_count(1)
+    expect(tile(page, 0)).to_have_accessible_name("Labelled green, but looks like red")
+    press(page, "Enter")
+    saved(page)
+    assert client.labels()[wrong] == "red"
+
+
+def test_unsaved_labels_outlast_a_full_disk_a_reload_and_a_stopped_server(start, visit, few, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    client = start(few)
+    page, other = (visit(f"{client.address}#view=all") for _ in range(2))
+    page.on("dialog", lambda dialog: dialog.accept())
+    listed(page), listed(other)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        add_class(page, "1", "blue")
+        expect(page.locator(".banner.failure")).to_contain_text("No space left")
+        page.reload()
+        expect(tile(page, 0)).to_have_accessible_name("Labelled blue, not saved yet")
+        assert client.on_disk() == {}
+    tile(other, 8).click()
+    add_class(other, "1", "red")
+    for tab in (page, other):
+        expect(tab.locator(".tag.label:not(.unsaved)")).to_have_count(2)
+    other.close()
+
+    client.stop()
+    tile(page, 4).click()
+    add_class(page, "3", "green")
+    expect(page.locator(".banner.failure")).to_contain_text("1 change not saved. The server does not answer")
+    client = start(few)
+    expect(visit(f"{client.address}#view=all").locator(".tag.label:not(.unsaved)")).to_have_count(3)
+    assert client.on_disk() == {"blue0.png": "blue", "red0.png": "red", "green0.png": "green"}
+
+
+def test_names_stay_text_and_faults_show(start, visit, few):
+    markup = "<img src=x onerror=alert(1)>"
+    (few / "blue0.png").rename(few / f"{markup}.png")
+    client = start(few)
+    (few / "blue1.png").unlink()
+    page = visit(f"{client.address}#view=all")
+    expect(page.locator("#target")).to_have_text(f"{markup}.png")
+    add_class(page, "1", f"{markup} قط")
+    expect(tile(page, 0).locator("bdi")).to_have_text(f"{markup} قط")
+    expect(tile(page, 1)).to_have_attribute("data-picture", "failed")
+    add_class(page, "2", "NA")
+    expect(page.locator(".banner")).to_contain_text("A table would not keep “NA”")
+    expect(page.locator(".give bdi")).to_have_text([f"{markup} قط"])
+    tile(page, 1).dblclick()
+    expect(page.locator(".stage")).to_contain_text("blue1.png")
+    assert page.locator("[onerror]").count() == 0
+
+
+def test_a_start_that_fails_says_why_on_the_page(start, visit, few):
+    (few / "red0.png").write_bytes(b"no image")
+    pages = []
+
+    def show(address):
+        pages.append(visit(address))
+        expect(pages[0].locator("#waiting h1")).to_have_text("Looking at your images")
+
+    with pytest.raises(directcopy.InputError, match=r"red0\.png"):
+        start(few, show=show, strict=True)
+    expect(pages[0].locator("#waiting .advice")).to_contain_text("red0.png")

@@ -1,0 +1,141 @@
+"""What the server answers, and to whom."""
+
+import http.client
+import io
+import socket
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+import directcopy
+from directcopy.page.guard import MOST_BYTES
+
+
+def pixels(reply):
+    assert reply.status == 200, reply.body
+    return np.asarray(Image.open(io.BytesIO(reply.body)))
+
+
+def test_only_its_own_page_is_answered(start, few):
+    client = start(few)
+    address = urlsplit(client.address)
+    root, edit = f"http://{address.netloc}", {"id": "1", "labels": [{"label": {"name": "a"}, "images": [0]}]}
+    assert address.hostname == "127.0.0.1"
+    for route in ("", "static/main.js", "labels", "images/0/picture?side=64"):
+        assert client.ask(route).status == 200
+        assert client.ask(f"{root}/{route}").status == 403
+        assert client.ask(f"{root}/{'0' * 32}/{route}").status == 403
+    for headers in (
+        {"Host": "example.com"},
+        {"Host": f"127.0.0.1.example.com:{address.port}"},
+        {"Origin": "http://example.com"},
+        {"Origin": f"http://127.0.0.1:{address.port + 1}"},
+        {"Origin": "null"},
+    ):
+        assert client.ask("edits", edit, headers).status == 403
+    assert client.labels() == {}
+    tunnelled = {"Host": "localhost:9000", "Origin": "http://localhost:9000"}
+    assert client.ask("edits", edit, tunnelled).status == 200
+    assert urlsplit(start(few).address).path != address.path
+
+
+def test_it_listens_on_the_loopback_address_only(start, few):
+    import psutil
+
+    port = urlsplit(start(few).address).port
+    listening = [each.laddr for each in psutil.Process().net_connections() if each.status == "LISTEN"]
+    assert [each.ip for each in listening if each.port == port] == ["127.0.0.1"]
+
+
+def test_bad_requests_are_refused_and_change_nothing(start, few):
+    client = start(few)
+    for route in ("images/12", "images/-1", "images/red0.png/picture?side=64", "static/../routes.py"):
+        assert client.ask(route).status == 404
+    assert client.ask("images/0/surroundings").status == 404
+    for route in ("images/0/picture?side=99999", "images/0/picture", "picks?count=0", "audit?count=x"):
+        assert client.ask(route).status == 400
+    assert client.ask("edits", b"{").status == 400
+    assert [client.label("a", 0, image).status for image in (12, -1, "x")] == [400] * 3
+    assert b"two classes" in client.ask("export", {}).body
+
+    address = urlsplit(client.address)
+    for header, status in (
+        (("Content-Length", MOST_BYTES + 1), 413),
+        (("Transfer-Encoding", "chunked"), 411),
+    ):
+        connection = http.client.HTTPConnection(address.netloc)
+        connection.putrequest("POST", f"{address.path}edits")
+        connection.putheader(*header)
+        connection.endheaders()  # the answer comes before any of the body
+        assert connection.getresponse().status == status
+        connection.close()
+    assert client.labels() == client.on_disk() == {}
+
+
+def test_a_picture_is_its_file_and_a_vanished_one_says_so(start, few):
+    client = start(few)
+    assert client.ask("images/5").json == {"path": "green1.png", "width": 32, "height": 32, "is_tile": False}
+    assert np.array_equal(pixels(client.ask("images/5/picture?side=128")), Image.open(few / "green1.png"))
+    assert pixels(client.ask("images/5/picture?side=16")).shape == (16, 16, 3)
+    (few / "green1.png").unlink()
+    (few / "green2.png").write_bytes(b"no image")
+    for image, name in ((5, b"green1.png"), (6, b"green2.png")):
+        reply = client.ask(f"images/{image}/picture?side=128")
+        assert (reply.status, reply.body[: len(name)]) == (410, name)
+
+
+def test_a_tile_of_a_deep_multiband_image_shows_in_its_surroundings(start, tmp_path):
+    """Its bands rise to the right, downwards and to the left, over a twentieth of the 16-bit range."""
+    y, x = np.mgrid[:160, :160]
+    bands = 1000 + 20 * np.stack([x, x * 0 + 7, y, y, 159 - x], axis=2) + (x + y)[..., None] % 3
+    (data := tmp_path / "scene").mkdir()
+    tifffile.imwrite(data / "a.tif", bands.astype(np.uint16), photometric="minisblack", planarconfig="contig")
+    run = tmp_path / "run"
+    directcopy.train(data, run, backbone="tiny", steps=0, tile=32, batch_size=8, report=False, quiet=True)
+    client = start(data, run)
+    image = next(each for each in range(25) if client.path(each) == "a.tif#x=96,y=32")
+    tile = pixels(client.ask(f"images/{image}/picture?side=128"))
+    assert tile.shape == (32, 32, 3)
+    assert tile.mean((0, 1)) == pytest.approx(np.array([112, 48, 48]) * 255 / 160, abs=6)
+    around = pixels(client.ask(f"images/{image}/surroundings")).astype(int)
+    assert around.shape == (1200, 1200, 3)
+    assert around[600, 600] == pytest.approx(tile[16, 16], abs=6)
+    assert around[200, 1000] == pytest.approx(np.array([144, 16, 16]) * 255 / 160, abs=8)
+    assert around[600, 397].min() > 230  # the frame
+
+
+def test_export_gives_what_classify_gives_from_the_labels(start, tinted, tinted_run, cli, tmp_path):
+    client = start()
+    for image in client.ask("picks?count=12").json["images"]:
+        client.label(client.path(image).split("/")[1], image)
+    command = client.ask("export", {}).json["command"].split()
+    rows = client.rows("classes.csv")
+    assert len(rows) == 210
+    assert all(row["label"] == row["path"].split("/")[1] for row in rows)
+    again = directcopy.classify(tinted_run, tinted, client.folder / "labels.csv", quiet=True)
+    assert (again.labelled, again.labels) == (12, [row["label"] for row in rows])
+    assert command[3:5] == ["NEW_IMAGES", "--out"]
+    counts = cli(*command[1:3], tinted / "test", "--out", tmp_path / "new.csv", "--json").json["class_counts"]
+    assert counts == {"red": 20, "green": 20, "blue": 20}
+
+    assert client.ask("export", {}).status == 200
+    table = client.folder / "classes.csv"
+    table.write_text(typed := table.read_text().replace('"red"', '"rust"', 1))
+    assert client.ask("export", {}).status == 200
+    assert [each.read_text() for each in client.folder.glob("classes-replaced*")] == [typed]
+    assert client.rows("classes.csv") == rows
+
+
+def test_bad_input_gets_one_message_before_any_address(cli, few, tinted_run, tmp_path):
+    out = ("--out", tmp_path / "project", "--no-browser")
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        assert f"Port {port} is in use" in cli("label", tinted_run, few, *out, "--port", port).refusal
+    assert "--port must be" in cli("label", tinted_run, few, *out, "--port", 70000).refusal
+    assert "no run folder" in cli("label", tmp_path / "nothing", few, *out).refusal
+    for model in ([tinted_run], []):
+        assert "absent" in cli("label", *model, tmp_path / "absent", *out).refusal
+    assert not (tmp_path / "project").exists()
