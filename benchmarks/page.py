@@ -2,21 +2,25 @@
 
     python benchmarks/page.py RUN COLLECTION [--only speed user] [--counts 10000 100000] [--seeds 3]
 
-COLLECTION has a folder for each class, perhaps within train/ and test/, and RUN is adapted to it. The speeds
-are measured on random crops of its images, embedded at 28 pixels. That is quick, and gives vectors of the
-usual length. The scripted user labels the collection itself, and knows the truth from the folders.
+COLLECTION has a folder for each class, perhaps within train/ and test/, and RUN is adapted to it. The
+scripted user labels that collection, and knows the truth from the folders. The speeds are measured on random
+crops of its images. Embedding so many would take hours, so a cache of their own is filled with blends of the
+collection's vectors.
 """
 
 import argparse
 import itertools
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -25,8 +29,11 @@ from playwright.sync_api import Browser, Page, sync_playwright
 from shared import OUT, table
 
 import directcopy
+from directcopy.data import read_data
+from directcopy.encoder.encoder import with_adapter
 
 WINDOW = {"width": 1440, "height": 900}
+CACHE = {"DIRECTCOPY_CACHE": str(OUT / "page-cache")}
 PRESSES, STOPS = 20, 100
 GOAL, CONFIRMED = 95, 1000
 
@@ -89,19 +96,30 @@ def opened(browser: Browser, *words: object) -> Iterator[tuple[Page, float]]:
                 process.kill()
 
 
-def crops(collection: Path, count: int) -> Path:
-    """`count` JPEG files of 32 pixels, in a folder for each class."""
-    folder = OUT / f"page-{collection.name}-{count}"
-    if not folder.is_dir():
-        rng, files = np.random.default_rng(0), sorted(collection.rglob("*.jpg"))
-        shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
-        for at, file in enumerate(files):
-            image = Image.open(file).convert("RGB").resize((64, 64))
-            (partial / file.parent.name).mkdir(parents=True, exist_ok=True)
-            for index in range(at, count, len(files)):
-                x, y = rng.integers(0, 33, 2)
-                image.crop((x, y, x + 32, y + 32)).save(partial / file.parent.name / f"{index}.jpg")
-        partial.rename(folder)
+def enlarged(run: Path, collection: Path, count: int) -> Path:
+    """`count` JPEG files of 32 pixels in a folder for each class, whose vectors are in `CACHE`."""
+    folder = OUT / f"page-{run.name}-{count}"
+    if folder.is_dir():
+        return folder
+    real = directcopy.embed(with_adapter(directcopy.load(run), None), collection, quiet=True)
+    rng, names = np.random.default_rng(0), np.array(real.labels)
+    for at, path in enumerate(real.paths):
+        image = Image.open(collection / path).convert("RGB").resize((64, 64))
+        (folder / names[at]).mkdir(parents=True, exist_ok=True)
+        for index in range(at, count, len(names)):
+            x, y = rng.integers(0, 33, 2)
+            image.crop((x, y, x + 32, y + 32)).save(folder / names[at] / f"{index}.jpg")
+
+    def blends(vectors: np.ndarray, encoder: object, images: Sized) -> np.ndarray:
+        first, second = vectors[rng.integers(len(vectors), size=(2, len(images)))]
+        return first + rng.uniform(0, 0.4, (len(images), 1)) * (second - first)
+
+    for name in np.unique(names):
+        with (
+            patch.dict(os.environ, CACHE),
+            patch("directcopy.embedding.loop.encode", partial(blends, real.vectors[names == name])),
+        ):
+            directcopy.embed(run, folder / name, quiet=True)
     return folder
 
 
@@ -228,9 +246,9 @@ def scrolling(page: Page) -> list[list[object]]:
 def speed(browser: Browser, run: Path, collection: Path, counts: list[int]) -> str:
     rows = []
     for count in counts:
-        folder = crops(collection, count)
-        truth = directcopy.embed(run, folder, size=28, quiet=True).labels  # this fills the cache
-        with opened(browser, run, folder, "--size", 28) as (page, seconds):
+        folder = enlarged(run, collection, count)
+        truth = read_data(folder).label_names()
+        with patch.dict(os.environ, CACHE), opened(browser, run, folder) as (page, seconds):
             rows += [[f"{count:,}", f"{seconds:.1f}", n, *key_times(page, truth, n)] for n in (100, 2000)]
             scrolled = scrolling(page) if count == max(counts) else []
     titles = ["images", "start, s", "labels", "key to label, ms: median (most)", "key to guesses, ms"]

@@ -113,6 +113,11 @@ def from_audit(
     )
 
 
+def proportion(hits: int, sample: int) -> Interval:
+    """The share of a random sample, with Wilson's interval."""
+    return _interval(hits / sample, *wilson(hits / sample, sample))
+
+
 def _members(rng: np.random.Generator, sizes: np.ndarray, hits: np.ndarray, asked: np.ndarray) -> np.ndarray:
     """Draws of how many of `sizes` images are hits, given `hits` among `asked`: (2, draws, classes).
 

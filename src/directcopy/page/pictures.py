@@ -40,9 +40,9 @@ def surroundings(item: Item, format: PixelFormat, size: tuple[int, int]) -> Enco
     shape = max(1, round(around.width * scale)), max(1, round(around.height * scale))
     shown = shrunk(around, format, _SURROUNDINGS_SIDE).convert("RGB").resize(shape)
     box = [scale * each for each in (x - left, y - top, x - left + size[0], y - top + size[1])]
-    for margin, colour in ((6, "black"), (4, "white")):
+    for margin, colour in ((10, "black"), (8, "white")):
         grown = [box[0] - margin, box[1] - margin, box[2] + margin, box[3] + margin]
-        ImageDraw.Draw(shown).rectangle(grown, outline=colour, width=2 * margin - 4)
+        ImageDraw.Draw(shown).rectangle(grown, outline=colour, width=2 * margin - 10)
     return _encoded(shown)
 
 

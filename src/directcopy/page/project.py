@@ -11,6 +11,7 @@ from directcopy.answers.session import Session
 from directcopy.answers.tables import classes_table
 from directcopy.api.work import Work
 from directcopy.data.items import hash64
+from directcopy.data.sources.naming import split_of
 from directcopy.embedding.overwriting import is_unchanged_table
 from directcopy.errors import InputError
 from directcopy.labels import Label, Labels
@@ -36,7 +37,8 @@ class Project:
             self._bring_in(read_labels(brought_in, session, work))
         # Unsaved edits name images by number, so they hold only for the same images in the same order.
         key = hash64(bytes(folder.path.resolve()) + session.images.digests[: session.count].tobytes())
-        name = progress.legible(session.data.source.name)
+        source = session.data.source.absolute()
+        name = progress.legible("/".join(source.parts[-2:]) if split_of(source.name) else source.name)
         self.facts = {"name": name, "key": f"{key:x}", "count": session.count}
 
     def _bring_in(self, given: Labels) -> None:

@@ -19,6 +19,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from directcopy.analysis.estimates import Estimate, proportion
 from directcopy.answers.answers import Answers
 from directcopy.data.items import Unreadable, item_at
 from directcopy.errors import InputError
@@ -154,9 +155,15 @@ def _as_dict(answers: Answers) -> dict[str, Any]:
         .tolist(),  # short, and fine enough to sort
         "unknown": answers.unknown.astype(int).tolist(),
         "suspects": [[doubt.image, doubt.looks_like] for doubt in answers.suspects],
-        "estimate": answers.estimate and asdict(answers.estimate),
+        "estimate": answers.estimate and _with_rates(answers.estimate),
         "no_estimate": answers.no_estimate,
     }
+
+
+def _with_rates(estimate: Estimate) -> dict[str, Any]:
+    """Each confusion gains its share of all guesses."""
+    confusions = [[*each, proportion(each.count, estimate.labels)] for each in estimate.confusions]
+    return asdict(estimate) | {"confusions": confusions}
 
 
 def _project(request: Request) -> Project:

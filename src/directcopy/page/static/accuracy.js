@@ -3,12 +3,18 @@
 import { byId, counted, element, fill, number, percent, range } from "./dom.js";
 import { get } from "./server.js";
 import { on, store } from "./store.js";
-import { AUDIT } from "./views.js";
+import { AUDIT, ROUND } from "./views.js";
 import { addressOf, go, workspace } from "./workspace.js";
 
 const MOST_CONFUSIONS = 10;
 
 let painting = null;
+
+/** The first picks stand for the collection only together, since people start with the easy ones. */
+export function currentEstimate() {
+  const estimate = store.answers?.estimate;
+  return estimate?.source === "first picks" && store.labels.size < ROUND ? null : estimate;
+}
 
 const classLink = (name) => element("a", { href: addressOf("class", { name, order: "doubtful" }) }, element("bdi", {}, name));
 
@@ -42,37 +48,32 @@ function auditCard() {
   );
 }
 
+const cells = (interval, scale) => [
+  element("td.value", {}, percent(interval[0])),
+  element("td.range", {}, range(interval)),
+  element("td.bar", {}, bar(interval, scale)),
+];
+
+function table(first, others, rows) {
+  const head = element("tr", {}, element("th", {}, first), others.map((text) => element("th", { colSpan: 3 }, text)));
+  return element("section.card.wide", {}, element("table", {}, element("thead", {}, head), element("tbody", {}, rows)));
+}
+
 function classTable({ shares, recall }) {
   const most = Math.max(...Object.values(shares).map(([, , high]) => high));
-  const cells = (interval, scale) => [
-    element("td.value", {}, percent(interval[0])),
-    element("td.range", {}, range(interval)),
-    element("td.bar", {}, bar(interval, scale)),
-  ];
   const unmet = (name) => range(recall[name]) === "0–100%" && element("td.range", { colSpan: 3 }, "None in the audit");
   const row = (name) =>
     element("tr", {}, element("th", { scope: "row" }, classLink(name)), cells(shares[name], most), unmet(name) || cells(recall[name]));
-  const heading = (text, title) => element("th", { colSpan: 3, title }, text);
-  return element(
-    "section.card.wide",
-    {},
-    element(
-      "table",
-      {},
-      element("thead", {}, element("tr", {}, element("th", {}, "Class"), heading("Share of the collection", ""), heading("Recall", "The share of the class that is guessed right"))),
-      element("tbody", {}, Object.keys(shares).sort((a, b) => shares[b][0] - shares[a][0]).map(row)),
-    ),
-  );
+  const names = Object.keys(shares).sort((a, b) => shares[b][0] - shares[a][0]);
+  return table("Class", ["Share of the collection", "Recall: how much of it is found"], names.map(row));
 }
 
 function confusions(pairs) {
-  const line = ([truth, guess, count]) => element("li", {}, element("b", {}, `${number(count)}×`), classLink(truth), " taken for ", classLink(guess));
-  return element(
-    "section.card.wide",
-    {},
-    element("h2", {}, "Confusions in the audit"),
-    pairs.length ? element("ul", {}, pairs.slice(0, MOST_CONFUSIONS).map(line)) : element("p", {}, "Every guess was right."),
-  );
+  if (!pairs.length) return card("Confusions", "Every guess in the audit was right.");
+  const most = pairs[0][3][2];
+  const pair = (truth, guess, count) => [classLink(truth), element("span", {}, " taken for "), classLink(guess), element("span", {}, `, ${number(count)}×`)];
+  const row = ([truth, guess, count, rate]) => element("tr", {}, element("th", { scope: "row" }, pair(truth, guess, count)), cells(rate, most));
+  return table("Commonest confusions", ["Share of all guesses"], pairs.slice(0, MOST_CONFUSIONS).map(row));
 }
 
 const card = (heading, text) => element("section.card.wide", {}, element("h2", {}, heading), element("p", {}, text));
@@ -91,11 +92,11 @@ function basis({ source, labels }) {
 async function paint() {
   if (workspace.view !== "accuracy") return;
   const { answers } = store;
-  const estimate = answers?.estimate;
-  const reason = answers?.no_estimate ?? "Label images of at least two classes under Next.";
+  const estimate = currentEstimate();
+  const reason = answers ? "An audit will measure it." : "Label images of at least two classes under Next.";
   fill(
     byId("accuracy"),
-    estimate ? figure("Guesses that are right", estimate.accuracy, basis(estimate)) : card("No figure yet", reason),
+    estimate ? figure("Guesses that are right", estimate.accuracy, basis(estimate)) : card("No figure yet", `${answers?.no_estimate ?? ""} ${reason}`),
     estimate?.baseline && figure("To compare with", estimate.baseline, "What always answering the commonest class would score."),
     answers && auditCard(),
     estimate?.shares && [classTable(estimate), confusions(estimate.confusions)],

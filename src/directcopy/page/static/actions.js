@@ -12,9 +12,9 @@ const firstOpen = (after = -1) => selection.images.findIndex((image, place) => p
 
 export const isDone = () => selection.images.length > 0 && firstOpen() < 0;
 
-function give(names) {
-  edits.label(names, workspace.listing.originOf ?? (() => ({ chosen: "later" })));
-}
+const originOf = (image) => workspace.listing.originOf?.(image) ?? { chosen: "later" };
+// A guess that was only accepted must not vouch for the classifier that made it.
+const asAccepted = () => ({ chosen: "corrected" });
 
 /** On to the next image that has no label. After a selection the grid stays still, since the hand is on it. */
 function advance() {
@@ -44,7 +44,7 @@ export function labelAs(name) {
   const images = targets();
   const changed = images.filter((image) => (store.labels.get(image)?.name || name) !== name).length;
   if (changed && images.length > 1) emit("toast", `This changed ${counted(changed, "earlier label")}. Undo takes it back.`);
-  give(images.map((image) => [image, name]));
+  edits.label(images.map((image) => [image, name]), originOf);
   advance();
 }
 
@@ -53,7 +53,7 @@ export const clearLabels = () => hasVisibleTarget() && edits.unlabel(targets());
 /** Returns how many were left out. */
 function accept(images) {
   const steady = images.filter(isSteady);
-  if (steady.length) give(steady.map((image) => [image, proposalOf(image)]));
+  if (steady.length) edits.label(steady.map((image) => [image, proposalOf(image)]), asAccepted);
   const left = images.length - steady.length;
   if (left) emit("toast", `${counted(left, "guess", "guesses")} changed just now. Look again before you accept.`);
   return left;

@@ -4,9 +4,10 @@ import * as actions from "./actions.js";
 import { byId, counted, element, fill, key, number } from "./dom.js";
 import { redo, steps, undo } from "./edits.js";
 import { screenful } from "./grid.js";
+import { labelByKey } from "./palette.js";
 import { imageAtCursor, selection } from "./selection.js";
 import { get } from "./server.js";
-import { on } from "./store.js";
+import { on, store } from "./store.js";
 import { focusPanel, isAudit, refresh, toggleLarge, workspace } from "./workspace.js";
 
 const guesses = (count) => counted(count, "guess", "guesses");
@@ -14,6 +15,10 @@ const guesses = (count) => counted(count, "guess", "guesses");
 /** [text, key, action], or null. */
 function mainStep() {
   if (isAudit() || !selection.images.length) return null;
+  if (store.classes.length < 2) {
+    const digit = store.classes.length + 1;
+    return [digit === 1 ? "Name the first class" : "Name a second class", String(digit), () => labelByKey(digit)];
+  }
   const chosen = actions.acceptableTargets().length;
   if (chosen && (selection.places.size > 1 || workspace.panel === "viewer" || workspace.view === "suspects")) {
     return [`Accept ${guesses(chosen)}`, "Enter", actions.acceptTargets];
@@ -42,7 +47,7 @@ function paintTarget() {
 
 function paint() {
   const step = mainStep();
-  const [text, shortcut] = step ?? ["Accept on screen", "A"];
+  const [text, shortcut] = step ?? (workspace.panel === "viewer" ? ["Accept the guess", "Enter"] : ["Accept on screen", "A"]);
   const primary = byId("primary");
   if (primary.textContent !== text + shortcut) fill(primary, text, key(shortcut));
   primary.disabled = !step;
@@ -66,7 +71,7 @@ export function startFooter() {
     enlarge: toggleLarge,
     primary: () => mainStep()?.[2](),
   };
-  for (const [id, action] of Object.entries(buttons)) byId(id).onclick = () => (action(), focusPanel());
+  for (const [id, action] of Object.entries(buttons)) byId(id).onclick = () => (focusPanel(), action());
   byId("size").onpointerup = focusPanel;
   let frame = 0;
   on("view labels answers selection screenful", () => {

@@ -1,5 +1,6 @@
 // The tabs, and the heading and controls of the open view.
 
+import { currentEstimate } from "./accuracy.js";
 import { byId, element, fill, key, number, range } from "./dom.js";
 import { selection } from "./selection.js";
 import { on, store } from "./store.js";
@@ -14,7 +15,7 @@ function paintTabs() {
   badges.suspects.textContent = count(answers?.suspects);
   badges.unknown.textContent = count(answers && unknownImages());
   // During an audit the figure would tell whether each label agreed with its guess.
-  badges.accuracy.textContent = answers?.estimate && !isAudit() ? range(answers.estimate.accuracy) : "";
+  badges.accuracy.textContent = currentEstimate() && !isAudit() ? range(currentEstimate().accuracy) : "";
   for (const [name, badge] of Object.entries(badges)) {
     badge.parentNode.ariaCurrent = name === (isAudit() ? "accuracy" : workspace.view) ? "page" : null;
   }

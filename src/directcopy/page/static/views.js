@@ -7,8 +7,7 @@ import { get } from "./server.js";
 import { confidenceOf, guessOf, store } from "./store.js";
 import { answersAreCurrent, saved } from "./sync.js";
 
-const [ROUND, SIMILAR] = [50, 200];
-export const AUDIT = 100;
+export const [ROUND, SIMILAR, AUDIT] = [50, 200, 100];
 
 const NO_CLASSIFIER = ["No guesses yet", "Label an image of at least two classes under Next, and guesses appear."];
 
