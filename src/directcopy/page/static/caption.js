@@ -1,9 +1,9 @@
 // What is said of an image. A person's label is a solid tag with a tick, and a guess is slanted and asks.
 
-import { element } from "./dom.js";
+import { breakable, element } from "./dom.js";
 import { confidenceOf, guessOf, hueOf, proposalOf, store } from "./store.js";
 
-/** {kind, text, hue, figure, doubt}, where the kind is label, unsure, guess, unknown or blank. */
+/** {kind, text, hue, figure, unsaved}, where the kind is label, unsure, guess, unknown or blank. */
 export function captionOf(image, hideGuesses = false) {
   const label = store.labels.get(image);
   if (label) {
@@ -35,7 +35,7 @@ export function tag(caption) {
   return element(
     `span.tag.${kind}${unsaved ? ".unsaved" : ""}`,
     { "--hue": hue, title: inWords(caption), ...icon },
-    element("bdi", {}, text),
+    breakable(text),
     figure !== undefined && element("small", {}, `${figure}%`),
   );
 }

@@ -35,9 +35,13 @@ export function dialog(title, ...children) {
   return made;
 }
 
+/** A name that may wrap after an underscore. */
+export const breakable = (name) => element("bdi", {}, name.split(/(?<=_)/).flatMap((word) => [word, element("wbr")]));
+
 export const key = (name) => element("kbd", {}, name);
 export const number = (count) => count.toLocaleString("en");
 export const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
-export const percent = (value) => `${Math.round(value)}%`;
+/** Rounding must not make none of a few, or all of most. */
+export const percent = (value) => `${value < 1 || value > 99 ? value : Math.round(value)}%`;
 /** Of an interval, which is [value, low, high] in percent. */
 export const range = ([, low, high]) => `${Math.floor(low)}–${Math.ceil(high)}%`;

@@ -4,9 +4,10 @@ import { captionOf, doubtOf, inWords, tag } from "./caption.js";
 import { byId, element, fill } from "./dom.js";
 import { selection } from "./selection.js";
 import { pictureOf } from "./server.js";
-import { emit, on } from "./store.js";
+import { emit, on, store } from "./store.js";
 
-const [GAP, MARGIN, CAPTION] = [8, 12, 27];
+const [GAP, MARGIN, TAG, LINE, LETTER] = [8, 12, 23, 13, 6]; // pixels
+const MOST_LINES = 3;
 const SETTLE_MILLISECONDS = 80;
 const TALLEST = 16e6; // pixels; browsers cut off an element that is much taller
 
@@ -14,6 +15,8 @@ const [grid, canvas, slider] = ["grid", "tiles", "size"].map(byId);
 const tiles = new Map(); // by place in the list
 const layout = { columns: 1, side: 0, across: 1, down: 1, squeeze: 1 };
 let [lastTop, settling] = [0, 0];
+// What a caption has room for. It is fixed when a view opens, so that a new class moves nothing.
+const room = { letters: 0, tags: 1 };
 
 export const columns = () => layout.columns;
 const rows = () => Math.ceil(selection.images.length / layout.columns);
@@ -30,13 +33,18 @@ function measure() {
   const count = Math.max(1, Math.round(width / (slider.valueAsNumber + GAP)));
   const side = Math.floor(width / count - GAP);
   const resized = side !== layout.side || count !== layout.columns;
-  Object.assign(layout, { columns: count, side, across: width / count, down: side + CAPTION + GAP });
+  const lines = Math.max(1, Math.min(MOST_LINES, Math.ceil((room.letters * LETTER) / (side - 22))));
+  const caption = room.tags * (TAG + (lines - 1) * LINE) + 4;
+  Object.assign(layout, { columns: count, side, across: width / count, down: side + caption + GAP });
   // The spare height at the end lets the last screenful start at the top, like every other.
   const whole = rows() * layout.down + MARGIN;
   const height = whole > grid.clientHeight ? whole + grid.clientHeight - layout.down - MARGIN : whole;
   layout.squeeze = height > TALLEST ? (height - grid.clientHeight) / (TALLEST - grid.clientHeight) : 1;
   canvas.style.height = `${Math.min(height, TALLEST)}px`;
   canvas.style.setProperty("--side", `${side}px`);
+  canvas.style.setProperty("--lines", lines);
+  canvas.classList.toggle("wrapped", lines > 1);
+  canvas.classList.toggle("doubted", room.tags > 1);
   canvas.classList.toggle("small", side < 140);
   canvas.classList.toggle("tiny", side < 96);
   if (resized) {
@@ -168,6 +176,8 @@ export function startGrid() {
   on("labels answers selection", paint);
   on("reconnected", () => (clear(), render()));
   on("images", () => {
+    room.tags = selection.images.every(doubtOf) ? 2 : 1;
+    room.letters = store.classes.map((name) => name.length).sort((a, b) => a - b)[Math.floor(0.8 * store.classes.length)] ?? 0;
     clear();
     grid.scrollTop = lastTop = 0;
     measure();

@@ -2,11 +2,11 @@
 
 import { labelAs } from "./actions.js";
 import { openClassDialog } from "./class-dialog.js";
-import { byId, counted, element, fill, key, number } from "./dom.js";
+import { breakable, byId, counted, element, fill, key, number } from "./dom.js";
 import { addClass, classNamed, tidy } from "./edits.js";
 import { selection } from "./selection.js";
 import { pictureOf } from "./server.js";
-import { hueOf, keyOf, on, store, tally } from "./store.js";
+import { hueOf, keyOf, listedClasses, on, store, tally } from "./store.js";
 import { addressOf, focusPanel, go, isAudit, workspace } from "./workspace.js";
 
 const EXAMPLES = 4;
@@ -48,7 +48,7 @@ function createRow(name) {
     counts: element("a.counts", { title: "See this class" }),
   };
   const onclick = () => (clickLabels() ? choose(name) : (location.hash = row.counts.hash));
-  const main = element("button.give", { onclick, title: name }, row.key, element("bdi", {}, name), row.examples);
+  const main = element("button.give", { onclick, title: name }, row.key, breakable(name), row.examples);
   const edit = element("button.icon.edit", {
     "data-icon": "more",
     ariaLabel: `Rename, merge or delete ${name}`,
@@ -81,13 +81,19 @@ function unusedName() {
   for (let count = store.classes.length + 1; ; count++) if (!classNamed(`Class ${count}`)) return `Class ${count}`;
 }
 
-/** Names that have every typed word: the very name first, and then those that begin with the text. */
+/** Names that have every typed word. The very name leads, then those whose words begin so, the shortest first. */
 function matches(typed) {
-  const text = typed.toLowerCase();
-  const rank = (name) => (name === classNamed(typed) ? 0 : name.toLowerCase().startsWith(text) ? 1 : 2);
+  if (!typed) return listedClasses();
+  const words = typed.toLowerCase().split(" ");
+  function rank(name) {
+    const own = name.toLowerCase().split(/[\s_-]/);
+    if (name === classNamed(typed)) return 0;
+    if (name.toLowerCase().startsWith(typed.toLowerCase())) return 1;
+    return words.every((word) => own.some((each) => each.startsWith(word))) ? 2 : 3;
+  }
   return store.classes
-    .filter((name) => text.split(" ").every((word) => name.toLowerCase().includes(word)))
-    .sort((a, b) => rank(a) - rank(b));
+    .filter((name) => words.every((word) => name.toLowerCase().includes(word)))
+    .sort((a, b) => rank(a) - rank(b) || a.length - b.length);
 }
 
 function newRow(name) {

@@ -53,6 +53,9 @@ export const runnerUpOf = (image) => store.answers.classes[store.answers.runner_
 
 export const hueOf = (name) => (255 + 137.5 * store.classes.indexOf(name)) % 360;
 
+/** Those that have a key, and then the others by the alphabet. */
+export const listedClasses = () => [...store.classes.slice(0, 10), ...store.classes.slice(10).sort(new Intl.Collator().compare)];
+
 export function keyOf(name) {
   const place = store.classes.indexOf(name);
   return place >= 0 && place < 10 ? String((place + 1) % 10) : "";

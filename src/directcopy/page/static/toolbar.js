@@ -10,12 +10,11 @@ import { addressOf, focusPanel, go, isAudit, refresh, stepClass, toggleLarge, wo
 const badges = {};
 
 function paintTabs() {
-  const { answers } = store;
+  const answers = !isAudit() && store.answers; // a figure would tell whether each label agreed with its guess
   const count = (images) => (images?.length ? number(images.length) : "");
   badges.suspects.textContent = count(answers?.suspects);
   badges.unknown.textContent = count(answers && unknownImages());
-  // During an audit the figure would tell whether each label agreed with its guess.
-  badges.accuracy.textContent = currentEstimate() && !isAudit() ? range(currentEstimate().accuracy) : "";
+  badges.accuracy.textContent = answers && currentEstimate() ? range(currentEstimate().accuracy) : "";
   for (const [name, badge] of Object.entries(badges)) {
     badge.parentNode.ariaCurrent = name === (isAudit() ? "accuracy" : workspace.view) ? "page" : null;
   }
@@ -54,7 +53,8 @@ function paintPlace() {
 }
 
 function paintView() {
-  const { title, hint = "" } = workspace.listing;
+  const { title } = workspace.listing;
+  const hint = workspace.panel === "viewer" && !isAudit() ? "← and → go to the previous and the next image." : (workspace.listing.hint ?? "");
   document.querySelector("main").dataset.view = workspace.view;
   fill(byId("title"), element("bdi", {}, title));
   byId("hint").textContent = byId("hint").title = hint;

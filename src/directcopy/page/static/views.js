@@ -40,7 +40,7 @@ async function nextRound() {
     hint:
       chosen === "first"
         ? "They stand for the whole collection, with like images side by side."
-        : "The images that the classifier will learn most from. Correct the wrong guesses, and accept the rest.",
+        : "These teach the classifier most. Correct the wrong guesses, and accept the rest.",
     images,
     originOf: () => ({ chosen }),
     empty: ["Every image has been seen", "Export the result, or check the labels under Looks wrong."],
@@ -59,7 +59,7 @@ async function ofClass({ name = store.classes[0], order = "surest" }) {
   const images = imagesWhere((image) => guessOf(image) === name && !store.labels.has(image));
   return {
     title: name,
-    hint: `${counted(images.length, "guess", "guesses")}. Correct the exceptions, and accept the screenful.`,
+    hint: images.length ? `${counted(images.length, "guess", "guesses")}. Fix the exceptions, then accept.` : "",
     images: images.sort((a, b) => sign * (confidenceOf(a) - confidenceOf(b))),
     only: name,
     empty: store.answers ? ["No guesses of this class", "Press C for the next class."] : NO_CLASSIFIER,
@@ -70,7 +70,7 @@ async function suspects() {
   await answersAreCurrent();
   return {
     title: "Labels that look wrong",
-    hint: "Your other labels speak against these. Enter takes the suggestion, and a right label can stay.",
+    hint: "Your other labels speak against these. Enter takes the suggestion.",
     images: store.answers?.suspects.map(([image]) => image),
     empty: store.answers ? ["No label looks wrong", "One that your other labels speak against will show here."] : NO_CLASSIFIER,
   };
@@ -80,7 +80,7 @@ async function unknown() {
   await answersAreCurrent();
   return {
     title: "None of these",
-    hint: "They are unlike every class so far. Add a class for them, or label them with one that you have.",
+    hint: "They are unlike every class so far. Label them, or add a class for them.",
     images: unknownImages(),
     empty: store.answers ? ["Every image is like one of your classes", "One that is like none will show here."] : NO_CLASSIFIER,
   };
@@ -113,7 +113,7 @@ async function audit() {
   const origins = new Map(await get("audit", { count: AUDIT }));
   return {
     title: "Audit",
-    hint: "Random images, with the guesses hidden. Label each in turn. You may stop at any point.",
+    hint: "Label these random images. The guesses are hidden.",
     images: [...origins.keys()],
     originOf: (image) => origins.get(image),
     isOpen: (image) => awaitsAudit(image, origins.get(image)),

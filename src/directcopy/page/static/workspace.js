@@ -3,7 +3,7 @@
 import { byId, element, fill } from "./dom.js";
 import { reveal } from "./grid.js";
 import { select, selection, setImages } from "./selection.js";
-import { emit, on, store } from "./store.js";
+import { emit, listedClasses, on, store } from "./store.js";
 import { endRound, views } from "./views.js";
 
 const PANELS = ["grid", "viewer", "accuracy", "empty"];
@@ -80,8 +80,9 @@ export function stepView(step) {
 
 export function stepClass(step) {
   if (workspace.view !== "class" || !store.classes.length) return go("class");
-  const place = Math.max(0, store.classes.indexOf(workspace.query.name)) + step;
-  go("class", { ...workspace.query, name: store.classes.at(place % store.classes.length) });
+  const names = listedClasses();
+  const place = Math.max(0, names.indexOf(workspace.query.name)) + step;
+  go("class", { ...workspace.query, name: names.at(place % names.length) });
 }
 
 export function startWorkspace() {
