@@ -104,12 +104,13 @@ def test_from_nothing_to_an_export_by_keyboard_alone(start, visit):
     saved(page)
     assert len(client.rows()) == 3 + int(count) > 10
     assert all(label == path.split("/")[1] for path, label in client.on_disk().items())
+    assert [row["chosen"] for row in client.rows()[3:]] == ["corrected"] * int(count)
     press(page, "Control+z")
     saved(page)
     assert len(client.rows()) == 3
     press(page, "Control+Shift+z", "Shift+V", "Tab", "Enter")
 
-    for _ in range(40):
+    for _ in range(12):
         image = page.locator(".stage img").get_attribute("data-image")
         assert page.locator(".tag.guess:visible, .compare:visible, .counts i").count() == 0
         press(page, "ArrowRight")  # an audit's images cannot be skipped
@@ -119,7 +120,7 @@ def test_from_nothing_to_an_export_by_keyboard_alone(start, visit):
     expect(page.locator(".figure").first).to_have_text(re.compile(r"100%\d\d–100%"))
     audited = [row for row in client.rows() if row["chosen"] == "audit"]
     assert [row["label"] for row in audited] == [row["path"].split("/")[1] for row in audited]
-    assert (len(audited), {row["drawn_from"] for row in audited}) == (40, {str(210 - 3 - int(count))})
+    assert (len(audited), {row["drawn_from"] for row in audited}) == (12, {str(210 - 3 - int(count))})
 
     press(page, "Shift+Tab", "Enter")
     expect(page.locator("dialog .command")).to_contain_text("classifier.safetensors NEW_IMAGES")

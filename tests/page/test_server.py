@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
+from scipy.stats import binomtest
 
 import directcopy
 from directcopy.page.guard import MOST_BYTES
@@ -127,6 +128,23 @@ def test_export_gives_what_classify_gives_from_the_labels(start, tinted, tinted_
     assert client.ask("export", {}).status == 200
     assert [each.read_text() for each in client.folder.glob("classes-replaced*")] == [typed]
     assert client.rows("classes.csv") == rows
+
+
+def test_a_confusion_has_the_interval_of_its_share(start):
+    client = start(
+        labels={f"train/{name}/0{at}.png": name for name in ("red", "green", "blue") for at in (0, 1)}
+    )
+    sample = client.ask("audit?count=20").json
+    names = [client.path(image).split("/")[1] for image, _ in sample]
+    names[names.index("red")] = "blue"
+    groups = [
+        {"label": {"name": name, **origin}, "images": [image]}
+        for name, (image, origin) in zip(names, sample, strict=True)
+    ]
+    client.ask("edits", {"id": "audit", "labels": groups})
+    wilson = binomtest(1, 20).proportion_ci(method="wilson")
+    expected = pytest.approx([5, 100 * wilson.low, 100 * wilson.high], abs=0.06)
+    assert client.ask("answers").json["estimate"]["confusions"] == [["blue", "red", 1, expected]]
 
 
 def test_bad_input_gets_one_message_before_any_address(cli, few, tinted_run, tmp_path):
