@@ -89,6 +89,13 @@ def test_an_edit_of_the_file_is_taken_in_and_never_overwritten(start, few):
     replaced = client.rows(next(client.folder.glob("labels-replaced*")).name)
     assert {row["path"]: row["label"] for row in replaced} == {"red0.png": "red", "red2.png": "red"}
 
+    with file.open("a", encoding="utf-8") as appended:
+        for path in ("green0.png", "gren1.png"):
+            print(path, "green", *[""] * (len(client.rows()[0]) - 2), sep=",", file=appended)
+    client.label(None, 4)
+    assert client.on_disk()["gren1.png"] == "green"  # a slip can still be mended
+    assert "green0.png" not in client.on_disk()
+
     sound = file.read_text()
     for broken in (sound + "a,b,c,d,e,f,g,h,i,j,k,l\n", sound.replace('"path"', '"where"'), ""):
         file.write_text(broken)
@@ -98,7 +105,7 @@ def test_an_edit_of_the_file_is_taken_in_and_never_overwritten(start, few):
     assert client.label("blue", 1).status == 200
     file.unlink()
     client.label("blue", 2)
-    assert len(client.on_disk()) == 5
+    assert len(client.on_disk()) == 6
 
 
 def test_the_label_of_a_missing_image_waits_for_it(start, few, tmp_path):

@@ -43,7 +43,8 @@ class Edit(BaseModel):
     def changes(self, images: int) -> dict[int, Label | None]:
         changes: dict[int, Label | None] = {}
         for group in self.labels:
-            changes |= dict.fromkeys(group.images, group.label and Label(**group.label.model_dump()))
+            label = Label(**group.label.model_dump()) if group.label else None
+            changes |= dict.fromkeys(group.images, label)
         if changes and not 0 <= min(changes) <= max(changes) < images:
             raise Refused(f"The images are numbered from 0 to {images - 1:,}.")
         return changes

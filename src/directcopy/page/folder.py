@@ -20,7 +20,7 @@ class Memory(BaseModel):
     """No label is in here, so it can be lost."""
 
     classes: list[str] = []  # in the order of their keys, with those that have no label yet
-    port: int = Field(0, ge=0, le=65535)
+    port: int = Field(default=0, ge=0, le=65535)
     brought_in: list[int] = []  # a hash of each --labels so far
 
 

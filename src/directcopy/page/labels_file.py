@@ -15,6 +15,7 @@ from directcopy.api.work import Work
 from directcopy.data.items import stamp
 from directcopy.data.sources import table
 from directcopy.data.sources.labels import column_key
+from directcopy.data.sources.locating import spellings
 from directcopy.embedding.writers import write_table
 from directcopy.errors import InputError
 from directcopy.files import replacing
@@ -108,14 +109,17 @@ class LabelsFile:
         self._added_titles = [title for title in titles if title and title not in known]
         by_path = {row["path"]: row for row in self._rows.values()}
         present, source = set(self._session.images.paths), self._session.data.source.as_posix()
+        stems = {Path(path).stem for path in by_path}
         for _, cells in stored.rows:
             row = {title: cell for title, cell in zip(titles, cells, strict=True) if title}
-            path = row["path"].removeprefix("./")
+            path = next((each for each in spellings(row["path"]) if each in present), row["path"])
             if path in by_path:
                 by_path[path] |= {title: row[title] for title in self._added_titles}
             elif row.get("found_in") and path not in present:
                 moved = not (self.path.parent / row["found_in"]).exists()
                 self._missing.append(row | {"found_in": source} if moved else row)
+            elif row["label"] and Path(spellings(path)[0]).stem not in stems:  # typed in, and not found
+                self._missing.append(row)
 
     def _write_rows(self, path: Path, rows: dict[int, Row]) -> None:
         every = [*self._missing, *rows.values()]

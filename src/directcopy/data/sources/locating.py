@@ -48,7 +48,8 @@ def repaired(text: str) -> str:
     return text
 
 
-def _spellings(written: str) -> list[str]:
+def spellings(written: str) -> list[str]:
+    """What a path in a table may stand for, the likeliest first."""
     slashed = written.replace("\\", "/").removeprefix("./")
     if written.isascii() and "\\udc" not in written:
         return list(dict.fromkeys((slashed, written)))
@@ -60,7 +61,7 @@ def _spellings(written: str) -> list[str]:
 
 
 def locate(folder: Path, written: str) -> Located:
-    for form in _spellings(written):
+    for form in spellings(written):
         with suppress(FileNotFoundError if is_url(folder) else OSError, KeyError, ValueError):
             if stat.S_ISREG((status := _status(folder / form)).st_mode):
                 return Path(form).as_posix().removeprefix(f"{folder.as_posix()}/"), status
@@ -126,7 +127,7 @@ def _ending_in(file: Path, paths: Sequence[str], ends: Sequence[str]) -> list[st
                 by_end.setdefault(key, []).append(path)
     chosen = []
     for end in ends:
-        matches = next(filter(None, map(by_end.get, _spellings(end))), [""])
+        matches = next(filter(None, map(by_end.get, spellings(end))), [""])
         own = [path for path in matches if split_of_file(path) == split_of(file.stem)] or matches
         if len(own) > 1:
             raise InputError(f"{end} in {file} could be {own[0]} or {own[1]}. Give its path instead.")
@@ -153,7 +154,7 @@ def find_within(
         ]
 
     def existing(written: str) -> list[Path]:
-        places = (file.parent / form for form in _spellings(written))
+        places = (file.parent / form for form in spellings(written))
         return [place for place in places if (is_url(place) or os.path.exists(place)) and place != file][:1]  # noqa: PTH110
 
     for place in [origin] if is_url(origin) else existing(origin):
@@ -164,7 +165,7 @@ def find_within(
                 "written. If other images have taken their names, its labels are wrong."
             )
         return data.source, located
-    moved = [open_data(str(place)) for place in existing(Path(_spellings(origin)[0]).name)]
+    moved = [open_data(str(place)) for place in existing(Path(spellings(origin)[0]).name)]
     for data in [*moved, *([beside] if beside else [])]:
         located, same = look_in(data)
         if same and all(same):
@@ -198,7 +199,7 @@ def _in_data(data: Collection | None) -> _Place:
     items = {
         path: item for whole in wholes for path, item in zip(whole.paths, each(whole.items), strict=True)
     }
-    return lambda written: next(((s, items[s]) for s in _spellings(written) if s in items), (written, None))
+    return lambda written: next(((s, items[s]) for s in spellings(written) if s in items), (written, None))
 
 
 def _first(file: Path, places: Sequence[_Place], written: str) -> Located:
@@ -213,4 +214,4 @@ def _first(file: Path, places: Sequence[_Place], written: str) -> Located:
             image = file_item(file.parent / path)
         if image:
             return piece.name(path), image._replace(piece=piece)
-    return os.fsdecode(_spellings(written)[0].encode(errors="replace")).replace("\0", ""), None
+    return os.fsdecode(spellings(written)[0].encode(errors="replace")).replace("\0", ""), None
