@@ -18,7 +18,7 @@ from directcopy.analysis import alignment
 
 SIDE = 2048  # larger images are compared at this many pixels along their longer side
 _SMALL_SIDE = 64
-_LUMA = np.float32([0.299, 0.587, 0.114])
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _WORTH_ALIGNING, _AS_GOOD = 0.85, 0.02  # cosines of edges
 _WHOLE = np.array([0.0, 0.0, 1.0, 1.0])
 _MOST_GAIN = 4
@@ -80,7 +80,7 @@ def resized(image: np.ndarray, size: tuple[int, int], box: np.ndarray = _WHOLE) 
     """A `box` of a float32 image (H, W, bands), at `size`: a width and a height."""
     corners = tuple(box * np.tile(image.shape[1::-1], 2))
     planes = (Image.fromarray(image[..., band]) for band in range(image.shape[2]))
-    return np.stack([plane.resize(size, Image.Resampling.BICUBIC, corners) for plane in planes], axis=2)
+    return np.dstack([np.asarray(plane.resize(size, Image.Resampling.BICUBIC, corners)) for plane in planes])
 
 
 def within(image: np.ndarray, side: int) -> np.ndarray:

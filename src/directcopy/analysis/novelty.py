@@ -46,7 +46,7 @@ def find_familiar(landscape: Landscape, labelled: np.ndarray, groups: np.ndarray
     first = landscape.blocks[0].places.select(rows)
     x, familiar = first.points * first.lengths, np.isin(rows, labelled)
     if (missing := _FEWEST - familiar.sum()) > 0:
-        likeness = (first.points @ first.points[familiar].T).amax(1).numpy() - 2 * familiar
+        likeness = (first.points @ first.points[torch.from_numpy(familiar)].T).amax(1).numpy() - 2 * familiar
         familiar[np.argsort(-likeness, kind="stable")[:missing]] = True
     for _ in range(_MOST_STEPS):
         some = np.flatnonzero(familiar)[seeded_rows(int(familiar.sum()), _MOST_FITTED)]

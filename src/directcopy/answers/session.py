@@ -107,8 +107,11 @@ class Session:
             offered, answers = self.offered(audit=True), self.answers()
         if not (count := min(count, len(offered))):
             return {}
-        opinion = (answers.guesses[offered], answers.confidence[offered]) if answers else (offered, offered)
-        return dict.fromkeys(offered[picks.audit_sample(*opinion, count, seed)].tolist(), len(offered))
+        guesses, confidence = (
+            (answers.guesses[offered], answers.confidence[offered]) if answers else (offered, offered)
+        )
+        drawn = offered[picks.audit_sample(guesses, confidence, count, seed)]
+        return dict.fromkeys(drawn.tolist(), len(offered))
 
     def neighbours(self, image: int, count: int) -> np.ndarray:
         """The data's images that are most like `image`, the nearest first."""

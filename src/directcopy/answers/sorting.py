@@ -30,7 +30,9 @@ def copy_by_class(images: Collection, table: Columns, folder: Path) -> None:
 def _entries(images: Collection, table: Columns) -> list[Entry]:
     """The copy of a tile or a frame is a file of its own, so its group names the file that it came from."""
     kept = {name: table[name] for name in ("chosen", "drawn_from", "tile", "group") if name in table}
-    entries = [{name: str(cells[row]) for name, cells in kept.items()} for row in range(len(images))]
+    entries: list[Entry] = [
+        {name: str(cells[row]) for name, cells in kept.items()} for row in range(len(images))
+    ]
     for entry, path, piece in zip(entries, images.paths, images.items["piece"], strict=True):
         if piece and not entry.get("group"):
             entry["group"] = piece_named(path)[0]
