@@ -11,7 +11,7 @@ from directcopy.config.choices import Resize
 from directcopy.data import decoding
 from directcopy.data.collection import Collection
 from directcopy.data.decoding import pieces
-from directcopy.data.items import Item, Unreadable
+from directcopy.data.items import Item
 from directcopy.data.misgivings import DEGENERATE, are_flat, losses, sameness
 from directcopy.data.pixels import Skipped
 from directcopy.data.surveys import band_conflict
@@ -60,11 +60,8 @@ def audit(collection: Collection, size: Size, resize: Resize) -> Audit:
     groups = [rows for rows in alike.values() if len(rows) > 1]
     trained, held_out = np.isin(good.splits, ("train", "unlabeled")), np.isin(good.splits, ("val", "test"))
 
-    warnings = []
-    if conflict := band_conflict(
-        {fact.bands: collection.paths[row] for row, fact in reversed(facts.items())}
-    ):
-        warnings.append(conflict)
+    conflict = band_conflict({fact.bands: collection.paths[row] for row, fact in reversed(facts.items())})
+    warnings = [conflict] if conflict else []
     seen = set(good.labels[trained].tolist()) - {-1}
     if seen and (unseen := sorted(set(good.labels[held_out].tolist()) - seen - {-1})):
         names = ", ".join(good.classes[label] for label in unseen[:10])
@@ -75,35 +72,23 @@ def audit(collection: Collection, size: Size, resize: Resize) -> Audit:
 
     if facts:
         digests = np.array([fact.digest for fact in facts.values()])
-        share, sentence = sameness(
-            digests, good.paths, float(np.mean([fact.flat for fact in facts.values()]))
-        )
+        share, sentence = sameness(digests, good.paths, sum(f.flat for f in facts.values()) / len(facts))
         warnings += [sentence] if share >= DEGENERATE and len(facts) >= _FEWEST_TO_BE_DEGENERATE else []
         warnings += losses(np.array([fact[:2] for fact in facts.values()]), size, resize)
 
     counts = np.bincount(good.labels[good.labels >= 0], minlength=len(good.classes))
+    failed = [row for row in range(len(results)) if row not in facts]
+    leaks = [rows for rows in groups if trained[rows].any() and held_out[rows].any()]
     return Audit(
         images=len(good),
-        splits={
-            split: count
-            for split in ("train", "unlabeled", "val", "test")
-            if (count := int((good.splits == split).sum()))
-        },
+        splits={split: count for split, count in good.split_counts().items() if split},
         class_counts=dict(zip(good.classes, counts.tolist(), strict=True)),
         sizes=Counter((fact.width, fact.height) for fact in facts.values()),
         bands=Counter(fact.bands for fact in facts.values()),
         depths=Counter(fact.depth for fact in facts.values()),
-        unreadable=[
-            Skipped(path, str(result))
-            for path, result in zip(collection.paths, results, strict=True)
-            if isinstance(result, Unreadable)
-        ],
+        unreadable=[Skipped(collection.paths[row], str(results[row])) for row in failed],
         duplicates=[[good.paths[row] for row in rows] for rows in groups],
-        leaks=[
-            [good.paths[row] for row in rows]
-            for rows in groups
-            if trained[rows].any() and held_out[rows].any()
-        ],
+        leaks=[[good.paths[row] for row in rows] for rows in leaks],
         warnings=warnings,
     )
 
@@ -114,9 +99,6 @@ def _inspect(item: Item) -> _Facts:
     digest.update(np.ascontiguousarray(pixels).data)
     if stack := not item.piece and pieces.count_planes(item)[0] > 1:
         digest.update(decoding.content_hash(item))  # stacks that begin alike are no duplicates
-    flat = (
-        not stack
-        and pixels.dtype == np.uint8
-        and all(are_flat(pixels[None, ::step, ::step])[0] for step in (7, 1))
-    )
+    plain = not stack and pixels.dtype == np.uint8
+    flat = plain and all(are_flat(pixels[None, ::step, ::step])[0] for step in (7, 1))
     return _Facts(width, height, pixels.shape[2], _DEPTHS[pixels.dtype.name], digest.digest()[:16], flat)

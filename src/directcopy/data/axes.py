@@ -18,11 +18,8 @@ def is_one_image(shape: Shape, bands: int | None = None) -> bool:
     if len(shape) != 3:
         return len(shape) == 2
     first, middle, last = shape
-    return (
-        last <= FEW
-        or last == bands
-        or (first == middle > last if bands is None else 1 < first == bands < last)
-    )
+    many_bands = first == middle > last if bands is None else last == bands or 1 < first == bands < last
+    return last <= FEW or many_bands
 
 
 def band_order(shape: Shape, bands: int | None = None) -> tuple[int, int, int]:
@@ -64,8 +61,5 @@ def arranged(array: np.ndarray, axes: str) -> np.ndarray:
             "N for the images, H and W for their height and width, and C for their bands."
         )
     axes += "".join(sorted(set("NC") - set(axes)))
-    return (
-        array.reshape(*array.shape, *[1] * (4 - array.ndim))
-        .transpose(*map(axes.index, "NHWC"))
-        .view(BandsLast)
-    )
+    array = array.reshape(*array.shape, *[1] * (4 - array.ndim))
+    return array.transpose(*map(axes.index, "NHWC")).view(BandsLast)

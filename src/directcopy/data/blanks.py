@@ -23,15 +23,10 @@ def is_blank(pixels: np.ndarray) -> bool:
     if (pixels == pixels[0, 0]).all():
         return True
     height, width = (max(1, side // _BLOCK) for side in pixels.shape[:2])
-    blocks = np.stack([_shrunk(pixels[..., band], width, height) for band in range(pixels.shape[2])])
+    bands = (Image.fromarray(np.ascontiguousarray(band)) for band in pixels.transpose(2, 0, 1))
+    blocks = np.array([band.resize((width, height), Image.Resampling.BOX) for band in bands])
     low, high = blocks.min((1, 2)), blocks.max((1, 2))
     return bool(high.max() <= BLACK_UP_TO or (low.min() >= GLASS_FROM and (high - low).max() <= NOISE))
-
-
-def _shrunk(plane: np.ndarray, width: int, height: int) -> np.ndarray:
-    return np.asarray(
-        Image.fromarray(np.ascontiguousarray(plane)).resize((width, height), Image.Resampling.BOX)
-    )
 
 
 def is_blank_tile(tile: Item) -> bool:

@@ -2,22 +2,47 @@
 
 import errno
 import os
+import re
 import stat
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
+from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
-import fsspec
-from fsspec.spec import AbstractBufferedFile
-
-from directcopy.data.items import hash64
 from directcopy.errors import InputError
+from directcopy.files import user_path
 
+_URL = re.compile(r"([a-z][a-z0-9+]+::)*[a-z][a-z0-9+]+://")
 _BLOCK_BYTES, _KEPT_BLOCKS = 1 << 20, 128
 _VERSIONS = ("ETag", "etag", "md5Hash", "blob_id", "mtime", "LastModified", "last_modified", "created")
+
+
+def is_url(file: object) -> bool:
+    return bool(_URL.match(str(file)))
+
+
+def as_path(file: Any) -> Path:
+    """A path as a user gave it, or an item's file: on a disk, or behind a URL."""
+    if not is_url(file):
+        return user_path(file)
+    if re.search(r"://[^/]*:[^/]*@|^http.*\?|^[^/]*::|\?(.*&)?(sig|\S*Signature)=", str(file)):
+        raise InputError(
+            "A URL may hold no password or query, since it is stored with the results, and no chain of `::`. "
+            "Give a plain one, and put the credentials where your other tools find them."
+        )
+    return Path(str(file).removeprefix("file://")) if str(file).startswith("file://") else Url(file)
+
+
+class Status(NamedTuple):
+    """Stands for `os.stat_result`."""
+
+    st_mode: int
+    st_size: int
+    st_mtime_ns: int  # a checksum of the object's version
+    st_ctime_ns: int = 0
 
 
 class Url(type(Path())):  # type: ignore[misc]
@@ -31,15 +56,12 @@ class Url(type(Path())):  # type: ignore[misc]
 
     resolve = absolute
 
-    def stat(self, **_: Any) -> Any:
+    def stat(self, **_: Any) -> Status:
         with _reaching(str(self)) as (files, path):
             return _status(files.info(path))
 
     def open(self, *_: Any, **__: Any) -> Any:
         return stream(str(self), self.stat().st_size)
-
-    def refresh(self) -> None:
-        listing.cache_clear()
 
     def iterdir(self) -> Iterator["Url"]:
         return (self / name for name in listing(str(self), 1))
@@ -47,7 +69,7 @@ class Url(type(Path())):  # type: ignore[misc]
 
 @lru_cache(64)
 def listing(url: str, depth: int | None = None) -> dict[str, Any]:
-    """The status of each object below `url`. It is remembered for as long as one DATA is being opened."""
+    """The status of each object below `url`. It is remembered until the next DATA is opened."""
     with _reaching(url) as (files, path):
         objects, top = files.find(path, maxdepth=depth, detail=True), path.rstrip("/") + "/"
     return {name.removeprefix(top): _status(info) for name, info in objects.items() if name[-1] != "/"}
@@ -58,36 +80,35 @@ def fetch(url: str, start: int, end: int) -> bytes:
         return files.cat_file(path, start=start, end=end) if end > start else b""
 
 
-class _Stream(AbstractBufferedFile):
-    def _fetch_range(self, start: int, end: int) -> bytes:
-        return fetch(self.path, start, min(end, self.size))
-
-
 def stream(url: str, size: int) -> Any:
     """A file that fetches only the blocks which are read."""
-    return _Stream(None, url, "rb", _BLOCK_BYTES, True, "blockcache", {"maxblocks": _KEPT_BLOCKS}, size)
+    file = import_module("fsspec.spec").AbstractBufferedFile(None, url, "rb", size=size, cache_type="none")
+    blocks = import_module("fsspec.caching").BlockCache
+    file.cache = blocks(_BLOCK_BYTES, partial(_block, url, size), size, _KEPT_BLOCKS)
+    return file
 
 
-def _status(info: dict[str, Any]) -> Any:
-    version = hash64(str(next(filter(None, map(info.get, _VERSIONS)), "")).encode())
-    mode = stat.S_IFDIR if info["type"] == "directory" else stat.S_IFREG
-    return SimpleNamespace(st_mode=mode, st_size=info["size"] or 0, st_mtime_ns=version, st_ctime_ns=0)
+def _block(url: str, size: int, start: int, end: int) -> bytes:
+    return fetch(url, start, min(end, size))
+
+
+def _status(info: dict[str, Any]) -> Status:
+    version = zlib.crc32(str(next(filter(None, map(info.get, _VERSIONS)), "")).encode())
+    return Status(stat.S_IFDIR if info["type"] == "directory" else stat.S_IFREG, info["size"] or 0, version)
 
 
 @contextmanager
 def _reaching(url: str) -> Iterator[tuple[Any, str]]:
     """Every failure becomes an `OSError` in our own words, since a server's words may quote a key."""
+    place = None
     try:
-        place = fsspec.url_to_fs(url, use_listings_cache=False)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"Cannot read {url}: {str(error).rstrip('.')}.") from None
-    try:
-        yield place
+        yield (place := import_module("fsspec").url_to_fs(url, use_listings_cache=False))
     except FileNotFoundError:
         raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
     except Exception as error:  # each service has errors of its own
-        if isinstance(error, PermissionError) or "Credential" in type(error).__name__:
+        kind = type(error).__name__
+        if place is None and isinstance(error, ImportError | ValueError):  # it names the package to install
+            raise InputError(f"Cannot read {url}: {str(error).rstrip('.')}.") from None
+        if isinstance(error, PermissionError) or "Credential" in kind or "Profile" in kind:
             raise OSError(errno.EACCES, "the credentials are missing, or were refused", url) from None
-        raise OSError(
-            errno.EIO, f"the server failed or is out of reach ({type(error).__name__})", url
-        ) from None
+        raise OSError(errno.EIO, f"the server failed or is out of reach ({kind})", url) from None

@@ -21,9 +21,7 @@ from directcopy.files import PARTIAL, user_path
 
 _KINDS = ("pixels", "surveys", "parts", "unpacked", "embeddings", "trained")
 _ENTRY_NAME = re.compile(r"[0-9a-f]{16}(-[0-9a-f]{16})*")
-_LOOSE_VECTORS = re.compile(
-    rf"({PARTIAL}\d+-)?[0-9a-f]{{16}}-[0-9a-f]{{16}}\.vectors"
-)  # as format 1 kept them
+_LOOSE_VECTORS = re.compile(rf"({PARTIAL}\d+-)?[0-9a-f]{{16}}-[0-9a-f]{{16}}\.vectors")  # of format 1
 _SPARE_BYTES = 50_000_000
 
 

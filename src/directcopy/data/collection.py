@@ -55,9 +55,8 @@ class Collection:
         if self.groups is not None:
             found.append(np.where(self.groups == "", alone, np.unique(self.groups, return_inverse=True)[1]))
         if are_pieces(self.items).any():
-            keys = [
-                piece.file_key if piece else int(key) for key, piece in self.items[["key", "piece"]].tolist()
-            ]
+            pairs = self.items[["key", "piece"]].tolist()
+            keys = [piece.file_key if piece else int(key) for key, piece in pairs]
             found.append(np.array(keys, np.uint64))
         return found
 
@@ -65,6 +64,10 @@ class Collection:
         """For each image, with "" for none."""
         names = (*self.classes, "")
         return [names[label] for label in self.labels.tolist()]
+
+    def split_counts(self) -> dict[str, int]:
+        names = ("train", "unlabeled", "val", "test", "")
+        return {name: count for name in names if (count := int((self.splits == name).sum()))}
 
     def labelled(self) -> "Collection":
         return self.select(self.labels >= 0)
@@ -98,20 +101,15 @@ class Part(NamedTuple):
 
 def concatenate(collections: Sequence[Collection]) -> Collection:
     """One after another, with the source of the first. Classes are matched by name."""
-    if len(collections) == 1:
-        return collections[0]
-    parts = [
-        Part(
-            each.paths,
-            each.items,
-            each.label_names(),
-            each.splits.tolist(),
-            groups=[] if each.groups is None else each.groups.tolist(),
-            notes={name: cells.tolist() for name, cells in each.notes.items()},
-        )
-        for each in collections
-    ]
-    return assemble(collections[0].source, parts)
+
+    def as_part(own: Collection) -> Part:
+        groups = [] if own.groups is None else own.groups.tolist()
+        notes = {name: cells.tolist() for name, cells in own.notes.items()}
+        return Part(own.paths, own.items, own.label_names(), own.splits.tolist(), groups=groups, notes=notes)
+
+    return (
+        assemble(collections[0].source, [*map(as_part, collections)]) if collections[1:] else collections[0]
+    )
 
 
 def rows_part(
@@ -136,6 +134,8 @@ def assemble(source: Path, parts: Sequence[Part]) -> Collection:
     items = np.concatenate([part.items for part in parts])
     groups = chain.from_iterable(part.groups or [""] * len(part.paths) for part in parts)
     side_files = sum(part.side_files for part in parts)
+    titles = dict.fromkeys(name for part in parts for name in part.notes)
+    notes = {name: [part.notes.get(name, [""] * len(part.paths)) for part in parts] for name in titles}
     return Collection(
         source=source,
         paths=list(chain.from_iterable(part.paths for part in parts)),
@@ -146,12 +146,7 @@ def assemble(source: Path, parts: Sequence[Part]) -> Collection:
         source_keys=items["key"].copy(),
         groups=np.array(list(groups)) if any(any(part.groups) for part in parts) else None,
         left_out=(counted(side_files, "side file"),) if side_files else (),
-        notes={
-            name: np.array(
-                [cell for part in parts for cell in part.notes.get(name, [""] * len(part.paths))], str
-            )
-            for name in dict.fromkeys(name for part in parts for name in part.notes)
-        },
+        notes={name: np.array([*chain(*cells)], str) for name, cells in notes.items()},
     )
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from directcopy import progress
 from directcopy.data import cache, decoding, limits
 from directcopy.data.blanks import is_blank_tile
+from directcopy.data.buckets import is_url
 from directcopy.data.collection import Collection
 from directcopy.data.decoding import pieces
 from directcopy.data.decoding.files import EXTRAS, IMAGE_SUFFIXES, VIDEO_SUFFIXES, head_of
@@ -26,7 +27,6 @@ from directcopy.data.items import (
     as_items,
     each,
     hash64,
-    is_url,
     item_at,
     piece_named,
 )
@@ -49,9 +49,7 @@ def cut(files: Collection, reading: Reading) -> Collection:
     named = are_pieces(files.items)  # by a manifest
     films, stills = _films(files)
     _remark_on_planes(files, named, reading.planes is None)
-    videos = (
-        films & ~named & bool(reading.every or not stills)
-    )  # among photos they are skipped, with a reason
+    videos = films & ~named & bool(reading.every or not stills)  # among photos they are skipped
     if videos.any():
         import_extra(*EXTRAS["VIDEO"], "Reading a video")
     chosen = ~named & (videos | (~films & bool(reading.tile or split)))
@@ -60,11 +58,7 @@ def cut(files: Collection, reading: Reading) -> Collection:
 
     look = partial(pieces.outline, split, reading.every or EVERY)
     outlines = _remembered("Looking into files", look, files.items[chosen], files.source, look.args)
-    read = {
-        row: outline
-        for row, outline in zip(np.flatnonzero(chosen).tolist(), outlines, strict=True)
-        if outline
-    }
+    read = {row: own for row, own in zip(np.flatnonzero(chosen).tolist(), outlines, strict=True) if own}
     pictures = {row: _pictures(outline, reading) for row, (outline, _) in read.items()}
     _check(files, pictures, reading)
     damaged = [(files.paths[row], remark) for row, (_, remark) in read.items() if remark]
@@ -82,14 +76,8 @@ def cut(files: Collection, reading: Reading) -> Collection:
         paths += [name for name, _ in own]
         items += [part for _, part in own]
     parts = as_items(items)
-    cut_up = replace(
-        files.select(rows),
-        paths=paths,
-        items=parts,
-        source_keys=parts["key"].copy(),
-        uncut=files,
-        damaged=damaged,
-    )
+    cut_up = replace(files.select(rows), paths=paths, items=parts, source_keys=parts["key"].copy())
+    cut_up = replace(cut_up, uncut=files, damaged=damaged)
     return _without_blanks(cut_up, chosen[rows] & are_pieces(parts)) if reading.tile else cut_up
 
 
@@ -100,7 +88,7 @@ def _films(files: Collection) -> tuple[np.ndarray, bool]:
         if path.endswith(IMAGE_SUFFIXES):
             films[row] = film = path.endswith(VIDEO_SUFFIXES)
             stills |= not film
-        elif "." in path[-5:] and (item := item_at(files.items, row)).offset < 0:
+        elif "." in path[-5:] and ((item := item_at(files.items, row)).is_on_disk or path.endswith(".ts")):
             with suppress(Unreadable):
                 films[row] = decoding.kind_of(head_of(item)) == "VIDEO"
     return films, stills
@@ -146,11 +134,8 @@ def _named(path: str, item: Item, reading: Reading) -> list[tuple[str, Item]]:
 def _check(files: Collection, pictures: dict[int, list[_Sized]], reading: Reading) -> None:
     """Before any part is listed."""
     sizes = [(row, sized[1:]) for row, own in pictures.items() for sized in own]
-    counts = {
-        size: len(_starts(size[0], reading)) * len(_starts(size[1], reading))
-        for _, size in sizes
-        if reading.tile
-    }
+    tiled = {size for _, size in sizes if reading.tile}
+    counts = {size: len(_starts(size[0], reading)) * len(_starts(size[1], reading)) for size in tiled}
     if (total := sum(counts.get(size, 1) for _, size in sizes)) > limits.MAX_PARTS:
         raise InputError(
             f"{reading.flags()} cuts {files.source} into {total:,} parts, over the limit of "
@@ -175,9 +160,7 @@ def _warn(remarks: list[tuple[str, str]]) -> None:
         progress.warn(f"{remark[0]} {remark[1]}.{more}")
 
 
-def _remembered(
-    title: str, look: Callable[[Item], Any], items: np.ndarray, source: Path, *more: Any
-) -> list[Any]:
+def _remembered(title: str, look: Callable[..., Any], items: np.ndarray, source: Path, *more: Any) -> list:
     """What `look` says of each item, or None if it cannot be read. Each is looked at once, and cached."""
     name = hash64(json.dumps([decoder_version(), title, os.fsdecode(source), more]).encode())
     with cache.holding("parts", f"{name:016x}", source) as folder:
@@ -194,15 +177,9 @@ def _remembered(
 
 def _without_blanks(parts: Collection, cut_here: np.ndarray) -> Collection:
     tiles = np.array([row for row in np.flatnonzero(cut_here) if parts.items["piece"][row].corner], int)
-    blank = tiles[
-        np.array(
-            _remembered("Looking for blank tiles", is_blank_tile, parts.items[tiles], parts.source), bool
-        )
-    ]
-    if len(blank) == len(parts):
-        raise InputError(
-            f"All {len(blank):,} tiles of {parts.source} are blank. Name images that show something."
-        )
+    answers = _remembered("Looking for blank tiles", is_blank_tile, parts.items[tiles], parts.source)
+    if len(blank := tiles[np.array(answers, bool)]) == len(parts):
+        raise InputError(f"All {len(blank):,} tiles of {parts.source} are blank. Name other images.")
     if not len(blank):
         return parts
     kept = parts.select(np.setdiff1d(np.arange(len(parts)), blank))

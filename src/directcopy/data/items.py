@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from directcopy.errors import InputError
-from directcopy.files import user_path
+from directcopy.data.buckets import as_path, is_url
 
-_URL = re.compile(r"([a-z][a-z0-9+]+::)*[a-z][a-z0-9+]+://")
 WHOLE_FILE = -1
 MISSING = (0, 0, 0)  # the stamp of a file that is not there
 _PIECE_BYTES = 100_000  # a guess at the work of one, since its `length` is that of its file
@@ -94,9 +93,8 @@ def piece_named(name: str) -> tuple[str, Piece | None]:
     if "#" not in name or not (found := _PIECE.fullmatch(name)):
         return name, None
     path, plane, time, x, y = found.groups()
-    return path, Piece(
-        int(plane) if plane else None, float(time) if time else None, (int(x), int(y)) if x else None
-    )
+    corner = (int(x), int(y)) if x else None
+    return path, Piece(int(plane) if plane else None, float(time) if time else None, corner)
 
 
 class Item(NamedTuple):
@@ -115,24 +113,6 @@ class Item(NamedTuple):
     def cut(self, piece: Piece) -> "Item":
         key = hash64(f"{self.key} {piece[:4]}".encode())
         return self._replace(key=key, piece=piece._replace(file_key=self.key))
-
-
-def is_url(file: object) -> bool:
-    return bool(_URL.match(str(file)))
-
-
-def as_path(file: object) -> Path:
-    """A path as a user gave it, or an item's file: on a disk, or behind a URL."""
-    if not is_url(file):
-        return user_path(file)  # type: ignore[arg-type]
-    if re.search(r"://[^/]*:[^/]*@|^http.*\?|^[^/]*::", str(file)):
-        raise InputError(
-            "A URL may hold no password or query, since it is stored with the results, and no chain of `::`. "
-            "Give a plain one, and put the credentials where your other tools find them."
-        )
-    from directcopy.data.buckets import Url  # fsspec is slow to import
-
-    return Path(str(file)[7:]) if str(file).startswith("file://") else Url(file)
 
 
 def as_items(listed: Sequence[tuple[Any, ...]]) -> np.ndarray:
@@ -188,11 +168,9 @@ def listing_key(items: np.ndarray) -> str:
     return f"{hash64(items['key'].tobytes()):016x}"
 
 
-def ranges(
-    file: Path, offsets: Sequence[int] | np.ndarray, lengths: int | np.ndarray, raw: Raw | None = None
-) -> np.ndarray:
+def ranges(file: Path, offsets: ArrayLike, lengths: ArrayLike, raw: Raw | None = None) -> np.ndarray:
     """Items for many images in one file."""
-    items = np.empty(len(offsets), ITEM)
+    items = np.empty(np.size(offsets), ITEM)
     items["file"], items["offset"], items["length"] = str(file), offsets, lengths
     items["raw"].fill(raw)
     items["key"] = np.uint64(file_item(file).key) + np.arange(len(items), dtype=np.uint64)

@@ -57,7 +57,5 @@ def sameness(digests: np.ndarray, paths: Sequence[str], flat: float) -> tuple[fl
     copies = (counts.max() - 1) / len(digests)
     if flat >= copies:
         return flat, f"{flat:.0%} of the images are blank: one colour throughout."
-    return (
-        copies,
-        f"{counts.max():,} of {len(digests):,} images are identical to {paths[first[counts.argmax()]]}.",
-    )
+    example = paths[first[counts.argmax()]]
+    return copies, f"{counts.max():,} of {len(digests):,} images are identical to {example}."

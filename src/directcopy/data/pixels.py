@@ -31,6 +31,7 @@ _BLOCK_BYTES = 16_000_000
 _KEPT_SELECTIONS = 6  # per source, size and format
 
 Shape = tuple[int, int, int]
+_Donor = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # sorted keys, their order, rows and images
 
 
 class Skipped(NamedTuple):
@@ -149,29 +150,32 @@ def _blocks(
     collection: Collection, start: int, shape: Shape, format: PixelFormat, donors: list[Path], strict: bool
 ) -> Generator[store.Block, None, None]:
     """The collection from `start` on: copied where another entry has the image, and otherwise decoded."""
-    items = collection.items[start:]
-    copies = _Copies(items["key"], donors, shape)
-    spans, jobs, at = [], [], 0
-    for batch in batches(items, most=max(1, min(512, _BLOCK_BYTES // math.prod(shape)))):
-        new = np.flatnonzero(copies.donor[at : at + len(batch)] < 0)
-        spans.append((at, len(batch), new))
-        if len(new):
-            jobs.append((batch[new], [collection.paths[start + at + row] for row in new.tolist()]))
+    held, known = list[_Donor](), np.zeros(len(collection), bool)
+    for rows, images, _ in (store.read(folder, shape) for folder in donors):
+        rows = rows[rows["readable"]]
+        if (more := np.isin(collection.items["key"], rows["key"]) & ~known).any():
+            held.append((rows["key"][order := np.argsort(rows["key"])], order, rows, images))
+            known |= more
+    spans, at = [], start
+    for batch in batches(collection.items[start:], most=max(1, min(512, _BLOCK_BYTES // math.prod(shape)))):
+        spans.append((at, batch, np.flatnonzero(~known[at : at + len(batch)])))
         at += len(batch)
+    jobs = [(batch[new], [collection.paths[at + row] for row in new]) for at, batch, new in spans if len(new)]
 
     with (
         progress.task("Caching images", len(collection)) as task,
         closing(in_parallel(partial(_decode, shape, format), jobs)) as decoded,
     ):
-        for at, count, new in spans:
-            if len(new) == count:
-                block = next(decoded)
-            else:
-                block = copies.block(at, count, new, next(decoded) if len(new) else None)
+        for at, batch, new in spans:
+            block = next(decoded) if len(new) else store.nothing(shape)
+            if len(new) < len(batch):
+                rows, images = _copy(batch, held, shape)
+                rows[new], images[new[block.rows["readable"]]] = block.rows, block.images
+                block = store.Block(rows, images[rows["readable"]], block.reasons)
             if strict:
-                refuse_skipped(_skipped(collection, block, start + at))
+                refuse_skipped(_skipped(collection, block, at))
             yield block
-            task.update(start + at + count)
+            task.update(at + len(batch))
 
 
 def _decode(shape: Shape, format: PixelFormat, job: tuple[np.ndarray, list[str]]) -> store.Block:
@@ -182,39 +186,14 @@ def _decode(shape: Shape, format: PixelFormat, job: tuple[np.ndarray, list[str]]
     return store.Block(rows, found.images, {int(rows["key"][at]): why for at, why in found.reasons.items()})
 
 
-class _Copies:
-    """Where other entries of the same size and format hold the images with these keys."""
-
-    def __init__(self, keys: np.ndarray, folders: list[Path], shape: Shape) -> None:
-        self.shape = shape
-        self.donor = np.full(len(keys), -1)
-        self.position = np.zeros(len(keys), np.int64)
-        self.rows = np.zeros(len(keys), store.ROW)
-        self.images: list[np.ndarray] = []
-        for folder in folders:
-            held = store.read(folder, shape)
-            rows = held.rows[held.rows["readable"]]
-            if not len(rows):
-                continue
-            order = np.argsort(rows["key"])
-            position = order[np.searchsorted(rows["key"][order], keys).clip(max=len(rows) - 1)]
-            found = (rows["key"][position] == keys) & (self.donor < 0)
-            if found.any():
-                self.donor[found], self.position[found] = len(self.images), position[found]
-                self.rows[found] = rows[position[found]]
-                self.images.append(held.images)
-
-    def block(self, at: int, count: int, new: np.ndarray, decoded: store.Block | None) -> store.Block:
-        """`count` items from `at` on, of which those at `new` were decoded."""
-        span = slice(at, at + count)
-        rows, donor, position = self.rows[span], self.donor[span], self.position[span]
-        images = np.empty((count, *self.shape), np.uint8)
-        for index in set(donor.tolist()) - {-1}:
-            images[donor == index] = self.images[index][position[donor == index]]
-        if decoded is not None:
-            rows[new] = decoded.rows
-            images[new[decoded.rows["readable"]]] = decoded.images
-        return store.Block(rows, images[rows["readable"]], decoded.reasons if decoded else {})
+def _copy(items: np.ndarray, donors: list[_Donor], shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and images that other entries hold of these items. The others are not `readable`."""
+    rows, images = np.zeros(len(items), store.ROW), np.empty((len(items), *shape), np.uint8)
+    for keys, order, own_rows, own_images in donors:
+        at = order[np.searchsorted(keys, items["key"]).clip(max=len(keys) - 1)]
+        there = own_rows["key"][at] == items["key"]
+        rows[there], images[there] = own_rows[at[there]], own_images[at[there]]
+    return rows, images
 
 
 def _prune(siblings: list[Path], collection: Collection, shape: Shape) -> None:

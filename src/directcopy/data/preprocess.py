@@ -11,10 +11,11 @@ import numpy as np
 from PIL import Image
 
 from directcopy.data import decoding, scaling
+from directcopy.data.buckets import is_url
 from directcopy.data.collection import Collection
 from directcopy.data.decoding import pieces
 from directcopy.data.decoding.picture import Picture
-from directcopy.data.items import InMemory, Piece, Unreadable, each, file_item, hash64, is_url
+from directcopy.data.items import InMemory, Piece, Unreadable, each, file_item, hash64
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.workers import in_background
 from directcopy.errors import InputError
@@ -44,9 +45,8 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
 def prepare(image: ImageLike, size: Size, format: PixelFormat, planes: str | None = None) -> np.ndarray:
     """uint8 (height, width, C). For a path it is the very row that `load_pixels` gives."""
     if isinstance(image, str | os.PathLike):
-        return _fitted(
-            _decode_path(image, max(sides(size)), planes), str(image), size, format, in_memory=False
-        )
+        found = _decode_path(image, max(sides(size)), planes)
+        return _fitted(found, str(image), size, format, in_memory=False)
     try:
         found = decoding.from_memory(image, format.channels)
     except Unreadable as error:
@@ -122,17 +122,13 @@ def shown_bands(channels: int) -> list[int]:
 def _fitted(found: Picture, name: str, size: Size, format: PixelFormat, in_memory: bool) -> np.ndarray:
     if in_memory and _already_scaled(found.pixels, format):
         format = replace(format, ranges=((0.0, 1.0),) * format.channels)
-    require_bands(name, found.pixels.shape[2], format)
-    return np.array(fit(found.pixels, size, format), order="C")
-
-
-def require_bands(name: str, bands: int, format: PixelFormat) -> None:
-    if bands != format.channels and not {bands, format.channels} <= {1, 3}:
+    if (bands := found.pixels.shape[2]) != format.channels and not {bands, format.channels} <= {1, 3}:
         wanted = "1 or 3" if format.channels in (1, 3) else format.channels
         raise InputError(
             f"{name} has {bands} band{'s' * (bands != 1)}, but the encoder takes {wanted}. "
             "Give it images like those that it was trained on."
         )
+    return np.array(fit(found.pixels, size, format), order="C")
 
 
 def fit(pixels: np.ndarray, size: Size, format: PixelFormat) -> np.ndarray:

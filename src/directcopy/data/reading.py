@@ -55,11 +55,8 @@ class Reading:
         return found
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in asdict(self).items()
-            if value and name not in ("asked", "columns", "axes")
-        }
+        kept = asdict(self.remembered())
+        return {name: value for name, value in kept.items() if value}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Reading":
@@ -83,6 +80,9 @@ class Reading:
     def counts(self, paths: Iterable[str]) -> list[bool]:
         included, excluded = (matcher(globs).match for globs in (self.include or ["*"], self.exclude))
         return [bool(included(path)) and not excluded(path) for path in paths]
+
+
+WHOLE = Reading()
 
 
 def matcher(globs: Iterable[str]) -> re.Pattern[str]:

@@ -56,13 +56,9 @@ def band_conflict(examples: dict[int, str]) -> str | None:
 
 def _measure(collection: Collection) -> tuple[Survey, bool]:
     """Also whether no file was missed for a fault that may pass."""
-    headers = np.array(
-        [
-            (0, 0, -may_pass(str(answer)), False, False, b"") if isinstance(answer, Unreadable) else answer
-            for answer in for_each("Reading image sizes", _header, collection.items)
-        ],
-        _HEADER,
-    )
+    headers = np.zeros(len(collection), _HEADER)
+    for row, answer in enumerate(for_each("Reading image sizes", _header, collection.items)):
+        headers[row] = (0, 0, -may_pass(str(answer)), 0, 0, b"") if isinstance(answer, Unreadable) else answer
     rows, complete = np.flatnonzero(headers["bands"] > 0), bool(headers["bands"].min() >= 0)
     if not len(rows):
         raise nothing_readable(collection)
@@ -79,9 +75,8 @@ def _measure(collection: Collection) -> tuple[Survey, bool]:
     side = round(float(np.median(np.sqrt(headers["width"] * headers["height"]))))
     by_area = headers[np.lexsort((headers["width"], headers["width"] * headers["height"]))]
     some = by_area[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLED_IMAGES)).round().astype(int)]
-    return Survey(
-        PixelFormat(channels, rgb, ranges), side, np.stack([some["width"], some["height"]], 1)
-    ), complete
+    sizes = np.stack([some["width"], some["height"]], 1)
+    return Survey(PixelFormat(channels, rgb, ranges), side, sizes), complete
 
 
 def _header(item: Item) -> tuple[Any, ...]:
@@ -95,11 +90,8 @@ def _header(item: Item) -> tuple[Any, ...]:
 
 def _scaling(sample: np.ndarray, channels: int) -> tuple[tuple[scaling.Range, ...] | None, bool]:
     """Each channel's range, and whether all three-band images of the sample are RGB."""
-    answers = [
-        each
-        for each in for_each("Measuring pixel values", _extents, sample, whole=True)
-        if isinstance(each, tuple)
-    ]
+    looked_at = for_each("Measuring pixel values", _extents, sample, whole=True)
+    answers = [each for each in looked_at if isinstance(each, tuple)]
     extents = [np.broadcast_to(bands, (channels, 2)) for bands, _ in answers if bands]
     ranges = tuple(map(scaling.shared_range, np.stack(extents, axis=1))) if extents else None
     return ranges, all(rgb for _, rgb in answers)

@@ -19,8 +19,9 @@ from PIL import Image
 
 from directcopy import progress
 from directcopy.data import Collection, decoding
+from directcopy.data.buckets import as_path
 from directcopy.data.collection import Part, assemble
-from directcopy.data.items import WHOLE_FILE, Item, as_path, each
+from directcopy.data.items import WHOLE_FILE, Item, each
 from directcopy.data.sources.walk import is_litter
 from directcopy.errors import InputError
 from directcopy.files import naming_a_full_disk, partial_name, require_writable, write_text

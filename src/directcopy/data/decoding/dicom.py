@@ -9,6 +9,7 @@ import numpy as np
 import pydicom
 from pydicom import uid
 
+from directcopy.data.decoding.files import module
 from directcopy.data.decoding.picture import Box, Header, Picture, Reader, picture, stitched, with_gaps
 from directcopy.data.items import Item, Unreadable
 
@@ -30,9 +31,7 @@ def open_dicom(item: Item, file: BinaryIO) -> Reader:
         raise Unreadable("is a reduced copy of a slide, which is read from the file of its finest level")
     if scan.source.get("DimensionOrganizationType") == "TILED_FULL" or scan.planes == 1:
         return _TiledScan(scan)
-    from directcopy.data.decoding.slides import Slide
-
-    return Slide(item)
+    return module("slides").Slide(item)
 
 
 class Scan(Reader):

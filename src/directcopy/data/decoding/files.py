@@ -7,12 +7,15 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 from io import BytesIO
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from directcopy.data.items import CANNOT_OPEN, NOT_THERE, WHOLE_FILE, Item, Unreadable, each, is_url
+from directcopy.data import buckets
+from directcopy.data.buckets import is_url
+from directcopy.data.items import CANNOT_OPEN, NOT_THERE, WHOLE_FILE, Item, Unreadable, each
 from directcopy.errors import InputError, import_extra
 
 VIDEO_SUFFIXES = (
@@ -43,6 +46,11 @@ _SIGNATURES = re.compile(
 )
 
 
+def module(name: str) -> Any:
+    """A format's module. Their libraries are slow to import, in every worker, so each waits for its turn."""
+    return import_module(f"{__package__}.{name}")
+
+
 def kind_of(head: bytes) -> str | None:
     """The format that a file's first `SIGNATURE_BYTES` announce."""
     match = _SIGNATURES.match(head)
@@ -63,16 +71,12 @@ def _head(item: Item, most: int) -> bytes | Unreadable:
     start, count = (0, most) if item.offset == WHOLE_FILE else (item.offset, item.length)
     try:
         if is_url(item.file):
-            from directcopy.data.buckets import fetch
-
-            return fetch(item.file, start, start + min(count, item.length))
+            return buckets.fetch(item.file, start, start + min(count, item.length))
         with open(item.file, "rb", buffering=0) as file:  # noqa: PTH123  (a Path costs as much as the read)
             file.seek(start)
             return file.read(count)
     except OSError as error:
-        return Unreadable(
-            NOT_THERE if isinstance(error, FileNotFoundError) else f"{CANNOT_OPEN}: {error.strerror}"
-        )
+        return Unreadable(NOT_THERE if error.errno == errno.ENOENT else f"{CANNOT_OPEN}: {error.strerror}")
 
 
 class _Fetched(str):
@@ -87,9 +91,8 @@ def fetched(items: np.ndarray, whole: bool = True) -> np.ndarray:
     def fetch(item: Item) -> str:
         if item.piece or isinstance(item.file, _Fetched) or not is_url(item.file):
             return item.file
-        (file := _Fetched(item.file)).head = _head(
-            item, item.length if whole and item.length <= _MOST_FETCHED_BYTES else _HEAD_BYTES
-        )
+        most = item.length if whole and item.length <= _MOST_FETCHED_BYTES else _HEAD_BYTES
+        (file := _Fetched(item.file)).head = _head(item, most)
         return file
 
     if any(map(is_url, items["file"])):
@@ -119,17 +122,18 @@ def opened(item: Item, head: bytes) -> BinaryIO:
     if item.offset != WHOLE_FILE or len(head) == item.length:
         return BytesIO(head)
     if is_url(item.file):
-        from directcopy.data.buckets import stream
-
-        return stream(item.file, item.length)  # type: ignore[no-any-return]
+        return buckets.stream(item.file, item.length)
     return open(item.file, "rb")  # noqa: PTH123
 
 
 @contextmanager
 def explained(kind: str, item: Item) -> Iterator[None]:
-    """Around a decoder's work."""
+    """Around a decoder's work. Its remarks on odd tags, which would come once per file, are dropped."""
+    disabled = [log.disabled for log in _DECODER_LOGS]
     try:
-        with _quietly():
+        for log in _DECODER_LOGS:
+            log.disabled = True
+        with warnings.catch_warnings(action="ignore"):
             yield
     except (Unreadable, MemoryError, InputError):
         raise
@@ -140,17 +144,6 @@ def explained(kind: str, item: Item) -> Iterator[None]:
         # GDAL does not tell a failed request from damage, and only damage may be remembered.
         unsure = f"{CANNOT_OPEN}, or " * (is_url(item.file) and "rasterio" in type(error).__module__)
         raise Unreadable(f"{unsure}is a damaged or truncated {kind} file ({detail})") from error
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Without the decoders' remarks on odd tags, which would come once per file."""
-    disabled = [log.disabled for log in _DECODER_LOGS]
-    try:
-        for log in _DECODER_LOGS:
-            log.disabled = True
-        with warnings.catch_warnings(action="ignore"):
-            yield
     finally:
         for log, was in zip(_DECODER_LOGS, disabled, strict=True):
             log.disabled = was

@@ -1,12 +1,11 @@
 """GeoTIFF and JPEG 2000, through rasterio (GDAL), which knows their masks, depths and kinds of band."""
 
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import copy_context
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import rasterio
@@ -21,16 +20,9 @@ _SETTINGS = {"GDAL_CACHEMAX": 128_000_000, "GDAL_DISABLE_READDIR_ON_OPEN": "EMPT
 
 
 class Map(Reader):
-    """`window` reads the stored values in GDAL's place, if it is given."""
+    """`window`, if it is given, reads the stored values of a box in GDAL's place."""
 
-    def __init__(
-        self,
-        item: Item,
-        file: BinaryIO,
-        driver: str,
-        rgb: bool,
-        window: Callable[[Box], np.ndarray] | None = None,
-    ) -> None:
+    def __init__(self, item: Item, file: BinaryIO, driver: str, rgb: bool, window: Any = None) -> None:
         self._window, self._sidecar, self._palette = window, None, None
         with rasterio.Env(**_SETTINGS):
             named = item.is_on_disk and item.file.isprintable()
@@ -80,18 +72,18 @@ class Map(Reader):
         if self._palette is not None:
             pixels = self._palette[pixels[..., 0]]
         if self._alpha:
-            pixels = on_white(
-                pixels, data.tags(data.count, "IMAGE_STRUCTURE").get("ALPHA") == "PREMULTIPLIED"
-            )
+            stored = data.tags(data.count, "IMAGE_STRUCTURE")
+            pixels = on_white(pixels, premultiplied=stored.get("ALPHA") == "PREMULTIPLIED")
         return picture(with_gaps(pixels, self.gaps(box)), self._rgb)
 
 
-class _Lent:
+class _Lent(nullcontext):
     """A file as rasterio reads it from within GDAL, where no exception may be raised."""
 
     def __init__(self, file: BinaryIO, name: str, mode: str = "rb") -> None:
         if name != "map":
             raise FileNotFoundError(name)
+        super().__init__(self)
         self._file, self.seek, self.tell = file, file.seek, file.tell
         file.seek(0)
 
@@ -99,9 +91,3 @@ class _Lent:
         with suppress(OSError):
             return self._file.read(count)
         return b""
-
-    def __enter__(self) -> "_Lent":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass

@@ -1,7 +1,7 @@
 """Images that are arrays: in memory, in a stack's file, or alone in a .npy or .npz file."""
 
 import zipfile
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -21,7 +21,7 @@ class ArrayHeader(NamedTuple):
     offset: int
 
 
-def array_header(file: BinaryIO) -> ArrayHeader:
+def array_header(file: IO[bytes]) -> ArrayHeader:
     file.seek(0)
     old = npy_format.read_magic(file) == (1, 0)
     read = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
@@ -29,11 +29,7 @@ def array_header(file: BinaryIO) -> ArrayHeader:
 
 
 def headers_in(archive: zipfile.ZipFile) -> dict[str, ArrayHeader]:
-    found = {}
-    for member in archive.namelist():
-        with archive.open(member) as opened:
-            found[member] = array_header(opened)  # type: ignore[arg-type]
-    return found
+    return {member: array_header(archive.open(member)) for member in archive.namelist()}
 
 
 def only_image(headers: dict[str, ArrayHeader]) -> str | None:
@@ -56,8 +52,7 @@ class Held(Reader):
         self._picture: Picture = held.picture()
 
     def header(self, plane: float) -> Header:
-        pixels, rgb, width, height = self._picture
-        return Header(width, height, pixels.shape[2], rgb, pixels.dtype != np.uint8)
+        return self._picture.header()
 
     def read(self, plane: float, box: Box | None) -> Picture:
         return self._picture

@@ -1,6 +1,6 @@
 """What every decoder returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,9 @@ class Picture(NamedTuple):
     rgb: bool
     width: int
     height: int
+
+    def header(self) -> Header:
+        return Header(self.width, self.height, self.pixels.shape[2], self.rgb, self.pixels.dtype != np.uint8)
 
 
 class Reader:
@@ -113,18 +116,13 @@ def with_gaps(pixels: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
 
 def stitched(box: Box, wide: int, high: int, tile: Callable[[int, int], np.ndarray]) -> np.ndarray:
     """A box of an image that is stored in tiles of that size, which `tile` gives by row and column."""
-    left, top, width, height = box
 
-    def cuts(start: int, length: int, step: int) -> list[tuple[int, slice]]:
-        numbers = range(start // step, (start + length - 1) // step + 1)
-        return [
-            (at, slice(max(0, start - at * step), min(step, start + length - at * step))) for at in numbers
-        ]
+    def cuts(start: int, length: int, step: int) -> Iterator[tuple[int, slice]]:
+        for at in range(start // step, (start + length - 1) // step + 1):
+            yield at, slice(max(0, start - at * step), min(step, start + length - at * step))
 
-    rows = [
-        np.hstack([tile(y, x)[ys, xs] for x, xs in cuts(left, width, wide)])
-        for y, ys in cuts(top, height, high)
-    ]
+    across, down = list(cuts(*box[::2], wide)), cuts(*box[1::2], high)
+    rows = [np.hstack([tile(y, x)[ys, xs] for x, xs in across]) for y, ys in down]
     return np.vstack(rows) if rows[1:] else rows[0]
 
 

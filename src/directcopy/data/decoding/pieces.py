@@ -47,7 +47,7 @@ def count_planes(item: Item, split: bool = False) -> tuple[int, str]:
 
 def outline(split: bool, every: float, item: Item) -> tuple[list[tuple[Any, ...]], str]:
     """(plane, time, width, height) for each of a file's pictures, and a remark. Unless `split`, one plane."""
-    with (file := ImageFile(item, b"" if item.raw else head_of(item), split)).explained():
+    with (file := ImageFile(item, split=split)).explained():
         reader: Any = file.reader
         if file.kind == "VIDEO":
             return [(None, time, *reader.size(0)) for time in reader.times(every)], reader.remark
@@ -61,10 +61,7 @@ def reader_of(item: Item) -> Reader:
 
 def probe(item: Item) -> Header:
     file, piece, planes = _open(item)
-    if piece.plane != "bands":
-        return file.header(planes[0], piece.side)
-    pixels, rgb, width, height = decode(item)
-    return Header(width, height, pixels.shape[2], rgb, pixels.dtype != np.uint8)
+    return decode(item).header() if piece.plane == "bands" else file.header(planes[0], piece.side)
 
 
 def decode(item: Item) -> Picture:
@@ -87,7 +84,7 @@ def decode(item: Item) -> Picture:
 def _file(item: Item) -> ImageFile:
     assert item.piece
     if (key := (item.piece.file_key, item.piece.plane is not None)) not in _recent.files:
-        _recent.files = {key: ImageFile(item, b"" if item.raw else head_of(item), split=key[1])}
+        _recent.files = {key: ImageFile(item, split=key[1])}
     return _recent.files[key]
 
 
@@ -111,9 +108,9 @@ def _plane(file: ImageFile, plane: float, piece: Piece) -> Picture:
     (left, top), key = piece.corner, (piece.file_key, piece.plane is None, plane)
     with file.explained():
         windowed = key not in _recent.pictures and file.reader.has_windows(plane)
-    whole = (
-        None if windowed else _recent.pictures.get(key) or _recent.pictures.setdefault(key, file.read(plane))
-    )
+    if not (windowed or key in _recent.pictures):
+        _recent.pictures[key] = file.read(plane)
+    whole = _recent.pictures.get(key)
     width, height = whole[2:] if whole else file.reader.size(plane)
     if left >= width or top >= height:
         raise Unreadable(f"lies outside its image, which is {width}×{height}")

@@ -38,9 +38,8 @@ class Photo(Reader):
             self._image.seek(plane)
         deep_png = _deep_png_bands(self._file, self._kind)
         width, height = self.size(0) if self._kind == "JPEG" else self._image.size
-        return Header(
-            width, height, deep_png or _bands(self._image), True, bool(deep_png) or self._image.mode in _DEEP
-        )
+        deep = bool(deep_png) or self._image.mode in _DEEP
+        return Header(width, height, deep_png or _bands(self._image), True, deep)
 
     def size(self, plane: Any) -> tuple[int, int]:
         if self._kind == "TIFF":  # its pages differ, and Pillow turns them itself

@@ -3,6 +3,7 @@
 from typing import Any, BinaryIO
 
 from directcopy.data.decoding import files, npy, pillow
+from directcopy.data.decoding.files import module
 from directcopy.data.decoding.picture import Box, Header, Picture, Reader
 from directcopy.data.items import InMemory, Item, Unreadable
 from directcopy.data.limits import check_dimensions
@@ -16,11 +17,12 @@ class ImageFile:
 
     _file: BinaryIO | None = None
 
-    def __init__(self, item: Item, head: bytes, split: bool = False, size: int | None = None) -> None:
-        self.item, self.kind = item, "array" if item.raw else files.image_kind(item, head)
+    def __init__(self, item: Item, head: bytes = b"", split: bool = False, size: int | None = None) -> None:
+        self.item, self.kind = item, "array"
         if item.raw:
             self.reader: Reader = npy.Held(item.raw) if isinstance(item.raw, InMemory) else npy.Bare(item)
             return
+        self.kind = files.image_kind(item, head := head or files.head_of(item))
         with self.explained():
             self._file = files.opened(item, head)
             self.reader = _reader(item, self._file, self.kind, split, size)
@@ -51,25 +53,14 @@ class ImageFile:
 
 
 def _reader(item: Item, file: BinaryIO, kind: str, split: bool, size: int | None) -> Reader:
-    """The libraries are slow to import, in every worker, so each waits until it is needed."""
     if kind == "TIFF":
-        from directcopy.data.decoding.tiff import open_tiff
-
-        return open_tiff(item, file, split)
+        return module("tiff").open_tiff(item, file, split)
     if kind == "JPEG2000":
-        from directcopy.data.decoding.maps import Map
-
-        return Map(item, file, "JP2OpenJPEG", rgb=True)
+        return module("maps").Map(item, file, "JP2OpenJPEG", rgb=True)
     if kind == "SLIDE":
-        from directcopy.data.decoding.slides import Slide
-
-        return Slide(item)
+        return module("slides").Slide(item)
     if kind == "DICOM":
-        from directcopy.data.decoding.dicom import open_dicom
-
-        return open_dicom(item, file)
+        return module("dicom").open_dicom(item, file)
     if kind == "VIDEO":
-        from directcopy.data.decoding.video import Video
-
-        return Video(file)
+        return module("video").Video(file)
     return npy.Array(file, kind) if kind in ("NPY", "NPZ") else pillow.Photo(file, kind, size)

@@ -15,7 +15,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from directcopy.data.axes import band_order
 from directcopy.data.decoding import pillow
-from directcopy.data.decoding.files import IS_RAW
+from directcopy.data.decoding.files import IS_RAW, module
 from directcopy.data.decoding.picture import (
     Box,
     Header,
@@ -34,6 +34,7 @@ _MAP_TAGS = ("GeoKeyDirectoryTag", "ModelTiepointTag", "ModelTransformationTag",
 _GDALS = (1, 5, 7, 8, 32773, 32946, 34887, 34925, 50000, 50001)  # the compressions that it can undo
 # In other kinds of file, such as a slide scanner's, the further series are its label and its overview.
 _SERIES_ARE_PLANES = ("generic", "shaped", "uniform", "ome")
+_SENSORS = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 _KEPT_BYTES = 128_000_000  # of decoded segments: neighbouring tiles share them, and a row shares its strips
 
 
@@ -45,9 +46,7 @@ def open_tiff(item: Item, file: BinaryIO, split: bool) -> Reader:
     first, *others = tiff.series
     page = first.keyframe
     file.seek(8)
-    sensor = any(
-        each.keyframe.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW) for each in tiff.series[:8]
-    )
+    sensor = any(each.keyframe.photometric in _SENSORS for each in tiff.series[:8])
     if sensor or file.read(3) == b"CR\2" or "DNGVersion" in tiff.pages.first.tags:
         raise Unreadable(IS_RAW)  # its first page is only a preview
     if page.dtype is None or page.dtype.kind not in "buif":
@@ -55,37 +54,30 @@ def open_tiff(item: Item, file: BinaryIO, split: bool) -> Reader:
     file.seek(page.dataoffsets[0] + 46)  # where JPEG 2000 says how its colour is subsampled
     ycbcr = page.compression == COMPRESSION.APERIO_JP2000_YCBC and file.read(1) == b"\1"
     if ycbcr or tiff.is_bif or (tiff.is_scn and _is_rgb(page)):
-        from directcopy.data.decoding.slides import Slide
-
-        return Slide(item)
+        return module("slides").Slide(item)
     others = [each for each in others if first.kind in _SERIES_ARE_PLANES and not each.keyframe.is_reduced]
     series = [first, *(each for each in others if not each.keyframe.is_mask)]
     plain = _is_rgb(page) or page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.PALETTE)
     if page.bitspersample in (1, 2, 4) or not (plain or page.photometric == PHOTOMETRIC.MINISWHITE):
         return pillow.Photo(file, "TIFF")
-    is_map = any(tag in page.tags for tag in _MAP_TAGS) or (others and not series[1:])
-    if (
-        is_map
-        and plain
-        and sum(map(len, series)) == 1
-        and _orientation(page) == 1
-        and page.compression in _GDALS
-    ):
-        from directcopy.data.decoding.maps import Map
-
+    simple = plain and sum(map(len, series)) == 1 and _orientation(page) == 1 and page.compression in _GDALS
+    if simple and (_is_map(page) or others):  # those others are masks
         # GDAL's JPEG decoder takes three times as long as tifffile's, and gives other pixels.
         window = partial(_Pages(tiff).window, page) if page.compression == COMPRESSION.JPEG else None
-        return Map(item, file, "GTiff", _is_rgb(page), window)
+        return module("maps").Map(item, file, "GTiff", _is_rgb(page), window)
     # Among channels, a palette is only the colour in which a viewer shows them.
     if page.photometric == PHOTOMETRIC.PALETTE and "C" not in first.axes:
         return pillow.Photo(file, "TIFF")
     return _Stack(tiff, series, split)
 
 
+def _is_map(page: Any) -> bool:
+    return any(tag in page.tags for tag in _MAP_TAGS)
+
+
 def _is_rgb(page: Any) -> bool:
-    return page.photometric == PHOTOMETRIC.RGB or (
-        page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
-    )
+    is_jpeg = page.compression == COMPRESSION.JPEG
+    return page.photometric == PHOTOMETRIC.RGB or (page.photometric == PHOTOMETRIC.YCBCR and is_jpeg)
 
 
 def _orientation(page: Any) -> int:
@@ -110,12 +102,10 @@ class _Series:
         # Writers mark any fourth band as alpha. In deep data it is far more often a measurement.
         marked = tuple(self.page.extrasamples) in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
         self.alpha = marked and self.page.dtype == np.uint8
-        self.paged = (  # each page is one picture, or one band of one; ImageJ lists one page of a huge file
-            (self.page.imagelength, self.page.imagewidth, self.page.imagedepth)
-            == (self.height, self.width, 1)
-            and self.page.samplesperpixel in (1, self.bands)
-            and len(source) * self.page.size == source.size
-        )
+        # Whether each page is one picture, or one band of one. ImageJ lists only one page of a huge file.
+        flat = self.page.shaped[1:4] == (1, self.height, self.width)
+        listed = len(source) * self.page.size == source.size
+        self.paged = flat and listed and self.page.samplesperpixel in (1, self.bands)
 
     def _lengths(self, name: str) -> list[int]:
         return [length for axis, length in zip(self.axes, self.shape, strict=True) if axis == name]
@@ -160,15 +150,11 @@ class _Stack(Reader):
         series, within = self._find(plane)
         page, gaps = series.page, None
         if series.paged:
-            parts = [
-                self._pages.window(each, box or (0, 0, series.width, series.height))
-                for each in series.pages(within)
-            ]
+            box = box or (0, 0, series.width, series.height)
+            parts = [self._pages.window(each, box) for each in series.pages(within)]
             pixels = np.concatenate(parts, axis=2) if parts[1:] else parts[0]
-        elif series.source.size > MAX_VALUES:
-            raise Unreadable(
-                f"holds {series.source.size:,} values, over the limit of {MAX_VALUES:,}: split it"
-            )
+        elif (values := series.source.size) > MAX_VALUES:
+            raise Unreadable(f"holds {values:,} values, over the limit of {MAX_VALUES:,}: split it")
         else:
             if series not in self._whole:
                 self._whole = {series: series.source.asarray(maxworkers=1).reshape(series.shape)}
@@ -187,10 +173,8 @@ class _Pages:
     """Windows of pages. On JPEG tiles, this is three times as fast as GDAL and six times as OpenSlide."""
 
     def __init__(self, tiff: Any) -> None:
-        self._tiff, self._kept = (
-            tiff,
-            LRUCache[Any, np.ndarray](_KEPT_BYTES, lambda kept: min(kept.nbytes, _KEPT_BYTES)),
-        )
+        self._tiff = tiff
+        self._kept = LRUCache[Any, np.ndarray](_KEPT_BYTES, lambda kept: min(kept.nbytes, _KEPT_BYTES))
 
     def window(self, page: Any, box: Box) -> np.ndarray:
         form, (left, top, width, height) = page.keyframe, box
@@ -198,24 +182,15 @@ class _Pages:
         if form.is_final and not form.is_tiled:  # bare rows, often as one strip
             stored = form.dtype.newbyteorder(self._tiff.byteorder)
             pixel, run = together * stored.itemsize, height if width == columns else 1
-            starts = (
-                (sample * rows + y) * columns + left
-                for sample in range(apart)
-                for y in range(top, top + height, run)
-            )
-            data = b"".join(
-                self._bytes(page.dataoffsets[0] + start * pixel, run * width * pixel) for start in starts
-            )
-            samples = list(
-                np.frombuffer(data, stored).reshape(apart, height, width, together).astype(form.dtype)
-            )
+            lines = (sample * rows + y for sample in range(apart) for y in range(top, top + height, run))
+            starts = (page.dataoffsets[0] + (line * columns + left) * pixel for line in lines)
+            data = b"".join(self._bytes(start, run * width * pixel) for start in starts)
+            samples = [*np.frombuffer(data, stored).reshape(-1, height, width, together).astype(form.dtype)]
         else:
             high, wide = (form.tilelength, form.tilewidth) if form.is_tiled else (form.rowsperstrip, columns)
             check_dimensions(wide, high, together)
-            samples = [
-                stitched(box, wide, high, partial(self._segment, page, high, wide, sample))
-                for sample in range(apart)
-            ]
+            segments = (partial(self._segment, page, high, wide, sample) for sample in range(apart))
+            samples = [stitched(box, wide, high, segment) for segment in segments]
         return np.concatenate(samples, axis=2) if samples[1:] else samples[0]
 
     def _bytes(self, start: int, count: int) -> bytes:
@@ -226,14 +201,11 @@ class _Pages:
 
     def _segment(self, page: Any, high: int, wide: int, sample: int, row: int, column: int) -> np.ndarray:
         form = page.keyframe
-        index = (sample * math.ceil(form.imagelength / high) + row) * math.ceil(
-            form.imagewidth / wide
-        ) + column
+        down, across = math.ceil(form.imagelength / high), math.ceil(form.imagewidth / wide)
+        index = (sample * down + row) * across + column
         key = page.dataoffsets[index], page.databytecounts[index]
         if not key[1]:  # a slide leaves out its glass, and a sparse file what is empty
-            glass = (
-                _is_rgb(form) and form.dtype == np.uint8 and not any(tag in form.tags for tag in _MAP_TAGS)
-            )
+            glass = _is_rgb(form) and form.dtype == np.uint8 and not _is_map(form)
             return np.full((high, wide, form.shaped[4]), 255 if glass else form.nodata, form.dtype)
         if key not in self._kept:
             tables = {"jpegtables": page.jpegtables, "jpegheader": form.jpegheader}

@@ -14,11 +14,12 @@ import numpy as np
 from directcopy import progress
 from directcopy.data import decoding
 from directcopy.data.axes import is_one_image
+from directcopy.data.buckets import as_path, is_url, listing
 from directcopy.data.collection import Collection, Part, assemble
 from directcopy.data.cutting import cut
 from directcopy.data.decoding.files import VIDEO_SUFFIXES
-from directcopy.data.items import Unreadable, as_items, as_path, file_item, is_url
-from directcopy.data.reading import Reading
+from directcopy.data.items import Unreadable, as_items, file_item
+from directcopy.data.reading import WHOLE, Reading
 from directcopy.data.sources import (
     archives,
     arrays,
@@ -47,7 +48,6 @@ _BUCKET_ADVICE = (
     "Check the address, and the credentials that your other tools use, such as AWS_PROFILE. For a public "
     "bucket on S3, set FSSPEC_S3_ANON=true."
 )
-_WHOLE = Reading()
 
 # A path or a data set's name; or, from Python, an array, a list of paths, PIL images or arrays, a torch
 # `Dataset` or a `datasets.Dataset`.
@@ -65,7 +65,7 @@ def read_data(
 
 
 def open_collection(
-    data: Data, bands: int | None = None, beside: Collection | None = None, reading: Reading = _WHOLE
+    data: Data, bands: int | None = None, beside: Collection | None = None, reading: Reading = WHOLE
 ) -> Collection:
     """Index DATA. Files that are neither images nor side files stay in, to be reported when read.
 
@@ -82,16 +82,13 @@ def _whole(data: Data, bands: int | None, beside: Collection | None, reading: Re
         part = manifest.read_manifest(FRAME, dict(reading.columns), partial(_origin, bands), beside, text)
         return chosen.of(_assembled(memory.SOURCE, [part]))
     if not isinstance(data, str | os.PathLike):
-        if not (part := memory.read_memory(data, bands, reading.axes)).paths:
+        if not (part := memory.read_memory(data, bands, reading)).paths:
             raise InputError("The data is empty. Give at least one image.")
         return chosen.of(_assembled(memory.SOURCE, [part]))
     try:
         path = _locate(data)
-        parts = (
-            _folder(*walk(path), path, chosen)
-            if S_ISDIR(path.stat().st_mode)
-            else _file(path, bands, beside, chosen)
-        )
+        is_folder = S_ISDIR(path.stat().st_mode)
+        parts = _folder(*walk(path), path, chosen) if is_folder else _file(path, bands, beside, chosen)
     except Unreadable as error:
         raise InputError(f"{data} {error}. Copy it again, or name {_WHAT_DATA_IS}.") from error
     except OSError as error:
@@ -120,7 +117,7 @@ def _locate(data: str | os.PathLike[str]) -> Path:
     if data == "":
         raise InputError(f"DATA is empty. Name {_WHAT_DATA_IS}.")
     if is_url(path := as_path(data)):
-        path.refresh()  # type: ignore[attr-defined]
+        listing.cache_clear()
         return path
     if os.path.isdir(path):  # noqa: PTH112  (Path's own raises for a name that is too long)
         return path.resolve()
@@ -145,14 +142,12 @@ def _file(file: Path, bands: int | None, beside: Collection | None, chosen: Choi
     if image_kind or file.name.lower().endswith(VIDEO_SUFFIXES):
         return [Part([file.name], as_items([file_item(file)]), [""], [""])]
     if table.is_table(file) and containers.kind_of(file) in (None, "parquet"):
-        return [manifest.read_manifest(file, dict(chosen.reading.columns), partial(_origin, bands), beside)]
+        return [manifest.read_manifest(file, chosen.columns, partial(_origin, bands), beside)]
     if containers.kind_of(file):
         partner = ("labels", arrays.role(file.name)[1])
-        files = {
-            other.name: other for other in sorted(file.parent.iterdir()) if arrays.role(other.name) == partner
-        }
-        files = {name: other for name, other in files.items() if containers.kind_of(other) in ("npy", "idx")}
-        parts, _, failed, _ = containers.read_containers(files | {file.name: file}, alone=file.name)
+        named = (other for other in sorted(file.parent.iterdir()) if arrays.role(other.name) == partner)
+        files = {other.name: other for other in named if containers.kind_of(other) in ("npy", "idx")}
+        parts, _, failed, _ = containers.read_containers(files | {file.name: file}, chosen.columns, file.name)
         for path, reason in failed.items():
             raise InputError(f"{file.with_name(path)} {reason}. Copy or save it again.")
         _warn_of_unsplit([(part.paths, part.splits) for part in parts])
@@ -170,7 +165,7 @@ def _file(file: Path, bands: int | None, beside: Collection | None, chosen: Choi
 def _origin(bands: int | None, source: str) -> Collection:
     """The data that a manifest's rows lie within. Its layout is of no interest."""
     with progress.only_tasks():
-        return _whole(source, bands, None, _WHOLE)
+        return _whole(source, bands, None, WHOLE)
 
 
 def _is_one_image(file: Path, bands: int | None) -> bool:
@@ -183,41 +178,29 @@ def _folder(
 ) -> list[Part]:
     paths, items = chosen.files(paths, items)
     files = {paths[row]: as_path(items["file"][row]) for row in containers.candidates(paths, is_url(source))}
-    parts, used, failed, pictures = containers.read_containers(files)
+    parts, used, failed, pictures = containers.read_containers(files, chosen.columns)
     parts = _in_class_folders(parts)
     if used:
         left = [path not in used for path in paths]
         paths, items = list(compress(paths, left)), items[left]
-    likely = [
-        path in pictures or folders.looks_like_image(path, file)
-        for path, file in zip(paths, items["file"], strict=True)
-    ]
+    pairs = zip(paths, items["file"], strict=True)
+    likely = [path in pictures or folders.looks_like_image(path, file) for path, file in pairs]
     if not parts and not any(likely):
         for path, reason in failed.items():
             raise InputError(f"In {source}, {path} {reason}. Copy or save it again.")
-        return (
-            _packed(dict(zip(paths, map(as_path, items["file"]), strict=True)), source, chosen)
-            if look_in_archives
-            else []
-        )
-    loose, images = (
-        folders.image_files(paths, items, likely, dict(chosen.reading.columns)),
-        set(compress(paths, likely)),
-    )
+        files = dict(zip(paths, map(as_path, items["file"]), strict=True))
+        return _packed(files, source, chosen) if look_in_archives else []
+    loose, images = folders.image_files(paths, items, likely, chosen.columns), set(compress(paths, likely))
     paths, likely = list(loose.paths), [path in images for path in loose.paths]
-    _warn_of_unsplit(
-        [
-            *((part.paths, part.splits) for part in parts),
-            (compress(paths, likely), list(compress(loose.splits, likely))),
-        ]
-    )
+    own = compress(paths, likely), list(compress(loose.splits, likely))
+    _warn_of_unsplit([*((part.paths, part.splits) for part in parts), own])
     if parts and failed:  # among plain images it would be only a stray file
         for path, reason in failed.items():
             progress.warn(f"Left out {path}, which {reason}.")
         # With its split, so that training lists a damaged shard as skipped, and --strict refuses it.
         split = split_of_file if any(any(part.splits) for part in parts) else lambda _: ""
-        pairs = zip(paths, loose.splits, strict=True)
-        loose = loose._replace(splits=[split(path) if path in failed else own for path, own in pairs])
+        rows = zip(paths, loose.splits, strict=True)
+        loose = loose._replace(splits=[split(path) if path in failed else old for path, old in rows])
     return [*parts, loose]
 
 
@@ -229,9 +212,8 @@ def _in_class_folders(parts: list[Part]) -> list[Part]:
     layout = read_layout(set(places))
     if len({name for _, name in layout.values()}) < 2:
         return parts
-    return [
-        part._replace(names=[layout[at][1]] * len(part.paths)) for part, at in zip(parts, places, strict=True)
-    ]
+    names = (layout[place][1] for place in places)
+    return [part._replace(names=[name] * len(part.paths)) for part, name in zip(parts, names, strict=True)]
 
 
 def _warn_of_unsplit(groups: Sequence[tuple[Iterable[str], Sequence[str]]]) -> None:
@@ -253,9 +235,8 @@ def _packed(files: dict[str, Path], source: Path, chosen: Choice) -> list[Part]:
     packed = {path: file for path, file in files.items() if path.lower().endswith(archives.SUFFIXES)}
     if not packed:
         return []
-    if shards.has_labels(next(iter(packed.values()))) or (
-        len(packed) > 1 and all(map(shards.is_numbered, packed))
-    ):
+    numbered = len(packed) > 1 and all(map(shards.is_numbered, packed))
+    if numbered or shards.has_labels(next(iter(packed.values()))):
         return [_shards(packed)]
     if len(packed) > 1 and not all(split_of(file.name) for file in packed.values()):
         raise InputError(

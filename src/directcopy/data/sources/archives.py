@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from contextlib import suppress
 from functools import partial
+from io import BytesIO
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
@@ -72,7 +73,7 @@ def _unzip(file: Path, folder: Path, limit: SizeLimit) -> None:
                 except NotImplementedError as error:
                     raise InputError(f"{file}: {error}. Unpack it yourself and name the folder.") from error
                 except DAMAGE:  # the other members are still good
-                    writer.mark_damaged(name)
+                    writer.write(name, BytesIO())  # empty, so it is reported with the other unreadable files
                 task.advance()
 
 
@@ -89,14 +90,8 @@ def _untar(file: Path, folder: Path, limit: SizeLimit) -> None:
             if member.isfile() and (source := archive.extractfile(member)):
                 limit.expect(member.size)
                 writer.write(member.name, source)
-            elif (
-                member.islnk()
-                and (original := writer.place(member.linkname))
-                and original.is_file()
-                and original != writer.place(member.name)  # a file that was added twice links to itself
-            ):
-                with original.open("rb") as source:
-                    writer.write(member.name, source)
+            elif member.islnk() and (original := writer.place(member.linkname)) and original.is_file():
+                writer.write(member.name, BytesIO(original.read_bytes()))  # first, as it may link to itself
             task.update(packed.tell())
         # tarfile takes a cut or damaged header for the end. The real end is blocks of zeros.
         after = archive.fileobj.read(tarfile.BLOCKSIZE)
@@ -113,8 +108,7 @@ def _limit_members(file: Path, count: int) -> None:
 
 class _Writer:
     def __init__(self, folder: Path, limit: SizeLimit) -> None:
-        self._folder, self._limit = folder, limit
-        self._made = folder
+        self._folder, self._made, self._limit = folder, folder, limit
 
     def place(self, name: str) -> Path | None:
         """Where a member goes. None for litter, and for a name that leads out of the folder."""
@@ -142,9 +136,3 @@ class _Writer:
             if error.errno not in _BAD_NAME:
                 raise
             progress.warn(f"Left out {name}, which cannot be unpacked under that name: {error.strerror}.")
-
-    def mark_damaged(self, name: str) -> None:
-        """Leave it empty, so that it is reported with the other unreadable files."""
-        if path := self.place(name):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(b"")

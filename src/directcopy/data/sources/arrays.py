@@ -6,6 +6,7 @@ import re
 import struct
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tokenize import TokenError
@@ -15,10 +16,11 @@ import numpy as np
 
 from directcopy import progress
 from directcopy.data.axes import band_order, is_one_image
+from directcopy.data.buckets import is_url
 from directcopy.data.collection import Part, rows_part
 from directcopy.data.decoding.files import head_of
 from directcopy.data.decoding.npy import ArrayHeader, array_header, headers_in, only_image
-from directcopy.data.items import Item, Raw, Unreadable, is_url, ranges
+from directcopy.data.items import Item, Raw, Unreadable, ranges
 from directcopy.data.limits import check_dimensions
 from directcopy.data.sources import archives
 from directcopy.data.sources.labels import class_list, label_names
@@ -91,15 +93,12 @@ def open_npz(name: str, file: Path) -> list[Array]:
 
 
 def is_idx(file: Path) -> bool:
-    try:
-        with file.open("rb") as opened:
-            head = opened.read(4)
-        if head.startswith(b"\x1f\x8b"):
-            with file.open("rb") as packed, gzip.open(packed) as opened:
-                head = opened.read(4)
-    except (OSError, *archives.DAMAGE):
-        return False
-    return len(head) == 4 and head[:2] == b"\0\0" and head[2] in _IDX_TYPES and 1 <= head[3] <= 4
+    with suppress(OSError, *archives.DAMAGE), file.open("rb") as opened:
+        if (head := opened.read(4)).startswith(b"\x1f\x8b"):
+            opened.seek(0)
+            head = gzip.GzipFile(fileobj=opened).read(4)
+        return len(head) == 4 and head[:2] == b"\0\0" and head[2] in _IDX_TYPES and 1 <= head[3] <= 4
+    return False
 
 
 def open_idx(name: str, file: Path) -> Array:
@@ -151,18 +150,11 @@ def image_parts(arrays: Sequence[Array], alone: str = "") -> list[Part]:
     `alone` is the file that the user named: its own name makes it neither a split nor a stack of masks.
     """
     roles = {array.name: role(array.name) for array in arrays}
-    stacks = [
-        array
-        for array in arrays
-        if len(array.shape) in (3, 4)
-        and array.dtype.kind in "buif"
-        and (roles[array.name][0] != "labels" or array.name == alone)
-    ]
+    stacks = [array for array in arrays if len(array.shape) in (3, 4) and array.dtype.kind in "buif"]
+    stacks = [array for array in stacks if roles[array.name][0] != "labels" or array.name == alone]
     labels = [array for array in arrays if len(array.shape) in (1, 2)]
-    classes = next(
-        (array for array in labels if _base(array) in _CLASS_LISTS and array.dtype.kind in "US"), None
-    )
-    known = class_list(classes.mapped().ravel().tolist()) if classes else []
+    lists = [array for array in labels if _base(array) in _CLASS_LISTS and array.dtype.kind in "US"]
+    known = class_list(lists[0].mapped().ravel().tolist()) if lists else []
     partners = {roles[array.name][1]: array for array in labels if roles[array.name][0] == "labels"}
     if len(stacks) == 1:  # no need for the names to match
         only = [*partners.values()] or [array for array in labels if re.fullmatch(r"arr_\d", _base(array))]

@@ -18,7 +18,7 @@ class Choice:
 
     def __init__(self, reading: Reading) -> None:
         self.reading, self._left_out, self._seen = reading, 0, list[str]()
-        self._active = bool(reading.include or reading.exclude)
+        self._active, self.columns = bool(reading.include or reading.exclude), dict(reading.columns)
 
     def files(self, paths: list[str], items: np.ndarray) -> tuple[list[str], np.ndarray]:
         if not self._active:

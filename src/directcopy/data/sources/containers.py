@@ -15,7 +15,7 @@ _NAMED = re.compile(rf"({'|'.join(map(re.escape, SUFFIXES))}|idx[^/]*|_batch(_\d
 _CANDIDATE = re.compile(rf"{_NAMED.pattern}|(^|/)[^./]*$", re.IGNORECASE)
 _SCRATCH = re.compile(r"cache-[0-9a-f]{16}\w*\.arrow")  # what `datasets` keeps of a `map` or a `filter`
 # Past this many, .npy files in a folder are one image each, and their headers are not read for the index.
-_MOST_STACKS = 2000
+_MOST_STACKS, _MOST_REMOTE_STACKS = 2000, 32
 
 
 class Contents(NamedTuple):
@@ -31,7 +31,7 @@ def candidates(paths: list[str], remote: bool) -> list[int]:
     plain = (".jpg", ".jpeg", ".png", ".JPEG", ".JPG", ".tif")
     rows = [row for row, path in enumerate(paths) if not path.endswith(plain) and names.search(path)]
     others = [row for row in rows if not paths[row].lower().endswith(".npy")]
-    return rows if len(rows) - len(others) <= _MOST_STACKS else others
+    return rows if len(rows) - len(others) <= (_MOST_REMOTE_STACKS if remote else _MOST_STACKS) else others
 
 
 def kind_of(file: Path) -> str | None:
@@ -53,7 +53,7 @@ def kind_of(file: Path) -> str | None:
     return "idx" if arrays.is_idx(file) else None
 
 
-def read_containers(files: Mapping[str, Path], alone: str = "") -> Contents:
+def read_containers(files: Mapping[str, Path], columns: Mapping[str, str], alone: str = "") -> Contents:
     """`alone` is the file that the user named, if not a folder: its own name does not give it a split."""
     found = Contents([], set(), {}, set())
     loose: list[arrays.Array] = []
@@ -69,7 +69,7 @@ def read_containers(files: Mapping[str, Path], alone: str = "") -> Contents:
             elif kind == "npz" and not alone and arrays.holds_one_image(file):
                 found.pictures.add(path)
             elif kind and not table.is_table(file):
-                found.parts.extend(_read(kind, path, file, alone))
+                found.parts.extend(_read(kind, path, file, columns, alone))
                 extras = {"cifar": cifar.EXTRAS, "stl10": stl10.EXTRAS}.get(kind, ())
                 found.used.update([path, *(path.removesuffix(file.name) + extra for extra in extras)])
         except Unreadable as error:
@@ -97,15 +97,14 @@ def _is_stack(array: arrays.Array, labelled: set[tuple[str, ...]]) -> bool:
         return len(array.shape) == 4
     role, rest = arrays.role(array.name)
     numbered = any(character.isdigit() for word in rest[1:] for character in word)
-    named = rest in labelled or (
-        not numbered and (role == "images" or bool(split_of_file(" ".join(rest[1:]))))
-    )
+    said = role == "images" or bool(split_of_file(" ".join(rest[1:])))
+    named = rest in labelled or (said and not numbered)
     return not array.name.lower().endswith(".npy") or (named and not arrays.is_one_image(array.shape))
 
 
-def _read(kind: str, path: str, file: Path, alone: str) -> list[Part]:
+def _read(kind: str, path: str, file: Path, columns: Mapping[str, str], alone: str) -> list[Part]:
     if kind == "parquet":
-        return [parquet.read_table(path, file, "" if alone else split_of_file(path))]
+        return [parquet.read_table(path, file, "" if alone else split_of_file(path), columns)]
     if kind == "npz":
         members = arrays.open_npz(path, file)
         if not (parts := arrays.image_parts(members, alone)):

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from directcopy import progress
+from directcopy.data.buckets import as_path, is_url
 from directcopy.data.collection import Part
 from directcopy.data.decoding import SIGNATURE_BYTES, kind_of
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
-from directcopy.data.items import as_path, is_url
 from directcopy.data.sources import archives, containers, manifest, table
 from directcopy.data.sources.layout import doubts, read_layout
 from directcopy.errors import InputError
@@ -20,25 +20,12 @@ from directcopy.errors import InputError
 _SIDE_SUFFIXES = (
     *(".xml", ".json", ".geojson", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".cls", ".names", ".cache"),
     *(".xmp", ".aae", ".tfw", ".jgw", ".pgw", ".j2w", ".prj", ".ovr", ".msk", ".srt", ".log", ".dat"),
-    *(
-        ".md",
-        ".rst",
-        ".html",
-        ".pdf",
-        ".py",
-        ".ipynb",
-        ".sh",
-        "readme",
-        "license",
-        "licence",
-        *table.SUFFIXES,
-    ),
+    *(".md", ".rst", ".html", ".pdf", ".py", ".ipynb", ".sh", "readme", "license", "licence"),
+    *table.SUFFIXES,
 )
 _SIDE_IMAGES = (".ovr", ".msk")  # GDAL's overviews and masks are TIFF files
 HUB_TABLES = ("metadata.csv", "metadata.jsonl", "_classes.csv")
-_OTHER_LABELS = re.compile(
-    r"(label|annotation)s?([^/]*\.json|\.xml)$|annotations/[^/]*\.json$", re.IGNORECASE
-)
+_OTHER_LABELS = re.compile(r"(?i)(label|annotation)s?([^/]*\.json|\.xml)$|annotations/[^/]*\.json$")
 _TABLES_LOOKED_AT = 20
 
 
@@ -95,11 +82,9 @@ def _with_tables(part: Part, side: dict[str, Path], columns: Mapping[str, str]) 
     names, splits, groups = zip(*(listed.get(path, ("", "", "")) for path in part.paths), strict=True)
     # A table with labels speaks for its whole folder. Elsewhere the folders' names stand.
     spoken_for = tuple({table for table, own in labelled.items() if own})
+    rows = zip(part.paths, names, part.names, strict=True)
     return part._replace(
-        names=[
-            name if path.startswith(spoken_for) else old
-            for path, name, old in zip(part.paths, names, part.names, strict=True)
-        ],
+        names=[name if path.startswith(spoken_for) else old for path, name, old in rows],
         splits=[own or found for own, found in zip(splits, part.splits, strict=True)],
         groups=groups,
     )

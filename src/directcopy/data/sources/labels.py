@@ -1,9 +1,11 @@
 """Class names from the values of a label column or array."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from directcopy import progress
+from directcopy.errors import InputError
 
 _MISSING = frozenset({"", "n/a", "#n/a", "<na>", "null", "\\n", "-"})
 _MISSING_AS_SPELT = frozenset({"NA", "nan", "NaN", "NAN"})  # `Na` is sodium, and `Nan` a name
@@ -22,6 +24,18 @@ GROUP_COLUMNS = ["group", "groupid"]
 def column_key(title: str) -> str:
     """`File Name`, `file_name` and `filename` are one title."""
     return re.sub(r"[\W_]+", "", title.casefold())
+
+
+def column_among(
+    columns: Collection[Any], titles: Sequence[str], marked: Sequence[Any] = (), given: str | None = None
+) -> Any:
+    """The one that was `given`, or that has a usual title, or that alone is `marked` by its type; or None."""
+    by_key = {column_key(str(column)): column for column in columns}
+    if given and column_key(given) not in by_key:
+        raise InputError(f"The data has no column `{given}`. Give --columns one of {', '.join(columns)}.")
+    wanted = titles if given is None else [column_key(given)]
+    named = [by_key[title] for title in wanted if title and title in by_key]
+    return (*named, marked[0] if len(marked) == 1 and given is None else None)[0]
 
 
 def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str]:
@@ -43,9 +57,7 @@ def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str
             )
         names = {value: "" if name == "-1" else name for value, name in names.items()}
     by_number = {str(number): name for number, name in enumerate(known)}
-    names = {
-        value: name if isinstance(value, str) else by_number.get(name, name) for value, name in names.items()
-    }
+    names |= {value: by_number.get(name, name) for value, name in names.items() if not isinstance(value, str)}
     return [names.get(value, "") for value in values]
 
 

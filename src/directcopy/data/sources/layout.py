@@ -144,11 +144,8 @@ def doubts(layout: Layout, paths: Sequence[str]) -> Iterator[str]:
 def _doubted_splits(layout: Layout) -> Iterator[str]:
     places = _split_places(layout)
     tops = sorted({folder[: at + 1] for folder, at in places.items()})
-    if (
-        len(tops) > 1
-        and all(beside_split(top[-1]) for top in tops)
-        and not _are_partners(t[-1] for t in tops)
-    ):
+    names = [top[-1] for top in tops]
+    if names[1:] and all(map(beside_split, names)) and not _are_partners(names):
         yield (
             f"{tops[0][-1]}/ and {tops[-1][-1]}/ are read as splits. If they are classes, rename them "
             "or list the images in a manifest."

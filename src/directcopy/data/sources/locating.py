@@ -12,19 +12,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from directcopy import progress
+from directcopy.data.buckets import as_path, is_url, listing
 from directcopy.data.collection import Collection
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
-from directcopy.data.items import (
-    Item,
-    as_path,
-    each,
-    file_item,
-    is_url,
-    item_at,
-    piece_named,
-    stamp,
-    whole_files,
-)
+from directcopy.data.items import Item, each, file_item, item_at, piece_named, stamp, whole_files
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
 from directcopy.errors import InputError
@@ -70,11 +61,8 @@ def locate(folder: Path, written: str) -> Located:
 
 def _status(file: Path) -> Any:
     """In a bucket, one listing answers for a whole folder."""
-    if not is_url(file) or str(file).startswith("http"):
-        return file.stat()
-    from directcopy.data.buckets import listing
-
-    return listing(str(file.parent), 1)[file.name]
+    listed = is_url(file) and not str(file).startswith("http")
+    return listing(str(file.parent), 1)[file.name] if listed else file.stat()
 
 
 def checksum(item: Item) -> str:
@@ -90,9 +78,7 @@ def find_images(file: Path, paths: Sequence[str], beside: Collection | None) -> 
     near, within = _in_folder(file.parent), _in_data(beside)
     places = [within, near] if file == FRAME else [near, within]
     located = [_first(file, places, path) for path in paths]
-    borrowed = [
-        path for path, image in located if isinstance(image, Item) and not _first(file, [near], path)[1]
-    ]
+    borrowed = [path for path, own in located if isinstance(own, Item) and not _first(file, [near], path)[1]]
     if beside and borrowed and file != FRAME:
         progress.warn(
             f"{progress.counted(len(borrowed), 'path')} in {file.name} name no file beside it, so they are "
@@ -109,10 +95,8 @@ def find_images(file: Path, paths: Sequence[str], beside: Collection | None) -> 
     with suppress(InputError):
         below = [] if file == FRAME and beside else walk(file.parent.absolute())[0]
     for names, place in ((below, near), (beside and (beside.uncut or beside).paths, within)):
-        if any(whole := _ending_in(file, names or [], ends)):
-            progress.note(
-                f"The names in {file.name} are taken for images such as {next(filter(None, whole))}."
-            )
+        if example := next(filter(None, whole := _ending_in(file, names or [], ends)), ""):
+            progress.note(f"The names in {file.name} are taken for images such as {example}.")
             return [place(path or end) for path, end in zip(whole, ends, strict=True)]
     return located
 
@@ -136,22 +120,15 @@ def _ending_in(file: Path, paths: Sequence[str], ends: Sequence[str]) -> list[st
 
 
 def find_within(
-    file: Path,
-    origin: str,
-    paths: Sequence[str],
-    sums: Sequence[str],
-    open_data: OpenData,
-    beside: Collection | None,
+    file: Path, origin: str, paths: list[str], sums: list[str], open_data: OpenData, beside: Collection | None
 ) -> tuple[Path, list[Located]]:
     """Where the data `origin` is now, and the paths in it. Other data stands in if the same, or aloud."""
 
     def look_in(data: Collection) -> tuple[list[Located], list[bool]]:
         places = [_in_data(data)]
         located = [_first(file, places, path) for path in paths]
-        pairs = zip(located, sums, strict=True)
-        return located, [
-            checksum(image) == own for (_, image), own in pairs if own and isinstance(image, Item)
-        ]
+        pairs = zip((image for _, image in located), sums, strict=True)
+        return located, [checksum(image) == own for image, own in pairs if own and isinstance(image, Item)]
 
     def existing(written: str) -> list[Path]:
         places = (file.parent / form for form in spellings(written))
@@ -196,9 +173,7 @@ def _in_folder(folder: Path) -> _Place:
 
 def _in_data(data: Collection | None) -> _Place:
     wholes = [whole for whole in (data and data.uncut, data) if whole]
-    items = {
-        path: item for whole in wholes for path, item in zip(whole.paths, each(whole.items), strict=True)
-    }
+    items = {path: item for own in wholes for path, item in zip(own.paths, each(own.items), strict=True)}
     return lambda written: next(((s, items[s]) for s in spellings(written) if s in items), (written, None))
 
 

@@ -47,9 +47,7 @@ def offer(file: Path, columns: Mapping[str, str]) -> str | None:
             at = _columns(table, columns)
             if any(_labels(table, at, "label" in columns)):
                 return "holds labels, which are not read from a folder. To use them, name that file."
-    if (
-        "label" in at or "foundin" in table.keys or "score" in table.keys
-    ):  # a result, or still to be filled in
+    if "label" in at or {"foundin", "score"} & set(table.keys):  # a result, or still to be filled in
         return None
     return f"is not read. If it holds labels, name that file. {_advice(table, at)}"
 
@@ -157,9 +155,7 @@ def _likeliest_path(table: Table) -> int:
 
 def _spare(table: Table, at: Mapping[str, int]) -> list[int]:
     ours = _OURS if "foundin" in table.keys or "chosen" in table.keys else ()
-    return [
-        place for place, key in enumerate(table.keys) if key and place not in at.values() and key not in ours
-    ]
+    return [p for p, key in enumerate(table.keys) if key and p not in at.values() and key not in ours]
 
 
 def _advice(table: Table, at: Mapping[str, int]) -> str:
@@ -174,9 +170,8 @@ def _advice(table: Table, at: Mapping[str, int]) -> str:
 
 def _labels(table: Table, at: Mapping[str, int], given: bool) -> list[str]:
     name, titles, spare = table.file.name, table.header.cells, _spare(table, at)
-    if "group" not in at and (
-        like := [place for place in spare if _LIKE_GROUPS.fullmatch(table.keys[place])]
-    ):
+    like = [place for place in spare if _LIKE_GROUPS.fullmatch(table.keys[place])]
+    if like and "group" not in at:
         flag = shlex.quote(f"group={titles[like[0]]}")
         progress.note(f"To keep each group of {name} on one side of a drawn split, give --columns {flag}")
         spare.remove(like[0])
@@ -184,18 +179,15 @@ def _labels(table: Table, at: Mapping[str, int], given: bool) -> list[str]:
         return _names(table, table.cells(at.get("label")))
     ticks = [place for place in spare if set(plain_names(table.cells(place))) <= {"0", "1", "True", "False"}]
     if ticks == spare and ticks[1:]:
-        progress.note(
-            f"In {name}, each of these columns is a class: {', '.join(titles[p] for p in ticks):.400}."
-        )
-        return label_names(
-            [[titles[p] for p in ticks if _TRUE.fullmatch(row.cells[p])] for row in table.rows]
-        )
+        classes = ", ".join(titles[place] for place in ticks)
+        progress.note(f"In {name}, each of these columns is a class: {classes:.400}.")
+        rows = (row.cells for row in table.rows)
+        return label_names([[titles[p] for p in ticks if _TRUE.fullmatch(cells[p])] for cells in rows])
     filled = (list(filter(None, table.cells(place))) for place in spare)
     like_classes = any(2 * len(set(cells)) <= len(cells) for cells in filled) or not table.header.line
     if like_classes and not spare[1:]:
-        progress.note(
-            f"In {name}, the column {titles[spare[0]]} is read as the label. For none: --columns label="
-        )
+        title = titles[spare[0]]
+        progress.note(f"In {name}, the column {title} is read as the label. For none: --columns label=")
         return _names(table, table.cells(spare[0]))
     say = progress.warn if like_classes else progress.note
     say(f"{name} has no `label` column, so it gives no labels. {_advice(table, at)}")
@@ -222,17 +214,13 @@ def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -
     """In a table that `classify` wrote, only what a person gave, changed or confirmed stays a label."""
     keys, chosen = set(table.keys), notes.get("chosen", [""] * len(names))
     given = [bool(_TRUE.fullmatch(cell)) for cell in table.cells("given")]
+    guesses, doubted = [*names], [how == "guess" for how in chosen]
     if comparable := "guess" in keys and bool(keys & {"given", "chosen", "foundin"}):
         with progress.only_tasks():
             guesses = _names(table, table.cells("guess"))
-        doubted = [bool(guess) or how == "guess" for guess, how in zip(guesses, chosen, strict=True)]
+        doubted = [bool(guess) or doubt for guess, doubt in zip(guesses, doubted, strict=True)]
     elif "given" in keys and keys & {"confidence", "lookslike", "foundin"}:
-        guesses, doubted = (
-            [*names],
-            [not own or how == "guess" for own, how in zip(given, chosen, strict=True)],
-        )
-    else:
-        guesses, doubted = [*names], [how == "guess" for how in chosen]
+        doubted = [not own or doubt for own, doubt in zip(given, doubted, strict=True)]
     dropped = 0
     for row in np.flatnonzero(doubted).tolist():
         if names[row] and (given[row] or names[row] != guesses[row]):
@@ -257,11 +245,9 @@ def _locate(
     located, sources = dict[int, Located](), {"": ""}
     for origin in dict.fromkeys(origins):
         rows = [row for row, own in enumerate(origins) if own == origin]
-        own = [paths[row] for row in rows]
+        own, own_sums = [paths[row] for row in rows], [sums[row] for row in rows]
         if origin and open_data:
-            source, images = find_within(
-                table.file, origin, own, [sums[row] for row in rows], open_data, beside
-            )
+            source, images = find_within(table.file, origin, own, own_sums, open_data, beside)
             sources[origin] = source.as_posix()
         else:
             images = find_images(table.file, own, beside)
@@ -270,10 +256,8 @@ def _locate(
 
 
 def _items(folder: Path, located: list[Located]) -> np.ndarray:
-    stamps = [
-        n for _, own in located for n in (MISSING if own is None or isinstance(own, Item) else stamp(own))
-    ]
-    items = whole_files([str(folder / path) for path, _ in located], stamps)
+    stamps = (MISSING if own is None or isinstance(own, Item) else stamp(own) for _, own in located)
+    items = whole_files([str(folder / path) for path, _ in located], [n for own in stamps for n in own])
     borrowed = {row: own for row, (_, own) in enumerate(located) if isinstance(own, Item)}
     items[list(borrowed)] = as_items(list(borrowed.values()))
     return items

@@ -21,7 +21,8 @@ from directcopy.data.decoding.picture import Picture, picture
 from directcopy.data.items import ITEM, InMemory, Unreadable, file_item, hash64
 from directcopy.data.mapped import read_rows
 from directcopy.data.pixels import Pixels
-from directcopy.data.sources.labels import LABEL_COLUMNS, class_list, column_key, label_names
+from directcopy.data.reading import WHOLE, Reading
+from directcopy.data.sources.labels import LABEL_COLUMNS, class_list, column_among, label_names
 from directcopy.errors import InputError
 
 SOURCE = Path("the data in memory")
@@ -43,9 +44,7 @@ def images_in(data: Any, bands: int | None = None, axes: str | None = None) -> I
                 raise InputError(f"An array of shape {data.shape} holds no images. {_WHAT_DATA_IS}")
             return arranged(data, axes.upper()) if axes else as_images(data, bands)
     if axes:
-        raise InputError(
-            f"`axes` describes one array of numbers, but the data is of type {type(data).__name__}."
-        )
+        raise InputError(f"`axes` describes an array of numbers, but the data is a {type(data).__name__}.")
     if isinstance(data, Mapping):
         raise InputError(f"The data has the parts {', '.join(map(str, data))}. Give one: data[NAME].")
     if isinstance(data, bytes) or not (isinstance(data, Iterable) or _is_indexed(data)):
@@ -53,9 +52,9 @@ def images_in(data: Any, bands: int | None = None, axes: str | None = None) -> I
     return data
 
 
-def read_memory(data: Any, bands: int | None, axes: str | None = None) -> Part:
-    images = images_in(data, bands, axes)
-    rows = _Rows(images if _is_indexed(images) else list(images), bands)
+def read_memory(data: Any, bands: int | None, reading: Reading = WHOLE) -> Part:
+    images = images_in(data, bands, reading.axes)
+    rows = _Rows(images if _is_indexed(images) else list(images), bands, dict(reading.columns))
     paths, labels, items = [], [], np.empty(len(rows), ITEM)
     with progress.task("Reading images", len(rows)) as task:
         for index, (image, label) in enumerate(rows):
@@ -78,9 +77,8 @@ def of_pixels(pixels: Pixels, rows: np.ndarray, source: Path) -> Collection:
     pictures = [each._replace(width=max(1, round(each.height * aspect))) for each, aspect in shapes]
     items = np.array([_held_item(InMemory(pictures, at)) for at in range(len(rows))], ITEM)
     paths = [pixels.paths[row] for row in rows]
-    return Collection(
-        source, paths, pixels.labels[rows], pixels.classes, pixels.splits[rows], items, items["key"]
-    )
+    labels, splits = pixels.labels[rows], pixels.splits[rows]
+    return Collection(source, paths, labels, pixels.classes, splits, items, items["key"])
 
 
 def _held_item(held: InMemory) -> tuple[Any, ...]:
@@ -107,33 +105,29 @@ def _as_array(value: Any) -> np.ndarray:
 class _Rows:
     """A data set's images and labels, whether its rows are images, pairs or dictionaries."""
 
-    def __init__(self, data: Any, bands: int | None) -> None:
-        self.bands, self.classes = bands, list(getattr(data, "classes", ()))
+    def __init__(self, data: Any, bands: int | None, given: Mapping[str, str]) -> None:
+        self.bands, self.given, self.classes = bands, given, list(getattr(data, "classes", ()))
         self.image_key = self.label_key = None
         if features := getattr(data, "features", None) if hasattr(data, "column_names") else None:
             self._choose_columns(features)
-            if type(features[self.image_key]).__name__ == "Image":  # our decoders keep 16 bits and bands
-                data = data.with_format(None).cast_column(
-                    self.image_key, type(features[self.image_key])(decode=False)
-                )
+            if (kind := type(features[self.image_key])).__name__ == "Image":  # our decoders keep 16 bits
+                data = data.with_format(None).cast_column(self.image_key, kind(decode=False))
             self.classes = list(getattr(features.get(self.label_key), "names", ()))
         elif hasattr(data, "samples") and getattr(data, "transforms", True) is None:
             data = data.samples  # torchvision's ImageFolder, with nothing to apply: read its files
         self.data: Sequence[Any] = data
 
     def _choose_columns(self, columns: Mapping[str, Any]) -> None:
-        """By the kind of a column's feature, and otherwise by its name."""
-
-        def column(kind: str, titles: Sequence[str]) -> Any:
-            named = [key for title in titles for key in columns if column_key(str(key)) == title]
-            typed = [key for key, feature in columns.items() if type(feature).__name__ == kind]
-            found = [key for key in named if key in typed] or (typed if len(typed) == 1 else named)
-            return found[0] if found else None
-
-        self.image_key, self.label_key = column("Image", _IMAGE_KEYS), column("ClassLabel", LABEL_COLUMNS)
+        kinds = {key: type(feature).__name__ for key, feature in columns.items()}
+        images, classes = ([key for key in kinds if kinds[key] == kind] for kind in ("Image", "ClassLabel"))
+        self.image_key = column_among(images or columns, _IMAGE_KEYS, images, self.given.get("path"))
+        label = self.given.get("label")
+        marked = None if label is not None else column_among(classes, LABEL_COLUMNS, classes)
+        self.label_key = marked or column_among(columns, LABEL_COLUMNS, given=label)
         if self.image_key is None:
             raise InputError(
-                f"The data has the columns {', '.join(map(str, columns))}. Call that of the images `image`."
+                f"The data has the columns {', '.join(map(str, columns))}. Call that of the images `image`, "
+                'or name it, as in columns="path=photo".'
             )
 
     def __len__(self) -> int:

@@ -43,11 +43,8 @@ def split_of_file(path: str) -> str:
 
 def beside_split(name: str) -> frozenset[str]:
     """What else a name says: nothing for `train2017` or `Test images`, and `steam` for `steam_train`."""
-    return frozenset(
-        word
-        for word in words(name.replace("t10k", "test"))
-        if not (word.isdigit() or split_of(word) or word in _FILLERS or _SUFFIX.fullmatch(word))
-    )
+    said = (word for word in words(name.replace("t10k", "test")) if not (word.isdigit() or word in _FILLERS))
+    return frozenset(word for word in said if not (split_of(word) or _SUFFIX.fullmatch(word)))
 
 
 def is_bare_split(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,14 +15,8 @@ import pyarrow.parquet as pq
 from directcopy import progress
 from directcopy.data.collection import Part, rows_part
 from directcopy.data.items import Unreadable, file_item, ranges
-from directcopy.data.sources.labels import (
-    GROUP_COLUMNS,
-    LABEL_COLUMNS,
-    SPLIT_COLUMNS,
-    column_key,
-    label_names,
-    plain_names,
-)
+from directcopy.data.sources import labels
+from directcopy.data.sources.labels import column_among, column_key, label_names, plain_names
 from directcopy.data.sources.naming import split_named
 from directcopy.data.sources.unpacking import SizeLimit, unpacked
 from directcopy.errors import InputError
@@ -32,10 +26,9 @@ class _Table:
     """Either format, a few rows at a time."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, magic = file, file.read(6)
-        self._parquet = (
-            pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) if magic[:4] == b"PAR1" else None
-        )
+        self._file, self._parquet = file, None
+        if file.read(4) == b"PAR1":
+            self._parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         self.schema: pa.Schema = self._parquet.schema_arrow if self._parquet else self._stream().schema
         self.features: dict[str, Any] = {}
         with suppress(KeyError, TypeError, ValueError):
@@ -46,16 +39,9 @@ class _Table:
         return pa.ipc.open_stream(self._file)
 
     def cells(self, column: str) -> Iterator[Any]:
-        parquet = self._parquet
-        for batch in (
-            parquet.iter_batches(64, columns=[column], use_threads=False) if parquet else self._stream()
-        ):
+        batches = self._parquet and self._parquet.iter_batches(64, columns=[column], use_threads=False)
+        for batch in batches or self._stream():
             yield from batch.column(column).to_pylist()
-
-    def column(self, titles: list[str]) -> str | None:
-        plain = [field.name for field in self.schema if not pa.types.is_struct(field.type)]
-        columns = {column_key(name): name for name in plain}
-        return next((columns[title] for title in titles if title in columns), None)
 
     def class_names(self, column: str | None) -> list[str]:
         feature = self.features.get(column or "") or {}
@@ -63,62 +49,47 @@ class _Table:
         return [str(name) for name in feature.get("names") or ()]
 
 
-def read_table(name: str, file: Path, split: str) -> Part:
+def read_table(name: str, file: Path, split: str, given: Mapping[str, str]) -> Part:
+    """`given` holds the columns that the user named. That of the images is called `path`."""
     try:
         with file.open("rb") as opened:
-            table = _Table(opened)
-            items = _items(
-                file, unpacked(file, partial(_extract, name, table, _image_column(name, table.schema)))
-            )
-            label = _label_column(name, table)
-            known = table.class_names(label)
-            names = label_names(list(table.cells(label)), known) if label else None
-            part = rows_part(name, items, names, split, known if names and any(names) else ())
-            if split_column := table.column(SPLIT_COLUMNS[:1]):
-                words = label_names(list(table.cells(split_column)), table.class_names(split_column))
-                splits = {word: split_named(word, name) for word in set(words)}
-                part = part._replace(splits=[splits[word] for word in words])
-            if group_column := table.column(GROUP_COLUMNS):
-                part = part._replace(groups=plain_names(list(table.cells(group_column))))
-            return part
+            return _read(name, file, _Table(opened), split, given)
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
-        raise Unreadable(
-            f"is a damaged or incomplete {'Arrow' if file.suffix == '.arrow' else 'Parquet'} file"
-        ) from error
+        kind = "Arrow" if file.suffix == ".arrow" else "Parquet"
+        raise Unreadable(f"is a damaged or incomplete {kind} file") from error
 
 
-def _label_column(name: str, table: _Table) -> str | None:
-    """By its name, or else the one that the hub marks as a `ClassLabel`."""
-    if named := table.column(LABEL_COLUMNS):
-        return named
-    marked = [
-        column
-        for column in table.schema.names
-        if table.class_names(column) and column_key(column) not in ("split", *GROUP_COLUMNS)
-    ]
-    if len(marked) > 1:
-        progress.warn(
-            f"In {name}, {' and '.join(marked)} could each be the label, so none is. Call one `label`."
-        )
-    return marked[0] if len(marked) == 1 else None
+def _read(name: str, file: Path, table: _Table, split: str, given: Mapping[str, str]) -> Part:
+    if not (images := [field.name for field in table.schema if _holds_images(field.type)]):
+        raise Unreadable(f"has no column of encoded images: its columns are {', '.join(table.schema.names)}")
+    if not (image := column_among(images, ("image", "img"), images, given.get("path"))):
+        flag = f"--columns path={images[0]}"
+        raise InputError(f"{name} has several image columns: {', '.join(images)}. Name one, as in {flag}")
+    items = _items(file, unpacked(file, partial(_extract, name, table, image), image * (len(images) > 1)))
+    plain = [field.name for field in table.schema if not pa.types.is_struct(field.type)]
+    others = ("split", *labels.GROUP_COLUMNS)
+    marked = [column for column in plain if table.class_names(column) and column_key(column) not in others]
+    label = column_among(plain, labels.LABEL_COLUMNS, marked, given.get("label"))
+    if marked and not label and "label" not in given:
+        flag = f"--columns label={marked[0]}"
+        progress.warn(f"In {name}, {' and '.join(marked)} could each be the label. Name one, as in {flag}")
+    known = table.class_names(label)
+    names = label_names(list(table.cells(label)), known) if label else None
+    part = rows_part(name, items, names, split, known if names and any(names) else ())
+    if column := column_among(plain, ["split"], given=given.get("split")):
+        words = label_names(list(table.cells(column)), table.class_names(column))
+        splits = {word: split_named(word, name) for word in set(words)}
+        part = part._replace(splits=[splits[word] for word in words])
+    column = column_among(plain, labels.GROUP_COLUMNS, given=given.get("group"))
+    return part._replace(groups=plain_names(list(table.cells(column)))) if column else part
 
 
 def _holds_images(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
         return any(field.name == "bytes" for field in kind)
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind))
-
-
-def _image_column(name: str, schema: pa.Schema) -> str:
-    found = [field.name for field in schema if _holds_images(field.type)]
-    if not found:
-        raise Unreadable(f"has no column of encoded images: its columns are {', '.join(schema.names)}")
-    found = [column for column in found if column_key(column) in ("image", "img")] or found
-    if len(found) > 1:
-        raise InputError(f"{name} has several image columns: {', '.join(found)}. Name one of them `image`.")
-    return found[0]
 
 
 def _extract(name: str, table: _Table, column: str, folder: Path, limit: SizeLimit) -> None:

@@ -19,7 +19,7 @@ from directcopy import progress
 from directcopy.data.decoding import SIGNATURE_BYTES, kind_of
 from directcopy.data.items import Unreadable, ranges
 from directcopy.data.sources.archives import DAMAGE
-from directcopy.data.sources.labels import LABEL_COLUMNS, column_key
+from directcopy.data.sources.labels import LABEL_COLUMNS, column_among
 from directcopy.data.sources.unpacking import SizeLimit, unpacked
 from directcopy.data.sources.walk import is_litter
 
@@ -86,18 +86,15 @@ def _index(file: Path, nested: bool, folder: Path, limit: SizeLimit) -> None:
             raise tarfile.ReadError("its list of files breaks off")
     # Beside a picture, an array holds its features or its targets.
     pictured = {_key(name)[0] for name, _, _ in images if _key(name)[1] != ".npy"}
-    images = sorted(
-        image for image in images if _key(image[0])[1] != ".npy" or _key(image[0])[0] not in pictured
-    )
+    images = sorted(own for own in images if _key(own[0])[1] != ".npy" or _key(own[0])[0] not in pictured)
     # By the longest name that fits: `cat.1.cls` is for `cat.1.jpg`, and `x.output.cls` for `x.input.jpg`.
     stems = {stem for name, _, _ in images for stem in (name, name.rpartition(".")[0])}
     shared = {_key(stem)[0]: label for stem, label in labels.items() if stem not in stems}
     known = shared | labels
     names = ((name, name.rpartition(".")[0], _key(name)[0]) for name, _, _ in images)
     own = (next((known[stem] for stem in each if stem in known), None) for each in names)
-    (folder / "index.json").write_text(
-        json.dumps([(*image, label) for image, label in zip(images, own, strict=True)])
-    )
+    index = [(*image, label) for image, label in zip(images, own, strict=True)]
+    (folder / "index.json").write_text(json.dumps(index))
 
 
 def _members(archive: tarfile.TarFile, nested: bool) -> Iterator[tuple[str, int, int, Any]]:
@@ -120,6 +117,5 @@ def _label(data: bytes, suffix: str) -> Any:
     except (ValueError, RecursionError):
         return None
     if isinstance(found, dict):
-        named = {column_key(key): value for key, value in found.items()}
-        found = next((named[title] for title in (*LABEL_COLUMNS, "cls") if title in named), None)
+        found = found.get(column_among(found, (*LABEL_COLUMNS, "cls")))
     return None if isinstance(found, dict) else found

@@ -9,13 +9,8 @@ from directcopy.data import cache
 from directcopy.data.sources import imagenet
 from directcopy.errors import InputError
 
-_TORCHVISION_NAMES = {
-    "cifar10": "CIFAR10",
-    "cifar100": "CIFAR100",
-    "stl10": "STL10",
-    "mnist": "MNIST",
-    "fashion-mnist": "FashionMNIST",
-}
+_TORCHVISION_NAMES = {name: name.upper() for name in ("cifar10", "cifar100", "stl10", "mnist")}
+_TORCHVISION_NAMES["fashion-mnist"] = "FashionMNIST"
 NAMES = (*_TORCHVISION_NAMES, "imagenet")
 
 

@@ -41,9 +41,9 @@ class SizeLimit:
             self.write(data, target)
 
 
-def unpacked(file: Path, unpack: Callable[[Path, SizeLimit], None]) -> Path:
+def unpacked(file: Path, unpack: Callable[[Path, SizeLimit], None], part: str = "") -> Path:
     """The folder that `unpack` filled from this version of `file`. Those of earlier versions are removed."""
-    place = f"{hash64(os.fsencode(file)):016x}"
+    place = f"{hash64(os.fsencode(f'{file}{part}')):016x}"
     with cache.holding("unpacked", f"{place}-{file_item(file).key ^ _VERSION:016x}", file) as entry:
         content, done = entry / "content", entry / "done"
         if not (done.exists() and content.is_dir() and done.read_text() == _inventory(content)):

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from directcopy import progress
+from directcopy.data.buckets import is_url, listing
 from directcopy.data.cache import cache_folder
-from directcopy.data.items import MISSING, is_url, stamp, whole_files
+from directcopy.data.items import MISSING, stamp, whole_files
 from directcopy.errors import InputError
 
 _LITTER = frozenset(
@@ -58,16 +59,11 @@ def walk(root: Path) -> tuple[list[str], np.ndarray]:
 
 
 def _objects(root: Path) -> tuple[list[str], np.ndarray]:
-    from directcopy.data.buckets import listing
-
     objects = listing(str(root))
     runs = tuple(path.removesuffix("run.json") for path in objects if path.endswith("/run.json"))
-    paths = sorted(
-        path for path in objects if not (any(map(is_litter, path.split("/"))) or path.startswith(runs))
-    )
-    return paths, whole_files(
-        [f"{root}/{path}" for path in paths], [n for path in paths for n in stamp(objects[path])]
-    )
+    paths = sorted(p for p in objects if not (any(map(is_litter, p.split("/"))) or p.startswith(runs)))
+    stamps = array("q", (number for path in paths for number in stamp(objects[path])))
+    return paths, whole_files([f"{str(root).rstrip('/')}/{path}" for path in paths], stamps)
 
 
 def _listing(folder: str, top: bool) -> list[os.DirEntry[str]]:
