@@ -1,9 +1,11 @@
 """Tiles and frames: memory, scaling and speed, and a mosaic against its separate files.
 
 python benchmarks/tiles.py SCRATCH [--eurosat FOLDER --model MODEL]    # FOLDER has train/ and test/
+python benchmarks/tiles.py SCRATCH --against SOURCE                    # the src/ of another version
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -15,6 +17,7 @@ from pathlib import Path
 import av
 import numpy as np
 import psutil
+import rasterio
 import tifffile
 import torch
 from PIL import Image
@@ -26,6 +29,17 @@ from directcopy.encoder.pretrained import RESNET
 from directcopy.nn.winograd import frozen_convolutions
 
 STORED_TILE, TILE = 256, 512
+# Run by each version in a process of its own. It prints the core-seconds for finding and reading all parts.
+READING = """
+import json, sys, time
+from directcopy.data import Reading, decoding, open_collection, workers
+from directcopy.data.items import each
+workers.TRIAL_SECONDS = float("inf")
+began = time.process_time()
+for item in each(open_collection(sys.argv[1], reading=Reading(**json.loads(sys.argv[2]))).items):
+    decoding.decode(item)
+print(time.process_time() - began)
+"""
 
 
 def texture(rng: np.random.Generator, width: int, height: int) -> np.ndarray:
@@ -59,6 +73,42 @@ def film(path: Path, seconds: int) -> Path:
                 video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
             video.mux(stream.encode())
     return path
+
+
+def geotiff(path: Path, side: int, bands: int, dtype: str, **options: object) -> Path:
+    if not path.exists():
+        rng, place = (
+            np.random.default_rng(0),
+            {"crs": "EPSG:32633", "transform": rasterio.Affine.scale(2, -2)},
+        )
+        with rasterio.open(path, "w", "GTiff", side, side, bands, dtype=dtype, **place, **options) as target:
+            for band in range(bands):
+                values = texture(rng, side, side)[..., 0].astype(dtype)
+                target.write(values if dtype == "uint8" else values * 9, band + 1)
+    return path
+
+
+def against(source: Path, scratch: Path, repeats: int = 3) -> None:
+    """Reading alone, from empty caches, with the import of the format's library. The best of a few turns."""
+
+    def seconds(version: Path, data: Path, flags: dict[str, float]) -> float:
+        with tempfile.TemporaryDirectory() as cache:
+            settings = os.environ | {"DIRECTCOPY_CACHE": cache, "PYTHONPATH": str(version)}
+            words = [sys.executable, "-c", READING, str(data), json.dumps(flags)]
+            return float(subprocess.check_output(words, env=settings))
+
+    own, tiled = Path(directcopy.__file__).parents[1], {"tiled": True, "compress": "deflate"}
+    for data, flags in (
+        (slide(scratch / "small.tif", 9_400), {"tile": 256}),
+        (slide(scratch / "small.tif", 9_400), {"tile": 512}),
+        (geotiff(scratch / "map.tif", 8_000, 3, "uint8", **tiled), {"tile": 256}),
+        (geotiff(scratch / "strips.tif", 6_000, 4, "uint16", compress="lzw", nodata=0), {"tile": 256}),
+        (film(scratch / "belt.mp4", 80), {"every": 0.2}),
+        (film(scratch / "belt.mp4", 80), {"every": 1}),
+    ):
+        turns = [[seconds(version, data, flags) for version in (source, own)] for _ in range(repeats)]
+        theirs, ours = np.min(turns, axis=0)
+        print(f"{data.name} {flags}: {ours:.2f} s against {theirs:.2f} s, {theirs / ours:.2f} times as fast")
 
 
 def command(data: Path) -> tuple[float, int]:
@@ -125,8 +175,12 @@ if __name__ == "__main__":
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--eurosat", type=Path, help="run the mosaic instead")
     parser.add_argument("--model", default=RESNET, help="for the mosaic")
+    parser.add_argument("--against", type=Path, help="instead, compare the speed of reading")
     args = parser.parse_args()
     args.scratch.mkdir(parents=True, exist_ok=True)
+    if args.against:
+        against(args.against, args.scratch)
+        sys.exit()
     if args.eurosat:
         mosaic(args.eurosat, args.model, args.scratch)
         sys.exit()

@@ -117,6 +117,20 @@ def test_tables_and_containers(tmp_path, make, load, upload):
     np.testing.assert_array_equal(load([f"{url}/i/dog/b.png"]).images, images[1:])
 
 
+def test_commands_after_the_first_fetch_only_what_they_copy(cli, tinted_run, tmp_path, make, upload, server):
+    make(tmp_path / "a", *(f"{name}/{number}.jpg" for name in ("cat", "dog") for number in range(3)))
+    url = upload(tmp_path / "a")
+    vectors = directcopy.embed(tinted_run, url).vectors
+    assert len(fetches(server)) == 6
+    np.testing.assert_allclose(vectors, directcopy.embed(tinted_run, tmp_path / "a").vectors, atol=1e-6)
+    assert cli("classify", tinted_run, url, "--labels", url, "--out", tmp_path / "c.csv").status == 0
+    assert len(fetches(server)) == 6
+    assert len(open_collection(tmp_path / "c.csv").labelled()) == 6
+    directcopy.pick(tinted_run, url, 2, tmp_path / "todo.csv", copy_to=tmp_path / "sort")
+    copies = {file.read_bytes() for file in (tmp_path / "sort").iterdir()}
+    assert len(copies & {file.read_bytes() for file in (tmp_path / "a").rglob("*.jpg")}) == 2
+
+
 def test_a_large_map_is_fetched_by_its_windows(tmp_path, rng, upload, server):
     pixels = rng.integers(0, 256, (3, 2048, 2048), "u1")
     form = {"width": 2048, "height": 2048, "count": 3, "dtype": "uint8", "tiled": True, "crs": "EPSG:32633"}

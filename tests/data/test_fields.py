@@ -1,6 +1,7 @@
 """Maps, slides, scans and videos, against the arrays that were written and against their fields' readers."""
 
 import io
+import struct
 import subprocess
 import sys
 import tarfile
@@ -21,7 +22,7 @@ from pydicom.encaps import encapsulate
 import directcopy
 from directcopy import InputError
 from directcopy.data import PixelFormat, Reading, decoding, limits, load_pixels, open_collection
-from directcopy.data.decoding import video
+from directcopy.data.decoding import pieces, video
 from directcopy.data.items import each
 
 SCENE = np.asarray(
@@ -111,6 +112,45 @@ def test_a_slide_is_what_openslide_shows(tmp_path, kind):
     np.testing.assert_array_equal(pictures(file), [expected])
     np.testing.assert_array_equal(pictures(file, tile=48)[-1], expected[16:, 48:])
     assert np.abs(expected[32:] - SCENE[32:].astype(int)).mean() < 4
+
+
+@pytest.mark.parametrize(("bands", "bits"), [(3, 12), (4, 8), (1, 15)])
+def test_a_jpeg_2000_map_keeps_its_values_and_bands(tmp_path, bands, bits):
+    pixels = np.dstack([SCENE, SCENE[::-1]])[..., :bands]
+    pixels = pixels if bits == 8 else pixels.astype("u2") * 9
+    data = imagecodecs.jpeg2k_encode(pixels.squeeze(), bitspersample=bits, reversible=True)
+    (tmp_path / "a.jp2").write_bytes(data)
+    np.testing.assert_array_equal(pictures(tmp_path), [np.atleast_3d(imagecodecs.jpeg2k_decode(data))])
+    np.testing.assert_array_equal(pictures(tmp_path), [pixels])
+
+
+def test_a_viewers_colours_do_not_replace_the_channels(tmp_path):
+    green = np.outer([0, 1, 0], np.arange(256) * 256).astype("u2")
+    options = {"imagej": True, "colormap": green, "metadata": {"axes": "CYX"}}
+    tifffile.imwrite(tmp_path / "a.tif", SCENE.transpose(2, 0, 1)[:2], **options)
+    np.testing.assert_array_equal(
+        pictures(tmp_path), [tifffile.imread(tmp_path / "a.tif").transpose(1, 2, 0)]
+    )
+
+
+def test_tifffile_is_told_the_suffix_by_which_it_knows_a_large_ndpi(tmp_path):
+    """Such a file has offsets of 64 bits behind the signature of a plain TIFF, and their high halves last."""
+    tags = {256: 96, 257: 64, 258: 8, 259: 1, 262: 1, 273: 12, 277: 1, 278: 64, 279: 96 * 64}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    directory = struct.pack("<H", len(tags)) + entries + bytes(8 + 4 * len(tags))
+    with (tmp_path / "a.ndpi").open("wb") as file:
+        file.write(b"II*\0" + struct.pack("<Q", 2**32 + 16) + SCENE[..., 0].tobytes())
+        file.seek(2**32 + 16)  # the gap takes no room
+        file.write(directory)
+    np.testing.assert_array_equal(pictures(tmp_path), [SCENE[..., :1]])
+
+
+def test_a_maps_place_and_gaps_are_at_hand(tmp_path):
+    write_map(tmp_path / "a.tif", SCENE, RIGHT)
+    with pieces.releasing():
+        reader = pieces.reader_of(next(each(open_collection(tmp_path).items)))
+        assert (reader.size(0), reader.source.transform) == ((96, 64), PLACE["transform"])
+        np.testing.assert_array_equal(reader.gaps((24, 8, 16, 4)).all(axis=2), ~RIGHT[8:12, 24:40])
 
 
 def scan(pixels, bits, **tags):
