@@ -38,6 +38,7 @@ def labels(data, **flags):
         ("", "photos/p{0}.jpg {1}"),
         ("", "photos/p{0}.jpg,{1}"),
         ("filename, cat, dog", "photos/p{0}.jpg, {2}, {3}"),
+        ("filename,cat,dog,note", "photos/p{0}.jpg,{2}.0,{3}.0,number {0}"),
         ("annotator,choice,id,image", "1,{1},{0},/data/upload/1/0a1b2c3{0}-p{0}.jpg"),
         ("choice,image", "{1},http://127.0.0.1/data/local-files/?d=photos%2Fp{0}.jpg"),
     ],

@@ -122,8 +122,13 @@ def stitched(box: Box, wide: int, high: int, tile: Callable[[int, int], np.ndarr
             yield at, slice(max(0, start - at * step), min(step, start + length - at * step))
 
     across, down = list(cuts(*box[::2], wide)), cuts(*box[1::2], high)
-    rows = [np.hstack([tile(y, x)[ys, xs] for x, xs in across]) for y, ys in down]
-    return np.vstack(rows) if rows[1:] else rows[0]
+    rows = [joined([tile(y, x)[ys, xs] for x, xs in across], axis=1) for y, ys in down]
+    return joined(rows, axis=0)
+
+
+def joined(arrays: list[np.ndarray], axis: int) -> np.ndarray:
+    """A lone array is not copied."""
+    return np.concatenate(arrays, axis) if arrays[1:] else arrays[0]
 
 
 def upright(pixels: np.ndarray, orientation: object) -> np.ndarray:

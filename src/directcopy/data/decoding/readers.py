@@ -37,18 +37,21 @@ class ImageFile:
 
     def header(self, plane: float | None = None, side: int = 0) -> Header:
         """Of a plane, of a video's frame at that time, or of a tile of either."""
+        with self.explained():
+            return self._header(plane, side)
+
+    def _header(self, plane: float | None, side: int) -> Header:
         if plane is None and self.kind == "VIDEO":
             raise Unreadable("is a video: to take its frames, give --every SECONDS")
-        with self.explained():
-            width, height, bands, rgb, deep = self.reader.header(plane or 0)
-            if side:
-                width, height = (min(length, side) for length in self.reader.size(plane or 0))
+        width, height, bands, rgb, deep = self.reader.header(plane or 0)
+        if side:
+            width, height = (min(length, side) for length in self.reader.size(plane or 0))
         check_dimensions(width, height, bands)
         return Header(width, height, bands, rgb and bands == 3, deep)
 
     def read(self, plane: float | None = None, box: Box | None = None) -> Picture:
-        self.header(plane, max(box[2:]) if box else 0)
         with self.explained():
+            self._header(plane, max(box[2:]) if box else 0)
             return self.reader.read(plane or 0, box)
 
 

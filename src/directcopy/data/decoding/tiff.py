@@ -2,9 +2,11 @@
 
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,6 +23,7 @@ from directcopy.data.decoding.picture import (
     Header,
     Picture,
     Reader,
+    joined,
     on_white,
     picture,
     stitched,
@@ -102,6 +105,12 @@ class _Series:
         # Writers mark any fourth band as alpha. In deep data it is far more often a measurement.
         marked = tuple(self.page.extrasamples) in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
         self.alpha = marked and self.page.dtype == np.uint8
+        self.turn, self.no_data = _orientation(self.page), None
+        with suppress(TypeError, ValueError):
+            self.no_data = float(self.page.tags.valueof("GDAL_NODATA"))
+        width, height = (self.height, self.width) if self.turn > 4 else (self.width, self.height)
+        deep = self.page.dtype != np.uint8
+        self.header = Header(width, height, self.bands - self.alpha, _is_rgb(self.page), deep)
         # Whether each page is one picture, or one band of one. ImageJ lists only one page of a huge file.
         flat = self.page.shaped[1:4] == (1, self.height, self.width)
         listed = len(source) * self.page.size == source.size
@@ -126,8 +135,8 @@ class _Series:
 class _Stack(Reader):
     def __init__(self, tiff: Any, series: list[Any], split: bool) -> None:
         self.source, self._pages, self._series = tiff, _Pages(tiff), [_Series(each, split) for each in series]
-        self._starts = np.cumsum([0, *(each.planes for each in self._series)])
-        self.planes, self._whole = int(self._starts[-1]), dict[_Series, np.ndarray]()
+        self._starts = [0, *accumulate(each.planes for each in self._series)]
+        self.planes, self._whole = self._starts[-1], dict[_Series, np.ndarray]()
         if tiff.is_ome and len(set(re.findall('UUID FileName="([^"]*)', tiff.ome_metadata))) > 1:
             self.remark = (
                 "is one of several files of an OME image, but each is read as an image of its own. To have "
@@ -135,24 +144,21 @@ class _Stack(Reader):
             )
 
     def _find(self, plane: float) -> tuple[_Series, int]:
-        at = int(np.searchsorted(self._starts, plane, side="right")) - 1
+        at = bisect_right(self._starts, plane) - 1
         return self._series[at], int(plane - self._starts[at])
 
     def header(self, plane: float) -> Header:
-        series, page = self._find(plane)[0], self._find(plane)[0].page
-        width, height = (series.width, series.height)[:: -1 if _orientation(page) > 4 else 1]
-        return Header(width, height, series.bands - series.alpha, _is_rgb(page), page.dtype != np.uint8)
+        return self._find(plane)[0].header
 
     def has_windows(self, plane: float) -> bool:
-        return (series := self._find(plane)[0]).paged and _orientation(series.page) == 1
+        return (series := self._find(plane)[0]).paged and series.turn == 1
 
     def read(self, plane: float, box: Box | None) -> Picture:
         series, within = self._find(plane)
-        page, gaps = series.page, None
+        page = series.page
         if series.paged:
             box = box or (0, 0, series.width, series.height)
-            parts = [self._pages.window(each, box) for each in series.pages(within)]
-            pixels = np.concatenate(parts, axis=2) if parts[1:] else parts[0]
+            pixels = joined([self._pages.window(each, box) for each in series.pages(within)], axis=2)
         elif (values := series.source.size) > MAX_VALUES:
             raise Unreadable(f"holds {values:,} values, over the limit of {MAX_VALUES:,}: split it")
         else:
@@ -162,11 +168,10 @@ class _Stack(Reader):
             pixels = np.atleast_3d(self._whole[series][series.index(within)].transpose(order))
         if series.alpha:
             pixels = on_white(pixels, premultiplied=page.extrasamples[0] == EXTRASAMPLE.ASSOCALPHA)
-        with suppress(TypeError, ValueError):
-            gaps = pixels == float(page.tags.valueof("GDAL_NODATA"))
+        gaps = None if series.no_data is None else pixels == series.no_data
         if page.photometric == PHOTOMETRIC.MINISWHITE:
             pixels = (2**page.bitspersample - 1) - pixels if pixels.dtype.kind == "u" else -pixels
-        return picture(upright(with_gaps(pixels, gaps), _orientation(page)), _is_rgb(page))
+        return picture(upright(with_gaps(pixels, gaps), series.turn), series.header.rgb)
 
 
 class _Pages:
@@ -191,7 +196,7 @@ class _Pages:
             check_dimensions(wide, high, together)
             segments = (partial(self._segment, page, high, wide, sample) for sample in range(apart))
             samples = [stitched(box, wide, high, segment) for segment in segments]
-        return np.concatenate(samples, axis=2) if samples[1:] else samples[0]
+        return joined(samples, axis=2)
 
     def _bytes(self, start: int, count: int) -> bytes:
         if start + count > self._tiff.filehandle.size:
@@ -207,7 +212,7 @@ class _Pages:
         if not key[1]:  # a slide leaves out its glass, and a sparse file what is empty
             glass = _is_rgb(form) and form.dtype == np.uint8 and not _is_map(form)
             return np.full((high, wide, form.shaped[4]), 255 if glass else form.nodata, form.dtype)
-        if key not in self._kept:
+        if (segment := self._kept.get(key)) is None:
             tables = {"jpegtables": page.jpegtables, "jpegheader": form.jpegheader}
-            self._kept[key] = form.decode(self._bytes(*key), index, **tables)[0][0]
-        return self._kept[key]
+            segment = self._kept[key] = form.decode(self._bytes(*key), index, **tables)[0][0]
+        return segment

@@ -177,12 +177,13 @@ def _labels(table: Table, at: Mapping[str, int], given: bool) -> list[str]:
         spare.remove(like[0])
     if "label" in at or given or not spare:
         return _names(table, table.cells(at.get("label")))
-    ticks = [place for place in spare if set(plain_names(table.cells(place))) <= {"0", "1", "True", "False"}]
-    if ticks == spare and ticks[1:]:
+    cells = {place: plain_names(table.cells(place)) for place in spare}
+    ticks = [place for place in spare if set(cells[place]) <= {"", "0", "1", "True", "False"}]
+    ticked = [[titles[p] for p in ticks if _TRUE.fullmatch(cells[p][row])] for row in range(len(table.rows))]
+    if ticks[1:] and (any(ticked) if ticks == spare else all(len(names) == 1 for names in ticked)):
         classes = ", ".join(titles[place] for place in ticks)
         progress.note(f"In {name}, each of these columns is a class: {classes:.400}.")
-        rows = (row.cells for row in table.rows)
-        return label_names([[titles[p] for p in ticks if _TRUE.fullmatch(cells[p])] for cells in rows])
+        return label_names(ticked)
     filled = (list(filter(None, table.cells(place))) for place in spare)
     like_classes = any(2 * len(set(cells)) <= len(cells) for cells in filled) or not table.header.line
     if like_classes and not spare[1:]:
