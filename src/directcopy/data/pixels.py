@@ -160,7 +160,11 @@ def _blocks(
     for batch in batches(collection.items[start:], most=max(1, min(512, _BLOCK_BYTES // math.prod(shape)))):
         spans.append((at, batch, np.flatnonzero(~known[at : at + len(batch)])))
         at += len(batch)
-    jobs = [(batch[new], [collection.paths[at + row] for row in new]) for at, batch, new in spans if len(new)]
+    jobs = [
+        (batch[new], [collection.paths[row] for row in (at + new).tolist()])
+        for at, batch, new in spans
+        if len(new)
+    ]
 
     with (
         progress.task("Caching images", len(collection)) as task,

@@ -65,8 +65,9 @@ def open_tiff(item: Item, file: BinaryIO, split: bool) -> Reader:
         return pillow.Photo(file, "TIFF")
     simple = plain and sum(map(len, series)) == 1 and _orientation(page) == 1 and page.compression in _GDALS
     if simple and (_is_map(page) or others):  # those others are masks
-        # GDAL's JPEG decoder takes three times as long as tifffile's, and gives other pixels.
-        window = partial(_Pages(tiff).window, page) if page.compression == COMPRESSION.JPEG else None
+        # GDAL takes 1.5 times as long over deflate, and 3 times over JPEG, of which it gives other pixels.
+        faster = page.compression in (COMPRESSION.JPEG, COMPRESSION.ADOBE_DEFLATE)
+        window = partial(_Pages(tiff).window, page) if faster else None
         return module("maps").Map(item, file, "GTiff", _is_rgb(page), window)
     # Among channels, a palette is only the colour in which a viewer shows them.
     if page.photometric == PHOTOMETRIC.PALETTE and "C" not in first.axes:
