@@ -36,6 +36,16 @@ def test_parts_with_a_small_defect_each_are_no_copies_but_their_copies_are(tinte
     assert sorted(groups(tinted_run, tmp_path)) == [["3.png", "3-small.png"], ["7.png", "7.jpg"]]
 
 
+def test_turned_copies_are_found_whatever_the_encoder_makes_of_them(tinted_run, tmp_path):
+    for seed in range(24):
+        scene(seed, 96).crop((0, 0, 96, 64)).save(tmp_path / f"{seed}.png")
+    for seed, way in enumerate(Image.Transpose):
+        Image.open(tmp_path / f"{seed}.png").transpose(way).save(tmp_path / f"{seed}-turned.jpg", quality=85)
+    assert sorted(groups(tinted_run, tmp_path)) == [
+        [f"{seed}.png", f"{seed}-turned.jpg"] for seed in range(7)
+    ]
+
+
 def test_a_difference_that_the_encoder_never_sees_counts(tinted_run, tmp_path):
     for name, margin in (("a.png", "black"), ("b.png", "white")):
         wide = Image.new("RGB", (240, 160), "grey")

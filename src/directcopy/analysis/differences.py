@@ -46,6 +46,22 @@ def contained(whole: np.ndarray, part: np.ndarray) -> Match | None:
         return None
     if np.array_equal(whole, part):
         return Match(_WHOLE, False)
+    turns = _quarter_turns(grey(whole), grey(part))
+    return (_match(whole, np.rot90(part, turns)) if turns else None) or _match(whole, part)
+
+
+def _quarter_turns(whole: np.ndarray, part: np.ndarray) -> int:
+    """How often to turn one grey image so that it is most like the other. 0 if no turn makes them alike."""
+    wholes, parts = _small(whole), _small(part)
+    found = [float(alignment.uncropped(wholes, parts.rot90(turns, (1, 2))).max()) for turns in range(4)]
+    return int(np.argmax(found)) if max(found) >= _WORTH_ALIGNING else 0
+
+
+def _small(image: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(resized(image, (_SMALL_SIDE,) * 2)).permute(2, 0, 1)
+
+
+def _match(whole: np.ndarray, part: np.ndarray) -> Match | None:
     for rough, mirrored in _guesses(grey(whole), grey(part)):
         turned = part[:, ::-1] if mirrored else part
         if (box := _aligned(grey(whole), grey(turned), rough)) is None:
@@ -95,7 +111,7 @@ def _pixels(size: np.ndarray) -> tuple[int, int]:
 
 def _guesses(whole: np.ndarray, part: np.ndarray) -> Iterator[Match]:
     """Rough matches of grey images. A symmetric object has several, and only details tell them apart."""
-    wholes, parts = (torch.from_numpy(resized(x, (_SMALL_SIDE,) * 2)).permute(2, 0, 1) for x in (whole, part))
+    wholes, parts = _small(whole), _small(part)
     plain = alignment.uncropped(wholes, parts)[0].tolist()
     guesses = [(agreement, Match(_WHOLE, bool(mirrored))) for mirrored, agreement in enumerate(plain)]
     if max(plain) < 1 - _AS_GOOD / 4:

@@ -1,4 +1,4 @@
-"""Images that are copies of one another: resized, compressed, brightened, cropped or mirrored.
+"""Images that are copies of one another: resized, compressed, brightened, cropped, turned or mirrored.
 
 The pixels decide. Vectors only suggest where to look for crops, so a poor encoder cannot invent a copy.
 `find_lookalikes` searches a whole collection in small versions. `sort_out` then compares the few that it
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.fft import dctn
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
@@ -30,6 +31,7 @@ _STRANGERS = 1000
 _WORTH_A_LOOK, _SAME_PICTURE = 0.85, 0.93
 _TRIED_NEIGHBOURS, _MOST_TRIED_PAIRS = 4, 20_000
 _MINIATURE = 32  # pixels
+_WAVES = 12  # along each side of a sketch
 _TRIED_KEEPERS = 2  # of those with the closest miniatures, and as many that an image may be cut from
 _WHOLE = 0.95  # a box with less of the area is a crop
 
@@ -47,8 +49,8 @@ def find_lookalikes(
 ) -> Lookalikes:
     """From `sketches`, uint8 (N, bands, 16, 16), and the hashes of the pixels.
 
-    Given each image's `similar` others and a way to `look` at images, it also finds crops and mirror images,
-    and checks every pair in finer detail.
+    Given each image's `similar` others and a way to `look` at images, it also finds crops, turned copies and
+    mirror images, and checks pairs in finer detail.
     """
     _, distinct, copy_of = np.unique(digests, return_index=True, return_inverse=True)
     small = torch.from_numpy(sketches[distinct])
@@ -57,6 +59,7 @@ def find_lookalikes(
         others = copy_of[similar.rows[distinct]]
         suggested = _suggested(others, similar.similarity[distinct])
         pairs, crops = _confirmed(pairs, suggested, others[:, -1], small, lambda rows: look(distinct[rows]))
+        pairs = np.concatenate([pairs, _turned_pairs(small)])
         for whole, part in crops.tolist():
             wholes.setdefault(part, []).append(int(distinct[whole]))
     graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(distinct),) * 2)
@@ -99,7 +102,8 @@ def sort_out(
         miniature = differences.resized(image, (_MINIATURE, _MINIATURE))[..., bands]
         miniature = (miniature - miniature.mean()) / (miniature.std() + 1e-6)
         known = miniatures[: len(groups)]
-        closeness = np.maximum(np.tensordot(known, miniature, 3), np.tensordot(known, miniature[:, ::-1], 3))
+        turned = [np.rot90(each, turns) for each in (miniature, miniature[:, ::-1]) for turns in range(4)]
+        closeness = np.tensordot(known, np.stack(turned, -1), 3).max(1)
         closest = np.argsort(-closeness, kind="stable")[:_TRIED_KEEPERS].tolist()
         linked = dict.fromkeys(group_of[whole] for whole in wholes.get(row, ()) if whole in group_of)
         for number in dict.fromkeys([*list(linked)[:_TRIED_KEEPERS], *closest]):
@@ -180,6 +184,29 @@ def _alike_sketches(small: Tensor) -> np.ndarray:
     ones, places = np.nonzero(similarity >= np.clip(needed, _ALIKE_EDGES, _SAME_EDGES))
     pairs = np.stack([ones, rows[ones, places]], axis=1)
     return np.unique(np.sort(pairs[_alike_rows(small, pairs)]), axis=0)
+
+
+def _turned_pairs(small: Tensor) -> np.ndarray:
+    """Pairs of rows whose outlines agree only once one of the two is turned or mirrored."""
+    similarity, rows = nearest_others(
+        torch.cat([_unturned(block) for block in small.split(1024)]), NEIGHBOURS
+    )
+    crowd = 1 - similarity[:, -1:] if len(small) >= _FEWEST_TO_GENERALISE else 1
+    ones, places = np.nonzero(1 - similarity <= crowd / _CLOSER_THAN_CROWD)
+    pairs = np.unique(np.sort(np.stack([ones, rows[ones, places]], axis=1)), axis=0)
+    kept = []
+    for block in torch.from_numpy(pairs).split(1024):
+        one, other = small[block[:, 0]], small[block[:, 1]]
+        turned = (each.rot90(turns, (2, 3)) for each in (other, other.flip(3)) for turns in range(4))
+        kept.append(torch.stack([_alike(one, each) for each in turned]).any(0) & ~_alike(one, other))
+    return pairs[torch.cat(kept).numpy()]
+
+
+def _unturned(small: Tensor) -> Tensor:
+    """A description that no turn or mirror changes: those only negate or transpose a cosine transform."""
+    waves = torch.from_numpy(dctn(small.float().mean(1).numpy(), axes=(1, 2), norm="ortho"))
+    waves = waves.abs()[:, :_WAVES, :_WAVES] * (torch.arange(_WAVES)[:, None] + torch.arange(_WAVES))
+    return waves.maximum(waves.mT).triu().add(waves.minimum(waves.mT).tril(-1)).flatten(1)
 
 
 def _edges(images: Tensor) -> Tensor:
