@@ -47,7 +47,7 @@ def count_planes(item: Item, split: bool = False) -> tuple[int, str]:
 
 def outline(split: bool, every: float, item: Item) -> tuple[list[tuple[Any, ...]], str]:
     """(plane, time, width, height) for each of a file's pictures, and a remark. Unless `split`, one plane."""
-    with (file := ImageFile(item, split=split)).explained():
+    with (file := _file(item.cut(Piece(0 if split else None)))).explained():
         reader: Any = file.reader
         if file.kind == "VIDEO":
             return [(None, time, *reader.size(0)) for time in reader.times(every)], reader.remark

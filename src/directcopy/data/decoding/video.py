@@ -45,12 +45,12 @@ class Video(Reader):
 
     def _index(self) -> None:
         """From the packets, of which none is decoded."""
-        stream, stamps, keyframes, end, damaged = self._stream, [], [], 0.0, False
+        stream, stamps, keyframes, ends, damaged = self._stream, [], [], dict[Any, int](), False
         with _past_damage():
             for packet in self._container.demux():
                 if (stamp := _stamp(packet)) is None:
                     continue
-                end = max(end, (stamp + (packet.duration or 0)) * packet.time_base)
+                ends[packet.stream] = max(ends.get(packet.stream, 0), stamp + (packet.duration or 0))
                 if packet.stream is stream and not (packet.is_discard or packet.is_corrupt):
                     stamps.append(stamp)
                     keyframes += [stamp] * packet.is_keyframe
@@ -68,7 +68,7 @@ class Video(Reader):
         start = 0 if kind in ("matroska,webm", "flv", "asf") else self._container.start_time or 0
         announced = (start + (self._container.duration or 0)) / av.time_base
         announced = max(announced, stream.frames * stream.time_base) if kind == "avi" else announced
-        if announced > end + max(0.25, 3 * step):
+        if announced > max(end * own.time_base for own, end in ends.items()) + max(0.25, 3 * step):
             self.remark = f"is cut short, so only its frames up to {self._length:g} s are used"
         elif damaged:
             self.remark = "has lost some of its data, so frames may be missing or blurred"
@@ -78,7 +78,7 @@ class Video(Reader):
 
     def times(self, every: float) -> list[float]:
         """The multiples of `every`, less those at which the same frame is still shown."""
-        seconds = np.array([self._seconds(stamp) for stamp in self._stamps])
+        seconds = (np.array(self._stamps) - self._stamps[0]) * float(self._stream.time_base)
         times = (np.ceil((seconds - _SLACK) / every).clip(min=0) * every).round(3)
         return np.unique(times[times <= self._length + _SLACK]).tolist()  # type: ignore[no-any-return]
 
