@@ -186,7 +186,7 @@ def test_with_no_model_it_adapts_once_and_the_page_sees_the_progress(
         return real(data, out, from_=tinted_run, **options)
 
     monkeypatch.setattr(module, "adapt", adapt)
-    client = start(few, None, show=addresses.append)
+    client = start(few, None, show=addresses.append, size=32)
     assert (client.folder / "run/encoder.safetensors").exists()
     client.label("red", 8)
     assert start(few, None).labels() == {8: "red"}
