@@ -29,7 +29,9 @@ from playwright.sync_api import Browser, Page, sync_playwright
 from shared import OUT, table
 
 import directcopy
-from directcopy.data import read_data
+from directcopy.data import open_collection
+from directcopy.data.preprocess import prepare_batch
+from directcopy.embedding import loop
 from directcopy.encoder.encoder import with_adapter
 
 WINDOW = {"width": 1440, "height": 900}
@@ -101,7 +103,8 @@ def enlarged(run: Path, collection: Path, count: int) -> Path:
     folder = OUT / f"page-{run.name}-{count}"
     if folder.is_dir():
         return folder
-    real = directcopy.embed(with_adapter(directcopy.load(run), None), collection, quiet=True)
+    encoder = directcopy.load(run)
+    real = directcopy.embed(with_adapter(encoder, None), collection, quiet=True)
     rng, names = np.random.default_rng(0), np.array(real.labels)
     for at, path in enumerate(real.paths):
         image = Image.open(collection / path).convert("RGB").resize((64, 64))
@@ -117,9 +120,11 @@ def enlarged(run: Path, collection: Path, count: int) -> Path:
     for name in np.unique(names):
         with (
             patch.dict(os.environ, CACHE),
-            patch("directcopy.embedding.loop.encode", partial(blends, real.vectors[names == name])),
+            patch.object(loop, "encode", partial(blends, real.vectors[names == name])),
+            patch.object(loop, "prepare_batch", lambda size, *rest: prepare_batch(32, *rest)),
+            patch.object(loop, "needs_check", lambda encoder: False),
         ):
-            directcopy.embed(run, folder / name, quiet=True)
+            loop.embed(encoder, open_collection(folder / name))
     return folder
 
 
@@ -247,7 +252,7 @@ def speed(browser: Browser, run: Path, collection: Path, counts: list[int]) -> s
     rows = []
     for count in counts:
         folder = enlarged(run, collection, count)
-        truth = read_data(folder).label_names()
+        truth = open_collection(folder).label_names()
         with patch.dict(os.environ, CACHE), opened(browser, run, folder) as (page, seconds):
             rows += [[f"{count:,}", f"{seconds:.1f}", n, *key_times(page, truth, n)] for n in (100, 2000)]
             scrolled = scrolling(page) if count == max(counts) else []
