@@ -25,7 +25,7 @@ from unittest.mock import patch
 import numpy as np
 import psutil
 from PIL import Image
-from playwright.sync_api import Browser, Page, sync_playwright
+from playwright.sync_api import Browser, BrowserContext, Page, sync_playwright
 from shared import OUT, table
 
 import directcopy
@@ -36,7 +36,7 @@ from directcopy.encoder.encoder import with_adapter
 
 WINDOW = {"width": 1440, "height": 900}
 CACHE = {"DIRECTCOPY_CACHE": str(OUT / "page-cache")}
-PRESSES, STOPS = 20, 100
+LABELS, PRESSES, STOPS = (100, 500, 2000), 10, 50
 GOAL, CONFIRMED = 95, 1000
 
 MODULES = """async () => {
@@ -77,25 +77,31 @@ GUESSES = """() => Array.from({length: storeModule.store.project.count}, (_, ima
 
 
 @contextmanager
-def opened(browser: Browser, *words: object) -> Iterator[tuple[Page, float]]:
-    """The page of a fresh project, and the seconds from the command until its first screenful showed."""
+def project(browser: Browser) -> Iterator[tuple[BrowserContext, str]]:
+    """An empty folder, and a browser that has not seen it."""
     with (
         tempfile.TemporaryDirectory() as out,
         browser.new_context(viewport=WINDOW, bypass_csp=True) as context,
     ):
-        page = context.new_page()
-        page.set_default_timeout(600_000)
-        command = [sys.executable, "-m", "directcopy", "label", *words, "--out", out, "--no-browser"]
-        began = time.perf_counter()
-        with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
-            try:
-                page.goto(process.stdout.readline().strip())
-                page.locator(".tile").first.wait_for()
-                page.evaluate(MODULES)
-                page.evaluate("picturesLoaded()")
-                yield page, time.perf_counter() - began
-            finally:
-                process.kill()
+        yield context, out
+
+
+@contextmanager
+def opened(context: BrowserContext, out: str, run: Path, data: object) -> Iterator[tuple[Page, float]]:
+    """The page, and the seconds from the command until its first screenful showed."""
+    page = context.new_page()
+    page.set_default_timeout(600_000)
+    command = [sys.executable, "-m", "directcopy", "label", run, data, "--out", out, "--no-browser"]
+    began = time.perf_counter()
+    with page, subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+        try:
+            page.goto(process.stdout.readline().strip())
+            page.wait_for_function("document.querySelector('.tile')", polling=100)
+            page.evaluate(MODULES)
+            page.evaluate("picturesLoaded()")
+            yield page, time.perf_counter() - began
+        finally:
+            process.kill()
 
 
 def enlarged(run: Path, collection: Path, count: int) -> Path:
@@ -197,7 +203,7 @@ def user(browser: Browser, run: Path, collection: Path, seeds: int) -> str:
         listed = sorted(kept) if seed else files
         with tempfile.NamedTemporaryFile("w", suffix=".csv") as manifest:
             print("path", *listed, sep="\n", file=manifest, flush=True)
-            with opened(browser, run, manifest.name) as (page, _):
+            with project(browser) as place, opened(*place, run, manifest.name) as (page, _):
                 person = User(page, [file.parent.name for file in listed])
                 person.label_until(GOAL)
                 (labelled, accuracy), actions = person.state(), person.actions
@@ -248,17 +254,25 @@ def scrolling(page: Page) -> list[list[object]]:
     return rows
 
 
-def speed(browser: Browser, run: Path, collection: Path, counts: list[int]) -> str:
-    rows = []
-    for count in counts:
-        folder = enlarged(run, collection, count)
-        truth = open_collection(folder).label_names()
-        with patch.dict(os.environ, CACHE), opened(browser, run, folder) as (page, seconds):
-            rows += [[f"{count:,}", f"{seconds:.1f}", n, *key_times(page, truth, n)] for n in (100, 2000)]
-            scrolled = scrolling(page) if count == max(counts) else []
-    titles = ["images", "start, s", "labels", "key to label, ms: median (most)", "key to guesses, ms"]
-    memory = [f"scrolled, of {max(counts):,}", "nodes", "script heap, MB", "tab's process, MB"]
-    return f"{table(titles, rows)}\n{table(memory, scrolled)}"
+def speed(browser: Browser, run: Path, collection: Path, count: int) -> str:
+    folder = enlarged(run, collection, count)
+    truth, began = open_collection(folder).label_names(), time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import timm"], check=True)
+    imports = time.perf_counter() - began
+    with patch.dict(os.environ, CACHE), project(browser) as place:
+        with opened(*place, run, folder) as (page, first):
+            rows = [[labels, *key_times(page, truth, labels)] for labels in LABELS]
+            scrolled = scrolling(page)
+        with opened(*place, run, folder) as (_, again):
+            pass
+    return "\n".join(
+        [
+            f"{count:,} images show after {first:.1f} s, and after {again:.1f} s when started again.",
+            f"Importing torch and timm takes {imports:.1f} s of that.\n",
+            table(["labels", "key to label, ms: median (most)", "key to guesses, ms"], rows),
+            table(["scrolled", "nodes", "script heap, MB", "tab's process, MB"], scrolled),
+        ]
+    )
 
 
 def main() -> None:
@@ -271,8 +285,8 @@ def main() -> None:
     args = parser.parse_args()
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
-        if "speed" in args.only:
-            print(speed(browser, args.run, args.collection, sorted(args.counts)), flush=True)
+        for count in args.counts if "speed" in args.only else ():
+            print(speed(browser, args.run, args.collection, count), flush=True)
         if "user" in args.only:
             print(user(browser, args.run, args.collection.resolve(), args.seeds))
 

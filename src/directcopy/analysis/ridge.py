@@ -50,15 +50,16 @@ def _by_features(x: Tensor, problem: Problem, ridge: float) -> Ridge:
     scale = problem.weights.sqrt().float()[:, None]
     x, targets = x * scale, problem.targets.float() * scale
     gram = sum((block.T @ block).double() for block in x.split(2048)) + ridge * torch.eye(x.shape[1])
-    inverse_root = torch.linalg.inv(torch.linalg.cholesky(gram)).T.float()
-    R = x @ inverse_root
+    root = torch.linalg.cholesky(gram).T.float()
+    R = torch.linalg.solve_triangular(root, x, upper=True, left=False)
     along = R.T @ targets
     residuals = targets - R @ along
     alone = targets - residuals / (1 - R.square().sum(1, keepdim=True))
     held_out = alone.clone()
     for rows in problem.together:
         held_out[rows] = targets[rows] - _left_out_together(R[rows].double(), residuals[rows].double())
-    return Ridge(inverse_root @ along, (held_out / scale).double(), (alone / scale).double())
+    weight = torch.linalg.solve_triangular(root, along, upper=True)
+    return Ridge(weight, (held_out / scale).double(), (alone / scale).double())
 
 
 def _left_out_together(R: Tensor, residuals: Tensor) -> Tensor:
