@@ -36,7 +36,8 @@ from directcopy.encoder.encoder import with_adapter
 
 WINDOW = {"width": 1440, "height": 900}
 CACHE = {"DIRECTCOPY_CACHE": str(OUT / "page-cache")}
-LABELS, PRESSES, STOPS = (100, 500, 2000), 10, 50
+LABELS, PRESSES = (100, 500, 2000), 10
+SCROLLED, STOPS = 100_000, 100
 GOAL, CONFIRMED = 95, 1000
 
 MODULES = """async () => {
@@ -262,7 +263,7 @@ def speed(browser: Browser, run: Path, collection: Path, count: int) -> str:
     with patch.dict(os.environ, CACHE), project(browser) as place:
         with opened(*place, run, folder) as (page, first):
             rows = [[labels, *key_times(page, truth, labels)] for labels in LABELS]
-            scrolled = scrolling(page)
+            scrolled = scrolling(page) if count >= SCROLLED else []
         with opened(*place, run, folder) as (_, again):
             pass
     return "\n".join(
@@ -270,7 +271,7 @@ def speed(browser: Browser, run: Path, collection: Path, count: int) -> str:
             f"{count:,} images show after {first:.1f} s, and after {again:.1f} s when started again.",
             f"Importing torch and timm takes {imports:.1f} s of that.\n",
             table(["labels", "key to label, ms: median (most)", "key to guesses, ms"], rows),
-            table(["scrolled", "nodes", "script heap, MB", "tab's process, MB"], scrolled),
+            table(["scrolled", "nodes", "script heap, MB", "tab's process, MB"], scrolled) * bool(scrolled),
         ]
     )
 
