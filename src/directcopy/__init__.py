@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from directcopy.api.housekeeping import CacheContents, cache, check
     from directcopy.api.pick import pick
     from directcopy.api.report import Report, report
+    from directcopy.api.segment import segment
     from directcopy.api.train import reproduce, train
     from directcopy.data import read_image
     from directcopy.data.audit import Audit
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from directcopy.exporting import Export
     from directcopy.nn.predictors import DirectCopy, DirectPred, DirectSet
     from directcopy.page.label import label
+    from directcopy.segmenting.masks import Segmentation
 
 __version__ = "0.1.0"
 
@@ -61,6 +63,7 @@ __all__ = [
     "Picks",
     "Report",
     "Scores",
+    "Segmentation",
     "adapt",
     "cache",
     "check",
@@ -78,6 +81,7 @@ __all__ = [
     "read_image",
     "report",
     "reproduce",
+    "segment",
     "similar",
     "train",
 ]
@@ -102,6 +106,7 @@ _HOMES = {
     "api.housekeeping": ("CacheContents", "cache", "check"),
     "api.pick": ("pick",),
     "api.report": ("Report", "report"),
+    "api.segment": ("segment",),
     "api.train": ("reproduce", "train"),
     "data": ("read_image",),
     "data.audit": ("Audit",),
@@ -110,6 +115,7 @@ _HOMES = {
     "exporting": ("Export",),
     "nn.predictors": ("DirectCopy", "DirectPred", "DirectSet"),
     "page.label": ("label",),
+    "segmenting.masks": ("Segmentation",),
 }
 
 

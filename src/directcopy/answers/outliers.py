@@ -26,6 +26,8 @@ class Outliers:
     paths: list[str] = field(repr=False)
     scores: np.ndarray = field(repr=False)
     threshold: float | None  # given normal images: 95% of those score less
+    # With masks, the table's further columns: mask, heat, pixels, area and unit.
+    faults: Columns = field(default_factory=dict, repr=False)
 
     @property
     def unusual(self) -> list[str]:
@@ -34,16 +36,22 @@ class Outliers:
 
     def columns(self) -> Columns:
         marks: Columns = {} if self.threshold is None else {"unusual": self.scores > self.threshold}
-        return {"path": self.paths, "score": self.scores, **marks}
+        return {"path": self.paths, "score": self.scores, **marks, **self.faults}
 
     def to_frame(self) -> "pandas.DataFrame":
         """The table that `outliers` writes."""
         return frame(self.columns())
 
 
-def ranked(paths: Sequence[str], scores: np.ndarray, threshold: float | None) -> Outliers:
+def ranked(
+    paths: Sequence[str], scores: np.ndarray, threshold: float | None, faults: Columns | None = None
+) -> Outliers:
     order = np.argsort(-scores, kind="stable")
-    return Outliers([paths[row] for row in order], scores[order].astype(float).round(4), threshold)
+    further: Columns = {
+        name: cells[order] if isinstance(cells, np.ndarray) else [cells[row] for row in order]
+        for name, cells in (faults or {}).items()
+    }
+    return Outliers([paths[row] for row in order], scores[order].astype(float).round(4), threshold, further)
 
 
 def among_themselves(embedded: Embeddings) -> np.ndarray:

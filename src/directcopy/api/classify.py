@@ -9,7 +9,7 @@ from directcopy.answers.file import classifier_path, save_classifier
 from directcopy.answers.results import Classification, classification
 from directcopy.answers.sorting import copy_by_class
 from directcopy.answers.tables import classes_table
-from directcopy.api.mapping import draw_map, for_map
+from directcopy.api.mapping import draw_map, for_map, write_table
 from directcopy.api.work import Flags, PathLike, table_path, working
 from directcopy.data import Data
 from directcopy.embedding.overwriting import require_no_input
@@ -44,7 +44,7 @@ def classify(
         save: A .safetensors file in which to keep the classifier, with its encoder.
         probabilities: Give the probability of every class, and not only of the likeliest.
         copy_to: An empty or new folder, which gets a folder of copies for each class.
-        map: A .png or .jpg file, in which to draw the classes of tiles over their whole images.
+        map: The classes of tiles over their whole images: a .png or .jpg to look at, or a .tif as data.
     """
     path, kept = table_path(out, labels), None if save is None else classifier_path(save)
     require_no_input(kept, model)
@@ -65,7 +65,7 @@ def classify(
             head = session.required_answers().head
             table = classes_table(session, probabilities)
             found = classification(session, table)
-        work.write(path, table)
+        write_table(work, path, table, session.data)
         if kept and work.group.first:
             save_classifier(kept, session.encoder, head)
         if folder and work.group.first:

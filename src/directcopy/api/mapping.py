@@ -1,18 +1,22 @@
-"""`--sheet`, and `--map`: a result for tiles, drawn over their whole images."""
+"""`--sheet`, and `--map`: a result for tiles, drawn over their whole images or written as data."""
 
+import glob
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from directcopy import progress
+from directcopy.answers.frames import Columns
 from directcopy.api.work import PathLike, Work
 from directcopy.data import Collection
 from directcopy.embedding.embeddings import Embeddings
 from directcopy.embedding.overwriting import without_output
 from directcopy.errors import InputError
-from directcopy.files import user_path
+from directcopy.files import require_writable, user_path
 from directcopy.reporting import sheet
+
+_AS_DATA = (".tif", ".tiff")
 
 
 def for_sheet(collection: Collection, file: PathLike | None) -> tuple[Collection, Path | None]:
@@ -24,24 +28,67 @@ def for_sheet(collection: Collection, file: PathLike | None) -> tuple[Collection
 
 
 def for_map(collection: Collection, map: PathLike | None) -> tuple[Collection, Path | None]:
-    """`for_sheet`, for a picture that needs tiles."""
-    collection, path = for_sheet(collection, map)
-    if path and not any(piece and piece.corner for piece in collection.items["piece"]):
+    """`for_sheet`, for a picture or a TIFF that needs tiles."""
+    if map is None:
+        return collection, None
+    path = user_path(map)
+    if path.suffix.lower() not in (*_AS_DATA, ".png", ".jpg", ".jpeg"):
+        raise InputError(f"Cannot tell the format of {path}. End its name with .png or .jpg, or with .tif.")
+    collection = without_map(collection, path)
+    if not any(piece and piece.corner for piece in collection.items["piece"]):
         raise InputError(
             "--map draws tiles over their whole images, and these are not cut. Add --tile PIXELS."
         )
+    if path.suffix.lower() in _AS_DATA:
+        from directcopy.segmenting import tiles
+
+        for file in tiles.map_files(path, collection):
+            require_writable(file)
+            if file.exists() and file.stat().st_size and not tiles.is_our_map(file):
+                raise InputError(
+                    f"{file} exists, and directcopy did not write it. Name another file to write."
+                )
     return collection, path
+
+
+def without_map(collection: Collection, path: Path | None) -> Collection:
+    """The collection, less the earlier maps of that name that lie in it."""
+    if not path or path.suffix.lower() not in _AS_DATA:
+        return for_sheet(collection, path)[0]
+    from directcopy.segmenting import tiles  # rasterio is slow to import
+
+    for file in filter(tiles.is_our_map, path.parent.glob(f"{glob.escape(path.stem)}*{path.suffix}")):
+        collection = without_output(collection, file, tiles.is_our_map)
+    return collection
+
+
+def write_table(work: Work, path: Path | None, columns: Columns, collection: Collection) -> None:
+    """In the table of a result, each tile has its place."""
+    if path and any(piece and piece.corner for piece in collection.items["piece"]):
+        from directcopy.segmenting.tiles import with_places
+
+        columns = with_places(columns, collection)
+    work.write(path, columns)
 
 
 def draw_map(
     work: Work, path: Path | None, embedded: Embeddings, values: np.ndarray, legend: Sequence[str] | str
 ) -> None:
     """`legend` names the classes that `values` count, or says what they measure."""
-    if path and work.group.first:
-        from directcopy.reporting.tile_map import write_map  # matplotlib is slow to import
+    if not (path and work.group.first):
+        return
+    if path.suffix.lower() in _AS_DATA:
+        from directcopy.segmenting import tiles
 
-        drawn, total = write_map(path, embedded, work.encoder.format, values, legend)
-        some = (
-            f", for the first {drawn} of {total:,} images (--include chooses others)" if drawn < total else ""
+        files = tiles.map_files(path, embedded.collection)
+        for file, tiling in zip(files, tiles.tilings(embedded.collection), strict=False):
+            tiles.write_map(file, tiling, values, None if isinstance(legend, str) else legend)
+        progress.note(
+            f"Wrote {progress.counted(len(files), 'map')}: {files[0]}{' and so on' * bool(files[1:])}."
         )
-        progress.note(f"Drew the map in {path}{some}.")
+        return
+    from directcopy.reporting.tile_map import write_map  # matplotlib is slow to import
+
+    drawn, total = write_map(path, embedded, work.encoder.format, values, legend)
+    some = f", for the first {drawn} of {total:,} images (--include chooses others)" if drawn < total else ""
+    progress.note(f"Drew the map in {path}{some}.")

@@ -3,7 +3,7 @@
 import argparse
 
 import directcopy
-from directcopy.cli.parser import Once, Result, add_map, add_model_and_data, add_table, keywords
+from directcopy.cli.parser import Once, Result, add_map, add_model_and_data, add_patch, add_table, keywords
 from directcopy.progress import counted, legible
 
 _SHOWN = 10
@@ -18,6 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="good images to compare with, which also give a threshold",
     )
     add_table(parser)
+    parser.add_argument(
+        "--masks",
+        metavar="FOLDER",
+        help="with --normal, write where each image is unusual, and how much of it",
+    )
+    add_patch(parser, "by the images' size")
     add_map(parser, "the scores")
 
 
@@ -32,7 +38,12 @@ def run(args: argparse.Namespace) -> Result:
         for path, score in zip(found.paths[:_SHOWN], found.scores, strict=False)
     ]
     unusual = None if found.threshold is None else len(found.unusual)
-    if unusual is not None:
+    if args.masks:
+        lines.append(
+            f"Above {found.threshold:.2f}, which good images seldom are: "
+            f"{counted(len(found.unusual), 'image')}. The overlays in {args.masks} show where."
+        )
+    elif unusual is not None:
         lines.append(
             f"Above {found.threshold:.2f}, which only one normal image in twenty is: "
             f"{counted(unusual, 'image')}."

@@ -59,13 +59,18 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_model_and_data(
-    parser: argparse.ArgumentParser, data: str = "the images; all splits are read", without_model: str = ""
+    parser: argparse.ArgumentParser,
+    data: str = "the images; all splits are read",
+    without_model: str = "",
+    whole: bool = False,
 ) -> None:
-    """What every command takes that puts images through an encoder."""
+    """What every command takes that puts images through an encoder. Some only read them `whole`."""
     add_model(parser, without_model)
     parser.add_argument("data", metavar="DATA", help=data)
     add_device(parser)
     add_reading(parser)
+    for flag in ("--tile", "--overlap", "--size", "--resize") if whole else ():
+        parser._option_string_actions[flag].help = argparse.SUPPRESS  # kept, to be refused with a reason
     parser.add_argument(
         "--strict", action="store_true", help="refuse unreadable files instead of skipping them"
     )
@@ -95,7 +100,7 @@ def add_reading(
             "--precision",
             choices=get_args(Precision),
             help="how images are embedded; auto is the fastest way that agrees with float32 "
-            "(default: auto for an adapted run, and otherwise float32)",
+            "(default: auto for an adapted run and for masks, and otherwise float32)",
         )
 
 
@@ -123,7 +128,18 @@ def add_table(parser: argparse.ArgumentParser) -> None:
 
 def add_map(parser: argparse.ArgumentParser, what: str) -> None:
     parser.add_argument(
-        "--map", metavar="FILE", help=f"with --tile, draw {what} over the whole image, as .png or .jpg"
+        "--map",
+        metavar="FILE",
+        help=f"with --tile, {what} over the whole image: .png or .jpg, or .tif for GIS",
+    )
+
+
+def add_patch(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--patch",
+        type=float,
+        metavar="PIXELS",
+        help=f"the scale of masks: smaller patches see finer things, and take longer (default: {default})",
     )
 
 

@@ -17,7 +17,7 @@ from pyarrow import csv, parquet
 Texts = dict[str, Any]
 
 TABLE_SUFFIXES = (".csv", ".parquet")
-_PATH_COLUMNS = ("path", "found_in")
+_PATH_COLUMNS = ("path", "found_in", "mask", "heat")
 
 _TEXTS_AT_ONCE = 4096
 

@@ -4,22 +4,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from PIL import Image
 
 from directcopy.data import PixelFormat
-from directcopy.data.items import item_at, piece_named
+from directcopy.data.items import item_at
 from directcopy.embedding.embeddings import Embeddings
-from directcopy.progress import legible
+from directcopy.reporting.legend import Lettering, draw_legend
 from directcopy.reporting.sheet import save_marked
 from directcopy.reporting.thumbnails import as_picture, small_picture
+from directcopy.segmenting.outputs import class_colours
+from directcopy.segmenting.overlays import beside
+from directcopy.segmenting.tiles import wholes_of
 
-MOST_IMAGES, MOST_NAMED = 8, 30
+MOST_IMAGES, MOST_NAMED = 8, 120
 _SIDE, _DPI = 760, 100  # pixels along the longer side of a panel
 _LEFT_OUT = 235
 
@@ -28,25 +29,22 @@ def write_map(
     path: Path, embedded: Embeddings, format: PixelFormat, values: np.ndarray, legend: Sequence[str] | str
 ) -> tuple[int, int]:
     """Returns how many images it shows, and how many there are."""
-    wholes: dict[str, list[int]] = {}
-    for row, (name, piece) in enumerate(zip(embedded.paths, embedded.collection.items["piece"], strict=True)):
-        if piece and piece.corner:
-            wholes.setdefault(piece._replace(corner=None).name(piece_named(name)[0]), []).append(row)
+    wholes = wholes_of(embedded.collection)
     names = list(wholes)[:MOST_IMAGES]
     panels = [_panels(embedded, format, np.array(wholes[name])) for name in names]
     # Strips lie above their maps, and all else beside them.
     wide = all(owner.shape[1] > 2.5 * owner.shape[0] for _, owner in panels)
     heights = [len(owner) + 40 for _, owner in panels for _ in range(1 + wide)]
-    width = (2 - wide) * max(owner.shape[1] for _, owner in panels) + 260
-    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 10}):
-        rows_named = 0 if isinstance(legend, str) else min(MOST_NAMED, len(legend))
-        size = (max(width, 600) / _DPI, max(sum(heights) + 20, 22 * rows_named + 30) / _DPI)
+    width = (2 - wide) * max(owner.shape[1] for _, owner in panels) + (160 if isinstance(legend, str) else 30)
+    lettering = Lettering(names)
+    with lettering.in_use():
+        size = (max(width, 600) / _DPI, (sum(heights) + 20) / _DPI)
         figure = Figure(size, _DPI, layout="constrained")
         grid = figure.subplots(len(heights), 2 - wide, squeeze=False, height_ratios=heights)
         colours = _colours(values, legend)
         for name, (picture, owner), (plain, marked) in zip(names, panels, grid.reshape(-1, 2), strict=True):
             plain.imshow(picture)
-            plain.set_title(legible(name, "")[-70:], loc="left")
+            plain.set_title(lettering(name[-70:]), loc="left")
             marked.imshow(picture.mean(2), cmap="gray", vmin=0, vmax=255)
             drawn = marked.imshow(
                 np.ma.masked_where(owner < 0, values[owner]), alpha=0.8, interpolation="nearest", **colours
@@ -55,24 +53,19 @@ def write_map(
             axes.set_axis_off()
         if isinstance(legend, str):
             figure.colorbar(drawn, ax=grid, label=legend, shrink=0.8)
-        else:
-            patches = [Patch(color=colours["cmap"](at), alpha=0.8) for at in range(rows_named)]
-            titles = [
-                f" {legible(name, '')[:28]}" for name in legend[:MOST_NAMED]
-            ]  # a leading _ would hide it
-            figure.legend(patches, titles, loc="outside right upper", frameon=False)
         (canvas := FigureCanvasAgg(figure)).draw()
-    save_marked(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"), path)
+    drawing = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    if not isinstance(legend, str):
+        drawing = beside(drawing, draw_legend(legend[:MOST_NAMED], class_colours(len(legend))[:MOST_NAMED]))
+    save_marked(drawing, path)
     return len(names), len(wholes)
 
 
 def _colours(values: np.ndarray, legend: Sequence[str] | str) -> dict[str, Any]:
     if isinstance(legend, str):
         return {"cmap": "inferno", "norm": Normalize(values.min(), values.max())}
-    count = len(legend)
-    palette = matplotlib.colormaps["tab10" if count <= 10 else "tab20" if count <= 20 else "turbo"]
-    listed = palette(np.arange(count) if count <= 20 else np.linspace(0, 1, count))
-    return {"cmap": ListedColormap(listed), "norm": Normalize(-0.5, count - 0.5)}
+    listed = np.array(class_colours(len(legend))) / 255
+    return {"cmap": ListedColormap(listed), "norm": Normalize(-0.5, len(legend) - 0.5)}
 
 
 def _panels(embedded: Embeddings, format: PixelFormat, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -80,7 +80,7 @@ def read_manifest(
     if any(splits) and (count := splits.count("")):
         progress.warn(f"{count:,} rows of {file.name} have no split, so they are not trained on.")
 
-    located, sources = _locate(table, at["path"], names, open_data, beside)
+    located, sources = locate_rows(table, at["path"], names, open_data, beside)
     notes |= {"found_in": sources} if any(sources) else {}
     if not any(image for _, image in located):
         raise InputError(
@@ -108,7 +108,7 @@ def read_manifest(
         return [cells[row] for row in first.values()]
 
     items = _items(file.parent.absolute(), [located[row] for row in first.values()])
-    groups = once(plain_names(_undefused(table.cells(at.get("group")))))
+    groups = once(plain_names(undefused(table.cells(at.get("group")))))
     notes = {key: once(cells) for key, cells in notes.items()}
     return Part(list(first), items, once(names), once(splits), groups=groups, notes=notes)
 
@@ -195,7 +195,7 @@ def _labels(table: Table, at: Mapping[str, int], given: bool) -> list[str]:
     return [""] * len(table.rows)
 
 
-def _undefused(cells: list[str]) -> list[str]:
+def undefused(cells: list[str]) -> list[str]:
     return [_DEFUSED.sub("", cell) for cell in cells]
 
 
@@ -208,7 +208,7 @@ def _names(table: Table, cells: list[str]) -> list[str]:
                 values[at] = [str(each) for each in ast.literal_eval(cell)]
     if count := cells.count("NA"):
         progress.note(f"In {table.file.name}, NA is read as no label: {progress.counted(count, 'row')}.")
-    return _undefused(label_names(values))
+    return undefused(label_names(values))
 
 
 def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -> None:
@@ -236,7 +236,7 @@ def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -
         progress.warn(f"{said} A row that you have corrected counts once you set its `given` to true.")
 
 
-def _locate(
+def locate_rows(
     table: Table, column: int, names: list[str], open_data: OpenData | None, beside: Collection | None
 ) -> tuple[list[Located], list[str]]:
     """Each row's image, and the data that it lies within."""

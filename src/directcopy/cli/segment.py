@@ -1,0 +1,43 @@
+"""`directcopy segment`."""
+
+import argparse
+
+import directcopy
+from directcopy.cli.parser import Once, Result, add_model_and_data, add_patch, keywords
+from directcopy.progress import counted, legible
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_and_data(parser, whole=True)
+    parser.add_argument(
+        "--marks",
+        action=Once,
+        metavar="MARKS",
+        help="a table with the columns path, x, y and label, or a folder of partly painted masks",
+    )
+    parser.add_argument("--out", required=True, metavar="FOLDER", help="for masks, overlays and areas.csv")
+    parser.add_argument("--save", metavar="FILE", help="a .safetensors file, which then serves as MODEL")
+    add_patch(parser, "the marks choose it")
+    parser.add_argument("--unpainted", metavar="VALUE", help="what is no class in painted masks, or none")
+
+
+def run(args: argparse.Namespace) -> Result:
+    found = directcopy.segment(**keywords(args))
+    pixels, areas = found.pixels.sum(0).tolist(), found.areas.sum(0).tolist()
+    unit = found.units[0] if len(set(found.units)) == 1 else ""
+    lines = [f"Segmented {counted(len(found.paths), 'image')}, in {args.out}. Look at the overlays there."]
+    classes = {}
+    for name, value, count, area in zip(found.classes, found.values, pixels, areas, strict=True):
+        share = 100 * count / max(1, sum(pixels))
+        classes[name] = {
+            "value": value,
+            "pixels": count,
+            "share": round(share, 4),
+            "area": area if unit else None,
+        }
+        size = (
+            f"{area:>18,.{0 if area >= 1000 else 3}f} {legible(unit, '')}" if unit else f"{count:>15,} pixels"
+        )
+        lines.append(f"{share:>6.1f}% {size}  {legible(name, '')}")
+    about = {"out": args.out, "images": len(found.paths), "patch": found.patch, "unit": unit or None}
+    return Result(about | {"classes": classes}, "\n".join(lines))

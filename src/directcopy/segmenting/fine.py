@@ -1,0 +1,98 @@
+"""What patches are too coarse for: each pixel's own colour and texture, and the image's edges."""
+
+import numpy as np
+import torch
+from scipy.ndimage import gaussian_filter
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool1d, avg_pool2d, grid_sample, interpolate
+
+DETAIL = 7  # fine pixels along a patch
+MARGIN = 3  # patches, beyond which the filters here have all but faded
+_BLURS = (0.5, 1, 2, 4)
+_MOST_BANDS = 12
+_RADIUS, _SOFTNESS = 4, 3e-4
+_DETAIL_SHARE = 0.5  # the finest detail is partly noise
+
+
+def fine_features(x: Tensor) -> Tensor:
+    """Pixels (C, H, W) to (n, H, W): colours at each blur, then slopes and the two curvatures at each."""
+    x = _fewer_bands(x, _MOST_BANDS).contiguous()
+    blurred = torch.from_numpy(np.stack([gaussian_filter(x, blur, axes=(1, 2)) for blur in _BLURS]))
+    down, across = torch.gradient(blurred.mean(1), dim=(1, 2))
+    (yy, xy), (xx,) = torch.gradient(down, dim=(1, 2)), torch.gradient(across, dim=2)
+    mean, spread = (xx + yy) / 2, (((xx - yy) / 2).square() + xy.square()).sqrt()
+    slope = (down.square() + across.square()).sqrt()
+    return torch.cat([blurred.flatten(0, 1), x, slope, mean + spread, mean - spread])
+
+
+def colours_among(features: int) -> int:
+    """How many of the first fine features are the colours at the two finest blurs."""
+    return 2 * (features - 3 * len(_BLURS)) // (len(_BLURS) + 1)
+
+
+def follow_edges(
+    coarse: Tensor, own: Tensor, x: Tensor, pixels: np.ndarray, across: Tensor, down: Tensor
+) -> Tensor:
+    """The sum of the patches' scores and the fine pixels' `own`, at the image's full resolution.
+
+    Both are (n, h, w), on the grid of the colours `x`. The guided filter (He, Sun, Tang 2013) fits scores as
+    a linear function of the colours around each place. That fit replaces the `coarse` scores. It also says
+    how the scores change with the detail that only the full `pixels` show, at the places `across` and `down`.
+    """
+    guide, scores = _fewer_bands(x, 3).contiguous(), torch.cat([coarse, coarse + own])
+    full = _fewer_bands(torch.from_numpy(np.array(pixels.transpose(2, 0, 1), np.float32, order="C")), 3)
+    rows, columns = map(_averaging, x.shape[1:])
+
+    def local_mean(maps: Tensor) -> Tensor:
+        return rows @ (maps @ columns.T)
+
+    colour, score = local_mean(guide), local_mean(scores)
+    covariance = local_mean(guide[:, None] * guide) - colour[:, None] * colour
+    shared = local_mean(guide[:, None] * scores) - colour[:, None] * score
+    slopes = _solved(covariance + _SOFTNESS * torch.eye(len(guide))[..., None, None], shared)
+    offsets = score - (slopes * colour[:, None]).sum(0)
+    fits = avg_pool2d(torch.cat([offsets[None], slopes]), 3, 1, 1, count_include_pad=False)
+    of_coarse, of_both = interpolate(fits[:, : len(own)], x.shape[1:], mode="bilinear"), fits[1:, len(own) :]
+    result = enlarged(own + of_coarse[0] + (of_coarse[1:] * guide[:, None]).sum(0), across, down)
+    for slope, detail in zip(of_both, full.div_(255).sub_(enlarged(guide, across, down)), strict=True):
+        result.addcmul_(enlarged(slope, across, down), detail, value=_DETAIL_SHARE)
+    return result
+
+
+def enlarged(maps: Tensor, across: Tensor, down: Tensor) -> Tensor:
+    """Maps (n, h, w), interpolated at those columns and rows, which count from 0 to 1."""
+    for places in (across, down):  # whole rows are copied fastest, so the maps are turned for each axis
+        maps = maps.mT.contiguous()
+        at = (places * maps.shape[1] - 0.5).clamp(0, maps.shape[1] - 1)
+        below, above = (maps.index_select(1, each.long()) for each in (at.floor(), at.ceil()))
+        maps = below.lerp_(above, at.frac()[:, None])
+    return maps
+
+
+def at_points(maps: Tensor, across: Tensor, down: Tensor) -> Tensor:
+    """Maps (n, h, w), interpolated at some points, as (points, n)."""
+    places = torch.stack([across, down], 1)[None, None] * 2 - 1
+    return grid_sample(maps[None], places, padding_mode="border", align_corners=False)[0, :, 0].T
+
+
+def _averaging(length: int) -> Tensor:
+    """Weights for the means around two places in each patch, along one axis. The fits vary no faster."""
+    places = (torch.arange(2 * length // DETAIL) + 0.5) * DETAIL / 2
+    weights = (_RADIUS + 1 - (torch.arange(length) + 0.5 - places[:, None]).abs()).clamp(0, 1)
+    return weights / weights.sum(1, keepdim=True)
+
+
+def _solved(matrix: Tensor, right: Tensor) -> Tensor:
+    """A small system at each pixel, by elimination: `linalg.solve` takes many times as long over so many."""
+    rows = torch.cat([matrix, right], 1)
+    for at, row in enumerate(rows):
+        row /= row[at].clone()
+        for other in (*rows[:at], *rows[at + 1 :]):
+            other -= other[at] * row
+    return rows[:, len(matrix) :]
+
+
+def _fewer_bands(x: Tensor, most: int) -> Tensor:
+    if len(x) <= most:
+        return x
+    return adaptive_avg_pool1d(x.flatten(1).T, most).T.unflatten(1, x.shape[1:])

@@ -1,0 +1,113 @@
+"""Where on Earth an image lies, and how large its pixels are, as far as its file says."""
+
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import rasterio
+from rasterio import warp
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import CRSError
+from rasterio.transform import xy
+
+from directcopy.data.decoding.picture import Box
+from directcopy.data.items import Item
+
+_EARTH_CENTRED = "EPSG:4978"
+_TOLERATED = 0.01  # a projection that distorts areas less, as UTM does, is taken at its word
+_SPELLINGS = dict.fromkeys(("um", "micron", "microns", "micrometer", "μm", "\\u00B5m"), "µm")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`profile` holds what rasterio needs to put another file in the same place."""
+
+    pixel_area: float = math.nan
+    unit: str = ""  # of area, such as m²
+    profile: dict[str, Any] = field(default_factory=dict)
+    distorted: bool = False  # in degrees or in Mercator's projection, a pixel's area depends on its place
+
+    def areas(self, box: Box) -> np.ndarray:
+        """The area of one pixel in each row of the box."""
+        left, top, width, height = box
+        if not self.distorted:
+            return np.full(height, self.pixel_area)
+        rows = np.linspace(0, height - 1, min(height, 64))
+        return np.interp(np.arange(height), rows, _on_the_ground(self.profile, left + width // 2, top + rows))
+
+
+def placement_of(source: Any, item: Item) -> Placement:
+    """`source` is a reader's open object: rasterio's, tifffile's, pydicom's or OpenSlide's."""
+    if isinstance(source, rasterio.DatasetReader):
+        return _of_map(source)
+    if getattr(source, "is_geotiff", False) and item.is_on_disk:  # a stack, which tifffile reads
+        with rasterio.open(item.file, driver="GTiff") as opened:
+            return _of_map(opened)
+    # A scale that cannot be read is no scale.
+    with suppress(
+        ArithmeticError, AttributeError, ElementTree.ParseError, LookupError, TypeError, ValueError
+    ):
+        read = (
+            _of_tiff if hasattr(source, "pages") else _of_slide if hasattr(source, "properties") else _of_scan
+        )
+        across, down, unit = read(source)
+        if 0 < (area := float(across) * float(down)) < math.inf and unit not in ("", "pixel", "pixels"):
+            return Placement(area, f"{_SPELLINGS.get(unit, unit)}²")
+    return Placement()
+
+
+def _of_map(source: Any) -> Placement:
+    if source.transform.is_identity:
+        points, crs = source.gcps
+        return Placement(profile={"gcps": points, "crs": crs} if points else {})
+    profile = {"crs": source.crs, "transform": source.transform}
+    if not source.crs:
+        return Placement(profile=profile)
+    nominal = math.nan
+    with suppress(CRSError):
+        nominal = abs(source.transform.determinant) * source.crs.linear_units_factor[1] ** 2
+    with suppress(CPLE_BaseError, CRSError):  # a local grid has no place on Earth
+        true = _on_the_ground(profile, source.width // 2, np.array([0, source.height - 1]))
+        if np.isfinite(true).all() and not (abs(true / nominal - 1) < _TOLERATED).all():
+            return Placement(float(true.mean()), "m²", profile, distorted=True)
+    return Placement(nominal, "" if math.isnan(nominal) else "m²", profile)
+
+
+def _on_the_ground(profile: dict[str, Any], column: int, rows: np.ndarray) -> np.ndarray:
+    """Square metres, from the two lines that halve each pixel."""
+
+    def point(across: float, down: float) -> np.ndarray:
+        x, y = xy(profile["transform"], rows + down, np.full(len(rows), column + across), offset="ul")
+        return np.array(warp.transform(profile["crs"], _EARTH_CENTRED, x, y, np.zeros(len(rows)))).T
+
+    sides = point(1, 0.5) - point(0, 0.5), point(0.5, 1) - point(0.5, 0)
+    return np.linalg.norm(np.cross(*sides), axis=1)  # type: ignore[no-any-return]
+
+
+def _of_tiff(tiff: Any) -> tuple[Any, Any, str]:
+    """Dots per inch are passed over: they say how to print a picture, and not what it shows."""
+    page = tiff.pages.first
+    if tiff.is_ome:
+        pixels = ElementTree.fromstring(tiff.ome_metadata).findall(".//{*}Pixels")[0].attrib
+        unit = pixels.get("PhysicalSizeXUnit", "µm")
+        alike = unit == pixels.get("PhysicalSizeYUnit", "µm")
+        return pixels["PhysicalSizeX"], pixels["PhysicalSizeY"], unit if alike else ""
+    if tiff.is_imagej:
+        across, down = page.resolution
+        return 1 / across, 1 / down, tiff.imagej_metadata["unit"]
+    side = re.findall(r"\|MPP = ([\d.]+)", page.description)[0]  # Aperio's
+    return side, side, "µm"
+
+
+def _of_slide(slide: Any) -> tuple[Any, Any, str]:
+    return slide.properties["openslide.mpp-x"], slide.properties["openslide.mpp-y"], "µm"
+
+
+def _of_scan(tags: Any) -> tuple[Any, Any, str]:
+    if "PixelSpacing" not in tags:
+        tags = tags.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
+    return tags.PixelSpacing[1], tags.PixelSpacing[0], "mm"

@@ -1,0 +1,139 @@
+"""A fitted segmenter: how it gives each pixel a class, and its file, which holds its encoder too."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from directcopy.data.decoding.picture import Box
+from directcopy.encoder.encoder import Encoder, content_key
+from directcopy.encoder.file import EXTRA, save_encoder
+from directcopy.errors import InputError
+from directcopy.files import require_writable, user_path
+from directcopy.segmenting.fine import DETAIL, MARGIN, fine_features, follow_edges
+from directcopy.segmenting.grid import Grid, blocks
+from directcopy.segmenting.learning import Rule
+from directcopy.segmenting.marks import NO_DATA
+from directcopy.segmenting.patches import Patches, Window
+from directcopy.segmenting.space import Space
+
+VERSION = 1
+_ABOUT = f"{EXTRA}segmenter"
+_PATCHES_IN_A_BLOCK, _SCORES_IN_A_BLOCK, _TILE = 96, 2**23, 256
+
+
+class Block(NamedTuple):
+    box: Box
+    pixels: np.ndarray  # the image's own
+    mask: np.ndarray  # uint8: a class's value, or `NO_DATA`
+
+
+class Segmenter(NamedTuple):
+    patch: float
+    classes: list[str]
+    values: list[int]  # what stands for each class in a mask
+    space: Space
+    rule: Rule
+
+    def blocks(self, patches: Patches, grid: Grid) -> Iterator[Block]:
+        """The whole mask, in pieces that fit in memory and in a tiled file."""
+        coarse = self.patch_scores(patches, grid)
+        for box in blocks(grid.raster, block_side(self.patch, len(self.classes))):
+            yield self.block(patches, grid, coarse, box)
+
+    def patch_scores(self, patches: Patches, grid: Grid, box: Box | None = None) -> Tensor:
+        """(classes, rows, columns). Given a `box`, only the patches that its block needs are right."""
+        regions = patches.regions(grid)
+        if box:
+            left, top, columns, rows = grid.around(box, MARGIN)
+            regions = [
+                r for r in regions if -r.columns < r.left - left < columns and -r.rows < r.top - top < rows
+            ]
+        return grid.blended(regions, lambda r: self.space.deep(patches(Window(grid, r))) @ self.rule.deep)
+
+    def block(self, patches: Patches, grid: Grid, coarse: Tensor, box: Box) -> Block:
+        pixels, valid = grid.raster.read(box, patches.format)
+        if valid is not None and not valid.any():
+            return Block(box, pixels, np.full(valid.shape, NO_DATA, np.uint8))
+        region = grid.around(box, MARGIN)
+        x = grid.read(region, DETAIL, patches.format)[0]
+        fine = self.space.fine(fine_features(x).flatten(1).T)
+        own = torch.cat([self.space.expanded(some) @ self.rule.fine for some in fine.split(4096)])
+        scores = interpolate(coarse[None, :, *region.slices], x.shape[1:], mode="bilinear")[0]
+        own = (own + self.rule.bias).T.contiguous().view_as(scores)
+        places = grid.within(region, box[0] + np.arange(box[2]), box[1] + np.arange(box[3]))
+        mask = _best(follow_edges(scores, own, x, pixels, *places).numpy(), self.values)
+        return Block(box, pixels, mask if valid is None else np.where(valid, mask, np.uint8(NO_DATA)))
+
+    def fingerprint(self, encoder: Encoder) -> str:
+        """The same for two segmenters only if they give the same masks."""
+        digest = hashlib.sha256(
+            json.dumps([content_key(encoder), encoder.spec.precision, *self[:3]]).encode()
+        )
+        for tensor in (*self.space, *self.rule):
+            digest.update(tensor.numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+    def save(self, path: Path, encoder: Encoder) -> None:
+        parts = {"space": self.space._asdict(), "rule": self.rule._asdict()}
+        tensors = {f"{EXTRA}{part}.{name}": t.clone() for part in parts for name, t in parts[part].items()}
+        about = {"version": VERSION, "patch": self.patch, "classes": self.classes, "values": self.values}
+        save_encoder(encoder, path, tensors, {_ABOUT: about})
+
+
+def block_side(patch: float, scores: int) -> int:
+    side = min(_PATCHES_IN_A_BLOCK * patch, (_SCORES_IN_A_BLOCK / scores) ** 0.5)
+    return max(1, int(side / _TILE)) * _TILE
+
+
+def _best(scores: np.ndarray, values: list[int]) -> np.ndarray:
+    """Several times as fast as `argmax` along the first axis."""
+    top, mask = scores.max(0), np.zeros(scores.shape[1:], np.uint8)
+    for own, value in zip(scores, values, strict=True):
+        np.maximum(mask, (own == top) * np.uint8(value), out=mask)
+    return mask
+
+
+def segmenter_path(out: Any) -> Path:
+    """Refuse, before any long work, a place where a segmenter cannot be saved or would do harm."""
+    path = user_path(out)
+    if path.suffix != ".safetensors":
+        raise InputError(f"A segmenter cannot be saved as {path}. End its name with .safetensors.")
+    require_writable(path)
+    if path.exists() and path.stat().st_size and not is_segmenter(path):
+        raise InputError(f"{path} exists, and is no segmenter. Name another file to write, or remove it.")
+    return path
+
+
+def is_segmenter(model: Any) -> bool:
+    """Whether what a user gave as MODEL is a saved segmenter."""
+    if not isinstance(model, str | os.PathLike) or not os.path.isfile(user_path(model)):  # noqa: PTH113
+        return False
+    try:
+        with safe_open(user_path(model), "pt") as file:
+            return _ABOUT in (file.metadata() or {})
+    except (OSError, SafetensorError):
+        return False
+
+
+def load_segmenter(path: Path) -> Segmenter:
+    try:
+        with safe_open(path, "pt") as file:
+            about = json.loads(file.metadata()[_ABOUT])
+            if about["version"] > VERSION:
+                raise InputError(f"{path} was saved by a newer directcopy. Install that one.")
+            space = Space(*(file.get_tensor(f"{EXTRA}space.{name}").clone() for name in Space._fields))
+            rule = Rule(*(file.get_tensor(f"{EXTRA}rule.{name}").clone() for name in Rule._fields))
+        return Segmenter(about["patch"], about["classes"], about["values"], space, rule)
+    except (OSError, SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
+        raise InputError(
+            f"{path} is damaged. Copy it again, or make it anew with `segment --save`."
+        ) from error

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+import rasterio
+import tifffile
+from PIL import Image
+
+import directcopy
+
+
+def cloth(seed, width=128):
+    noise = np.random.default_rng(seed).normal(0, 8, (96, width, 1))
+    return (120 + 40 * np.cos((np.arange(width) + 0.5) * np.pi / 8)[:, None] + noise).repeat(3, 2).astype(np.uint8)
+
+
+@pytest.fixture(scope="module")
+def good(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("good")
+    for seed in range(6):
+        Image.fromarray(cloth(seed)).save(folder / f"{seed}.png")
+    return folder
+
+
+def test_one_small_fault_raises_the_score_and_is_located(good, scenes, tinted_run, cli, tmp_path):
+    (data := tmp_path / "new").mkdir()
+    faulty = cloth(10, 512)
+    faulty[40:52, 300:312] = 250, 20, 20
+    faulty[:, :32] = 0
+    scenes.write_map(data / "faulty.tif", faulty, nodata=0)
+    (data / "seen.png").write_bytes((good / "0.png").read_bytes())
+    flags = (
+        "--normal",
+        good,
+        "--out",
+        tmp_path / "t.csv",
+        "--masks",
+        tmp_path / "where",
+        "--patch",
+        8,
+        "--json",
+    )
+    found = cli("outliers", tinted_run, data, *flags).json
+    first, second = scenes.read_table(tmp_path / "t.csv")
+    assert (first["path"], found["unusual"]) == ("faulty.tif", 1)
+    # A good image does not vouch for itself, and sets the threshold that it stays under.
+    assert 0.7 < float(second["score"]) <= found["threshold"] < float(first["score"])
+    assert (second["area"], second["unit"]) == ("0", "pixels")
+    heat, mask = (tifffile.imread(tmp_path / "where" / first[name]) for name in ("heat", "mask"))
+    assert (heat.dtype, heat.shape) == (np.float32, (96, 512))
+    assert np.abs(np.subtract(np.unravel_index(np.nanargmax(heat), heat.shape), (46, 306))).max() <= 8
+    assert (np.isnan(heat) == (mask == 255)).all()
+    assert (mask[:, :32] == 255).all()
+    assert (mask[40:52, 300:312] == 1).all()
+    assert (float(first["area"]), first["unit"]) == (4 * (mask == 1).sum(), "m²")
+    assert (mask == 1).mean() < 0.2
+
+
+def test_good_images_that_cannot_serve_are_refused(good, tinted_run, cli, tmp_path):
+    Image.fromarray(cloth(0)[..., 0]).save(grey := tmp_path / "grey.png")
+    start = "outliers", tinted_run, good, "--out", tmp_path / "t.csv", "--masks", tmp_path / "where"
+    assert "has 1 band, but 0.png has 3" in cli(*start, "--normal", grey).refusal
+    assert "Give 3 or more" in cli(*start, "--normal", good / "0.png").refusal
+    assert "Add --normal" in cli(*start).refusal
+
+
+def test_a_tile_map_is_data_and_counts_each_pixel_once(scenes, tinted_run, tmp_path):
+    pixels = np.random.default_rng(0).integers(40, 90, (100, 150, 3), np.uint8)
+    pixels[:, :64, 0] += 150
+    pixels[:5, :7] = 0
+    file = scenes.write_map(tmp_path / "field.tif", pixels, nodata=0)
+    for _ in range(2):  # the second time, the map lies in the data
+        found = directcopy.cluster(
+            tinted_run,
+            tmp_path,
+            tmp_path / "t.csv",
+            groups=2,
+            tile=32,
+            overlap=0.25,
+            map=tmp_path / "map.tif",
+        )
+    rows = scenes.read_table(tmp_path / "t.csv")
+    with rasterio.open(tmp_path / "map.tif") as written, rasterio.open(file) as source:
+        assert (written.crs, written.transform, written.nodata) == (source.crs, source.transform, 255)
+        values = written.read(1)
+        at_middles = [
+            each[0] for each in written.sample((float(r["map_x"]), float(r["map_y"])) for r in rows)
+        ]
+    assert at_middles == found.groups.tolist()
+    assert all(row["path"] == f"field.tif#x={row['left']},y={row['top']}" for row in rows)
+    assert (values == 255).sum() == 35
+    areas = np.bincount(found.groups, [float(row["area"]) for row in rows])
+    assert areas.tolist() == [4 * (values == group).sum() for group in (0, 1)]
+    assert areas.sum() == 4 * (100 * 150 - 35)
+    with pytest.raises(directcopy.InputError, match="did not write it"):
+        directcopy.cluster(tinted_run, file, tile=32, map=file)
+
+
+def test_each_image_gets_its_own_map_of_scores(good, scenes, tinted_run, tmp_path):
+    found = directcopy.outliers(tinted_run, good, tmp_path / "t.csv", tile=48, map=tmp_path / "m.tif")
+    scores = dict(zip(found.paths, found.scores, strict=True))
+    assert tifffile.imread(tmp_path / "m-3.tif")[95, 127] == pytest.approx(
+        scores["3.png#x=80,y=48"], abs=1e-3
+    )
+    assert sum(int(row["pixels"]) for row in scenes.read_table(tmp_path / "t.csv")) == 6 * 96 * 128
