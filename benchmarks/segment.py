@@ -80,11 +80,12 @@ def draw_clicks(rasters, classes, count, seed):
     """Evenly from each class's pixels in four images."""
     rng = np.random.default_rng(seed)
     chosen = [rasters[row] for row in rng.choice(len(rasters), MARKED_IMAGES, replace=False)]
-    truths, clicks = np.stack([truth_of(raster) for raster in chosen]), []
+    truths, clicks = [truth_of(raster) for raster in chosen], []
     for label in range(classes):
-        if len(pixels := np.argwhere(truths == label)):
+        own = [np.insert(np.argwhere(truth == label), 0, image, 1) for image, truth in enumerate(truths)]
+        if len(pixels := np.concatenate(own)):
             drawn = pixels[rng.choice(len(pixels), count, replace=len(pixels) < count)]
-            clicks += [Click(chosen[image], x, y, str(label), None) for image, y, x in drawn]
+            clicks += [Click(chosen[image], x, y, str(label)) for image, y, x in drawn]
     return clicks
 
 

@@ -257,3 +257,28 @@ def test_a_start_that_fails_says_why_on_the_page(start, visit, few):
     with pytest.raises(directcopy.InputError, match=r"red0\.png"):
         start(few, show=show, strict=True)
     expect(pages[0].locator("#waiting .advice")).to_contain_text("red0.png")
+
+
+def test_the_brush_paints_where_the_pointer_is_and_the_overlay_follows(start, few, visit):
+    client = start(few)
+    page = visit(client.address)
+    page.get_by_role("link", name="Brush").click()
+    expect(page.locator("#title")).to_have_text("blue0.png")
+    frame = page.locator("#canvas").bounding_box()
+    for key, name, row in (("1", "<b>top", 4), ("2", "bottom", 27)):
+        add_class(page, key, name)
+        x, y = frame["x"] + frame["width"] * 4.5 / 32, frame["y"] + frame["height"] * (row + 0.5) / 32
+        page.mouse.move(x, y)
+        page.mouse.down()
+        page.mouse.move(x + frame["width"] / 2, y)
+        page.mouse.up()
+    expect(page.locator("#overlay")).to_be_visible()
+    rows = client.rows("marks.csv")
+    assert {(row["path"], row["y"], row["label"]) for row in rows} == {
+        ("blue0.png", "4", "<b>top"),
+        ("blue0.png", "27", "bottom"),
+    }
+    assert (rows[0]["x"], rows[-1]["x"]) == ("4", "20")
+    press(page, "Control+z")
+    expect(page.locator("#overlay")).to_be_hidden()
+    assert {row["label"] for row in client.rows("marks.csv")} == {"<b>top"}

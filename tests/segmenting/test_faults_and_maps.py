@@ -9,7 +9,11 @@ import directcopy
 
 def cloth(seed, width=128):
     noise = np.random.default_rng(seed).normal(0, 8, (96, width, 1))
-    return (120 + 40 * np.cos((np.arange(width) + 0.5) * np.pi / 8)[:, None] + noise).repeat(3, 2).astype(np.uint8)
+    return (
+        (120 + 40 * np.cos((np.arange(width) + 0.5) * np.pi / 8)[:, None] + noise)
+        .repeat(3, 2)
+        .astype(np.uint8)
+    )
 
 
 @pytest.fixture(scope="module")

@@ -122,13 +122,17 @@ def shown_bands(channels: int) -> list[int]:
 def _fitted(found: Picture, name: str, size: Size, format: PixelFormat, in_memory: bool) -> np.ndarray:
     if in_memory and _already_scaled(found.pixels, format):
         format = replace(format, ranges=((0.0, 1.0),) * format.channels)
-    if (bands := found.pixels.shape[2]) != format.channels and not {bands, format.channels} <= {1, 3}:
+    require_bands(name, found.pixels.shape[2], format)
+    return np.array(fit(found.pixels, size, format), order="C")
+
+
+def require_bands(name: str, bands: int, format: PixelFormat) -> None:
+    if bands != format.channels and not {bands, format.channels} <= {1, 3}:
         wanted = "1 or 3" if format.channels in (1, 3) else format.channels
         raise InputError(
             f"{name} has {bands} band{'s' * (bands != 1)}, but the encoder takes {wanted}. "
             "Give it images like those that it was trained on."
         )
-    return np.array(fit(found.pixels, size, format), order="C")
 
 
 def fit(pixels: np.ndarray, size: Size, format: PixelFormat) -> np.ndarray:

@@ -6,7 +6,7 @@ import time
 import webbrowser
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -18,6 +18,7 @@ from directcopy.encoder.model import ModelLike
 from directcopy.encoder.run_folder import ENCODER
 from directcopy.errors import InputError
 from directcopy.files import user_path
+from directcopy.page.brush import Brush
 from directcopy.page.folder import LABELS, RUN, taken
 from directcopy.page.project import Project
 from directcopy.page.routes import build_app
@@ -116,6 +117,7 @@ def served(
             start.advice = "Each image goes through the model once. The next start is quicker."
             if not adapts:
                 show_page()
+            start.brush = held.enter_context(closing(Brush(out, work, data, flags)))
             start.project = Project(folder, Session(work.encoder, work.embed(collection)), work, labels)
         except Exception as error:
             start.fail(error)

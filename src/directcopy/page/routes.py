@@ -24,7 +24,7 @@ from directcopy.answers.answers import Answers
 from directcopy.data.items import Unreadable, item_at
 from directcopy.errors import InputError
 from directcopy.labels import AUDIT, FIRST, LATER
-from directcopy.page import pictures
+from directcopy.page import brush_routes, pictures
 from directcopy.page.edits import Edit, Refused
 from directcopy.page.guard import Guard
 from directcopy.page.project import Project
@@ -42,6 +42,8 @@ def build_app(start: Start, token: str, decoders: Executor) -> ASGIApp:
     """`decoders` has few threads, since each keeps the large images that it cuts tiles from."""
     routes = [
         Route("/", lambda request: FileResponse(STATIC / "index.html")),
+        Route("/brush", lambda request: FileResponse(STATIC / "brush.html")),
+        Mount("/brush", routes=brush_routes.ROUTES),
         Mount("/static", _Static(directory=STATIC)),
         Route("/start", lambda request: _json(start.to_dict())),
         Route("/status", status),

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from directcopy import progress
+from directcopy.page.brush import Brush
 from directcopy.page.project import Project
 
 _MOST_NOTES = 5
@@ -25,6 +26,7 @@ class Start(progress.Listener):
         self.heading, self.advice = "Getting ready", ""
         self.warnings: list[str] = []
         self.project: Project | None = None
+        self.brush: Brush | None = None
 
     def note(self, text: str) -> None:
         self._outer.copy().run(progress.note, text)

@@ -1,6 +1,7 @@
 """Fitting a segmenter: choose the scale, describe the marks and some unmarked pixels, and learn."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from directcopy.segmenting.marks import Marked, Marks
 from directcopy.segmenting.patches import Patches, Window
 from directcopy.segmenting.raster import Raster, Rasters
 from directcopy.segmenting.segmenter import Segmenter
-from directcopy.segmenting.space import Points, Space, fit_space, joined
+from directcopy.segmenting.space import Maps, fit_space, joined
 
 # Times the usual patch, with their prior chances. Each step down triples the time that an image takes.
 SCALES = {2.0: 0.1, 1.0: 0.5, 0.58: 0.3, 0.33: 0.1}
@@ -35,8 +36,7 @@ def fit(
         known = {(grid.raster.item.key, region) for grid, region in windows}
         others = [window for window in places if (window.grid.raster.item.key, window.region) not in known]
         space, pool = fit_space(patches, [*windows, *others[:_MARKED_WINDOWS]], adapt)
-    with progress.task("Learning from the marks", len(places)) as task:
-        rule, settings = learn(space, pool, examples(patches, space, marked, patch, task.advance))
+    rule, settings = learn(space, pool, examples(patches, marked, patch, partial(space.maps, patches)))
     return Segmenter(patch, marks.classes, marks.values, space, rule), settings
 
 
@@ -57,24 +57,20 @@ def sample_windows(patches: Patches, images: Rasters, patch: float) -> list[Wind
     chosen: list[Window] = []
     for row in np.random.default_rng(0).permutation(len(every))[: 20 * _UNMARKED_WINDOWS]:
         grid, region = every[row]
-        if len(chosen) < _UNMARKED_WINDOWS and grid.raster in images.readable:
+        if len(chosen) < _UNMARKED_WINDOWS:
             for _, (_, valid) in images.each(lambda _: grid.read(region, 1, patches.format), [grid.raster]):  # noqa: B023
                 chosen += [every[row]] if valid is None or valid.any() else []
     return chosen
 
 
 def examples(
-    patches: Patches,
-    space: Space,
-    marked: Sequence[Marked],
-    patch: float,
-    advance: Callable[[], None] = lambda: None,
+    patches: Patches, marked: Sequence[Marked], patch: float, describe: Callable[[Window], Maps]
 ) -> Examples:
-    points: list[Points] = []
-    parts = _by_window(patches, marked, patch)
-    for window, part in parts:
-        points.append(space.points(patches, window, *window.grid.within(window.region, part.x, part.y)))
-        advance()
+    parts, points = _by_window(patches, marked, patch), []
+    with progress.task("Looking at the marks", len(parts)) as task:
+        for window, part in parts:
+            points.append(describe(window).at(*window.grid.within(window.region, part.x, part.y)))
+            task.advance()
     labels = torch.from_numpy(np.concatenate([part.labels for _, part in parts]))
     strokes = torch.from_numpy(np.concatenate([part.strokes for _, part in parts]))
     return Examples(joined(points), labels.unique(return_inverse=True)[1], strokes)
@@ -104,7 +100,8 @@ def _choose_patch(patches: Patches, marked: Sequence[Marked]) -> float:
         for patch, prior in scales.items():
             windows = {(id(w.grid.raster), w.region): w for w, _ in _by_window(patches, marked, patch)}
             space, _ = fit_space(patches, list(windows.values()), adapt=False)
-            chances[patch] = TEMPER * evidence(space, examples(patches, space, marked, patch)) + np.log(prior)
+            described = examples(patches, marked, patch, partial(space.maps, patches))
+            chances[patch] = TEMPER * evidence(space, described) + np.log(prior)
             task.advance()
             if len(chances) > 2 and patch != max(chances, key=chances.__getitem__):
                 break  # a still finer one would cost more than all the others

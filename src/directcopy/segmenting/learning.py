@@ -72,6 +72,12 @@ def evidence(space: Space, marks: Examples) -> float:
     return _fit(space, marks, Settings(blend=0))[1].evidence
 
 
+def doubts(space: Space, marks: Examples, settings: Settings, points: Points) -> Tensor:
+    """From 0 to 1, by the first fit. Unlike the linear rule, it is unsure of pixels that are like no mark."""
+    scores = _kernel(space, points, marks.points, settings) @ _fit(space, marks, settings)[0].weight.float()
+    return scores.topk(2).values.diff()[:, 0].mul(_USUAL_SCALE).exp()
+
+
 def class_shares(probabilities: Tensor) -> Tensor:
     """The most likely shares, by expectation and maximisation, given probabilities for equal shares."""
     shares = even = torch.full((probabilities.shape[1],), 1 / probabilities.shape[1])

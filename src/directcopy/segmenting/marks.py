@@ -101,7 +101,6 @@ class Click(NamedTuple):
     x: int
     y: int
     label: str
-    row: table.Row
 
 
 def read_table(marks: Any, data: Collection) -> Marks:
@@ -118,7 +117,7 @@ def marks_of(clicks: Sequence[Click], classes: Sequence[str] | None = None) -> M
         classes = sorted({click.label for click in clicks})
         classes = sorted(classes, key=int) if all(map(str.isdecimal, classes)) else classes
     by_image: dict[Raster, list[tuple[int, int, int]]] = {}
-    for raster, x, y, label, _ in clicks:
+    for raster, x, y, label in clicks:
         by_image.setdefault(raster, []).append((x, y, classes.index(label)))
     images = [marked(raster, *np.array(own).T) for raster, own in by_image.items()]
     return Marks(list(classes), list(range(len(classes))), images)
@@ -155,13 +154,13 @@ def read_clicks(stored: table.Table, data: Collection) -> list[Click]:
         if path not in rasters:
             item = image if isinstance(image, Item) else file_item(file.parent / piece_named(path)[0])
             rasters[path] = open_marked(path, item, data)
-        raster, (x, y) = rasters[path], (_number(row.cells[at[axis]], axis, where) for axis in "xy")
+        raster, (x, y) = rasters[path], (whole_pixels(row.cells[at[axis]], axis, where) for axis in "xy")
         if not (0 <= x < raster.width and 0 <= y < raster.height):
             raise InputError(
                 f"{where} marks x={x}, y={y}, outside {path}, which is {raster.width}×{raster.height}. Count "
                 "pixels from 0 at the top left of the upright image: x across, and y down."
             )
-        clicks.append(Click(raster, x, y, label, row))
+        clicks.append(Click(raster, x, y, label))
     return clicks
 
 
@@ -172,7 +171,7 @@ def _origin(source: str, data: Collection) -> Collection:
     return open_collection(source, reading=data.reading.of_all_files())
 
 
-def _number(cell: str, axis: str, where: str) -> int:
+def whole_pixels(cell: str, axis: str, where: str) -> int:
     try:
         return math.floor(float(cell.replace(",", ".")))
     except (OverflowError, ValueError):

@@ -151,7 +151,8 @@ class Rasters:
         self, work: Callable[[Raster], Result], among: Sequence[Raster] | None = None
     ) -> Iterator[tuple[Raster, Result]]:
         """What `work` makes of each image that turns out to be readable."""
-        for raster in list(self.readable if among is None else among):
+        readable = set(self.readable)
+        for raster in [*self.readable] if among is None else filter(readable.__contains__, among):
             try:
                 yield raster, work(raster)
             except Unreadable as error:

@@ -23,6 +23,7 @@ from directcopy.segmenting.grid import Grid, blocks
 from directcopy.segmenting.learning import Rule
 from directcopy.segmenting.marks import NO_DATA
 from directcopy.segmenting.patches import Patches, Window
+from directcopy.segmenting.raster import Pixels
 from directcopy.segmenting.space import Space
 
 VERSION = 1
@@ -59,8 +60,11 @@ class Segmenter(NamedTuple):
             ]
         return grid.blended(regions, lambda r: self.space.deep(patches(Window(grid, r))) @ self.rule.deep)
 
-    def block(self, patches: Patches, grid: Grid, coarse: Tensor, box: Box) -> Block:
-        pixels, valid = grid.raster.read(box, patches.format)
+    def block(
+        self, patches: Patches, grid: Grid, coarse: Tensor, box: Box, shown: Pixels | None = None
+    ) -> Block:
+        """`shown` holds the box at another resolution, which the mask then has too."""
+        pixels, valid = shown or grid.raster.read(box, patches.format)
         if valid is not None and not valid.any():
             return Block(box, pixels, np.full(valid.shape, NO_DATA, np.uint8))
         region = grid.around(box, MARGIN)
@@ -69,7 +73,8 @@ class Segmenter(NamedTuple):
         own = torch.cat([self.space.expanded(some) @ self.rule.fine for some in fine.split(4096)])
         scores = interpolate(coarse[None, :, *region.slices], x.shape[1:], mode="bilinear")[0]
         own = (own + self.rule.bias).T.contiguous().view_as(scores)
-        places = grid.within(region, box[0] + np.arange(box[2]), box[1] + np.arange(box[3]))
+        middles = ((np.arange(count) + 0.5) / count for count in pixels.shape[1::-1])
+        places = grid.within(region, *(box[at] + box[at + 2] * own - 0.5 for at, own in enumerate(middles)))
         mask = _best(follow_edges(scores, own, x, pixels, *places).numpy(), self.values)
         return Block(box, pixels, mask if valid is None else np.where(valid, mask, np.uint8(NO_DATA)))
 

@@ -36,6 +36,17 @@ class Points(NamedTuple):
         return Points(self.deep[rows], self.fine[rows])  # type: ignore[index]
 
 
+class Maps(NamedTuple):
+    """A window's features, each kind as (n, height, width) at its own resolution."""
+
+    deep: Tensor
+    fine: Tensor
+
+    def at(self, across: Tensor, down: Tensor) -> Points:
+        """The places count from 0 to 1."""
+        return Points(at_points(self.deep, across, down), at_points(self.fine, across, down))
+
+
 class Space(NamedTuple):
     mean: Tensor
     axes: Tensor
@@ -55,11 +66,11 @@ class Space(NamedTuple):
         """With their nearness to each landmark, so that a linear rule can pick out a middling colour."""
         return torch.cat([fine, nearness(fine, self.landmarks, NEARNESS)], 1)
 
-    def points(self, patches: Patches, window: Window, across: Tensor, down: Tensor) -> Points:
-        """At those places in the window, which count from 0 to 1."""
-        deep = self.deep(patches(window)).permute(2, 0, 1)
+    def maps(self, patches: Patches, window: Window) -> Maps:
         fine = fine_features(window.grid.read(window.region, DETAIL, patches.format)[0])
-        return Points(at_points(deep, across, down), self.fine(at_points(fine, across, down)))
+        return Maps(
+            self.deep(patches(window)).permute(2, 0, 1), self.fine(fine.permute(1, 2, 0)).permute(2, 0, 1)
+        )
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:

@@ -1,0 +1,177 @@
+"""What the brush paints on: views of the images, and the segmenter that the strokes so far give."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
+from PIL import Image
+from torch import Tensor
+
+from directcopy import progress
+from directcopy.data.decoding.picture import Box
+from directcopy.data.items import hash64
+from directcopy.data.sources.memory import SOURCE
+from directcopy.page.edits import Refused
+from directcopy.page.marks_file import MARKS, MarksFile
+from directcopy.segmenting import fitting
+from directcopy.segmenting.grid import WINDOW, Grid, usual_patch
+from directcopy.segmenting.learning import doubts, learn
+from directcopy.segmenting.marks import Click, marks_of
+from directcopy.segmenting.outputs import class_colours
+from directcopy.segmenting.overlays import as_colour, tinted
+from directcopy.segmenting.patches import Patches, Window
+from directcopy.segmenting.raster import Pixels, Rasters
+from directcopy.segmenting.segmenter import Segmenter
+from directcopy.segmenting.space import Maps, Points, fit_space, joined, random_places
+
+_SMALLEST, _LARGEST = 480, 1024  # pixels, along the longer side of a picture
+_MOST_MARKS = 400
+_KEPT_BYTES = 200_000_000
+_SAMPLED, _NEW_VIEWS = 200, 3  # pixels that tell a view's doubt, and views that each search adds
+
+
+class View(NamedTuple):
+    """A whole image, or a part of a large one."""
+
+    image: int
+    box: Box
+
+
+class Scale:
+    """All that is fitted to the images at one scale."""
+
+    def __init__(self, patches: Patches, images: Rasters, patch: float) -> None:
+        self.patch, self._patches = patch, patches
+        self.windows = fitting.sample_windows(patches, images, patch)
+        self.space, pool = fit_space(patches, self.windows)
+        self.pool = pool.select(slice(None, None, 2))  # a stroke cannot wait for all of it
+        self.samples: dict[int, Points] = {}  # by view
+        self._maps = LRUCache[Any, Maps](_KEPT_BYTES, lambda maps: maps.deep.nbytes + maps.fine.nbytes)
+
+    def describe(self, window: Window) -> Maps:
+        if (key := (window.grid.raster, window.region)) not in self._maps:
+            self._maps[key] = self.space.maps(self._patches, window)
+        return self._maps[key]
+
+
+class Easel:
+    """Only `marks` may be used from several threads."""
+
+    def __init__(self, folder: Path, images: Rasters, patches: Patches) -> None:
+        self._images, self._rasters, self.patches = images, list(images.readable), patches
+        source = images.collection.source
+        self.origin = "" if source == SOURCE else source.as_posix()
+        self.marks = MarksFile(folder / MARKS, self._rasters, self.origin)
+        self._usual, self.scales = usual_patch(self._rasters), fitting.scales_for(self._rasters)
+        self.views = [
+            View(image, (left, top, width, height))
+            for image, raster in enumerate(self._rasters)
+            for top, height in _parts(raster.height, self._usual)
+            for left, width in _parts(raster.width, self._usual)
+        ]
+        self.key = hash64(ascii([folder.resolve(), [(r.name, r.size) for r in self._rasters]]).encode())
+        self._scales: dict[float, Scale] = {}
+        self._fitted: tuple[Any, Segmenter | None] = None, None
+        self._doubts: Callable[[Points], Tensor]  # of that fit
+        self._pictures = LRUCache[int, Pixels](8)
+
+    def about(self, view: int) -> dict[str, Any]:
+        image, box = self.views[view]
+        raster = self._rasters[image]
+        part = "" if box[2:] == raster.size else f", from x={box[0]}, y={box[1]}"
+        return {"view": view, "image": image, "box": box, "name": progress.legible(raster.name) + part}
+
+    def picture(self, view: int) -> Image.Image:
+        pixels, valid = self._shown(view)
+        return as_colour(pixels if valid is None else pixels * valid[..., None])
+
+    def overlay(self, view: int, patch: float) -> tuple[Image.Image | None, dict[str, float]]:
+        """Also each class's share of the view, in percent. It takes strokes of two classes."""
+        image, box = self.views[view]
+        grid, scale = Grid(self._rasters[image], patch), self._scale(patch)
+        if not (segmenter := self.segmenter(patch)):
+            scale.describe(self._window(view, patch))  # so that the first strokes need not wait for it
+            return None, {}
+        coarse = segmenter.patch_scores(self.patches, grid, box)
+        mask = segmenter.block(self.patches, grid, coarse, box, self._shown(view)).mask
+        order, counts = self.marks.classes, np.bincount(mask.ravel(), minlength=256)[segmenter.values]
+        colours = class_colours(len(order))
+        palette = {value: colours[order.index(name)] for value, name in enumerate(segmenter.classes)}
+        shares = (100 * counts / max(1, counts.sum())).round(1).tolist()
+        return tinted(mask, palette), dict(zip(segmenter.classes, shares, strict=True))
+
+    def segmenter(self, patch: float) -> Segmenter | None:
+        revision, strokes = self.marks.current()
+        if self._fitted[0] != (revision, patch):
+            marks = marks_of(
+                [Click(self._rasters[s.image], x, y, s.label) for s in strokes for x, y in s.points]
+            )
+            segmenter, scale = None, self._scale(patch)
+            if marks.classes[1:]:
+                examples = fitting.examples(self.patches, marks.thinned(_MOST_MARKS), patch, scale.describe)
+                rule, settings = learn(scale.space, scale.pool, examples)
+                self._doubts = partial(doubts, scale.space, examples, settings)
+                segmenter = Segmenter(patch, marks.classes, marks.values, scale.space, rule)
+            self._fitted = (revision, patch), segmenter
+        return self._fitted[1]
+
+    def most_in_doubt(self, patch: float, seen: Sequence[int]) -> tuple[int | None, int]:
+        """The view, not `seen` yet, where two classes are oftenest close; and how many were compared."""
+        if not self.segmenter(patch):
+            raise Refused("Paint two classes first.")
+        scale = self._scale(patch)
+        known = {self._rasters.index(grid.raster) for grid, _ in scale.windows}
+        order = np.random.default_rng(0).permutation(len(self.views)).tolist()
+        waiting = [view for view in order if view not in scale.samples and view not in seen]
+        # The images that the fit has looked at cost next to nothing.
+        whole = len(self.views) == len(self._rasters)
+        cheap = [view for view in waiting if whole and view in known]
+        for view in [*cheap, *[view for view in waiting if view not in cheap][:_NEW_VIEWS]]:
+            window = self._window(view, patch)
+            for _, points in self._images.each(lambda _: self._sample(scale, window), [window.grid.raster]):  # noqa: B023
+                scale.samples[view] = points
+        unseen = {view: own for view, own in scale.samples.items() if view not in seen and len(own.deep)}
+        if not unseen:
+            return None, 0
+        of_points = self._doubts(joined(list(unseen.values())))
+        means = [float(own.mean()) for own in of_points.split([len(own.deep) for own in unseen.values()])]
+        return list(unseen)[int(np.argmax(means))], len(unseen)
+
+    def _sample(self, scale: Scale, window: Window) -> Points:
+        return scale.describe(window).at(*random_places(self.patches, window, _SAMPLED, 0))
+
+    def _scale(self, patch: float) -> Scale:
+        if patch not in self.scales:
+            raise Refused(f"The scales are {', '.join(map(str, self.scales))}.")
+        if patch not in self._scales:
+            self._scales[patch] = Scale(self.patches, self._images, patch)
+        return self._scales[patch]
+
+    def _window(self, view: int, patch: float) -> Window:
+        """The one nearest to the view's middle."""
+        image, (left, top, width, height) = self.views[view]
+        grid = Grid(self._rasters[image], patch)
+        x, y = (left + width / 2) / grid.across, (top + height / 2) / grid.down
+        regions = self.patches.regions(grid)
+        return Window(
+            grid, min(regions, key=lambda r: math.hypot(r.left + r.columns / 2 - x, r.top + r.rows / 2 - y))
+        )
+
+    def _shown(self, view: int) -> Pixels:
+        if view not in self._pictures:
+            image, (left, top, width, height) = self.views[view]
+            zoom = min(max(width, height, _SMALLEST), _LARGEST) / max(width, height)
+            size = max(1, round(width * zoom)), max(1, round(height * zoom))
+            edges = left, top, left + width, top + height
+            self._pictures[view] = self._rasters[image].resampled(edges, size, self.patches.format)
+        return self._pictures[view]
+
+
+def _parts(length: int, patch: float) -> list[tuple[int, int]]:
+    """The starts and the lengths of even parts, each of about a window."""
+    edges = np.linspace(0, length, max(1, round(length / patch / WINDOW)) + 1).round().astype(int)
+    return list(zip(edges[:-1].tolist(), np.diff(edges).tolist(), strict=True))

@@ -1,0 +1,162 @@
+// The brush's page: its classes, buttons and keys.
+
+import { breakable, byId, counted, dialog, element, fill, key, number, percent } from "./dom.js";
+import { colourOf, easel, refreshOverlay, show, showNext, startEasel } from "./easel.js";
+import { outbox } from "./outbox.js";
+import { get, post } from "./server.js";
+import { startStatus } from "./status.js";
+import { emit, on, store } from "./store.js";
+import { change, history, keepStrokesSaved, marks, step } from "./strokes.js";
+import { waitForProject } from "./waiting.js";
+
+const [search, canvas, zoom] = ["search", "canvas", "size"].map(byId);
+const tidy = (name) => name.normalize().replace(/\s+/g, " ").trim();
+const classNamed = (name) => store.classes.find((each) => each.toLowerCase() === name.toLowerCase());
+const strokesOf = (name) => marks.strokes.filter(({ label }) => label === name);
+const told = (job) => job.catch((failure) => emit("toast", failure.message));
+
+const welcome = element(
+  "li.welcome",
+  {},
+  element("b", {}, "Name your first class"),
+  element("p", {}, "Type its name above, and press ", key("Enter"), ". Then draw a line within it."),
+  element("p", {}, "Do the same for the background. With two classes, the overlay appears."),
+);
+
+function choose(name) {
+  Object.assign(easel, { chosen: name, erasing: false });
+  paint();
+}
+
+function rename(name) {
+  const input = element("input", { value: name, maxLength: 100, dir: "auto" });
+  function finish(label) {
+    const own = strokesOf(name);
+    store.classes = store.classes.filter((each) => each !== name);
+    if (label && !store.classes.includes(label)) store.classes.push(label);
+    if (own.length) change(own, label ? own.map((stroke) => ({ ...stroke, label })) : []);
+    choose(label || (store.classes[0] ?? null));
+    box.close();
+  }
+  function onsubmit(event) {
+    event.preventDefault();
+    if (tidy(input.value)) finish(tidy(input.value));
+  }
+  const remove = element("button.danger", { type: "button", onclick: () => finish("") }, "Delete it, and its strokes");
+  const buttons = element("div.buttons", {}, remove, element("button.primary", {}, "Rename"));
+  const box = dialog("Class", element("form", { onsubmit }, element("label.field", {}, "Name", input), buttons));
+}
+
+function classRow(name, place) {
+  const share = name in easel.shares && element("small", { title: "Its share of this image" }, percent(easel.shares[name]));
+  const pick = element("button.give", { onclick: () => choose(name) }, key(place < 10 ? String((place + 1) % 10) : ""), breakable(name), share);
+  const edit = element("button.icon.edit", { "data-icon": "more", ariaLabel: `Rename or delete ${name}`, onclick: () => rename(name) });
+  return element(`li.class${name === easel.chosen && !easel.erasing ? ".active" : ""}`, { "--colour": colourOf(name) }, pick, edit);
+}
+
+function hint(painted) {
+  if (easel.erasing) return "Click a stroke to remove it.";
+  if (store.refitting && byId("overlay").hidden) return "Looking at the images. The first time takes a while; you can paint meanwhile.";
+  return painted < 2 ? "Draw a short line within each of two classes or more." : "Draw a line wherever the overlay is wrong.";
+}
+
+function paint() {
+  const painted = new Set(marks.strokes.map(({ label }) => label));
+  store.classes = [...new Set([...store.classes, ...painted])];
+  easel.chosen ??= store.classes[0] ?? null;
+  fill(byId("classes"), store.classes.length ? store.classes.map(classRow) : welcome);
+  const images = new Set(marks.strokes.map(({ image }) => image));
+  byId("totals").textContent = `${counted(marks.strokes.length, "stroke")} on ${counted(images.size, "image")}`;
+  byId("hint").textContent = hint(painted.size);
+  byId("erase").ariaPressed = String(canvas.classList.toggle("erasing", easel.erasing));
+  for (const name of ["undo", "redo"]) byId(name).disabled = !history[name].length;
+  byId("primary").disabled = byId("export-button").disabled = painted.size < 2 || outbox.length > 0;
+}
+
+let searching = false;
+
+async function showMostInDoubt() {
+  if (searching) return;
+  searching = true;
+  emit("toast", "Comparing images…");
+  const { view, among } = await post("brush/doubt", { patch: easel.patch, seen: [...easel.seen] }).finally(() => (searching = false));
+  if (view === null) easel.seen = new Set([easel.view.view]);
+  else await show(view);
+  emit("toast", view === null ? "You have seen them all. Press N to go round again." : `The most in doubt of ${number(among)} that you have not seen.`);
+}
+
+async function exportSegmenter() {
+  const { command } = await post("brush/export", { patch: easel.patch });
+  const copy = element("button", { onclick: () => navigator.clipboard.writeText(command) }, "Copy");
+  const text = element("p", {}, "It is saved as you see it. This command writes a mask for every image, and each class’s area.");
+  dialog("The segmenter", text, element("h3", {}, "In a terminal"), element("div.command", {}, element("code", {}, command), copy));
+}
+
+function setZoom(steps) {
+  zoom.stepUp(steps);
+  canvas.style.setProperty("--zoom", zoom.value);
+}
+
+function onKey(event) {
+  if (event.altKey || event.target.closest("dialog, #search, select") || (event.target === zoom && event.key.startsWith("Arrow"))) return;
+  const press = (id) => () => byId(id).click();
+  const name = /^(Key|Digit)/.test(event.code) && !/^[ -~]$/.test(event.key) ? event.code.at(-1) : event.key;
+  const plain = { e: press("erase"), h: press("bare"), n: press("primary"), arrowleft: press("previous"), arrowright: press("next") };
+  const others = { "/": () => search.focus(), "+": () => setZoom(2), "=": () => setZoom(2), "-": () => setZoom(-2) };
+  const held = { z: press(event.shiftKey ? "redo" : "undo"), y: press("redo") };
+  const named = store.classes[(Number(name) + 9) % 10];
+  const byDigit = /^\d$/.test(name) && (() => (named ? choose(named) : search.focus()));
+  const action = event.ctrlKey || event.metaKey ? held[name.toLowerCase()] : byDigit || { ...plain, ...others }[name.toLowerCase()];
+  if (!action) return;
+  event.preventDefault();
+  action();
+}
+
+function addClass(event) {
+  if (event.isComposing || !["Enter", "Escape"].includes(event.key)) return;
+  const name = event.key === "Enter" && tidy(search.value);
+  if (name && !classNamed(name)) store.classes.push(name);
+  if (name) choose(classNamed(name));
+  search.value = "";
+  search.blur();
+}
+
+async function start() {
+  const { key: projectKey, views, scales, patch, colours } = await get("brush/start");
+  Object.assign(easel, { patch, colours });
+  fill(byId("scale"), scales.map((each) => element("option", { value: each, selected: each === patch }, `${each} px patches`)));
+  byId("scale").onchange = ({ target }) => {
+    easel.patch = Number(target.value);
+    byId("overlay").hidden = true;
+    target.blur();
+    refreshOverlay();
+  };
+  const clicks = {
+    previous: () => told(showNext(-1, views)),
+    next: () => told(showNext(1, views)),
+    undo: () => step("undo"),
+    redo: () => step("redo"),
+    erase: () => paint((easel.erasing = !easel.erasing)),
+    bare: () => (byId("bare").ariaPressed = String(canvas.classList.toggle("bare"))),
+    primary: () => told(showMostInDoubt()),
+    "export-button": () => told(exportSegmenter()),
+  };
+  for (const [id, onclick] of Object.entries(clicks)) byId(id).onclick = onclick;
+  zoom.oninput = () => setZoom(0);
+  search.onkeydown = addClass;
+  addEventListener("keydown", onKey);
+  on("labels refitting view", paint);
+  on("classless", () => emit("toast", "Name a class first, in the box on the right."));
+  on("view", () => {
+    byId("title").textContent = easel.view.name;
+    byId("place").textContent = `${number(easel.view.view + 1)} of ${number(views)}`;
+  });
+  startEasel();
+  keepStrokesSaved(projectKey);
+  await show(Math.min(views, Math.max(1, Number.parseInt(location.hash.slice(1)) || 1)) - 1);
+}
+
+byId("project").textContent = (await waitForProject()).name;
+byId("app").hidden = false;
+startStatus();
+await start().catch((failure) => emit("connection", failure));
