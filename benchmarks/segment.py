@@ -1,6 +1,6 @@
 """Masks from a few clicks and faults from a few good images, beside their peers; and speed and memory.
 
-python benchmarks/segment.py MASKS [--only clicks faults speed map] [--seeds N] [--collections NAME ...]
+python benchmarks/segment.py MASKS [--only clicks faults speed brush map] [--seeds N] [--collections NAME ...]
 
 MASKS holds, as folders or tar files, <name>/{train,test}/{images,masks}/ with classes.txt, and magnets/ with
 good/ and test/. Features are kept in benchmarks/out/, so a second run is quick.
@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import rasterio
@@ -29,6 +30,7 @@ from directcopy.data import open_collection
 from directcopy.encoder.encoder import content_key
 from directcopy.encoder.model import open_model
 from directcopy.encoder.pretrained import DINOV2
+from directcopy.page.label import served
 from directcopy.runtime.device import tune_process
 from directcopy.segmenting import faults, fitting
 from directcopy.segmenting.fine import at_points
@@ -254,6 +256,40 @@ def speed(args):
     print(f"Images a second: {whole:.2f} with loading the model, and {bare:.2f} bare: {whole / bare:.0%}.")
 
 
+def brush(args):
+    """From sending a stroke to having the new overlay, through the page's server."""
+    folder, rng = collection(args.masks, "weeds") / "train", np.random.default_rng(0)
+    addresses, seconds = [], []
+
+    def ask(route, body=None):
+        with urlopen(addresses[0] + route, body and json.dumps(body).encode()) as reply:
+            return json.load(reply)
+
+    options = {"include": "0[0-3]*"}
+    with (
+        tempfile.TemporaryDirectory() as out,
+        served(args.model, folder / "images", Path(out), addresses.append, None, None, options),
+    ):
+        asked = {"patch": ask("brush/start")["patch"]}
+        for at in range(24):
+            image, (x, y) = at // 6, rng.integers(300, size=2).tolist()
+            if at % 6 == 0:
+                ask(f"brush/views/{image}/overlay", asked)  # as the page does when it shows an image
+            stroke = {
+                "id": f"s{at}",
+                "image": image,
+                "label": "abc"[at % 3],
+                "points": [[x + 3 * i, y] for i in range(30)],
+            }
+            began = time.perf_counter()
+            ask("brush/marks", {"id": str(at), "add": [stroke]})
+            ask(f"brush/views/{image}/overlay", asked)
+            seconds.append(time.perf_counter() - began)
+    print(
+        f"From a stroke to its overlay: {np.median(seconds[1:]):.2f} s, and at most {max(seconds[1:]):.2f} s."
+    )
+
+
 def large_map(args):
     """Whole commands, fitting included, on mosaics of the weeds."""
     files = sorted((collection(args.masks, "weeds") / "train/images").iterdir())
@@ -296,7 +332,7 @@ def large_map(args):
 
 
 if __name__ == "__main__":
-    parts = {"clicks": clicks, "faults": find_faults, "speed": speed, "map": large_map}
+    parts = {"clicks": clicks, "faults": find_faults, "speed": speed, "brush": brush, "map": large_map}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("masks", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

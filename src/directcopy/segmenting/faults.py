@@ -205,7 +205,7 @@ def _banks(
             some_patches(raster, p, _KEPT_PATCHES / total) for p, total in zip(scales, totals, strict=True)
         ]
 
-    kept = {}
+    kept: dict[int, list[list[Tensor]]] = {}
     for raster, own in images.each(at_each_scale, good):
         kept |= {good.index(raster): own} if len(own[0][0]) else {}
         task.advance()

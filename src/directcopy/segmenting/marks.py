@@ -1,7 +1,6 @@
 """Marks: the pixels that a person has given a class. Here they are read from a table of clicks."""
 
 import math
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -105,7 +104,7 @@ class Click(NamedTuple):
 
 def read_table(marks: Any, data: Collection) -> Marks:
     """From a file or a DataFrame."""
-    file, text = (marks, None) if isinstance(marks, os.PathLike) else (FRAME, marks.to_csv(index=False))
+    file, text = (marks, None) if isinstance(marks, Path) else (FRAME, marks.to_csv(index=False))
     stored = table.parse(file, table.read_text(file) if text is None else text, dict(data.reading.columns))
     found = marks_of(read_clicks(stored, data))
     require_classes(found.classes, file)

@@ -130,7 +130,7 @@ def _codes(file: Path, raster: Raster) -> np.ndarray:
             _require_size(file, upright.size, raster)
             values = np.asarray(upright.convert("L") if upright.mode == "1" else upright)
             if upright.mode == "P" and "transparency" in upright.info:
-                values = np.dstack([values, upright.convert("RGBA").getchannel("A")])
+                values = np.dstack([values, np.asarray(upright.convert("RGBA"))[..., 3]])
     except InputError:
         raise
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:

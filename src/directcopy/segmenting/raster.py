@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import rasterio
@@ -58,7 +58,7 @@ class Raster:
         part = self._part(left, top, max(width, height))
         values, reader = decoding.decode(part).pixels[:height, :width], pieces.reader_of(part)
         gaps = np.isnan(values) if values.dtype.kind == "f" else reader.gaps(box)
-        valid = np.ones((), bool) if gaps is None else ~gaps.all(2)
+        valid: Any = np.True_ if gaps is None else ~gaps.all(2)
         source = reader.source
         is_map = isinstance(source, rasterio.DatasetReader)
         if is_map and source.count > self.bands and source.colorinterp[-1] == ColorInterp.alpha:
