@@ -131,7 +131,8 @@ def measure(name: str, sample: Sample, case: Case, repeats: int) -> list[list[ob
 def plain_width(truth: np.ndarray, repeats: int) -> float:
     """Of the classes' Wilson intervals from a plain random sample."""
     draws = (np.random.default_rng(seed).choice(truth, AUDITED, replace=False) for seed in range(repeats))
-    bounds = [wilson(np.mean(draw == name), AUDITED) for draw in draws for name in np.unique(truth)]
+    worth = AUDITED / (1 - AUDITED / len(truth))  # none is drawn twice
+    bounds = [wilson(np.mean(draw == name), worth) for draw in draws for name in np.unique(truth)]
     return 100 * float(np.diff(bounds).mean())
 
 

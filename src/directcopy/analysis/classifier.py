@@ -27,10 +27,10 @@ from directcopy.analysis.ridge import Problem, Ridge, fit_kernel, fit_ridge
 BLENDS = {0.0: 0.2, 0.2: 0.2, 0.5: 0.3, 0.8: 0.2, 1.0: 0.1}
 SMOOTHINGS = {0.0: 0.1, 1.0: 0.8, 1.25: 0.1}  # times `_usual_smoothing`
 RIDGES = {0.01: 0.02, 0.07: 0.13, 0.3: 0.7, 1.5: 0.15}
-INTERCEPT = 0.3  # the value of a constant feature
-BALANCE = 0.5  # a label weighs the size of its class to the minus this power
+INTERCEPT = 0.3  # a constant feature; it is small, so that a class gains little from having more labels
+BALANCE = 0.5  # a label weighs 1 / (the labels of its class)^BALANCE, so that small classes are not starved
 _MOST_FOR_CHOOSING, _MOST_FOR_CALIBRATING = 300, 2000  # labels
-TEMPER = 0.5
+_TRUST = 0.5  # in the left-out scores, which share most of their labels and so are not independent
 
 
 class Settings(NamedTuple):
@@ -156,7 +156,7 @@ def _choose(
     for name, prior in options.items():
         if len(prior) > 1:
             logs = [
-                TEMPER * evidence(settings._replace(**{name: value})) + math.log(prior[value])
+                _TRUST * evidence(settings._replace(**{name: value})) + math.log(prior[value])
                 for value in prior
             ]
             chances, values = torch.tensor(logs).softmax(0).numpy(), np.array(list(prior))

@@ -8,7 +8,8 @@ from torch.nn.functional import normalize
 from directcopy.analysis.landscape import Landscape
 
 _MOST_CONSIDERED, _CANDIDATES = 3000, 0.9  # the share of the images that a seed lets be picked
-_POWER = 2
+_POWER = 1
+_SECOND = 0.03  # the weight of the next nearest label, without which a large class could not be checked
 
 
 def most_telling(
@@ -34,19 +35,27 @@ def most_telling(
     rows, weight = offered[some], torch.from_numpy(weights[some]).float()
 
     points = _points(landscape, rows)
-    cost = torch.full((size,), 2.0**_POWER)
+    lowest = torch.full((size, 2), 2.0**_POWER)  # each image's costs to its nearest label, and to the next
     for block in np.array_split(seen, 1 + len(seen) // 2000) if len(seen) else ():
-        cost = cost.minimum(_cost(points @ _points(landscape, block).T).amin(1))
-    costs, picked = _cost(points @ points.T), []
-    savings = weight @ (cost[:, None] - costs).clamp_(min=0)
+        lowest = _two_lowest(lowest, _cost(points @ _points(landscape, block).T))
+    costs, picked, shares = _cost(points @ points.T), [], (1 - _SECOND, _SECOND)
+    savings = torch.tensor(shares) @ torch.stack(
+        [weight @ (own[:, None] - costs).relu_() for own in lowest.T]
+    )
     for _ in range(count):
         picked.append(best := int(savings.argmax()))
-        closer = (costs[best] < cost).nonzero()[:, 0]
-        # What another pick could save these images has shrunk.
-        before, after = cost[closer, None], costs[best, closer, None]
-        savings -= weight[closer] @ (before - costs[closer].clamp_(after, before))
-        cost[closer], savings[best] = after[:, 0], -torch.inf
+        earlier, lowest = lowest, _two_lowest(lowest, costs[best, :, None])
+        # What another pick could save has shrunk, for the images that now have a label closer by.
+        for share, before, after in zip(shares, earlier.T[..., None], lowest.T[..., None], strict=True):
+            closer = (after < before).nonzero()[:, 0]
+            lost = before[closer] - costs[closer].clamp_(after[closer], before[closer])
+            savings -= share * weight[closer] @ lost
+        savings[best] = -torch.inf
     return rows[picked]
+
+
+def _two_lowest(known: Tensor, more: Tensor) -> Tensor:
+    return torch.cat([known, more], 1).topk(2, largest=False).values
 
 
 def _cost(similarity: Tensor) -> Tensor:
