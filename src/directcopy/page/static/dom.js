@@ -35,8 +35,9 @@ export function dialog(title, ...children) {
   return made;
 }
 
-/** A name that may wrap after an underscore. */
-export const breakable = (name) => element("bdi", {}, name.split(/(?<=_)/).flatMap((word) => [word, element("wbr")]));
+/** A name that may wrap after an underscore, or between the words of CamelCase. */
+export const breakable = (name) =>
+  element("bdi", {}, name.split(/(?<=_)|(?<=\p{Ll})(?=\p{Lu})/u).flatMap((word) => [word, element("wbr")]));
 
 export const key = (name) => element("kbd", {}, name);
 export const number = (count) => count.toLocaleString("en");
