@@ -2,147 +2,157 @@
 
     python benchmarks/adapt.py COLLECTIONS [--only eurosat solar] [--seeds 3] [--resume]
 
-COLLECTIONS holds a folder or a tar file for each collection, with {train,test}/<class>/. `adapt` gets no flag
-but its seed, and so reads the training split without labels. `eval`'s probes score on the test split.
-The first seed starts with an empty cache, and is the one that is timed. Later seeds reuse its whole images.
+COLLECTIONS holds a folder or a tar file for each collection, with {train,test}/<class>/. `fashion` is drawn
+from Debian's dataset-fashion-mnist. `adapt` reads the training split without labels, the labels are drawn
+from that split, and the test split is scored. The first seed starts with an empty cache, and is the one that
+is timed. Later seeds reuse its whole images, whose features depend on no seed.
 """
 
 import argparse
+import gzip
 import json
 import os
 import shutil
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import frozen_peer
 import numpy as np
-import torch
+from PIL import Image
 from shared import OUT, collection, command, process, table
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import normalize
 
 import directcopy
-from directcopy.adapting.adapter import Moments, Strength, solve
-from directcopy.adapting.fitting import Pieces
-from directcopy.analysis.scores import score
-from directcopy.api.splitting import folds_of
-from directcopy.encoder.encoder import with_adapter
-from directcopy.nn.depths import Joined
+from directcopy.analysis import classifier
+from directcopy.analysis.landscape import survey
 
-NAMES = ("eurosat", "histology", "solar", "flowers", "caltech")
-TIMED_FOR_THE_PEER = 64
+TUNED_ON = ("eurosat", "histology", "malaria", "plankton", "caltech")
+UNSEEN = ("aerial", "flowers", "solar", "fashion")
+FASHION, FASHION_IMAGES = Path("/usr/share/datasets/fashion-mnist"), {"train": 1400, "t10k": 600}
+DRAWS = 10
 
-
-def accuracies(vectors: np.ndarray, found: directcopy.Embeddings) -> list[float]:
-    """From 1 label a class, from 5, and from all."""
-    scores = score(
-        vectors, found.collection.labels, found.collection.classes, folds_of(found), torch.device("cpu")
-    )[0]
-    return [scores.few_labels["1"]["mean"], scores.few_labels["5"]["mean"], scores.linear]
+Scores = dict[str, float]
 
 
-def without_theorem(encoder: directcopy.Encoder, folder: Path, kappa: float) -> dict[str, list[float]]:
-    """The adapter's own inputs, piece by piece at one scale: as they are, and whitened with every λ at 1."""
-    found = directcopy.embed(with_adapter(encoder, None), folder, quiet=True)
-    x, train = torch.from_numpy(found.vectors), found.collection.splits == "train"
-    widths = [encoder.width]
-    if isinstance(encoder.backbone, Joined):
-        widths = [
-            piece.shape[1] for piece in encoder.backbone.pieces(torch.zeros(1, 3, encoder.size, encoder.size))
-        ]
-    x = (x - x[train].mean(0)) * Pieces(widths, [1] * len(widths)).scales(x[train])
-    axes = torch.linalg.svd(x[train], full_matrices=False).Vh[: encoder.dim].T
-    axes = (
-        axes
-        @ torch.linalg.qr(torch.randn(encoder.dim, encoder.dim, generator=torch.Generator().manual_seed(0))).Q
+def fashion() -> Path:
+    """A seeded sample, as files."""
+    if not (folder := OUT / "fashion").is_dir():
+        for split, count in FASHION_IMAGES.items():
+            images, labels = (
+                np.frombuffer(gzip.decompress((FASHION / f"{split}-{name}-ubyte.gz").read_bytes()), np.uint8)
+                for name in ("images-idx3", "labels-idx1")
+            )
+            images, labels = images[16:].reshape(-1, 28, 28), labels[8:]
+            for row in np.random.default_rng(0).choice(len(labels), count, replace=False):
+                file = folder / split.replace("t10k", "test") / str(labels[row]) / f"{row}.png"
+                file.parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(images[row]).save(file)
+    return folder
+
+
+def draws(labels: np.ndarray, train: np.ndarray, count: int | None) -> Iterator[np.ndarray]:
+    """Rows with `count` labels a class, or all that a class has. They are the same for every encoder."""
+    rng, members = (
+        np.random.default_rng(0),
+        [train[labels[train] == each] for each in np.unique(labels[train])],
     )
-    C = (x[train] @ axes).T.cov().double()
-    whitening = solve(Moments(C, C), Strength(alpha=1e9, eta=0, kappa=kappa)).W.float()
+    for _ in range(DRAWS if count else 1):
+        yield np.concatenate([rng.permutation(each)[:count] for each in members])
+
+
+def accuracies(vectors: np.ndarray, frozen_dim: int, names: np.ndarray, is_train: np.ndarray) -> Scores:
+    train, test = np.flatnonzero(is_train), np.flatnonzero(~is_train)
+    classes = np.unique(names[train])
+    labels = np.where(np.isin(names, classes), np.searchsorted(classes, names), -1)
+    landscape, unit = survey(vectors, frozen_dim, train), normalize(vectors - vectors[train].mean(0))
+
+    def ours(rows: np.ndarray, smoothing: float | None = None) -> Any:
+        fit = classifier.fit(landscape, rows, labels[rows], smoothing=smoothing)
+        return fit.weights.logits(landscape.places(test)).argmax(1).numpy()
+
+    def ridge(rows: np.ndarray) -> Any:
+        return Ridge().fit(unit[rows], np.eye(len(classes))[labels[rows]]).predict(unit[test]).argmax(1)
+
+    def logistic(rows: np.ndarray) -> Any:
+        return LogisticRegression(max_iter=1000).fit(vectors[rows], labels[rows]).predict(vectors[test])
+
+    def mean(predict: Callable[[np.ndarray], Any], count: int | None) -> float:
+        return 100 * float(np.mean([predict(rows) == labels[test] for rows in draws(labels, train, count)]))
+
     return {
-        "no adapter": accuracies(x.numpy(), found),
-        "whitening alone": accuracies((x @ axes @ whitening.T).numpy(), found),
+        "`Classifier`, 2": mean(ours, 2),
+        "5": mean(ours, 5),
+        "all": mean(ours, None),
+        "5, no neighbours": mean(lambda rows: ours(rows, 0), 5),
+        "ridge, 5": mean(ridge, 5),
+        "logistic, 5": mean(logistic, 5),
     }
 
 
-def one_seed(folder: Path, seed: int, warm: bool) -> dict[str, Any]:
-    cache, run = OUT / f"cache-{folder.name}", OUT / f"{folder.name}-{seed}"
-    if seed == 0 and not warm:
+def one_seed(folder: Path, seed: int, args: argparse.Namespace) -> dict[str, Any]:
+    cache, run = args.cache or OUT / f"cache-{folder.name}", OUT / f"{folder.name}-{seed}"
+    if timed := seed == 0 and not args.cache:
         shutil.rmtree(cache, ignore_errors=True)
-    adapted = command("adapt", folder, "--out", run, "--seed", seed, "--overwrite", cache=cache)
+    flags = ("--seed", seed, "--minutes", args.minutes, "--overwrite")
+    adapted = command("adapt", folder, "--out", run, *flags, cache=cache)
     row: dict[str, Any] = {"summary": adapted.result}
-    if seed == 0 and not warm:
+    if timed:
         embedded = command("embed", run, folder, "--out", run / "vectors.npz", cache=cache)
-        row |= {
-            "seconds": [adapted.seconds, embedded.seconds],
-            "megabytes": max(adapted.megabytes, embedded.megabytes),
-        }
-        row |= speeds(run, folder, embedded.result["images"])
+        peer = process([sys.executable, frozen_peer.__file__, folder], {}).result
+        row["times"] = [
+            f"{adapted.seconds:.0f} + {embedded.seconds:.0f}",
+            round(peer["loading"] + embedded.result["images"] / peer["speed"]),
+            max(adapted.megabytes, embedded.megabytes),
+        ]
     os.environ["DIRECTCOPY_CACHE"] = str(cache)
     encoder = directcopy.load(run)
     found = directcopy.embed(encoder, folder, quiet=True)
-    row["accuracy"] = {"adapt": accuracies(found.vectors, found)}
+    truth = np.array(found.labels), np.array(found.splits) == "train"
+    row["adapt"] = accuracies(found.vectors, encoder.spec.frozen_dim, *truth)
     if seed == 0:
-        row["accuracy"]["frozen DINOv2-S"] = accuracies(frozen_peer.vectors(folder, found.paths, OUT), found)
-        if encoder.adapter:
-            row["accuracy"] |= without_theorem(
-                encoder, folder, json.loads((run / "adaptation.json").read_text())["settings"]["kappa"]
-            )
+        row["peer"] = accuracies(frozen_peer.vectors(folder, found.paths, OUT), 0, *truth)
     return row
 
 
-def speeds(run: Path, folder: Path, images: int) -> dict[str, float]:
-    """Images a second from files, with nothing cached and the model loaded. The peer's whole time follows."""
-    theirs = process([sys.executable, frozen_peer.__file__, folder, TIMED_FOR_THE_PEER, run], {})
-    loading = theirs.result["peer_loading"]
-    return theirs.result | {"peer_seconds": round(loading + images / theirs.result["peer_speed"])}
-
-
 def tables(results: dict[str, list[dict[str, Any]]]) -> str:
-    def cell(seeds: list[dict[str, Any]], method: str) -> str:
-        values = np.array([seed["accuracy"][method] for seed in seeds if method in seed["accuracy"]])
-        return " / ".join(f"{value:.1f}" for value in values.mean(0)) if len(values) else ""
-
-    def spread(seeds: list[dict[str, Any]]) -> str:
-        return " / ".join(
-            f"{value:.1f}" for value in np.ptp([seed["accuracy"]["adapt"] for seed in seeds], axis=0)
-        )
-
-    methods = ("frozen DINOv2-S", "no adapter", "whitening alone", "adapt")
-    rows = [[method, *(cell(seeds, method) for seeds in results.values())] for method in methods]
-    rows.append(["range over seeds", *map(spread, results.values())])
-    times = [
-        [
-            name,
-            "{:.0f} + {:.0f}".format(*first["seconds"]),
-            first["peer_seconds"],
-            f"{first['speed']:.1f}",
-            f"{first['peer_speed']:.1f}",
-            f"{first['speed'] / first['peer_speed']:.1f}×",
-            first["megabytes"],
-        ]
-        for name, (first, *_) in results.items()
-        if "seconds" in first
+    measures = list(next(iter(results.values()))[0]["peer"])
+    peer = np.array([list(seeds[0]["peer"].values()) for seeds in results.values()])
+    by_seed = [[list(seed["adapt"].values()) for seed in seeds] for seeds in results.values()]
+    ours = np.array([np.mean(each, 0) for each in by_seed])
+    rows: list[list[object]] = [
+        [name, *(f"{a:.1f} → {b:.1f}" for a, b in zip(before, after, strict=True))]
+        for name, before, after in zip(results, peer, ours, strict=True)
     ]
-    titles = ["", "adapt + embed, s", "peer, s", "images/s", "peer's", "ratio", "peak MB"]
-    return f"{table(['1 / 5 / all labels', *results], rows)}\n{table(titles, times)}"
+    rows.append(["mean gain", *(f"{each:+.1f}" for each in (ours - peer).mean(0))])
+    rows.append(["least gain", *(f"{each:+.1f}" for each in (ours - peer).min(0))])
+    ranges = np.max([np.ptp(each, axis=0) for each in by_seed], 0)
+    rows.append(["widest range over seeds", *(f"{each:.1f}" for each in ranges)])
+    times = [[name, *first["times"]] for name, (first, *_) in results.items() if "times" in first]
+    titles = ["", "adapt + embed, s", "the peer's embedding, s", "peak MB"]
+    return f"{table(['peer → `adapt`', *measures], rows)}\n{table(titles, times) if times else ''}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("collections", type=Path)
-    parser.add_argument("--only", nargs="+", default=NAMES)
+    parser.add_argument("--only", nargs="+", default=TUNED_ON + UNSEEN)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--minutes", type=float, default=5, help="for `adapt`")
     parser.add_argument("--resume", action="store_true", help="keep the results in out/")
-    parser.add_argument(
-        "--warm", action="store_true", help="keep the cache of an earlier run, and time nothing"
-    )
+    parser.add_argument("--cache", type=Path, help="use this cache as it is, and time nothing")
     args = parser.parse_args()
+    OUT.mkdir(exist_ok=True)
     results = {}
     for name in args.only:
         record = OUT / f"adapt-{name}.json"
         seeds = results[name] = json.loads(record.read_text()) if args.resume and record.exists() else []
         for seed in range(len(seeds), args.seeds):
-            seeds.append(one_seed(collection(args.collections, name), seed, args.warm))
-            print(name, seed, json.dumps(seeds[-1]["accuracy"]), file=sys.stderr, flush=True)
+            folder = fashion() if name == "fashion" else collection(args.collections, name)
+            seeds.append(one_seed(folder, seed, args))
+            print(name, seed, json.dumps(seeds[-1]), file=sys.stderr, flush=True)
             record.write_text(json.dumps(seeds, indent=1))
     print(tables(results))
 

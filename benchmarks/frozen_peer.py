@@ -1,6 +1,8 @@
 """The peer of `adapt`: frozen DINOv2-S at 224 pixels, its class token, in plain `transformers`.
 
-`python benchmarks/frozen_peer.py FOLDER IMAGES RUN` times it and a run in turns, on the same files.
+    python benchmarks/frozen_peer.py FOLDER [MODEL ...]
+
+This times it on files from FOLDER/*/*/, in turns with `embed`. A MODEL is a run, or a size for DINOv2-S.
 """
 
 import json
@@ -8,7 +10,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,7 @@ import torch
 from PIL import Image
 
 NAME = "facebook/dinov2-small"
-BATCH = 8
+BATCH, IMAGES, TURNS = 8, 64, 2
 
 
 @cache
@@ -49,25 +51,34 @@ def vectors(folder: Path, paths: Sequence[str], kept: Path) -> np.ndarray:
         return stored["vectors"][np.searchsorted(stored["paths"], paths)]  # type: ignore[no-any-return]
 
 
-def race(folder: Path, count: int, run: str) -> dict[str, float]:
+def race(folder: Path, models: Sequence[str]) -> dict[str, Any]:
+    """Images a second, with the models loaded and nothing cached. The first turn only warms up."""
     began = time.perf_counter()
     _model()
     loading = time.perf_counter() - began
     import directcopy
+    from directcopy.encoder.pretrained import pretrained_encoder
 
-    files, encoder = sorted(folder.glob("*/*/*")), directcopy.load(run)
+    def ours(model: str) -> Callable[[Sequence[Path]], Any]:
+        encoder = pretrained_encoder(NAME, int(model)) if model.isdigit() else directcopy.load(model)
+        return lambda files: directcopy.embed(encoder, files, precision="auto", quiet=True).vectors
+
+    files, runners = sorted(folder.glob("*/*/*")), [embed, *map(ours, models)]
     files = [files[row] for row in np.random.default_rng(0).permutation(len(files))]
-    share = count * (4 if encoder.size < 224 else 1) // 2
-    seconds = np.zeros(2)
-    with tempfile.TemporaryDirectory() as os.environ["DIRECTCOPY_CACHE"]:
-        for turn in range(2):
-            began = time.perf_counter()
-            embed(files[turn * count // 2 :][: count // 2])
-            middle = time.perf_counter()
-            assert len(directcopy.embed(encoder, files[turn * share :][:share], quiet=True).vectors) == share
-            seconds += middle - began, time.perf_counter() - middle
-    return {"peer_loading": loading, "peer_speed": count / seconds[0], "speed": 2 * share / seconds[1]}
+    seconds = np.zeros((TURNS + 1, len(runners)))
+    for turn in range(TURNS + 1):
+        some = files[turn * IMAGES :][: IMAGES if turn else BATCH]
+        for at, runner in enumerate(runners):
+            with tempfile.TemporaryDirectory() as os.environ["DIRECTCOPY_CACHE"]:
+                began = time.perf_counter()
+                assert len(runner(some)) == len(some)
+                seconds[turn, at] = time.perf_counter() - began
+    peer, *speeds = TURNS * IMAGES / seconds[1:].sum(0)
+    found = {
+        model: {"speed": speed, "ratio": speed / peer} for model, speed in zip(models, speeds, strict=True)
+    }
+    return {"loading": loading, "speed": peer} | found
 
 
 if __name__ == "__main__":
-    print(json.dumps(race(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3])))
+    print(json.dumps(race(Path(sys.argv[1]), sys.argv[2:])))
