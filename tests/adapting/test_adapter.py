@@ -150,16 +150,17 @@ def test_depths_are_the_layers_own_outputs_and_later_ones_are_not_run(name, laye
         ("test_vit3", True),  # it pools by attention
         ("test_convnext", True),
         ("test_efficientnet", True),  # a further convolution follows its last stage
-        ("hrnet_w18_small", False),
-        ("vit_relpos_small_patch16_224", None),
-        ("coat_lite_tiny", False),
+        ("hrnet_w18_small", True),
+        ("vit_relpos_small_patch16_224", True),  # it has no class token
+        ("coat_lite_tiny", True),  # its blocks share weights
+        ("tiny", False),
     ],
 )
 def test_the_first_piece_is_any_networks_own_output_and_it_loads_again(name, has_depths, tmp_path):
     network = build_backbone(name, 3, 64)
     plain = Encoder(network, name, 64, PixelFormat.plain(3), [0.5] * 3, [0.25] * 3).eval()
     features = features_of([Source(name, plain.format, "float32", plain)], None, torch.device("cpu"))
-    assert has_depths in (None, len(features.widths) > 1)
+    assert has_depths == (len(features.widths) > 1)
     save_encoder(features.encoder, tmp_path / "file")
     images = np.random.default_rng(0).integers(0, 256, (2, 64, 64, 3), np.uint8)
     found = load_encoder(tmp_path / "file").embed(images)

@@ -8,6 +8,7 @@ no adapter and no parts either.
 """
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,6 @@ def save_encoder(
     state = encoder.backbone.state_dict() | dict(extra_tensors or {})
     if encoder.adapter:
         state |= encoder.adapter.state_dict(prefix=ADAPTER)
-    weights = {key: value.detach().cpu().contiguous() for key, value in state.items()}
     reading = {"reading": stored} if (stored := encoder.reading.to_dict()) else {}
     spec = {name: getattr(encoder.spec, name) for name in ("pretrained", "frozen_dim", "precision")}
     facts = {"format_version": FORMAT_VERSION, **description(encoder), "spec": spec, **reading}
@@ -48,12 +48,22 @@ def save_encoder(
         key: value if isinstance(value, str) else json.dumps(value)
         for key, value in (facts | dict(extra_metadata or {})).items()
     }
-    content = memoryview(save(weights, metadata))
+    content = memoryview(save(storable(state), metadata))
     # safetensors writes its metadata in a random order. Equal encoders should be equal files.
     end = 8 + int.from_bytes(content[:8], "little")
     header = json.dumps(json.loads(bytes(content[8:end])), sort_keys=True, separators=(",", ":")).encode()
     with replacing(path) as partial, partial.open("wb") as file:
         file.writelines([content[:8], header.ljust(end - 8), content[end:]])
+
+
+def storable(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """As safetensors takes them. A weight that several layers share is copied for each."""
+    weights = {key: value.detach().cpu().contiguous() for key, value in state.items()}
+    uses = Counter(value.untyped_storage().data_ptr() for value in weights.values())
+    return {
+        key: value.clone() if uses[value.untyped_storage().data_ptr()] > 1 else value
+        for key, value in weights.items()
+    }
 
 
 def load_encoder(path: Path) -> Encoder:

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save
 
 from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.file import storable
 from directcopy.errors import InputError
 from directcopy.exporting.script import Extras, Loading
 from directcopy.exporting.target import Target
@@ -136,7 +137,7 @@ def write_weights(encoder: Encoder, path: Path) -> None:
     }
     with path.open("wb") as file:
         if path.suffix == ".safetensors":
-            file.write(save(weights))
+            file.write(save(storable(weights)))
         else:
             torch.save(weights, content := io.BytesIO())  # torch.save reports a full disk obscurely
             file.write(content.getbuffer())

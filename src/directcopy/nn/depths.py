@@ -53,7 +53,7 @@ def later_depths(network: nn.Module, channels: int, size: Size) -> list[int]:
     try:
         own = Depths(network, Layout("", size, channels, [0], [1], depths, True), size).pieces(x)[0]
         return depths if torch.allclose(own, network(x), rtol=1e-3, atol=1e-3) else []
-    except (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+    except Exception:
         return []
 
 
@@ -88,7 +88,8 @@ class Depths(nn.Module):
         indices = [depth - 1 for depth in layout.depths]
         if indices and hasattr(network, "forward_intermediates"):
             self.options = {"indices": indices, "norm": self.of_tokens}
-            if "return_prefix_tokens" in inspect.signature(network.forward_intermediates).parameters:
+            takes = inspect.signature(network.forward_intermediates).parameters
+            if "return_prefix_tokens" in takes and getattr(network, "num_prefix_tokens", 1):
                 self.options["return_prefix_tokens"] = True
             if not layout.output:
                 self.options |= {"stop_early": True, "intermediates_only": True}
