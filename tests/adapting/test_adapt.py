@@ -13,7 +13,7 @@ import torch
 
 import directcopy
 from directcopy import InputError
-from directcopy.adapting import blend, budget, features
+from directcopy.adapting import blend, budget, features, views
 from directcopy.adapting import run as recipe
 from directcopy.api import adapt as api
 from directcopy.embedding import loop
@@ -104,7 +104,7 @@ def test_labels_change_the_blend(cli, tmp_path):
     assert cli(*words, tmp_path / "plain").status == 0
     for run, share in (("run", 0.1), ("plain", 0.5)):
         vectors = directcopy.embed(tmp_path / run, tmp_path / "x.npz").vectors
-        assert vectors[:, 64:].var(0).sum() == pytest.approx(share, abs=0.01)
+        assert vectors[:, 64:].var(0).sum() / vectors.var(0).sum() == pytest.approx(share, abs=0.01)
 
 
 @pytest.mark.usefixtures("fresh_cache")
@@ -294,17 +294,15 @@ def test_with_no_model_to_be_had_it_trains_and_says_so(cli, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("kind", "side", "preset", "name"),
+    ("kind", "side", "name"),
     [
-        ("bar", 16, "symbols", "tiny+small-grid"),
-        ("bar", 80, "upright", "tiny"),
-        ("cell", 16, "overhead", "tiny+small-grid"),
-        ("scene", 16, "overhead", "tiny"),
+        ("bar", 16, "tiny+small-grid"),
+        ("bar", 80, "tiny"),
+        ("cell", 16, "tiny+small-grid"),
+        ("scene", 16, "tiny"),
     ],
 )
-def test_the_views_and_a_trained_network_follow_the_geometry(
-    models, tmp_path, monkeypatch, kind, side, preset, name
-):
+def test_small_images_of_one_thing_get_a_network_of_their_own(models, monkeypatch, kind, side, name):
     images = np.random.default_rng(0).integers(0, 120, (120, side, side, 3), np.uint8)
     if kind == "bar":  # it has a place and a direction
         images[:, side // 8 : side // 3] += 130
@@ -313,8 +311,14 @@ def test_the_views_and_a_trained_network_follow_the_geometry(
     monkeypatch.setattr(api, "DINOV2", models[1])
     monkeypatch.setattr(recipe, "_TRAINING_SHARE", 0.001)
     monkeypatch.setattr(recipe, "_LEAST_TRAINING_SECONDS", 0)
-    assert directcopy.adapt(images, tmp_path, quiet=True).name == name
-    assert json.loads((tmp_path / "adaptation.json").read_text())["settings"]["augment"] == preset
+    assert directcopy.adapt(images, quiet=True).name == name
+
+
+@pytest.mark.parametrize(("preset", "mirrored"), [(views.USUAL_PRESET, False), ("photos", True)])
+def test_views_are_mirrored_only_on_request(preset, mirrored):
+    ramp = torch.arange(48, dtype=torch.uint8).mul(4).view(1, 1, 48, 1).expand(40, 48, 48, 3)
+    drawn = views.Views(preset, 32, True)(ramp, np.arange(40))
+    assert (drawn[..., 0] > drawn[..., -1]).any() == mirrored
 
 
 def test_a_failure_while_saving_keeps_the_earlier_run(run, tinted, models, tmp_path, monkeypatch):
@@ -329,15 +333,14 @@ def test_a_failure_while_saving_keeps_the_earlier_run(run, tinted, models, tmp_p
 def test_satellite_images_gain_from_few_labels(dinov2, unpack, tmp_path):
     data = unpack("eurosat", 30)
     directcopy.adapt(data, tmp_path, from_=pretrained.RESNET, size=64, quiet=True)
-    assert json.loads((tmp_path / "adaptation.json").read_text())["settings"]["augment"] == "overhead"
     scores = directcopy.evaluate(tmp_path, data, quiet=True)
     assert scores.trained.few_labels["1"]["mean"] > scores.start.few_labels["1"]["mean"] + 10
 
 
 def test_many_small_classes_lose_nothing(dinov2, unpack):
     """The adapter alone merges them, and the frozen block keeps them apart."""
-    data = unpack("caltech", 3)
-    encoder = directcopy.adapt(data, from_=dinov2, size=70, quiet=True)
+    data = unpack("caltech", 2)
+    encoder = directcopy.adapt(data, from_=dinov2, size=56, quiet=True)
     found = directcopy.embed(encoder, data)
     both, frozen = (
         blend.cross_validated(torch.from_numpy(each), found.collection.labels).mean()

@@ -11,6 +11,7 @@ from directcopy.adapting import blend, fitting
 from directcopy.adapting.adapter import Strength, Sums, limit, solve
 from directcopy.adapting.features import Source, features_of
 from directcopy.adapting.fitting import fit_adapter
+from directcopy.adapting.sampling import shared_layout
 from directcopy.analysis.few_labels import few_label_accuracy
 from directcopy.data import PixelFormat
 from directcopy.encoder.encoder import Encoder
@@ -84,16 +85,28 @@ def test_one_layer_holds_it_all_and_makes_few_labels_go_further(monkeypatch):
     rng, labels = np.random.default_rng(0), np.arange(600) % 4
     signal, mixing = np.eye(4)[labels] * 4 + rng.normal(size=(600, 4)) / 2, rng.normal(size=(64, 80))
     whole, view = (np.float32(np.c_[signal, 3 * rng.normal(size=(600, 60))] @ mixing + 7) for _ in range(2))
-    fit, x = fit_adapter(whole, view[:300], np.arange(300), [30, 50], [1, 1]), torch.from_numpy(whole)
+    fit = fit_adapter(whole, view[:300], np.arange(300), [30, 50], [1, 1], fitting.usual_strength(600))
+    x = torch.from_numpy(whole)
     frozen, adapted = blend.blended(fit.weight, fit.sample, 30, 0.75)(x).detach().split([30, 64], dim=1)
     in_steps, own = (x - x.mean(0)) @ fit.basis @ fit.solution.W.float().T, (x - x.mean(0))[:, :30]
-    torch.testing.assert_close(adapted, in_steps / in_steps.norm() * (0.75 * 600) ** 0.5, atol=1e-3, rtol=0)
-    torch.testing.assert_close(frozen, own / own.norm() * (0.25 * 600) ** 0.5, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        adapted, in_steps / in_steps.norm() * 3 * (0.75 * 600) ** 0.5, atol=3e-3, rtol=0
+    )
+    torch.testing.assert_close(frozen, own / own.norm() * 3 * (0.25 * 600) ** 0.5, atol=1e-4, rtol=0)
     before, after = (
         np.mean(few_label_accuracy(each, torch.from_numpy(labels), np.arange(300), np.arange(300, 600))["1"])
         for each in (x, adapted)
     )
     assert after > before + 35
+
+
+def test_a_shared_layout_is_the_mean_correlation_of_two_images():
+    noise = np.random.default_rng(0).integers(0, 100, (100, 8, 8, 1), np.uint8)
+    cells = noise + np.pad(np.full((4, 4), 60, np.uint8), 2)[..., None]
+    assert abs(shared_layout(noise)) < 0.02
+    assert shared_layout(cells) == pytest.approx(
+        np.corrcoef(cells.reshape(100, -1))[np.triu_indices(100, 1)].mean(), abs=1e-4
+    )
 
 
 def test_cross_validation_is_that_of_scikit_learn():

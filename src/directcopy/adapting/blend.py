@@ -1,6 +1,6 @@
 """An adapted encoder's vector: the frozen model's own output, beside the adapter's.
 
-    [ √(1 − w) · frozen | √w · adapted ]          each block centred, and of length 1 on average
+    [ √(1 − w) · frozen | √w · adapted ]          each block centred, and as long as the other on average
 
 The inner product of two vectors is then (1 − w) · frozen + w · adapted, and w is called the blend. What
 the adapter drops is still in the frozen block, which makes one strong adapter safe on any images.
@@ -14,6 +14,7 @@ from torch.nn.functional import normalize, one_hot
 from directcopy.encoder.file import linear_layer
 
 USUAL_BLEND = 0.5
+LENGTH = 3  # of a whole vector. At 1, scikit-learn's usual penalties hold its classifiers back too much
 BLENDS = (0.1, 0.25, 0.5, 0.75, 0.9)  # never 0 or 1: a classifier must find both blocks
 
 
@@ -23,7 +24,7 @@ def blended(adapted: Tensor, sample: Tensor, frozen_dim: int, blend: float) -> n
 
     def scaled(weight: Tensor, share: float) -> Tensor:
         squared_length = ((sample - mean) @ weight.T).square().sum(1).mean()
-        return weight * (share / squared_length).sqrt().nan_to_num(posinf=0)
+        return LENGTH * weight * (share / squared_length).sqrt().nan_to_num(posinf=0)
 
     weight = torch.cat([scaled(frozen, 1 - blend), scaled(adapted, blend)])
     return linear_layer(weight, -weight @ mean)

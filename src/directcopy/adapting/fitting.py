@@ -19,9 +19,8 @@ from directcopy.analysis.neighbours import nearest_others
 from directcopy.errors import InputError
 from directcopy.runtime.group import ALONE, ProcessGroup
 
-STRENGTH = Strength(alpha=1 / 8, eta=0.01, kappa=0.1, eps=0.03)
 WIDTH = 512
-_NEIGHBOUR_SHARE, _ROUNDS = 0.7, 2
+_NEIGHBOUR_SHARE, _MUTUAL_SHARE, _ROUNDS = 0.85, 0.6, 2
 _IMAGES_PER_NEIGHBOUR, _MOST_NEIGHBOURS = 128, 10
 _SAMPLED = 1500
 _SHOWN_DIRECTIONS = 3
@@ -60,13 +59,18 @@ class Fit:
         }
 
 
+def usual_strength(images: int) -> Strength:
+    """The more images there are, the better their weak directions are known, and the fuller the whitening."""
+    return Strength(alpha=1 / 8, eta=0.01, kappa=max(40 / images, 0.015), eps=0.03)
+
+
 def fit_adapter(
     wholes: Rows,
     views: np.ndarray,
     viewed: np.ndarray,
     widths: Sequence[int],
     weights: Sequence[float],
-    strength: Strength = STRENGTH,
+    strength: Strength,
     group: ProcessGroup = ALONE,
 ) -> Fit:
     """The processes of `group` share the pairs out.
@@ -85,8 +89,7 @@ def fit_adapter(
     k = int(np.clip(len(x) // _IMAGES_PER_NEIGHBOUR, 2, _MOST_NEIGHBOURS))
     for _ in range(_ROUNDS):
         W = solve(moments, strength._replace(eta=0)).W.float()
-        neighbours = nearest_others(x @ W.T, k).rows
-        of_neighbours = _moments(x, x, np.arange(len(x)).repeat(k), neighbours.ravel(), group)
+        of_neighbours = _neighbour_moments(x, nearest_others(x @ W.T, k).rows, group)
         moments = of_views.mixed(of_neighbours, _NEIGHBOUR_SHARE)
     solution = solve(moments, strength)
     if not solution.gains.max() > 0:
@@ -113,6 +116,15 @@ def _basis(whole: Tensor, view: Tensor, widths: Sequence[int], weights: Sequence
         torch.default_generator.manual_seed(0)
         axes = torch.svd_lowrank(sample, min(WIDTH, len(sample) - 2), niter=1)[2]
         return scales[:, None] * axes @ torch.linalg.qr(torch.randn(axes.shape[1], axes.shape[1])).Q  # type: ignore[no-any-return]
+
+
+def _neighbour_moments(x: Tensor, neighbours: np.ndarray, group: ProcessGroup) -> Moments:
+    """Images that are each other's neighbours count more. In a small class, others lead out of it."""
+    rows, others = np.arange(len(x)).repeat(neighbours.shape[1]), neighbours.ravel()
+    mutual, of_all = (neighbours[others] == rows[:, None]).any(1), _moments(x, x, rows, others, group)
+    if not mutual.any():
+        return of_all
+    return of_all.mixed(_moments(x, x, rows[mutual], others[mutual], group), _MUTUAL_SHARE)
 
 
 def _moments(

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from directcopy import progress
 from directcopy.adapting import blend as blending
 from directcopy.adapting.adapter import Strength
 from directcopy.adapting.budget import Budget, affordable_size, seconds_to_embed, smaller_size_cost
 from directcopy.adapting.features import Features, Source, features_of
-from directcopy.adapting.fitting import STRENGTH, Fit, fit_adapter
+from directcopy.adapting.fitting import Fit, fit_adapter, usual_strength
 from directcopy.adapting.options import Options
-from directcopy.adapting.sampling import distinct, shuffled
-from directcopy.adapting.views import Turned, Views, agreement, has_a_middle, has_an_up
+from directcopy.adapting.sampling import distinct, shared_layout, shuffled
+from directcopy.adapting.views import USUAL_PRESET, Views, agreement
 from directcopy.data import Collection, Skipped
 from directcopy.data.misgivings import DEGENERATE, are_flat, sameness
 from directcopy.data.preprocess import prepare_all
@@ -30,8 +29,9 @@ from directcopy.sizes import Size
 
 FEWEST_IMAGES, MOST_IMAGES, MOST_LABELLED = 100, 5000, 500
 VIEWS = 256  # neighbours do most of the work, and need no further forward pass
-SMALL_SIDE = 64  # images of this many pixels or fewer also get a network of their own
-_TURNED, _FEWEST_TURNED = 64, 32
+_FEWEST_VIEWS = 32
+# Images this small get a network of their own, if they share this much of a layout: see docs/method.md.
+SMALL_SIDE, _LEAST_LAYOUT = 64, 0.05
 _TRAINING_SHARE, _USUAL_TRAINING_SECONDS, _LEAST_TRAINING_SECONDS = 0.4, 45, 20
 _VIEWS_SHARE = 0.25  # of the time that is left for embedding
 _RESERVE, _MOST_RESERVED_SECONDS = 0.15, 20  # for solving and saving
@@ -71,7 +71,7 @@ class Adaptation:
     description: str  # with their sizes and depths
     images: int
     reason: str
-    preset: str = "upright"
+    preset: str = USUAL_PRESET
     strength: Strength | None = None  # None if the frozen model is left alone
     blend: float = 0
     scores: dict[float, float] = field(default_factory=dict)  # of each blend on the labels, in percent
@@ -92,8 +92,8 @@ def adapt_to(job: Job) -> Adaptation:
         return _left_alone(job, len(sample), lack, "Add more")
 
     features, size, seconds, remarks = _at_affordable_size(job)
-    preset, sources = _preset(job, features, sample), list(job.sources)
-    if trained := _trained(job, sample, preset, seconds):
+    preset, sources = job.options.augment or USUAL_PRESET, list(job.sources)
+    if trained := _trained(job, sample, seconds):
         sources.append(trained)
         features = features_of(sources, size, job.device)
         remarks.append("The images are small, so a network that was trained on them is joined in.")
@@ -104,7 +104,7 @@ def adapt_to(job: Job) -> Adaptation:
         lack, fix = f"the budget was enough for only {len(wholes)} images", "Give more --minutes"
         return _left_alone(job, len(wholes), lack, fix, wholes.skipped)
     given = {name: value for name in ("alpha", "eta") if (value := getattr(job.options, name)) is not None}
-    strength, frozen_dim = STRENGTH._replace(**given), features.widths[0]
+    strength, frozen_dim = usual_strength(len(wholes))._replace(**given), features.widths[0]
     tune_process(job.device)  # hands back the memory of embedding
     with progress.task("Fitting the adapter", 1):
         fit = fit_adapter(
@@ -153,40 +153,17 @@ def _at_affordable_size(job: Job) -> tuple[Features, Size | None, float, list[st
     )
 
 
-def _preset(job: Job, features: Features, sample: Collection) -> str:
-    """Views are turned and mirrored only if turning leaves the collection looking as it did."""
-    encoder, deadline = features.encoder, job.budget.after(0.5)
-
-    def output(images: Collection, view: View | None) -> Tensor:
-        with progress.only_tasks():
-            found = job.embed(encoder, images, "Looking at the images", deadline, view)
-        return torch.from_numpy(found.vectors[:, : features.widths[0]])
-
-    whole = output(sample.select(slice(_TURNED)), None)
-    if len(whole) < _FEWEST_TURNED:
-        raise InputError(
-            f"--minutes is too short to put even {_FEWEST_TURNED} images through {job.sources[0].name}. "
-            "Give at least ten times as long."
-        )
-    if job.options.augment:
-        return job.options.augment
-    turned = output(sample.select(slice(len(whole))), Turned(encoder.size))
-    if len(turned) == len(whole) and not has_an_up(whole, turned):
-        return "overhead"
-    return "symbols" if job.side <= SMALL_SIDE else "upright"
-
-
-def _trained(job: Job, sample: Collection, preset: str, embedding_seconds: float) -> Source | None:
+def _trained(job: Job, sample: Collection, embedding_seconds: float) -> Source | None:
     """For small images of one thing each, a network that is trained on them and knows where their parts lie.
 
     It gets about as long as embedding the collection takes. Pieces of a scene, such as a satellite's, have
-    neither an up nor a middle, and gain nothing from it.
+    no layout to learn.
     """
     wanted = max(embedding_seconds, _USUAL_TRAINING_SECONDS)
     seconds = job.group.on_first(lambda: min(wanted, _TRAINING_SHARE * job.budget.seconds_left))
     if not job.train or job.side > SMALL_SIDE or seconds < _LEAST_TRAINING_SECONDS:
         return None
-    if preset == "overhead" and not has_a_middle(prepare_all(sample, 32, job.sources[0].format).images):
+    if shared_layout(prepare_all(sample, 32, job.sources[0].format).images) < _LEAST_LAYOUT:
         return None
     return job.train(seconds / 60)
 
@@ -207,6 +184,11 @@ def _pairs(job: Job, encoder: Encoder, preset: str) -> tuple[Embeddings, np.ndar
         )
         views.append(found.vectors)
         viewed_keys += found.collection.items["key"].tolist()
+        if len(viewed_keys) < _FEWEST_VIEWS:
+            raise InputError(
+                f"--minutes is too short to put even {_FEWEST_VIEWS} images through {job.sources[0].name}. "
+                "Give at least ten times as long."
+            )
 
     wholes = job.embed(encoder, images, "Embedding images", budget.ends)
     flat = are_flat(wholes.sketches[:].transpose(0, 2, 3, 1)).mean()
