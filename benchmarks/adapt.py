@@ -28,10 +28,11 @@ from sklearn.preprocessing import normalize
 import directcopy
 from directcopy.analysis import classifier
 from directcopy.analysis.landscape import survey
+from directcopy.encoder.encoder import with_adapter
 
 TUNED_ON = ("eurosat", "histology", "malaria", "plankton", "caltech")
 UNSEEN = ("aerial", "flowers", "solar", "fashion")
-FASHION, FASHION_IMAGES = Path("/usr/share/datasets/fashion-mnist"), {"train": 1400, "t10k": 600}
+FASHION, FASHION_IMAGES = Path("/usr/share/datasets/fashion-mnist"), {"train": 700, "t10k": 300}
 DRAWS = 10
 
 Scores = dict[str, float]
@@ -112,7 +113,10 @@ def one_seed(folder: Path, seed: int, args: argparse.Namespace) -> dict[str, Any
     found = directcopy.embed(encoder, folder, quiet=True)
     truth = np.array(found.labels), np.array(found.splits) == "train"
     row["adapt"] = accuracies(found.vectors, encoder.spec.frozen_dim, *truth)
-    if seed == 0:
+    if seed == 0 and folder.name in args.stand_in:
+        features = directcopy.embed(with_adapter(encoder, None), folder, quiet=True).vectors
+        row["peer"] = accuracies(features[:, : encoder.spec.frozen_dim], 0, *truth)
+    elif seed == 0:
         row["peer"] = accuracies(frozen_peer.vectors(folder, found.paths, OUT), 0, *truth)
     return row
 
@@ -143,6 +147,9 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=5, help="for `adapt`")
     parser.add_argument("--resume", action="store_true", help="keep the results in out/")
     parser.add_argument("--cache", type=Path, help="use this cache as it is, and time nothing")
+    parser.add_argument(
+        "--stand-in", nargs="+", default=(), help="collections on which our own frozen output serves as peer"
+    )
     args = parser.parse_args()
     OUT.mkdir(exist_ok=True)
     results = {}

@@ -339,8 +339,8 @@ def test_satellite_images_gain_from_few_labels(dinov2, unpack, tmp_path):
 
 def test_many_small_classes_lose_nothing(dinov2, unpack):
     """The adapter alone merges them, and the frozen block keeps them apart."""
-    data = unpack("caltech", 2)
-    encoder = directcopy.adapt(data, from_=dinov2, size=56, quiet=True)
+    data = unpack("caltech", 3)
+    encoder = directcopy.adapt(data, from_=dinov2, size=70, quiet=True)
     found = directcopy.embed(encoder, data)
     both, frozen = (
         blend.cross_validated(torch.from_numpy(each), found.collection.labels).mean()

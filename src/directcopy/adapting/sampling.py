@@ -54,9 +54,8 @@ def shared_layout(images: np.ndarray) -> float:
     It is 0 for pieces of a larger scene, and high if each image shows one thing in about the same place.
     """
     grey, count = torch.from_numpy(images).float().mean(3), len(images)
-    maps = adaptive_avg_pool2d(
-        torch.stack([grey, torch.hypot(*torch.gradient(grey, dim=(1, 2)))]), 8
-    ).flatten(2)
+    edges = torch.hypot(*torch.gradient(grey, dim=(1, 2)))[:, 1:-1, 1:-1]  # the border's are always stronger
+    maps = torch.stack([adaptive_avg_pool2d(each, 8).flatten(1) for each in (grey, edges)])
     maps = normalize(maps - maps.mean(2, keepdim=True), dim=2)
     return float((maps @ maps.mT).triu(1).sum((1, 2)).max()) / math.comb(count, 2)
 
