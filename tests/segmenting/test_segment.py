@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -54,6 +55,11 @@ def test_a_saved_segmenter_gives_the_same_masks(done, cli, tmp_path):
         "fitted at --patch 8"
         in cli("segment", done.saved, done.data, "--out", tmp_path, "--patch", 9).refusal
     )
+
+
+def test_a_segmenter_of_the_first_version_still_opens(done, tmp_path):
+    directcopy.segment(Path(__file__).parent / "stored/version-1.safetensors", done.data, out=tmp_path)
+    assert all(iou(mask(tmp_path, name) == 0, truth) > 0.93 for name, truth in done.truths.items())
 
 
 def test_marks_follow_the_orientation_and_two_images_with_one_stem_get_two_masks(
@@ -132,13 +138,15 @@ def test_a_stopped_run_leaves_whole_masks_and_goes_on(done, tmp_path, monkeypatc
         directcopy.segment(done.saved, data, out=data / "out", quiet=True)
 
 
-def test_an_unreadable_image_is_skipped(done, cli, tmp_path):
+def test_an_unreadable_image_is_skipped_unless_it_has_marks(done, scenes, cli, tmp_path):
     data = shutil.copytree(done.data, tmp_path / "images")
     (data / "1.png").write_bytes((data / "1.png").read_bytes()[:2000])
     outcome = cli("segment", done.saved, data, "--out", tmp_path / "out", "--json")
     assert outcome.json["images"] == 2
     assert "Skipped 1 of 3" in outcome.err
     assert "--strict" in cli("segment", done.saved, data, "--out", tmp_path / "out", "--strict").refusal
+    marks = scenes.write_table(tmp_path / "m.csv", scenes.clicks("1.png", done.truths["1.png"]))
+    assert "has marks, but" in cli("segment", done.saved, data, "--out", tmp_path, "--marks", marks).refusal
 
 
 @pytest.mark.parametrize(

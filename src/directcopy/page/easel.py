@@ -107,9 +107,10 @@ class Easel:
     def segmenter(self, patch: float) -> Segmenter | None:
         revision, strokes = self.marks.current()
         if self._fitted[0] != (revision, patch):
-            marks = marks_of(
-                [Click(self._rasters[s.image], x, y, s.label) for s in strokes for x, y in s.points]
-            )
+            clicks = [Click(self._rasters[s.image], x, y, s.label) for s in strokes for x, y in s.points]
+            painted = {stroke.label for stroke in strokes}
+            # In the page's order, so that the masks have the page's colours.
+            marks = marks_of(clicks, [name for name in self.marks.classes if name in painted])
             segmenter, scale = None, self._scale(patch)
             if marks.classes[1:]:
                 examples = fitting.examples(self.patches, marks.thinned(_MOST_MARKS), patch, scale.describe)

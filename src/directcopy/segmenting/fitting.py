@@ -10,7 +10,7 @@ from directcopy import progress
 from directcopy.analysis.arrays import seeded_rows
 from directcopy.segmenting.grid import LARGEST_PATCH, Grid, usual_patch
 from directcopy.segmenting.learning import TEMPER, Examples, Settings, evidence, learn
-from directcopy.segmenting.marks import Marked, Marks
+from directcopy.segmenting.marks import Marked, Marks, marks_need
 from directcopy.segmenting.patches import Patches, Window
 from directcopy.segmenting.raster import Raster, Rasters
 from directcopy.segmenting.segmenter import Segmenter
@@ -29,6 +29,9 @@ def fit(
 ) -> tuple[Segmenter, Settings]:
     """`patch` fixes the scale, which the marks otherwise choose."""
     marked = marks.thinned(MOST_MARKS)
+    for window, _ in _by_window(patches, marked, patch or usual_patch([each.raster for each in marked])):
+        with marks_need(window.grid.raster.name):
+            window.grid.read(window.region, 1, patches.format)
     patch = patch or _choose_patch(patches, marked)
     places = [window for window, _ in _by_window(patches, marked, patch)]
     with progress.task("Fitting to the images", 1):

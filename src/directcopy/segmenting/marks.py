@@ -1,7 +1,8 @@
 """Marks: the pixels that a person has given a class. Here they are read from a table of clicks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,8 +77,15 @@ def open_marked(name: str, item: Item, data: Collection) -> Raster:
     """A marked image is read as those of the data are, wherever it lies."""
     if not item.piece and data.reading.planes in ("max", "bands"):
         item = item.cut(Piece(data.reading.planes))
-    try:
+    with marks_need(name):
         return Raster(name, item)
+
+
+@contextmanager
+def marks_need(name: str) -> Iterator[None]:
+    """An image that has marks cannot be skipped."""
+    try:
+        yield
     except Unreadable as error:
         raise InputError(f"{name} has marks, but {error}. Repair it, or remove its marks.") from error
 
