@@ -8,7 +8,6 @@ from torch.nn.functional import normalize
 from directcopy.analysis.landscape import Landscape
 
 _MOST_CONSIDERED, _CANDIDATES = 3000, 0.9  # the share of the images that a seed lets be picked
-_POWER = 1
 _SECOND = 0.03  # the weight of the next nearest label, without which a large class could not be checked
 
 
@@ -22,9 +21,9 @@ def most_telling(
 ) -> np.ndarray:
     """Of the images `offered`, `count` that bring a label closest to all of them, the most telling first.
 
-    An image costs a power of its distance from the nearest image that a person has `seen`, times the `doubt`
-    in its class. Each pick is the one that lowers the sum of those costs most. So a small class that has no
-    label, and is far from all that have one, counts for more than the middle of a large class.
+    An image costs its cosine distance from the nearest image that a person has `seen`, times the squared
+    `doubt` in its class. Each pick is the one that lowers the sum of those costs most. So a small class
+    that is far from every label counts for more than the middle of a large class that has one.
     """
     weights = np.ones(len(offered)) if doubt is None else doubt[offered].astype(float) ** 2 + 1e-6
     chances = weights**0.5  # of many images, the doubtful ones are considered more often
@@ -35,7 +34,7 @@ def most_telling(
     rows, weight = offered[some], torch.from_numpy(weights[some]).float()
 
     points = _points(landscape, rows)
-    lowest = torch.full((size, 2), 2.0**_POWER)  # each image's costs to its nearest label, and to the next
+    lowest = torch.full((size, 2), 2.0)  # each image's costs to its nearest label, and to the next
     for block in np.array_split(seen, 1 + len(seen) // 2000) if len(seen) else ():
         lowest = _two_lowest(lowest, _cost(points @ _points(landscape, block).T))
     costs, picked, shares = _cost(points @ points.T), [], (1 - _SECOND, _SECOND)
@@ -59,7 +58,7 @@ def _two_lowest(known: Tensor, more: Tensor) -> Tensor:
 
 
 def _cost(similarity: Tensor) -> Tensor:
-    return similarity.neg_().add_(1).clamp_(min=0).pow_(_POWER)
+    return similarity.neg_().add_(1).clamp_(min=0)
 
 
 def _points(landscape: Landscape, rows: np.ndarray) -> Tensor:
