@@ -35,7 +35,7 @@ class Runner:
         # int8 is for the linear layers alone.
         self._floats = pick_precision(self.device) if dtype == torch.int8 else dtype
         self._modes: list[AbstractContextManager[Any]] = []
-        if self._floats == torch.float32:
+        if dtype == torch.float32:
             self._modes.append(frozen_convolutions(self.device, self.side))
         if self.device.type == "cpu" and dtype in _packed_dtypes():
             self._modes.append(PackedLayers(self._floats, int8=dtype == torch.int8))
