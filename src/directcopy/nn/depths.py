@@ -89,7 +89,7 @@ class Depths(nn.Module):
         if indices and hasattr(network, "forward_intermediates"):
             self.options = {"indices": indices, "norm": self.of_tokens}
             takes = inspect.signature(network.forward_intermediates).parameters
-            if "return_prefix_tokens" in takes and getattr(network, "num_prefix_tokens", 1):
+            if "return_prefix_tokens" in takes and getattr(network, "num_prefix_tokens", True):
                 self.options["return_prefix_tokens"] = True
             if not layout.output:
                 self.options |= {"stop_early": True, "intermediates_only": True}
