@@ -44,6 +44,7 @@ def test_an_audit_of_every_image_gives_the_shares_exactly():
     found = from_audit(truth, guessed, {}, Counter(truth))
     assert found.shares == {"a": (60, 60, 60), "b": (30, 30, 30), "c": (10, 10, 10)}
     assert found.recall["b"] == (66.7, 66.7, 66.7)
+    assert found.recall["c"][1:] == (0, 100)  # its one label says nothing of further members
     assert found.confusions == [("a", "b", 1), ("b", "a", 1)]
 
 

@@ -187,7 +187,7 @@ def test_a_file_that_was_unreadable_for_a_while_is_tried_again(tinted_run, tinte
 
     with monkeypatch.context() as patch:
         head = decoding.head_of
-        patch.setattr(decoding, "head_of", lambda item: b"" if item.file.endswith("07.png") else head(item))
+        patch.setattr(decoding, "head_of", lambda item: b"?" if item.file.endswith("07.png") else head(item))
         assert len(directcopy.embed(tinted_run, tinted).skipped) == 6
     assert len(directcopy.embed(tinted_run, tinted)) == 210
 

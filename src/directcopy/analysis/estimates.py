@@ -105,10 +105,10 @@ def from_audit(
         confusions(truth, guessed),
         _intervals((members + found)[[commonest]], largest, guesses.sum() + len(truth))[0],
         dict(zip(classes, shares, strict=True)),
-        # With no member in the audit, nothing is known of a class's recall.
+        # A class's recall needs a member in the audit, and a second label from which it could be learned.
         {
             name: own if seen else Interval(own.value, 0, 100)
-            for name, own, seen in zip(classes, recall, found, strict=True)
+            for name, own, seen in zip(classes, recall, (found > 0) & (labelled > 1), strict=True)
         },
     )
 

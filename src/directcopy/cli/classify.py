@@ -81,7 +81,7 @@ def _classes(found: "Classification", counts: dict[str, int]) -> list[str]:
         names = sorted(shares, key=lambda name: -shares[name].value)
         lines = [f"{'images':>9}  {'true share':<22}{'recall':<22}class"] + [
             f"{counts.get(name, 0):>9,}  {_span(shares[name]):<22}"
-            f"{'not in the audit' if recall[name][1:] == (0, 100) else _span(recall[name]):<22}{name}"
+            f"{'too few audited' if recall[name][1:] == (0, 100) else _span(recall[name]):<22}{name}"
             for name in names[:_SHOWN]
         ]
     else:

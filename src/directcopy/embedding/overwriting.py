@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -34,12 +35,17 @@ def without_output(collection: Collection, out: Path, is_ours: Callable[[Path], 
 
 def require_no_labels(out: Path) -> None:
     """Labels can stand in any column of any table, so only a table that is just as we wrote it may go."""
-    is_harmless = not out.is_file() or not out.stat().st_size or out.suffix.lower() in _NOT_TYPED_IN
+    is_harmless = not out.is_file() or out.suffix.lower() in _NOT_TYPED_IN or _is_placeholder(out)
     if not is_harmless and not is_unchanged_table(out):
         raise InputError(
             f"{out} exists, and is not as directcopy wrote it: perhaps it holds labels or notes that someone "
             "typed in. Name another file to write, or remove it."
         )
+
+
+def _is_placeholder(file: Path) -> bool:
+    """Whether it is empty or holds a single word, and so is no table."""
+    return file.stat().st_size < 32 and bool(re.fullmatch(rb"\w*\s*", file.read_bytes()))
 
 
 def require_no_input(out: Path | None, inputs: Any) -> None:

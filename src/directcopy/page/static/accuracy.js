@@ -61,7 +61,7 @@ function table(first, others, rows) {
 
 function classTable({ shares, recall }) {
   const most = Math.max(...Object.values(shares).map(([, , high]) => high));
-  const unmet = (name) => range(recall[name]) === "0–100%" && element("td.range", { colSpan: 3 }, "None in the audit");
+  const unmet = (name) => range(recall[name]) === "0–100%" && element("td.range", { colSpan: 3 }, "Too few in the audit");
   const row = (name) =>
     element("tr", {}, element("th", { scope: "row" }, classLink(name)), cells(shares[name], most), unmet(name) || cells(recall[name]));
   const names = Object.keys(shares).sort((a, b) => shares[b][0] - shares[a][0]);
