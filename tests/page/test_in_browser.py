@@ -80,11 +80,11 @@ def test_from_nothing_to_an_export_by_keyboard_alone(start, visit):
     client = start()
     page, keys = visit(client.address), {}
     picks = listed(page)
-    for place, image in enumerate(picks):
-        if (name := colour(client, image)) in keys:
+    for place in range(50):  # a class of very like images may first come below the fold
+        expect(tile(page, place)).to_have_class(re.compile("cursor"))
+        if (name := colour(client, int(tile(page, place).get_attribute("data-image")))) in keys:
             press(page, "ArrowRight")
         else:
-            expect(tile(page, place)).to_have_class(re.compile("cursor"))
             add_class(page, keys.setdefault(name, str(len(keys) + 1)), name)
         if len(keys) == 3:
             break
