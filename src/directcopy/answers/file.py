@@ -1,7 +1,6 @@
 """A saved classifier: its encoder's file, which also holds the head's tensors and its classes."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +8,8 @@ from safetensors import SafetensorError, safe_open
 
 from directcopy.answers.head import Head
 from directcopy.encoder.encoder import Encoder
-from directcopy.encoder.file import EXTRA, save_encoder
+from directcopy.encoder.file import EXTRA, has_extra, path_to_save, save_encoder
 from directcopy.errors import InputError
-from directcopy.files import require_writable, user_path
 from directcopy.sizes import as_size
 
 VERSION = 1
@@ -19,14 +17,7 @@ _ABOUT = f"{EXTRA}about"
 
 
 def classifier_path(out: Any) -> Path:
-    """Refuse, before any long work, a place where a classifier cannot be saved or would do harm."""
-    path = user_path(out)
-    if path.suffix != ".safetensors":
-        raise InputError(f"A classifier cannot be saved as {path}. End its name with .safetensors.")
-    require_writable(path)
-    if path.exists() and path.stat().st_size and not is_classifier(path):
-        raise InputError(f"{path} exists, and is no classifier. Name another file to write, or remove it.")
-    return path
+    return path_to_save(out, "classifier", _ABOUT)
 
 
 def save_classifier(path: Path, encoder: Encoder, head: Head) -> None:
@@ -36,13 +27,7 @@ def save_classifier(path: Path, encoder: Encoder, head: Head) -> None:
 
 def is_classifier(model: Any) -> bool:
     """Whether what a user gave as MODEL is a saved classifier."""
-    if not isinstance(model, str | os.PathLike) or not os.path.isfile(user_path(model)):  # noqa: PTH113
-        return False
-    try:
-        with safe_open(user_path(model), "pt") as file:
-            return _ABOUT in (file.metadata() or {})
-    except (OSError, SafetensorError):
-        return False
+    return has_extra(model, _ABOUT)
 
 
 def load_head(path: Path, encoder: Encoder | None = None) -> Head:

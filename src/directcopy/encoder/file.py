@@ -8,6 +8,7 @@ no adapter and no parts either.
 """
 
 import json
+import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,7 +23,7 @@ from directcopy.data import PixelFormat, Reading
 from directcopy.encoder.encoder import Encoder, description
 from directcopy.encoder.versions import FORMAT_VERSION, damaged, require_known
 from directcopy.errors import InputError
-from directcopy.files import replacing
+from directcopy.files import replacing, require_writable, user_path
 from directcopy.nn.backbones import build_backbone
 from directcopy.nn.depths import Joined
 from directcopy.sizes import as_size
@@ -54,6 +55,28 @@ def save_encoder(
     header = json.dumps(json.loads(bytes(content[8:end])), sort_keys=True, separators=(",", ":")).encode()
     with replacing(path) as partial, partial.open("wb") as file:
         file.writelines([content[:8], header.ljust(end - 8), content[end:]])
+
+
+def has_extra(model: Any, about: str) -> bool:
+    """Whether what a user gave as MODEL is a file that was saved with the extra metadata `about`."""
+    if not isinstance(model, str | os.PathLike) or not os.path.isfile(user_path(model)):  # noqa: PTH113
+        return False
+    try:
+        with safe_open(user_path(model), "pt") as file:
+            return about in (file.metadata() or {})
+    except (OSError, SafetensorError):
+        return False
+
+
+def path_to_save(out: Any, kind: str, about: str) -> Path:
+    """Refuse, before any long work, a place where a `kind` of model cannot be saved or would do harm."""
+    path = user_path(out)
+    if path.suffix != ".safetensors":
+        raise InputError(f"A {kind} cannot be saved as {path}. End its name with .safetensors.")
+    require_writable(path)
+    if path.exists() and path.stat().st_size and not has_extra(path, about):
+        raise InputError(f"{path} exists, and is no {kind}. Name another file to write, or remove it.")
+    return path
 
 
 def storable(state: Mapping[str, Tensor]) -> dict[str, Tensor]:

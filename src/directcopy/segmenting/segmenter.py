@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +14,8 @@ from torch.nn.functional import interpolate
 
 from directcopy.data.decoding.picture import Box
 from directcopy.encoder.encoder import Encoder, content_key
-from directcopy.encoder.file import EXTRA, save_encoder
+from directcopy.encoder.file import EXTRA, has_extra, path_to_save, save_encoder
 from directcopy.errors import InputError
-from directcopy.files import require_writable, user_path
 from directcopy.segmenting.fine import DETAIL, MARGIN, fine_features, follow_edges
 from directcopy.segmenting.grid import Grid, blocks
 from directcopy.segmenting.learning import Rule
@@ -108,25 +106,12 @@ def _best(scores: np.ndarray, values: list[int]) -> np.ndarray:
 
 
 def segmenter_path(out: Any) -> Path:
-    """Refuse, before any long work, a place where a segmenter cannot be saved or would do harm."""
-    path = user_path(out)
-    if path.suffix != ".safetensors":
-        raise InputError(f"A segmenter cannot be saved as {path}. End its name with .safetensors.")
-    require_writable(path)
-    if path.exists() and path.stat().st_size and not is_segmenter(path):
-        raise InputError(f"{path} exists, and is no segmenter. Name another file to write, or remove it.")
-    return path
+    return path_to_save(out, "segmenter", _ABOUT)
 
 
 def is_segmenter(model: Any) -> bool:
     """Whether what a user gave as MODEL is a saved segmenter."""
-    if not isinstance(model, str | os.PathLike) or not os.path.isfile(user_path(model)):  # noqa: PTH113
-        return False
-    try:
-        with safe_open(user_path(model), "pt") as file:
-            return _ABOUT in (file.metadata() or {})
-    except (OSError, SafetensorError):
-        return False
+    return has_extra(model, _ABOUT)
 
 
 def load_segmenter(path: Path) -> Segmenter:
