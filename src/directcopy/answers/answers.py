@@ -118,7 +118,6 @@ class Answers:
         best = [torch.from_numpy(self.probabilities(rows)).topk(2) for rows in self._blocks()]
         chances, numbers = (torch.cat(each).numpy() for each in zip(*best, strict=True))
         self.guesses, self.runner_up, self.confidence = numbers[:, 0], numbers[:, 1], chances[:, 0]
-        self.doubt = 1 - chances[:, 0]
 
     def _blocks(self) -> list[slice]:
         step = _VALUES_AT_ONCE // max(512, len(self.classes))

@@ -99,7 +99,8 @@ class Session:
             landscape = self.landscape()
         if not (count := min(count, len(offered))):
             return offered[:0]
-        return picks.most_telling(landscape, offered, count, seen, answers.doubt if answers else None, seed)
+        doubt = 1 - answers.confidence if answers else None
+        return picks.most_telling(landscape, offered, count, seen, doubt, seed)
 
     def audit(self, count: int, seed: int = 0) -> dict[int, int]:
         """A random sample in a random order: for each image, the number of images that it was drawn from."""
