@@ -27,8 +27,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import normalize
 
 import directcopy
-from directcopy.analysis import classifier
-from directcopy.analysis.landscape import survey
+from directcopy.tasks.classify import fitting
+from directcopy.vectors.anchor_graph import survey
 
 TUNED_ON = ("eurosat", "histology", "malaria", "plankton", "caltech")
 UNSEEN = ("aerial", "flowers", "solar", "fashion")
@@ -71,7 +71,7 @@ def accuracies(vectors: np.ndarray, frozen_dim: int, names: np.ndarray, is_train
     landscape, unit = survey(vectors, frozen_dim, train), normalize(vectors - vectors[train].mean(0))
 
     def ours(rows: np.ndarray, smoothing: float | None = None) -> Any:
-        fit = classifier.fit(landscape, rows, labels[rows], smoothing=smoothing)
+        fit = fitting.fit(landscape, rows, labels[rows], smoothing=smoothing)
         return fit.weights.logits(landscape.places(test)).argmax(1).numpy()
 
     def ridge(rows: np.ndarray) -> Any:

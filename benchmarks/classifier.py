@@ -20,10 +20,10 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.preprocessing import normalize
 
 import directcopy
-from directcopy.answers.file import save_classifier
 from directcopy.data import prepare
+from directcopy.data.labels import FIRST, LATER, Label, Labels
 from directcopy.encoder.encoder import as_input, encode
-from directcopy.labels import FIRST, LATER, Label, Labels
+from directcopy.tasks.classify.file import save_classifier
 
 NAMES = ("eurosat", "histology", "malaria", "plankton", "caltech", "aerial", "flowers", "solar")
 SMALL_CLASS, FOREIGN, EXPORTED, TIMED = 14, 40, 200, 20

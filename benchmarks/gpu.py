@@ -26,11 +26,11 @@ import torch
 from gpu_lease import COMMAND_SECONDS, POLL_SECONDS, Job, Lease
 from trials import HERE, Record, labelled_folder
 
-from directcopy.config.layers import Request
+from directcopy.core.config.layers import Request
+from directcopy.core.device import pick_device
+from directcopy.core.files import replacing
 from directcopy.encoder.run_folder import METRICS, RunFolder
-from directcopy.files import replacing
-from directcopy.runtime.device import pick_device
-from directcopy.studies.trial import Trial
+from directcopy.tasks.evaluate.studies.trial import Trial
 
 # The stages in their order, each with the seconds that must be left for it to begin.
 STAGES = {"paper": 30, "auto": 120, "adapt": 90, "tests": 120, "step": 60}

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from directcopy.files import write_text
+from directcopy.core.files import write_text
 
 COMMAND_SECONDS = 540
 POLL_SECONDS = 0.1

@@ -16,9 +16,9 @@ import gpu_lease
 import torch
 from gpu_lease import POLL_SECONDS, Job, Lease
 
-from directcopy.runtime.group import ALONE
-from directcopy.studies.published import PUBLISHED
-from directcopy.studies.trial import Trial, accuracies, train_and_score
+from directcopy.core.process_group import ALONE
+from directcopy.tasks.evaluate.studies.published import PUBLISHED
+from directcopy.tasks.evaluate.studies.trial import Trial, accuracies, train_and_score
 
 EPOCHS = 100
 OVER = ("finished", "collapsed", "diverged", "dropped", "failed")

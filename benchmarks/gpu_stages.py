@@ -19,10 +19,10 @@ from step import RECIPES, measure, predictor_against_eigh
 from trials import HERE
 
 import directcopy
+from directcopy.core.device import autocast
 from directcopy.encoder import pretrained
 from directcopy.encoder.encoder import runner_of
 from directcopy.encoder.run_folder import RunFolder
-from directcopy.runtime.device import autocast
 
 TINY = {"backbone": "tiny", "size": 16, "batch_size": 16, "stop_on_collapse": False}
 _ADAPTED_IMAGES = {"train": 5000, "test": 2000}

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 import directcopy
-from directcopy.analysis.knn import knn_predict
 from directcopy.data import PixelFormat, load_pixels, open_collection
 from directcopy.encoder.run_folder import RunFolder
+from directcopy.tasks.evaluate.knn import knn_predict
 from directcopy.training.health import Monitor, Reading
 
 COMMON = {"backbone": "tiny", "size": 16, "stop_on_collapse": False, "report": False, "quiet": True}

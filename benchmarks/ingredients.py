@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trials import HERE, Record, Trial, labelled_folder
 
-from directcopy.config.layers import merge
+from directcopy.core.config.layers import merge
 
 SEEDS = 3
 INSTEAD = {

@@ -15,8 +15,8 @@ from labelled import Sample, arguments, samples
 from shared import table
 from sklearn.cluster import KMeans
 
-from directcopy.analysis.estimates import Estimate, wilson
-from directcopy.labels import AUDIT, FIRST, LATER, Label, Labels
+from directcopy.data.labels import AUDIT, FIRST, LATER, Label, Labels
+from directcopy.tasks.classify.estimates import Estimate, wilson
 
 IMAGES, ROUND, AUDITED = 1000, 20, 100
 Case = Callable[[Sample, np.random.Generator], Iterator[tuple[str, dict[int, Label]]]]

@@ -10,10 +10,10 @@ import numpy as np
 from shared import RUNS, collection
 
 import directcopy
-from directcopy.answers.session import Session
-from directcopy.embedding.embeddings import Embeddings, StoredRows
+from directcopy.data.labels import Label, Labels
+from directcopy.encoder.embedding.embeddings import Embeddings, StoredRows
 from directcopy.encoder.encoder import with_adapter
-from directcopy.labels import Label, Labels
+from directcopy.tasks.classify.session import Session
 
 
 class Sample:

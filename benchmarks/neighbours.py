@@ -19,7 +19,7 @@ from shared import table
 from sklearn.preprocessing import normalize
 from usearch.index import Index
 
-from directcopy.analysis import neighbours
+from directcopy.vectors import neighbours
 
 CHECKED = 500  # queries whose true neighbours are found
 Trials = Iterator[tuple[str, np.ndarray, float]]  # a name, the neighbours, and the seconds

@@ -31,7 +31,7 @@ from shared import OUT, table
 import directcopy
 from directcopy.data import open_collection
 from directcopy.data.preprocess import prepare_batch
-from directcopy.embedding import loop
+from directcopy.encoder.embedding import loop
 from directcopy.encoder.encoder import with_adapter
 from directcopy.encoder.model import open_model
 

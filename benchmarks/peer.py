@@ -24,8 +24,8 @@ from lightly.transforms.multi_view_transform import MultiViewTransform
 from lightly.transforms.utils import IMAGENET_NORMALIZE
 from torch import Tensor, nn
 
-from directcopy.nn.backbones import build_backbone, feature_width, trained_part
-from directcopy.runtime.device import autocast, pick_device, pick_precision
+from directcopy.core.device import autocast, pick_device, pick_precision
+from directcopy.encoder.networks.backbones import build_backbone, feature_width, trained_part
 
 WARMUP = 0.05
 

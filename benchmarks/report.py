@@ -14,7 +14,7 @@ from pathlib import Path
 from shared import table
 
 import directcopy
-from directcopy import progress
+from directcopy.core import progress
 
 
 class Counter(progress.Listener):

@@ -22,7 +22,7 @@ import directcopy
 from directcopy.data import PixelFormat, load_pixels, open_collection
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.file import save_encoder
-from directcopy.nn.backbones import build_backbone
+from directcopy.encoder.networks.backbones import build_backbone
 
 
 def many(cifar: Path, count: int, side: int) -> tuple[np.ndarray, np.ndarray]:

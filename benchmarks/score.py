@@ -10,12 +10,12 @@ import sys
 import numpy as np
 
 import directcopy
-from directcopy.analysis.scores import linear_test, percent, probe_inputs
-from directcopy.analysis.splits import Split
-from directcopy.api.splitting import folds_of
+from directcopy.core.device import pick_device, tune_process
 from directcopy.data import open_collection
-from directcopy.embedding.loop import embed
-from directcopy.runtime.device import pick_device, tune_process
+from directcopy.encoder.embedding.loop import embed
+from directcopy.tasks.evaluate.leaks import folds_of
+from directcopy.tasks.evaluate.scores import linear_test, percent, probe_inputs
+from directcopy.tasks.evaluate.splits import Split
 
 VALIDATION_IMAGES = 10_000
 

@@ -26,19 +26,19 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from torch.nn.functional import interpolate, normalize
 
 import directcopy
+from directcopy.core.device import tune_process
 from directcopy.data import open_collection
+from directcopy.data.raster import Rasters
 from directcopy.encoder.encoder import content_key
 from directcopy.encoder.model import open_model
 from directcopy.encoder.pretrained import DINOV2
 from directcopy.page.label import served
-from directcopy.runtime.device import tune_process
-from directcopy.segmenting import faults, fitting, heat_maps
-from directcopy.segmenting.fine import at_points
-from directcopy.segmenting.grid import Grid, blended, usual_patch
-from directcopy.segmenting.marks import Click, marks_of
-from directcopy.segmenting.outputs import ResultFolder
-from directcopy.segmenting.patches import Patches, Window, frozen_encoder
-from directcopy.segmenting.raster import Rasters
+from directcopy.tasks.drawing.mask_files import ResultFolder
+from directcopy.tasks.segment import anomalies, fitting, heat_maps
+from directcopy.tasks.segment.fine import at_points
+from directcopy.tasks.segment.grid import Grid, blended, usual_patch
+from directcopy.tasks.segment.marks import Click, marks_of
+from directcopy.tasks.segment.patches import Patches, Window, frozen_encoder
 
 COLLECTIONS = ("blood", "membranes", "weeds", "streets")
 CLICKS, MARKED_IMAGES, GOOD_IMAGES = (5, 25), 4, 16
@@ -211,7 +211,7 @@ def find_faults(args):
         rows = np.random.default_rng(seed).choice(len(every), GOOD_IMAGES, replace=False)
         good = Rasters(every.select(np.sort(rows)), patches.format)
         with tempfile.TemporaryDirectory() as scratch:
-            out, detector = ResultFolder(Path(scratch)), faults.FaultDetector(patches, good, patch)
+            out, detector = ResultFolder(Path(scratch)), anomalies.FaultDetector(patches, good, patch)
             files = heat_maps.files_for(test, out)
             scores = [fault.score for fault in heat_maps.write_faults(detector, test, out, files).values()]
             ours = scores, [np.asarray(Image.open(out.path / own[1])) for own in files.values()]

@@ -13,11 +13,11 @@ from contextlib import nullcontext
 import torch
 
 import directcopy
-from directcopy.config.layers import request
+from directcopy.core.config.layers import request
+from directcopy.core.device import autocast, pick_device
+from directcopy.core.process_group import ProcessGroup
 from directcopy.data import load_pixels, open_collection
-from directcopy.nn.winograd import fast_convolutions
-from directcopy.runtime.device import autocast, pick_device
-from directcopy.runtime.group import ProcessGroup
+from directcopy.encoder.networks.winograd import fast_convolutions
 from directcopy.training import health
 from directcopy.training.batches import Batches
 from directcopy.training.run import train_run

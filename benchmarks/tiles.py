@@ -25,8 +25,8 @@ from trials import peak_memory
 
 import directcopy
 from directcopy.encoder.encoder import batch_size, encode
+from directcopy.encoder.networks.winograd import frozen_convolutions
 from directcopy.encoder.pretrained import RESNET
-from directcopy.nn.winograd import frozen_convolutions
 
 STORED_TILE, TILE = 256, 512
 # Run by each version in a process of its own. It prints the core-seconds for finding and reading all parts.

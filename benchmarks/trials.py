@@ -21,7 +21,7 @@ import psutil
 import tomli_w
 from joblib import cpu_count
 
-from directcopy.files import write_text
+from directcopy.core.files import write_text
 
 HERE = Path(__file__).parent
 Result = dict[str, Any]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from directcopy.cli import COMMANDS, parser_for
-from directcopy.config.schema import Augment, Settings
+from directcopy.core.config.schema import Augment, Settings
 
 COMMANDS_PREFACE = """\
 # Commands and flags

@@ -109,7 +109,7 @@ def same_weights():
 @pytest.fixture
 def embedded(monkeypatch):
     """The size of each batch of DATA that went through a network."""
-    from directcopy.embedding import loop
+    from directcopy.encoder.embedding import loop
 
     sizes, encode = [], loop.encode
     monkeypatch.setattr(loop, "encode", lambda encoder, x: sizes.append(len(x)) or encode(encoder, x))
@@ -178,11 +178,11 @@ def learning(shapes):
     """A small `Learner` and its `Batches`."""
     import torch
 
-    from directcopy.config.layers import request
+    from directcopy.core.config.layers import request
+    from directcopy.core.process_group import ProcessGroup
     from directcopy.data import PixelFormat, load_pixels, open_collection
     from directcopy.encoder.encoder import Encoder
-    from directcopy.nn.backbones import build_backbone
-    from directcopy.runtime.group import ProcessGroup
+    from directcopy.encoder.networks.backbones import build_backbone
     from directcopy.training.batches import Batches
     from directcopy.training.step import Learner
 

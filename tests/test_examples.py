@@ -102,7 +102,7 @@ def folder(world, tmp_path, monkeypatch):
     brief(directcopy.train, **TINY)
     brief(directcopy.reproduce, **TINY, seeds=1)
     brief(directcopy.demo, steps=0)
-    monkeypatch.setattr(import_module("directcopy.api.demo"), "_digits", lambda: world / "labelled")
+    monkeypatch.setattr(import_module("directcopy.tasks.fit.demo"), "_digits", lambda: world / "labelled")
     monkeypatch.setattr(import_module("directcopy.page.label"), "time", SimpleNamespace(sleep=press_ctrl_c))
     monkeypatch.setattr(webbrowser, "open", lambda address: None)
     yield tmp_path
@@ -215,7 +215,9 @@ def test_the_demo_goes_from_images_to_classes_with_proof(script, world, monkeypa
         place = Path("sorted", file.name.split("_")[0])
         place.mkdir(parents=True, exist_ok=True)
         (place / file.name).symlink_to(file)
-    monkeypatch.setattr(import_module("directcopy.api.adapt"), "DINOV2", str(world / "facebook/dinov2-small"))
+    monkeypatch.setattr(
+        import_module("directcopy.tasks.fit.adapt"), "DINOV2", str(world / "facebook/dinov2-small")
+    )
     said = script("images_to_classes.py", "sorted")
     assert "By the audit" in said
     assert float(re.search(r"([\d.]+)% of the 60 guesses are right", said)[1]) > 90

@@ -32,37 +32,37 @@ The names in `__all__` and in `directcopy.theory.__all__` are public. The rest i
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from directcopy.errors import CollapseError, InputError
+from directcopy.core.errors import CollapseError, InputError
 
 if TYPE_CHECKING:
-    from directcopy.analysis.evaluation import Evaluation
-    from directcopy.analysis.scores import Scores
-    from directcopy.answers.clusters import Clusters
-    from directcopy.answers.copies import Duplicates
-    from directcopy.answers.outliers import Outliers
-    from directcopy.answers.results import Classification, Picks
-    from directcopy.api.adapt import adapt
-    from directcopy.api.answers import cluster, duplicates, outliers
-    from directcopy.api.classifier import Classifier
-    from directcopy.api.classify import classify
-    from directcopy.api.demo import Demo, demo
-    from directcopy.api.embed import Match, embed, load, similar
-    from directcopy.api.embedder import Embedder
-    from directcopy.api.evaluate import evaluate
-    from directcopy.api.export import export
-    from directcopy.api.housekeeping import CacheContents, cache, check
-    from directcopy.api.pick import pick
-    from directcopy.api.report import Report, report
-    from directcopy.api.segment import segment
-    from directcopy.api.train import reproduce, train
     from directcopy.data import read_image
-    from directcopy.data.audit import Audit
-    from directcopy.embedding.embeddings import Embeddings
+    from directcopy.data.inspection import Audit
+    from directcopy.encoder.embedding.embeddings import Embeddings
     from directcopy.encoder.encoder import Encoder
-    from directcopy.exporting import Export
-    from directcopy.nn.predictors import DirectCopy, DirectPred, DirectSet
+    from directcopy.method.predictors import DirectCopy, DirectPred, DirectSet
     from directcopy.page.label import label
-    from directcopy.segmenting.masks import Segmentation
+    from directcopy.tasks.check import CacheContents, cache, check
+    from directcopy.tasks.classify.classify import classify
+    from directcopy.tasks.classify.estimator import Classifier
+    from directcopy.tasks.classify.pick import pick
+    from directcopy.tasks.classify.results import Classification, Picks
+    from directcopy.tasks.embed.embed import Match, embed, load, similar
+    from directcopy.tasks.embed.embedder import Embedder
+    from directcopy.tasks.evaluate.evaluate import evaluate
+    from directcopy.tasks.evaluate.evaluation import Evaluation
+    from directcopy.tasks.evaluate.scores import Scores
+    from directcopy.tasks.explore.cluster import Clusters
+    from directcopy.tasks.explore.commands import cluster, duplicates, outliers
+    from directcopy.tasks.explore.duplicates.groups import Duplicates
+    from directcopy.tasks.explore.outliers import Outliers
+    from directcopy.tasks.export import Export
+    from directcopy.tasks.export.export import export
+    from directcopy.tasks.fit.adapt import adapt
+    from directcopy.tasks.fit.demo import Demo, demo
+    from directcopy.tasks.fit.train import reproduce, train
+    from directcopy.tasks.report.report import Report, report
+    from directcopy.tasks.segment.masks import Segmentation
+    from directcopy.tasks.segment.segment import segment
 
 __version__ = "0.1.0"
 
@@ -114,34 +114,34 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `directcopy.theory` start without torch.
 _HOMES = {
-    "analysis.evaluation": ("Evaluation",),
-    "analysis.scores": ("Scores",),
-    "answers.clusters": ("Clusters",),
-    "answers.copies": ("Duplicates",),
-    "answers.outliers": ("Outliers",),
-    "answers.results": ("Classification", "Picks"),
-    "api.adapt": ("adapt",),
-    "api.answers": ("cluster", "duplicates", "outliers"),
-    "api.classifier": ("Classifier",),
-    "api.classify": ("classify",),
-    "api.demo": ("Demo", "demo"),
-    "api.embed": ("Match", "embed", "load", "similar"),
-    "api.embedder": ("Embedder",),
-    "api.evaluate": ("evaluate",),
-    "api.export": ("export",),
-    "api.housekeeping": ("CacheContents", "cache", "check"),
-    "api.pick": ("pick",),
-    "api.report": ("Report", "report"),
-    "api.segment": ("segment",),
-    "api.train": ("reproduce", "train"),
+    "tasks.evaluate.evaluation": ("Evaluation",),
+    "tasks.evaluate.scores": ("Scores",),
+    "tasks.explore.cluster": ("Clusters",),
+    "tasks.explore.duplicates.groups": ("Duplicates",),
+    "tasks.explore.outliers": ("Outliers",),
+    "tasks.classify.results": ("Classification", "Picks"),
+    "tasks.fit.adapt": ("adapt",),
+    "tasks.explore.commands": ("cluster", "duplicates", "outliers"),
+    "tasks.classify.estimator": ("Classifier",),
+    "tasks.classify.classify": ("classify",),
+    "tasks.fit.demo": ("Demo", "demo"),
+    "tasks.embed.embed": ("Match", "embed", "load", "similar"),
+    "tasks.embed.embedder": ("Embedder",),
+    "tasks.evaluate.evaluate": ("evaluate",),
+    "tasks.export.export": ("export",),
+    "tasks.check": ("CacheContents", "cache", "check"),
+    "tasks.classify.pick": ("pick",),
+    "tasks.report.report": ("Report", "report"),
+    "tasks.segment.segment": ("segment",),
+    "tasks.fit.train": ("reproduce", "train"),
     "data": ("read_image",),
-    "data.audit": ("Audit",),
-    "embedding.embeddings": ("Embeddings",),
+    "data.inspection": ("Audit",),
+    "encoder.embedding.embeddings": ("Embeddings",),
     "encoder.encoder": ("Encoder",),
-    "exporting": ("Export",),
-    "nn.predictors": ("DirectCopy", "DirectPred", "DirectSet"),
+    "tasks.export": ("Export",),
+    "method.predictors": ("DirectCopy", "DirectPred", "DirectSet"),
     "page.label": ("label",),
-    "segmenting.masks": ("Segmentation",),
+    "tasks.segment.masks": ("Segmentation",),
 }
 
 

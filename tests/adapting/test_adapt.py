@@ -13,14 +13,14 @@ import torch
 
 import directcopy
 from directcopy import InputError
-from directcopy.adapting import blend, budget, features, views
+from directcopy.adapting import blend, budget, features, pairs
 from directcopy.adapting import run as recipe
-from directcopy.api import adapt as api
-from directcopy.embedding import loop
 from directcopy.encoder import pretrained
+from directcopy.encoder.embedding import loop
 from directcopy.encoder.encoder import Encoder, content_key, with_adapter
+from directcopy.encoder.networks.backbones import build_backbone
 from directcopy.encoder.run_folder import RunFolder
-from directcopy.nn.backbones import build_backbone
+from directcopy.tasks.fit import adapt as api
 
 
 @pytest.fixture(scope="module")
@@ -314,17 +314,17 @@ def test_small_images_of_one_thing_get_a_network_of_their_own(models, monkeypatc
     assert directcopy.adapt(images, quiet=True).name == name
 
 
-@pytest.mark.parametrize(("preset", "mirrored"), [(views.USUAL_PRESET, False), ("photos", True)])
+@pytest.mark.parametrize(("preset", "mirrored"), [(pairs.USUAL_PRESET, False), ("photos", True)])
 def test_views_are_mirrored_only_on_request(preset, mirrored):
     ramp = torch.arange(48, dtype=torch.uint8).mul(4).view(1, 1, 48, 1).expand(40, 48, 48, 3)
-    drawn = views.Views(preset, 32, True)(ramp, np.arange(40))
+    drawn = pairs.Views(preset, 32, True)(ramp, np.arange(40))
     assert (drawn[..., 0] > drawn[..., -1]).any() == mirrored
 
 
-@pytest.mark.parametrize(("preset", "strongest"), [(views.USUAL_PRESET, {0, 1, 2}), ("colour", {0})])
+@pytest.mark.parametrize(("preset", "strongest"), [(pairs.USUAL_PRESET, {0, 1, 2}), ("colour", {0})])
 def test_views_take_any_hue_unless_colour_is_said_to_matter(preset, strongest):
     red = torch.tensor([200, 40, 40], dtype=torch.uint8).expand(40, 48, 48, 3)
-    drawn = views.Views(preset, 32, True)(red, np.arange(40))
+    drawn = pairs.Views(preset, 32, True)(red, np.arange(40))
     assert set(drawn.mean((2, 3)).argmax(1).tolist()) == strongest
 
 

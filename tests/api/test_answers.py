@@ -9,8 +9,8 @@ from pyarrow import parquet
 from sklearn.metrics import adjusted_rand_score
 
 import directcopy
-from directcopy.analysis import outliers
-from directcopy.reporting import sheet
+from directcopy.tasks.drawing import sheet
+from directcopy.tasks.explore import outlier_scores
 
 
 def read(path):
@@ -261,7 +261,7 @@ def test_normal_images_give_the_threshold(tinted_run, tinted):
 
 def test_one_normal_image_in_twenty_is_over_the_threshold_whether_it_was_given_or_is_new():
     x, digests = np.random.default_rng(0).normal(size=(3400, 300)).astype("f4"), np.arange(3400)
-    scores, threshold = outliers.against_normal(x, digests, x[:400], digests[:400])
+    scores, threshold = outlier_scores.against_normal(x, digests, x[:400], digests[:400])
     assert (scores[:400] > threshold).mean() == pytest.approx(0.05, abs=0.005)
     assert (scores[400:] > threshold).mean() == pytest.approx(0.05, abs=0.025)
 

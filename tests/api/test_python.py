@@ -15,11 +15,11 @@ from sklearn.preprocessing import StandardScaler
 
 import directcopy
 from directcopy import InputError
-from directcopy.analysis import evaluation
-from directcopy.api.evaluate import embed_both
-from directcopy.api.work import working
 from directcopy.cli import COMMANDS
-from directcopy.config.layers import request
+from directcopy.core.config.layers import request
+from directcopy.tasks.context import working
+from directcopy.tasks.evaluate import evaluation
+from directcopy.tasks.evaluate.evaluate import embed_both
 
 
 @pytest.fixture(autouse=True)
@@ -247,7 +247,7 @@ def test_a_large_evaluation_is_sampled_and_says_so(cli, tinted_run, tinted, monk
 
 
 def test_thumbnails_and_places_are_those_of_their_rows(cli, tinted_run, tinted, tmp_path, monkeypatch):
-    monkeypatch.setattr("directcopy.analysis.layout._MOST_LAID_OUT", 40)
+    monkeypatch.setattr("directcopy.vectors.tsne._MOST_LAID_OUT", 40)
     outcome = cli("embed", tinted_run, tinted / "test", "--out", tmp_path / "v.parquet", "--thumbnails")
     assert f"embedding-atlas {tmp_path / 'v.parquet'}" in outcome.out
     rows = parquet.read_table(tmp_path / "v.parquet").to_pylist()

@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageOps
 
 import directcopy
-from directcopy.config.layers import Request
+from directcopy.core.config.layers import Request
 from directcopy.data import PixelFormat, prepare
 from directcopy.encoder.run_folder import RunFolder
 from directcopy.training.plan import Facts, plan
@@ -140,7 +140,7 @@ def test_a_strip_keeps_its_shape_through_training_and_export(
 
 
 def test_the_exports_check_catches_a_wrong_preprocess(tinted_run, tmp_path, monkeypatch):
-    from directcopy.exporting import script
+    from directcopy.tasks.export import script
 
     monkeypatch.setattr(
         script, "_PICTURES", script._PICTURES.replace("ImageOps.exif_transpose(image)", "image")

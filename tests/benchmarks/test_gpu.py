@@ -13,9 +13,9 @@ import pytest
 from forked import Python
 
 import directcopy
-from directcopy.config.layers import Request
+from directcopy.core.config.layers import Request
 from directcopy.encoder.run_folder import RunFolder
-from directcopy.studies.trial import PEEKING, Trial
+from directcopy.tasks.evaluate.studies.trial import PEEKING, Trial
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 METHODS = ["directcopy", "directpred", "linear"]

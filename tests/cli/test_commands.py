@@ -36,7 +36,7 @@ assert not {{"torch", "numpy", "pydantic", "rich"}} & set(sys.modules)
 def test_a_short_seeded_demo_beats_its_start(cli, tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setattr("directcopy.data.digits.DRAWINGS", {"train": 1, "test": 1})
-    monkeypatch.setattr(import_module("directcopy.api.report"), "MOST_QUICK_IMAGES", 100)
+    monkeypatch.setattr(import_module("directcopy.tasks.report.report"), "MOST_QUICK_IMAGES", 100)
     result = cli("demo", "--out", tmp_path, "--steps", 200, "--json").json
     assert result["verdict"] == "better"
     assert result["trained"]["linear"] > result["start"]["linear"] + 10

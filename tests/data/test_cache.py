@@ -12,9 +12,9 @@ import pytest
 from PIL import Image
 
 from directcopy import InputError
+from directcopy.core.errors import RunError
 from directcopy.data import PixelFormat, load_pixels, open_collection, pixels, survey, workers
 from directcopy.data.cache import holding
-from directcopy.errors import RunError
 
 NAMES = [f"{number:02}.png" for number in range(12)]
 

@@ -4,7 +4,7 @@ from safetensors import safe_open
 from directcopy.data import PixelFormat
 from directcopy.encoder.encoder import Encoder, content_key
 from directcopy.encoder.file import EXTRA, load_encoder, save_encoder
-from directcopy.nn.backbones import build_backbone
+from directcopy.encoder.networks.backbones import build_backbone
 
 
 def test_the_file_keeps_the_spec_and_extras_are_passed_over(tmp_path):

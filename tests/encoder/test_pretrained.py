@@ -5,9 +5,9 @@ from PIL import Image
 
 import directcopy
 from directcopy import InputError
-from directcopy.config.layers import Request
+from directcopy.core.config.layers import Request
 from directcopy.encoder import pretrained
-from directcopy.nn.winograd import frozen_convolutions
+from directcopy.encoder.networks.winograd import frozen_convolutions
 from directcopy.training.plan import Facts, plan
 from directcopy.training.start import Start
 
@@ -42,7 +42,7 @@ def test_int8_is_smaller_and_its_check_bounds_it(dinov2, unpack, tmp_path, monke
     done = directcopy.export(encoder, tmp_path / "m.onnx", format="onnx", int8=True, labels=data, quiet=True)
     assert 1e-6 < done.difference < 0.1
     assert (tmp_path / "m.onnx").stat().st_size < 2 * sum(each.numel() for each in encoder.parameters())
-    monkeypatch.setattr("directcopy.exporting.checking.LOWEST_INT8_COSINE", 1)
+    monkeypatch.setattr("directcopy.tasks.export.checking.LOWEST_INT8_COSINE", 1)
     with pytest.raises(RuntimeError, match="Leave --int8 out"):
         directcopy.export(encoder, tmp_path / "other.onnx", format="onnx", int8=True, quiet=True)
     assert not (tmp_path / "other.onnx").exists()

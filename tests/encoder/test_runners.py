@@ -10,7 +10,7 @@ import directcopy
 from directcopy.data import PixelFormat
 from directcopy.encoder import runners
 from directcopy.encoder.encoder import Encoder, as_input, content_key, runner_of, with_precision
-from directcopy.nn.frozen import PackedLayers
+from directcopy.encoder.networks.packed import PackedLayers
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 32, 32, 3), np.uint8)
 

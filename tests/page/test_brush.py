@@ -16,7 +16,7 @@ ACROSS = list(range(8, 56, 4))
 @pytest.fixture
 def halves(tmp_path, monkeypatch):
     """Red above and green below. The last image is of a colour between the two."""
-    monkeypatch.setattr("directcopy.segmenting.space._POOL", 2000)
+    monkeypatch.setattr("directcopy.tasks.segment.space._POOL", 2000)
     (folder := tmp_path / "halves").mkdir()
     for index in range(4):
         pixels = np.where(np.arange(64)[:, None, None] < 20 + 6 * index, (190, 70, 60), (60, 150, 80))

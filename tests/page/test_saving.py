@@ -183,12 +183,12 @@ def test_the_project_may_lie_in_the_data(start, few, tinted_run, tmp_path):
 def test_with_no_model_it_adapts_once_and_the_page_sees_the_progress(
     start, client_of, few, tinted_run, monkeypatch
 ):
-    from directcopy.api import adapt as module
+    from directcopy.tasks.fit import adapt as module
 
     real, addresses, seen = module.adapt, [], []
 
     def adapt(data, out, **options):
-        with directcopy.progress.task("Fitting", 4) as task:
+        with directcopy.core.progress.task("Fitting", 4) as task:
             task.advance()
             seen.append(json.loads(client_of(addresses[-1], None).ask("start").body))
         return real(data, out, from_=tinted_run, **options)

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload(["pytest", "torch._dynamo", "directcopy.api.train", "directcopy.cli"])
+context.set_forkserver_preload(["pytest", "torch._dynamo", "directcopy.tasks.fit.train", "directcopy.cli"])
 
 
 class Python:

@@ -10,9 +10,9 @@ from forked import Python
 from torch import nn
 from torch.nn.functional import normalize
 
-from directcopy.config.layers import resolve
+from directcopy.core.config.layers import resolve
+from directcopy.encoder.networks.backbones import random_backbone
 from directcopy.encoder.run_folder import RunFolder
-from directcopy.nn.backbones import random_backbone
 
 RECIPE = {
     "network": "resnet18-cifar",
@@ -101,7 +101,7 @@ def test_two_processes_take_the_steps_of_one(learning, tmp_path):
 
 WORKER = """
 import sys, torch
-from directcopy.runtime.group import join
+from directcopy.core.process_group import join
 from directcopy.training.batches import Batches
 
 folder, rank = sys.argv[1], int(sys.argv[2])

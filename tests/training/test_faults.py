@@ -12,10 +12,10 @@ import torch
 
 import directcopy
 from directcopy import InputError
-from directcopy.config.layers import resolve
-from directcopy.files import write_text
-from directcopy.nn.backbones import build_backbone, feature_width
-from directcopy.runtime import device
+from directcopy.core import device
+from directcopy.core.config.layers import resolve
+from directcopy.core.files import write_text
+from directcopy.encoder.networks.backbones import build_backbone, feature_width
 from directcopy.training import health
 from directcopy.training.step import Learner
 
@@ -87,7 +87,7 @@ def test_a_full_disk_names_the_file_and_the_fix(cli, tinted_run, tmp_path, monke
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "fsync", full)
-    monkeypatch.setattr("directcopy.api.report._page", lambda *_, **__: "a page")
+    monkeypatch.setattr("directcopy.tasks.report.report._page", lambda *_, **__: "a page")
     done = cli(command[0], tinted_run, *command[1:-1], tmp_path / command[-1])
     assert done.status == 1
     assert f"Cannot write {tmp_path / command[-1]}: No space left on device. Make room" in done.err
@@ -105,7 +105,9 @@ def test_a_killed_writers_partial_files_go_and_a_live_ones_stay(tmp_path):
 
 def test_progress_shows_every_step(shapes, train_tiny, monkeypatch):
     shown = []
-    monkeypatch.setattr("directcopy.progress.Task.update", lambda task, *_: shown.append(task.status[:6]))
+    monkeypatch.setattr(
+        "directcopy.core.progress.Task.update", lambda task, *_: shown.append(task.status[:6])
+    )
     train_tiny(shapes, None, steps=7)
     assert [each for each in shown if each] == [f"step {step}" for step in range(1, 8)]
 

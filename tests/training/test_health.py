@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import directcopy
-from directcopy.config.layers import resolve
+from directcopy.core.config.layers import resolve
 from directcopy.encoder.run_folder import RunFolder
 from directcopy.training import checkpoint
 from directcopy.training.health import Monitor, Reading, read

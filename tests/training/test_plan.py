@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from directcopy.config.layers import Request, request, to_toml
+from directcopy.core.config.layers import Request, request, to_toml
 from directcopy.training.plan import Facts, plan
 
 

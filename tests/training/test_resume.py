@@ -11,9 +11,9 @@ import torch
 
 import directcopy
 from directcopy import InputError
-from directcopy.config.layers import request
+from directcopy.core.config.layers import request
+from directcopy.core.errors import RunError
 from directcopy.encoder.run_folder import RunFolder
-from directcopy.errors import RunError
 from directcopy.training.run import train_run
 
 SMALL = {"backbone": "tiny", "batch_size": 16, "size": 16, "projector_dim": 16, "steps": 12, "log_every": 2}

@@ -9,7 +9,7 @@ import torch
 from functorch.compile import nop
 from torch._dynamo.backends.common import aot_autograd
 
-from directcopy.runtime.device import tune_process
+from directcopy.core.device import tune_process
 from directcopy.training.budget import Budget
 from directcopy.training.compiling import warm_up
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import torch
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.process_group import ProcessGroup
+from directcopy.core.sizes import Size, brief, grid, scaled
 from directcopy.encoder.encoder import Encoder, batch_size, encode
-from directcopy.runtime.group import ProcessGroup
-from directcopy.sizes import Size, brief, grid, scaled
 
 _SHARES = (1, 0.75, 0.5)  # of the side
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 
 import torch
 
-from directcopy import progress
 from directcopy.adapting.options import Options
-from directcopy.config.choices import Precision
+from directcopy.core import progress
+from directcopy.core.config.choices import Precision
+from directcopy.core.errors import InputError
+from directcopy.core.sizes import Size, area, brief, grid, shown
 from directcopy.data import PixelFormat
 from directcopy.encoder.encoder import Encoder, reshaped, with_precision
 from directcopy.encoder.model import ModelLike, locate, open_model
+from directcopy.encoder.networks.depths import Depths, Joined, Layout, later_depths
 from directcopy.encoder.pretrained import NoWeights, backbone_of, fetch, nearest_size, pretrained_encoder
-from directcopy.errors import InputError
-from directcopy.nn.depths import Depths, Joined, Layout, later_depths
-from directcopy.sizes import Size, area, brief, grid, shown
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,10 +17,10 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from directcopy.adapting.adapter import Moments, Solution, Strength, Sums, solve
-from directcopy.analysis.arrays import Rows, blocks, seeded_rows
-from directcopy.analysis.neighbours import nearest_others
-from directcopy.errors import InputError
+from directcopy.core.errors import InputError
+from directcopy.method.adapter import Moments, Solution, Strength, Sums, solve
+from directcopy.vectors.arrays import Rows, blocks, seeded_rows
+from directcopy.vectors.neighbours import nearest_others
 
 WIDTH = 512
 _NEIGHBOUR_SHARE = 0.85  # of all pairs

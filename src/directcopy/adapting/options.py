@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
-from directcopy.config.choices import Precision, Resize
-from directcopy.config.layers import Request, request
-from directcopy.errors import InputError
-from directcopy.sizes import Size, as_size, sides
+from directcopy.core.config.choices import Precision, Resize
+from directcopy.core.config.layers import Request, request
+from directcopy.core.errors import InputError
+from directcopy.core.sizes import Size, as_size, sides
 
 SMALLEST_SIDE = 28
 

@@ -7,25 +7,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from directcopy import progress
 from directcopy.adapting import blend as blending
-from directcopy.adapting.adapter import Strength
 from directcopy.adapting.budget import Budget, affordable_size, seconds_to_embed, smaller_size_cost
 from directcopy.adapting.features import Features, Source, features_of
 from directcopy.adapting.fitting import Fit, fit_adapter, usual_strength
 from directcopy.adapting.options import Options
+from directcopy.adapting.pairs import USUAL_PRESET, Views, agreement
 from directcopy.adapting.sampling import distinct, shared_layout, shuffled
-from directcopy.adapting.views import USUAL_PRESET, Views, agreement
+from directcopy.core import progress
+from directcopy.core.device import tune_process
+from directcopy.core.errors import InputError
+from directcopy.core.process_group import ProcessGroup
+from directcopy.core.sizes import Size
 from directcopy.data import Collection, Skipped
-from directcopy.data.misgivings import DEGENERATE, are_flat, sameness
 from directcopy.data.preprocess import prepare_all
-from directcopy.embedding.embeddings import Embeddings
-from directcopy.embedding.loop import View, embed
+from directcopy.data.warnings import DEGENERATE, are_flat, sameness
+from directcopy.encoder.embedding.embeddings import Embeddings
+from directcopy.encoder.embedding.loop import View, embed
 from directcopy.encoder.encoder import Encoder, with_adapter
-from directcopy.errors import InputError
-from directcopy.runtime.device import tune_process
-from directcopy.runtime.group import ProcessGroup
-from directcopy.sizes import Size
+from directcopy.method.adapter import Strength
 
 FEWEST_IMAGES, MOST_IMAGES, MOST_LABELLED = 100, 5000, 500
 VIEWS = 256  # neighbours do most of the work, and need no further forward pass

@@ -9,9 +9,9 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 from directcopy.data import Collection, PixelFormat, Skipped
 from directcopy.data.items import are_pieces
+from directcopy.data.labels import read_labels, require_classes
 from directcopy.data.pixels import refuse_skipped
 from directcopy.data.preprocess import prepare_all
-from directcopy.labels import read_labels, require_classes
 
 _FILES_KEPT_OPEN, _TILES_AT_ONCE = 2, 4
 

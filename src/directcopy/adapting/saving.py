@@ -4,10 +4,10 @@ from typing import Any
 
 from directcopy import __version__
 from directcopy.adapting.run import Adaptation, Job
+from directcopy.core.files import replacing
+from directcopy.core.sizes import brief
 from directcopy.encoder.file import save_encoder
 from directcopy.encoder.run_folder import ADAPTATION, ENCODER, SKIPPED, START, RunFolder
-from directcopy.files import replacing
-from directcopy.sizes import brief
 
 
 def save_run(run: RunFolder, job: Job, found: Adaptation, seconds: float) -> None:

@@ -14,12 +14,13 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from directcopy import __version__, progress
+from directcopy import __version__
 from directcopy.cli.parser import Parser
-from directcopy.errors import CollapseError, InputError, RunError
-from directcopy.files import NO_ROOM, NoRoom
-from directcopy.runtime.launch import is_first_process
-from directcopy.runtime.memory import is_out_of_memory, prefer_huge_pages
+from directcopy.core import progress
+from directcopy.core.errors import CollapseError, InputError, RunError
+from directcopy.core.files import NO_ROOM, NoRoom
+from directcopy.core.launch import is_first_process
+from directcopy.core.memory import is_out_of_memory, prefer_huge_pages
 
 COMMANDS = {
     "demo": "train and score an encoder on built-in digits, with no download",
@@ -72,7 +73,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     try:
         args = parser_for(argv).parse_args(argv)
-        from directcopy.terminal import Terminal
+        from directcopy.core.terminal import Terminal
 
         with progress.listening(Terminal() if speaks else progress.Silence()):
             result = args.handler(args)

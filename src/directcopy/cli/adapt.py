@@ -15,9 +15,9 @@ from directcopy.cli.parser import (
     add_strict,
     keywords,
 )
-from directcopy.config.choices import Preset
-from directcopy.progress import counted, duration
-from directcopy.runtime.launch import is_first_process
+from directcopy.core.config.choices import Preset
+from directcopy.core.launch import is_first_process
+from directcopy.core.progress import counted, duration
 
 JSON_KEYS = "model, size, images, seconds, adapted, reason, agreement and candidates"
 

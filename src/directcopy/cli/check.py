@@ -8,7 +8,7 @@ import directcopy
 from directcopy.cli.parser import DATA_HELP, Result, add_reading, keywords
 
 if TYPE_CHECKING:
-    from directcopy.data.audit import Audit
+    from directcopy.data.inspection import Audit
 
 _SHOWN = 10
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import directcopy
 from directcopy.cli.parser import Result, add_labels, add_map, add_model_and_data, add_table, keywords
 from directcopy.cli.pick import next_command
-from directcopy.progress import counted, legible
+from directcopy.core.progress import counted, legible
 
 if TYPE_CHECKING:
     from directcopy import Classification
-    from directcopy.analysis.estimates import Interval
+    from directcopy.tasks.classify.estimates import Interval
 
 _SHOWN, _SHOWN_CONFUSIONS = 12, 5
 

@@ -4,7 +4,7 @@ import argparse
 
 import directcopy
 from directcopy.cli.parser import Result, add_map, add_model_and_data, add_seed, add_table, keywords
-from directcopy.progress import counted, legible
+from directcopy.core.progress import counted, legible
 
 _SHOWN = 40
 

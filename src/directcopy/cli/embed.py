@@ -5,8 +5,8 @@ import shlex
 
 import directcopy
 from directcopy.cli.parser import Result, add_model_and_data, keywords
-from directcopy.files import user_path
-from directcopy.progress import counted
+from directcopy.core.files import user_path
+from directcopy.core.progress import counted
 
 JSON_KEYS = "out, images, dim and skipped"
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import directcopy
 from directcopy.cli.parser import Once, Result, add_model_and_data, keywords
-from directcopy.progress import legible
+from directcopy.core.progress import legible
 
 if TYPE_CHECKING:
-    from directcopy.analysis.evaluation import Evaluation
+    from directcopy.tasks.evaluate.evaluation import Evaluation
 
 _MOST_CLASSES_SHOWN = 20
 
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> Result:
 
 
 def table(result: "Evaluation", per_class: bool) -> str:
-    from directcopy.analysis.evaluation import caveats, sentence
+    from directcopy.tasks.evaluate.evaluation import caveats, sentence
 
     start, trained = asdict(result.start), asdict(result.trained)
     titles = {"knn": "kNN", "linear": "linear probe", "balanced": "linear, balanced"}

@@ -4,8 +4,8 @@ import argparse
 from dataclasses import asdict
 
 import directcopy
-from directcopy import progress
 from directcopy.cli.parser import Result, add_labels, add_model, add_reading, keywords
+from directcopy.core import progress
 
 JSON_KEYS = "files, difference and code"
 

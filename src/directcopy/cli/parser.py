@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, get_args
 
-from directcopy.config.choices import Planes, Precision, Resize
-from directcopy.errors import InputError, did_you_mean
+from directcopy.core.config.choices import Planes, Precision, Resize
+from directcopy.core.errors import InputError, did_you_mean
 
 DATA_HELP = "a folder of images, an archive, an array file, a table of paths, a URL or a data set's name"
 DEVICE_HELP = "where to compute: auto (the default), cpu, cuda, cuda:1 or mps"

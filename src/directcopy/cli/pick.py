@@ -14,7 +14,7 @@ from directcopy.cli.parser import (
     keywords,
     reading_flags,
 )
-from directcopy.progress import counted
+from directcopy.core.progress import counted
 
 JSON_KEYS = "out, images and paths"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import directcopy
 from directcopy.cli.parser import Result, add_device, add_model, add_reading, keywords
-from directcopy.files import user_path
+from directcopy.core.files import user_path
 
 JSON_KEYS = "report, the page's path"
 

@@ -5,8 +5,8 @@ import argparse
 import directcopy
 from directcopy.cli.parser import Result, reading_flags
 from directcopy.cli.settings import add_settings_flags, asked_for
-from directcopy.files import user_path
-from directcopy.studies.definitions import PAPER_SEEDS, STUDIES
+from directcopy.core.files import user_path
+from directcopy.tasks.evaluate.studies.definitions import PAPER_SEEDS, STUDIES
 
 JSON_KEYS = "study and results"
 

@@ -4,7 +4,7 @@ import argparse
 
 import directcopy
 from directcopy.cli.parser import Once, Result, add_model_and_data, add_patch, keywords
-from directcopy.progress import counted, legible
+from directcopy.core.progress import counted, legible
 
 JSON_KEYS = "out, images, patch, unit and classes, each with value, pixels, share and area"
 

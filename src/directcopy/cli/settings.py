@@ -4,10 +4,10 @@ import argparse
 from typing import TYPE_CHECKING, Any, get_args
 
 from directcopy.cli.parser import DEVICE_HELP, RESIZE_HELP, STRICT_HELP, add_reading
-from directcopy.config.choices import Method, Norm, Preset, Recipe, Resize
+from directcopy.core.config.choices import Method, Norm, Preset, Recipe, Resize
 
 if TYPE_CHECKING:
-    from directcopy.config.layers import Request
+    from directcopy.core.config.layers import Request
 
 _SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
 
@@ -83,7 +83,7 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
 
 def asked_for(args: argparse.Namespace) -> "Request":
     """The settings in the flags and the config file, checked before torch is imported."""
-    from directcopy.config.layers import request
+    from directcopy.core.config.layers import request
 
     flags = {name: getattr(args, name) for group in _GROUPS.values() for name in group}
     return request(flags.pop("config"), flags)

@@ -4,7 +4,7 @@ import argparse
 
 import directcopy
 from directcopy.cli.parser import Result, add_map, add_model_and_data, keywords
-from directcopy.progress import legible, warn
+from directcopy.core.progress import legible, warn
 
 JSON_KEYS = "results, each with path and similarity"
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from directcopy import progress
 from directcopy.cli.parser import Result
+from directcopy.core import progress
 
 if TYPE_CHECKING:
     from directcopy.theory import Setting

@@ -5,7 +5,7 @@ import shlex
 
 from directcopy.cli.parser import DATA_HELP, Result, reading_flags
 from directcopy.cli.settings import add_settings_flags, asked_for
-from directcopy.progress import duration
+from directcopy.core.progress import duration
 
 JSON_KEYS = "steps, epochs, images, seconds, images_per_second, effective_rank and skipped"
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Result:
     asked = asked_for(args)
-    from directcopy.api.train import train_in
+    from directcopy.tasks.fit.train import train_in
 
     summary = train_in(args.out, args.data, asked, args.resume, args.overwrite, reading_flags(args)).summary
     rank = f", effective rank {summary['effective_rank']:.1f}" if summary["effective_rank"] else ""

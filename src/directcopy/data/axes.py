@@ -5,8 +5,8 @@
 
 import numpy as np
 
-from directcopy import progress
-from directcopy.errors import InputError
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 
 Shape = tuple[int, ...]
 

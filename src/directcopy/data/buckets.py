@@ -12,8 +12,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from directcopy.errors import InputError
-from directcopy.files import user_path
+from directcopy.core.errors import InputError
+from directcopy.core.files import user_path
 
 _URL = re.compile(r"([a-z][a-z0-9+]+::)*[a-z][a-z0-9+]+://")
 _BLOCK_BYTES, _KEPT_BLOCKS = 1 << 20, 128

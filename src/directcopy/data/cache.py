@@ -15,9 +15,9 @@ from typing import NamedTuple
 import platformdirs
 from filelock import FileLock, Timeout
 
-from directcopy import progress
-from directcopy.errors import InputError
-from directcopy.files import PARTIAL, user_path
+from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.core.files import PARTIAL, user_path
 
 _KINDS = ("pixels", "surveys", "parts", "unpacked", "embeddings", "trained")
 _ENTRY_NAME = re.compile(r"[0-9a-f]{16}(-[0-9a-f]{16})*")

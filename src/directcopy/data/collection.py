@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from directcopy.core.errors import InputError
+from directcopy.core.progress import counted
 from directcopy.data.items import are_pieces
 from directcopy.data.reading import Reading
-from directcopy.errors import InputError
-from directcopy.progress import counted
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError, import_extra
+from directcopy.core.files import write_text
 from directcopy.data import cache, decoding, limits
 from directcopy.data.blanks import is_blank_tile
 from directcopy.data.buckets import is_url
@@ -33,8 +35,6 @@ from directcopy.data.items import (
 from directcopy.data.pixels import decoder_version
 from directcopy.data.reading import Reading
 from directcopy.data.workers import for_each
-from directcopy.errors import InputError, import_extra
-from directcopy.files import write_text
 
 EVERY = 1.0  # seconds, for data that is nothing but videos
 _ONE_PLANE = (".jpg", ".jpeg", ".bmp", ".npy", ".npz", *VIDEO_SUFFIXES)

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from directcopy.config.choices import Resize
-from directcopy.errors import InputError
+from directcopy.core.config.choices import Resize
+from directcopy.core.errors import InputError
 
 
 @dataclass(frozen=True)

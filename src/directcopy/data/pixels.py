@@ -22,15 +22,15 @@ from typing import NamedTuple
 import numpy as np
 import PIL
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.core.sizes import Size, grid, shown
 from directcopy.data import cache, decoding, store
 from directcopy.data.collection import Collection
 from directcopy.data.items import Unreadable, batches, each, hash64, listing_key, may_pass
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.preprocess import prepare_batch
 from directcopy.data.workers import in_parallel
-from directcopy.errors import InputError
-from directcopy.sizes import Size, grid, shown
 
 _VERSION = 3  # raise it when the same file would give other pixels
 _BLOCK_BYTES = 16_000_000

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from directcopy.core.errors import InputError
+from directcopy.core.sizes import Size, grid, sides
 from directcopy.data import decoding, scaling
 from directcopy.data.buckets import is_url
 from directcopy.data.collection import Collection
@@ -18,8 +20,6 @@ from directcopy.data.decoding.picture import Picture
 from directcopy.data.items import InMemory, Piece, Unreadable, each, file_item, hash64
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.workers import in_background
-from directcopy.errors import InputError
-from directcopy.sizes import Size, grid, sides
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 Job = tuple[np.ndarray, list[str]]  # items, and their names

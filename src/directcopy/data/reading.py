@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, TypedDict, get_args
 
-from directcopy.config.choices import Planes
+from directcopy.core.config.choices import Planes
+from directcopy.core.errors import InputError
 from directcopy.data import limits
-from directcopy.errors import InputError
 
 _COLUMN = re.compile(r", *(\w+) *=(.*?)(?=, *\w+ *=|$)")
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from directcopy.files import PARTIAL, replacing
+from directcopy.core.files import PARTIAL, replacing
 
 ROW = np.dtype([("key", "u8"), ("readable", "?"), ("aspect", "f4"), ("digest", "u8")])
 SECONDS_BETWEEN_SAVES = 10

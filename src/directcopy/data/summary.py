@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from directcopy.core.progress import counted, legible
 from directcopy.data.collection import Collection
-from directcopy.progress import counted, legible
 
 _CLASSES_SHOWN = 4
 

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from directcopy.core.errors import InputError
+from directcopy.core.files import write_text
 from directcopy.data import cache, decoding, scaling
 from directcopy.data.collection import Collection
 from directcopy.data.items import Item, Unreadable, hash64, listing_key, may_pass
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.pixels import decoder_version, nothing_readable
 from directcopy.data.workers import for_each
-from directcopy.errors import InputError
-from directcopy.files import write_text
 
 _SAMPLED_IMAGES = 256
 # `bands` is 0 for an unreadable file, or -1 if that may pass.

@@ -17,10 +17,10 @@ import numpy as np
 from joblib import cpu_count
 from joblib.externals import loky
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import RunError
 from directcopy.data.decoding.files import fetched
 from directcopy.data.items import Item, Unreadable, batches, each
-from directcopy.errors import RunError
 
 Batch = TypeVar("Batch")
 Answer = TypeVar("Answer")

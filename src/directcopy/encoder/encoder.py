@@ -13,19 +13,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from directcopy import progress
-from directcopy.config.choices import Precision, Resize
+from directcopy.core import progress
+from directcopy.core.config.choices import Precision, Resize
+from directcopy.core.device import lay_out, memory_format
+from directcopy.core.errors import InputError
+from directcopy.core.sizes import Size, area, grid, shown
 from directcopy.data import PixelFormat, Reading, prepare
 from directcopy.data.preprocess import ImageLike
 from directcopy.data.sources.memory import images_in
+from directcopy.encoder.networks.backbones import feature_width
+from directcopy.encoder.networks.depths import Joined
+from directcopy.encoder.networks.packed import version_of
 from directcopy.encoder.runners import Runner, evaluating, runner_for
 from directcopy.encoder.spec import Spec
-from directcopy.errors import InputError
-from directcopy.nn.backbones import feature_width
-from directcopy.nn.depths import Joined
-from directcopy.nn.frozen import version_of
-from directcopy.runtime.device import lay_out, memory_format
-from directcopy.sizes import Size, area, grid, shown
 
 CHECKED_IMAGES = 4
 # With float32. An adapter's outputs are centred, so the same error turns them further.

@@ -21,15 +21,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from directcopy.core.errors import InputError
+from directcopy.core.files import replacing, require_writable, user_path
+from directcopy.core.sizes import as_size
 from directcopy.data import PixelFormat, Reading
 from directcopy.encoder.encoder import Encoder, description
+from directcopy.encoder.networks.backbones import build_backbone
+from directcopy.encoder.networks.depths import Joined
 from directcopy.encoder.spec import Spec
 from directcopy.encoder.versions import FORMAT_VERSION, damaged, require_known
-from directcopy.errors import InputError
-from directcopy.files import replacing, require_writable, user_path
-from directcopy.nn.backbones import build_backbone
-from directcopy.nn.depths import Joined
-from directcopy.sizes import as_size
 
 ADAPTER = "directcopy.adapter."
 EXTRA = "directcopy.classifier."

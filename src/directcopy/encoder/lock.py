@@ -5,9 +5,9 @@ from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
+from directcopy.core.errors import InputError
+from directcopy.core.files import PARTIAL, require_writable
 from directcopy.encoder.run_folder import CHECKPOINT, CONFIG, ENCODER, RunFolder
-from directcopy.errors import InputError
-from directcopy.files import PARTIAL, require_writable
 
 
 @contextmanager

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import torch
 
-from directcopy import progress
-from directcopy.config.choices import Precision, Resize
+from directcopy.core import progress
+from directcopy.core.config.choices import Precision, Resize
+from directcopy.core.errors import InputError, did_you_mean
+from directcopy.core.files import user_path
+from directcopy.core.sizes import Size, shown
 from directcopy.data import Reading
 from directcopy.encoder.encoder import Encoder, reshaped, with_precision
 from directcopy.encoder.file import Saved, is_encoder, read_encoder, stored_reading
 from directcopy.encoder.pretrained import DINOV2, backbone_of, nearest_name, nearest_size, pretrained_encoder
 from directcopy.encoder.run_folder import ENCODER, RunFolder
 from directcopy.encoder.spec import Spec
-from directcopy.errors import InputError, did_you_mean
-from directcopy.files import user_path
-from directcopy.sizes import Size, shown
 
 # A run folder, an encoder's file, a pretrained model's name, or an encoder.
 ModelLike = str | os.PathLike[str] | Encoder

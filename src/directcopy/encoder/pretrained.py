@@ -10,11 +10,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from directcopy.core.errors import InputError, did_you_mean
+from directcopy.core.sizes import Size, grid, scaled, shown
 from directcopy.data import PixelFormat, cache_folder
 from directcopy.encoder.encoder import Encoder
-from directcopy.errors import InputError, did_you_mean
-from directcopy.nn.backbones import build_backbone, size_step, timm_config
-from directcopy.sizes import Size, grid, scaled, shown
+from directcopy.encoder.networks.backbones import build_backbone, size_step, timm_config
 
 DINOV2 = "facebook/dinov2-small"
 RESNET = "timm/resnet18.a1_in1k"

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from directcopy.config.layers import PLANNED, read_config, read_file
-from directcopy.config.schema import Settings, validate
+from directcopy.core.config.layers import PLANNED, read_config, read_file
+from directcopy.core.config.schema import Settings, validate
+from directcopy.core.errors import InputError
+from directcopy.core.files import user_path, write_text
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.file import load_encoder
 from directcopy.encoder.versions import FORMAT_VERSION, damaged, require_known
-from directcopy.errors import InputError
-from directcopy.files import user_path, write_text
 
 CONFIG = "config.toml"
 ABOUT = "run.json"

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from directcopy import progress
-from directcopy.config.choices import Precision
-from directcopy.nn.frozen import PackedLayers
-from directcopy.nn.winograd import frozen_convolutions
-from directcopy.runtime.device import autocast, pick_precision
+from directcopy.core import progress
+from directcopy.core.config.choices import Precision
+from directcopy.core.device import autocast, pick_precision
+from directcopy.encoder.networks.packed import PackedLayers
+from directcopy.encoder.networks.winograd import frozen_convolutions
 
 _FEWEST_WEIGHTS = 2_000_000  # a smaller network waits for its images, so `auto` leaves it in float32
 _MOST_STREAMS = 8

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from directcopy.config.choices import Precision
+from directcopy.core.config.choices import Precision
+from directcopy.core.sizes import Size
 from directcopy.data import PixelFormat
-from directcopy.sizes import Size
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from directcopy.errors import InputError
+from directcopy.core.errors import InputError
 
 FORMAT_VERSION = 4
 

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from directcopy.errors import InputError
+from directcopy.core.errors import InputError
 
 _CLASSIFIERS = ("fc.", "head.", "classifier.")
 _WRAPPERS = ("module.", "backbone.", "encoder.")

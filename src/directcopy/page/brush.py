@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from directcopy import progress
-from directcopy.api.work import Work
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data import Data
 from directcopy.data.items import Unreadable
-from directcopy.errors import InputError
+from directcopy.tasks.context import Work
 
 if TYPE_CHECKING:
     from directcopy.page.easel import Easel
@@ -38,8 +38,8 @@ class Brush:
         self._thread.shutdown(cancel_futures=True)
 
     def _run(self, job: Callable[["Easel"], Result]) -> Result:
-        from directcopy.api.segment import open_patches  # these are slow to import
         from directcopy.page.easel import Easel
+        from directcopy.tasks.segment.segment import open_patches  # these are slow to import
 
         if not self._easel:
             with progress.only_tasks():  # the page has said all of that already

@@ -14,9 +14,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from directcopy.core.progress import legible
 from directcopy.page.brush import Brush
 from directcopy.page.edits import Refused
-from directcopy.progress import legible
 
 if TYPE_CHECKING:
     from directcopy.page.easel import Easel
@@ -32,8 +32,8 @@ class Asked(BaseModel):
 
 async def start(request: Request) -> Response:
     easel = await _brush(request).easel()
-    from directcopy.segmenting.marks import MOST_CLASSES
-    from directcopy.segmenting.outputs import class_colours
+    from directcopy.tasks.drawing.mask_files import class_colours
+    from directcopy.tasks.segment.marks import MOST_CLASSES
 
     return _json(
         {
@@ -91,7 +91,7 @@ async def export(request: Request) -> Response:
     asked, brush = Asked.model_validate_json(await request.body()), _brush(request)
 
     def save(easel: "Easel") -> str:
-        from directcopy.segmenting.segmenter import segmenter_path
+        from directcopy.tasks.segment.segmenter import segmenter_path
 
         if not (segmenter := easel.segmenter(asked.patch)):
             raise Refused("Paint two classes first.")

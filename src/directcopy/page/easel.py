@@ -11,22 +11,22 @@ from cachetools import LRUCache
 from PIL import Image
 from torch import Tensor
 
-from directcopy import progress
+from directcopy.core import progress
 from directcopy.data.decoding.picture import Box
 from directcopy.data.items import hash64
+from directcopy.data.raster import Pixels, Rasters
 from directcopy.data.sources.memory import SOURCE
 from directcopy.page.edits import Refused
 from directcopy.page.marks_file import MARKS, MarksFile
-from directcopy.segmenting import fitting
-from directcopy.segmenting.grid import WINDOW, Grid, usual_patch
-from directcopy.segmenting.learning import doubts, learn
-from directcopy.segmenting.marks import Click, marks_of
-from directcopy.segmenting.outputs import class_colours
-from directcopy.segmenting.overlays import as_colour, tinted
-from directcopy.segmenting.patches import Patches, Window
-from directcopy.segmenting.raster import Pixels, Rasters
-from directcopy.segmenting.segmenter import Segmenter
-from directcopy.segmenting.space import Maps, Points, fit_space, joined, random_places
+from directcopy.tasks.drawing.mask_files import class_colours
+from directcopy.tasks.drawing.overlays import as_colour, tinted
+from directcopy.tasks.segment import fitting
+from directcopy.tasks.segment.grid import WINDOW, Grid, usual_patch
+from directcopy.tasks.segment.learning import doubts, learn
+from directcopy.tasks.segment.marks import Click, marks_of
+from directcopy.tasks.segment.patches import Patches, Window
+from directcopy.tasks.segment.segmenter import Segmenter
+from directcopy.tasks.segment.space import Maps, Points, fit_space, joined, random_places
 
 _SMALLEST, _LARGEST = 480, 1024  # pixels, along the longer side of a picture
 _MOST_MARKS = 400

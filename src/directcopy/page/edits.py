@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.data.labels import Label
 from directcopy.data.sources.labels import checked_names, label_names
 from directcopy.data.sources.locating import repaired
-from directcopy.labels import Label
 
 LONGEST_NAME = 100
 

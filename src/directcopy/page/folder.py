@@ -9,8 +9,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
 
-from directcopy.errors import InputError
-from directcopy.files import require_writable, write_text
+from directcopy.core.errors import InputError
+from directcopy.core.files import require_writable, write_text
 
 LABELS, CLASSES, CLASSIFIER, RUN = "labels.csv", "classes.csv", "classifier.safetensors", "run"
 _STATE, _LOCK = ".label.json", ".label.lock"

@@ -10,22 +10,22 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from directcopy import progress
-from directcopy.answers.session import Session
-from directcopy.api.work import Flags, PathLike, whole_number, working
+from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.core.files import user_path
+from directcopy.core.launch import launched_processes
+from directcopy.core.terminal import speaking
 from directcopy.data import Data, Reading, ReadingFlags, read_data
 from directcopy.encoder.model import ModelLike
 from directcopy.encoder.run_folder import ENCODER
-from directcopy.errors import InputError
-from directcopy.files import user_path
 from directcopy.page.brush import Brush
 from directcopy.page.folder import LABELS, RUN, locked_folder
 from directcopy.page.project import Project
 from directcopy.page.routes import build_app
 from directcopy.page.server import HOST, listen, serving
 from directcopy.page.start import Start
-from directcopy.runtime.launch import launched_processes
-from directcopy.terminal import speaking
+from directcopy.tasks.classify.session import Session
+from directcopy.tasks.context import Flags, PathLike, whole_number, working
 
 
 def label(
@@ -146,6 +146,6 @@ def _adapt(data: Data, run: Path, start: Start, show: Callable[[], None], option
         "This takes a few minutes, and happens only once. The first images to label then appear here."
     )
     show()
-    from directcopy.api.adapt import adapt  # it is slow to import, and only a first start needs it
+    from directcopy.tasks.fit.adapt import adapt  # it is slow to import, and only a first start needs it
 
     adapt(data, run, overwrite=True, quiet=True, **options)

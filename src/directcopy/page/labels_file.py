@@ -8,19 +8,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from directcopy import progress
-from directcopy.answers.session import Session
-from directcopy.answers.tables import labels_table
-from directcopy.api.work import Work
+from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.core.files import replacing
 from directcopy.data.items import stamp
+from directcopy.data.labels import Labels
 from directcopy.data.sources import table
 from directcopy.data.sources.labels import column_key
 from directcopy.data.sources.locating import spellings
-from directcopy.embedding.writers import write_table
-from directcopy.errors import InputError
-from directcopy.files import replacing
-from directcopy.labels import Labels
+from directcopy.data.tables.writing import write_table
 from directcopy.page.folder import name_for_replaced
+from directcopy.tasks.classify.session import Session
+from directcopy.tasks.classify.tables import labels_table
+from directcopy.tasks.context import Work
 
 Row = dict[str, str]
 

@@ -11,18 +11,18 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.core.files import replacing
 from directcopy.data.items import hash64, stamp
+from directcopy.data.raster import Raster
 from directcopy.data.sources import labels, table
 from directcopy.data.sources.locating import checksum, spellings
 from directcopy.data.sources.manifest import undefused
-from directcopy.embedding.writers import write_table
-from directcopy.errors import InputError
-from directcopy.files import replacing
+from directcopy.data.tables.writing import write_table
 from directcopy.page.edits import Refused, require_names
 from directcopy.page.folder import name_for_replaced
-from directcopy.segmenting.marks import MOST_CLASSES, whole_pixels
-from directcopy.segmenting.raster import Raster
+from directcopy.tasks.segment.marks import MOST_CLASSES, whole_pixels
 
 MARKS = "marks.csv"
 MOST_POINTS = 2000  # of a stroke

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 from directcopy.data import PixelFormat, decoding
 from directcopy.data.items import Item
-from directcopy.reporting.thumbnails import shrunk
+from directcopy.tasks.drawing.thumbnails import shrunk
 
 LARGEST_SIDE = 4096
 _LARGEST_LOSSLESS_SIDE = 256

@@ -7,19 +7,19 @@ import threading
 from collections import OrderedDict
 from typing import Any
 
-from directcopy import progress
-from directcopy.answers.file import classifier_path, save_classifier
-from directcopy.answers.session import Session
-from directcopy.answers.tables import classes_table
-from directcopy.api.work import Work
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data.items import hash64
+from directcopy.data.labels import Label, Labels
+from directcopy.data.overwriting import is_unchanged_table
 from directcopy.data.sources.naming import split_of
-from directcopy.embedding.overwriting import is_unchanged_table
-from directcopy.errors import InputError
-from directcopy.labels import Label, Labels
 from directcopy.page.edits import Edit, Refused, require_names
 from directcopy.page.folder import CLASSES, CLASSIFIER, LABELS, Folder, name_for_replaced
 from directcopy.page.labels_file import LabelsFile, read_labels
+from directcopy.tasks.classify.file import classifier_path, save_classifier
+from directcopy.tasks.classify.session import Session
+from directcopy.tasks.classify.tables import classes_table
+from directcopy.tasks.context import Work
 
 _REMEMBERED_EDITS = 10_000
 

@@ -19,17 +19,17 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from directcopy.analysis.estimates import Estimate, proportion
-from directcopy.answers.answers import Answers
+from directcopy.core.errors import InputError
+from directcopy.core.progress import legible
 from directcopy.data.items import Unreadable, item_at
-from directcopy.errors import InputError
-from directcopy.labels import AUDIT, FIRST, LATER
+from directcopy.data.labels import AUDIT, FIRST, LATER
 from directcopy.page import brush_routes, pictures
 from directcopy.page.edits import Edit, Refused
 from directcopy.page.guard import Guard
 from directcopy.page.project import Project
 from directcopy.page.start import Start
-from directcopy.progress import legible
+from directcopy.tasks.classify.estimates import Estimate, proportion
+from directcopy.tasks.classify.predictions import Answers
 
 STATIC = Path(__file__).parent / "static"
 MOST_LISTED = 1000

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 import uvicorn
 from starlette.types import ASGIApp
 
-from directcopy.errors import InputError
+from directcopy.core.errors import InputError
 
 HOST = "127.0.0.1"
 

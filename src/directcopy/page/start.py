@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from directcopy import progress
+from directcopy.core import progress
 from directcopy.page.brush import Brush
 from directcopy.page.project import Project
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import brentq
 
-from directcopy import progress
-from directcopy.errors import InputError
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.theory.closed_form import Basin, eigenvalues, predict
 from directcopy.theory.flow import simulate
 from directcopy.theory.network import Array, Network

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from directcopy import progress
-from directcopy.errors import InputError
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.theory.closed_form import predict
 from directcopy.theory.flow import MAX_TIME, outcome, trajectory
 from directcopy.theory.network import Array, Network, product

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from directcopy.errors import InputError
-from directcopy.files import replacing, require_writable
+from directcopy.core.errors import InputError
+from directcopy.core.files import replacing, require_writable
 from directcopy.theory.basins import Portrait
 from directcopy.theory.closed_form import Prediction, predict
 from directcopy.theory.downstream import DownstreamErrors

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from directcopy import progress
+from directcopy.core import progress
 from directcopy.theory.closed_form import predict
 from directcopy.theory.flow import simulate
 from directcopy.theory.network import Array

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from directcopy import progress
-from directcopy.errors import InputError
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.theory.closed_form import Prediction, predict
 from directcopy.theory.network import Array, Network
 from directcopy.theory.setting import Setting, require_count, require_number, sample_sizes

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 
-from directcopy.errors import InputError
+from directcopy.core.errors import InputError
 
 PROJECTION = "projection onto S"
 NUISANCE = "nuisance kept"

@@ -1,9 +1,9 @@
 """Telling the user what was picked."""
 
-from directcopy import progress
-from directcopy.config.layers import Request, variants
-from directcopy.config.schema import Augment
-from directcopy.sizes import brief, shown
+from directcopy.core import progress
+from directcopy.core.config.layers import Request, variants
+from directcopy.core.config.schema import Augment
+from directcopy.core.sizes import brief, shown
 from directcopy.training.loop import Loop
 
 

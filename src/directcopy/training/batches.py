@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from directcopy.augment.draws import draw
-from directcopy.config.schema import Settings
+from directcopy.core.config.schema import Settings
+from directcopy.core.process_group import ProcessGroup
+from directcopy.core.sizes import aspect
 from directcopy.data import Pixels
 from directcopy.data.mapped import read_rows
-from directcopy.runtime.group import ProcessGroup
-from directcopy.sizes import aspect
+from directcopy.method.views.draws import draw
 
 _DEVICE_SHARE = 0.25  # of free GPU memory, which the pixels may take
 

@@ -2,7 +2,7 @@
 
 import math
 
-from directcopy.config.schema import Settings
+from directcopy.core.config.schema import Settings
 
 
 class Budget:

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from directcopy.core.files import replacing
 from directcopy.encoder.run_folder import CHECKPOINT, HEALTHY_CHECKPOINT, RunFolder
 from directcopy.encoder.versions import FORMAT_VERSION, damaged, require_known
-from directcopy.files import replacing
 
 
 def save(run: RunFolder, state: dict[str, Any], healthy: bool) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from directcopy import progress
-from directcopy.runtime.group import world_size
+from directcopy.core import progress
+from directcopy.core.process_group import world_size
 from directcopy.training.batches import Chunk
 from directcopy.training.budget import Budget
 from directcopy.training.replay import Replay, can_replay

@@ -3,10 +3,10 @@
 import torch
 from joblib import cpu_count
 
-from directcopy import progress
-from directcopy.config.schema import Settings
-from directcopy.nn.backbones import size_step
-from directcopy.sizes import Size, area, brief
+from directcopy.core import progress
+from directcopy.core.config.schema import Settings
+from directcopy.core.sizes import Size, area, brief
+from directcopy.encoder.networks.backbones import size_step
 from directcopy.training.memory import cost
 
 ENOUGH_STEPS, TOO_FEW_STEPS = 100, 50

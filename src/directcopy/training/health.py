@@ -18,9 +18,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from directcopy.config.schema import Settings
-from directcopy.nn.spectral import effective_rank
-from directcopy.runtime.group import add_up
+from directcopy.core.config.schema import Settings
+from directcopy.core.process_group import add_up
+from directcopy.method.spectral import effective_rank
 
 State = Literal["healthy", "shrinking", "collapsed", "diverged"]
 

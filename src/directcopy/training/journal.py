@@ -4,8 +4,8 @@ import json
 import math
 from typing import Any
 
+from directcopy.core.files import write_text
 from directcopy.encoder.run_folder import METRICS, TENSORBOARD, RunFolder
-from directcopy.files import write_text
 
 
 class Journal:

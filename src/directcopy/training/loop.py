@@ -7,13 +7,13 @@ from contextlib import closing, nullcontext
 from dataclasses import asdict
 from typing import Any, NoReturn
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import CollapseError, RunError
+from directcopy.core.process_group import ProcessGroup
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.file import save_encoder
 from directcopy.encoder.run_folder import CHECKPOINT, ENCODER, RunFolder
 from directcopy.encoder.versions import damaged
-from directcopy.errors import CollapseError, RunError
-from directcopy.runtime.group import ProcessGroup
 from directcopy.training import checkpoint, health
 from directcopy.training.batches import Batches
 from directcopy.training.budget import Budget

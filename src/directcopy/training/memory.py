@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from directcopy.config.schema import Settings
+from directcopy.core.config.schema import Settings
+from directcopy.core.device import pick_precision
+from directcopy.core.errors import InputError
+from directcopy.core.memory import is_out_of_memory, memory_limit
+from directcopy.core.sizes import Size, area, grid, shown
 from directcopy.data.cache import human_bytes
 from directcopy.encoder.encoder import multiplications
-from directcopy.errors import InputError
-from directcopy.nn.backbones import build_backbone, timm_config, trained_part
-from directcopy.runtime.device import pick_precision
-from directcopy.runtime.memory import is_out_of_memory, memory_limit
-from directcopy.sizes import Size, area, grid, shown
+from directcopy.encoder.networks.backbones import build_backbone, timm_config, trained_part
 
 _PROBED_SIDE = 64
 _MOST_REPEATS, _ANY_BATCH_UP_TO = 16, 4096

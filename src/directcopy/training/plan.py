@@ -10,19 +10,19 @@ import numpy as np
 import torch
 from joblib import cpu_count
 
-from directcopy import progress
-from directcopy.config.choices import BUDGETS
-from directcopy.config.layers import Layer, Request, patch_area, resolve
-from directcopy.config.schema import Settings
+from directcopy.core import progress
+from directcopy.core.config.choices import BUDGETS
+from directcopy.core.config.layers import Layer, Request, patch_area, resolve
+from directcopy.core.config.schema import Settings
+from directcopy.core.device import pick_precision
+from directcopy.core.errors import InputError
+from directcopy.core.sizes import Size, area, as_size, aspect, scaled, sides
 from directcopy.data import Pixels
 from directcopy.data.mapped import read_rows
-from directcopy.data.misgivings import MOST_SQUASHED
+from directcopy.data.warnings import MOST_SQUASHED
+from directcopy.encoder.networks.backbones import is_timm, timm_config
+from directcopy.encoder.networks.plain import NETWORKS
 from directcopy.encoder.pretrained import RESNET, backbone_of, usual_size
-from directcopy.errors import InputError
-from directcopy.nn.backbones import is_timm, timm_config
-from directcopy.nn.plain import NETWORKS
-from directcopy.runtime.device import pick_precision
-from directcopy.sizes import Size, area, as_size, aspect, scaled, sides
 from directcopy.training.fine_tuning import affordable
 from directcopy.training.start import Start
 

@@ -8,9 +8,9 @@ import warnings
 import torch
 from torch import Tensor
 
-from directcopy import progress
-from directcopy.config.schema import Settings
-from directcopy.runtime.group import world_size
+from directcopy.core import progress
+from directcopy.core.config.schema import Settings
+from directcopy.core.process_group import world_size
 from directcopy.training.batches import Chunk
 from directcopy.training.step import Learner
 

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from directcopy.config.choices import MAY_CHANGE
-from directcopy.config.layers import Request, dotted, to_toml
-from directcopy.config.schema import Settings, flat
+from directcopy.core.config.choices import MAY_CHANGE
+from directcopy.core.config.layers import Request, dotted, to_toml
+from directcopy.core.config.schema import Settings, flat
+from directcopy.core.errors import InputError
+from directcopy.core.files import write_text
 from directcopy.data import Reading
 from directcopy.encoder import run_folder
 from directcopy.encoder.file import stored_reading
 from directcopy.encoder.model import reading_of
 from directcopy.encoder.run_folder import CHECKPOINT, CONFIG, START, RunFolder
-from directcopy.errors import InputError
-from directcopy.files import write_text
 
 
 def reopen(run: RunFolder, settings: Settings, request: Request) -> None:

@@ -9,22 +9,23 @@ import numpy as np
 import torch
 from torch import nn
 
-from directcopy import __version__, progress
-from directcopy.config.layers import Request, to_toml
-from directcopy.config.schema import Settings
+from directcopy import __version__
+from directcopy.core import progress
+from directcopy.core.config.layers import Request, to_toml
+from directcopy.core.config.schema import Settings
+from directcopy.core.device import pick_device, pick_precision, tune_process, tuned_convolutions
+from directcopy.core.errors import InputError, import_extra
+from directcopy.core.files import user_path, write_text
+from directcopy.core.process_group import ProcessGroup, join
 from directcopy.data import Collection, Data, PixelFormat, Pixels, load_pixels, open_collection, survey
 from directcopy.data.decoding import pieces
 from directcopy.data.mapped import read_rows
-from directcopy.data.misgivings import DEGENERATE, HOPELESS, are_flat, losses, sameness
+from directcopy.data.warnings import DEGENERATE, HOPELESS, are_flat, losses, sameness
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.file import save_encoder
 from directcopy.encoder.lock import locked
+from directcopy.encoder.networks.backbones import timm_config
 from directcopy.encoder.run_folder import CHECKPOINT, CONFIG, SKIPPED, START, RunFolder
-from directcopy.errors import InputError, import_extra
-from directcopy.files import user_path, write_text
-from directcopy.nn.backbones import timm_config
-from directcopy.runtime.device import pick_device, pick_precision, tune_process, tuned_convolutions
-from directcopy.runtime.group import ProcessGroup, join
 from directcopy.training import checkpoint, resuming
 from directcopy.training.announce import announce
 from directcopy.training.batches import Batches, fingerprint

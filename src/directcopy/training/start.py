@@ -7,17 +7,17 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from directcopy import progress
-from directcopy.config.schema import Settings
+from directcopy.core import progress
+from directcopy.core.config.schema import Settings
+from directcopy.core.errors import InputError
+from directcopy.core.files import user_path
 from directcopy.data import PixelFormat
 from directcopy.encoder import pretrained
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.file import is_encoder
 from directcopy.encoder.model import open_model
+from directcopy.encoder.networks.backbones import feature_width, random_backbone, timm_config
 from directcopy.encoder.weights import load_weights, read_weights
-from directcopy.errors import InputError
-from directcopy.files import user_path
-from directcopy.nn.backbones import feature_width, random_backbone, timm_config
 
 
 @dataclass(frozen=True)

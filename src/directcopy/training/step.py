@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from directcopy.augment.views import make_views
-from directcopy.config.schema import Settings
+from directcopy.core.config.schema import Settings
+from directcopy.core.device import autocast, lay_out, memory_format, pick_precision
 from directcopy.encoder.encoder import Encoder
-from directcopy.nn.backbones import feature_width, random_backbone, trained_part
-from directcopy.nn.global_norm import global_batch_norm
-from directcopy.nn.siamese import Siamese
-from directcopy.nn.winograd import fast_convolutions
-from directcopy.optim import schedules
-from directcopy.optim.optimiser import Optimiser
-from directcopy.runtime.device import autocast, lay_out, memory_format, pick_precision
+from directcopy.encoder.networks.backbones import feature_width, random_backbone, trained_part
+from directcopy.encoder.networks.winograd import fast_convolutions
+from directcopy.method.siamese import Siamese
+from directcopy.method.views.batch import make_views
 from directcopy.training.batches import Chunk
+from directcopy.training.global_norm import global_batch_norm
+from directcopy.training.optim import schedules
+from directcopy.training.optim.optimiser import Optimiser
 
 
 class Learner:

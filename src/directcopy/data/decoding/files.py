@@ -13,10 +13,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from directcopy.core.errors import InputError, import_extra
 from directcopy.data import buckets
 from directcopy.data.buckets import is_url
 from directcopy.data.items import CANNOT_OPEN, NOT_THERE, WHOLE_FILE, Item, Unreadable, each
-from directcopy.errors import InputError, import_extra
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".ogv", ".mxf"),

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError, did_you_mean
 from directcopy.data import decoding
 from directcopy.data.axes import is_one_image
 from directcopy.data.buckets import as_path, is_url, listing
@@ -39,7 +40,6 @@ from directcopy.data.sources.locating import FRAME
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
 from directcopy.data.summary import summary
-from directcopy.errors import InputError, did_you_mean
 
 _WHAT_DATA_IS = (
     "a folder of images, a zip or tar archive, a .npy, .npz, idx or Parquet file, or a CSV manifest"

@@ -18,12 +18,12 @@ from io import BytesIO
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data import limits
 from directcopy.data.items import Unreadable
 from directcopy.data.sources.unpacking import SizeLimit, unpacked
 from directcopy.data.sources.walk import is_litter
-from directcopy.errors import InputError
 
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, EOFError, zlib.error, lzma.LZMAError)

@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data.axes import band_order, is_one_image
 from directcopy.data.buckets import is_url
 from directcopy.data.collection import Part, rows_part
@@ -30,7 +31,6 @@ from directcopy.data.sources import archives
 from directcopy.data.sources.labels import class_list, label_names
 from directcopy.data.sources.naming import split_of_file, words
 from directcopy.data.sources.unpacking import SizeLimit, unpacked
-from directcopy.errors import InputError
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _ROLES = {

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data.collection import Collection
 from directcopy.data.reading import Reading, matcher
 from directcopy.data.sources import archives, folders
-from directcopy.errors import InputError
 
 
 class Choice:

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data.buckets import as_path, is_url
 from directcopy.data.collection import Part
 from directcopy.data.decoding import SIGNATURE_BYTES, kind_of
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
 from directcopy.data.sources import archives, containers, manifest, table
 from directcopy.data.sources.layout import doubts, read_layout
-from directcopy.errors import InputError
 
 _SIDE_SUFFIXES = (
     *(".xml", ".json", ".geojson", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".cls", ".names", ".cache"),

@@ -4,12 +4,12 @@ import io
 import tarfile
 from pathlib import Path
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data.collection import Part
 from directcopy.data.items import Unreadable
 from directcopy.data.sources.archives import DAMAGE
 from directcopy.data.sources.shards import read_shard
-from directcopy.errors import InputError
 
 TRAIN, VAL = "ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar"
 DEVKIT = "ILSVRC2012_devkit_t12.tar.gz"

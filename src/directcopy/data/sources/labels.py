@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from directcopy import progress
-from directcopy.errors import InputError
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 
 _MISSING = frozenset({"", "n/a", "#n/a", "<na>", "null", "\\n", "-"})
 _MISSING_AS_SPELT = frozenset({"NA", "nan", "NaN", "NAN"})  # `Na` is sodium, and `Nan` a name

@@ -10,8 +10,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from directcopy.core.progress import counted
 from directcopy.data.sources.naming import CONTAINERS, beside_split, is_bare_split, split_of, words
-from directcopy.progress import counted
 
 Folder = tuple[str, ...]
 Layout = dict[Folder, tuple[str, str]]

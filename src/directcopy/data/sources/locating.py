@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data.buckets import as_path, is_url, listing
 from directcopy.data.collection import Collection
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
 from directcopy.data.items import Item, each, file_item, item_at, piece_named, stamp, whole_files
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
-from directcopy.errors import InputError
 
 FRAME = Path("the DataFrame")  # stands for the file of a table that has none
 OpenData = Callable[[str], Collection]

@@ -18,7 +18,8 @@ from pathlib import Path
 
 import numpy as np
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data.collection import Collection, Part
 from directcopy.data.items import MISSING, Item, as_items, stamp, whole_files
 from directcopy.data.sources import labels
@@ -26,7 +27,6 @@ from directcopy.data.sources.labels import column_key, label_names, plain_names
 from directcopy.data.sources.locating import Located, OpenData, find_images, find_within, locate
 from directcopy.data.sources.naming import split_named
 from directcopy.data.sources.table import ID_COLUMNS, PATH_COLUMNS, Table, parse, read_text
-from directcopy.errors import InputError
 
 _NOTES = ("chosen", "drawn_from", "tile")
 _OURS = (*map(column_key, _NOTES), "foundin", "checksum")

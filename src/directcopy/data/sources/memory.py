@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data import decoding
 from directcopy.data.axes import arranged, as_images
 from directcopy.data.collection import Collection, Part
@@ -23,7 +24,6 @@ from directcopy.data.mapped import read_rows
 from directcopy.data.pixels import Pixels
 from directcopy.data.reading import WHOLE, Reading
 from directcopy.data.sources.labels import LABEL_COLUMNS, class_list, column_among, label_names
-from directcopy.errors import InputError
 
 SOURCE = Path("the data in memory")
 _IMAGE_KEYS = ("image", "img", "pixelvalues", "pixels", "x")

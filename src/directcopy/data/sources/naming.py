@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from directcopy.errors import InputError
+from directcopy.core.errors import InputError
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trn", "trainval"), "train"),

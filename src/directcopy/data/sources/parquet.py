@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data.collection import Part, rows_part
 from directcopy.data.items import Unreadable, file_item, ranges
 from directcopy.data.sources import labels
 from directcopy.data.sources.labels import column_among, column_key, label_names, plain_names
 from directcopy.data.sources.naming import split_named
 from directcopy.data.sources.unpacking import SizeLimit, unpacked
-from directcopy.errors import InputError
 
 
 class _Table:

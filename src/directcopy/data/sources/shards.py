@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from directcopy import progress
+from directcopy.core import progress
 from directcopy.data.decoding import SIGNATURE_BYTES, kind_of
 from directcopy.data.items import Unreadable, ranges
 from directcopy.data.sources.archives import DAMAGE

@@ -8,10 +8,10 @@ import shutil
 from http.client import HTTPException
 from pathlib import Path
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data import cache
 from directcopy.data.sources import imagenet
-from directcopy.errors import InputError
 
 _TORCHVISION_NAMES = {name: name.upper() for name in ("cifar10", "cifar100", "stl10", "mnist")}
 _TORCHVISION_NAMES["fashion-mnist"] = "FashionMNIST"

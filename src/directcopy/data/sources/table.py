@@ -14,11 +14,11 @@ import charset_normalizer
 import pyarrow as pa
 from pyarrow import parquet
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
 from directcopy.data.sources.labels import LABEL_COLUMNS, SPLIT_COLUMNS, column_key
 from directcopy.data.sources.locating import locate, repaired
-from directcopy.errors import InputError
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", *WORKBOOKS)

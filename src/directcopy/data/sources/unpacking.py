@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
+from directcopy.core.errors import InputError
 from directcopy.data import cache, limits
 from directcopy.data.items import file_item, hash64
-from directcopy.errors import InputError
 
 _VERSION = 1  # raise it when the same file would unpack to something else
 _RESERVED_AT_ONCE = 16_000_000

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from directcopy import progress
+from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data.buckets import is_url, listing
 from directcopy.data.cache import cache_folder
 from directcopy.data.items import MISSING, stamp, whole_files
-from directcopy.errors import InputError
 
 _LITTER = frozenset(
     {"__macosx", "__pycache__", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "@eadir", "lost+found"}

@@ -1,1 +1,0 @@
-"""Vectors in, results out, and no files: neighbours, probes, the verdict, and the answers."""

@@ -1,1 +1,0 @@
-"""Fitted objects and their results: classes, picks, groups, copies and outliers."""

@@ -1,0 +1,1 @@
+"""What every other package uses: errors, progress, settings, devices, and the guard for outputs."""

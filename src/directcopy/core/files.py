@@ -1,0 +1,91 @@
+"""Writing files so that they are either whole or absent."""
+
+import errno
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from directcopy.core.errors import InputError
+
+PARTIAL = ".partial-"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class NoRoom(OSError):
+    def __str__(self) -> str:
+        return (
+            f"Cannot write {self.filename}: {self.strerror}. Make room on its disk, or choose another place."
+        )
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """A path as a user gave it, with `~` for their home. Any other name that starts with `~` is kept."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{path!r:.60} is of type {type(path).__name__}. Give a path.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def require_writable(path: Path) -> None:
+    """Refuse, before any long work, an output file that could not be written. Creates its folder."""
+    try:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Name a file to write.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        reason = "part of its path is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"Cannot write {path}: {reason}. Choose another place.") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name, with the same suffix, that becomes `path` only if the block succeeds."""
+    partial = path.with_name(partial_name(path.parent) + path.name[-100:])
+    try:
+        with naming_a_full_disk(path):
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def partial_name(folder: Path) -> str:
+    """How the names of this process's unfinished files begin. Those of killed processes are removed."""
+    for leftover in folder.glob(f"{PARTIAL}*"):
+        if (owner := re.match(rf"{PARTIAL}(\d{{1,9}})-", leftover.name)) and int(owner[1]) != os.getpid():
+            import psutil
+
+            with suppress(OSError):
+                # On a shared disk the process may be another machine's. Then its file goes on changing.
+                if not psutil.pid_exists(int(owner[1])) and _is_still(leftover):
+                    shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+    return f"{PARTIAL}{os.getpid()}-"
+
+
+def _is_still(path: Path) -> bool:
+    before = path.stat().st_mtime_ns
+    time.sleep(0 if time.time() - before / 1e9 > 60 else 0.5)
+    return path.stat().st_mtime_ns == before
+
+
+@contextmanager
+def naming_a_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM or isinstance(error, NoRoom):
+            raise
+        raise NoRoom(error.errno, error.strerror, str(path)) from error
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace `path` with UTF-8 text. Bytes of a file name that are not Unicode come out escaped."""
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -1,0 +1,16 @@
+"""Labels that people gave to images, read from tables, folders or Python objects."""
+
+from directcopy.data.labels.labels import AUDIT, CORRECTED, FIRST, GUESS, LATER, Label, Labels
+from directcopy.data.labels.reading import read_labels, require_classes
+
+__all__ = [
+    "AUDIT",
+    "CORRECTED",
+    "FIRST",
+    "GUESS",
+    "LATER",
+    "Label",
+    "Labels",
+    "read_labels",
+    "require_classes",
+]

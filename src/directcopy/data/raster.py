@@ -1,0 +1,189 @@
+"""One image of any size, of which any window can be read."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import rasterio
+from PIL import Image
+from rasterio.enums import ColorInterp
+from rasterio.windows import Window
+from scipy.ndimage import distance_transform_edt
+
+from directcopy.core import progress
+from directcopy.data import Collection, PixelFormat, Skipped, decoding, scaling
+from directcopy.data.decoding import pieces
+from directcopy.data.decoding.picture import Box
+from directcopy.data.items import Item, Piece, Unreadable, each
+from directcopy.data.pixels import nothing_readable, refuse_skipped, warn_of_skipped
+from directcopy.data.placement import Placement, placement_of
+from directcopy.data.preprocess import require_bands
+from directcopy.vectors.arrays import seeded_rows
+
+Result = TypeVar("Result")
+_SAMPLED_IMAGES, _SAMPLED_SIDE = 32, 1024
+
+
+class Pixels(NamedTuple):
+    values: np.ndarray  # (H, W, C)
+    valid: np.ndarray | None  # bool (H, W), if some pixels have no data
+
+
+class Raster:
+    """Raises `Unreadable`, here or at any later reading."""
+
+    def __init__(self, name: str, item: Item) -> None:
+        self.name, self.item = name, item
+        self._piece = piece = item.piece or Piece()
+        self._file = item._replace(key=piece.file_key or item.key, piece=None)
+        header = decoding.probe(self._part(0, 0, 8))
+        self.bands, self.deep = header.bands, header.deep
+        plane = piece.plane if isinstance(piece.plane, int) else piece.time or 0
+        self.width, self.height = pieces.reader_of(self._part(0, 0, 8)).size(plane)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    @cached_property
+    def placement(self) -> Placement:
+        return placement_of(pieces.reader_of(self._part(0, 0, 8)).source, self.item, self.size)
+
+    def stored(self, box: Box) -> Pixels:
+        """As the file has them."""
+        left, top, width, height = box
+        part = self._part(left, top, max(width, height))
+        values, reader = decoding.decode(part).pixels[:height, :width], pieces.reader_of(part)
+        gaps = np.isnan(values) if values.dtype.kind == "f" else reader.gaps(box)
+        valid: Any = np.True_ if gaps is None else ~gaps.all(2)
+        source = reader.source
+        is_map = isinstance(source, rasterio.DatasetReader)
+        if is_map and source.count > self.bands and source.colorinterp[-1] == ColorInterp.alpha:
+            valid = valid & (source.read(source.count, window=Window(*box)) > 0)
+        return Pixels(values, None if valid.all() else valid)
+
+    def read(self, box: Box, format: PixelFormat) -> Pixels:
+        """In uint8, with the format's bands."""
+        values, valid = self.stored(box)
+        if values.dtype != np.uint8:
+            ranges = self._ranges(format)
+            bands = [
+                scaling.stretch(values[..., band], *ranges[band % len(ranges)]) for band in range(self.bands)
+            ]
+            values = np.stack([np.rint(band * 255).astype(np.uint8) for band in bands], 2)
+        if values.shape[2] == format.channels:
+            return Pixels(values, valid)
+        if format.channels == 1:
+            return Pixels(np.asarray(Image.fromarray(values).convert("L"))[..., None], valid)
+        return Pixels(values.repeat(3, 2), valid)
+
+    def resampled(self, edges: Sequence[float], size: tuple[int, int], format: PixelFormat) -> Pixels:
+        """What lies within (left, top, right, bottom), at another size. Gaps are filled."""
+        reach = 2 * max(1, (edges[2] - edges[0]) / size[0])  # of the filter
+        left, top = (max(0, math.floor(edge - reach)) for edge in edges[:2])
+        right, bottom = (min(end, math.ceil(e + reach)) for e, end in zip(edges[2:], self.size, strict=True))
+        values, valid = self.read((left, top, right - left, bottom - top), format)
+        within = edges[0] - left, edges[1] - top, min(edges[2], right) - left, min(edges[3], bottom) - top
+
+        def resized(plane: np.ndarray, how: Image.Resampling = Image.Resampling.BICUBIC) -> np.ndarray:
+            return np.array(Image.fromarray(np.ascontiguousarray(plane)).resize(size, how, within))
+
+        planes = [values] if values.shape[2] == 3 else np.moveaxis(values, 2, 0)
+        small = np.dstack([resized(plane) for plane in planes])
+        if valid is None:
+            return Pixels(small, None)
+        share = resized(valid * np.uint8(255), Image.Resampling.BILINEAR)
+        if (clean := share >= max(1, share.max())).any():
+            small = _filled(small, clean)
+        return Pixels(small, share > 0)
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        """Stored values (n, 1, C) from all over the image."""
+        starts = [np.linspace(0, max(0, side - _SAMPLED_SIDE), 3).astype(int).tolist() for side in self.size]
+        boxes = [
+            (x, y, min(_SAMPLED_SIDE, self.width), min(_SAMPLED_SIDE, self.height))
+            for y in sorted(set(starts[1]))
+            for x in sorted(set(starts[0]))
+        ]
+        parts = [self.stored(box).values.reshape(-1, 1, self.bands) for box in boxes]
+        parts = [part for part in parts if part.dtype != np.uint8] or parts
+        parts = [part[seeded_rows(len(part), 8192 // len(parts))] for part in parts]
+        mixed = len({part.dtype for part in parts}) > 1  # a window with gaps comes as floats
+        return np.concatenate([scaling.unit(part) for part in parts] if mixed else parts)
+
+    def _ranges(self, format: PixelFormat) -> Sequence[scaling.Range]:
+        """The same for all windows, or there would be seams."""
+        return scaling.ranges_for(self.sample, format.ranges)
+
+    def _part(self, left: int, top: int, side: int) -> Item:
+        return self._file.cut(self._piece._replace(corner=(left, top), side=side))
+
+
+def _filled(pixels: np.ndarray, clean: np.ndarray) -> np.ndarray:
+    """Each gap mirrors what borders on it, so that a network sees no edge there."""
+    nearest = distance_transform_edt(~clean, return_distances=False, return_indices=True)
+    mirrored = (2 * nearest - np.indices(clean.shape)).clip(0, np.reshape(clean.shape, (2, 1, 1)) - 1)
+    return pixels[tuple(nearest)][tuple(mirrored)]  # type: ignore[no-any-return]
+
+
+class Rasters:
+    """A collection's images. One that cannot be read is skipped, or refused if `strict`."""
+
+    def __init__(self, collection: Collection, format: PixelFormat, strict: bool = False) -> None:
+        self.collection, self._strict = collection, strict
+        self.readable: list[Raster] = []
+        self.skipped: list[Skipped] = []
+        with progress.task("Reading image sizes", len(collection)) as task:
+            for name, item in zip(collection.paths, each(collection.items), strict=True):
+                try:
+                    self.readable.append(Raster(name, item))
+                    require_bands(name, self.readable[-1].bands, format)
+                except Unreadable as error:
+                    self._skip(name, error)
+                task.advance()
+        self._require_some()
+
+    def each(
+        self, work: Callable[[Raster], Result], among: Sequence[Raster] | None = None
+    ) -> Iterator[tuple[Raster, Result]]:
+        """What `work` makes of each image that turns out to be readable."""
+        readable = set(self.readable)
+        for raster in [*self.readable] if among is None else filter(readable.__contains__, among):
+            try:
+                yield raster, work(raster)
+            except Unreadable as error:
+                self._skip(raster.name, error)
+                self.readable.remove(raster)
+        self._require_some()
+
+    def warn_of_skipped(self) -> None:
+        warn_of_skipped(self.skipped, len(self.collection))
+
+    def spread(self, most: int) -> list[Raster]:
+        return [self.readable[row] for row in seeded_rows(len(self.readable), most)]
+
+    def with_ranges(self, format: PixelFormat) -> PixelFormat:
+        """A pretrained model has no range for 16-bit and float values, so these images give it one."""
+        deep = [raster for raster in self.spread(_SAMPLED_IMAGES) if raster.deep]
+        if format.ranges or not deep:
+            return format
+        extents = [
+            [scaling.extent(sample[..., band % raster.bands]) for band in range(format.channels)]
+            for raster, sample in self.each(lambda raster: raster.sample, deep)
+            if sample.dtype != np.uint8
+        ]
+        ranges = tuple(map(scaling.shared_range, np.stack(extents, 1))) if extents else None
+        return replace(format, ranges=ranges)
+
+    def _skip(self, name: str, error: Unreadable) -> None:
+        self.skipped.append(Skipped(name, str(error)))
+        if self._strict:
+            refuse_skipped(self.skipped)
+
+    def _require_some(self) -> None:
+        if not self.readable:
+            raise nothing_readable(self.collection)

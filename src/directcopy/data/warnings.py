@@ -1,0 +1,61 @@
+"""What is wrong with readable data: detail that a network never sees, and images that show nothing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from directcopy.core.config.choices import Resize
+from directcopy.core.sizes import Size, area, aspect, shown, sides
+
+MOST_SHRUNK, MOST_SQUASHED = 8, 2
+_WORTH_SAYING = 0.05  # of the images
+DEGENERATE, HOPELESS = 0.25, 0.9  # the share of images that are blank, or one and the same
+BLANK_SPREAD = 4  # levels of 255
+
+
+def losses(sizes: np.ndarray, size: Size, resize: Resize) -> list[str]:
+    """What is lost when images of these widths and heights (n, 2) are brought to `size`."""
+    said, factors = [], sizes / sides(size)
+    shrunk = {"squash": np.sqrt(factors.prod(1)), "crop": factors.min(1), "pad": factors.max(1)}[resize]
+    if found := _typical(sizes, shrunk, MOST_SHRUNK):
+        share, (width, height), factor = found
+        tile = min(width, height, 2 ** round(np.log2(2 * area(size) ** 0.5)))
+        said.append(
+            f"{share} shrunk about {factor:.0f}-fold, from {width}×{height} to {shown(size)}. If small "
+            f"details matter, give --tile {tile}, or a larger --size."
+        )
+    stretched = sizes[:, 0] / sizes[:, 1] / aspect(size)
+    if resize == "squash" and (found := _typical(sizes, np.maximum(stretched, 1 / stretched), MOST_SQUASHED)):
+        share, (width, height), factor = found
+        scale = (area(size) / (width * height)) ** 0.5
+        better = "x".join(str(max(16, round(side * scale / 8) * 8)) for side in (width, height))
+        said.append(
+            f"{share} squashed about {factor:.1f}-fold, from {width}×{height} to {shown(size)}. To keep "
+            f"their shape, give --size {better}, --resize crop, --resize pad or --tile {min(width, height)}."
+        )
+    return said
+
+
+def _typical(sizes: np.ndarray, factors: np.ndarray, most: float) -> tuple[str, list[int], float] | None:
+    """Of the images beyond the limit: how many they are, and the middle one's size and factor."""
+    over = np.flatnonzero(factors > most)
+    if len(over) < max(1, _WORTH_SAYING * len(sizes)):
+        return None
+    middle = over[np.argsort(factors[over], kind="stable")[len(over) // 2]]
+    share = "The images are" if len(over) == len(sizes) else f"{len(over) / len(sizes):.0%} of the images are"
+    return share, sizes[middle].tolist(), float(factors[middle])
+
+
+def are_flat(images: np.ndarray) -> np.ndarray:
+    """For uint8 (N, H, W, C), whether each is one colour, give or take some noise."""
+    return np.ptp(images, axis=(1, 2)).max(1) <= BLANK_SPREAD  # type: ignore[no-any-return]
+
+
+def sameness(digests: np.ndarray, paths: Sequence[str], flat: float) -> tuple[float, str]:
+    """The share of the images that add nothing, and a sentence on them. `flat` is the share of blank ones."""
+    _, first, counts = np.unique(digests, return_index=True, return_counts=True)
+    copies = (counts.max() - 1) / len(digests)
+    if flat >= copies:
+        return flat, f"{flat:.0%} of the images are blank: one colour throughout."
+    example = paths[first[counts.argmax()]]
+    return copies, f"{counts.max():,} of {len(digests):,} images are identical to {example}."

@@ -1,0 +1,1 @@
+"""The one loop that turns a collection into vectors, and its cache."""

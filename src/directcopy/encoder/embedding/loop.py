@@ -1,0 +1,277 @@
+"""The one loop from images to vectors.
+
+It streams from the files, decodes while the network runs, and caches the backbone's outputs. An adapter is
+applied when they are read, so encoders that differ only in their adapters share the work.
+"""
+
+import json
+import math
+import time
+from collections.abc import Generator
+from contextlib import closing
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+import torch
+from joblib import cpu_count
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from directcopy import __version__
+from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.core.process_group import ALONE, ProcessGroup
+from directcopy.core.sizes import Size
+from directcopy.data import Collection, Skipped, cache, workers
+from directcopy.data.items import batches, hash64
+from directcopy.data.pixels import decoder_version, nothing_readable, refuse_skipped, warn_of_skipped
+from directcopy.data.preprocess import Prepared, fetching, prepare_all, prepare_batch, shown_bands
+from directcopy.encoder.embedding.cache import ROW, VectorCache, aliased
+from directcopy.encoder.embedding.embeddings import Embeddings, StoredRows
+from directcopy.encoder.encoder import (
+    CHECKED_IMAGES,
+    Encoder,
+    as_input,
+    batch_size,
+    check_runner,
+    content_key,
+    encode,
+    needs_check,
+    runner_of,
+    with_adapter,
+)
+from directcopy.encoder.file import Saved
+
+SKETCH_SIDE = 16
+_ROWS_AT_ONCE = 1024
+_CORES_FED_BY_A_THREAD = 4
+
+
+class View(Protocol):
+    """A changed copy of each image, to embed in its place. Its `repr` names it in the cache."""
+
+    @property
+    def source_size(self) -> Size: ...
+
+    def __call__(self, images: Tensor, digests: np.ndarray) -> Tensor: ...
+
+
+def embed(
+    encoder: Encoder,
+    collection: Collection,
+    group: ProcessGroup = ALONE,
+    *,
+    strict: bool = False,
+    judging: bool = False,
+    view: View | None = None,
+    deadline: float = math.inf,
+    title: str = "Embedding",
+    saved: Saved | None = None,
+) -> Embeddings:
+    """The vectors of all readable images. The processes of `group` share the new ones out.
+
+    Args:
+        strict: Refuse an unreadable file instead of skipping it.
+        judging: See `_finite`.
+        view: Embed this view of each image in its place.
+        deadline: By `time.monotonic`. The images that were not reached by then are left out.
+        saved: The encoder's file. `cached` then finds these vectors by it.
+    """
+    frozen = with_adapter(encoder, None)
+    record = _record(encoder.width, encoder.channels)
+    keys = collection.items["key"]
+    if len(set(group.gather(len(collection)))) > 1:
+        raise InputError("The machines of this run see different images. Give each of them the same data.")
+
+    def look_up() -> tuple[VectorCache, np.ndarray]:
+        store = group.on_each(lambda: VectorCache(_cache_name(frozen, view), encoder.name, record))
+        return store, np.flatnonzero(np.any(group.gather(store.find("key", keys)["record"] < 0), axis=0))
+
+    store, missing = look_up()
+    if len(missing) and _falls_back(encoder, collection.select(missing), group):
+        store, missing = look_up()
+
+    reasons: dict[int, str] = {}
+    if len(missing):
+        group.on_each(
+            lambda: cache.require_space(len(missing) * record.itemsize, f"Keeping {len(missing):,} vectors")
+        )
+        with (
+            progress.task(title, len(missing)) as task,
+            closing(_new_records(frozen, collection, missing, store, group, view)) as steps,
+        ):
+            try:
+                for rows, records, faults, done in steps:
+                    if group.first_on_machine:
+                        store.add(rows, records)
+                    reasons |= faults
+                    if strict:
+                        refuse_skipped([Skipped(collection.paths[row], why) for row, why in faults.items()])
+                    task.advance(done)
+                    if group.largest(time.monotonic() > deadline)[0]:
+                        break
+            finally:
+                store.save()
+        group.largest(0)
+        store.refresh()
+        store.prune_others()
+
+    rows = store.find("key", keys)
+    found = rows["record"] >= 0
+    if not found.any():
+        raise nothing_readable(collection)
+    skipped = [Skipped(collection.paths[row], reason) for row, reason in sorted(reasons.items())]
+    warn_of_skipped(skipped, len(collection))
+    if saved:
+        store.add_alias(_alias(saved, encoder.device))
+    readable = collection if found.all() else collection.select(found)
+    return _embeddings(readable, store, rows[found], encoder.adapter, judging, skipped)
+
+
+def cached(saved: Saved, device: torch.device, collection: Collection, judging: bool) -> Embeddings | None:
+    """What `embed` would give, if it has given all of it for this file before. No backbone is built."""
+    for name, width in aliased(_alias(saved, device)):
+        store = VectorCache(name, saved.spec.backbone, _record(width, saved.spec.format.channels))
+        rows = store.find("key", collection.items["key"])
+        if len(rows) and (rows["record"] >= 0).all():
+            adapter = saved.adapter and saved.adapter.to(device)
+            return _embeddings(collection, store, rows, adapter, judging, [])
+    return None
+
+
+def _record(width: int, channels: int) -> np.dtype:
+    sketch = (len(shown_bands(channels)), SKETCH_SIDE, SKETCH_SIDE)
+    return np.dtype([("vector", "f4", (width,)), ("sketch", "u1", sketch)])
+
+
+def _embeddings(
+    collection: Collection,
+    store: VectorCache,
+    rows: np.ndarray,
+    adapter: nn.Linear | None,
+    judging: bool,
+    skipped: list[Skipped],
+) -> Embeddings:
+    dim = adapter.out_features if adapter else store.record["vector"].shape[0]
+    return Embeddings(
+        collection,
+        StoredRows(partial(_read, store, adapter, dim, judging), rows["record"], (dim,)),
+        StoredRows(partial(store.read, "sketch"), rows["record"], store.record["sketch"].shape),
+        rows["digest"],
+        np.stack([rows["width"], rows["height"]], axis=1),
+        skipped,
+    )
+
+
+def _alias(saved: Saved, device: torch.device) -> str:
+    return f"{hash64(json.dumps([saved.digest, device.type, decoder_version(), __version__]).encode()):016x}"
+
+
+def _cache_name(frozen: Encoder, view: View | None) -> str:
+    """Float32 goes unnamed, so that what earlier releases have cached still serves."""
+    named = [content_key(frozen), decoder_version(), view and repr(view)]
+    if (runner := runner_of(frozen)).dtype != torch.float32:
+        named.append(f"{runner.name} on {runner.device.type}")
+    return f"{hash64(json.dumps(named).encode()):016x}"
+
+
+def _falls_back(encoder: Encoder, images: Collection, group: ProcessGroup) -> bool:
+    """Check the runner on a few of `images`. If any process of `group` goes back to float32, all do."""
+    runner = runner_of(encoder)
+    before = runner.dtype
+    if needs_check(encoder):
+        few = prepare_all(images.select(slice(CHECKED_IMAGES)), encoder.size, encoder.format)
+        check_runner(encoder, as_input(few.images, encoder))
+    if fell := any(group.gather(runner.dtype != before)):
+        runner.use(torch.float32)
+    return fell
+
+
+def _new_records(
+    encoder: Encoder,
+    collection: Collection,
+    missing: np.ndarray,
+    store: VectorCache,
+    group: ProcessGroup,
+    view: View | None,
+) -> Generator[tuple[np.ndarray, np.ndarray, dict[int, str], int], None, None]:
+    """Batch by batch: rows for the cache, records for the new pixels, faults, and how many files that was."""
+    size = group.on_first(partial(batch_size, encoder))  # machines may differ in their cores
+    ends = np.cumsum([len(batch) for batch in batches(collection.items[missing], size, 10**8)])
+    parts = np.split(missing, ends[:-1])
+    parts += [missing[:0]] * (-len(parts) % group.size)
+    own = parts[group.rank :: group.size]
+    jobs = [(collection.items[rows], [collection.paths[row] for row in rows.tolist()]) for rows in own]
+    # Where a few cores run the network, one thread decodes faster than they can use it.
+    few = encoder.device.type == "cpu" and cpu_count() <= _CORES_FED_BY_A_THREAD * group.size
+    prepare = partial(prepare_batch, view.source_size if view else encoder.size, encoder.format)
+
+    decoded = workers.in_background(prepare, fetching(jobs)) if few else workers.in_parallel(prepare, jobs)
+
+    with closing(decoded):
+
+        def step(places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[int, str]]:
+            batch = next(decoded)
+            rows = (
+                store.find("digest", batch.digests)
+                if group.size == 1
+                else np.full(len(batch.digests), -1).astype(ROW)
+            )
+            rows["digest"] = batch.digests
+            rows["width"], rows["height"] = batch.sizes.T
+            faults = {int(places[at]): reason for at, reason in batch.reasons.items()}
+            records = _records(encoder, batch, rows["record"] < 0, store.record, view)
+            return places[batch.readable], rows, records, faults
+
+        for places in own:
+            # Another machine has other keys for its copy of a file, so rows travel by their places.
+            for read, rows, records, faults in group.gather(group.on_each(partial(step, places))):
+                rows["key"] = collection.items["key"][read]
+                yield rows, records, faults, len(read) + len(faults)
+
+
+def _records(
+    encoder: Encoder,
+    batch: Prepared,
+    new: np.ndarray,
+    dtype: np.dtype,
+    view: View | None,
+) -> np.ndarray:
+    records = np.empty(int(new.sum()), dtype)
+    if len(records):
+        images = torch.from_numpy(batch.images[new])
+        x = view(images.to(encoder.device), batch.digests[new]) if view else as_input(images.numpy(), encoder)
+        records["vector"] = encode(encoder, x)
+        shown = images[..., shown_bands(encoder.channels)].permute(0, 3, 1, 2)
+        records["sketch"] = interpolate(shown, SKETCH_SIDE, mode="bilinear", antialias=True).numpy()
+    return records
+
+
+@torch.no_grad()
+def _read(
+    store: VectorCache, adapter: nn.Linear | None, dim: int, judging: bool, records: np.ndarray
+) -> np.ndarray:
+    vectors = np.empty((len(records), dim), np.float32)
+    for at in range(0, len(records), _ROWS_AT_ONCE):
+        block = store.read("vector", records[at : at + _ROWS_AT_ONCE])
+        if adapter:
+            block = adapter(torch.from_numpy(block).to(adapter.weight)).float().cpu().numpy()
+        vectors[at : at + _ROWS_AT_ONCE] = _finite(block, judging)
+    return vectors
+
+
+def _finite(vectors: np.ndarray, judging: bool) -> np.ndarray:
+    """The one rule for NaN and infinity: they are never handed on.
+
+    A command that is `judging` the encoder gets zeros for those images, which score as knowing nothing.
+    Any other refuses the encoder.
+    """
+    broken = ~np.isfinite(vectors).all(axis=1)
+    if broken.any() and not judging:
+        raise InputError(
+            "The encoder gives values that are not finite: its training diverged. Train again with a "
+            "lower --lr."
+        )
+    vectors[broken] = 0
+    return vectors

@@ -1,0 +1,73 @@
+"""Theorem 3's ridge regression, with every label's leave-one-out scores in closed form.
+
+With X the features, Y the one-hot labels less 1/classes, and D the labels' weights on a diagonal:
+
+    W = (Xᵀ D X + λ I)⁻¹ Xᵀ D Y          = Xᵀ G Y,  with  G = (X Xᵀ + λ D⁻¹)⁻¹
+
+Had the labels g been left out, their scores would have been Y_g − (G_gg)⁻¹ (G Y)_g.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from directcopy.vectors.arrays import gram
+
+
+class Problem(NamedTuple):
+    targets: Tensor  # Y, in float64
+    weights: Tensor  # the diagonal of D
+    together: Sequence[Tensor] = ()  # the rows of each group of several labels, which are left out at once
+
+
+class Ridge(NamedTuple):
+    weight: Tensor  # W
+    held_out: Tensor  # (labels, classes): each label's scores, had it been left out with its group
+    alone: Tensor  # the same, had it been left out by itself
+
+
+def fit_ridge(x: Tensor, problem: Problem, ridge: float) -> Ridge:
+    """By way of the smaller side of `x`: the labels, or the features."""
+    if len(x) > x.shape[1]:
+        return _by_features(x, problem, ridge)
+    fit = fit_kernel(gram(x).double(), problem, ridge)
+    return fit._replace(weight=x.T @ fit.weight.float())
+
+
+def fit_kernel(kernel: Tensor, problem: Problem, ridge: float) -> Ridge:
+    """Given X Xᵀ. The result's `weight` is G Y."""
+    G = torch.cholesky_inverse(torch.linalg.cholesky(kernel + (ridge / problem.weights).diag()))
+    dual = G @ problem.targets
+    alone = problem.targets - dual / G.diagonal()[:, None]
+    held_out = alone.clone()
+    for rows in problem.together:
+        held_out[rows] = problem.targets[rows] - torch.linalg.solve(G[rows][:, rows], dual[rows])
+    return Ridge(dual, held_out, alone)
+
+
+def _by_features(x: Tensor, problem: Problem, ridge: float) -> Ridge:
+    """The hat matrix is H = R Rᵀ, and leaving g out divides its residuals by I − H_gg."""
+    scale = problem.weights.sqrt().float()[:, None]
+    x, targets = x * scale, problem.targets.float() * scale
+    covariance = torch.eye(x.shape[1], dtype=torch.float64).mul_(ridge)
+    for block in x.split(2048):
+        covariance += gram(block.T)
+    root = torch.linalg.cholesky(covariance, upper=True).float()
+    R = torch.linalg.solve_triangular(root, x, upper=True, left=False)
+    along = R.T @ targets
+    residuals = targets - R @ along
+    alone = targets - residuals / (1 - R.square().sum(1, keepdim=True))
+    held_out = alone.clone()
+    for rows in problem.together:
+        held_out[rows] = targets[rows] - _left_out_together(R[rows].double(), residuals[rows].double())
+    weight = torch.linalg.solve_triangular(root, along, upper=True)
+    return Ridge(weight, (held_out / scale).double(), (alone / scale).double())
+
+
+def _left_out_together(R: Tensor, residuals: Tensor) -> Tensor:
+    if len(R) <= R.shape[1]:
+        return torch.linalg.solve(torch.eye(len(R)) - R @ R.T, residuals).float()  # type: ignore[no-any-return]
+    inner = torch.linalg.solve(torch.eye(R.shape[1]) - R.T @ R, R.T @ residuals)
+    return (residuals + R @ inner).float()  # type: ignore[no-any-return]

@@ -1,1 +1,0 @@
-"""Pictures and pages of results. Nothing here computes one."""

@@ -1,1 +1,0 @@
-"""The paper's tables and ablations, as lists of settings to train and score."""

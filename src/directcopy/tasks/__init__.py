@@ -1,0 +1,1 @@
+"""A folder for each job, with its arithmetic, its result and its public function."""

@@ -1,0 +1,94 @@
+"""`classify`."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.core.files import user_path
+from directcopy.data import Data
+from directcopy.data.labels import require_classes
+from directcopy.data.labels.class_folders import require_place
+from directcopy.data.overwriting import require_no_input
+from directcopy.encoder.model import ModelLike
+from directcopy.tasks.classify.file import classifier_path, save_classifier
+from directcopy.tasks.classify.results import Classification, classification
+from directcopy.tasks.classify.sorting import copy_by_class
+from directcopy.tasks.classify.tables import classes_table
+from directcopy.tasks.context import Flags, PathLike, table_path, working
+from directcopy.tasks.drawing.maps import draw_map, for_map, tile_columns
+
+
+def classify(
+    model: ModelLike,
+    data: Data,
+    labels: Any = None,
+    out: PathLike | None = None,
+    *,
+    save: PathLike | None = None,
+    probabilities: bool = False,
+    copy_to: PathLike | None = None,
+    map: PathLike | None = None,
+    device: str = "auto",
+    strict: bool = False,
+    quiet: bool = False,
+    **flags: Unpack[Flags],
+) -> Classification:
+    """Give every image a class, learned from a few labels or by a classifier that was saved.
+
+    Args:
+        model: An encoder, or the file of a saved classifier, which needs no labels.
+        data: The images. Labels that they have of their own are not read.
+        labels: Any data with labels, a DataFrame, a dictionary or Series from path to class, or a list of
+            those. Only the tables of `pick` record how their images were chosen, which an audit needs.
+        out: A table to write, .csv or .parquet.
+        save: A .safetensors file in which to keep the classifier, with its encoder.
+        probabilities: Give the probability of every class, and not only of the likeliest.
+        copy_to: An empty or new folder, which gets a folder of copies for each class.
+        map: A file that shows the tiles' classes over their whole images: .png or .jpg, or .tif as data.
+        device, strict, quiet, flags: See `help(directcopy)`.
+
+    Returns:
+        A `Classification`, with each image's class and what the labels can tell of the accuracy.
+
+    Example:
+        >>> result = directcopy.classify("run", "photos/", labels="labelled/", save="mine.safetensors")
+        >>> later = directcopy.classify("mine.safetensors", "next-week/", out="new.csv")
+        >>> later.classes == result.classes
+        True
+    """
+    path, kept = table_path(out, labels), None if save is None else classifier_path(save)
+    require_no_input(kept, model)
+    with working(model, device, strict, quiet, flags) as work:
+        collection, drawing = for_map(work.open(data, path), map)
+        labelled = None if labels is None else work.read_labels(labels, collection)
+        if not (saved := work.saved_head(labelled)):
+            if labelled is None:
+                raise InputError(
+                    f"{work.model.name} is an encoder, which knows no classes. Add --labels, or name a "
+                    "classifier that `classify --save` wrote."
+                )
+            require_classes(labelled)
+        if folder := None if copy_to is None else user_path(copy_to):
+            require_place(folder, collection, empty=True)
+        session = work.session(collection, labelled, saved)
+        with progress.task("Classifying", 1):
+            head = session.required_answers().head
+            table = classes_table(session, probabilities)
+            table |= tile_columns(list(table["path"]), session.data)
+            found = classification(session, table)
+        if (estimate := session.required_answers().estimate) and estimate.blank:
+            progress.warn(
+                f"The accuracy leaves out {progress.counted(estimate.blank, 'picked image')} with no label. "
+                "If the hard images were skipped, the true accuracy is lower. Fill in every row to be sure."
+            )
+        work.write(path, table)
+        if kept and work.group.first:
+            save_classifier(kept, session.encoder, head)
+        if folder and work.group.first:
+            copy_by_class(session.data, table, folder)
+        if drawing:
+            numbers = np.array([found.classes.index(label) for label in found.labels])
+            draw_map(work, drawing, session.images.select(np.arange(session.count)), numbers, found.classes)
+        return found

@@ -1,0 +1,100 @@
+"""Finding labelled images among the data's, so that a label becomes a fact about an image's number."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from directcopy.core import progress
+from directcopy.data import Collection
+from directcopy.data.collection import concatenate
+from directcopy.data.labels.labels import AUDIT, Label, Labels, note
+from directcopy.encoder.embedding.embeddings import Embeddings
+
+
+def join(
+    labelled: Collection, images: Embeddings, embed: Callable[[Collection], Embeddings]
+) -> tuple[Embeddings, Labels]:
+    """Return `images`, followed by the labelled images that are not among them, and the labels of all.
+
+    A labelled image is one of `images` if it is the same file or has the same pixels, so a copy that was
+    sorted into a class's folder counts. Of two labels for one image, the later one counts.
+    """
+    keys = labelled.items["key"].tolist()
+    by_key = {key: image for image, key in enumerate(images.collection.items["key"].tolist())}
+    if any(key not in by_key for key in keys):  # the others are cached, and cost nothing
+        images = _extended(images, embed(labelled), by_key)
+
+    labels: dict[int, Label] = {}
+    for key, label in zip(keys, _labels_of(labelled), strict=True):
+        if (image := by_key.get(key)) is not None:  # and otherwise it could not be read
+            labels[image] = _merged(labels.pop(image), label) if image in labels else label
+    _warn_of_conflicts(labelled, images, by_key)
+    return images, Labels(labels)
+
+
+def _extended(images: Embeddings, others: Embeddings, by_key: dict[int, int]) -> Embeddings:
+    """Add those of `others` whose pixels are new, and enter the numbers of all of them in `by_key`."""
+    by_digest = {digest: image for image, digest in reversed(list(enumerate(images.digests.tolist())))}
+    new: list[int] = []
+    for row, (key, digest) in enumerate(
+        zip(others.collection.items["key"].tolist(), others.digests.tolist(), strict=True)
+    ):
+        if digest not in by_digest:
+            by_digest[digest] = len(images) + len(new)
+            new.append(row)
+        by_key.setdefault(key, by_digest[digest])
+    if not new:
+        return images
+    others = others.select(np.array(new))
+    return Embeddings(
+        replace(concatenate([images.collection, others.collection]), reading=images.collection.reading),
+        images.stored.followed_by(others.stored),
+        images.sketches.followed_by(others.sketches),
+        np.concatenate([images.digests, others.digests]),
+        np.concatenate([images.sizes, others.sizes]),
+        images.skipped,
+    )
+
+
+def _labels_of(labelled: Collection) -> list[Label]:
+    groups = [""] * len(labelled) if labelled.groups is None else labelled.groups.tolist()
+    columns = (note(labelled, "chosen").tolist(), note(labelled, "drawn_from").tolist())
+    return [
+        Label(name, chosen.lower(), _count(drawn_from), group, split)
+        for name, chosen, drawn_from, group, split in zip(
+            labelled.label_names(), *columns, groups, labelled.splits.tolist(), strict=True
+        )
+    ]
+
+
+def _count(cell: str) -> int:
+    """pandas writes 2950 as 2950.0 once its column has a gap."""
+    whole = cell.removesuffix(".0")
+    return int(whole) if whole.isdecimal() else 0
+
+
+def _merged(earlier: Label, later: Label) -> Label:
+    """A correction changes the class, but not the way in which the image was chosen."""
+    if not later.name:
+        return earlier
+    if not earlier.name or later.chosen == AUDIT:
+        return later if later.chosen else earlier._replace(name=later.name)
+    return earlier._replace(name=later.name, group=later.group or earlier.group)
+
+
+def _warn_of_conflicts(labelled: Collection, images: Embeddings, by_key: dict[int, int]) -> None:
+    names: dict[int, str] = {}
+    conflicts: dict[int, str] = {}
+    for path, key, name in zip(
+        labelled.paths, labelled.items["key"].tolist(), labelled.label_names(), strict=True
+    ):
+        if name and key in by_key:
+            digest = int(images.digests[by_key[key]])
+            if names.setdefault(digest, name) != name:
+                conflicts.setdefault(digest, path)
+    if conflicts:
+        progress.warn(
+            f"{progress.counted(len(conflicts), 'image')} with two labels, such as "
+            f"{next(iter(conflicts.values()))}: the later label counts."
+        )

@@ -1,0 +1,95 @@
+"""`pick`."""
+
+from typing import Any, Unpack
+
+from directcopy.core.errors import InputError
+from directcopy.core.files import user_path
+from directcopy.data import Data
+from directcopy.data.items import each
+from directcopy.data.labels import AUDIT, FIRST, LATER, Label, Labels
+from directcopy.data.labels.class_folders import require_place
+from directcopy.encoder.model import ModelLike
+from directcopy.tasks.classify.results import Picks
+from directcopy.tasks.classify.sorting import copy_picks
+from directcopy.tasks.classify.tables import labels_table
+from directcopy.tasks.context import Flags, PathLike, table_path, whole_number, working
+from directcopy.tasks.drawing.maps import for_sheet
+from directcopy.tasks.drawing.sheet import COLUMNS, MOST_ROWS, Cell, write_sheet
+
+
+def pick(
+    model: ModelLike,
+    data: Data,
+    count: int,
+    out: PathLike | None = None,
+    *,
+    labels: Any = None,
+    audit: bool = False,
+    copy_to: PathLike | None = None,
+    sheet: PathLike | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    strict: bool = False,
+    quiet: bool = False,
+    **flags: Unpack[Flags],
+) -> Picks:
+    """Choose the images that are most worth labelling.
+
+    Args:
+        model, data: An encoder, and the images. See `help(directcopy)`.
+        count: How many images to pick.
+        out: A table to write, .csv or .parquet, with a blank `label` column.
+        labels: The labels so far, as for `classify`. The picks then favour images that are in doubt.
+        audit: Draw a random sample instead, whose labels measure the classifier's accuracy.
+        copy_to: A folder to copy the images into, to be sorted into a folder for each class.
+        sheet: A .png or .jpg file that shows the images, each with its row in the table.
+        seed: Another number gives other random choices.
+        device, strict, quiet, flags: See `help(directcopy)`.
+
+    Returns:
+        `Picks`, with the images' paths and the table to fill in.
+
+    Example:
+        >>> picks = directcopy.pick("run", "photos/", 20, out="to-label.csv")
+        >>> len(picks.paths)
+        20
+    """
+    count, seed, path = (
+        whole_number("count", count, 1),
+        whole_number("seed", seed, 0),
+        table_path(out, labels),
+    )
+    if sheet is not None and count > COLUMNS * MOST_ROWS:
+        raise InputError(
+            f"A sheet holds {COLUMNS * MOST_ROWS} images. Give a smaller --count, or use --copy-to."
+        )
+    with working(model, device, strict, quiet, flags) as work:
+        collection, drawing = for_sheet(work.open(data, path), sheet)
+        _require_enough(count, len(collection), "images")
+        if folder := None if copy_to is None else user_path(copy_to):
+            require_place(folder, collection)
+        labelled = None if labels is None else work.read_labels(labels, collection)
+        session = work.session(collection, labelled, work.saved_head(labelled) if audit else None)
+        _require_enough(
+            count, len(session.offered(audit)), "different images that have not been labelled or passed"
+        )
+        if audit:
+            picked = {image: Label("", AUDIT, pool) for image, pool in session.audit(count, seed).items()}
+        else:
+            blank = Label("", LATER if session.labels.classes else FIRST)
+            picked = dict.fromkeys(session.pick(count, seed).tolist(), blank)
+        table, images = labels_table(session, Labels(picked)), session.data.select(list(picked))
+        work.write(path, table)
+        if folder and work.group.first:
+            copy_picks(images, table, folder)
+        if drawing and work.group.first:
+            shown = enumerate(zip(each(images.items), images.paths, strict=True), 2)  # line 1 is the header
+            write_sheet(
+                drawing, [Cell(item, f"row {row}", name) for row, (item, name) in shown], work.spec.format
+            )
+        return Picks(list(images.paths), session.count, table)
+
+
+def _require_enough(count: int, there: int, what: str) -> None:
+    if count > there:
+        raise InputError(f"Cannot pick {count:,} of {there:,} {what}. Give a smaller --count.")

@@ -1,0 +1,158 @@
+"""An encoder, a collection's vectors, their neighbours and their labels, kept from one refit to the next."""
+
+import copy
+import threading
+from collections.abc import Callable
+from functools import cache, cached_property, partial
+
+import numpy as np
+import torch
+
+from directcopy.core.errors import InputError
+from directcopy.data import Collection
+from directcopy.data.labels import Labels
+from directcopy.encoder.embedding.embeddings import Embeddings
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.model import Model
+from directcopy.tasks.classify import selection
+from directcopy.tasks.classify.head import Head
+from directcopy.tasks.classify.joining import join
+from directcopy.tasks.classify.novelty import find_familiar, novel_images
+from directcopy.tasks.classify.predictions import Answers, Examples, Images, Novelty, fitted, of_saved
+from directcopy.tasks.evaluate.splits import joined
+from directcopy.vectors.anchor_graph import Landscape, survey
+
+
+class Session:
+    """A refit reads and hashes nothing. Threads may share a session: a refit never holds up `relabel`.
+
+    Images are known by their numbers in `images`. The data's own are the first `count`, and labelled images
+    from elsewhere follow. Given a `saved` classifier, labels only check it, and nothing is fitted.
+    """
+
+    def __init__(self, model: Model | Encoder, images: Embeddings, saved: Head | None = None) -> None:
+        self._model, self.spec, self.images, self.saved = model, model.spec, images, saved
+        self.data, self.count, self.labels = images.collection, len(images), Labels()
+        self._lock = threading.RLock()  # over all that follows
+        self._indexed = Images.of(images, self.count)
+        self._landscape: Landscape | None = None
+        self._novelty: _NoveltyCache | None = None
+        self._answers: Answers | None = None
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """To be saved with the classifier, which must cut new images as these were cut."""
+        encoder = copy.copy(self._model.encoder if isinstance(self._model, Model) else self._model)
+        encoder.reading = self.data.reading.of_all_files().remembered()
+        return encoder
+
+    def join(self, labelled: Collection, embed: Callable[[Collection], Embeddings]) -> Labels:
+        """The labels of `labelled`, by image number. Those of its images that are new here are added."""
+        with self._lock:
+            images, labels = join(labelled, self.images, embed)
+            if images is not self.images:
+                self.images, self._indexed = images, Images.of(images, self.count)
+                self._landscape = self._novelty = self._answers = None
+            return labels
+
+    def relabel(self, labels: Labels) -> None:
+        self.labels = labels
+
+    def landscape(self) -> Landscape:
+        with self._lock:
+            if self._landscape is None:
+                distinct = self._indexed.distinct
+                self._landscape = survey(self.images.stored, self.spec.frozen_dim, distinct)
+            return self._landscape
+
+    def answers(self) -> Answers | None:
+        """What the labels make of every image. None if they name fewer than two classes."""
+        with self._lock:
+            labels = self.labels
+            if self._answers is None or self._answers.labels is not labels:
+                if self.saved:
+                    self._answers = of_saved(self.saved, self._indexed, labels)
+                elif len((examples := Examples.of(labels, self._indexed)).classes) > 1:
+                    self._novelty = self._novelty or _NoveltyCache(self.landscape(), self._indexed)
+                    novelty = cache(partial(self._novelty.given, examples.rows))
+                    self._answers = fitted(self.landscape(), novelty, self._indexed, labels, examples)
+                else:
+                    self._answers = None
+            return self._answers
+
+    def required_answers(self) -> Answers:
+        if not (answers := self.answers()):
+            raise InputError(
+                "The labelled images that can be read, and that differ, are of fewer than two classes. Label "
+                "at least one image for each of two classes."
+            )
+        return answers
+
+    def offered(self, audit: bool = False) -> np.ndarray:
+        """The data's images that can be picked: one for each picture that has no label.
+
+        A picture that a person left blank is not offered again, except to an audit, which must be fair.
+        """
+        indexed = self._indexed
+        seen = [image for image, label in self.labels.items() if label.name or not audit]
+        own = indexed.distinct[indexed.distinct < self.count]
+        return np.setdiff1d(own, indexed.original[seen])  # type: ignore[no-any-return]
+
+    def pick(self, count: int, seed: int = 0) -> np.ndarray:
+        """The images most worth labelling, at most `count`, the most telling first."""
+        with self._lock:
+            offered, seen, answers = self.offered(), np.array(list(self.labels), int), self.answers()
+            landscape = self.landscape()
+        if not (count := min(count, len(offered))):
+            return offered[:0]
+        doubt = 1 - answers.confidence if answers else None
+        return selection.most_telling(landscape, offered, count, seen, doubt, seed)
+
+    def audit(self, count: int, seed: int = 0) -> dict[int, int]:
+        """A random sample in a random order: for each image, the number of images that it was drawn from."""
+        with self._lock:
+            offered, answers = self.offered(audit=True), self.answers()
+        if not (count := min(count, len(offered))):
+            return {}
+        guesses, confidence = (
+            (answers.guesses[offered], answers.confidence[offered]) if answers else (offered, offered)
+        )
+        drawn = offered[selection.audit_sample(guesses, confidence, count, seed)]
+        return dict.fromkeys(drawn.tolist(), len(offered))
+
+    def neighbours(self, image: int, count: int) -> np.ndarray:
+        """The data's images that are most like `image`, the nearest first."""
+        places = self.landscape().places(slice(None))
+        similarity = torch.stack([each.points @ each.points[image] for each in places]).sum(0)[: self.count]
+        nearest = similarity.topk(min(count + 1, self.count)).indices.numpy()
+        return nearest[nearest != image][:count]  # type: ignore[no-any-return]
+
+    def side_by_side(self, images: np.ndarray) -> np.ndarray:
+        """The same images, in an order in which like ones follow one another."""
+        return selection.side_by_side(self.landscape(), np.asarray(images, int))
+
+
+class _NoveltyCache:
+    """Finds which images are familiar, and keeps the answer for as long as further labels leave it true."""
+
+    def __init__(self, landscape: Landscape, images: Images) -> None:
+        self._landscape, self._images = landscape, images
+        self._last: tuple[np.ndarray, Novelty] | None = None
+
+    @cached_property
+    def _groups(self) -> np.ndarray:
+        """The images' groups, in which anchors that are near-copies are together too."""
+        anchored, groups = self._landscape.anchored, self._images.groups.copy()
+        groups[anchored] = len(groups) + joined(self._images.near_copies(anchored), groups[anchored])
+        return groups
+
+    def given(self, labelled: np.ndarray) -> Novelty:
+        if last := self._last:
+            earlier, novelty = last
+            is_fitted = np.isin(earlier, labelled).all() and novelty.familiar.limit.isfinite()
+            if is_fitted and not novelty.is_novel[np.setdiff1d(labelled, earlier)].any():
+                return novelty
+        familiar = find_familiar(self._landscape, labelled, self._groups)
+        novelty = Novelty(familiar, novel_images(familiar, self._landscape.places(slice(None))))
+        self._last = labelled, novelty
+        return novelty

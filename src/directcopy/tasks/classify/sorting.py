@@ -1,0 +1,39 @@
+"""`--copy-to`: picked images in one folder, or classified images in a folder for each class."""
+
+from pathlib import Path
+
+import numpy as np
+
+from directcopy.data import Collection
+from directcopy.data.items import piece_named
+from directcopy.data.labels.class_folders import Entry, copy_images, folder_names
+from directcopy.data.tables.frames import Columns
+
+UNKNOWN = "unknown"
+
+
+def copy_picks(images: Collection, table: Columns, folder: Path) -> None:
+    """`table` has a row for each of the `images`."""
+    copy_images(images, folder, _entries(images, table))
+
+
+def copy_by_class(images: Collection, table: Columns, folder: Path) -> None:
+    """Images that are none of these go into a folder of their own."""
+    classes = sorted(set(table["label"]))
+    *names, unknown = folder_names([*classes, UNKNOWN])
+    place, entries = dict(zip(classes, names, strict=True)), _entries(images, table)
+    for entry, label, is_unknown in zip(entries, table["label"], np.asarray(table["unknown"]), strict=True):
+        entry |= {"folder": unknown} if is_unknown else {"folder": place[label], "label": label}
+    copy_images(images, folder, entries)
+
+
+def _entries(images: Collection, table: Columns) -> list[Entry]:
+    """The copy of a tile or a frame is a file of its own, so its group names the file that it came from."""
+    kept = {name: table[name] for name in ("chosen", "drawn_from", "tile", "group") if name in table}
+    entries: list[Entry] = [
+        {name: str(cells[row]) for name, cells in kept.items()} for row in range(len(images))
+    ]
+    for entry, path, piece in zip(entries, images.paths, images.items["piece"], strict=True):
+        if piece and not entry.get("group"):
+            entry["group"] = piece_named(path)[0]
+    return entries

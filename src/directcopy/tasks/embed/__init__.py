@@ -1,0 +1,1 @@
+"""`load`, `embed` and `Embedder`: an encoder's vectors, for the user's own programs."""

@@ -1,0 +1,1 @@
+"""`evaluate`: probes that score an encoder, and the verdict on two encoders."""

@@ -1,0 +1,167 @@
+"""`evaluate`."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Unpack
+
+import torch
+
+from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.core.files import require_writable, user_path, write_text
+from directcopy.data import Data
+from directcopy.data.labels.class_folders import with_record
+from directcopy.data.overwriting import remember_table, require_no_labels
+from directcopy.encoder.embedding.embeddings import Embeddings
+from directcopy.encoder.encoder import Encoder, content_key, with_adapter
+from directcopy.encoder.file import linear_layer
+from directcopy.encoder.model import ModelLike, open_model
+from directcopy.encoder.networks.depths import Joined
+from directcopy.encoder.run_folder import CONFIG, EVALUATION
+from directcopy.tasks.context import Flags, PathLike, Work, working
+from directcopy.tasks.evaluate.evaluation import Evaluation, evaluate_vectors
+from directcopy.tasks.evaluate.leaks import folds_of, leaks
+from directcopy.tasks.evaluate.splits import Split, require_labels
+
+
+def evaluate(
+    model: ModelLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    against: ModelLike | None = None,
+    record: bool = False,
+    device: str = "auto",
+    strict: bool = False,
+    quiet: bool = False,
+    **flags: Unpack[Flags],
+) -> Evaluation:
+    """Test whether adapting or training helped, by scoring an encoder beside the one that it started from.
+
+    Args:
+        model: The encoder. See `help(directcopy)`.
+        data: Images, of which some or all have labels. docs/evaluation.md says how they are split.
+        out: A file for the result, as JSON.
+        against: Another model to compare with, in place of the start.
+        record: Leave the result in the run folder for its report, as the command `eval` does.
+        device, strict, quiet, flags: See `help(directcopy)`.
+
+    Returns:
+        An `Evaluation`, with both encoders' accuracies and a verdict.
+
+    Example:
+        >>> result = directcopy.evaluate("run", "labelled/")
+        >>> result.verdict in ("better", "same", "worse")
+        True
+    """
+    if out is not None:
+        require_writable(user_path(out))
+        require_no_labels(user_path(out))
+    with working(model, device, strict, quiet, flags) as work:
+        other = (
+            None
+            if against is None
+            else open_model(against, work.device, None, flags.get("resize"), flags.get("precision"))
+        )
+        start, run = other.encoder if other else work.model.start(), work.model.run
+        collection = with_record(work.open(data))
+        require_labels(collection.labels, collection.source)
+        if run and (about := run.about()).get("status") != "finished":
+            why = about.get("diagnosis") or "This run has not finished."
+            progress.warn(f"{why} What is scored here is its last kept checkpoint.")
+        if not (other or work.encoder.load_start):
+            progress.note(
+                f"{work.model.name} has no start to be compared with. --against names another model."
+            )
+
+        after, before = embed_both(work, work.embed(collection.labelled(), judging=True), start)
+        folds = folds_of(after)
+        for flaw in flaws(work, after, folds, compared=other is None):
+            progress.warn(flaw)
+        result = replace(
+            compare(work, after, before, folds, start.spec.frozen_dim), against=other.name if other else None
+        )
+        if work.group.first and out is not None:
+            write_text(user_path(out), json.dumps(asdict(result), indent=1) + "\n")
+            remember_table(user_path(out))
+        if work.group.first and record and run and not other:
+            with suppress(OSError):  # a run may be read-only
+                named = f"{collection.source.name} {collection.reading.flags()}".strip()
+                of = {"encoder": content_key(work.encoder), "data": named}
+                run.write_json(EVALUATION, asdict(result) | of)
+        return result
+
+
+def embed_both(work: Work, after: Embeddings, start: Encoder) -> tuple[Embeddings, Embeddings]:
+    """The same images by `start` too. If that is the same encoder, the two are one object."""
+    if content_key(start) == content_key(work.encoder):
+        return after, after
+    start = _within(work.encoder, start) or start
+    before = work.embed(after.collection, start, judging=True, title="Embedding, to compare")
+    if len(before) != len(after):
+        raise InputError(
+            f"{before.skipped[0].path} {before.skipped[0].reason}, but was read before. Try again."
+        )
+    return after, before
+
+
+def _within(adapted: Encoder, start: Encoder) -> Encoder | None:
+    """`start` as the first columns of an adapted encoder's cached features, if that is what they are."""
+    if not (isinstance(adapted.backbone, Joined) and adapted.spec.frozen_dim == start.dim) or start.adapter:
+        return None
+    first = adapted.backbone.parts[0]
+    layout, ours, theirs = first.layout, first.network.state_dict(), start.backbone.state_dict()
+    stated = {"backbone": layout.backbone, "mean": tuple(layout.mean), "std": tuple(layout.std)}
+    same = (
+        start.spec == replace(adapted.spec, frozen_dim=0, **stated)
+        and (layout.size, layout.channels) == (start.size, start.channels)
+        and ours.keys() == theirs.keys()
+        and all(ours[name].equal(theirs[name]) for name in ours)
+    )
+    columns = linear_layer(torch.eye(start.dim, adapted.width), torch.zeros(start.dim))
+    return with_adapter(adapted, columns.to(adapted.device)) if same else None
+
+
+def compare(
+    work: Work, after: Embeddings, before: Embeddings, folds: list[Split], frozen_dim: int = 0
+) -> Evaluation:
+    """`frozen_dim` is that of the encoder which gave `before`."""
+    collection, start = after.collection, None if before is after else before.stored
+    dims = work.encoder.spec.frozen_dim, frozen_dim
+    result = evaluate_vectors(
+        after.stored, start, collection.labels, collection.classes, folds, work.device, dims
+    )
+    return replace(result, skipped=len(after.skipped), adapted=work.encoder.adapter is not None)
+
+
+def flaws(work: Work, embedded: Embeddings, folds: list[Split], compared: bool = True) -> list[str]:
+    """Why the scores may mislead. `compared` says that the verdict is against the encoder's own start."""
+    labels, said = embedded.collection.labels, leaks(embedded, folds)
+    unseen = sorted(set(labels[folds[0].test].tolist()) - set(labels[folds[0].known].tolist()))
+    if unseen and not folds[0].drawn:
+        names = ", ".join(embedded.collection.classes[label] for label in unseen[:5])
+        said.append(
+            f"{len(unseen)} class(es) have test images only, so no probe can get them right: {names}."
+        )
+    if (
+        compared
+        and _batches_seen(work.encoder)
+        and _batches_seen(work.model.start()) == 0
+        and _began_at_random(work)
+    ):
+        said.append(
+            "This run's start has no batch-norm statistics of its data, as an earlier release left it. So "
+            "several points of the difference are those statistics, and not learning. Train again for a "
+            "fair verdict."
+        )
+    return said
+
+
+def _batches_seen(encoder: Encoder) -> int:
+    return sum(int(value) for name, value in encoder.named_buffers() if name.endswith("num_batches_tracked"))
+
+
+def _began_at_random(work: Work) -> bool:
+    run = work.model.run
+    return bool(run and CONFIG in run.existing() and run.settings().from_scratch)

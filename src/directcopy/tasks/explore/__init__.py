@@ -1,0 +1,1 @@
+"""`similar`, `cluster`, `duplicates` and `outliers`: what a collection shows without labels."""

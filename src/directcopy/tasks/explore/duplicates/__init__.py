@@ -1,0 +1,1 @@
+"""`duplicates`: finding the images that are copies of one another."""

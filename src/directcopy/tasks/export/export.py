@@ -1,0 +1,116 @@
+"""`export`."""
+
+import copy
+import os
+from contextlib import suppress
+from typing import Unpack
+
+import numpy as np
+from torch import Tensor
+
+from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.core.files import user_path
+from directcopy.data import Collection, Data, open_collection
+from directcopy.data.items import WHOLE_FILE, each
+from directcopy.data.labels import require_classes
+from directcopy.data.labels.labels import note
+from directcopy.data.preprocess import prepare_all
+from directcopy.encoder.encoder import Encoder, as_input
+from directcopy.encoder.model import ModelLike
+from directcopy.tasks.context import Flags, PathLike, Work, working
+from directcopy.tasks.export import Export, Extras, check_request, write_export
+from directcopy.vectors.arrays import seeded_rows
+
+_CHECKED_IMAGES, _CHECKED_FILES = 16, 4
+
+
+def export(
+    model: ModelLike,
+    out: PathLike,
+    *,
+    format: str,
+    labels: Data = None,
+    int8: bool = False,
+    quiet: bool = False,
+    **flags: Unpack[Flags],
+) -> Export:
+    """Write an encoder or a classifier for use without directcopy, once it has passed a check in that form.
+
+    Args:
+        model: An encoder, or a saved classifier. A classifier's ONNX file also gives the probability of each
+            class, and whether an image belongs to none.
+        out: The file to write, or a folder: a path that has no suffix, ends in "/" or is a folder already. In
+            a folder the weights are called `model`. Only an earlier export that nobody changed is replaced.
+        format: "timm", "torchvision" or "onnx".
+        labels: Labelled images, to fit a classifier to first. As in `classify`, it also learns from the
+            images that the labels were picked from, or else from the run's own.
+        int8: Store a transformer's linear layers in 8 bits, a quarter of their size. This needs ONNX.
+        quiet, flags: See `help(directcopy)`.
+
+    Returns:
+        An `Export`, with the files' paths and the Python lines that use them.
+
+    Example:
+        >>> exported = directcopy.export("facebook/dinov2-small", "for-timm/", format="timm")
+        >>> exported.difference < 1e-4
+        True
+    """
+    user_path(out)
+    with working(model, "cpu", False, quiet, flags) as work:
+        encoder = copy.deepcopy(work.encoder).eval() if work.encoder.training else work.encoder
+        labelled = None if labels is None else work.read_labels(labels)
+        head = work.saved_head(labelled)
+        target = check_request(encoder, format, os.fspath(out), bool(head or labelled is not None or int8))
+        if labelled is not None and not head:
+            require_classes(labelled)
+            session = work.session(_collection_of(labelled, work), labelled)
+            head = session.required_answers().head
+        extras, shown = Extras(head, int8), labelled
+        shown = shown or _own_images(work)
+        if int8:
+            extras = extras._replace(samples=_samples(encoder, shown))
+        return write_export(encoder, format, target, extras._replace(files=_files(encoder, shown)))
+
+
+def _collection_of(labelled: Collection, work: Work) -> Collection:
+    """The images that `classify` would learn from too: where the labels were picked, or the run's own."""
+    for origin in dict.fromkeys(note(labelled, "found_in")[note(labelled, "offered") != ""].tolist()):
+        if origin:
+            return work.open(origin)
+    if own := _own_images(work):
+        progress.note(f"The classifier also learns from the run's own images, in {own.source}.")
+        return own
+    progress.note(
+        "The classifier learns from the labelled images alone. To let unlabelled ones help, run "
+        "`classify --save`, and export that file."
+    )
+    return labelled
+
+
+def _files(encoder: Encoder, collection: Collection | None) -> list[str]:
+    """A few that are whole files, and that the encoder takes."""
+    if not collection:
+        return []
+    some = collection.select(seeded_rows(len(collection), _CHECKED_FILES))
+    some = some.select(np.array([item.offset == WHOLE_FILE and not item.piece for item in each(some.items)]))
+    with suppress(InputError):
+        return list(some.items["file"][prepare_all(some, encoder.size, encoder.format).readable])
+    return []
+
+
+def _own_images(work: Work) -> Collection | None:
+    with suppress(InputError), progress.listening(progress.Silence()):
+        source = work.model.run and work.model.run.about().get("data")
+        return open_collection(source, reading=work.reading.remembered()) if source else None
+    return None
+
+
+def _samples(encoder: Encoder, collection: Collection | None) -> Tensor | None:
+    """How much int8 loses depends on the images, so it is checked on real ones where there are any."""
+    if collection:
+        some = collection.select(seeded_rows(len(collection), _CHECKED_IMAGES))
+        if len(images := prepare_all(some, encoder.size, encoder.format).images):
+            return as_input(images, encoder)
+    progress.note("With no images at hand, int8 is checked on smooth noise.")
+    return None

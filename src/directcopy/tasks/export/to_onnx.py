@@ -1,0 +1,112 @@
+"""For ONNX: any encoder, whole, at any batch size."""
+
+import io
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from copy import deepcopy
+from typing import Any
+
+import torch
+
+from directcopy.core import progress
+from directcopy.core.errors import InputError, RunError, import_extra
+from directcopy.core.sizes import grid, sides
+from directcopy.encoder.encoder import Encoder
+from directcopy.tasks.export.script import Extras, Loading
+from directcopy.tasks.export.target import Target
+
+_NARROWEST_QUANTISED = 128
+
+
+class Onnx:
+    SUFFIXES = (".onnx",)
+
+    def __init__(self, encoder: Encoder, extras: Extras) -> None:
+        self.encoder, self.extras = encoder, extras
+
+    @staticmethod
+    def require_fit(encoder: Encoder) -> None:
+        for module in ("onnx", "onnxscript", "onnxruntime"):
+            import_extra(module, "onnx", "Exporting to ONNX")
+
+    def companions(self, target: Target) -> list[str]:
+        return []
+
+    def write(self, target: Target) -> None:
+        encoder, head = self.encoder, self.extras.head
+        progress.note(f"Translating {encoder.name} to ONNX.")
+        network = deepcopy(torch.nn.Sequential(encoder.network(), head) if head else encoder.network())
+        example = torch.zeros(2, encoder.channels, *grid(encoder.size))  # a batch of 1 would be fixed
+        with _quietly():
+            try:
+                program = torch.onnx.export(
+                    network.to(memory_format=torch.contiguous_format).eval(),  # type: ignore[call-overload]
+                    (example,),
+                    input_names=["images"],
+                    output_names=["embeddings", "probabilities", "unknown"] if head else ["embeddings"],
+                    dynamic_shapes=({0: "batch"},),
+                    dynamo=True,
+                    verbose=False,
+                )
+            except torch.onnx.OnnxExporterError as error:
+                cause = str(error.__cause__ or error).strip().partition("\n")[0]
+                raise RunError(
+                    f"torch could not translate {encoder.name} to ONNX ({cause}). "
+                    "Upgrade torch and onnxscript, or use --format timm."
+                ) from error
+            assert program is not None
+            for node in program.model.graph.all_nodes():
+                node.metadata_props.clear()  # stack traces, with this machine's paths
+            if head:
+                program.model.metadata_props["classes"] = json.dumps(head.classes)
+            if self.extras.int8:
+                self._quantise(program.model_proto, target)
+            else:
+                program.save(target.weights)
+
+    def _quantise(self, model: Any, target: Target) -> None:
+        """A transformer's linear layers. ONNX Runtime's int8 convolutions are no faster on most CPUs."""
+        from onnxruntime.quantization import quantize_dynamic
+
+        wide = {
+            each.name
+            for each in model.graph.initializer
+            if min(each.dims, default=0) >= _NARROWEST_QUANTISED
+            and max(each.dims) > max(sides(self.encoder.size))
+        }
+        nodes, needed = [], {"embeddings"}  # the encoder's: a classifier's head stays exact
+        for node in reversed(model.graph.node):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                nodes += [node.name] * (node.op_type == "MatMul" and node.input[1] in wide)
+        if not nodes:
+            raise InputError(f"--int8 is for transformers, and {self.encoder.name} is not one. Leave it out.")
+        del model.graph.value_info[:]  # the quantiser infers the shapes again
+        quantize_dynamic(
+            model, target.weights, ["MatMul"], per_channel=True, reduce_range=True, nodes_to_quantize=nodes
+        )
+
+    def loading(self, target: Target) -> Loading:
+        line = "model = onnxruntime.InferenceSession(str(PATH))"
+        return Loading(
+            ["import onnxruntime"], target.weights, [line], 'model.run(None, {"images": batch})[0]'
+        )
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter prints, logs and warns about its own workings."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
+            yield
+    finally:
+        logging.disable(disabled)

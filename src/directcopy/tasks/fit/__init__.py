@@ -1,0 +1,1 @@
+"""`adapt`, `train` and `demo`, which fit an encoder and write its run folder and report."""

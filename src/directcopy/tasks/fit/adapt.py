@@ -1,0 +1,155 @@
+"""`adapt`."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any, Unpack
+
+from directcopy.adapting.budget import Budget
+from directcopy.adapting.features import Source, open_sources
+from directcopy.adapting.options import Options
+from directcopy.adapting.run import Job, adapt_to
+from directcopy.adapting.sampling import choosing_labels
+from directcopy.adapting.saving import record_training, save_run
+from directcopy.core import progress
+from directcopy.core.config.choices import Precision, Resize
+from directcopy.core.config.layers import request
+from directcopy.core.device import pick_device, tune_process
+from directcopy.core.errors import InputError
+from directcopy.core.files import user_path
+from directcopy.core.process_group import join
+from directcopy.core.sizes import Size
+from directcopy.core.terminal import speaking
+from directcopy.data import (
+    Collection,
+    Data,
+    PixelFormat,
+    Reading,
+    ReadingFlags,
+    cache_folder,
+    read_data,
+    survey,
+)
+from directcopy.data.decoding import pieces
+from directcopy.data.items import hash64, listing_key
+from directcopy.data.warnings import losses
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.lock import locked
+from directcopy.encoder.model import ModelLike, reading_of
+from directcopy.encoder.pretrained import DINOV2, NoWeights
+from directcopy.encoder.run_folder import CONFIG, RunFolder
+from directcopy.tasks.context import PathLike
+from directcopy.tasks.fit.train import train_in
+from directcopy.tasks.report.report import write_adapted_report
+from directcopy.training.run import train_run
+
+
+def adapt(
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    from_: ModelLike | Sequence[ModelLike] | None = None,
+    labels: Any = None,
+    minutes: float = 5,
+    size: Size | str | None = None,
+    resize: Resize | None = None,
+    augment: str | None = None,
+    alpha: float | None = None,
+    eta: float | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    precision: Precision | None = None,
+    overwrite: bool = False,
+    strict: bool = False,
+    quiet: bool = False,
+    **reading: Unpack[ReadingFlags],
+) -> Encoder:
+    """Fit a pretrained model to your images, without labels. docs/adapt.md says how.
+
+    Args:
+        data: The images. If they have splits, only `train` and `unlabeled` are read.
+        out: The run folder to write.
+        from_: The model to adapt, by default DINOv2-S. The features of several models are joined.
+        labels: Labelled images, as for `classify`, which decide how much the adapter counts in each vector.
+        minutes: The longest that it may take, apart from the download and the report.
+        size, resize: The size at which the model sees each image, and how an image is brought to it.
+        augment: The kind of images: "photos", "overhead", "symbols" or "colour".
+        alpha, eta: The paper's α and η. A smaller α, or a larger η, drops more of the features.
+        seed: Another number gives other random choices.
+        precision: The number format in which the encoder embeds images, now and later. By default "auto".
+        overwrite: Replace a run that is in `out`.
+        device, strict, quiet, reading: See `help(directcopy)`.
+
+    Returns:
+        The `Encoder`, on the CPU.
+
+    Example:
+        >>> encoder = directcopy.adapt("photos/", out="adapted")
+        >>> vectors = encoder.embed(["new.jpg"])
+    """
+    options = Options(minutes, size, resize, augment, alpha, eta, seed, device, precision, strict).checked()  # type: ignore[arg-type]
+    named: list[Any] = list(from_) if isinstance(from_, list | tuple) else [] if from_ is None else [from_]
+    run = None if out is None else RunFolder(user_path(out).absolute())
+    with speaking(quiet), pieces.releasing(), ExitStack() as lock:
+        began, chosen = time.monotonic(), pick_device(options.device)
+        tune_process(chosen)
+        group, how = join(chosen), (reading_of(named[0]) if named else Reading()).but(reading)
+        if run:
+            group.on_first(lambda: lock.enter_context(locked(run, resume=False, overwrite=overwrite)))
+        whole = group.on_each(lambda: read_data(data, how))
+        images, labelled = whole.training(), None if labels is None else choosing_labels(labels, whole)
+        facts = group.on_each(lambda: survey(images))
+        format = facts.format.as_rgb() if facts.format.channels in (1, 3) else facts.format
+        format, fetching = replace(format, resize=options.resize or "squash"), time.monotonic()
+        sources, obstacle = group.on_each(lambda: _sources(named, format, options))
+        began += time.monotonic() - fetching
+        if not sources:
+            progress.warn(f"{obstacle}\nSo a small network is trained from scratch, as `train` does it.")
+            lock.close()  # training takes the folder itself
+            encoder = train_in(out, images, options.for_training(), False, overwrite, {}).encoder
+            if run:
+                group.on_first(lambda: record_training(run, obstacle, time.monotonic() - began))
+            return encoder
+
+        budget = Budget(began + 60 * options.minutes)
+        train = None if named else partial(_train_beside, images, sources[0], options)
+        job = Job(images, facts.side, sources, labelled, options, chosen, group, budget, train)
+        adaptation = adapt_to(job)
+        encoder = adaptation.encoder
+        encoder.reading = whole.reading.remembered()
+        encoder.load_start = run.start if run else partial(sources[0].frozen, options.size)
+        for loss in losses(facts.sizes, encoder.size, format.resize):
+            progress.warn(loss)
+        if run:
+            group.on_first(lambda: save_run(run, job, adaptation, time.monotonic() - began))
+            group.on_first(lambda: write_adapted_report(run, encoder, adaptation.embedded, len(images)))
+        return encoder.cpu()
+
+
+def _sources(named: Sequence[Any], format: PixelFormat, options: Options) -> tuple[list[Source], str]:
+    """The models to adapt. If the default one cannot be used, there are none, and the reason is given."""
+    try:
+        return open_sources(named or [DINOV2], format, options), ""
+    except NoWeights as error:
+        if named:
+            raise InputError(f"{error} Or leave out --from.") from error
+        return [], str(error)
+
+
+def _train_beside(images: Collection, beside: Source, options: Options, minutes: float) -> Source:
+    """In the cache folder, so that an `adapt` that was killed goes on from its checkpoint."""
+    format = beside.format
+    key = hash64(repr((listing_key(images.items), options.seed, options.minutes, format.resize)).encode())
+    run = RunFolder(cache_folder() / "trained" / f"{key:016x}")
+    # `symbols` keeps track of where things are. In so short a time, more steps beat larger batches.
+    settings = {"minutes": minutes, "augment": "symbols", "batch_size": 32, "report": False}
+    settings |= {"resize": format.resize, "seed": options.seed}
+    asked = request(None, ({} if CONFIG in run.existing() else settings) | {"device": options.device})
+    progress.note(
+        "These images are small, and pretrained models know little of such. Training a network on them."
+    )
+    with progress.only_tasks():
+        encoder = train_run(images, run.path, asked, resume=True).encoder
+    return replace(beside, name="a network trained on these images", encoder=encoder)

@@ -1,0 +1,144 @@
+"""`train` and `reproduce`."""
+
+import tempfile
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from directcopy.core.config.layers import Request, request
+from directcopy.core.errors import CollapseError, InputError
+from directcopy.core.files import user_path
+from directcopy.core.process_group import join
+from directcopy.core.terminal import speaking
+from directcopy.data import Collection, Data, Reading, ReadingFlags, read_data
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.run_folder import RunFolder
+from directcopy.tasks.context import PathLike
+from directcopy.tasks.evaluate.studies.definitions import PAPER_SEEDS
+from directcopy.tasks.report.report import write_quick_report
+from directcopy.training import resuming
+from directcopy.training.run import Outcome, check_request, train_run
+
+if TYPE_CHECKING:
+    from directcopy.tasks.evaluate.studies.results import Results
+
+
+def train(
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    config: str | Path | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Encoder:
+    """Learn an encoder from images without labels, by default from random weights and with no download.
+
+    Args:
+        data: The images. If they have splits, only `train` and `unlabeled` are read.
+        out: The run folder to write.
+        config: A TOML file of settings.
+        resume: Go on from the checkpoint in `out`, if it has one.
+        overwrite: Replace a run that is in `out`.
+        quiet: Show no progress. Notes and warnings then go to the logger `directcopy`.
+        settings: Any setting in docs/settings.md, such as `minutes=5` or `augment="overhead"`, and
+            how to read the data, such as `tile=256`.
+
+    Returns:
+        The trained `Encoder`.
+
+    Raises:
+        InputError: The data or the settings are wrong.
+        CollapseError: Training collapsed or diverged.
+
+    Example:
+        >>> encoder = directcopy.train("photos/", out="trained", minutes=5, augment="overhead")
+    """
+    flags = _take_reading(settings)
+    asked = request(config, settings)
+    with speaking(quiet):
+        return train_in(out, data, asked, resume, overwrite, flags).encoder
+
+
+def _take_reading(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: settings.pop(name) for name in ReadingFlags.__annotations__ if name in settings}
+
+
+def train_in(
+    out: PathLike | None, data: Data, asked: Request, resume: bool, overwrite: bool, flags: Mapping[str, Any]
+) -> Outcome:
+    """With no `out`, in a folder that is removed afterwards. A resumed run remembers its `flags`."""
+    group, run = join(check_request(asked)), out is not None and RunFolder(user_path(out))
+    reading = group.on_first(
+        lambda: resuming.reading(run if resume and run else None, asked.settings.init, flags)
+    )
+    data = group.on_each(lambda: read_data(data, reading))
+    if out is not None:
+        outcome = _train_and_report(data, user_path(out), asked, resume, overwrite)
+        outcome.encoder.load_start = RunFolder(user_path(out).absolute()).start
+        return outcome
+    with tempfile.TemporaryDirectory() as scratch:
+        outcome = train_run(data, scratch, asked)
+        start = group.on_first(RunFolder(Path(scratch)).start)
+        outcome.encoder.load_start = partial(Encoder.eval, start)
+        return outcome
+
+
+def _train_and_report(
+    collection: Collection, out: Path, asked: Request, resume: bool, overwrite: bool
+) -> Outcome:
+    """Train, and then write the quick report: for a run that collapsed too, since it shows how."""
+    try:
+        outcome = train_run(collection, out, asked, resume=resume, overwrite=overwrite)
+    except CollapseError:
+        write_quick_report(RunFolder(out), collection)
+        raise
+    write_quick_report(RunFolder(out), collection)
+    return outcome
+
+
+def reproduce(
+    study: str,
+    data: PathLike,
+    out: PathLike,
+    *,
+    seeds: int = PAPER_SEEDS,
+    paper_probe: bool = False,
+    resume: bool = False,
+    overwrite: bool = False,
+    config: str | Path | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> "Results":
+    """Run one of the paper's comparisons: train with each of several settings and seeds, and score each run.
+
+    A study that was stopped goes on where it was. docs/paper.md walks through one.
+
+    Args:
+        study: What to vary: "methods", "eps", "norm", "weight-decay" or "alpha".
+        data: Labelled images, or a name such as "cifar10".
+        out: The folder for the runs, `results.csv`, `results.md` and `results.png`.
+        seeds: How many runs of each setting.
+        paper_probe: Also score as the authors did, keeping the best accuracy on the test set.
+        resume: Changes nothing, since a study always resumes.
+        overwrite: Discard the runs that are in `out`.
+        config, quiet, settings: As for `train`. They change the paper's recipe.
+
+    Returns:
+        An object with `rows`, a dictionary for each setting and seed, and `markdown`, the table of means.
+
+    Example:
+        >>> results = directcopy.reproduce("norm", "labelled/", "study", seeds=1, epochs=10)
+        >>> [row["setting"] for row in results.rows]
+        ['norm=spectral', 'norm=frobenius', 'norm=none']
+    """
+    reading = Reading().but(_take_reading(settings))
+    asked = request(config, settings)
+    if resume and overwrite:
+        raise InputError("--resume keeps the finished runs and --overwrite discards them. Give one of them.")
+    from directcopy.tasks.evaluate.studies.study import run_study
+
+    with speaking(quiet):
+        return run_study(study, data, reading, user_path(out), asked, seeds, paper_probe, overwrite)

@@ -1,0 +1,1 @@
+"""`report`: one web page on what an encoder makes of some images."""

@@ -1,0 +1,123 @@
+"""Dense features: a vector for each patch of a window, from the same encoder and runner as `embed`'s."""
+
+import copy
+from collections.abc import MutableMapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from cachetools import LRUCache
+from torch import Tensor
+from torch.nn.functional import interpolate, pad
+
+from directcopy.core.config.choices import Precision
+from directcopy.core.errors import InputError
+from directcopy.core.sizes import grid as height_and_width
+from directcopy.data import PixelFormat
+from directcopy.encoder.encoder import Encoder, check_runner, runner_of, with_adapter, with_precision
+from directcopy.encoder.model import Model
+from directcopy.encoder.networks.depths import Joined
+from directcopy.encoder.networks.feature_maps import FeatureMaps
+from directcopy.encoder.runners import evaluating
+from directcopy.tasks.segment.grid import Grid, Region
+
+_KEPT_BYTES = 300_000_000
+_VIEW, _RECOLOURING = 20, 0.2  # a view's side in patches, and the most that it changes brightness or contrast
+
+
+class Window(NamedTuple):
+    grid: Grid
+    region: Region
+
+
+def frozen_encoder(model: Model, precision: Precision | None) -> Encoder:
+    """An adapted run's adapter takes whole images, so patches come from the network under it."""
+    encoder = own = model.encoder
+    if isinstance(own.backbone, Joined) and own.load_start:
+        encoder = model.start()
+    if isinstance(encoder.backbone, Joined):
+        network, layout = encoder.backbone.parts[0].network, encoder.backbone.parts[0].layout
+        if (layout.depths and not layout.output) or layout.channels != own.channels:
+            raise InputError(f"{model.name} holds only a part of its network. Name its run folder.")
+        encoder = Encoder(network, layout.backbone, layout.size, own.format, layout.mean, layout.std)
+    encoder = with_precision(with_adapter(encoder.to(own.device), None), precision or "auto")
+    encoder.reading = own.reading
+    return encoder
+
+
+def with_format(encoder: Encoder, format: PixelFormat) -> Encoder:
+    other = copy.copy(encoder)
+    other.spec = replace(encoder.spec, format=format)
+    return other
+
+
+class Patches:
+    """`earlier` asks for earlier depths too. The latest windows are kept, in `cache` if one is given."""
+
+    def __init__(
+        self, encoder: Encoder, earlier: bool = False, cache: MutableMapping[str, list[Tensor]] | None = None
+    ) -> None:
+        self.encoder, self.format = encoder, encoder.format
+        with evaluating(encoder.backbone):
+            self.maps = FeatureMaps(encoder.backbone, encoder.name, encoder.channels, encoder.size, earlier)
+        kept = LRUCache[str, list[Tensor]](_KEPT_BYTES, lambda maps: sum(each.nbytes for each in maps))
+        self._cache = kept if cache is None else cache
+
+    def regions(self, grid: Grid) -> list[Region]:
+        fixed, step = self.maps.fixed, self.maps.step
+        return grid.windows(fixed and (fixed[1] // step, fixed[0] // step))
+
+    def depths(self, window: Window, view: bool = False) -> list[Tensor]:
+        """A map (rows, columns, d) for each depth.
+
+        A `view` is the window mirrored and recoloured, with its patches put back in their places.
+        """
+        grid, region = window
+        key = f"{grid.raster.item.key} {grid.columns} {grid.rows} {tuple(region)} {view}"
+        if (maps := self._cache.get(key)) is None:
+            x, valid = grid.read(region, self.maps.step, self.format)
+            if view:
+                maps = [each.flip(1) for each in self.of_pixels(_recoloured(x.flip(2), sum(region)))]
+            elif valid is None or valid.any():
+                maps = self.of_pixels(x)
+            else:  # there is nothing to see, so a corner serves for all of it
+                corner = self.of_pixels(x[:, : 2 * self.maps.step, : 2 * self.maps.step])
+                maps = [each[:1, :1].expand(region.rows, region.columns, -1) for each in corner]
+            self._cache[key] = maps = [each.bfloat16() for each in maps]
+        return [each.float() for each in maps]
+
+    def __call__(self, window: Window, view: bool = False) -> Tensor:
+        """All depths side by side, each of about unit length."""
+        scaled = [each / each.norm(dim=2, keepdim=True).clamp(min=1e-6) for each in self.depths(window, view)]
+        return torch.cat(scaled, 2)
+
+    def of_pixels(self, x: Tensor) -> list[Tensor]:
+        encoder, (_, height, width) = self.encoder, x.shape
+        x = x[None].to(encoder.device, encoder.mean.dtype)
+        check_runner(encoder, interpolate(x, height_and_width(encoder.size)))
+        if fixed := self.maps.fixed:
+            x = pad(x, (0, fixed[1] - width, 0, fixed[0] - height), mode="replicate")
+        maps: list[Tensor] = []
+
+        def forward() -> Tensor:
+            maps.extend(self.maps(encoder.standardise(x)))
+            return maps[-1]
+
+        runner_of(encoder)(encoder.backbone, forward)
+        return [each[0, : height // self.maps.step, : width // self.maps.step].float().cpu() for each in maps]
+
+
+def part_to_view(window: Window, seed: int) -> Window:
+    """A smaller window within it. There the same patches have other positions, and other surroundings."""
+    left, top, columns, rows = window.region
+    wide, high = min(columns, _VIEW), min(rows, _VIEW)
+    across, down = torch.rand(2, generator=torch.Generator().manual_seed(seed)).tolist()
+    place = left + round(across * (columns - wide)), top + round(down * (rows - high))
+    return Window(window.grid, Region(*place, wide, high))
+
+
+def _recoloured(x: Tensor, seed: int) -> Tensor:
+    draws = torch.rand(3, generator=torch.Generator().manual_seed(seed))
+    brightness, contrast, saturation = (1 + _RECOLOURING * (2 * draws - 1)).tolist()
+    x = x.mean(0).lerp(x, saturation)
+    return (x.mean().lerp(x, contrast) * brightness).clamp(0, 1)

@@ -1,0 +1,133 @@
+"""What the unlabelled images teach a classifier, in a form that also holds for images that come later.
+
+A sample of the collection is kept as *anchors*. Each anchor is smoothed: blended with its neighbours, and
+with theirs. Any image is then described twice: by its own vector, and by the mean of the smoothed anchors
+nearest to it. No label is involved, so all of this is computed once for a collection.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding_bag, normalize
+
+from directcopy.vectors.arrays import Rows, blocks, principal_axes, seeded_rows
+from directcopy.vectors.graph import smoothed
+
+MOST_ANCHORS, MOST_AXES = 5000, 512
+NEAREST, _IN_FULL = 12, 5  # anchors
+
+
+class Places(NamedTuple):
+    """Where images lie among the anchors. Each field has a row for each image."""
+
+    points: Tensor  # centred, and of unit length
+    lengths: Tensor  # (images, 1): what their length was
+    similarity: Tensor  # the cosine with the nearest anchors, nearest first
+    anchors: Tensor  # their numbers
+
+    def select(self, rows: np.ndarray | slice) -> "Places":
+        return Places(*(each[rows] for each in self))
+
+    def mean_of(self, values: Tensor) -> Tensor:
+        """For each image, the weighted mean of its nearest anchors' rows of `values`.
+
+        The nearest few count in full. The others count less and less, down to nothing for the last, so that
+        the mean does not jump when a small change of the image brings another anchor into the list.
+        """
+        weights = self.similarity - self.similarity[:, -1:] + 1e-6
+        weights = weights.minimum(weights[:, :_IN_FULL].amin(1, keepdim=True))
+        weights = weights / weights.sum(1, keepdim=True)
+        if torch.compiler.is_exporting():  # ONNX has no such operation, and its stand-in is a slow loop
+            return (values[self.anchors] * weights[..., None]).sum(1)
+        return embedding_bag(self.anchors, values, per_sample_weights=weights, mode="sum")
+
+
+class Locator(nn.Module):
+    """From vectors to their `Places`, by the columns that begin at `start`."""
+
+    centre: Tensor
+    axes: Tensor | None
+    anchors: Tensor
+
+    def __init__(self, start: int, centre: Tensor, axes: Tensor | None, anchors: Tensor) -> None:
+        super().__init__()
+        self.start = start
+        for name, value in (("centre", centre), ("axes", axes), ("anchors", anchors)):
+            self.register_buffer(name, value)
+
+    def centred(self, vectors: Tensor) -> Tensor:
+        x = vectors[:, self.start : self.start + len(self.centre)] - self.centre
+        return x if self.axes is None else x @ self.axes
+
+    def forward(self, vectors: Tensor) -> Places:
+        points = normalize(x := self.centred(vectors))
+        nearest = (points @ self.anchors.T).topk(min(NEAREST, len(self.anchors)))
+        return Places(points, x.norm(dim=1, keepdim=True), *nearest)
+
+
+class Block(NamedTuple):
+    """The frozen model's columns of the vectors, or the adapted ones, or else all of them."""
+
+    locator: Locator
+    smoothed: Tensor  # a row for each anchor
+    places: Places  # of all images
+
+    def features(self, rows: np.ndarray | slice) -> tuple[Tensor, Tensor]:
+        """The two descriptions of these images: their own points, and their surroundings."""
+        places = self.places.select(rows)
+        return places.points, places.mean_of(self.smoothed)
+
+
+class Landscape(NamedTuple):
+    blocks: list[Block]  # the frozen one first
+    anchored: np.ndarray  # the images that are anchors
+    images: int  # that the anchors were drawn from
+
+    def places(self, rows: np.ndarray | slice) -> list[Places]:
+        return [block.places.select(rows) for block in self.blocks]
+
+
+def survey(vectors: Rows, frozen_dim: int = 0, rows: np.ndarray | None = None) -> Landscape:
+    """The landscape of the images `rows`, by default all, with a place for every row of `vectors`.
+
+    Args:
+        frozen_dim: The number of leading columns that are a frozen model's own output, or 0.
+    """
+    rows = np.arange(len(vectors)) if rows is None else rows
+    anchored = rows[seeded_rows(len(rows), MOST_ANCHORS)]
+    sample, locators = torch.as_tensor(vectors[anchored]).float(), []
+    for start, end in ((0, frozen_dim), (frozen_dim, None)) if frozen_dim else ((0, None),):
+        x = sample[:, start:end]
+        centre = x.mean(0)
+        axes = (
+            principal_axes(normalize(x - centre), MOST_AXES).contiguous() if len(centre) > MOST_AXES else None
+        )
+        locator = Locator(start, centre, axes, x[:0])
+        locator.anchors = normalize(locator.centred(sample))
+        locators.append(locator)
+    located = zip(locators, locate(locators, vectors), strict=True)
+    return Landscape([Block(each, smoothed(each.anchors), at) for each, at in located], anchored, len(rows))
+
+
+def locate(locators: Sequence[Locator], vectors: Rows) -> list[Places]:
+    """For each locator, the places of all `vectors`, which are read once."""
+    places = [_empty_places(locator, len(vectors)) for locator in locators]
+    for rows, block in blocks(vectors):
+        for locator, own in zip(locators, places, strict=True):
+            parts = _joined([locator(each) for each in block.float().split(512)])
+            for whole, part in zip(own, parts, strict=True):
+                whole[rows] = part
+    return places
+
+
+def _empty_places(locator: Locator, count: int) -> Places:
+    width, nearest = locator.anchors.shape[1], min(NEAREST, len(locator.anchors))
+    anchors = torch.empty(count, nearest, dtype=torch.int64)
+    return Places(torch.empty(count, width), torch.empty(count, 1), torch.empty(count, nearest), anchors)
+
+
+def _joined(parts: list[Places]) -> Places:
+    return Places(*map(torch.cat, zip(*parts, strict=True)))

@@ -1,0 +1,208 @@
+"""Labels on their way round: picked, filled in, corrected, audited, and given back."""
+
+import pickle
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import directcopy
+from directcopy import InputError
+from directcopy.data.labels import Label, Labels
+from directcopy.encoder.embedding import loop
+from directcopy.tasks.classify.session import Session
+from directcopy.tasks.drawing import sheet
+
+
+def truth(paths):
+    return [path.split("/")[0] for path in paths]
+
+
+def filled(picks):
+    return picks.to_frame().assign(label=truth(picks.paths))
+
+
+def test_only_the_rows_that_a_person_gave_or_changed_are_labels(tinted_run, data, few):
+    directcopy.classify(tinted_run, data, few, "classes.csv")
+    assert directcopy.classify(tinted_run, data, "classes.csv").labelled == len(few)
+    table = pd.read_csv("classes.csv")
+    table.loc[table.path == "red/30.png", "label"] = "crimson"
+    table.to_csv("classes.csv", index=False)
+    found = directcopy.classify(tinted_run, data, "classes.csv")
+    assert (found.labelled, "crimson" in found.classes) == (len(few) + 1, True)
+    assert found.expected_accuracy is None
+
+
+def test_later_picks_give_no_figure_until_an_audit(cli, tinted_run, data, few):
+    for path in sorted((data / "green").iterdir())[25:]:
+        path.unlink()
+    for path in sorted((data / "red").iterdir())[30:]:  # the classifier cannot know that these are blue
+        path.rename(data / "blue" / f"was-red-{path.name}")
+    pd.Series(few, name="label").rename_axis("path").to_csv("one.csv")
+    filled(directcopy.pick(tinted_run, data, 3, labels=few)).to_csv("two.csv", index=False)
+    words = (tinted_run, data, "--labels", "one.csv", "--labels", "two.csv")
+    said = cli("classify", *words, "--out", "classes.csv").out
+    assert "cannot tell the accuracy" in said
+    assert "--labels one.csv --labels two.csv --audit" in said
+
+    assert cli("pick", *words, "--audit", "--count", 60, "--out", "audit.csv").status == 0
+    audit = pd.read_csv("audit.csv")
+    assert "guess" not in audit
+    audit.assign(label=truth(audit.path)).to_csv("audit.csv", index=False)
+    found = cli("classify", *words, "--labels", "audit.csv", "--out", "classes.csv", "--json").json
+    table = pd.read_csv("classes.csv").query("not given")
+    assert found["estimate_from"] == "audit"
+    assert (
+        abs(found["expected_accuracy"] - 100 * (table.label == truth(table.path)).mean()) <= found["margin"]
+    )
+    for name, share in (("red", 24), ("green", 20), ("blue", 56)):
+        assert found["shares"][name]["low"] <= share <= found["shares"][name]["high"] < share + 15
+    assert found["recall"]["green"]["value"] == 100
+    assert found["baseline"]["low"] < 58 < found["baseline"]["high"]
+    assert {found["confusions"][0][key] for key in ("label", "guess")} == {"red", "blue"}
+
+
+@pytest.mark.parametrize("audit", [False, True], ids=["first picks", "audit"])
+def test_an_accuracy_tells_of_the_rows_that_were_left_blank(cli, tinted_run, data, few, audit):
+    def classified(*tables):
+        return cli("classify", tinted_run, data, *(f"--labels={each}" for each in tables), "--out", "out.csv")
+
+    whole = filled(directcopy.pick(tinted_run, data, 47, labels=few if audit else None, audit=audit))
+    whole.assign(label=whole.label.mask(whole.index % 7 == 0)).to_csv("gaps.csv", index=False)
+    whole[::7].to_csv("rest.csv", index=False)
+    said = classified("gaps.csv")
+    assert ("By the audit" if audit else "Expect an accuracy") in said.out
+    assert "leaves out 7 picked images with no label" in said.err
+    said = classified("gaps.csv", "rest.csv")
+    assert (said.status, "leaves out" in said.err) == (0, False)
+
+
+def test_an_audit_checks_a_saved_classifier_on_new_images_and_changes_nothing(tinted_run, data, few, week2):
+    directcopy.classify(tinted_run, data, few, save="kept.safetensors")
+    audit = filled(directcopy.pick("kept.safetensors", week2, 39, audit=True))
+    plain = directcopy.classify("kept.safetensors", week2, probabilities=True)
+    found = directcopy.classify("kept.safetensors", week2, audit, probabilities=True)
+    np.testing.assert_array_equal(found.probabilities, plain.probabilities)
+    assert found.expected_accuracy == pytest.approx(100 * (audit.label != "foreign").mean(), abs=0.1)
+    assert found.shares["foreign"].low <= 100 * 5 / 65 <= found.shares["foreign"].high
+
+
+def test_an_audit_of_another_collection_says_nothing_of_this_one(tinted_run, data, few, week2):
+    audit = filled(directcopy.pick(tinted_run, data, 30, labels=few, audit=True))
+    assert directcopy.classify(tinted_run, data, [few, audit]).estimate_from == "audit"
+    assert directcopy.classify(tinted_run, week2, audit).shares is None
+    shutil.copytree(week2, data / "more")
+    assert "since the audit was drawn" in directcopy.classify(tinted_run, data, [few, audit]).no_estimate
+
+
+def test_series_and_frames_go_in_and_results_pickle(tinted_run, data, few):
+    series = pd.Series(few | {"red/40.png": None})
+    results = [
+        directcopy.classify(tinted_run, data, labels)
+        for labels in (few, series, series.rename_axis("path").reset_index(name="label"))
+    ]
+    for found in pickle.loads(pickle.dumps(results)):
+        assert (found.labelled, found.labels) == (len(few), truth(found.paths))
+        pd.testing.assert_frame_equal(found.to_frame(), results[0].to_frame())
+    picks = directcopy.pick(tinted_run, data, 3)
+    assert list(pickle.loads(pickle.dumps(picks)).to_frame().path) == picks.paths
+
+
+def test_an_image_that_was_left_blank_is_not_picked_again(tinted_run, data):
+    directcopy.pick(tinted_run, data, 100, "todo.csv")
+    again = directcopy.pick(tinted_run, data, 50, labels="todo.csv")
+    assert len({*pd.read_csv("todo.csv").path, *again.paths}) == 150
+
+
+def test_copies_lie_in_their_classes_folders_and_only_a_moved_one_is_a_new_label(
+    tinted_run, data, few, week2
+):
+    (week2 / "foreign").rename(data / "foreign")
+    found = directcopy.classify(tinted_run, data, few, copy_to="sorted")
+    expected = {
+        (data / path).read_bytes(): "unknown" if unknown else label
+        for path, label, unknown in zip(found.paths, found.labels, found.unknown, strict=True)
+    }
+    assert {path.read_bytes(): path.parent.name for path in Path("sorted").glob("*/*")} == expected
+    assert directcopy.classify(tinted_run, data, "sorted").labelled == len(few)
+    Path("sorted/unknown/foreign_0.png").rename("sorted/green/foreign_0.png")
+    assert directcopy.classify(tinted_run, data, "sorted").labelled == len(few) + 1
+    with pytest.raises(InputError, match="holds files already"):
+        directcopy.classify(tinted_run, data, few, copy_to="sorted")
+
+
+def test_the_sheet_shows_the_picks_in_their_order(tinted_run, data):
+    picks = directcopy.pick(tinted_run, data, 4, sheet="picks.png")
+    drawn = np.asarray(Image.open("picks.png"))[sheet.GAP : sheet.GAP + sheet.SIDE]
+    lefts = sheet.GAP + np.arange(4) * (sheet.SIDE + sheet.GAP)
+    colours = [drawn[:, left : left + sheet.SIDE].mean((0, 1)).argmax() for left in lefts]
+    assert [("red", "green", "blue")[at] for at in colours] == truth(picks.paths)
+
+
+def test_labels_keep_their_tile_size(cli, tinted_run, data):
+    said = cli("pick", tinted_run, data, "--tile", 16, "--count", 9, "--out", "todo.csv").out
+    table = pd.read_csv("todo.csv")
+    table.assign(label=truth(table.path)).to_csv("todo.csv", index=False)
+    assert cli(*said.splitlines()[-1].split()[1:], "--json").json["images"] == 600
+    words = ("classify", tinted_run, data, "--labels", "todo.csv", "--out", "other.csv")
+    assert "Add --tile 16" in cli(*words).refusal
+    assert "Add --tile 16" in cli(*words, "--tile", 24).refusal
+
+
+@pytest.mark.parametrize("way", ["table", "dictionary", "folders"])
+def test_groups_survive_a_round(tinted_run, data, way):
+    """Each class is one patient's, so nothing tells how the classifier does on another patient."""
+    paths = [path.relative_to(data).as_posix() for path in sorted(data.rglob("*.png"))]
+    pd.DataFrame({"path": paths}).to_csv(data / "plain.csv", index=False)
+    pd.DataFrame({"path": paths, "group": truth(paths)}).to_csv(data / "grouped.csv", index=False)
+    for name, has_figure in (("plain", True), ("grouped", False)):
+        picks = directcopy.pick(tinted_run, data / f"{name}.csv", 30, copy_to=name)
+        for copy in list(Path(name).iterdir()):
+            (folder := Path(name, copy.name.split("_")[0])).mkdir(exist_ok=True)
+            copy.rename(folder / copy.name)
+        by_path = dict(zip(picks.paths, truth(picks.paths), strict=True))
+        labels = {"table": filled(picks), "dictionary": by_path, "folders": name}[way]
+        found = directcopy.classify(tinted_run, data / f"{name}.csv" if way == "dictionary" else data, labels)
+        assert (found.labelled, found.expected_accuracy is not None) == (30, has_figure)
+
+
+@pytest.mark.parametrize("heading", ["filename,diagnosis", "path,species", "path,label,notes"])
+def test_no_table_that_a_person_may_have_typed_in_is_replaced(cli, tinted_run, data, heading):
+    Path("mine.csv").write_text(text := f"{heading}\nred/00.png,x\n")
+    assert "holds labels" in cli("pick", tinted_run, data, "--count", 3, "--out", "mine.csv").refusal
+    assert Path("mine.csv").read_text() == text
+
+
+def test_an_unreadable_labelled_image_costs_only_its_label(tinted_run, data, few, caplog):
+    (data / "red/00.png").write_bytes(b"no picture")
+    assert directcopy.classify(tinted_run, data, few, quiet=True).labelled == len(few) - 1
+    assert "red/00.png" in caplog.text
+
+
+def test_ids_are_refused_before_any_image_is_embedded(tinted_run, tmp_path, embedded):
+    np.savez(tmp_path / "a.npz", images=np.zeros((10_000, 8, 8, 3), np.uint8), labels=np.arange(10_000))
+    with pytest.raises(InputError, match="look like ids"):
+        directcopy.classify(tinted_run, tmp_path / "a.npz", tmp_path / "a.npz")
+    assert not embedded
+
+
+def test_threads_share_a_session_that_reads_nothing_again(tinted_run, data, monkeypatch):
+    encoder = directcopy.load(tinted_run)
+    session = Session(encoder, directcopy.embed(encoder, data))
+    names = truth(session.data.paths)
+    shutil.rmtree(data)
+    monkeypatch.delattr(loop, "content_key")
+
+    def refit(turn):
+        session.relabel(Labels({image: Label(f"{names[image]}{turn}") for image in range(turn, 150, 17)}))
+        answers, picked = session.answers(), session.pick(3)
+        return [answers.classes[number] for number in answers.guesses], answers.labels, picked
+
+    with ThreadPoolExecutor(4) as pool:
+        for guesses, labels, picked in pool.map(refit, range(8)):
+            turn = labels.classes[0][-1]  # perhaps another thread's, but never a mixture
+            assert (guesses, len(set(picked))) == ([name + turn for name in names], 3)

@@ -1,0 +1,184 @@
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import rasterio
+import rasterio.shutil
+import tifffile
+from PIL import Image, ImageOps
+
+import directcopy
+from directcopy.tasks.segment import segmenter
+
+
+def iou(a, b):
+    return (a & b).sum() / (a | b).sum()
+
+
+def mask(folder, name):
+    return np.asarray(Image.open(folder / "masks" / name))
+
+
+@pytest.fixture(scope="module")
+def done(scenes, tinted_run, tmp_path_factory):
+    """Three images, segmented from clicks on the first."""
+    top = tmp_path_factory.mktemp("segmented")
+    truths = scenes.folder(top / "images")
+    marks = scenes.write_table(top / "clicks.csv", scenes.clicks("images/0.png", truths["0.png"]))
+    saved = top / "discs.safetensors"
+    result = directcopy.segment(
+        tinted_run, top / "images", marks, top / "out", save=saved, patch=8, quiet=True
+    )
+    return SimpleNamespace(data=top / "images", out=top / "out", **locals())
+
+
+def test_edges_follow_the_image_and_a_rare_class_keeps_its_area(done, scenes):
+    rows = scenes.read_table(done.out / "areas.csv")
+    assert list(rows[0]) == ["path", "label", "value", "pixels", "share", "mask"]
+    assert done.result.to_frame()["pixels"].tolist() == [int(row["pixels"]) for row in rows]
+    for row in (row for row in rows if row["label"] == "disc"):
+        with Image.open(done.out / row["mask"]) as image:
+            assert image.mode == "P"
+            disc, truth = np.asarray(image) == int(row["value"]), done.truths[row["path"]]
+        assert iou(disc, truth) > 0.93  # the patches alone are a quarter of the disc's width
+        assert int(row["pixels"]) == disc.sum() == pytest.approx(truth.sum(), rel=0.07)
+        assert float(row["share"]) == pytest.approx(100 * disc.mean(), abs=1e-3)
+    assert len(list((done.out / "overlays").glob("*.jpg"))) == 3
+
+
+def test_a_saved_segmenter_gives_the_same_masks(done, cli, tmp_path):
+    found = cli("segment", done.saved, done.data, "--out", tmp_path, "--json").json
+    assert found["classes"]["disc"]["pixels"] == done.result.pixels[:, 0].sum()
+    assert all((mask(tmp_path, name) == mask(done.out, name)).all() for name in done.truths)
+    assert (
+        "fitted at --patch 8"
+        in cli("segment", done.saved, done.data, "--out", tmp_path, "--patch", 9).refusal
+    )
+
+
+def test_a_segmenter_of_the_first_version_still_opens(done, tmp_path):
+    directcopy.segment(Path(__file__).parent / "stored/version-1.safetensors", done.data, out=tmp_path)
+    assert all(iou(mask(tmp_path, name) == 0, truth) > 0.93 for name, truth in done.truths.items())
+
+
+def test_marks_follow_the_orientation_and_two_images_with_one_stem_get_two_masks(
+    scenes, tinted_run, tmp_path
+):
+    (data := tmp_path / "images").mkdir()
+    pixels, truth = scenes.draw(3, 140, 80)
+    (exif := Image.Exif())[0x0112] = 6
+    Image.fromarray(pixels).transpose(Image.Transpose.ROTATE_90).save(data / "a.jpg", exif=exif, quality=95)
+    assert ImageOps.exif_transpose(Image.open(data / "a.jpg")).size == (140, 80)
+    other, other_truth = scenes.draw(4)
+    Image.fromarray(other).save(data / "a.png")
+    marks = scenes.write_table(tmp_path / "clicks.csv", scenes.clicks("a.jpg", truth))
+    found = directcopy.segment(tinted_run, data, marks, tmp_path / "out", patch=8, quiet=True)
+    assert found.masks == ["masks/a.jpg.png", "masks/a.png.png"]
+    assert iou(mask(tmp_path / "out", "a.jpg.png") == 0, truth) > 0.88
+    assert iou(mask(tmp_path / "out", "a.png.png") == 0, other_truth) > 0.88
+
+
+def test_a_large_map_keeps_its_place_and_its_gaps_and_shows_no_seam(done, scenes, tmp_path, monkeypatch):
+    pixels, truth = scenes.draw(5, 600, 330)
+    pixels[:40, :270] = 0
+    file = scenes.write_map(tmp_path / "field.tif", pixels, nodata=0)
+    whole = directcopy.segment(done.saved, file, out=tmp_path / "whole", quiet=True)
+    monkeypatch.setattr(segmenter, "_PATCHES_IN_A_BLOCK", 8)
+    found = directcopy.segment(done.saved, file, out=tmp_path / "blocks", quiet=True)
+    with rasterio.open(tmp_path / "blocks" / found.masks[0]) as written, rasterio.open(file) as source:
+        assert (written.crs, written.transform, written.nodata) == (source.crs, source.transform, 255)
+        assert written.colormap(1)[0] != written.colormap(1)[1]
+        values = written.read(1)
+        colour = written.colormap(1)[1][:3]
+    # What GDAL makes of the file beside the mask.
+    rasterio.shutil.copy(tmp_path / "blocks" / found.masks[0], tmp_path / "a.vrt", driver="VRT")
+    band = ElementTree.parse(tmp_path / "a.vrt").find("VRTRasterBand")
+    assert [each.text for each in band.iter("Category")] == ["disc", "ground"]
+    assert [each.text for each in band.findall(".//Row")[1]] == ["1", "ground", *map(str, colour)]
+    assert ((values == 255) == (pixels == 0).all(2)).all()
+    assert iou(values == 0, truth & (values != 255)) > 0.95
+    assert (values != tifffile.imread(tmp_path / "whole" / whole.masks[0])).sum() <= 2
+    assert found.pixels.sum() == 600 * 330 - 40 * 270
+    assert (found.areas.tolist(), found.units) == ((4 * found.pixels).tolist(), ["m²"])
+
+
+def test_deep_pixels_are_scaled_alike_in_all_images(scenes, tinted_run, tmp_path):
+    (data := tmp_path / "images").mkdir()
+    pixels, truth = scenes.draw(0)
+    scale = {"imagej": True, "resolution": (2, 2), "metadata": {"unit": "um"}}
+    tifffile.imwrite(data / "a.tif", pixels[..., 0].astype("u2") * 9 + 3000, **scale)
+    marks = scenes.write_table(tmp_path / "clicks.csv", scenes.clicks("a.tif", truth))
+    saved = tmp_path / "s.safetensors"
+    found = directcopy.segment(tinted_run, data, marks, tmp_path / "out", patch=8, save=saved, quiet=True)
+    assert (found.areas[0, 0], found.units) == (found.pixels[0, 0] / 4, ["µm²"])
+    # Stretched by itself, the noise of an image with no disc would be full of discs.
+    tifffile.imwrite(tmp_path / "empty.tif", pixels[:, :12, 0].repeat(8, 1).astype("u2") * 9 + 3000)
+    assert (
+        directcopy.segment(saved, tmp_path / "empty.tif", out=tmp_path / "next", quiet=True).pixels[0, 0] == 0
+    )
+
+
+def test_a_stopped_run_leaves_whole_masks_and_goes_on(done, tmp_path, monkeypatch):
+    seen, block = [], segmenter.Segmenter.block
+
+    def watched(self, patches, grid, *rest):
+        seen.append(grid.raster.name)
+        if seen == ["0.png", "1.png"]:
+            raise KeyboardInterrupt
+        return block(self, patches, grid, *rest)
+
+    monkeypatch.setattr(segmenter.Segmenter, "block", watched)
+    data = shutil.copytree(done.data, tmp_path / "images")
+    with pytest.raises(KeyboardInterrupt):
+        directcopy.segment(done.saved, data, out=data / "out", quiet=True)
+    assert [file.name for file in (data / "out/masks").iterdir()] == ["0.png"]
+    found = directcopy.segment(done.saved, data, out=data / "out", quiet=True)
+    assert seen[2:] == ["1.png", "2.png"]
+    assert found.paths == list(done.truths)  # its own results are no images
+    assert found.pixels.tolist() == done.result.pixels.tolist()
+
+    Image.new("L", (4, 4)).save(data / "out/masks/1.png")
+    with pytest.raises(directcopy.InputError, match="someone painted or corrected"):
+        directcopy.segment(done.saved, data, out=data / "out", quiet=True)
+
+
+def test_an_unreadable_image_is_skipped_unless_it_has_marks(done, scenes, cli, tmp_path):
+    data = shutil.copytree(done.data, tmp_path / "images")
+    (data / "1.png").write_bytes((data / "1.png").read_bytes()[:2000])
+    outcome = cli("segment", done.saved, data, "--out", tmp_path / "out", "--json")
+    assert outcome.json["images"] == 2
+    assert "Skipped 1 of 3" in outcome.err
+    assert "--strict" in cli("segment", done.saved, data, "--out", tmp_path / "out", "--strict").refusal
+    marks = scenes.write_table(tmp_path / "m.csv", scenes.clicks("1.png", done.truths["1.png"]))
+    assert "has marks, but" in cli("segment", done.saved, data, "--out", tmp_path, "--marks", marks).refusal
+
+
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        ([("0.png", 5, 5, "a"), ("0.png", 96, 5, "b")], "Line 3 of .* outside 0.png, which is 96×96"),
+        ([("0.png", 5, 5, "a"), ("0.png", 5, -0.5, "b")], "outside"),
+        ([("0.png", 5, 5, "a"), ("1.png", 9, 9, "a"), ("1.png", 9, 9, "")], "only for the class a"),
+        ([("0.png", 5, "left", "a")], "'left' for y"),
+        ([("0.png", 5, 5, "a"), ("9.png", 5, 5, "b")], "9.png, which was not found"),
+        ([("0.png", 0.2, 0.5, "a"), ("0.png", 0.7, 1.0, "b")], "not as fractions"),
+        ([], "no marks"),
+    ],
+)
+def test_bad_marks_are_refused_before_the_work(done, scenes, tinted_run, tmp_path, monkeypatch, rows, said):
+    monkeypatch.setattr("directcopy.tasks.segment.patches.Patches.of_pixels", None)
+    with pytest.raises(directcopy.InputError, match=said):
+        directcopy.segment(
+            tinted_run, done.data, scenes.write_table(tmp_path / "m.csv", rows), tmp_path / "out"
+        )
+
+
+def test_flags_that_cannot_apply_are_refused(done, tinted_run, cli, tmp_path):
+    start = "segment", tinted_run, done.data, "--out", tmp_path
+    assert "Add --marks" in cli(*start).refusal
+    assert "--patch PIXELS" in cli(*start, "--marks", done.marks, "--tile", 32).refusal
+    assert "1 to 256" in cli(*start, "--marks", done.marks, "--patch", 0).refusal
+    assert "is no segmenter" in cli(*start, "--save", tinted_run / "encoder.safetensors").refusal
