@@ -41,25 +41,28 @@ if TYPE_CHECKING:
     from directcopy.encoder.encoder import Encoder
     from directcopy.method.predictors import DirectCopy, DirectPred, DirectSet
     from directcopy.page.label import label
-    from directcopy.tasks.check import CacheContents, cache, check
+    from directcopy.tasks.cache import CacheContents, cache
+    from directcopy.tasks.check import check
     from directcopy.tasks.classify.classify import classify
     from directcopy.tasks.classify.estimator import Classifier
     from directcopy.tasks.classify.pick import pick
     from directcopy.tasks.classify.results import Classification, Picks
-    from directcopy.tasks.embed.embed import Match, embed, load, similar
+    from directcopy.tasks.embed.embed import embed, load
     from directcopy.tasks.embed.embedder import Embedder
     from directcopy.tasks.evaluate.evaluate import evaluate
     from directcopy.tasks.evaluate.evaluation import Evaluation
     from directcopy.tasks.evaluate.scores import Scores
-    from directcopy.tasks.explore.cluster import Clusters
-    from directcopy.tasks.explore.commands import cluster, duplicates, outliers
+    from directcopy.tasks.evaluate.studies.reproduce import reproduce
+    from directcopy.tasks.explore.cluster import Clusters, cluster
+    from directcopy.tasks.explore.duplicates.duplicates import duplicates
     from directcopy.tasks.explore.duplicates.groups import Duplicates
-    from directcopy.tasks.explore.outliers import Outliers
-    from directcopy.tasks.export import Export
+    from directcopy.tasks.explore.outliers import Outliers, outliers
+    from directcopy.tasks.explore.similar import Match, similar
     from directcopy.tasks.export.export import export
+    from directcopy.tasks.export.writing import Export
     from directcopy.tasks.fit.adapt import adapt
     from directcopy.tasks.fit.demo import Demo, demo
-    from directcopy.tasks.fit.train import reproduce, train
+    from directcopy.tasks.fit.train import train
     from directcopy.tasks.report.report import Report, report
     from directcopy.tasks.segment.masks import Segmentation
     from directcopy.tasks.segment.segment import segment
@@ -114,34 +117,37 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `directcopy.theory` start without torch.
 _HOMES = {
-    "tasks.evaluate.evaluation": ("Evaluation",),
-    "tasks.evaluate.scores": ("Scores",),
-    "tasks.explore.cluster": ("Clusters",),
-    "tasks.explore.duplicates.groups": ("Duplicates",),
-    "tasks.explore.outliers": ("Outliers",),
-    "tasks.classify.results": ("Classification", "Picks"),
-    "tasks.fit.adapt": ("adapt",),
-    "tasks.explore.commands": ("cluster", "duplicates", "outliers"),
-    "tasks.classify.estimator": ("Classifier",),
-    "tasks.classify.classify": ("classify",),
-    "tasks.fit.demo": ("Demo", "demo"),
-    "tasks.embed.embed": ("Match", "embed", "load", "similar"),
-    "tasks.embed.embedder": ("Embedder",),
-    "tasks.evaluate.evaluate": ("evaluate",),
-    "tasks.export.export": ("export",),
-    "tasks.check": ("CacheContents", "cache", "check"),
-    "tasks.classify.pick": ("pick",),
-    "tasks.report.report": ("Report", "report"),
-    "tasks.segment.segment": ("segment",),
-    "tasks.fit.train": ("reproduce", "train"),
     "data": ("read_image",),
     "data.inspection": ("Audit",),
     "encoder.embedding.embeddings": ("Embeddings",),
     "encoder.encoder": ("Encoder",),
-    "tasks.export": ("Export",),
     "method.predictors": ("DirectCopy", "DirectPred", "DirectSet"),
     "page.label": ("label",),
+    "tasks.cache": ("CacheContents", "cache"),
+    "tasks.check": ("check",),
+    "tasks.classify.classify": ("classify",),
+    "tasks.classify.estimator": ("Classifier",),
+    "tasks.classify.pick": ("pick",),
+    "tasks.classify.results": ("Classification", "Picks"),
+    "tasks.embed.embed": ("embed", "load"),
+    "tasks.embed.embedder": ("Embedder",),
+    "tasks.evaluate.evaluate": ("evaluate",),
+    "tasks.evaluate.evaluation": ("Evaluation",),
+    "tasks.evaluate.scores": ("Scores",),
+    "tasks.evaluate.studies.reproduce": ("reproduce",),
+    "tasks.explore.cluster": ("Clusters", "cluster"),
+    "tasks.explore.duplicates.duplicates": ("duplicates",),
+    "tasks.explore.duplicates.groups": ("Duplicates",),
+    "tasks.explore.outliers": ("Outliers", "outliers"),
+    "tasks.explore.similar": ("Match", "similar"),
+    "tasks.export.export": ("export",),
+    "tasks.export.writing": ("Export",),
+    "tasks.fit.adapt": ("adapt",),
+    "tasks.fit.demo": ("Demo", "demo"),
+    "tasks.fit.train": ("train",),
+    "tasks.report.report": ("Report", "report"),
     "tasks.segment.masks": ("Segmentation",),
+    "tasks.segment.segment": ("segment",),
 }
 
 

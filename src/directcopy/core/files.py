@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import platformdirs
+
 from directcopy.core.errors import InputError
 
 PARTIAL = ".partial-"
@@ -89,3 +91,11 @@ def write_text(path: Path, text: str) -> None:
     """Replace `path` with UTF-8 text. Bytes of a file name that are not Unicode come out escaped."""
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("DIRECTCOPY_CACHE")
+    return (user_path(chosen) if chosen else platformdirs.user_cache_path("directcopy")).resolve()
+
+
+PathLike = str | os.PathLike[str]

@@ -1,6 +1,6 @@
 """Sources -> items -> pictures, and a pixel cache for training. NumPy only: nothing here imports torch."""
 
-from directcopy.data.cache import cache_folder
+from directcopy.core.files import cache_folder
 from directcopy.data.collection import Collection
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.pixels import Pixels, Skipped, load_pixels

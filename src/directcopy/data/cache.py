@@ -4,7 +4,6 @@ An entry is a folder `<kind>/<hex>-<hex>...` with an `about.json`. Whoever chang
 """
 
 import json
-import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -12,12 +11,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
 from filelock import FileLock, Timeout
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import PARTIAL, user_path
+from directcopy.core.files import PARTIAL, cache_folder
 
 _KINDS = ("pixels", "surveys", "parts", "unpacked", "embeddings", "trained")
 _ENTRY_NAME = re.compile(r"[0-9a-f]{16}(-[0-9a-f]{16})*")
@@ -30,11 +28,6 @@ class Entry(NamedTuple):
     path: Path
     source: str
     bytes: int
-
-
-def cache_folder() -> Path:
-    chosen = os.environ.get("DIRECTCOPY_CACHE")
-    return (user_path(chosen) if chosen else platformdirs.user_cache_path("directcopy")).resolve()
 
 
 def human_bytes(count: float) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -187,3 +188,9 @@ class Rasters:
     def _require_some(self) -> None:
         if not self.readable:
             raise nothing_readable(self.collection)
+
+
+def blocks(raster: Raster, side: int) -> Iterator[Box]:
+    """Boxes that hold each pixel once, row by row."""
+    for top, left in product(range(0, raster.height, side), range(0, raster.width, side)):
+        yield left, top, min(side, raster.width - left), min(side, raster.height - top)

@@ -10,7 +10,7 @@ from typing import Any, TypedDict, get_args
 
 from directcopy.core.config.choices import Planes
 from directcopy.core.errors import InputError
-from directcopy.data import limits
+from directcopy.data import ReadingFlags, limits
 
 _COLUMN = re.compile(r", *(\w+) *=(.*?)(?=, *\w+ *=|$)")
 
@@ -126,3 +126,7 @@ def _checked(name: str, value: Any) -> Any:
     else:
         wanted = f"one of {', '.join(get_args(Planes))}"
     raise InputError(f"--{name} cannot be {value!r}. Give {wanted}.")
+
+
+def pop_reading_flags(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: settings.pop(name) for name in ReadingFlags.__annotations__ if name in settings}

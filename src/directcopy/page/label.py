@@ -12,7 +12,7 @@ from typing import Any, Unpack, cast
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import user_path
+from directcopy.core.files import PathLike, user_path
 from directcopy.core.launch import launched_processes
 from directcopy.core.terminal import speaking
 from directcopy.data import Data, Reading, ReadingFlags, read_data
@@ -25,7 +25,7 @@ from directcopy.page.routes import build_app
 from directcopy.page.server import HOST, listen, serving
 from directcopy.page.start import Start
 from directcopy.tasks.classify.session import Session
-from directcopy.tasks.context import Flags, PathLike, whole_number, working
+from directcopy.tasks.context import Flags, whole_number, working
 
 
 def label(

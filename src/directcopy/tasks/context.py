@@ -1,6 +1,5 @@
 """What the commands share: opening the model and the data, and writing a table."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,30 +10,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from directcopy.core import progress
 from directcopy.core.config.choices import Precision, Resize
 from directcopy.core.config.layers import request
 from directcopy.core.device import pick_device, tune_process
 from directcopy.core.errors import InputError
-from directcopy.core.files import replacing, require_writable, user_path
+from directcopy.core.files import PathLike, replacing, require_writable, user_path
 from directcopy.core.process_group import ProcessGroup, join
 from directcopy.core.sizes import Size
 from directcopy.core.terminal import speaking
 from directcopy.data import Collection, Data, Reading, ReadingFlags, overwriting, read_data
 from directcopy.data.decoding import pieces
-from directcopy.data.labels import AUDIT, read_labels
-from directcopy.data.labels.labels import note
+from directcopy.data.labels import read_labels
 from directcopy.data.tables import writing
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.embedding.loop import cached, embed
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.model import Model, ModelLike, open_model
 from directcopy.encoder.spec import Spec
-from directcopy.tasks.classify.file import is_classifier, load_head
-from directcopy.tasks.classify.head import Head
-from directcopy.tasks.classify.session import Session
-
-PathLike = str | os.PathLike[str]
 
 
 class Flags(ReadingFlags, total=False):
@@ -75,25 +67,6 @@ class Work:
 
     def read_labels(self, labels: Any, beside: Collection | None = None) -> Collection:
         return read_labels(labels, self.reading, self.spec.format.channels, beside, self.strict)
-
-    def saved_head(self, labelled: Collection | None = None) -> Head | None:
-        """The classifier that MODEL holds, unless there are labels to learn from. An audit only checks it."""
-        if not is_classifier(self.model.name):
-            return None
-        if labelled is not None and (note(labelled, "chosen") != AUDIT).any():
-            progress.warn(
-                f"Only the encoder of {self.model.name} is used, and the classes are learned anew from these "
-                "labels alone. To add to what it knew, give its earlier labels too."
-            )
-            return None
-        return load_head(user_path(self.model.name), self.spec)
-
-    def session(self, data: Collection, labelled: Collection | None, saved: Head | None = None) -> Session:
-        """Embed the data and the labelled images, and join the two."""
-        session = Session(self.model, self.embed(data), saved)
-        if labelled:
-            session.relabel(session.join(labelled, self.embed))
-        return session
 
     def embed(self, collection: Collection, encoder: Encoder | None = None, **options: Any) -> Embeddings:
         saved = None if encoder or options.get("view") or self.group.size > 1 else self.model.saved

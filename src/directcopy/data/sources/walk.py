@@ -8,8 +8,8 @@ import numpy as np
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
+from directcopy.core.files import cache_folder
 from directcopy.data.buckets import is_url, listing
-from directcopy.data.cache import cache_folder
 from directcopy.data.items import MISSING, stamp, whole_files
 
 _LITTER = frozenset(

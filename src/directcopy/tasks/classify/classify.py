@@ -6,17 +6,18 @@ import numpy as np
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import user_path
+from directcopy.core.files import PathLike, user_path
 from directcopy.data import Data
 from directcopy.data.labels import require_classes
 from directcopy.data.labels.class_folders import require_place
 from directcopy.data.overwriting import require_no_input
 from directcopy.encoder.model import ModelLike
 from directcopy.tasks.classify.file import classifier_path, save_classifier
+from directcopy.tasks.classify.opening import open_session, saved_head
 from directcopy.tasks.classify.results import Classification, classification
 from directcopy.tasks.classify.sorting import copy_by_class
 from directcopy.tasks.classify.tables import classes_table
-from directcopy.tasks.context import Flags, PathLike, table_path, working
+from directcopy.tasks.context import Flags, table_path, working
 from directcopy.tasks.drawing.maps import draw_map, for_map, tile_columns
 
 
@@ -63,7 +64,7 @@ def classify(
     with working(model, device, strict, quiet, flags) as work:
         collection, drawing = for_map(work.open(data, path), map)
         labelled = None if labels is None else work.read_labels(labels, collection)
-        if not (saved := work.saved_head(labelled)):
+        if not (saved := saved_head(work, labelled)):
             if labelled is None:
                 raise InputError(
                     f"{work.model.name} is an encoder, which knows no classes. Add --labels, or name a "
@@ -72,7 +73,7 @@ def classify(
             require_classes(labelled)
         if folder := None if copy_to is None else user_path(copy_to):
             require_place(folder, collection, empty=True)
-        session = work.session(collection, labelled, saved)
+        session = open_session(work, collection, labelled, saved)
         with progress.task("Classifying", 1):
             head = session.required_answers().head
             table = classes_table(session, probabilities)

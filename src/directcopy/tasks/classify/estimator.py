@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from directcopy.core.device import pick_device
 from directcopy.core.errors import InputError
-from directcopy.core.files import user_path
+from directcopy.core.files import PathLike, user_path
 from directcopy.data import Data
 from directcopy.data.labels.reading import labelled_as
 from directcopy.encoder.encoder import Encoder
@@ -18,7 +18,7 @@ from directcopy.encoder.model import ModelLike, open_model
 from directcopy.tasks.classify.file import classifier_path, load_head, save_classifier
 from directcopy.tasks.classify.head import Head, Prediction
 from directcopy.tasks.classify.session import Session
-from directcopy.tasks.context import PathLike, working
+from directcopy.tasks.context import working
 from directcopy.tasks.embed.embedder import embed_rows, vectors_of
 
 

@@ -3,16 +3,17 @@
 from typing import Any, Unpack
 
 from directcopy.core.errors import InputError
-from directcopy.core.files import user_path
+from directcopy.core.files import PathLike, user_path
 from directcopy.data import Data
 from directcopy.data.items import each
 from directcopy.data.labels import AUDIT, FIRST, LATER, Label, Labels
 from directcopy.data.labels.class_folders import require_place
 from directcopy.encoder.model import ModelLike
+from directcopy.tasks.classify.opening import open_session, saved_head
 from directcopy.tasks.classify.results import Picks
 from directcopy.tasks.classify.sorting import copy_picks
 from directcopy.tasks.classify.tables import labels_table
-from directcopy.tasks.context import Flags, PathLike, table_path, whole_number, working
+from directcopy.tasks.context import Flags, table_path, whole_number, working
 from directcopy.tasks.drawing.maps import for_sheet
 from directcopy.tasks.drawing.sheet import COLUMNS, MOST_ROWS, Cell, write_sheet
 
@@ -69,7 +70,7 @@ def pick(
         if folder := None if copy_to is None else user_path(copy_to):
             require_place(folder, collection)
         labelled = None if labels is None else work.read_labels(labels, collection)
-        session = work.session(collection, labelled, work.saved_head(labelled) if audit else None)
+        session = open_session(work, collection, labelled, saved_head(work, labelled) if audit else None)
         _require_enough(
             count, len(session.offered(audit)), "different images that have not been labelled or passed"
         )

@@ -16,9 +16,9 @@ from directcopy.tasks.classify.estimates import Checked, Estimate, NoEstimate
 from directcopy.tasks.classify.head import ClassName, Head
 from directcopy.tasks.classify.novelty import Familiar, novel_images
 from directcopy.tasks.classify.suspects import doubted
-from directcopy.tasks.evaluate.splits import joined
 from directcopy.tasks.explore.duplicates.search import near_copies
 from directcopy.vectors.anchor_graph import Landscape, Places
+from directcopy.vectors.grouping import joined
 
 _VALUES_AT_ONCE = 2**22
 _STALE = 0.1  # an audit no longer speaks for the images without a label once this share of them has changed

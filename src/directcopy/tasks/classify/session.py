@@ -19,8 +19,8 @@ from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.joining import join
 from directcopy.tasks.classify.novelty import find_familiar, novel_images
 from directcopy.tasks.classify.predictions import Answers, Examples, Images, Novelty, fitted, of_saved
-from directcopy.tasks.evaluate.splits import joined
 from directcopy.vectors.anchor_graph import Landscape, survey
+from directcopy.vectors.grouping import joined
 
 
 class Session:

@@ -8,12 +8,12 @@ import numpy as np
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import require_writable, user_path
+from directcopy.core.files import PathLike, require_writable, user_path
 from directcopy.data import Collection
 from directcopy.data.overwriting import without_output
 from directcopy.data.tables.frames import Columns
 from directcopy.encoder.embedding.embeddings import Embeddings
-from directcopy.tasks.context import PathLike, Work
+from directcopy.tasks.context import Work
 from directcopy.tasks.drawing import sheet
 
 _AS_DATA = (".tif", ".tiff")

@@ -3,11 +3,12 @@
 import colorsys
 import hashlib
 import json
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 from xml.etree import ElementTree
 
@@ -22,10 +23,9 @@ from directcopy.core.files import PARTIAL, naming_a_full_disk, replacing, requir
 from directcopy.core.progress import legible
 from directcopy.data import Collection
 from directcopy.data.decoding.picture import Box
+from directcopy.data.items import piece_named
 from directcopy.data.limits import MAX_PIXELS
 from directcopy.data.raster import Raster
-from directcopy.tasks.segment.marks import NO_DATA
-from directcopy.tasks.segment.painted import mask_name
 
 Colour = tuple[int, ...]
 Write = Callable[[Box, np.ndarray], None]
@@ -210,3 +210,17 @@ def rounded(areas: Any) -> np.ndarray:
 def _digest(file: Path) -> str:
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()[:16]
+
+
+def mask_name(path: str, whole: bool = False) -> str:
+    """An image's path, as that of a file below a folder. It loses its suffix, unless it is to be `whole`."""
+    file, piece = piece_named(path)
+    parts = [
+        part for part in file.encode(errors="replace").decode().split("/") if part not in ("", ".", "..")
+    ]
+    name = PurePosixPath(*parts or ["image"])
+    stem = str(name if whole or "#" in name.suffix else name.with_suffix(""))
+    return re.sub(r'[<>:"\\|?*\x00-\x1f]', "_", piece.name(stem) if piece else stem)
+
+
+NO_DATA = 255  # in a mask, so the classes' values lie below it

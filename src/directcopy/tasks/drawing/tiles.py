@@ -13,7 +13,7 @@ from directcopy.core.files import replacing
 from directcopy.data import Collection
 from directcopy.data.decoding.picture import Box
 from directcopy.data.items import item_at, piece_named
-from directcopy.data.raster import Raster
+from directcopy.data.raster import Raster, blocks
 from directcopy.data.tables.frames import Columns
 from directcopy.tasks.drawing.mask_files import (
     MARK,
@@ -23,7 +23,6 @@ from directcopy.tasks.drawing.mask_files import (
     tiff_file,
     unique_names,
 )
-from directcopy.tasks.segment.grid import blocks
 
 _BLOCK = 2048
 

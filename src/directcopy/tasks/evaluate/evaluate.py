@@ -9,7 +9,7 @@ import torch
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import require_writable, user_path, write_text
+from directcopy.core.files import PathLike, require_writable, user_path, write_text
 from directcopy.data import Data
 from directcopy.data.labels.class_folders import with_record
 from directcopy.data.overwriting import remember_table, require_no_labels
@@ -19,7 +19,7 @@ from directcopy.encoder.file import linear_layer
 from directcopy.encoder.model import ModelLike, open_model
 from directcopy.encoder.networks.depths import Joined
 from directcopy.encoder.run_folder import CONFIG, EVALUATION
-from directcopy.tasks.context import Flags, PathLike, Work, working
+from directcopy.tasks.context import Flags, Work, working
 from directcopy.tasks.evaluate.evaluation import Evaluation, evaluate_vectors
 from directcopy.tasks.evaluate.leaks import folds_of, leaks
 from directcopy.tasks.evaluate.splits import Split, require_labels

@@ -5,9 +5,10 @@ import numpy as np
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.encoder.embedding.embeddings import Embeddings
-from directcopy.tasks.evaluate.splits import Split, given_split, joined, make_splits
+from directcopy.tasks.evaluate.splits import Split, given_split, make_splits
 from directcopy.tasks.explore.duplicates.search import have_near_copies, near_copies
 from directcopy.vectors.arrays import seeded_rows
+from directcopy.vectors.grouping import joined
 
 _SEARCHED_TEST_IMAGES = 2000
 

@@ -3,8 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from directcopy.core.errors import InputError
 
@@ -128,20 +126,3 @@ def _folds(
     dealt = np.concatenate(_by_class(rows, labels, groups, rng))
     dealt = dealt[~np.isin(dealt.astype(np.uint64), only)]
     return [rows[np.isin(groups[rows], dealt[fold::FOLDS])] for fold in range(FOLDS)]
-
-
-def joined(*groupings: np.ndarray) -> np.ndarray:
-    """One grouping in which images are together if they are in any. Each group takes the least number that
-    its members have in the first."""
-    count, first = len(groupings[0]), groupings[0]
-    leaders = [
-        index[inverse]
-        for _, index, inverse in (
-            np.unique(each, return_index=True, return_inverse=True) for each in groupings
-        )
-    ]
-    links = (np.tile(np.arange(count), len(leaders)), np.concatenate(leaders))
-    group = connected_components(coo_array((np.ones(len(links[0])), links), (count, count)), False)[1]
-    least = np.full(group.max() + 1, first.max())
-    np.minimum.at(least, group, first)
-    return least[group]

@@ -1,14 +1,20 @@
 """Groups of like images."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
+from directcopy.core.files import PathLike
+from directcopy.data import Data
 from directcopy.data.tables.frames import Columns, frame
 from directcopy.encoder.embedding.embeddings import Embeddings
+from directcopy.encoder.model import ModelLike
+from directcopy.tasks.context import Flags, table_path, whole_number, working
+from directcopy.tasks.drawing.maps import draw_map, for_map, for_sheet, tile_columns
+from directcopy.tasks.drawing.sheet import write_group_sheet
 from directcopy.vectors.kmeans import Groups, find_groups
 
 if TYPE_CHECKING:
@@ -73,3 +79,52 @@ def require_enough(images: int, count: int | None) -> None:
             f"Cannot make {count:,} groups of {progress.counted(images, 'different image')}. Give "
             "fewer --groups."
         )
+
+
+def cluster(
+    model: ModelLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    groups: int | None = None,
+    sheet: PathLike | None = None,
+    map: PathLike | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    strict: bool = False,
+    quiet: bool = False,
+    **flags: Unpack[Flags],
+) -> Clusters:
+    """Sort the images into groups of like ones, without labels.
+
+    Args:
+        model, data: An encoder, and the images. See `help(directcopy)`.
+        out: A table to write, .csv or .parquet.
+        groups: How many groups to make. By default, the fewest that are about as well apart as any.
+        sheet: A .png or .jpg file to draw, with a row of typical images for each group.
+        map: A file that shows the tiles' groups over their whole images: .png or .jpg, or .tif as data.
+        seed: Another number gives other random choices.
+        device, strict, quiet, flags: See `help(directcopy)`.
+
+    Returns:
+        `Clusters`, with each image's group.
+
+    Example:
+        >>> clusters = directcopy.cluster("run", "photos/", groups=3, sheet="groups.png")
+        >>> len(clusters.sizes)
+        3
+    """
+    count = None if groups is None else whole_number("groups", groups, 1)
+    seed, path = whole_number("seed", seed, 0), table_path(out)
+    with working(model, device, strict, quiet, flags) as work:
+        collection, mapped = for_map(work.open(data, path), map)
+        collection, drawing = for_sheet(collection, sheet)
+        require_enough(len(collection), count)
+        embedded = work.embed(collection)
+        result = find_clusters(embedded, count, seed)
+        result = replace(result, _more_columns=tile_columns(result.paths, embedded.collection))
+        work.write(path, result.columns())
+        if drawing and work.group.first:
+            write_group_sheet(drawing, embedded.collection, result.members(), work.spec.format)
+        draw_map(work, mapped, embedded, result.groups, [f"group {at}" for at in range(len(result.sizes))])
+        return result

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
+from directcopy.core.files import PathLike
 from directcopy.core.sizes import brief
+from directcopy.data import Data
 from directcopy.data.tables.frames import Columns, frame
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder, with_adapter
-from directcopy.encoder.model import Model
+from directcopy.encoder.model import Model, ModelLike
+from directcopy.tasks.context import Flags, table_path, working
+from directcopy.tasks.drawing.maps import draw_map, for_map, tile_columns, without_map
 from directcopy.tasks.explore.outlier_scores import FEWEST, against_normal, outlier_scores
 
 if TYPE_CHECKING:
@@ -94,3 +98,66 @@ def encoder_for_faults(model: Model) -> Encoder:
         f"Faults can be fine details, so this uses the run's frozen start, at {brief(start.size)} pixels."
     )
     return start
+
+
+def outliers(
+    model: ModelLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    normal: Data = None,
+    masks: PathLike | None = None,
+    patch: float | None = None,
+    map: PathLike | None = None,
+    device: str = "auto",
+    strict: bool = False,
+    quiet: bool = False,
+    **flags: Unpack[Flags],
+) -> Outliers:
+    """Score how unusual each image is, among the other images or beside good ones.
+
+    Args:
+        model, data: An encoder, and the images. See `help(directcopy)`.
+        out: A table to write, .csv or .parquet.
+        normal: Good images to compare with. They also set a threshold.
+        masks: With `normal`, a folder that gets a mask, a heat map and an overlay for each image.
+        patch: With `masks`, the side of the patches that are compared, in the images' pixels.
+        map: A file that shows the tiles' scores over their whole images: .png or .jpg, or .tif as data.
+        device, strict, quiet, flags: See `help(directcopy)`.
+
+    Returns:
+        `Outliers`, the most unusual image first.
+
+    Example:
+        >>> strangest = directcopy.outliers("run", "photos/").paths[:10]
+        >>> not_forest = directcopy.outliers("run", "photos/", normal="labelled/Forest").unusual
+    """
+    path = table_path(out)
+    if masks is not None:
+        if normal is None:
+            raise InputError("--masks shows where an image differs from good ones. Add --normal DATA.")
+        if map is not None:
+            raise InputError("--masks writes a heat map for each image. Leave --map out.")
+        from directcopy.tasks.explore.outlier_masks import locate_faults
+        from directcopy.tasks.segment.segment import for_pixels
+
+        with working(model, device, strict, quiet, for_pixels(flags)) as work:
+            result = locate_faults(work, data, normal, path, masks, patch, flags)
+            work.write(path, result.columns())
+            return result
+    if patch is not None:
+        raise InputError("--patch sets the scale of masks. Add --masks FOLDER, or leave it out.")
+    with working(model, device, strict, quiet, flags) as work:
+        collection, mapped = for_map(work.open(data, path), map)
+        if normal is None:
+            embedded = work.embed(collection)
+            scores, threshold = among_themselves(embedded), None
+        else:
+            frozen = encoder_for_faults(work.model)
+            good = distinct(work.embed(without_map(work.open_other(normal, path), mapped), frozen))
+            embedded = work.embed(collection, frozen)
+            scores, threshold = beside_normal(embedded, good)
+        result = ranked(embedded.paths, scores, threshold, tile_columns(embedded.paths, embedded.collection))
+        work.write(path, result.columns())
+        draw_map(work, mapped, embedded, scores, "how unusual")
+        return result

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import user_path
+from directcopy.core.files import PathLike, user_path
 from directcopy.data import Collection, Data, open_collection
 from directcopy.data.items import WHOLE_FILE, each
 from directcopy.data.labels import require_classes
@@ -18,8 +18,10 @@ from directcopy.data.labels.labels import note
 from directcopy.data.preprocess import prepare_all
 from directcopy.encoder.encoder import Encoder, as_input
 from directcopy.encoder.model import ModelLike
-from directcopy.tasks.context import Flags, PathLike, Work, working
-from directcopy.tasks.export import Export, Extras, check_request, write_export
+from directcopy.tasks.classify.opening import open_session, saved_head
+from directcopy.tasks.context import Flags, Work, working
+from directcopy.tasks.export.script import Extras
+from directcopy.tasks.export.writing import Export, check_request, write_export
 from directcopy.vectors.arrays import seeded_rows
 
 _CHECKED_IMAGES, _CHECKED_FILES = 16, 4
@@ -60,11 +62,11 @@ def export(
     with working(model, "cpu", False, quiet, flags) as work:
         encoder = copy.deepcopy(work.encoder).eval() if work.encoder.training else work.encoder
         labelled = None if labels is None else work.read_labels(labels)
-        head = work.saved_head(labelled)
+        head = saved_head(work, labelled)
         target = check_request(encoder, format, os.fspath(out), bool(head or labelled is not None or int8))
         if labelled is not None and not head:
             require_classes(labelled)
-            session = work.session(_collection_of(labelled, work), labelled)
+            session = open_session(work, _collection_of(labelled, work), labelled)
             head = session.required_answers().head
         extras, shown = Extras(head, int8), labelled
         shown = shown or _own_images(work)

@@ -18,7 +18,7 @@ from directcopy.core.config.choices import Precision, Resize
 from directcopy.core.config.layers import request
 from directcopy.core.device import pick_device, tune_process
 from directcopy.core.errors import InputError
-from directcopy.core.files import user_path
+from directcopy.core.files import PathLike, user_path
 from directcopy.core.process_group import join
 from directcopy.core.sizes import Size
 from directcopy.core.terminal import speaking
@@ -40,7 +40,6 @@ from directcopy.encoder.lock import locked
 from directcopy.encoder.model import ModelLike, reading_of
 from directcopy.encoder.pretrained import DINOV2, NoWeights
 from directcopy.encoder.run_folder import CONFIG, RunFolder
-from directcopy.tasks.context import PathLike
 from directcopy.tasks.fit.train import train_in
 from directcopy.tasks.report.report import write_adapted_report
 from directcopy.training.run import train_run

@@ -8,12 +8,11 @@ from pathlib import Path
 
 from directcopy.core import progress
 from directcopy.core.config.layers import request
-from directcopy.core.files import require_writable, user_path
+from directcopy.core.files import PathLike, require_writable, user_path
 from directcopy.core.terminal import speaking
 from directcopy.data import cache_folder, open_collection
 from directcopy.data.digits import write_digits
 from directcopy.encoder.run_folder import RunFolder
-from directcopy.tasks.context import PathLike
 from directcopy.tasks.evaluate.evaluate import evaluate
 from directcopy.tasks.evaluate.evaluation import Evaluation
 from directcopy.tasks.report.report import write_quick_report

@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from directcopy.core.config.layers import Request, request
-from directcopy.core.errors import CollapseError, InputError
-from directcopy.core.files import user_path
+from directcopy.core.errors import CollapseError
+from directcopy.core.files import PathLike, user_path
 from directcopy.core.process_group import join
 from directcopy.core.terminal import speaking
-from directcopy.data import Collection, Data, Reading, ReadingFlags, read_data
+from directcopy.data import Collection, Data, read_data
+from directcopy.data.reading import pop_reading_flags
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.run_folder import RunFolder
-from directcopy.tasks.context import PathLike
-from directcopy.tasks.evaluate.studies.definitions import PAPER_SEEDS
 from directcopy.tasks.report.report import write_quick_report
 from directcopy.training import resuming
 from directcopy.training.run import Outcome, check_request, train_run
 
 if TYPE_CHECKING:
-    from directcopy.tasks.evaluate.studies.results import Results
+    pass
 
 
 def train(
@@ -56,14 +55,10 @@ def train(
     Example:
         >>> encoder = directcopy.train("photos/", out="trained", minutes=5, augment="overhead")
     """
-    flags = _take_reading(settings)
+    flags = pop_reading_flags(settings)
     asked = request(config, settings)
     with speaking(quiet):
         return train_in(out, data, asked, resume, overwrite, flags).encoder
-
-
-def _take_reading(settings: dict[str, Any]) -> dict[str, Any]:
-    return {name: settings.pop(name) for name in ReadingFlags.__annotations__ if name in settings}
 
 
 def train_in(
@@ -97,48 +92,3 @@ def _train_and_report(
         raise
     write_quick_report(RunFolder(out), collection)
     return outcome
-
-
-def reproduce(
-    study: str,
-    data: PathLike,
-    out: PathLike,
-    *,
-    seeds: int = PAPER_SEEDS,
-    paper_probe: bool = False,
-    resume: bool = False,
-    overwrite: bool = False,
-    config: str | Path | None = None,
-    quiet: bool = False,
-    **settings: Any,
-) -> "Results":
-    """Run one of the paper's comparisons: train with each of several settings and seeds, and score each run.
-
-    A study that was stopped goes on where it was. docs/paper.md walks through one.
-
-    Args:
-        study: What to vary: "methods", "eps", "norm", "weight-decay" or "alpha".
-        data: Labelled images, or a name such as "cifar10".
-        out: The folder for the runs, `results.csv`, `results.md` and `results.png`.
-        seeds: How many runs of each setting.
-        paper_probe: Also score as the authors did, keeping the best accuracy on the test set.
-        resume: Changes nothing, since a study always resumes.
-        overwrite: Discard the runs that are in `out`.
-        config, quiet, settings: As for `train`. They change the paper's recipe.
-
-    Returns:
-        An object with `rows`, a dictionary for each setting and seed, and `markdown`, the table of means.
-
-    Example:
-        >>> results = directcopy.reproduce("norm", "labelled/", "study", seeds=1, epochs=10)
-        >>> [row["setting"] for row in results.rows]
-        ['norm=spectral', 'norm=frobenius', 'norm=none']
-    """
-    reading = Reading().but(_take_reading(settings))
-    asked = request(config, settings)
-    if resume and overwrite:
-        raise InputError("--resume keeps the finished runs and --overwrite discards them. Give one of them.")
-    from directcopy.tasks.evaluate.studies.study import run_study
-
-    with speaking(quiet):
-        return run_study(study, data, reading, user_path(out), asked, seeds, paper_probe, overwrite)

@@ -24,7 +24,7 @@ from directcopy.core import progress
 from directcopy.core.config.schema import Settings
 from directcopy.core.device import pick_device
 from directcopy.core.errors import InputError
-from directcopy.core.files import require_writable, user_path, write_text
+from directcopy.core.files import PathLike, require_writable, user_path, write_text
 from directcopy.core.launch import is_first_process
 from directcopy.core.process_group import ALONE
 from directcopy.core.sizes import area, aspect
@@ -38,7 +38,7 @@ from directcopy.encoder.model import Model, ModelLike, open_model
 from directcopy.encoder.run_folder import ADAPTATION, ENCODER, EVALUATION, METRICS, REPORT, SKIPPED, RunFolder
 from directcopy.method.views.batch import make_views
 from directcopy.method.views.draws import draw
-from directcopy.tasks.context import Flags, PathLike, Work, working
+from directcopy.tasks.context import Flags, Work, working
 from directcopy.tasks.evaluate.evaluate import compare, embed_both, flaws
 from directcopy.tasks.evaluate.evaluation import Evaluation, sentence
 from directcopy.tasks.evaluate.leaks import folds_of

@@ -21,8 +21,8 @@ from torch.nn.functional import interpolate, normalize
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.data.raster import Raster, Rasters
-from directcopy.tasks.segment.grid import Grid, Region, blended, blocks, usual_patch
+from directcopy.data.raster import Raster, Rasters, blocks
+from directcopy.tasks.segment.grid import Grid, Region, blended, usual_patch
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.vectors.arrays import seeded_rows
 

@@ -4,7 +4,7 @@ A patch is what the network describes by one vector. Its side, in the image's pi
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from numbers import Real
 from typing import Any, NamedTuple
@@ -97,12 +97,6 @@ def blended(windows: Sequence[Region], values: Callable[[Region], Tensor], regio
             total[:, *shared.slices_in(region)] += weighted
             weights[shared.slices_in(region)] += weight
     return total.div_(weights)
-
-
-def blocks(raster: Raster, side: int) -> Iterator[Box]:
-    """Boxes that hold each pixel once, row by row."""
-    for top, left in product(range(0, raster.height, side), range(0, raster.width, side)):
-        yield left, top, min(side, raster.width - left), min(side, raster.height - top)
 
 
 def usual_patch(rasters: Sequence[Raster]) -> float:

@@ -11,8 +11,9 @@ from torch.nn.functional import interpolate, pad
 
 from directcopy.core import progress
 from directcopy.data.decoding.picture import Box
-from directcopy.data.raster import Raster, Rasters
+from directcopy.data.raster import Raster, Rasters, blocks
 from directcopy.tasks.drawing.mask_files import (
+    NO_DATA,
     ResultFolder,
     mask_file,
     mask_suffix,
@@ -25,8 +26,7 @@ from directcopy.tasks.drawing.mask_files import (
 from directcopy.tasks.drawing.overlays import Overlay
 from directcopy.tasks.segment.anomalies import WORST, FaultDetector, image_score
 from directcopy.tasks.segment.fine import DETAIL, MARGIN, guided_filter, upsampled
-from directcopy.tasks.segment.grid import Grid, blocks
-from directcopy.tasks.segment.marks import NO_DATA
+from directcopy.tasks.segment.grid import Grid
 from directcopy.tasks.segment.segmenter import block_side
 
 _NAMES, _PALETTE = {0: "good", 1: "fault"}, {0: (0, 0, 0), 1: (213, 94, 0)}

@@ -17,7 +17,6 @@ from directcopy.data.sources import labels as names
 from directcopy.data.sources import manifest, table
 from directcopy.data.sources.locating import FRAME
 
-NO_DATA = 255  # in a mask, so the classes' values lie below it
 MOST_CLASSES = 100
 _TOUCHING = 128  # marks that lie within this part of the image's longer side of each other are one stroke
 _MOST_APART = 16  # pixels

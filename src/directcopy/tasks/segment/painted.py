@@ -5,7 +5,7 @@ Each pixel of a mask gets a code: its value, `_COLOUR` plus its colour, or `_CLE
 
 import re
 from collections import Counter
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +17,13 @@ from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data import Collection
 from directcopy.data.decoding.picture import upright
-from directcopy.data.items import item_at, piece_named
+from directcopy.data.items import item_at
 from directcopy.data.limits import MAX_PIXELS
 from directcopy.data.raster import Raster
 from directcopy.data.sources.table import read_text
+from directcopy.tasks.drawing.mask_files import NO_DATA, mask_name
 from directcopy.tasks.segment.marks import (
     MOST_CLASSES,
-    NO_DATA,
     Marked,
     Marks,
     open_marked,
@@ -55,17 +55,6 @@ class Painting(NamedTuple):
             pixels[colour(code)] += count
         labels = np.array([colour(code) for code in self.marks.labels.tolist()], np.int64)
         return Painting(self.marks._replace(labels=labels), pixels, {})
-
-
-def mask_name(path: str, whole: bool = False) -> str:
-    """An image's path, as that of a file below a folder. It loses its suffix, unless it is to be `whole`."""
-    file, piece = piece_named(path)
-    parts = [
-        part for part in file.encode(errors="replace").decode().split("/") if part not in ("", ".", "..")
-    ]
-    name = PurePosixPath(*parts or ["image"])
-    stem = str(name if whole or "#" in name.suffix else name.with_suffix(""))
-    return re.sub(r'[<>:"\\|?*\x00-\x1f]', "_", piece.name(stem) if piece else stem)
 
 
 def masks_in(folder: Path) -> list[Path]:

@@ -2,23 +2,21 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import user_path
+from directcopy.core.files import PathLike, user_path
 from directcopy.data import Collection, Data
 from directcopy.data.preprocess import require_bands
 from directcopy.data.raster import Rasters
 from directcopy.data.sources.table import is_table
 from directcopy.encoder.model import ModelLike
-from directcopy.tasks.context import Flags, PathLike, Work, working
+from directcopy.tasks.context import Flags, Work, working
 from directcopy.tasks.drawing.mask_files import ResultFolder
-from directcopy.tasks.explore.outliers import Outliers, ranked
-from directcopy.tasks.segment import anomalies, fitting, masks
+from directcopy.tasks.segment import fitting, masks
 from directcopy.tasks.segment.grid import checked_patch
 from directcopy.tasks.segment.marks import Marks, read_table
 from directcopy.tasks.segment.masks import Segmentation
@@ -98,44 +96,6 @@ def segment(
         result = masks.write_masks(segmenter, patches, images, folder, files, names)
         images.warn_of_skipped()
         return result
-
-
-def locate_faults(
-    work: Work,
-    data: Data,
-    normal: Data,
-    table: Path | None,
-    out: PathLike,
-    patch: Any,
-    flags: Mapping[str, Any],
-) -> Outliers:
-    """`outliers`, patch by patch."""
-    work, folder, patch = in_one_process(work), ResultFolder(user_path(out)), checked_patch(patch)
-    collection = folder.without_results(work.open(data, table))
-    good, patches = open_patches(work, folder.without_results(work.open_other(normal, table)), flags, True)
-    images = Rasters(collection, patches.format, work.strict)
-    anomalies.require_same_bands(images, good)
-    from directcopy.tasks.segment import heat_maps  # matplotlib is slow to import
-
-    files = heat_maps.files_for(images, folder)
-    detector = anomalies.FaultDetector(patches, good, patch)
-    found = heat_maps.write_faults(detector, images, folder, files)
-    for each in (good, images):
-        each.warn_of_skipped()
-    scores, pixels, areas = map(np.array, zip(*found.values(), strict=True))
-    units = [raster.placement.unit for raster in found]
-    return ranked(
-        [raster.name for raster in found],
-        scores,
-        detector.threshold,
-        {
-            "mask": [files[raster][0] for raster in found],
-            "heat": [files[raster][1] for raster in found],
-            "pixels": pixels,
-            "area": np.where(np.isnan(areas), pixels, areas),
-            "unit": [unit or "pixels" for unit in units],
-        },
-    )
 
 
 def for_pixels(flags: Mapping[str, Any]) -> dict[str, Any]:

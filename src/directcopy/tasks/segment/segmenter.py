@@ -15,13 +15,13 @@ from torch.nn.functional import interpolate
 
 from directcopy.core.errors import InputError
 from directcopy.data.decoding.picture import Box
-from directcopy.data.raster import Pixels
+from directcopy.data.raster import Pixels, blocks
 from directcopy.encoder.encoder import Encoder, content_key
 from directcopy.encoder.file import EXTRA, has_extra, path_to_save, save_encoder
+from directcopy.tasks.drawing.mask_files import NO_DATA
 from directcopy.tasks.segment.fine import DETAIL, MARGIN, fine_features, follow_edges
-from directcopy.tasks.segment.grid import Grid, Region, blended, blocks
+from directcopy.tasks.segment.grid import Grid, Region, blended
 from directcopy.tasks.segment.learning import LinearRule
-from directcopy.tasks.segment.marks import NO_DATA
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.tasks.segment.space import FeatureSpace
 

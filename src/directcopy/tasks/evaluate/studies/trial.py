@@ -15,10 +15,11 @@ from directcopy.encoder.file import load_encoder, save_encoder
 from directcopy.encoder.run_folder import CHECKPOINT, RunFolder
 from directcopy.tasks.evaluate.paper_probe import best_test_accuracy
 from directcopy.tasks.evaluate.scores import knn_test, linear_test, percent, probe_inputs
-from directcopy.tasks.evaluate.splits import joined, make_splits
+from directcopy.tasks.evaluate.splits import make_splits
 from directcopy.tasks.evaluate.studies.definitions import PAPER_EPOCHS
 from directcopy.training.loop import Watcher
 from directcopy.training.run import train_run
+from directcopy.vectors.grouping import joined
 
 RESULT = "result.json"
 PEEKING = "paper_probe_peeks_at_test"

@@ -1,0 +1,44 @@
+"""The command `duplicates`."""
+
+from typing import Unpack
+
+from directcopy.core.files import PathLike
+from directcopy.data import Data
+from directcopy.encoder.model import ModelLike
+from directcopy.tasks.context import Flags, table_path, working
+from directcopy.tasks.explore.duplicates import groups as copies
+from directcopy.tasks.explore.duplicates.groups import Duplicates
+
+
+def duplicates(
+    model: ModelLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    device: str = "auto",
+    strict: bool = False,
+    quiet: bool = False,
+    **flags: Unpack[Flags],
+) -> Duplicates:
+    """Find copies of images, also resized, recompressed, cropped or mirrored ones. No image is changed.
+
+    In each group of copies, the one to keep shows all that the others do. Where several would serve, it has
+    the most pixels, is no link, and has the largest file.
+
+    Args:
+        model, data: An encoder, and the images. See `help(directcopy)`.
+        out: A table to write, .csv or .parquet.
+        device, strict, quiet, flags: See `help(directcopy)`.
+
+    Returns:
+        `Duplicates`, with the groups of copies.
+
+    Example:
+        >>> copies = directcopy.duplicates("run", "photos/")
+        >>> spare = [copy.path for group in copies.groups for copy in group if not copy.keep]
+    """
+    path = table_path(out)
+    with working(model, device, strict, quiet, flags) as work:
+        result = copies.find_duplicates(work.embed(work.open(data, path)), work.spec.format)
+        work.write(path, result.columns())
+        return result
