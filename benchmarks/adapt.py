@@ -28,7 +28,7 @@ from sklearn.preprocessing import normalize
 
 import directcopy
 from directcopy.tasks.classify import fitting
-from directcopy.vectors.anchor_graph import survey
+from directcopy.vectors.anchor_graph import fit_anchor_graph
 
 TUNED_ON = ("eurosat", "histology", "malaria", "plankton", "caltech")
 UNSEEN = ("aerial", "flowers", "solar", "fashion")
@@ -68,7 +68,10 @@ def accuracies(vectors: np.ndarray, frozen_dim: int, names: np.ndarray, is_train
     train, test = np.flatnonzero(is_train), np.flatnonzero(~is_train)
     classes = np.unique(names[train])
     labels = np.where(np.isin(names, classes), np.searchsorted(classes, names), -1)
-    landscape, unit = survey(vectors, frozen_dim, train), normalize(vectors - vectors[train].mean(0))
+    landscape, unit = (
+        fit_anchor_graph(vectors, frozen_dim, train),
+        normalize(vectors - vectors[train].mean(0)),
+    )
 
     def ours(rows: np.ndarray, smoothing: float | None = None) -> Any:
         fit = fitting.fit(landscape, rows, labels[rows], smoothing=smoothing)

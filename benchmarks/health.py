@@ -16,7 +16,7 @@ import directcopy
 from directcopy.data import PixelFormat, load_pixels, open_collection
 from directcopy.encoder.run_folder import RunFolder
 from directcopy.tasks.evaluate.knn import knn_predict
-from directcopy.training.health import Monitor, Reading
+from directcopy.training.health import HealthSample, Monitor
 
 COMMON = {"backbone": "tiny", "size": 16, "stop_on_collapse": False, "report": False, "quiet": True}
 AUTO = {"optimizer": "muon"}
@@ -51,7 +51,7 @@ def stopped_at(run: RunFolder) -> int | None:
         numbers = (
             np.nan if row[name] is None else row[name] for name in ("loss", "spread", "effective_rank")
         )
-        if monitor.observe(row["step"], Reading(*numbers, {}), row is rows[-1]):
+        if monitor.observe(row["step"], HealthSample(*numbers, {}), row is rows[-1]):
             return row["step"]
     return None
 

@@ -17,7 +17,7 @@ import directcopy
 from directcopy import InputError
 from directcopy.cli import COMMANDS
 from directcopy.core.config.layers import request
-from directcopy.tasks.context import working
+from directcopy.tasks.context import open_context
 from directcopy.tasks.evaluate import evaluation
 from directcopy.tasks.evaluate.evaluate import embed_both
 
@@ -194,7 +194,7 @@ def test_an_adapted_runs_start_comes_from_the_same_pass(tinted, cache, embedded,
     adapted = directcopy.adapt(tinted, from_=models, quiet=True)
     shutil.rmtree(cache)
     embedded.clear()
-    with working(adapted, "cpu", False, True, {}) as work:
+    with open_context(adapted, "cpu", False, True, {}) as work:
         after = work.embed(work.open(tinted / "test"))
         before = embed_both(work, after, work.model.start())[1]
         assert sum(embedded) == passes * 60

@@ -9,11 +9,11 @@ from sklearn.preprocessing import normalize
 
 from directcopy.method.ridge import Problem, fit_ridge
 from directcopy.tasks.classify import fitting
-from directcopy.tasks.classify.novelty import find_familiar
-from directcopy.tasks.classify.selection import audit_sample, most_telling
+from directcopy.tasks.classify.novelty import fit_novelty_detector
+from directcopy.tasks.classify.selection import audit_sample, facility_location
 from directcopy.tasks.classify.suspects import doubted
 from directcopy.tasks.explore.duplicates import search
-from directcopy.vectors.anchor_graph import locate, survey
+from directcopy.vectors.anchor_graph import fit_anchor_graph, locate
 from directcopy.vectors.arrays import gram
 
 
@@ -61,13 +61,13 @@ def test_sifting_first_loses_no_near_copy(monkeypatch):
 @pytest.mark.parametrize("apart", [1.2, 2.5])
 def test_confidence_is_the_chance_of_being_right(apart):
     y = np.arange(2000) % 4
-    landscape = survey(blobs(y, apart))
+    landscape = fit_anchor_graph(blobs(y, apart))
     found = chances(landscape, fitting.fit(landscape, np.arange(200), y[:200]))[200:]
     assert found.max(1).mean() == pytest.approx((found.argmax(1) == y[200:]).mean(), abs=0.05)
 
 
 def test_coin_flips_give_little_confidence():
-    landscape, rng = survey(blobs(np.arange(600) % 6, 4)), np.random.default_rng(0)
+    landscape, rng = fit_anchor_graph(blobs(np.arange(600) % 6, 4)), np.random.default_rng(0)
     fits = (
         fitting.fit(landscape, rng.choice(600, 10, replace=False), rng.permutation(10) % 2) for _ in range(20)
     )
@@ -78,21 +78,21 @@ def test_coin_flips_give_little_confidence():
 def test_the_labels_choose_the_block_that_tells_the_classes_apart(telling):
     y = np.arange(600) % 3
     blocks = [blobs(y, 2.5), blobs(y, 0, seed=1)]
-    landscape = survey(np.hstack(blocks if telling == "frozen" else blocks[::-1]), frozen_dim=12)
+    landscape = fit_anchor_graph(np.hstack(blocks if telling == "frozen" else blocks[::-1]), frozen_dim=12)
     fit = fitting.fit(landscape, np.arange(30), y[:30])
     assert (fit.settings.blend < 0.35) if telling == "frozen" else (fit.settings.blend > 0.6)
 
 
 def test_with_one_label_a_class_the_blend_stays_near_a_half():
     y = np.arange(300) % 3
-    landscape = survey(np.hstack([blobs(y, 3), blobs(y, 0, seed=1)]), frozen_dim=12)
+    landscape = fit_anchor_graph(np.hstack([blobs(y, 3), blobs(y, 0, seed=1)]), frozen_dim=12)
     assert fitting.fit(landscape, np.arange(3), y[:3]).settings.blend == pytest.approx(0.45, abs=0.1)
 
 
 def test_many_small_classes_fare_no_worse_than_by_plain_ridge():
     y, results = np.arange(45 * 14) % 45, []
     for seed in range(5):
-        landscape, points = survey(x := blobs(y, 3.5, 64, seed)), normalize(x - x.mean(0))
+        landscape, points = fit_anchor_graph(x := blobs(y, 3.5, 64, seed)), normalize(x - x.mean(0))
         ours = chances(landscape, fitting.fit(landscape, np.arange(225), y[:225]))
         plain = Ridge(1).fit(points[:225], np.eye(45)[y[:225]]).predict(points)
         results.append([(each.argmax(1) == y)[225:].mean() for each in (ours, plain)])
@@ -102,7 +102,7 @@ def test_many_small_classes_fare_no_worse_than_by_plain_ridge():
 
 def test_a_rare_class_is_found_and_its_labels_are_not_doubted():
     y = (np.arange(2000) % 20 == 0).astype(int)
-    landscape = survey(blobs(y, 2.5))
+    landscape = fit_anchor_graph(blobs(y, 2.5))
     fit = fitting.fit(landscape, np.arange(400), y[:400])
     guesses = chances(landscape, fit).argmax(1)
     assert guesses[y == 1].mean() > 0.7
@@ -112,7 +112,7 @@ def test_a_rare_class_is_found_and_its_labels_are_not_doubted():
 
 def test_a_later_image_gets_the_answer_that_it_would_have_had_in_the_collection():
     y = np.arange(400) % 4
-    landscape = survey(x := blobs(y, 2, width=600))  # wide enough to be cut down to its main axes
+    landscape = fit_anchor_graph(x := blobs(y, 2, width=600))  # wide enough to be cut down to its main axes
     fit = fitting.fit(landscape, np.arange(20), y[:20])
     later = fit.weights.logits(locate([block.locator for block in landscape.blocks], x[77:78]))
     np.testing.assert_allclose(later.softmax(1), chances(landscape, fit)[77:78], atol=1e-4)
@@ -120,15 +120,19 @@ def test_a_later_image_gets_the_answer_that_it_would_have_had_in_the_collection(
 
 def test_a_batch_of_foreign_images_does_not_vouch_for_itself():
     y = np.concatenate([np.arange(900) % 3, np.full(100, 3)])
-    landscape = survey(blobs(y, 12, width=32))
-    novelty = find_familiar(landscape, np.arange(30), np.arange(1000)).novelty(landscape.places(slice(None)))
+    landscape = fit_anchor_graph(blobs(y, 12, width=32))
+    novelty = fit_novelty_detector(landscape, np.arange(30), np.arange(1000)).novelty(
+        landscape.places(slice(None))
+    )
     assert (novelty[900:] > 1).all()
     assert (novelty[:900] > 1).float().mean() < 0.05
 
 
 def test_picks_reach_small_classes_that_chance_would_miss():
     y = np.repeat(np.arange(8), [500, 300, 150, 10, 10, 10, 10, 10])
-    picked = most_telling(survey(blobs(y, 15)), np.arange(1000), 14, np.arange(0), None, seed=0)
+    picked = facility_location(
+        fit_anchor_graph(blobs(y, 15)), np.arange(1000), 14, np.arange(0), None, seed=0
+    )
     assert len(set(picked)) == 14
     assert set(y[picked]) == set(range(8))
 

@@ -16,7 +16,7 @@ from pyarrow import parquet
 
 import directcopy
 from directcopy import InputError, read_image
-from directcopy.data import Reading, open_collection, survey
+from directcopy.data import ReadOptions, open_collection, survey
 
 PIXELS = np.asarray(
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (6, 8, 3), "u1")).resize((64, 48))
@@ -226,7 +226,7 @@ def test_include_and_exclude(tmp_path, make, caplog):
         {"exclude": "**/masks/**"},
         {"include": "images/"},
     ):
-        found = open_collection(tmp_path, reading=Reading().but(flags))
+        found = open_collection(tmp_path, reading=ReadOptions().but(flags))
         assert (found.paths, found.classes) == (["images/a.png", "images/b.jpg"], ())
     assert check(tmp_path, include="*.png", exclude=["masks"]).images == 1
     assert "'nothing' matches nothing" in check(tmp_path, exclude="nothing").warnings[-1]

@@ -19,7 +19,7 @@ from werkzeug.serving import make_server
 
 import directcopy
 from directcopy import InputError
-from directcopy.data import Reading, decoding, open_collection, survey
+from directcopy.data import ReadOptions, decoding, open_collection, survey
 from directcopy.data.items import item_at
 
 SECRET = "never-to-be-shown"
@@ -137,7 +137,7 @@ def test_a_large_map_is_fetched_by_its_windows(tmp_path, rng, upload, server):
     with rasterio.open(tmp_path / "a.tif", "w", transform=rasterio.Affine.scale(2, -2), **form) as target:
         target.write(pixels)
     (tmp_path / "m.csv").write_text('path\n"a.tif#x=1024,y=1280"\n"a.tif#x=0,y=512"')
-    tiles = open_collection(f"{upload(tmp_path)}/m.csv", reading=Reading(tile=256)).items
+    tiles = open_collection(f"{upload(tmp_path)}/m.csv", reading=ReadOptions(tile=256)).items
     found = decoding.decode(item_at(tiles, 0)).pixels
     np.testing.assert_array_equal(found, pixels[:, 1280:1536, 1024:1280].transpose(1, 2, 0))
     spans = [line.partition("bytes=")[2].split("-") for line in fetches(server)]

@@ -21,7 +21,7 @@ from pydicom.encaps import encapsulate
 
 import directcopy
 from directcopy import InputError
-from directcopy.data import PixelFormat, Reading, decoding, limits, load_pixels, open_collection
+from directcopy.data import PixelFormat, ReadOptions, decoding, limits, load_pixels, open_collection
 from directcopy.data.decoding import pieces, video
 from directcopy.data.items import each
 
@@ -33,7 +33,7 @@ RIGHT = np.tile(np.arange(96) >= 32, (64, 1))
 
 
 def pictures(data, **flags):
-    found = open_collection(data, reading=Reading().but(flags))
+    found = open_collection(data, reading=ReadOptions().but(flags))
     return [decoding.decode(item).pixels for item in each(found.items)]
 
 
@@ -238,7 +238,7 @@ def every_frame(file):
 @pytest.mark.parametrize("name", ["a.mkv", "a.mp4", "a.ts", "a.flv", "a.avi"])
 def test_a_whole_video_is_read_in_any_order_wherever_its_clock_starts(tmp_path, caplog, name):
     file = write_video(tmp_path / name, start=0 if name == "a.avi" else 100)
-    expected, found = every_frame(file), open_collection(tmp_path, reading=Reading(every=0.1))
+    expected, found = every_frame(file), open_collection(tmp_path, reading=ReadOptions(every=0.1))
     assert len(found) == 60
     for row in [*range(0, 60, 7), 33, 32, 2, 59]:
         np.testing.assert_array_equal(decoding.decode(next(each(found.items[[row]]))).pixels, expected[row])

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from directcopy import InputError
-from directcopy.data import Reading, open_collection
+from directcopy.data import ReadOptions, open_collection
 from directcopy.data.collection import concatenate
 from directcopy.data.items import each
 from directcopy.data.sources.locating import checksum
@@ -35,7 +35,7 @@ def test_notes_follow_their_rows(photos, tmp_path):
         "drawn_from": ["", "250", ""],
     }
     Image.effect_noise((32, 16), 60).save(photos / "0.png")
-    tiles = open_collection(photos / "a.csv", reading=Reading(tile=16))
+    tiles = open_collection(photos / "a.csv", reading=ReadOptions(tile=16))
     assert tiles.notes["chosen"].tolist() == ["audit", "audit", "first"]
 
 

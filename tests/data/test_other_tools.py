@@ -15,7 +15,7 @@ from pyarrow import parquet
 
 import directcopy
 from directcopy import InputError
-from directcopy.data import PixelFormat, Reading, load_pixels, open_collection
+from directcopy.data import PixelFormat, ReadOptions, load_pixels, open_collection
 
 NAMES = ["cat", "dog", "cat", "dog"]
 ROWS = [("path", "label"), *((f"set/photos/p{at}.jpg", name) for at, name in enumerate(NAMES))]
@@ -27,7 +27,7 @@ def photos(tmp_path, make):
 
 
 def labels(data, **flags):
-    return open_collection(data, reading=Reading().but(flags)).label_names()
+    return open_collection(data, reading=ReadOptions().but(flags)).label_names()
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,9 @@ def test_columns_name_those_of_parquet_files_and_data_sets(tmp_path, photos):
     rows = datasets.Dataset.from_dict(columns).cast_column("left", datasets.Image())
     assert labels(rows, columns="label=kind") == NAMES
     for column, step in (("left", 1), ("right", -1)):
-        found = open_collection(file, reading=Reading().but({"columns": {"path": column, "label": "kind"}}))
+        found = open_collection(
+            file, reading=ReadOptions().but({"columns": {"path": column, "label": "kind"}})
+        )
         assert found.label_names() == NAMES
         images = load_pixels(found, 8, PixelFormat.plain(3)).images
         np.testing.assert_array_equal(images, list(photos.values())[::step])

@@ -14,12 +14,12 @@ from PIL import Image, ImageOps, ImageSequence
 
 import directcopy
 from directcopy import InputError
-from directcopy.data import Reading, decoding, limits, open_collection
+from directcopy.data import ReadOptions, decoding, limits, open_collection
 from directcopy.data.items import each
 
 
 def parts(data, **flags):
-    found = open_collection(data, reading=Reading().but(flags))
+    found = open_collection(data, reading=ReadOptions().but(flags))
     return {
         path: decoding.decode(item).pixels for path, item in zip(found.paths, each(found.items), strict=True)
     }
@@ -76,7 +76,7 @@ def test_tiles_of_a_photo_are_upright_and_take_its_label_and_split(tmp_path, rng
         Image.fromarray(rng.integers(0, 256, (16, 32, 3), "u1")).save(tmp_path / name, exif=exif)
     upright = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "train/cat/a.jpg")))
     assert_same(parts(tmp_path / "train/cat", tile=16), tiles_of("a.jpg#", upright, [0], (0, 16), 16))
-    found = open_collection(tmp_path, reading=Reading(tile=16))
+    found = open_collection(tmp_path, reading=ReadOptions(tile=16))
     assert (found.label_names(), found.splits.tolist()) == (
         ["dog"] * 2 + ["cat"] * 2,
         ["test"] * 2 + ["train"] * 2,
@@ -183,7 +183,7 @@ def test_frames_are_those_of_a_plain_decoding_in_any_order(tmp_path, caplog, nam
     found = parts(tmp_path, every=0.5)
     assert_same(found, {f"{name}#t={at / 2:g}": every_frame[5 * at] for at in range(12)})
     assert found[f"{name}#t=2.5"][28, 40, 0] == pytest.approx(100, abs=3)
-    collection = open_collection(tmp_path, reading=Reading(every=0.01))
+    collection = open_collection(tmp_path, reading=ReadOptions(every=0.01))
     assert len(collection) == 60
     for row in np.random.default_rng(0).permutation(60)[:20]:
         np.testing.assert_array_equal(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import directcopy
-from directcopy.data import Reading, decoding, open_collection, survey
+from directcopy.data import ReadOptions, decoding, open_collection, survey
 from directcopy.data.items import each
 
 PETS = {"cat": 2, "dog": 2}
@@ -22,7 +22,7 @@ def given(shared_data):
 def pictures(data, **flags):
     return [
         decoding.decode(item).pixels
-        for item in each(open_collection(data, reading=Reading().but(flags)).items)
+        for item in each(open_collection(data, reading=ReadOptions().but(flags)).items)
     ]
 
 

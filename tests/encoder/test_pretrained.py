@@ -9,7 +9,7 @@ from directcopy.core.config.layers import Request
 from directcopy.encoder import pretrained
 from directcopy.encoder.networks.winograd import frozen_convolutions
 from directcopy.training.plan import Facts, plan
-from directcopy.training.start import Start
+from directcopy.training.start import InitialWeights
 
 
 @pytest.mark.parametrize("size", [224, 98])
@@ -90,7 +90,7 @@ def test_fine_tuning_follows_the_budget_and_the_memory(monkeypatch, caplog):
     monkeypatch.setattr("directcopy.training.fine_tuning.cpu_count", lambda: 2)
 
     def planned(model=None, **asked):
-        start = Start(from_hub=True, model=model)
+        start = InitialWeights(from_hub=True, model=model)
         s = plan(Request({"init": "pretrained", **asked}), Facts(2000, 500, torch.device("cpu"), 1, start))
         return s.size, s.batch_size
 

@@ -17,7 +17,7 @@ from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.file import load_encoder, save_encoder
 from directcopy.encoder.networks.backbones import build_backbone
 from directcopy.encoder.networks.depths import Depths, Layout
-from directcopy.method.adapter import Strength, Sums, limit, solve
+from directcopy.method.adapter import AdapterConfig, CovarianceAccumulator, limit, solve
 from directcopy.tasks.evaluate.few_labels import few_label_accuracy
 
 
@@ -32,7 +32,7 @@ def pairs(count=2000, shares=(0.95, 0.8, 0.7, 0.4, 0.1)):
 
 
 def moments(x, other, block=10**9):
-    sums = Sums(x.shape[1])
+    sums = CovarianceAccumulator(x.shape[1])
     for a, b in zip(x.split(block), other.split(block), strict=True):
         sums.add(a, b)
     return sums.moments()
@@ -51,7 +51,7 @@ def test_streamed_sums_give_numpys_covariances_and_scipys_spectrum():
     found, both = moments(x, other, block=77), np.cov(np.c_[x, other].T, bias=True)
     np.testing.assert_allclose(found.C, (both[:5, :5] + both[5:, 5:]) / 2)
     np.testing.assert_allclose(found.shared, (both[:5, 5:] + both[5:, :5]) / 2)
-    rho = solve(found, Strength(1, 0, kappa=0)).rho
+    rho = solve(found, AdapterConfig(1, 0, kappa=0)).rho
     np.testing.assert_allclose(rho, eigh(found.shared, found.C, eigvals_only=True)[::-1])
     np.testing.assert_allclose(rho, [0.95, 0.8, 0.7, 0.4, 0.1], atol=0.04)
 
@@ -59,7 +59,7 @@ def test_streamed_sums_give_numpys_covariances_and_scipys_spectrum():
 @pytest.mark.parametrize(("alpha", "eta", "survivors"), [(1, 0.1, 3), (0.5, 0.02, 4)])
 def test_directset_trained_by_gradient_reaches_the_closed_form(alpha, eta, survivors):
     x, other = pairs(400)
-    solution = solve(moments(x, other), Strength(alpha, eta, kappa=0))
+    solution = solve(moments(x, other), AdapterConfig(alpha, eta, kappa=0))
     x, other = x - x.mean(0), other - other.mean(0)
     variances, axes = np.linalg.eigh(np.cov(torch.cat([x, other]).T, bias=True))
     whitening = torch.tensor(axes / variances**0.5 @ axes.T)

@@ -10,15 +10,15 @@ from PIL import Image, ImageDraw
 
 import directcopy
 from directcopy.data import open_collection
-from directcopy.data.items import Piece, file_item
+from directcopy.data.items import Region, file_item
 from directcopy.data.raster import Raster, Rasters
-from directcopy.data.reading import Reading
+from directcopy.data.reading import ReadOptions
 from directcopy.encoder.model import open_model
 from directcopy.encoder.networks.feature_maps import FeatureMaps
 from directcopy.tasks.drawing.legend import Fonts, draw_legend
 from directcopy.tasks.segment import fitting
 from directcopy.tasks.segment.fine import guided_filter, upsampled
-from directcopy.tasks.segment.grid import Grid, Region, blended
+from directcopy.tasks.segment.grid import Grid, PatchRange, blended
 from directcopy.tasks.segment.learning import class_shares
 from directcopy.tasks.segment.marks import Marks, read_table, with_strokes
 from directcopy.tasks.segment.painted import read_masks
@@ -46,7 +46,7 @@ def test_windows_cover_the_grid_and_blend_back_to_one_map(tmp_path):
     grid = Grid(raster(tmp_path / "a.png"), 10)
     whole, windows = torch.rand(47, 100, 2), grid.windows()
     assert len(windows) == 6
-    for part in (grid.whole, Region(30, 20, 9, 27)):
+    for part in (grid.whole, PatchRange(30, 20, 9, 27)):
         blend = blended(windows, lambda region: whole[region.slices], part)
         assert torch.allclose(blend, whole[part.slices].permute(2, 0, 1))
     # Windows that disagree by 1 do so by small steps.
@@ -142,7 +142,7 @@ def halves_by_class(folder, images):
     """For each class, whether its marks lie in the left half or in the right one, or in both."""
     for name in images:
         Image.new("RGB", (64, 48)).save(folder / f"{name}.jpg")
-    marks = read_masks(folder / "masks", open_collection(folder, reading=Reading(include=("*.jpg",))))
+    marks = read_masks(folder / "masks", open_collection(folder, reading=ReadOptions(include=("*.jpg",))))
     x, labels = (np.concatenate([getattr(each, name) for each in marks.images]) for name in ("x", "labels"))
     return {name: set(x[labels == at] // 32) for at, name in enumerate(marks.classes)}
 
@@ -247,7 +247,7 @@ def test_each_image_of_an_ome_file_has_its_own_scale_or_none(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.ome.tif") as tiff:
         for side, size in ((8, 2), (16, 0.5), (12, 1), (12, 3)):
             tiff.write(np.eye(side, dtype="u1"), metadata={"PhysicalSizeX": size, "PhysicalSizeY": size})
-    planes = [Raster("a", file_item(tmp_path / "a.ome.tif").cut(Piece(at))) for at in range(4)]
+    planes = [Raster("a", file_item(tmp_path / "a.ome.tif").cut(Region(at))) for at in range(4)]
     assert [each.placement.pixel_area for each in planes] == pytest.approx(
         [4, 0.25, np.nan, np.nan], nan_ok=True
     )

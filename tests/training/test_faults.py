@@ -72,7 +72,7 @@ def test_a_collapse_on_degenerate_data_blames_the_data(train_tiny, monkeypatch):
 
 def test_the_papers_early_dip_in_rank_is_no_collapse():
     """The readings are of paper-cifar10 on a GPU, which went on to a rank of 39."""
-    s, dip = resolve({"recipe": "paper-cifar10"}), health.Reading(0.03, 0.14, 2.8, {})
+    s, dip = resolve({"recipe": "paper-cifar10"}), health.HealthSample(0.03, 0.14, 2.8, {})
     monitor = health.Monitor(s, 50_000)
     assert not any(monitor.observe(step, dip, False) for step in range(50, 4000, 50))
     assert any(monitor.observe(step, dip, False) for step in range(9000, 9300, 50))

@@ -7,13 +7,13 @@ import directcopy
 from directcopy.core.config.layers import resolve
 from directcopy.encoder.run_folder import RunFolder
 from directcopy.training import checkpoint
-from directcopy.training.health import Monitor, Reading, read
+from directcopy.training.health import HealthSample, Monitor, read
 
 PAPER = {"recipe": "paper-cifar10", "size": 16, "projector_dim": 128}
 
 
 def reading(spread=0.5, rank=30.0, loss=1.0):
-    return Reading(loss, spread, rank, {})
+    return HealthSample(loss, spread, rank, {})
 
 
 def test_a_reading_against_closed_forms():

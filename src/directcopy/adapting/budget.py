@@ -14,7 +14,7 @@ _SHARES = (1, 0.75, 0.5)  # of the side
 
 
 @dataclass(frozen=True)
-class Budget:
+class Deadline:
     ends: float  # by `time.monotonic`
 
     @property

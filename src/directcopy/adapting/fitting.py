@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from directcopy.core.errors import InputError
-from directcopy.method.adapter import Moments, Solution, Strength, Sums, solve
+from directcopy.method.adapter import AdapterConfig, CovarianceAccumulator, Moments, Solution, solve
 from directcopy.vectors.arrays import Rows, blocks, seeded_rows
 from directcopy.vectors.neighbours import nearest_others
 
@@ -34,7 +34,7 @@ _SHOWN_DIRECTIONS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class AdapterFit:
     """The adapter's inputs are the centred features @ `basis`."""
 
     sample: Tensor  # of the features
@@ -67,9 +67,9 @@ class Fit:
         }
 
 
-def usual_strength(images: int) -> Strength:
+def usual_strength(images: int) -> AdapterConfig:
     """The more images there are, the better their weak directions are known, and the fuller the whitening."""
-    return Strength(alpha=1 / 8, eta=0.01, kappa=max(40 / images, 0.015), eps=0.03)
+    return AdapterConfig(alpha=1 / 8, eta=0.01, kappa=max(40 / images, 0.015), eps=0.03)
 
 
 def fit_adapter(
@@ -78,8 +78,8 @@ def fit_adapter(
     viewed: np.ndarray,
     widths: Sequence[int],
     weights: Sequence[float],
-    strength: Strength,
-) -> Fit:
+    strength: AdapterConfig,
+) -> AdapterFit:
     """Fit both adapters, and average them.
 
     Args:
@@ -91,7 +91,7 @@ def fit_adapter(
     mean, basis = sample.mean(0), _basis(sample, torch.from_numpy(views), widths, weights)
     x = torch.cat([(block - mean) @ basis for _, block in blocks(wholes)])
     own_output = torch.cat([(block - mean)[:, : widths[0]].clone() for _, block in blocks(wholes)])
-    sums = Sums(x.shape[1])
+    sums = CovarianceAccumulator(x.shape[1])
     sums.add(x[viewed], (torch.from_numpy(views) - mean) @ basis)
     of_views = moments = sums.moments()
 
@@ -107,7 +107,7 @@ def fit_adapter(
             f"Nothing is left of the features: the most shared direction has ρ = {highest:.2f}, so --eta "
             f"must be below {highest**2 / 4:.3f}, and --alpha not so small that ρ^(1/2α) is zero."
         )
-    return Fit(sample, basis, averaged(first.W, second.W, _SECOND_ADAPTER_SHARE, x), moments, first)
+    return AdapterFit(sample, basis, averaged(first.W, second.W, _SECOND_ADAPTER_SHARE, x), moments, first)
 
 
 def averaged(first: Tensor, second: Tensor, share: float, x: Tensor) -> Tensor:

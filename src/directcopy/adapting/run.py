@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from directcopy.adapting import blend as blending
-from directcopy.adapting.budget import Budget, affordable_size, seconds_to_embed, smaller_size_cost
+from directcopy.adapting.budget import Deadline, affordable_size, seconds_to_embed, smaller_size_cost
 from directcopy.adapting.features import Features, Source, features_of
-from directcopy.adapting.fitting import Fit, fit_adapter, usual_strength
+from directcopy.adapting.fitting import AdapterFit, fit_adapter, usual_strength
 from directcopy.adapting.options import Options
 from directcopy.adapting.pairs import USUAL_PRESET, Views, agreement
 from directcopy.adapting.sampling import distinct, shared_layout, shuffled
@@ -25,7 +25,7 @@ from directcopy.data.warnings import DEGENERATE, are_flat, sameness
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.embedding.loop import View, embed
 from directcopy.encoder.encoder import Encoder, with_adapter
-from directcopy.method.adapter import Strength
+from directcopy.method.adapter import AdapterConfig
 
 FEWEST_IMAGES, MOST_IMAGES, MOST_LABELLED = 100, 5000, 500
 VIEWS = 256  # neighbours do most of the work, and need no further forward pass
@@ -47,7 +47,7 @@ class Job:
     options: Options
     device: torch.device
     group: ProcessGroup
-    budget: Budget
+    budget: Deadline
     # Trains a network from scratch, given minutes. None if the user named the models.
     train: Callable[[float], Source] | None = None
 
@@ -73,7 +73,7 @@ class Adaptation:
     images: int
     reason: str
     preset: str = USUAL_PRESET
-    strength: Strength | None = None  # None if the frozen model is left alone
+    strength: AdapterConfig | None = None  # None if the frozen model is left alone
     blend: float = 0
     scores: dict[float, float] = field(default_factory=dict)  # of each blend on the labels, in percent
     agreement: float | None = None
@@ -175,7 +175,7 @@ def _pairs(job: Job, encoder: Encoder, preset: str) -> tuple[Embeddings, np.ndar
 
     Most of the time goes to whole images, whose features `embed` then finds in the cache.
     """
-    budget = Budget(max(job.budget.after(1 - _RESERVE), job.budget.ends - _MOST_RESERVED_SECONDS))
+    budget = Deadline(max(job.budget.after(1 - _RESERVE), job.budget.ends - _MOST_RESERVED_SECONDS))
     images, seed = shuffled(job.collection, job.options.seed).select(slice(MOST_IMAGES)), job.options.seed
     views, viewed_keys, deadline = [], [], budget.after(_VIEWS_SHARE)
     some = job.distinct(job.collection, VIEWS)
@@ -203,7 +203,7 @@ def _pairs(job: Job, encoder: Encoder, preset: str) -> tuple[Embeddings, np.ndar
     return wholes, np.concatenate(views)[viewed >= 0], viewed[viewed >= 0]
 
 
-def _blend(job: Job, features: Features, fit: Fit) -> tuple[float, dict[float, float], str]:
+def _blend(job: Job, features: Features, fit: AdapterFit) -> tuple[float, dict[float, float], str]:
     """The blend, each blend's accuracy on the labels if there are any, and a sentence that says why."""
     usual = blending.USUAL_BLEND
     if not job.labelled:

@@ -5,7 +5,7 @@ from directcopy.data.collection import Collection
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.pixels import Pixels, Skipped, load_pixels
 from directcopy.data.preprocess import prepare, read_image
-from directcopy.data.reading import Reading, ReadingFlags
+from directcopy.data.reading import ReadFlags, ReadOptions
 from directcopy.data.sources import Data, open_collection, read_data
 from directcopy.data.surveys import Survey, survey
 
@@ -14,8 +14,8 @@ __all__ = [
     "Data",
     "PixelFormat",
     "Pixels",
-    "Reading",
-    "ReadingFlags",
+    "ReadFlags",
+    "ReadOptions",
     "Skipped",
     "Survey",
     "cache_folder",

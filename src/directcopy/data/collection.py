@@ -12,7 +12,7 @@ import numpy as np
 from directcopy.core.errors import InputError
 from directcopy.core.progress import counted
 from directcopy.data.items import are_pieces
-from directcopy.data.reading import Reading
+from directcopy.data.reading import ReadOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Collection:
     # Of all that `source` holds, whatever was selected: it tells which cache entries are out of date.
     source_keys: np.ndarray = field(repr=False)
     groups: np.ndarray | None = field(default=None, repr=False)  # a manifest's, with "" for none
-    reading: Reading = field(default_factory=Reading)
+    reading: ReadOptions = field(default_factory=ReadOptions)
     left_out: tuple[str, ...] = ()  # such as "3 side files"
     damaged: Sequence[tuple[str, str]] = ()  # videos of which some frames are lost, and why
     uncut: "Collection | None" = field(default=None, repr=False)  # the files, if these are their parts
@@ -86,7 +86,7 @@ class Collection:
         return self.select(chosen)
 
 
-class Part(NamedTuple):
+class SourceRows(NamedTuple):
     """What one source contributes. Labels are still names; "" is none."""
 
     paths: Sequence[str]
@@ -102,28 +102,30 @@ class Part(NamedTuple):
 def concatenate(collections: Sequence[Collection]) -> Collection:
     """One after another, with the source of the first. Classes are matched by name."""
 
-    def as_part(own: Collection) -> Part:
+    def as_part(own: Collection) -> SourceRows:
         groups = [] if own.groups is None else own.groups.tolist()
         notes = {name: cells.tolist() for name, cells in own.notes.items()}
-        return Part(own.paths, own.items, own.label_names(), own.splits.tolist(), groups=groups, notes=notes)
+        return SourceRows(
+            own.paths, own.items, own.label_names(), own.splits.tolist(), groups=groups, notes=notes
+        )
 
     return (
         assemble(collections[0].source, [*map(as_part, collections)]) if collections[1:] else collections[0]
     )
 
 
-def rows_part(
+def source_rows(
     name: str, items: np.ndarray, names: Sequence[str] | None, split: str, classes: Sequence[str] = ()
-) -> Part:
+) -> SourceRows:
     """The rows of one file, called `name#0`, `name#1` and so on."""
     count = len(items)
     if names is not None and len(names) != count:
         raise InputError(f"{name} has {count:,} images but {len(names):,} labels. Give one label per image.")
     paths = [f"{name}#{row}" for row in range(count)]
-    return Part(paths, items, [""] * count if names is None else names, [split] * count, classes)
+    return SourceRows(paths, items, [""] * count if names is None else names, [split] * count, classes)
 
 
-def assemble(source: Path, parts: Sequence[Part]) -> Collection:
+def assemble(source: Path, parts: Sequence[SourceRows]) -> Collection:
     names = [name.strip() for part in parts for name in part.names]
     splits = list(chain.from_iterable(part.splits for part in parts))
     spelling = _one_spelling(set(zip(names, splits, strict=True)))

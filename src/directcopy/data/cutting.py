@@ -23,27 +23,27 @@ from directcopy.data.decoding import pieces
 from directcopy.data.decoding.files import EXTRAS, IMAGE_SUFFIXES, VIDEO_SUFFIXES, head_of
 from directcopy.data.items import (
     Item,
-    Piece,
+    Region,
     Unreadable,
     are_pieces,
     as_items,
     each,
     hash64,
     item_at,
-    piece_named,
+    parse_region,
 )
 from directcopy.data.pixels import decoder_version
-from directcopy.data.reading import Reading
+from directcopy.data.reading import ReadOptions
 from directcopy.data.workers import for_each
 
 EVERY = 1.0  # seconds, for data that is nothing but videos
 _ONE_PLANE = (".jpg", ".jpeg", ".bmp", ".npy", ".npz", *VIDEO_SUFFIXES)
 _LOOKED_AT = 64
 
-_Sized = tuple[Piece, int, int]  # a file's part before any tiling, with its width and height
+_Sized = tuple[Region, int, int]  # a file's part before any tiling, with its width and height
 
 
-def cut(files: Collection, reading: Reading) -> Collection:
+def cut(files: Collection, reading: ReadOptions) -> Collection:
     """A part takes its file's label, split and group. A file that cannot be read stays, to be reported."""
     files, split = replace(files, reading=reading), reading.planes in ("each", "max", "bands")
     named = are_pieces(files.items)  # by a manifest
@@ -67,11 +67,11 @@ def cut(files: Collection, reading: Reading) -> Collection:
     for row, (path, item) in enumerate(zip(files.paths, each(files.items), strict=True)):
         if row in pictures:
             tiles = (tile for sized in pictures[row] for tile in _tiles(*sized, reading))
-            own = [(tile.name(path), item.cut(tile) if tile != Piece() else item) for tile in tiles]
+            own = [(tile.name(path), item.cut(tile) if tile != Region() else item) for tile in tiles]
         elif named[row]:
             own = _named(path, item, reading, files.notes["tile"][row] if "tile" in files.notes else "")
         else:  # a video's own reason says more than that it is one
-            own = [(path, item.cut(Piece(time=0)) if videos[row] else item)]
+            own = [(path, item.cut(Region(time=0)) if videos[row] else item)]
         rows += [row] * len(own)
         paths += [name for name, _ in own]
         items += [part for _, part in own]
@@ -94,26 +94,26 @@ def _films(files: Collection) -> tuple[np.ndarray, bool]:
     return films, stills
 
 
-def _starts(length: int, reading: Reading) -> list[int]:
+def _starts(length: int, reading: ReadOptions) -> list[int]:
     """The last tile moves back to end at the edge, so that all have one size and no pixel is left out."""
     stride, last = max(1, round(reading.tile * (1 - reading.overlap))), max(0, length - reading.tile)
     return [*range(0, last, stride), last]
 
 
-def _pictures(outline: list[list[Any]], reading: Reading) -> list[_Sized]:
+def _pictures(outline: list[list[Any]], reading: ReadOptions) -> list[_Sized]:
     if outline[0][1] is not None or (reading.planes == "each" and outline[1:]):
-        return [(Piece(plane, time), width, height) for plane, time, width, height in outline]
-    return [(Piece(reading.planes if outline[1:] else None), outline[0][2], outline[0][3])]
+        return [(Region(plane, time), width, height) for plane, time, width, height in outline]
+    return [(Region(reading.planes if outline[1:] else None), outline[0][2], outline[0][3])]
 
 
-def _tiles(piece: Piece, width: int, height: int, reading: Reading) -> list[Piece]:
+def _tiles(piece: Region, width: int, height: int, reading: ReadOptions) -> list[Region]:
     if not reading.tile or max(width, height) <= reading.tile:
         return [piece]
     corners = product(_starts(height, reading), _starts(width, reading))
     return [piece._replace(corner=(x, y), side=reading.tile) for y, x in corners]
 
 
-def _named(path: str, item: Item, reading: Reading, stated_side: str) -> list[tuple[str, Item]]:
+def _named(path: str, item: Item, reading: ReadOptions, stated_side: str) -> list[tuple[str, Item]]:
     """A part that a manifest names, or the tiles of one that is a plane or a frame."""
     piece = item.piece
     assert piece
@@ -131,11 +131,11 @@ def _named(path: str, item: Item, reading: Reading, stated_side: str) -> list[tu
     if reading.tile and not piece.corner:
         with suppress(Unreadable):
             tiles = _tiles(piece, *decoding.probe(whole.cut(piece))[:2], reading)
-            return [(tile.name(piece_named(path)[0]), whole.cut(tile)) for tile in tiles]
+            return [(tile.name(parse_region(path)[0]), whole.cut(tile)) for tile in tiles]
     return [(path, whole.cut(piece))]
 
 
-def _check(files: Collection, pictures: dict[int, list[_Sized]], reading: Reading) -> None:
+def _check(files: Collection, pictures: dict[int, list[_Sized]], reading: ReadOptions) -> None:
     """Before any part is listed."""
     sizes = [(row, sized[1:]) for row, own in pictures.items() for sized in own]
     tiled = {size for _, size in sizes if reading.tile}

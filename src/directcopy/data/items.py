@@ -69,7 +69,7 @@ class InMemory:
             return InMemory, ([error], 0)
 
 
-class Piece(NamedTuple):
+class Region(NamedTuple):
     """A part of a file: a plane or a frame, a tile, or a tile of one of those."""
 
     plane: int | str | None = None  # counted from 0, or "max" or "bands" for all of them
@@ -88,13 +88,13 @@ class Piece(NamedTuple):
 _PIECE = re.compile(r"(.+)#(?=.)(?:plane=(\d+)|t=(\d+(?:\.\d+)?))?,?(?:x=(\d+), ?y=(\d+))?", re.DOTALL)
 
 
-def piece_named(name: str) -> tuple[str, Piece | None]:
+def parse_region(name: str) -> tuple[str, Region | None]:
     """The file, and the piece of it if the name has one. A name does not give a tile's side."""
     if "#" not in name or not (found := _PIECE.fullmatch(name)):
         return name, None
     path, plane, time, x, y = found.groups()
     corner = (int(x), int(y)) if x else None
-    return path, Piece(int(plane) if plane else None, float(time) if time else None, corner)
+    return path, Region(int(plane) if plane else None, float(time) if time else None, corner)
 
 
 class Item(NamedTuple):
@@ -103,14 +103,14 @@ class Item(NamedTuple):
     length: int = 0
     raw: Raw | InMemory | None = None
     key: int = 0
-    piece: Piece | None = None
+    piece: Region | None = None
 
     @property
     def is_on_disk(self) -> bool:
         """Whether it is a file of its own, which a library can open by its name."""
         return self.offset == WHOLE_FILE and not is_url(self.file)
 
-    def cut(self, piece: Piece) -> "Item":
+    def cut(self, piece: Region) -> "Item":
         key = hash64(f"{self.key} {piece[:4]}".encode())
         return self._replace(key=key, piece=piece._replace(file_key=self.key))
 

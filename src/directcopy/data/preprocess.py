@@ -17,7 +17,7 @@ from directcopy.data.buckets import is_url
 from directcopy.data.collection import Collection
 from directcopy.data.decoding import pieces
 from directcopy.data.decoding.picture import Picture
-from directcopy.data.items import InMemory, Piece, Unreadable, each, file_item, hash64
+from directcopy.data.items import InMemory, Region, Unreadable, each, file_item, hash64
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.workers import in_background
 
@@ -203,7 +203,7 @@ def _decode_path(path: str | os.PathLike[str], size: int | None, planes: str | N
     try:
         if planes in ("max", "bands") and pieces.count_planes(item, split=True)[0] > 1:
             with pieces.releasing():
-                return decoding.decode(item.cut(Piece(planes)))
+                return decoding.decode(item.cut(Region(planes)))
         return decoding.decode(item, size)
     except Unreadable as error:
         raise InputError(f"{path} {error}. Name an image file, such as a JPEG, PNG or TIFF.") from error

@@ -18,7 +18,7 @@ from directcopy.core import progress
 from directcopy.data import Collection, PixelFormat, Skipped, decoding, scaling
 from directcopy.data.decoding import pieces
 from directcopy.data.decoding.picture import Box
-from directcopy.data.items import Item, Piece, Unreadable, each
+from directcopy.data.items import Item, Region, Unreadable, each
 from directcopy.data.pixels import nothing_readable, refuse_skipped, warn_of_skipped
 from directcopy.data.placement import Placement, placement_of
 from directcopy.data.preprocess import require_bands
@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 _SAMPLED_IMAGES, _SAMPLED_SIDE = 32, 1024
 
 
-class Pixels(NamedTuple):
+class WindowPixels(NamedTuple):
     values: np.ndarray  # (H, W, C)
     valid: np.ndarray | None  # bool (H, W), if some pixels have no data
 
@@ -38,7 +38,7 @@ class Raster:
 
     def __init__(self, name: str, item: Item) -> None:
         self.name, self.item = name, item
-        self._piece = piece = item.piece or Piece()
+        self._piece = piece = item.piece or Region()
         self._file = item._replace(key=piece.file_key or item.key, piece=None)
         header = decoding.probe(self._part(0, 0, 8))
         self.bands, self.deep = header.bands, header.deep
@@ -53,7 +53,7 @@ class Raster:
     def placement(self) -> Placement:
         return placement_of(pieces.reader_of(self._part(0, 0, 8)).source, self.item, self.size)
 
-    def stored(self, box: Box) -> Pixels:
+    def stored(self, box: Box) -> WindowPixels:
         """As the file has them."""
         left, top, width, height = box
         part = self._part(left, top, max(width, height))
@@ -64,9 +64,9 @@ class Raster:
         is_map = isinstance(source, rasterio.DatasetReader)
         if is_map and source.count > self.bands and source.colorinterp[-1] == ColorInterp.alpha:
             valid = valid & (source.read(source.count, window=Window(*box)) > 0)
-        return Pixels(values, None if valid.all() else valid)
+        return WindowPixels(values, None if valid.all() else valid)
 
-    def read(self, box: Box, format: PixelFormat) -> Pixels:
+    def read(self, box: Box, format: PixelFormat) -> WindowPixels:
         """In uint8, with the format's bands."""
         values, valid = self.stored(box)
         if values.dtype != np.uint8:
@@ -76,12 +76,12 @@ class Raster:
             ]
             values = np.stack([np.rint(band * 255).astype(np.uint8) for band in bands], 2)
         if values.shape[2] == format.channels:
-            return Pixels(values, valid)
+            return WindowPixels(values, valid)
         if format.channels == 1:
-            return Pixels(np.asarray(Image.fromarray(values).convert("L"))[..., None], valid)
-        return Pixels(values.repeat(3, 2), valid)
+            return WindowPixels(np.asarray(Image.fromarray(values).convert("L"))[..., None], valid)
+        return WindowPixels(values.repeat(3, 2), valid)
 
-    def resampled(self, edges: Sequence[float], size: tuple[int, int], format: PixelFormat) -> Pixels:
+    def resampled(self, edges: Sequence[float], size: tuple[int, int], format: PixelFormat) -> WindowPixels:
         """What lies within (left, top, right, bottom), at another size. Gaps are filled."""
         reach = 2 * max(1, (edges[2] - edges[0]) / size[0])  # of the filter
         left, top = (max(0, math.floor(edge - reach)) for edge in edges[:2])
@@ -95,11 +95,11 @@ class Raster:
         planes = [values] if values.shape[2] == 3 else np.moveaxis(values, 2, 0)
         small = np.dstack([resized(plane) for plane in planes])
         if valid is None:
-            return Pixels(small, None)
+            return WindowPixels(small, None)
         share = resized(valid * np.uint8(255), Image.Resampling.BILINEAR)
         if (clean := share >= max(1, share.max())).any():
             small = _filled(small, clean)
-        return Pixels(small, share > 0)
+        return WindowPixels(small, share > 0)
 
     @cached_property
     def sample(self) -> np.ndarray:

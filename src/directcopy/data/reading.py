@@ -10,12 +10,12 @@ from typing import Any, TypedDict, get_args
 
 from directcopy.core.config.choices import Planes
 from directcopy.core.errors import InputError
-from directcopy.data import ReadingFlags, limits
+from directcopy.data import limits
 
 _COLUMN = re.compile(r", *(\w+) *=(.*?)(?=, *\w+ *=|$)")
 
 
-class ReadingFlags(TypedDict, total=False):
+class ReadFlags(TypedDict, total=False):
     """The keywords of every function that reads DATA. docs/data.md says what each one means."""
 
     tile: int | None
@@ -29,7 +29,7 @@ class ReadingFlags(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     tile: int = 0  # pixels; 0 leaves images whole
     overlap: float = 0
     planes: Planes | None = None
@@ -42,9 +42,9 @@ class Reading:
     # The flags that were given just now. What is only remembered must not refuse data that it does not suit.
     asked: frozenset[str] = field(default=frozenset(), compare=False)
 
-    def but(self, flags: Mapping[str, Any]) -> "Reading":
+    def but(self, flags: Mapping[str, Any]) -> "ReadOptions":
         """With those of `flags` that are not None."""
-        for name in flags.keys() - ReadingFlags.__annotations__.keys():
+        for name in flags.keys() - ReadFlags.__annotations__.keys():
             raise TypeError(f"got an unexpected keyword argument {name!r}")
         given = {name: _checked(name, value) for name, value in flags.items() if value is not None}
         found = replace(self, **given, asked=frozenset(given))
@@ -59,13 +59,13 @@ class Reading:
         return {name: value for name, value in kept.items() if value}
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "Reading":
+    def from_dict(cls, stored: Mapping[str, Any]) -> "ReadOptions":
         return cls().but(stored).remembered()
 
-    def remembered(self) -> "Reading":
+    def remembered(self) -> "ReadOptions":
         return replace(self, asked=frozenset(), columns=(), axes="")
 
-    def of_all_files(self) -> "Reading":
+    def of_all_files(self) -> "ReadOptions":
         """For labels, a query or normal images: they are cut like DATA, but the globs are DATA's own."""
         return replace(self.remembered(), include=(), exclude=(), columns=self.columns)
 
@@ -82,7 +82,7 @@ class Reading:
         return [bool(included(path)) and not excluded(path) for path in paths]
 
 
-WHOLE = Reading()
+WHOLE = ReadOptions()
 
 
 def matcher(globs: Iterable[str]) -> re.Pattern[str]:
@@ -129,4 +129,4 @@ def _checked(name: str, value: Any) -> Any:
 
 
 def pop_reading_flags(settings: dict[str, Any]) -> dict[str, Any]:
-    return {name: settings.pop(name) for name in ReadingFlags.__annotations__ if name in settings}
+    return {name: settings.pop(name) for name in ReadFlags.__annotations__ if name in settings}

@@ -18,7 +18,7 @@ from directcopy.core.config.choices import Precision, Resize
 from directcopy.core.device import lay_out, memory_format
 from directcopy.core.errors import InputError
 from directcopy.core.sizes import Size, area, grid, shown
-from directcopy.data import PixelFormat, Reading, prepare
+from directcopy.data import PixelFormat, ReadOptions, prepare
 from directcopy.data.preprocess import ImageLike
 from directcopy.data.sources.memory import images_in
 from directcopy.encoder.networks.backbones import feature_width
@@ -80,7 +80,7 @@ class Encoder(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
         # Loads the encoder that this one was made from, if that is known.
         self.load_start: Callable[[], Encoder] | None = None
-        self.reading = Reading()  # how its own images were read
+        self.reading = ReadOptions()  # how its own images were read
 
     @property
     def name(self) -> str:

@@ -24,7 +24,7 @@ from torch import Tensor, nn
 from directcopy.core.errors import InputError
 from directcopy.core.files import replacing, require_writable, user_path
 from directcopy.core.sizes import as_size
-from directcopy.data import PixelFormat, Reading
+from directcopy.data import PixelFormat, ReadOptions
 from directcopy.encoder.encoder import Encoder, description
 from directcopy.encoder.networks.backbones import build_backbone
 from directcopy.encoder.networks.depths import Joined
@@ -96,7 +96,7 @@ class Saved(NamedTuple):
     """What an encoder's file says of it. With this, cached vectors need no backbone."""
 
     spec: Spec
-    reading: Reading
+    reading: ReadOptions
     adapter: nn.Linear | None
     digest: str  # of all that decides the backbone's outputs
 
@@ -157,10 +157,10 @@ def _refusing_damage(path: Path) -> Iterator[None]:
         raise damaged(path) from error
 
 
-def stored_reading(path: Path) -> Reading:
+def stored_reading(path: Path) -> ReadOptions:
     try:
         with safe_open(path, "pt") as file:
-            return Reading.from_dict(json.loads(file.metadata().get("reading", "{}")))
+            return ReadOptions.from_dict(json.loads(file.metadata().get("reading", "{}")))
     except (OSError, SafetensorError, AttributeError, TypeError, ValueError) as error:
         raise damaged(path) from error
 

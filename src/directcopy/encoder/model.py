@@ -13,7 +13,7 @@ from directcopy.core.config.choices import Precision, Resize
 from directcopy.core.errors import InputError, did_you_mean
 from directcopy.core.files import user_path
 from directcopy.core.sizes import Size, shown
-from directcopy.data import Reading
+from directcopy.data import ReadOptions
 from directcopy.encoder.encoder import Encoder, reshaped, with_precision
 from directcopy.encoder.file import Saved, is_encoder, read_encoder, stored_reading
 from directcopy.encoder.pretrained import DINOV2, backbone_of, nearest_name, nearest_size, pretrained_encoder
@@ -48,7 +48,7 @@ class Model:
         return (self.saved or self.encoder).spec
 
     @property
-    def reading(self) -> Reading:
+    def reading(self) -> ReadOptions:
         return (self.saved or self.encoder).reading
 
     @property
@@ -98,13 +98,13 @@ def _saved_model(name: str, path: Path, device: torch.device) -> Model:
     return Model(name, encoder, run, saved)
 
 
-def reading_of(model: ModelLike) -> Reading:
+def reading_of(model: ModelLike) -> ReadOptions:
     """How a run cut its files, for a new run that starts from it. Any other model leaves them whole."""
     if isinstance(model, Encoder):
         return model.reading.of_all_files()
     path = user_path(model)
     file = path / ENCODER if os.path.isdir(path) else path  # noqa: PTH112
-    return stored_reading(file).of_all_files() if is_encoder(file) else Reading()
+    return stored_reading(file).of_all_files() if is_encoder(file) else ReadOptions()
 
 
 def locate(model: str | os.PathLike[str]) -> Path | None:

@@ -26,7 +26,7 @@ class Moments(NamedTuple):
         return Moments(self.C.lerp(other.C, share), self.shared.lerp(other.shared, share))
 
 
-class Sums:
+class CovarianceAccumulator:
     """All that the adapter needs of the pairs (x, x′). Its size does not depend on their number."""
 
     def __init__(self, dim: int) -> None:
@@ -48,7 +48,7 @@ class Sums:
         )
 
 
-class Strength(NamedTuple):
+class AdapterConfig(NamedTuple):
     """How hard to adapt."""
 
     alpha: float  # a small α grades the directions steeply, and a large one treats the survivors alike
@@ -70,7 +70,7 @@ def limit(rho: Tensor, alpha: float, eta: float) -> Tensor:
     return torch.where((rho > 0) & (root > 0), ((rho + root).clamp(min=0) / 2) ** (1 / (2 * alpha)), 0)
 
 
-def solve(moments: Moments, strength: Strength) -> Solution:
+def solve(moments: Moments, strength: AdapterConfig) -> Solution:
     variances, axes = torch.linalg.eigh(moments.C)
     deviations = (variances.clamp(min=0) + strength.kappa * variances.mean()).sqrt()
     A = axes / deviations @ axes.T

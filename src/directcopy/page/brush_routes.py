@@ -19,7 +19,7 @@ from directcopy.page.brush import Brush
 from directcopy.page.edits import Refused
 
 if TYPE_CHECKING:
-    from directcopy.page.easel import Easel
+    from directcopy.page.easel import BrushSession
 
 SEGMENTER = "segmenter.safetensors"
 _NOT_KEPT = {"Cache-Control": "no-store"}
@@ -73,7 +73,7 @@ async def picture(request: Request) -> Response:
 async def overlay(request: Request) -> Response:
     view, asked = await _view(request), Asked.model_validate_json(await request.body())
 
-    def draw(easel: "Easel") -> dict[str, Any]:
+    def draw(easel: "BrushSession") -> dict[str, Any]:
         layer, shares = easel.overlay(view, asked.patch)
         content = layer and base64.b64encode(_encoded(layer, "png", compress_level=1)).decode()
         return {"picture": content and f"data:image/png;base64,{content}", "shares": shares}
@@ -90,7 +90,7 @@ async def doubt(request: Request) -> Response:
 async def export(request: Request) -> Response:
     asked, brush = Asked.model_validate_json(await request.body()), _brush(request)
 
-    def save(easel: "Easel") -> str:
+    def save(easel: "BrushSession") -> str:
         from directcopy.tasks.segment.segmenter import segmenter_path
 
         if not (segmenter := easel.segmenter(asked.patch)):

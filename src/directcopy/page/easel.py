@@ -14,7 +14,7 @@ from torch import Tensor
 from directcopy.core import progress
 from directcopy.data.decoding.picture import Box
 from directcopy.data.items import hash64
-from directcopy.data.raster import Pixels, Rasters
+from directcopy.data.raster import Rasters, WindowPixels
 from directcopy.data.sources.memory import SOURCE
 from directcopy.page.edits import Refused
 from directcopy.page.marks_file import MARKS, MarksFile
@@ -34,7 +34,7 @@ _KEPT_BYTES = 200_000_000
 _SAMPLED, _NEW_VIEWS = 200, 3  # pixels that tell a view's doubt, and views that each search adds
 
 
-class View(NamedTuple):
+class Viewport(NamedTuple):
     """A whole image, or a part of a large one."""
 
     image: int
@@ -58,7 +58,7 @@ class Scale:
         return self._maps[key]
 
 
-class Easel:
+class BrushSession:
     """Only `marks` may be used from several threads."""
 
     def __init__(self, folder: Path, images: Rasters, patches: Patches) -> None:
@@ -68,7 +68,7 @@ class Easel:
         self.marks = MarksFile(folder / MARKS, self._rasters, self.origin)
         self._usual, self.scales = usual_patch(self._rasters), fitting.scales_for(self._rasters)
         self.views = [
-            View(image, (left, top, width, height))
+            Viewport(image, (left, top, width, height))
             for image, raster in enumerate(self._rasters)
             for top, height in _parts(raster.height, self._usual)
             for left, width in _parts(raster.width, self._usual)
@@ -77,7 +77,7 @@ class Easel:
         self._scales: dict[float, Scale] = {}
         self._fitted: tuple[Any, Segmenter | None] = None, None
         self._doubts: Callable[[Points], Tensor]  # of that fit
-        self._pictures = LRUCache[int, Pixels](8)
+        self._pictures = LRUCache[int, WindowPixels](8)
 
     def about(self, view: int) -> dict[str, Any]:
         image, box = self.views[view]
@@ -162,7 +162,7 @@ class Easel:
             grid, min(regions, key=lambda r: math.hypot(r.left + r.columns / 2 - x, r.top + r.rows / 2 - y))
         )
 
-    def _shown(self, view: int) -> Pixels:
+    def _shown(self, view: int) -> WindowPixels:
         if view not in self._pictures:
             image, (left, top, width, height) = self.views[view]
             zoom = min(max(width, height, _SMALLEST), _LARGEST) / max(width, height)

@@ -15,7 +15,7 @@ from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
 from directcopy.core.launch import launched_processes
 from directcopy.core.terminal import speaking
-from directcopy.data import Data, Reading, ReadingFlags, read_data
+from directcopy.data import Data, ReadFlags, ReadOptions, read_data
 from directcopy.encoder.model import ModelLike
 from directcopy.encoder.run_folder import ENCODER
 from directcopy.page.brush import Brush
@@ -23,9 +23,9 @@ from directcopy.page.folder import LABELS, RUN, locked_folder
 from directcopy.page.project import Project
 from directcopy.page.routes import build_app
 from directcopy.page.server import HOST, listen, serving
-from directcopy.page.start import Start
+from directcopy.page.start import Startup
 from directcopy.tasks.classify.session import Session
-from directcopy.tasks.context import Flags, whole_number, working
+from directcopy.tasks.context import Flags, open_context, whole_number
 
 
 def label(
@@ -105,7 +105,7 @@ def served(
     with ExitStack() as held:
         folder = held.enter_context(locked_folder(out))
         listener = held.enter_context(listen(port, folder.state.port))
-        start, token, port = Start(), secrets.token_hex(16), listener.getsockname()[1]
+        start, token, port = Startup(), secrets.token_hex(16), listener.getsockname()[1]
         decoders = held.enter_context(ThreadPoolExecutor(2))
         held.enter_context(progress.listening(start))
         held.enter_context(serving(build_app(start, token, decoders), listener))
@@ -119,28 +119,32 @@ def served(
         try:
             if adapts := model is None and not (out / RUN / ENCODER).exists():
                 _adapt(data, out / RUN, start, show_page, options)
-            work = held.enter_context(
-                working(out / RUN if model is None else model, device, strict, True, flags)
+            context = held.enter_context(
+                open_context(out / RUN if model is None else model, device, strict, True, flags)
             )
-            collection = work.open(data)
+            collection = context.open(data)
             if collection.classes and labels is None and not (out / LABELS).exists():
                 progress.note("The data has labels of its own. To start from them, give it as --labels too.")
             start.heading = "Looking at your images"
             start.advice = "Each image goes through the model once. The next start is quicker."
             if not adapts:
                 show_page()
-            start.brush = held.enter_context(closing(Brush(out, work, data, flags)))
-            start.project = Project(folder, Session(work.model, work.embed(collection)), work, labels)
+            start.brush = held.enter_context(closing(Brush(out, context, data, flags)))
+            start.project = Project(
+                folder, Session(context.model, context.embed(collection)), context, labels
+            )
         except Exception as error:
             start.fail(error)
             raise
         yield start.project
 
 
-def _adapt(data: Data, run: Path, start: Start, show: Callable[[], None], options: Mapping[str, Any]) -> None:
+def _adapt(
+    data: Data, run: Path, start: Startup, show: Callable[[], None], options: Mapping[str, Any]
+) -> None:
     # Data that cannot be read is refused before a browser opens.
     with progress.only_tasks():
-        read_data(data, Reading().but({name: options.get(name) for name in ReadingFlags.__annotations__}))
+        read_data(data, ReadOptions().but({name: options.get(name) for name in ReadFlags.__annotations__}))
     start.heading = "Adapting a model to your images"
     start.advice = (
         "This takes a few minutes, and happens only once. The first images to label then appear here."

@@ -20,18 +20,18 @@ from directcopy.data.tables.writing import write_table
 from directcopy.page.folder import name_for_replaced
 from directcopy.tasks.classify.session import Session
 from directcopy.tasks.classify.tables import labels_table
-from directcopy.tasks.context import Work
+from directcopy.tasks.context import Context
 
 Row = dict[str, str]
 
 
-def read_labels(source: Any, session: Session, work: Work) -> Labels:
-    return session.join(work.read_labels(source, session.data), work.embed)
+def read_labels(source: Any, session: Session, context: Context) -> Labels:
+    return session.join(context.read_labels(source, session.data), context.embed)
 
 
 class LabelsFile:
-    def __init__(self, path: Path, session: Session, work: Work) -> None:
-        self.path, self._session, self._work = path, session, work
+    def __init__(self, path: Path, session: Session, context: Context) -> None:
+        self.path, self._session, self._work = path, session, context
         self._rows: dict[int, Row] = {}
         self._missing: list[Row] = []  # of images that are not in the session
         self._added_titles: list[str] = []

@@ -19,15 +19,15 @@ from directcopy.page.labels_file import LabelsFile, read_labels
 from directcopy.tasks.classify.file import classifier_path, save_classifier
 from directcopy.tasks.classify.session import Session
 from directcopy.tasks.classify.tables import classes_table
-from directcopy.tasks.context import Work
+from directcopy.tasks.context import Context
 
 _REMEMBERED_EDITS = 10_000
 
 
 class Project:
-    def __init__(self, folder: Folder, session: Session, work: Work, brought_in: Any = None) -> None:
-        self.folder, self.session, self._work = folder, session, work
-        self._file = LabelsFile(folder.path / LABELS, session, work)
+    def __init__(self, folder: Folder, session: Session, context: Context, brought_in: Any = None) -> None:
+        self.folder, self.session, self._work = folder, session, context
+        self._file = LabelsFile(folder.path / LABELS, session, context)
         self._lock, self._exporting = threading.Lock(), threading.Lock()
         self._applied: OrderedDict[str, None] = OrderedDict()
         self._revision = 0  # counts the changes, so that a page can tell when it has missed one
@@ -36,7 +36,7 @@ class Project:
             self._file.write(session.labels, ())
             folder.remember(classes=[], brought_in=[])
         if brought_in is not None:
-            self._bring_in(read_labels(brought_in, session, work))
+            self._bring_in(read_labels(brought_in, session, context))
         # Unsaved edits name images by number, so they hold only for the same images in the same order.
         key = hash64(bytes(folder.path.resolve()) + session.images.digests[: session.count].tobytes())
         source = session.data.source.absolute()

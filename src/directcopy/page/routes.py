@@ -27,9 +27,9 @@ from directcopy.page import brush_routes, pictures
 from directcopy.page.edits import Edit, Refused
 from directcopy.page.guard import Guard
 from directcopy.page.project import Project
-from directcopy.page.start import Start
+from directcopy.page.start import Startup
 from directcopy.tasks.classify.estimates import Estimate, proportion
-from directcopy.tasks.classify.predictions import Answers
+from directcopy.tasks.classify.predictions import Predictions
 
 STATIC = Path(__file__).parent / "static"
 MOST_LISTED = 1000
@@ -38,7 +38,7 @@ MOST_LISTED = 1000
 _STATUSES = {Refused: 400, ValidationError: 400, InputError: 503, OSError: 503}
 
 
-def build_app(start: Start, token: str, decoders: Executor) -> ASGIApp:
+def build_app(start: Startup, token: str, decoders: Executor) -> ASGIApp:
     """`decoders` has few threads, since each keeps the large images that it cuts tiles from."""
     routes = [
         Route("/", lambda request: FileResponse(STATIC / "index.html")),
@@ -147,7 +147,7 @@ async def _drawn(request: Request, draw: Callable[..., pictures.Encoded], size: 
     return Response(content, headers={"Cache-Control": "private, max-age=86400"}, media_type=media_type)
 
 
-def _as_dict(answers: Answers) -> dict[str, Any]:
+def _as_dict(answers: Predictions) -> dict[str, Any]:
     """As in classes.csv, a labelled image and its copies get the label, and the others' confidence in it."""
     is_given = answers.example_of >= 0
     confidence = np.where(is_given, answers.support[answers.example_of], answers.confidence)

@@ -14,7 +14,7 @@ from directcopy.page.project import Project
 _MOST_NOTES = 5
 
 
-class Start(progress.Listener):
+class Startup(progress.Listener):
     """Holds the project once it is open, and the warnings given before and since."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from directcopy.core.config.choices import Resize
 from directcopy.core.errors import InputError
 from directcopy.core.sizes import as_size, shown, sides
 from directcopy.core.terminal import speaking
-from directcopy.data import Data, PixelFormat, Reading, ReadingFlags, read_data
+from directcopy.data import Data, PixelFormat, ReadFlags, ReadOptions, read_data
 from directcopy.data.decoding import pieces
 from directcopy.data.inspection import Audit, audit
 
@@ -19,7 +19,7 @@ def check(
     size: Any = 224,
     resize: Resize | None = None,
     quiet: bool = False,
-    **reading: Unpack[ReadingFlags],
+    **reading: Unpack[ReadFlags],
 ) -> Audit:
     """Decode every image, and say what the data holds and what is wrong with it. No encoder is needed.
 
@@ -40,6 +40,6 @@ def check(
         raise InputError(f"--size cannot be {shown(size)}. Give a number of pixels.")
     with speaking(quiet), pieces.releasing():
         with progress.overhearing() as doubts:
-            collection = read_data(data, Reading().but(reading))
+            collection = read_data(data, ReadOptions().but(reading))
         found = audit(collection, size, format.resize)
         return replace(found, warnings=[*doubts, *found.warnings], said=len(doubts))

@@ -18,7 +18,7 @@ from directcopy.core.files import PathLike, replacing, require_writable, user_pa
 from directcopy.core.process_group import ProcessGroup, join
 from directcopy.core.sizes import Size
 from directcopy.core.terminal import speaking
-from directcopy.data import Collection, Data, Reading, ReadingFlags, overwriting, read_data
+from directcopy.data import Collection, Data, ReadFlags, ReadOptions, overwriting, read_data
 from directcopy.data.decoding import pieces
 from directcopy.data.labels import read_labels
 from directcopy.data.tables import writing
@@ -29,7 +29,7 @@ from directcopy.encoder.model import Model, ModelLike, open_model
 from directcopy.encoder.spec import Spec
 
 
-class Flags(ReadingFlags, total=False):
+class Flags(ReadFlags, total=False):
     """The keywords of every function that puts DATA through a model. They beat what it remembers."""
 
     size: Size | str | None
@@ -38,12 +38,12 @@ class Flags(ReadingFlags, total=False):
 
 
 @dataclass(frozen=True)
-class Work:
+class Context:
     model: Model
     device: torch.device
     group: ProcessGroup
     strict: bool = False
-    reading: Reading = field(default_factory=Reading)
+    reading: ReadOptions = field(default_factory=ReadOptions)
 
     @property
     def encoder(self) -> Encoder:
@@ -85,9 +85,9 @@ class Work:
 
 
 @contextmanager
-def working(
+def open_context(
     model: ModelLike, device: str | torch.device, strict: bool, quiet: bool, flags: Mapping[str, Any]
-) -> Iterator[Work]:
+) -> Iterator[Context]:
     flags = dict(flags)
     size, resize, precision = (flags.pop(name, None) for name in ("size", "resize", "precision"))
     size = None if size is None else request(None, {"size": size}).settings.size
@@ -96,7 +96,7 @@ def working(
         tune_process(chosen)
         group = join(chosen)
         opened = group.on_each(lambda: open_model(model, chosen, size, resize, precision))
-        yield Work(opened, chosen, group, strict, opened.reading.but(flags))
+        yield Context(opened, chosen, group, strict, opened.reading.but(flags))
 
 
 def table_path(out: PathLike | None, labels: Any = None) -> Path | None:

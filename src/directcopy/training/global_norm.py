@@ -17,10 +17,10 @@ from directcopy.core.process_group import add_up, world_size
 
 
 def global_batch_norm() -> AbstractContextManager[Any]:
-    return _Intercept() if world_size() > 1 else nullcontext()
+    return _GlobalBatchNorm() if world_size() > 1 else nullcontext()
 
 
-class _Intercept(TorchFunctionMode):
+class _GlobalBatchNorm(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:

@@ -32,7 +32,7 @@ _FORGETTING = 30  # times 1 / (1 − τ) steps
 
 
 @dataclass(frozen=True)
-class Reading:
+class HealthSample:
     loss: float
     spread: float  # the standard deviation of the unit outputs: 0 if all are equal, 1 if they have no mean
     effective_rank: float
@@ -40,19 +40,19 @@ class Reading:
 
 
 @torch.no_grad()
-def read(loss: Tensor, z: Tensor, F: Tensor) -> Reading:
+def read(loss: Tensor, z: Tensor, F: Tensor) -> HealthSample:
     """The same on every process. This is the only place where a step waits for its device."""
     unit = torch.nn.functional.normalize(z, dim=-1).flatten(0, -2)
     parts = [loss[None], unit.new_full((1,), len(unit)), unit.square().sum()[None], unit.sum(0)]
     total, count, squares, *sums = add_up(torch.cat(parts)).tolist()
     F = F.cpu()
     if not (math.isfinite(total + squares) and F.isfinite().all()):
-        return Reading(math.nan, math.nan, math.nan, {})
+        return HealthSample(math.nan, math.nan, math.nan, {})
     spread = math.sqrt(max(0, squares / count - sum(each**2 for each in sums) / count**2))
     values = torch.linalg.eigvalsh(F.double()).flip(0).clamp(min=0)
     places = np.unique(np.geomspace(1, len(values), 32).round().astype(int)).tolist()
     relative = (values / values[0].clamp(min=1e-300)).tolist()
-    return Reading(
+    return HealthSample(
         total, spread, effective_rank(values), {str(k): float(f"{relative[k - 1]:.3g}") for k in places}
     )
 
@@ -67,7 +67,7 @@ class Monitor:
         self.peak = 0.0
         self.collapsed_since: int | None = None
 
-    def state(self, reading: Reading, step: float = math.inf) -> State:
+    def state(self, reading: HealthSample, step: float = math.inf) -> State:
         rank = reading.effective_rank if step >= self._rank_counts_from else math.inf
         if math.isnan(reading.loss):
             return "diverged"
@@ -77,7 +77,7 @@ class Monitor:
             return "shrinking"
         return "healthy"
 
-    def observe(self, step: int, reading: Reading, last: bool) -> bool:
+    def observe(self, step: int, reading: HealthSample, last: bool) -> bool:
         """Take in a logged step. True if the run is beyond hope."""
         state = self.state(reading, step)
         if step >= SETTLED and state != "diverged":
@@ -96,7 +96,7 @@ class Monitor:
         self.peak, self.collapsed_since = state["peak"], state["collapsed_since"]
 
 
-def diagnosis(s: Settings, step: int, reading: Reading, degenerate: str = "") -> str:
+def diagnosis(s: Settings, step: int, reading: HealthSample, degenerate: str = "") -> str:
     """What happened, and what to change, in the theory's terms."""
     if math.isnan(reading.loss):
         scale = " Give F a norm (--norm spectral)." if s.norm == "none" and s.loss != "unigrad" else ""

@@ -101,7 +101,7 @@ class Loop:
             return self.step % every == 0
         return self.seconds - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS
 
-    def _log(self, journal: Journal | None, reading: health.Reading, last: bool) -> None:
+    def _log(self, journal: Journal | None, reading: health.HealthSample, last: bool) -> None:
         state, self.rank = self.monitor.state(reading, self.step), reading.effective_rank
         if journal:
             where = {"step": self.step, "epoch": round(self.epoch, 4), "seconds": round(self.seconds, 3)}
@@ -117,7 +117,7 @@ class Loop:
                 + (self.degenerate or "If that lasts, lower --weight-decay or --lr.")
             )
 
-    def _give_up(self, reading: health.Reading) -> NoReturn:
+    def _give_up(self, reading: health.HealthSample) -> NoReturn:
         message = health.diagnosis(self.settings, self.step, reading, self.degenerate)
         if self.group.first:
             self.run.record(status="diverged" if math.isnan(reading.loss) else "collapsed", diagnosis=message)
@@ -133,7 +133,7 @@ class Loop:
         self._saved_at = self.seconds
         # A reading is of the weights before its step, which may have been the one that broke them.
         if not all(value.isfinite().all() for value in self.learner.model.state_dict().values()):
-            self._give_up(health.Reading(math.nan, math.nan, math.nan, {}))
+            self._give_up(health.HealthSample(math.nan, math.nan, math.nan, {}))
         try:
             if self.group.first:
                 if state:

@@ -24,7 +24,7 @@ from directcopy.encoder.networks.backbones import is_timm, timm_config
 from directcopy.encoder.networks.plain import NETWORKS
 from directcopy.encoder.pretrained import RESNET, backbone_of, usual_size
 from directcopy.training.fine_tuning import affordable
-from directcopy.training.start import Start
+from directcopy.training.start import InitialWeights
 
 DEFAULT_MINUTES = 10
 _ENOUGH_EPOCHS = 500  # with no budget given, a small collection stops about here
@@ -44,7 +44,7 @@ class Facts(NamedTuple):
     side: int  # of a typical image
     device: torch.device
     processes: int
-    start: Start = Start()
+    start: InitialWeights = InitialWeights()
     multiprocessors: int = 0  # of a CUDA device
     aspect: float = 1  # a typical image's width over its height
 

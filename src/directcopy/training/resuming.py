@@ -8,7 +8,7 @@ from directcopy.core.config.layers import Request, dotted, to_toml
 from directcopy.core.config.schema import Settings, flat
 from directcopy.core.errors import InputError
 from directcopy.core.files import write_text
-from directcopy.data import Reading
+from directcopy.data import ReadOptions
 from directcopy.encoder import run_folder
 from directcopy.encoder.file import stored_reading
 from directcopy.encoder.model import reading_of
@@ -24,11 +24,11 @@ def reopen(run: RunFolder, settings: Settings, request: Request) -> None:
     run.record(status="training", diagnosis=None)
 
 
-def reading(run: RunFolder | None, init: str, flags: Mapping[str, Any]) -> Reading:
+def reading(run: RunFolder | None, init: str, flags: Mapping[str, Any]) -> ReadOptions:
     """The `flags`, over what is remembered by the `run` that is resumed or by the one that it starts from."""
     if run and START in run.existing():
         return stored_reading(run.path / START).but(flags)
-    return (Reading() if init in ("random", "pretrained") else reading_of(init)).but(flags)
+    return (ReadOptions() if init in ("random", "pretrained") else reading_of(init)).but(flags)
 
 
 def request_to_resume(run: RunFolder, request: Request) -> Request:

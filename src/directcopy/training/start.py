@@ -21,7 +21,7 @@ from directcopy.encoder.weights import load_weights, read_weights
 
 
 @dataclass(frozen=True)
-class Start:
+class InitialWeights:
     """Random weights, unless it says otherwise."""
 
     from_hub: bool = False
@@ -63,22 +63,22 @@ class Start:
         return backbone, format
 
 
-def open_start(s: Settings) -> Start:
+def open_start(s: Settings) -> InitialWeights:
     """A wrong `init` is refused here, before the data is read."""
     if s.from_scratch:
-        return Start()
+        return InitialWeights()
     if s.init == "pretrained":
-        return Start(from_hub=True)
+        return InitialWeights(from_hub=True)
     path = user_path(s.init)
     if not os.path.exists(path):  # noqa: PTH110
         if pretrained.backbone_of(s.init):
-            return Start(from_hub=True, model=s.init)
+            return InitialWeights(from_hub=True, model=s.init)
         raise InputError(
             f"There is no file or pretrained model {s.init}.{pretrained.nearest_name(s.init)} "
             f"Give --init random, pretrained, a name such as {pretrained.DINOV2}, a weights file or a run."
         )
     if path.is_file() and not is_encoder(path):
-        return Start(file=path, weights=read_weights(path))
+        return InitialWeights(file=path, weights=read_weights(path))
     model = open_model(path)
     encoder = model.encoder
     if encoder.adapter:
@@ -86,4 +86,4 @@ def open_start(s: Settings) -> Start:
             raise InputError(f"{path} has an adapter, which `train` cannot keep. Give --init its run folder.")
         progress.note(f"An adapter only fits frozen weights, so training begins from the start of {path}.")
         encoder = model.start()
-    return Start(file=path, weights=encoder.backbone.state_dict(), encoder=encoder)
+    return InitialWeights(file=path, weights=encoder.backbone.state_dict(), encoder=encoder)

@@ -20,7 +20,7 @@ MOST_ANCHORS, MOST_AXES = 5000, 512
 NEAREST, _IN_FULL = 12, 5  # anchors
 
 
-class Places(NamedTuple):
+class AnchorNeighbours(NamedTuple):
     """Where images lie among the anchors. Each field has a row for each image."""
 
     points: Tensor  # centred, and of unit length
@@ -28,8 +28,8 @@ class Places(NamedTuple):
     similarity: Tensor  # the cosine with the nearest anchors, nearest first
     anchors: Tensor  # their numbers
 
-    def select(self, rows: np.ndarray | slice) -> "Places":
-        return Places(*(each[rows] for each in self))
+    def select(self, rows: np.ndarray | slice) -> "AnchorNeighbours":
+        return AnchorNeighbours(*(each[rows] for each in self))
 
     def mean_of(self, values: Tensor) -> Tensor:
         """For each image, the weighted mean of its nearest anchors' rows of `values`.
@@ -45,8 +45,8 @@ class Places(NamedTuple):
         return embedding_bag(self.anchors, values, per_sample_weights=weights, mode="sum")
 
 
-class Locator(nn.Module):
-    """From vectors to their `Places`, by the columns that begin at `start`."""
+class AnchorIndex(nn.Module):
+    """From vectors to their `AnchorNeighbours`, by the columns that begin at `start`."""
 
     centre: Tensor
     axes: Tensor | None
@@ -62,18 +62,18 @@ class Locator(nn.Module):
         x = vectors[:, self.start : self.start + len(self.centre)] - self.centre
         return x if self.axes is None else x @ self.axes
 
-    def forward(self, vectors: Tensor) -> Places:
+    def forward(self, vectors: Tensor) -> AnchorNeighbours:
         points = normalize(x := self.centred(vectors))
         nearest = (points @ self.anchors.T).topk(min(NEAREST, len(self.anchors)))
-        return Places(points, x.norm(dim=1, keepdim=True), *nearest)
+        return AnchorNeighbours(points, x.norm(dim=1, keepdim=True), *nearest)
 
 
-class Block(NamedTuple):
+class FeatureBlock(NamedTuple):
     """The frozen model's columns of the vectors, or the adapted ones, or else all of them."""
 
-    locator: Locator
+    locator: AnchorIndex
     smoothed: Tensor  # a row for each anchor
-    places: Places  # of all images
+    places: AnchorNeighbours  # of all images
 
     def features(self, rows: np.ndarray | slice) -> tuple[Tensor, Tensor]:
         """The two descriptions of these images: their own points, and their surroundings."""
@@ -81,16 +81,16 @@ class Block(NamedTuple):
         return places.points, places.mean_of(self.smoothed)
 
 
-class Landscape(NamedTuple):
-    blocks: list[Block]  # the frozen one first
+class AnchorGraph(NamedTuple):
+    blocks: list[FeatureBlock]  # the frozen one first
     anchored: np.ndarray  # the images that are anchors
     images: int  # that the anchors were drawn from
 
-    def places(self, rows: np.ndarray | slice) -> list[Places]:
+    def places(self, rows: np.ndarray | slice) -> list[AnchorNeighbours]:
         return [block.places.select(rows) for block in self.blocks]
 
 
-def survey(vectors: Rows, frozen_dim: int = 0, rows: np.ndarray | None = None) -> Landscape:
+def fit_anchor_graph(vectors: Rows, frozen_dim: int = 0, rows: np.ndarray | None = None) -> AnchorGraph:
     """The landscape of the images `rows`, by default all, with a place for every row of `vectors`.
 
     Args:
@@ -105,14 +105,16 @@ def survey(vectors: Rows, frozen_dim: int = 0, rows: np.ndarray | None = None) -
         axes = (
             principal_axes(normalize(x - centre), MOST_AXES).contiguous() if len(centre) > MOST_AXES else None
         )
-        locator = Locator(start, centre, axes, x[:0])
+        locator = AnchorIndex(start, centre, axes, x[:0])
         locator.anchors = normalize(locator.centred(sample))
         locators.append(locator)
     located = zip(locators, locate(locators, vectors), strict=True)
-    return Landscape([Block(each, smoothed(each.anchors), at) for each, at in located], anchored, len(rows))
+    return AnchorGraph(
+        [FeatureBlock(each, smoothed(each.anchors), at) for each, at in located], anchored, len(rows)
+    )
 
 
-def locate(locators: Sequence[Locator], vectors: Rows) -> list[Places]:
+def locate(locators: Sequence[AnchorIndex], vectors: Rows) -> list[AnchorNeighbours]:
     """For each locator, the places of all `vectors`, which are read once."""
     places = [_empty_places(locator, len(vectors)) for locator in locators]
     for rows, block in blocks(vectors):
@@ -123,11 +125,13 @@ def locate(locators: Sequence[Locator], vectors: Rows) -> list[Places]:
     return places
 
 
-def _empty_places(locator: Locator, count: int) -> Places:
+def _empty_places(locator: AnchorIndex, count: int) -> AnchorNeighbours:
     width, nearest = locator.anchors.shape[1], min(NEAREST, len(locator.anchors))
     anchors = torch.empty(count, nearest, dtype=torch.int64)
-    return Places(torch.empty(count, width), torch.empty(count, 1), torch.empty(count, nearest), anchors)
+    return AnchorNeighbours(
+        torch.empty(count, width), torch.empty(count, 1), torch.empty(count, nearest), anchors
+    )
 
 
-def _joined(parts: list[Places]) -> Places:
-    return Places(*map(torch.cat, zip(*parts, strict=True)))
+def _joined(parts: list[AnchorNeighbours]) -> AnchorNeighbours:
+    return AnchorNeighbours(*map(torch.cat, zip(*parts, strict=True)))

@@ -5,7 +5,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 
-def joined(*groupings: np.ndarray) -> np.ndarray:
+def merge_groups(*groupings: np.ndarray) -> np.ndarray:
     """One grouping in which images are together if they are in any. Each group takes the least number that
     its members have in the first."""
     count, first = len(groupings[0]), groupings[0]

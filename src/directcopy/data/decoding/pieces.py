@@ -12,7 +12,7 @@ from directcopy.data import scaling
 from directcopy.data.decoding.files import head_of, kind_of
 from directcopy.data.decoding.picture import Header, Picture, Reader
 from directcopy.data.decoding.readers import ImageFile
-from directcopy.data.items import Item, Piece, Unreadable
+from directcopy.data.items import Item, Region, Unreadable
 from directcopy.data.limits import check_dimensions
 
 _KEPT_BYTES = 400_000_000  # of whole pictures that tiles are cut from; a larger one is kept alone
@@ -47,7 +47,7 @@ def count_planes(item: Item, split: bool = False) -> tuple[int, str]:
 
 def outline(split: bool, every: float, item: Item) -> tuple[list[tuple[Any, ...]], str]:
     """(plane, time, width, height) for each of a file's pictures, and a remark. Unless `split`, one plane."""
-    with (file := _file(item.cut(Piece(0 if split else None)))).explained():
+    with (file := _file(item.cut(Region(0 if split else None)))).explained():
         reader: Any = file.reader
         if file.kind == "VIDEO":
             return [(None, time, *reader.size(0)) for time in reader.times(every)], reader.remark
@@ -56,7 +56,7 @@ def outline(split: bool, every: float, item: Item) -> tuple[list[tuple[Any, ...]
 
 def reader_of(item: Item) -> Reader:
     """The open file of an image or of a piece."""
-    return _file(item if item.piece else item.cut(Piece())).reader
+    return _file(item if item.piece else item.cut(Region())).reader
 
 
 def probe(item: Item) -> Header:
@@ -88,9 +88,9 @@ def _file(item: Item) -> ImageFile:
     return _recent.files[key]
 
 
-def _open(item: Item) -> tuple[ImageFile, Piece, Sequence[float]]:
+def _open(item: Item) -> tuple[ImageFile, Region, Sequence[float]]:
     """The piece's file, and the planes that it is made of, or its time."""
-    file, piece = _file(item), item.piece or Piece()
+    file, piece = _file(item), item.piece or Region()
     if (piece.time is None) == (file.kind == "VIDEO"):
         raise Unreadable("is not there: the frames of a video are named by `#t=`, and nothing else is")
     if piece.plane is None:
@@ -102,7 +102,7 @@ def _open(item: Item) -> tuple[ImageFile, Piece, Sequence[float]]:
     return file, piece, planes if isinstance(piece.plane, str) else [piece.plane]
 
 
-def _plane(file: ImageFile, plane: float, piece: Piece) -> Picture:
+def _plane(file: ImageFile, plane: float, piece: Region) -> Picture:
     if not piece.corner:
         return file.read(plane)
     (left, top), key = piece.corner, (piece.file_key, piece.plane is None, plane)

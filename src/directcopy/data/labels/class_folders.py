@@ -22,7 +22,7 @@ from directcopy.core.errors import InputError
 from directcopy.core.files import naming_a_full_disk, partial_name, require_writable, write_text
 from directcopy.data import Collection, decoding
 from directcopy.data.buckets import as_path
-from directcopy.data.collection import Part, assemble
+from directcopy.data.collection import SourceRows, assemble
 from directcopy.data.items import WHOLE_FILE, Item, each
 from directcopy.data.labels.labels import CORRECTED, GUESS
 from directcopy.data.sources.walk import is_litter
@@ -98,7 +98,7 @@ def with_record(labelled: Collection) -> Collection:
             "them. Those are guesses, so they do not count as labels."
         )
     groups = [entry.get("group", "") for entry in entries]
-    part = Part(labelled.paths, labelled.items, names, labelled.splits.tolist(), groups=groups)
+    part = SourceRows(labelled.paths, labelled.items, names, labelled.splits.tolist(), groups=groups)
     notes = {key: np.array([entry.get(key, "") for entry in entries]) for key in _NOTES}
     return replace(assemble(labelled.source, [part]), notes=notes, reading=labelled.reading)
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.data import Collection, Reading, Skipped, read_data
-from directcopy.data.collection import Part, assemble, concatenate
-from directcopy.data.items import piece_named
+from directcopy.data import Collection, ReadOptions, Skipped, read_data
+from directcopy.data.collection import SourceRows, assemble, concatenate
+from directcopy.data.items import parse_region
 from directcopy.data.labels.class_folders import with_record
 from directcopy.data.labels.labels import GUESS, note
 from directcopy.data.pixels import refuse_skipped
@@ -24,7 +24,11 @@ MOST_LONE_CLASSES = 1000
 
 
 def read_labels(
-    labels: Any, reading: Reading, bands: int | None, beside: Collection | None = None, strict: bool = False
+    labels: Any,
+    reading: ReadOptions,
+    bands: int | None,
+    beside: Collection | None = None,
+    strict: bool = False,
 ) -> Collection:
     """The images that have a label, and those that `pick` offered and a person left blank.
 
@@ -78,7 +82,7 @@ def _rounds(labels: Any) -> list[Any]:
     return list(labels) if is_list and all(map(is_round, labels)) else [labels]
 
 
-def _round(labels: Any, reading: Reading, bands: int | None, beside: Collection | None) -> Collection:
+def _round(labels: Any, reading: ReadOptions, bands: int | None, beside: Collection | None) -> Collection:
     if hasattr(labels, "iloc") and labels.ndim == 1:  # a pandas Series, whose index names the images
         labels = dict(zip(labels.index, labels.astype(object).where(labels.notna(), None), strict=True))
     if not isinstance(labels, Mapping):
@@ -102,7 +106,7 @@ def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
     """A file's label is that of all its tiles or frames. Each image keeps its group and its split."""
     rows: dict[Path, list[int]] = {}
     for row, path in enumerate(data.paths):
-        file, piece = piece_named(path) if data.items["piece"][row] else (path, None)
+        file, piece = parse_region(path) if data.items["piece"][row] else (path, None)
         for name in {path, file, piece._replace(corner=None).name(file) if piece else path}:
             rows.setdefault(Path(name), []).append(row)
     for path, label in labels.items():
@@ -118,12 +122,12 @@ def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
     named = {row: name for path, name in names for row in rows[Path(str(path))]}
     chosen = data.select(list(named))
     groups = [] if chosen.groups is None else chosen.groups.tolist()
-    part = Part(chosen.paths, chosen.items, list(named.values()), chosen.splits.tolist(), groups=groups)
+    part = SourceRows(chosen.paths, chosen.items, list(named.values()), chosen.splits.tolist(), groups=groups)
     found = assemble(Path("the dictionary of labels"), [part])
     return replace(found, notes={"offered": np.full(len(found), "yes")})
 
 
-def _require_same_tiles(labelled: Collection, reading: Reading) -> None:
+def _require_same_tiles(labelled: Collection, reading: ReadOptions) -> None:
     sides = {side.removesuffix(".0") for side in note(labelled, "tile").tolist()}
     for side in sorted(sides - {"", str(reading.tile)}):
         now = f"cut into tiles of {reading.tile} pixels" if reading.tile else "not cut into tiles"

@@ -16,11 +16,11 @@ from directcopy.core.errors import InputError, did_you_mean
 from directcopy.data import decoding
 from directcopy.data.axes import is_one_image
 from directcopy.data.buckets import as_path, is_url, listing
-from directcopy.data.collection import Collection, Part, assemble
+from directcopy.data.collection import Collection, SourceRows, assemble
 from directcopy.data.cutting import cut
 from directcopy.data.decoding.files import VIDEO_SUFFIXES
 from directcopy.data.items import Unreadable, as_items, file_item
-from directcopy.data.reading import WHOLE, Reading
+from directcopy.data.reading import WHOLE, ReadOptions
 from directcopy.data.sources import (
     archives,
     arrays,
@@ -55,7 +55,7 @@ Data = Any
 
 
 def read_data(
-    data: Data, reading: Reading, bands: int | None = None, beside: Collection | None = None
+    data: Data, reading: ReadOptions, bands: int | None = None, beside: Collection | None = None
 ) -> Collection:
     """`open_collection`, with the line that tells the user how the data was read."""
     collection = open_collection(data, bands, beside, reading)
@@ -65,7 +65,7 @@ def read_data(
 
 
 def open_collection(
-    data: Data, bands: int | None = None, beside: Collection | None = None, reading: Reading = WHOLE
+    data: Data, bands: int | None = None, beside: Collection | None = None, reading: ReadOptions = WHOLE
 ) -> Collection:
     """Index DATA. Files that are neither images nor side files stay in, to be reported when read.
 
@@ -75,7 +75,7 @@ def open_collection(
     return data if isinstance(data, Collection) else cut(_whole(data, bands, beside, reading), reading)
 
 
-def _whole(data: Data, bands: int | None, beside: Collection | None, reading: Reading) -> Collection:
+def _whole(data: Data, bands: int | None, beside: Collection | None, reading: ReadOptions) -> Collection:
     chosen = Choice(reading)
     if hasattr(data, "to_csv") and hasattr(data, "columns"):  # a DataFrame
         text = data.to_csv(index=any(data.index.names))
@@ -102,7 +102,7 @@ def _whole(data: Data, bands: int | None, beside: Collection | None, reading: Re
     return chosen.of(_assembled(path, parts))
 
 
-def _assembled(source: Path, parts: list[Part]) -> Collection:
+def _assembled(source: Path, parts: list[SourceRows]) -> Collection:
     collection = assemble(source, parts)
     if (names := checked_names(given := collection.label_names())) == given:
         return collection
@@ -134,13 +134,13 @@ def _locate(data: str | os.PathLike[str]) -> Path:
     )
 
 
-def _file(file: Path, bands: int | None, beside: Collection | None, chosen: Choice) -> list[Part]:
+def _file(file: Path, bands: int | None, beside: Collection | None, chosen: Choice) -> list[SourceRows]:
     with file.open("rb") as opened:
         image_kind = decoding.kind_of(opened.read(decoding.SIGNATURE_BYTES))
     if image_kind == "NPY" and not _is_one_image(file, bands):
         image_kind = None
     if image_kind or file.name.lower().endswith(VIDEO_SUFFIXES):
-        return [Part([file.name], as_items([file_item(file)]), [""], [""])]
+        return [SourceRows([file.name], as_items([file_item(file)]), [""], [""])]
     if table.is_table(file) and containers.kind_of(file) in (None, "parquet"):
         return [manifest.read_manifest(file, chosen.columns, partial(_origin, bands), beside)]
     if containers.kind_of(file):
@@ -175,7 +175,7 @@ def _is_one_image(file: Path, bands: int | None) -> bool:
 
 def _folder(
     paths: list[str], items: np.ndarray, source: Path, chosen: Choice, look_in_archives: bool = True
-) -> list[Part]:
+) -> list[SourceRows]:
     paths, items = chosen.files(paths, items)
     files = {paths[row]: as_path(items["file"][row]) for row in containers.candidates(paths, is_url(source))}
     parts, used, failed, pictures = containers.read_containers(files, chosen.columns)
@@ -204,7 +204,7 @@ def _folder(
     return [*parts, loose]
 
 
-def _in_class_folders(parts: list[Part]) -> list[Part]:
+def _in_class_folders(parts: list[SourceRows]) -> list[SourceRows]:
     """Stacks with no labels of their own take their folder's class, as an image does."""
     if not parts or any(any(part.names) or not part.paths or ".np" not in part.paths[0] for part in parts):
         return parts
@@ -228,7 +228,7 @@ def _warn_of_unsplit(groups: Sequence[tuple[Iterable[str], Sequence[str]]]) -> N
     )
 
 
-def _packed(files: dict[str, Path], source: Path, chosen: Choice) -> list[Part]:
+def _packed(files: dict[str, Path], source: Path, chosen: Choice) -> list[SourceRows]:
     """A folder with no images of its own: it may hold one archive, one for each split, or shards."""
     if tars := {path: file for path, file in files.items() if file.name in (imagenet.TRAIN, imagenet.VAL)}:
         return [imagenet.read_tar(path, file) for path, file in tars.items()]
@@ -254,7 +254,7 @@ def _packed(files: dict[str, Path], source: Path, chosen: Choice) -> list[Part]:
     return _folder(paths, np.concatenate(items), source, chosen, look_in_archives=False)
 
 
-def _shards(files: dict[str, Path]) -> Part:
+def _shards(files: dict[str, Path]) -> SourceRows:
     """Read as one folder. A shard's own name can give a split, but never a class."""
     paths, inner, items, labels, splits = [], [], [], [], []
     for name, file in files.items():

@@ -22,7 +22,7 @@ from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data.axes import band_order, is_one_image
 from directcopy.data.buckets import is_url
-from directcopy.data.collection import Part, rows_part
+from directcopy.data.collection import SourceRows, source_rows
 from directcopy.data.decoding.files import head_of
 from directcopy.data.decoding.npy import ArrayHeader, array_header, headers_in, only_image
 from directcopy.data.items import Item, Raw, Unreadable, ranges
@@ -42,7 +42,7 @@ _FORMAT_WORDS = re.compile(r"\.(npy|npz|gz)\b|[-._]?idx\d?([-._]u?[a-z]+)?")
 _BAD_HEADER = (ValueError, SyntaxError, TokenError, EOFError)
 
 
-class Array(NamedTuple):
+class StoredArray(NamedTuple):
     """An array that lies uncompressed in `file`. `name` is its path as the user knows it."""
 
     name: str
@@ -66,13 +66,13 @@ class Array(NamedTuple):
         return np.memmap(self.file, self.dtype, "r", self.offset, self.shape, "F" if self.fortran else "C")
 
 
-def open_npy(name: str, file: Path) -> Array:
+def open_npy(name: str, file: Path) -> StoredArray:
     try:
         with file.open("rb") as opened:
             shape, fortran, dtype, offset = array_header(opened)
     except _BAD_HEADER as error:
         raise Unreadable("is a damaged .npy file") from error
-    return _whole(Array(name, file, offset, dtype, shape, fortran))
+    return _whole(StoredArray(name, file, offset, dtype, shape, fortran))
 
 
 def _npz_headers(file: Path) -> dict[str, ArrayHeader]:
@@ -87,7 +87,7 @@ def holds_one_image(file: Path) -> bool:
     return only_image(_npz_headers(file)) is not None
 
 
-def open_npz(name: str, file: Path) -> list[Array]:
+def open_npz(name: str, file: Path) -> list[StoredArray]:
     shapes = {member: each.shape for member, each in _npz_headers(file).items()}
     if all(len(shape) < 3 for shape in shapes.values()):  # embeddings, say: not worth unpacking
         raise no_images(shapes)
@@ -105,7 +105,7 @@ def is_idx(file: Path) -> bool:
     return False
 
 
-def open_idx(name: str, file: Path) -> Array:
+def open_idx(name: str, file: Path) -> StoredArray:
     """Two zero bytes, a type code, the number of axes, each axis's length, and then big-endian values."""
     with file.open("rb") as opened:
         head = opened.read(20)
@@ -118,7 +118,7 @@ def open_idx(name: str, file: Path) -> Array:
     if len(head) < offset:
         raise Unreadable("is truncated")
     shape = struct.unpack(f">{head[3]}I", head[4:offset])
-    return _whole(Array(name, file, offset, np.dtype(_IDX_TYPES[head[2]]), shape))
+    return _whole(StoredArray(name, file, offset, np.dtype(_IDX_TYPES[head[2]]), shape))
 
 
 def _gunzip(file: Path, folder: Path, limit: SizeLimit) -> None:
@@ -126,7 +126,7 @@ def _gunzip(file: Path, folder: Path, limit: SizeLimit) -> None:
         limit.copy(source, target)  # type: ignore[arg-type]
 
 
-def _whole(array: Array) -> Array:
+def _whole(array: StoredArray) -> StoredArray:
     needed = array.offset + math.prod(array.shape) * array.dtype.itemsize
     if not array.dtype.hasobject and array.file.stat().st_size < needed:
         raise Unreadable(f"is truncated: it is too short for its shape, {array.shape}")
@@ -148,7 +148,7 @@ def role(name: str) -> tuple[str, tuple[str, ...]]:
     return max(roles, default=""), (folder, *(word for word in said if word not in _ROLES))
 
 
-def image_parts(arrays: Sequence[Array], alone: str = "") -> list[Part]:
+def image_parts(arrays: Sequence[StoredArray], alone: str = "") -> list[SourceRows]:
     """A part for each stack among `arrays`. Splits are read from their names.
 
     `alone` is the file that the user named: its own name makes it neither a split nor a stack of masks.
@@ -170,15 +170,15 @@ def image_parts(arrays: Sequence[Array], alone: str = "") -> list[Part]:
         partner = partners.get(roles[stack.name][1])
         names = _labels(partner, known) if partner else None
         split = split_of_file(stack.name.removeprefix(alone))
-        parts.append(rows_part(stack.name, _rows(stack), names, split, known))
+        parts.append(source_rows(stack.name, _rows(stack), names, split, known))
     return parts
 
 
-def _base(array: Array) -> str:
+def _base(array: StoredArray) -> str:
     return array.name.rpartition("/")[2].removesuffix(".npy")
 
 
-def _labels(array: Array, known: Sequence[str]) -> list[str] | None:
+def _labels(array: StoredArray, known: Sequence[str]) -> list[str] | None:
     values = array.mapped()
     if values.ndim == 2 and values.shape[1] != 1:
         if not (np.isin(values, (0, 1)).all() and (values.sum(axis=1) <= 1).all()):
@@ -188,7 +188,7 @@ def _labels(array: Array, known: Sequence[str]) -> list[str] | None:
     return label_names(values.ravel().tolist(), known)
 
 
-def _rows(stack: Array) -> np.ndarray:
+def _rows(stack: StoredArray) -> np.ndarray:
     shape = stack.shape
     if len(shape) == 3:
         shape = (1, *shape) if is_one_image(shape) else (*shape, 1)
@@ -205,7 +205,7 @@ def _rows(stack: Array) -> np.ndarray:
     return ranges(file, offset + length * np.arange(shape[0]), length, raw)
 
 
-def _in_row_order(stack: Array, folder: Path, limit: SizeLimit) -> None:
+def _in_row_order(stack: StoredArray, folder: Path, limit: SizeLimit) -> None:
     values = stack.mapped()
     limit.expect(values.nbytes)
     with (folder / "rows").open("wb") as target:

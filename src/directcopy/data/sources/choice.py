@@ -9,14 +9,14 @@ import numpy as np
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data.collection import Collection
-from directcopy.data.reading import Reading, matcher
+from directcopy.data.reading import ReadOptions, matcher
 from directcopy.data.sources import archives, folders
 
 
 class Choice:
     """A folder's files are chosen before its layout is read, and rows after."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReadOptions) -> None:
         self.reading, self._left_out, self._seen = reading, 0, list[str]()
         self._active, self.columns = bool(reading.include or reading.exclude), dict(reading.columns)
 
@@ -48,7 +48,7 @@ class Choice:
 
     def require_some(self, source: Path) -> None:
         if self._left_out:
-            globs = Reading(include=self.reading.include, exclude=self.reading.exclude).flags()
+            globs = ReadOptions(include=self.reading.include, exclude=self.reading.exclude).flags()
             own = "" if self.reading.asked & {"include", "exclude"} else ", which the run remembers,"
             raise InputError(
                 f"{globs}{own} leaves no image of {source}. For all, give --include '*' --exclude ''."

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from directcopy.data.collection import Part, rows_part
+from directcopy.data.collection import SourceRows, source_rows
 from directcopy.data.items import Raw, Unreadable, ranges
 from directcopy.data.sources.labels import label_names
 from directcopy.data.sources.unpacking import SizeLimit, unpacked
@@ -56,14 +56,14 @@ def is_batch(file: Path) -> bool:
     return bool(_BATCH.fullmatch(file.name)) and any((file.parent / meta).is_file() for meta in _META_FILES)
 
 
-def read_batch(name: str, file: Path) -> Part:
+def read_batch(name: str, file: Path) -> SourceRows:
     meta = _load(next(path for meta in _META_FILES if (path := file.parent / meta).is_file()))
     known = label_names(meta.get("label_names") or meta.get("fine_label_names") or [])
     folder = unpacked(file, partial(_extract, file))
     count = (folder / "images").stat().st_size // _IMAGE_BYTES
     items = ranges(folder / "images", _IMAGE_BYTES * np.arange(count), _IMAGE_BYTES, _IMAGE)
     names = label_names(json.loads((folder / "labels.json").read_text()), known)
-    return rows_part(name, items, names, "test" if file.name.startswith("test") else "train", known)
+    return source_rows(name, items, names, "test" if file.name.startswith("test") else "train", known)
 
 
 def _load(file: Path) -> dict[str, Any]:

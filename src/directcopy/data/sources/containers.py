@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from directcopy.data.collection import Part
+from directcopy.data.collection import SourceRows
 from directcopy.data.items import Unreadable
 from directcopy.data.sources import arrays, cifar, parquet, stl10, table
 from directcopy.data.sources.naming import split_of_file
@@ -19,7 +19,7 @@ _MOST_STACKS, _MOST_REMOTE_STACKS = 2000, 32
 
 
 class Contents(NamedTuple):
-    parts: list[Part]
+    parts: list[SourceRows]
     used: set[str]  # the files that the parts came from, labels and class lists included
     failed: dict[str, str]  # path -> reason
     pictures: set[str]  # .npz files that are one image each
@@ -56,7 +56,7 @@ def kind_of(file: Path) -> str | None:
 def read_containers(files: Mapping[str, Path], columns: Mapping[str, str], alone: str = "") -> Contents:
     """`alone` is the file that the user named, if not a folder: its own name does not give it a split."""
     found = Contents([], set(), {}, set())
-    loose: list[arrays.Array] = []
+    loose: list[arrays.StoredArray] = []
     for path, file in files.items():
         packed = path.removesuffix(".gz") in files and path.endswith(".gz")  # torchvision keeps both
         if packed or (not alone and _SCRATCH.fullmatch(file.name)):
@@ -87,11 +87,11 @@ def read_containers(files: Mapping[str, Path], columns: Mapping[str, str], alone
     return found
 
 
-def _is_labels(array: arrays.Array) -> bool:
+def _is_labels(array: arrays.StoredArray) -> bool:
     return len(array.shape) == 1 or (len(array.shape) == 2 and arrays.role(array.name)[0] == "labels")
 
 
-def _is_stack(array: arrays.Array, labelled: set[tuple[str, ...]]) -> bool:
+def _is_stack(array: arrays.StoredArray, labelled: set[tuple[str, ...]]) -> bool:
     """In a folder, a .npy file of three axes is one image of many bands, unless its name says otherwise."""
     if len(array.shape) != 3:
         return len(array.shape) == 4
@@ -102,7 +102,7 @@ def _is_stack(array: arrays.Array, labelled: set[tuple[str, ...]]) -> bool:
     return not array.name.lower().endswith(".npy") or (named and not arrays.is_one_image(array.shape))
 
 
-def _read(kind: str, path: str, file: Path, columns: Mapping[str, str], alone: str) -> list[Part]:
+def _read(kind: str, path: str, file: Path, columns: Mapping[str, str], alone: str) -> list[SourceRows]:
     if kind == "parquet":
         return [parquet.read_table(path, file, "" if alone else split_of_file(path), columns)]
     if kind == "npz":

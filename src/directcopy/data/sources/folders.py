@@ -11,7 +11,7 @@ import numpy as np
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data.buckets import as_path, is_url
-from directcopy.data.collection import Part
+from directcopy.data.collection import SourceRows
 from directcopy.data.decoding import SIGNATURE_BYTES, kind_of
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
 from directcopy.data.sources import archives, containers, manifest, table
@@ -40,7 +40,9 @@ def looks_like_image(path: str, file: str) -> bool:
     return False
 
 
-def image_files(paths: list[str], items: np.ndarray, likely: list[bool], columns: Mapping[str, str]) -> Part:
+def image_files(
+    paths: list[str], items: np.ndarray, likely: list[bool], columns: Mapping[str, str]
+) -> SourceRows:
     """All files but the side files, so that the rest get reported. Only `likely` ones shape the layout."""
     kept = [
         image or not (path.lower().endswith(_SIDE_SUFFIXES) or table.is_table(as_path(file)))
@@ -58,11 +60,11 @@ def image_files(paths: list[str], items: np.ndarray, likely: list[bool], columns
     class_in = {parent: layout[folder][1] for parent, folder in folders.items()}
     splits = [split_in.get(parent, "") for parent in parents]
     names = [class_in[parent] if image else "" for parent, image in zip(parents, likely, strict=True)]
-    part = Part(paths, items, names, splits, side_files=len(side))
+    part = SourceRows(paths, items, names, splits, side_files=len(side))
     return _with_tables(part, side, columns) if any(likely) else part
 
 
-def _with_tables(part: Part, side: dict[str, Path], columns: Mapping[str, str]) -> Part:
+def _with_tables(part: SourceRows, side: dict[str, Path], columns: Mapping[str, str]) -> SourceRows:
     """The tables of Hugging Face and Roboflow say what their folders' images are. Others are pointed to."""
     listed: dict[str, tuple[str, str, str]] = {}
     labelled: dict[str, bool] = {}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.data.collection import Part
+from directcopy.data.collection import SourceRows
 from directcopy.data.items import Unreadable
 from directcopy.data.sources.archives import DAMAGE
 from directcopy.data.sources.shards import read_shard
@@ -15,7 +15,7 @@ TRAIN, VAL = "ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar"
 DEVKIT = "ILSVRC2012_devkit_t12.tar.gz"
 
 
-def read_tar(name: str, file: Path) -> Part:
+def read_tar(name: str, file: Path) -> SourceRows:
     """Classes are WordNet ids, as in an unpacked copy."""
     inner, items, _ = read_shard(file, nested=file.name == TRAIN)
     if not inner:
@@ -24,7 +24,7 @@ def read_tar(name: str, file: Path) -> Part:
         split, names = "train", [path.partition(".tar/")[0] for path in inner]
     else:
         split, names = "val", _validation_classes(file.with_name(DEVKIT), len(inner))
-    return Part([f"{name}/{path}" for path in inner], items, names, [split] * len(inner))
+    return SourceRows([f"{name}/{path}" for path in inner], items, names, [split] * len(inner))
 
 
 def _validation_classes(devkit: Path, count: int) -> list[str]:

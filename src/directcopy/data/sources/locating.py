@@ -16,7 +16,7 @@ from directcopy.core.errors import InputError
 from directcopy.data.buckets import as_path, is_url, listing
 from directcopy.data.collection import Collection
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
-from directcopy.data.items import Item, each, file_item, item_at, piece_named, stamp, whole_files
+from directcopy.data.items import Item, each, file_item, item_at, parse_region, stamp, whole_files
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
 
@@ -182,7 +182,7 @@ def _first(file: Path, places: Sequence[_Place], written: str) -> Located:
     for place in places:
         if (located := place(written))[1]:
             return located
-    whole, piece = piece_named(written)
+    whole, piece = parse_region(written)
     if piece:
         path, image = _first(file, places, whole)
         if image and not isinstance(image, Item):

@@ -20,7 +20,7 @@ import numpy as np
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.data.collection import Collection, Part
+from directcopy.data.collection import Collection, SourceRows
 from directcopy.data.items import MISSING, Item, as_items, stamp, whole_files
 from directcopy.data.sources import labels
 from directcopy.data.sources.labels import column_key, label_names, plain_names
@@ -63,7 +63,7 @@ def read_manifest(
     open_data: OpenData | None = None,
     beside: Collection | None = None,
     text: str | None = None,
-) -> Part:
+) -> SourceRows:
     """`beside` is the data in which to look for the paths that name no file next to the table."""
     table = parse(file, read_text(file) if text is None else text, columns)
     at = _columns(table, columns)
@@ -115,7 +115,7 @@ def read_manifest(
     items = _items(file.parent.absolute(), [located[row] for row in first.values()])
     groups = once(plain_names(undefused(table.cells(at.get("group")))))
     notes = {key: once(cells) for key, cells in notes.items()}
-    return Part(list(first), items, once(names), once(splits), groups=groups, notes=notes)
+    return SourceRows(list(first), items, once(names), once(splits), groups=groups, notes=notes)
 
 
 def _columns(table: Table, given: Mapping[str, str]) -> dict[str, int]:

@@ -17,12 +17,12 @@ from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data import decoding
 from directcopy.data.axes import arranged, as_images
-from directcopy.data.collection import Collection, Part
+from directcopy.data.collection import Collection, SourceRows
 from directcopy.data.decoding.picture import Picture, picture
 from directcopy.data.items import ITEM, InMemory, Unreadable, file_item, hash64
 from directcopy.data.mapped import read_rows
 from directcopy.data.pixels import Pixels
-from directcopy.data.reading import WHOLE, Reading
+from directcopy.data.reading import WHOLE, ReadOptions
 from directcopy.data.sources.labels import LABEL_COLUMNS, class_list, column_among, label_names
 
 SOURCE = Path("the data in memory")
@@ -52,7 +52,7 @@ def images_in(data: Any, bands: int | None = None, axes: str | None = None) -> I
     return data
 
 
-def read_memory(data: Any, bands: int | None, reading: Reading = WHOLE) -> Part:
+def read_memory(data: Any, bands: int | None, reading: ReadOptions = WHOLE) -> SourceRows:
     images = images_in(data, bands, reading.axes)
     rows = _Rows(images if _is_indexed(images) else list(images), bands, dict(reading.columns))
     paths, labels, items = [], [], np.empty(len(rows), ITEM)
@@ -67,7 +67,7 @@ def read_memory(data: Any, bands: int | None, reading: Reading = WHOLE) -> Part:
             labels.append(label)
             task.advance()
     known = class_list(rows.classes)
-    return Part(paths, items, label_names(labels, known), [""] * len(paths), known)
+    return SourceRows(paths, items, label_names(labels, known), [""] * len(paths), known)
 
 
 def of_pixels(pixels: Pixels, rows: np.ndarray, source: Path) -> Collection:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.data.collection import Part, rows_part
+from directcopy.data.collection import SourceRows, source_rows
 from directcopy.data.items import Unreadable, file_item, ranges
 from directcopy.data.sources import labels
 from directcopy.data.sources.labels import column_among, column_key, label_names, plain_names
@@ -49,7 +49,7 @@ class _Table:
         return [str(name) for name in feature.get("names") or ()]
 
 
-def read_table(name: str, file: Path, split: str, given: Mapping[str, str]) -> Part:
+def read_table(name: str, file: Path, split: str, given: Mapping[str, str]) -> SourceRows:
     """`given` holds the columns that the user named. That of the images is called `path`."""
     try:
         with file.open("rb") as opened:
@@ -61,7 +61,7 @@ def read_table(name: str, file: Path, split: str, given: Mapping[str, str]) -> P
         raise Unreadable(f"is a damaged or incomplete {kind} file") from error
 
 
-def _read(name: str, file: Path, table: _Table, split: str, given: Mapping[str, str]) -> Part:
+def _read(name: str, file: Path, table: _Table, split: str, given: Mapping[str, str]) -> SourceRows:
     if not (images := [field.name for field in table.schema if _holds_images(field.type)]):
         raise Unreadable(f"has no column of encoded images: its columns are {', '.join(table.schema.names)}")
     if not (image := column_among(images, ("image", "img"), images, given.get("path"))):
@@ -77,7 +77,7 @@ def _read(name: str, file: Path, table: _Table, split: str, given: Mapping[str, 
         progress.warn(f"In {name}, {' and '.join(marked)} could each be the label. Name one, as in {flag}")
     known = table.class_names(label)
     names = label_names(list(table.cells(label)), known) if label else None
-    part = rows_part(name, items, names, split, known if names and any(names) else ())
+    part = source_rows(name, items, names, split, known if names and any(names) else ())
     if column := column_among(plain, ["split"], given=given.get("split")):
         words = label_names(list(table.cells(column)), table.class_names(column))
         splits = {word: split_named(word, name) for word in set(words)}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from directcopy.data.collection import Part, rows_part
+from directcopy.data.collection import SourceRows, source_rows
 from directcopy.data.items import Raw, Unreadable, ranges
 from directcopy.data.sources.labels import label_names
 
@@ -14,7 +14,7 @@ _IMAGE = Raw("u1", (3, 96, 96), (2, 1, 0))
 _IMAGE_BYTES = 3 * 96 * 96
 
 
-def read_split(name: str, file: Path) -> Part:
+def read_split(name: str, file: Path) -> SourceRows:
     count, rest = divmod(file.stat().st_size, _IMAGE_BYTES)
     if rest:
         raise Unreadable("is truncated: it is no whole number of 96×96 images")
@@ -24,6 +24,6 @@ def read_split(name: str, file: Path) -> Part:
     names = None
     if label_file.is_file():
         names = label_names([label - 1 for label in label_file.read_bytes()], known)  # they count from 1
-    return rows_part(
+    return source_rows(
         name, ranges(file, _IMAGE_BYTES * np.arange(count), _IMAGE_BYTES, _IMAGE), names, split, known
     )

@@ -17,7 +17,7 @@ from directcopy.tasks.classify.opening import open_session, saved_head
 from directcopy.tasks.classify.results import Classification, classification
 from directcopy.tasks.classify.sorting import copy_by_class
 from directcopy.tasks.classify.tables import classes_table
-from directcopy.tasks.context import Flags, table_path, working
+from directcopy.tasks.context import Flags, open_context, table_path
 from directcopy.tasks.drawing.maps import draw_map, for_map, tile_columns
 
 
@@ -61,19 +61,19 @@ def classify(
     """
     path, kept = table_path(out, labels), None if save is None else classifier_path(save)
     require_no_input(kept, model)
-    with working(model, device, strict, quiet, flags) as work:
-        collection, drawing = for_map(work.open(data, path), map)
-        labelled = None if labels is None else work.read_labels(labels, collection)
-        if not (saved := saved_head(work, labelled)):
+    with open_context(model, device, strict, quiet, flags) as context:
+        collection, drawing = for_map(context.open(data, path), map)
+        labelled = None if labels is None else context.read_labels(labels, collection)
+        if not (saved := saved_head(context, labelled)):
             if labelled is None:
                 raise InputError(
-                    f"{work.model.name} is an encoder, which knows no classes. Add --labels, or name a "
+                    f"{context.model.name} is an encoder, which knows no classes. Add --labels, or name a "
                     "classifier that `classify --save` wrote."
                 )
             require_classes(labelled)
         if folder := None if copy_to is None else user_path(copy_to):
             require_place(folder, collection, empty=True)
-        session = open_session(work, collection, labelled, saved)
+        session = open_session(context, collection, labelled, saved)
         with progress.task("Classifying", 1):
             head = session.required_answers().head
             table = classes_table(session, probabilities)
@@ -84,12 +84,14 @@ def classify(
                 f"The accuracy leaves out {progress.counted(estimate.blank, 'picked image')} with no label. "
                 "If the hard images were skipped, the true accuracy is lower. Fill in every row to be sure."
             )
-        work.write(path, table)
-        if kept and work.group.first:
+        context.write(path, table)
+        if kept and context.group.first:
             save_classifier(kept, session.encoder, head)
-        if folder and work.group.first:
+        if folder and context.group.first:
             copy_by_class(session.data, table, folder)
         if drawing:
             numbers = np.array([found.classes.index(label) for label in found.labels])
-            draw_map(work, drawing, session.images.select(np.arange(session.count)), numbers, found.classes)
+            draw_map(
+                context, drawing, session.images.select(np.arange(session.count)), numbers, found.classes
+            )
         return found

@@ -16,9 +16,9 @@ from directcopy.data.labels.reading import labelled_as
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.model import ModelLike, open_model
 from directcopy.tasks.classify.file import classifier_path, load_head, save_classifier
-from directcopy.tasks.classify.head import Head, Prediction
+from directcopy.tasks.classify.head import Head, HeadOutput
 from directcopy.tasks.classify.session import Session
-from directcopy.tasks.context import working
+from directcopy.tasks.context import open_context
 from directcopy.tasks.embed.embedder import embed_rows, vectors_of
 
 
@@ -72,8 +72,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             classes = sorted({value for value in values if value is not None})
         except TypeError as error:
             raise InputError("y mixes names with numbers. Give labels of one type.") from error
-        with working(self.model, self.device, False, True, {}) as work:
-            given = embed_rows(work.encoder, X, self.device)
+        with open_context(self.model, self.device, False, True, {}) as context:
+            given = embed_rows(context.encoder, X, self.device)
             of_group = [None] * len(given) if groups is None else _column(groups, "groups")
             if not len(given) == len(values) == len(of_group):
                 name, count = ("y", len(values)) if len(values) != len(given) else ("groups", len(of_group))
@@ -82,12 +82,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 )
             labelled = labelled_as(given.collection, _texts(values), _texts(of_group))
             if unlabelled is None:
-                session = Session(work.encoder, given)
+                session = Session(context.encoder, given)
             else:
-                if given.sizes.max() > work.reading.tile:  # then X holds whole images, and not tiles
-                    work = replace(work, reading=replace(work.reading, tile=0))
-                session = Session(work.encoder, work.embed(work.open(unlabelled)))
-            session.relabel(session.join(labelled, work.embed))
+                if given.sizes.max() > context.reading.tile:  # then X holds whole images, and not tiles
+                    context = replace(context, reading=replace(context.reading, tile=0))
+                session = Session(context.encoder, context.embed(context.open(unlabelled)))
+            session.relabel(session.join(labelled, context.embed))
             head = session.required_answers().head
         by_name = dict(zip(_texts(classes), classes, strict=True))
         return self._fitted(session.encoder, head.renamed([by_name[str(name)] for name in head.classes]))
@@ -113,7 +113,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Return, for each of the images `X`, whether it is unlike all that the classifier knows."""
         return self._predict(X).unknown
 
-    def _predict(self, X: Data) -> Prediction:
+    def _predict(self, X: Data) -> HeadOutput:
         check_is_fitted(self, "classes_")
         return self._head.predict(vectors_of(self.encoder_, X, self.device))
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from directcopy.method.ridge import Problem, Ridge, fit_kernel, fit_ridge
-from directcopy.vectors.anchor_graph import Landscape, Places
+from directcopy.vectors.anchor_graph import AnchorGraph, AnchorNeighbours
 from directcopy.vectors.arrays import gram, seeded_rows
 from directcopy.vectors.calibration import Calibration, calibrate
 
@@ -33,7 +33,7 @@ _MOST_FOR_CHOOSING, _MOST_FOR_CALIBRATING = 300, 2000  # labels
 _TRUST = 0.5  # in the left-out scores, which share most of their labels and so are not independent
 
 
-class Settings(NamedTuple):
+class Hyperparameters(NamedTuple):
     blend: float
     smoothing: float
     ridge: float
@@ -51,29 +51,29 @@ class Weights(NamedTuple):
     votes: list[Tensor]  # for each block: (anchors, classes)
     bias: Tensor
 
-    def logits(self, places: Sequence[Places]) -> Tensor:
+    def logits(self, places: Sequence[AnchorNeighbours]) -> Tensor:
         found = self.bias
         for where, own, votes in zip(places, self.own, self.votes, strict=True):
             found = found + where.points @ own + where.mean_of(votes)
         return found
 
 
-class Fit(NamedTuple):
+class ClassifierFit(NamedTuple):
     weights: Weights
-    settings: Settings
+    settings: Hyperparameters
     held_out: Tensor  # (labels, classes): each label's probabilities, had it been left out with its group
     alone: Tensor  # the same, had it been left out by itself
     checkable: np.ndarray  # whether a label's class has a label outside its group
 
 
 def fit(
-    landscape: Landscape,
+    graph: AnchorGraph,
     rows: np.ndarray,
     labels: np.ndarray,
     groups: np.ndarray | None = None,
     blend: float | None = None,
     smoothing: float | None = None,
-) -> Fit:
+) -> ClassifierFit:
     """Fit to the `labels` of the images `rows`. Labels count from 0, with no gap.
 
     Args:
@@ -81,17 +81,17 @@ def fit(
         blend, smoothing: Fix these settings. By default the labels choose.
     """
     groups = np.arange(len(rows)) if groups is None else groups
-    features = [each for block in landscape.blocks for each in block.features(rows)]
-    usual = _usual_smoothing(landscape, labels)
+    features = [each for block in graph.blocks for each in block.features(rows)]
+    usual = _usual_smoothing(graph, labels)
     options = {
-        "blend": BLENDS if blend is None and len(landscape.blocks) == 2 else {blend or 0.0: 1.0},
+        "blend": BLENDS if blend is None and len(graph.blocks) == 2 else {blend or 0.0: 1.0},
         "smoothing": {smoothing: 1.0} if smoothing is not None else _merged(SMOOTHINGS, usual),
         "ridge": RIDGES,
     }
     some = seeded_rows(len(rows), _MOST_FOR_CHOOSING)
     settings = _choose([each[some] for each in features], labels[some], groups[some], options)
 
-    scales = [math.sqrt(share) for share in settings.shares(len(landscape.blocks))]
+    scales = [math.sqrt(share) for share in settings.shares(len(graph.blocks))]
     columns = [each * scale for each, scale in zip(features, scales, strict=True)]
     x = torch.cat([*columns, torch.full((len(rows), 1), INTERCEPT)], 1)
     problem, checkable = _problem(labels, groups), are_checkable(labels, groups)
@@ -100,9 +100,11 @@ def fit(
 
     *parts, bias = (scale * ridge.weight).split([each.shape[1] for each in columns] + [1])
     parts = [part * each for part, each in zip(parts, scales, strict=True)]
-    votes = [block.smoothed @ part for block, part in zip(landscape.blocks, parts[1::2], strict=True)]
+    votes = [block.smoothed @ part for block, part in zip(graph.blocks, parts[1::2], strict=True)]
     held_out, alone = ((scale * each).softmax(1) for each in (ridge.held_out, ridge.alone))
-    return Fit(Weights(parts[::2], votes, INTERCEPT * bias[0]), settings, held_out, alone, checkable)
+    return ClassifierFit(
+        Weights(parts[::2], votes, INTERCEPT * bias[0]), settings, held_out, alone, checkable
+    )
 
 
 def are_checkable(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -111,9 +113,9 @@ def are_checkable(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.bincount(classes)[labels] > 1  # type: ignore[no-any-return]
 
 
-def _usual_smoothing(landscape: Landscape, labels: np.ndarray) -> float:
+def _usual_smoothing(graph: AnchorGraph, labels: np.ndarray) -> float:
     """Surroundings help as far as a class has unlabelled members. In a small class they lead out of it."""
-    unlabelled = len(landscape.anchored) * max(0.0, 1 - len(labels) / landscape.images)
+    unlabelled = len(graph.anchored) * max(0.0, 1 - len(labels) / graph.images)
     members = unlabelled / (labels.max() + 1)
     return float(0.8 * members / (members + 30))
 
@@ -141,14 +143,16 @@ def _calibration(ridge: Ridge, labels: np.ndarray, checkable: np.ndarray) -> Cal
 
 def _choose(
     features: list[Tensor], labels: np.ndarray, groups: np.ndarray, options: dict[str, dict[float, float]]
-) -> Settings:
+) -> Hyperparameters:
     """One setting after another, each as the mean of its values, weighed by their posterior chances."""
     labels = np.unique(labels, return_inverse=True)[1]
     kernels = torch.stack([gram(each) for each in features]).double()
     problem, checkable = _problem(labels, groups), are_checkable(labels, groups)
-    settings = Settings(**{name: max(values, key=values.__getitem__) for name, values in options.items()})
+    settings = Hyperparameters(
+        **{name: max(values, key=values.__getitem__) for name, values in options.items()}
+    )
 
-    def evidence(tried: Settings) -> float:
+    def evidence(tried: Hyperparameters) -> float:
         shares = torch.tensor(tried.shares(len(features) // 2), dtype=torch.float64)
         ridge = fit_kernel(torch.tensordot(shares, kernels, 1) + INTERCEPT**2, problem, tried.ridge)
         return _calibration(ridge, labels, checkable).evidence

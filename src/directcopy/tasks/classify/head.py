@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from directcopy.tasks.classify.fitting import Weights
-from directcopy.tasks.classify.novelty import Familiar
-from directcopy.vectors.anchor_graph import Locator, Places, locate
+from directcopy.tasks.classify.novelty import NoveltyDetector
+from directcopy.vectors.anchor_graph import AnchorIndex, AnchorNeighbours, locate
 from directcopy.vectors.arrays import Rows
 
 ClassName = str | int | float | bool
 
 
-class Prediction(NamedTuple):
+class HeadOutput(NamedTuple):
     probabilities: np.ndarray  # (images, classes)
     unknown: np.ndarray  # whether each image is none of these
 
@@ -24,7 +24,11 @@ class Head(nn.Module):
     """Called on vectors, it gives the vectors themselves, the probability of each class, and `unknown`."""
 
     def __init__(
-        self, classes: Sequence[ClassName], locators: Sequence[Locator], weights: Weights, familiar: Familiar
+        self,
+        classes: Sequence[ClassName],
+        locators: Sequence[AnchorIndex],
+        weights: Weights,
+        familiar: NoveltyDetector,
     ) -> None:
         super().__init__()
         self.classes, self.locators = list(classes), nn.ModuleList(locators)
@@ -34,12 +38,12 @@ class Head(nn.Module):
         places = [locator(vectors) for locator in self.locators]
         return vectors, self.weights.logits(places).softmax(1), self.familiar.novelty(places) > 1
 
-    def places(self, vectors: Rows) -> list[Places]:
+    def places(self, vectors: Rows) -> list[AnchorNeighbours]:
         return locate(list(self.locators), vectors)  # type: ignore[arg-type]
 
-    def predict(self, vectors: np.ndarray) -> Prediction:
+    def predict(self, vectors: np.ndarray) -> HeadOutput:
         parts = [self(block)[1:] for block in torch.from_numpy(vectors).split(512)]
-        return Prediction(*(torch.cat(each).numpy() for each in zip(*parts, strict=True)))
+        return HeadOutput(*(torch.cat(each).numpy() for each in zip(*parts, strict=True)))
 
     def renamed(self, classes: Sequence[ClassName]) -> "Head":
         """The same classifier with other names for its classes, which are sorted anew."""
@@ -63,8 +67,8 @@ class Head(nn.Module):
         blocks, locators, start = [at for at in "01" if f"{at}.centre" in stored], [], 0
         for at in blocks:
             centre = stored[f"{at}.centre"]
-            locators.append(Locator(start, centre, stored.get(f"{at}.axes"), stored[f"{at}.anchors"]))
+            locators.append(AnchorIndex(start, centre, stored.get(f"{at}.axes"), stored[f"{at}.anchors"]))
             start += len(centre)
         own, votes = ([stored[f"{at}.{name}"] for at in blocks] for name in ("weight", "votes"))
-        familiar = Familiar(*(stored[f"familiar.{name}"] for name in Familiar._fields))
+        familiar = NoveltyDetector(*(stored[f"familiar.{name}"] for name in NoveltyDetector._fields))
         return cls(classes, locators, Weights(own, votes, stored["bias"]), familiar)

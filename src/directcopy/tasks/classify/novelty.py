@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from directcopy.vectors.anchor_graph import Landscape, Places
+from directcopy.vectors.anchor_graph import AnchorGraph, AnchorNeighbours
 from directcopy.vectors.arrays import seeded_rows
 
 USUAL = 0.98  # the share of familiar images that stay within the limit
@@ -25,7 +25,7 @@ _NEAREST, _FOLDS, _MOST_STEPS, _MOST_FITTED = 4, 5, 12, 2000
 _FEWEST = 10  # images, below which the limit says nothing
 
 
-class Familiar(NamedTuple):
+class NoveltyDetector(NamedTuple):
     """Mahalanobis's distance is taken in the first block."""
 
     centre: Tensor
@@ -33,23 +33,23 @@ class Familiar(NamedTuple):
     anchors: Tensor  # 1 for each anchor that is familiar, and 0 for the others
     limit: Tensor
 
-    def novelty(self, places: Sequence[Places]) -> Tensor:
+    def novelty(self, places: Sequence[AnchorNeighbours]) -> Tensor:
         """Above 1, an image is none of these."""
         far = _mahalanobis(places[0].points * places[0].lengths, self.centre, self.whitening)
         near = [(each.similarity * self.anchors[each.anchors])[:, :_NEAREST].mean(1) for each in places]
         return far * (1 - torch.stack(near).mean(0)) / self.limit
 
 
-def novel_images(familiar: Familiar, places: Sequence[Places]) -> np.ndarray:
+def novel_images(familiar: NoveltyDetector, places: Sequence[AnchorNeighbours]) -> np.ndarray:
     """Whether each image is none of these, a few thousand at a time."""
     parts = (slice(at, at + 8192) for at in range(0, len(places[0].points), 8192))
     return torch.cat([familiar.novelty([each.select(rows) for each in places]) > 1 for rows in parts]).numpy()
 
 
-def find_familiar(landscape: Landscape, labelled: np.ndarray, groups: np.ndarray) -> Familiar:
+def fit_novelty_detector(graph: AnchorGraph, labelled: np.ndarray, groups: np.ndarray) -> NoveltyDetector:
     """`labelled` are rows of the landscape, and `groups` has a number for every row."""
-    rows = np.union1d(landscape.anchored, labelled[seeded_rows(len(labelled), _MOST_FITTED)])
-    first = landscape.blocks[0].places.select(rows)
+    rows = np.union1d(graph.anchored, labelled[seeded_rows(len(labelled), _MOST_FITTED)])
+    first = graph.blocks[0].places.select(rows)
     x, familiar = first.points * first.lengths, np.isin(rows, labelled)
     if (missing := _FEWEST - familiar.sum()) > 0:
         likeness = (first.points @ first.points[torch.from_numpy(familiar)].T).amax(1).numpy() - 2 * familiar
@@ -64,10 +64,10 @@ def find_familiar(landscape: Landscape, labelled: np.ndarray, groups: np.ndarray
         if len(reached) <= len(rows) // 500:
             break
     known = rows[familiar]
-    near = [_nearest(each.places.points, rows[some], known, groups) for each in landscape.blocks]
+    near = [_nearest(each.places.points, rows[some], known, groups) for each in graph.blocks]
     limit = _usual(far * (1 - torch.stack(near).mean(0))) if len(some) >= _FEWEST else torch.tensor(torch.inf)
-    return Familiar(
-        *gaussian, torch.from_numpy(np.isin(landscape.anchored, known)).float(), limit.clamp(min=1e-6)
+    return NoveltyDetector(
+        *gaussian, torch.from_numpy(np.isin(graph.anchored, known)).float(), limit.clamp(min=1e-6)
     )
 
 

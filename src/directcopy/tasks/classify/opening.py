@@ -8,27 +8,27 @@ from directcopy.data.labels.labels import note
 from directcopy.tasks.classify.file import is_classifier, load_head
 from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.session import Session
-from directcopy.tasks.context import Work
+from directcopy.tasks.context import Context
 
 
-def saved_head(work: Work, labelled: Collection | None = None) -> Head | None:
+def saved_head(context: Context, labelled: Collection | None = None) -> Head | None:
     """Return the head that MODEL holds, unless there are labels to learn from. An audit only checks it."""
-    if not is_classifier(work.model.name):
+    if not is_classifier(context.model.name):
         return None
     if labelled is not None and (note(labelled, "chosen") != AUDIT).any():
         progress.warn(
-            f"Only the encoder of {work.model.name} is used, and the classes are learned anew from these "
+            f"Only the encoder of {context.model.name} is used, and the classes are learned anew from these "
             "labels alone. To add to what it knew, give its earlier labels too."
         )
         return None
-    return load_head(user_path(work.model.name), work.spec)
+    return load_head(user_path(context.model.name), context.spec)
 
 
 def open_session(
-    work: Work, data: Collection, labelled: Collection | None, saved: Head | None = None
+    context: Context, data: Collection, labelled: Collection | None, saved: Head | None = None
 ) -> Session:
     """Embed the data and the labelled images, and join the two."""
-    session = Session(work.model, work.embed(data), saved)
+    session = Session(context.model, context.embed(data), saved)
     if labelled:
-        session.relabel(session.join(labelled, work.embed))
+        session.relabel(session.join(labelled, context.embed))
     return session

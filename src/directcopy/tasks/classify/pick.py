@@ -13,7 +13,7 @@ from directcopy.tasks.classify.opening import open_session, saved_head
 from directcopy.tasks.classify.results import Picks
 from directcopy.tasks.classify.sorting import copy_picks
 from directcopy.tasks.classify.tables import labels_table
-from directcopy.tasks.context import Flags, table_path, whole_number, working
+from directcopy.tasks.context import Flags, open_context, table_path, whole_number
 from directcopy.tasks.drawing.maps import for_sheet
 from directcopy.tasks.drawing.sheet import COLUMNS, MOST_ROWS, Cell, write_sheet
 
@@ -64,13 +64,15 @@ def pick(
         raise InputError(
             f"A sheet holds {COLUMNS * MOST_ROWS} images. Give a smaller --count, or use --copy-to."
         )
-    with working(model, device, strict, quiet, flags) as work:
-        collection, drawing = for_sheet(work.open(data, path), sheet)
+    with open_context(model, device, strict, quiet, flags) as context:
+        collection, drawing = for_sheet(context.open(data, path), sheet)
         _require_enough(count, len(collection), "images")
         if folder := None if copy_to is None else user_path(copy_to):
             require_place(folder, collection)
-        labelled = None if labels is None else work.read_labels(labels, collection)
-        session = open_session(work, collection, labelled, saved_head(work, labelled) if audit else None)
+        labelled = None if labels is None else context.read_labels(labels, collection)
+        session = open_session(
+            context, collection, labelled, saved_head(context, labelled) if audit else None
+        )
         _require_enough(
             count, len(session.offered(audit)), "different images that have not been labelled or passed"
         )
@@ -80,13 +82,13 @@ def pick(
             blank = Label("", LATER if session.labels.classes else FIRST)
             picked = dict.fromkeys(session.pick(count, seed).tolist(), blank)
         table, images = labels_table(session, Labels(picked)), session.data.select(list(picked))
-        work.write(path, table)
-        if folder and work.group.first:
+        context.write(path, table)
+        if folder and context.group.first:
             copy_picks(images, table, folder)
-        if drawing and work.group.first:
+        if drawing and context.group.first:
             shown = enumerate(zip(each(images.items), images.paths, strict=True), 2)  # line 1 is the header
             write_sheet(
-                drawing, [Cell(item, f"row {row}", name) for row, (item, name) in shown], work.spec.format
+                drawing, [Cell(item, f"row {row}", name) for row, (item, name) in shown], context.spec.format
             )
         return Picks(list(images.paths), session.count, table)
 

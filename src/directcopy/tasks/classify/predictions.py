@@ -14,17 +14,17 @@ from directcopy.encoder.embedding.embeddings import Embeddings, StoredRows
 from directcopy.tasks.classify import estimates, fitting
 from directcopy.tasks.classify.estimates import Checked, Estimate, NoEstimate
 from directcopy.tasks.classify.head import ClassName, Head
-from directcopy.tasks.classify.novelty import Familiar, novel_images
+from directcopy.tasks.classify.novelty import NoveltyDetector, novel_images
 from directcopy.tasks.classify.suspects import doubted
 from directcopy.tasks.explore.duplicates.search import near_copies
-from directcopy.vectors.anchor_graph import Landscape, Places
-from directcopy.vectors.grouping import joined
+from directcopy.vectors.anchor_graph import AnchorGraph, AnchorNeighbours
+from directcopy.vectors.grouping import merge_groups
 
 _VALUES_AT_ONCE = 2**22
 _STALE = 0.1  # an audit no longer speaks for the images without a label once this share of them has changed
 
 
-class Images(NamedTuple):
+class SessionImages(NamedTuple):
     """A session's images, with what tells their copies and their groups."""
 
     embedded: Embeddings
@@ -35,10 +35,10 @@ class Images(NamedTuple):
     sketches: StoredRows  # each is read from the disk once
 
     @classmethod
-    def of(cls, embedded: Embeddings, own: int) -> "Images":
+    def of(cls, embedded: Embeddings, own: int) -> "SessionImages":
         _, first, copy_of = np.unique(embedded.digests, return_index=True, return_inverse=True)
         original = first[copy_of]
-        groups = joined(original, *embedded.collection.groupings())
+        groups = merge_groups(original, *embedded.collection.groupings())
         return cls(embedded, own, original, np.sort(first), groups, embedded.sketches.remembering())
 
     def near_copies(self, rows: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ class Examples(NamedTuple):
     labels: list[Label]
 
     @classmethod
-    def of(cls, labels: Labels, images: Images) -> "Examples":
+    def of(cls, labels: Labels, images: SessionImages) -> "Examples":
         latest = {int(images.original[image]): image for image, label in labels.items() if label.name}
         rows = sorted(latest.values())
         classes = sorted({labels[image].name for image in rows})
@@ -63,14 +63,14 @@ class Examples(NamedTuple):
         numbers = np.array([number[labels[image].name] for image in rows], int)
         return cls(classes, np.array(rows, int), numbers, [labels[image] for image in rows])
 
-    def groupings(self, images: Images) -> tuple[np.ndarray, np.ndarray]:
+    def groupings(self, images: SessionImages) -> tuple[np.ndarray, np.ndarray]:
         """What would vouch for itself: near-copies, files and groups together, and near-copies alone."""
         copies = images.near_copies(self.rows)
         named = [label.group or f"\0{at}" for at, label in enumerate(self.labels)]
-        return joined(copies, images.groups[self.rows], np.array(named)), copies
+        return merge_groups(copies, images.groups[self.rows], np.array(named)), copies
 
 
-class Check(NamedTuple):
+class OutOfFold(NamedTuple):
     """What a classifier says of each example without having learned from it."""
 
     held_out: np.ndarray  # probabilities, with the example's group left out too
@@ -89,7 +89,7 @@ class Gain(NamedTuple):
     blend: float  # the share that the classifier gives to the adapted features, from 0 to 1
 
 
-class Suspect(NamedTuple):
+class SuspectLabel(NamedTuple):
     image: int
     looks_like: int  # a class's number
     confidence: float  # in the image's label
@@ -98,11 +98,11 @@ class Suspect(NamedTuple):
 class Novelty(NamedTuple):
     """The model of the familiar images, and whether each image of a session is unlike them."""
 
-    familiar: Familiar
+    familiar: NoveltyDetector
     is_novel: np.ndarray
 
 
-class Answers:
+class Predictions:
     """`guesses`, `confidence`, `runner_up` and `unknown` have an entry for every image.
 
     For an image that has a label, they are what the other labels say of it.
@@ -114,11 +114,11 @@ class Answers:
         weights: fitting.Weights,
         head: Callable[[], Head],
         is_novel: Callable[[], np.ndarray],
-        places: list[Places],
-        images: Images,
+        places: list[AnchorNeighbours],
+        images: SessionImages,
         labels: Labels,
         examples: Examples,
-        check: Check | None = None,
+        check: OutOfFold | None = None,
         gain: Callable[[], Gain | None] = lambda: None,
     ) -> None:
         self.classes, self.labels, self.examples = [str(name) for name in classes], labels, examples
@@ -162,13 +162,13 @@ class Answers:
         return self._is_novel() & (self.example_of < 0)  # type: ignore[no-any-return]
 
     @cached_property
-    def suspects(self) -> list[Suspect]:
+    def suspects(self) -> list[SuspectLabel]:
         """The labels that the others speak against, the most doubtful first."""
         if not self._check:
             return []
         found = np.flatnonzero(doubted(self._check.held_out, self.examples.numbers, self._check.checkable))
         return [
-            Suspect(
+            SuspectLabel(
                 image := int(self.examples.rows[at]),
                 int(self.guesses[image]),
                 round(float(self.support[at]), 4),
@@ -260,20 +260,24 @@ class Answers:
 
 
 def fitted(
-    landscape: Landscape, novelty: Callable[[], Novelty], images: Images, labels: Labels, examples: Examples
-) -> Answers:
+    graph: AnchorGraph,
+    novelty: Callable[[], Novelty],
+    images: SessionImages,
+    labels: Labels,
+    examples: Examples,
+) -> Predictions:
     """Fit the classifier to the `examples`, which are of two classes or more."""
     groups, copies = examples.groupings(images)
     by_groups = 2 * fitting.are_checkable(examples.numbers, groups).sum() >= len(groups)
     left_out = groups if by_groups else copies
-    fit = fitting.fit(landscape, examples.rows, examples.numbers, left_out)
+    fit = fitting.fit(graph, examples.rows, examples.numbers, left_out)
 
     def gain() -> Gain | None:
         from scipy.stats import binomtest
 
-        if len(landscape.blocks) < 2 or not fit.checkable.any():
+        if len(graph.blocks) < 2 or not fit.checkable.any():
             return None
-        frozen = fitting.fit(landscape, examples.rows, examples.numbers, left_out, blend=0)
+        frozen = fitting.fit(graph, examples.rows, examples.numbers, left_out, blend=0)
         now, before = (
             (each.held_out.argmax(1).numpy() == examples.numbers)[fit.checkable] for each in (fit, frozen)
         )
@@ -283,16 +287,16 @@ def fitted(
         return Gain(len(now), better, worse, verdict, round(fit.settings.blend, 2))
 
     def head() -> Head:
-        locators = [block.locator for block in landscape.blocks]
+        locators = [block.locator for block in graph.blocks]
         return Head(examples.classes, locators, fit.weights, novelty().familiar)
 
-    check = Check(fit.held_out.numpy(), fit.alone.numpy(), fit.checkable, groups if by_groups else None)
-    return Answers(
+    check = OutOfFold(fit.held_out.numpy(), fit.alone.numpy(), fit.checkable, groups if by_groups else None)
+    return Predictions(
         examples.classes,
         fit.weights,
         head,
         lambda: novelty().is_novel,
-        landscape.places(slice(None)),
+        graph.places(slice(None)),
         images,
         labels,
         examples,
@@ -301,7 +305,7 @@ def fitted(
     )
 
 
-def of_saved(head: Head, images: Images, labels: Labels) -> Answers:
+def of_saved(head: Head, images: SessionImages, labels: Labels) -> Predictions:
     places, examples = head.places(images.embedded.stored), Examples.of(labels, images)
     is_novel = partial(novel_images, head.familiar, places)
-    return Answers(head.classes, head.weights, lambda: head, is_novel, places, images, labels, examples)
+    return Predictions(head.classes, head.weights, lambda: head, is_novel, places, images, labels, examples)

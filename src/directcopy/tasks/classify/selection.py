@@ -5,15 +5,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from directcopy.vectors.anchor_graph import Landscape
+from directcopy.vectors.anchor_graph import AnchorGraph
 from directcopy.vectors.arrays import gram
 
 _MOST_CONSIDERED, _CANDIDATES = 3000, 0.9  # the share of the images that a seed lets be picked
 _SECOND = 0.03  # the weight of the next nearest label, without which a large class could not be checked
 
 
-def most_telling(
-    landscape: Landscape,
+def facility_location(
+    graph: AnchorGraph,
     offered: np.ndarray,
     count: int,
     seen: np.ndarray,
@@ -34,10 +34,10 @@ def most_telling(
         weights = weights / chances
     rows, weight = offered[some], torch.from_numpy(weights[some]).float()
 
-    points = _points(landscape, rows)
+    points = _points(graph, rows)
     lowest = torch.full((size, 2), 2.0)  # each image's costs to its nearest label, and to the next
     for block in np.array_split(seen, 1 + len(seen) // 2000) if len(seen) else ():
-        lowest = _two_lowest(lowest, _cost(points @ _points(landscape, block).T))
+        lowest = _two_lowest(lowest, _cost(points @ _points(graph, block).T))
     costs, picked, shares = _cost(gram(points)), [], (1 - _SECOND, _SECOND)
     savings = torch.tensor(shares) @ torch.stack(
         [weight @ (own[:, None] - costs).relu_() for own in lowest.T]
@@ -62,9 +62,9 @@ def _cost(similarity: Tensor) -> Tensor:
     return similarity.neg_().add_(1).clamp_(min=0)
 
 
-def _points(landscape: Landscape, rows: np.ndarray) -> Tensor:
+def _points(graph: AnchorGraph, rows: np.ndarray) -> Tensor:
     """Every block's two descriptions of each image, side by side."""
-    return normalize(torch.cat([each for block in landscape.blocks for each in block.features(rows)], 1))
+    return normalize(torch.cat([each for block in graph.blocks for each in block.features(rows)], 1))
 
 
 def audit_sample(guesses: np.ndarray, confidence: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -79,11 +79,11 @@ def audit_sample(guesses: np.ndarray, confidence: np.ndarray, count: int, seed: 
     return rng.permutation(line[rng.integers(ends[:-1], ends[1:])])
 
 
-def side_by_side(landscape: Landscape, rows: np.ndarray) -> np.ndarray:
+def side_by_side(graph: AnchorGraph, rows: np.ndarray) -> np.ndarray:
     """The same rows, in an order in which like images follow one another."""
     from scipy.cluster.hierarchy import leaves_list, linkage
 
     if len(rows) < 3:
         return rows
-    tree = linkage(_points(landscape, rows).numpy(), "ward", optimal_ordering=len(rows) <= 300)
+    tree = linkage(_points(graph, rows).numpy(), "ward", optimal_ordering=len(rows) <= 300)
     return rows[leaves_list(tree)]  # type: ignore[no-any-return]

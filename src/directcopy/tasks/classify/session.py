@@ -17,10 +17,17 @@ from directcopy.encoder.model import Model
 from directcopy.tasks.classify import selection
 from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.joining import join
-from directcopy.tasks.classify.novelty import find_familiar, novel_images
-from directcopy.tasks.classify.predictions import Answers, Examples, Images, Novelty, fitted, of_saved
-from directcopy.vectors.anchor_graph import Landscape, survey
-from directcopy.vectors.grouping import joined
+from directcopy.tasks.classify.novelty import fit_novelty_detector, novel_images
+from directcopy.tasks.classify.predictions import (
+    Examples,
+    Novelty,
+    Predictions,
+    SessionImages,
+    fitted,
+    of_saved,
+)
+from directcopy.vectors.anchor_graph import AnchorGraph, fit_anchor_graph
+from directcopy.vectors.grouping import merge_groups
 
 
 class Session:
@@ -34,10 +41,10 @@ class Session:
         self._model, self.spec, self.images, self.saved = model, model.spec, images, saved
         self.data, self.count, self.labels = images.collection, len(images), Labels()
         self._lock = threading.RLock()  # over all that follows
-        self._indexed = Images.of(images, self.count)
-        self._landscape: Landscape | None = None
+        self._indexed = SessionImages.of(images, self.count)
+        self._landscape: AnchorGraph | None = None
         self._novelty: _NoveltyCache | None = None
-        self._answers: Answers | None = None
+        self._answers: Predictions | None = None
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -51,21 +58,21 @@ class Session:
         with self._lock:
             images, labels = join(labelled, self.images, embed)
             if images is not self.images:
-                self.images, self._indexed = images, Images.of(images, self.count)
+                self.images, self._indexed = images, SessionImages.of(images, self.count)
                 self._landscape = self._novelty = self._answers = None
             return labels
 
     def relabel(self, labels: Labels) -> None:
         self.labels = labels
 
-    def landscape(self) -> Landscape:
+    def landscape(self) -> AnchorGraph:
         with self._lock:
             if self._landscape is None:
                 distinct = self._indexed.distinct
-                self._landscape = survey(self.images.stored, self.spec.frozen_dim, distinct)
+                self._landscape = fit_anchor_graph(self.images.stored, self.spec.frozen_dim, distinct)
             return self._landscape
 
-    def answers(self) -> Answers | None:
+    def answers(self) -> Predictions | None:
         """What the labels make of every image. None if they name fewer than two classes."""
         with self._lock:
             labels = self.labels
@@ -80,7 +87,7 @@ class Session:
                     self._answers = None
             return self._answers
 
-    def required_answers(self) -> Answers:
+    def required_answers(self) -> Predictions:
         if not (answers := self.answers()):
             raise InputError(
                 "The labelled images that can be read, and that differ, are of fewer than two classes. Label "
@@ -102,11 +109,11 @@ class Session:
         """The images most worth labelling, at most `count`, the most telling first."""
         with self._lock:
             offered, seen, answers = self.offered(), np.array(list(self.labels), int), self.answers()
-            landscape = self.landscape()
+            graph = self.landscape()
         if not (count := min(count, len(offered))):
             return offered[:0]
         doubt = 1 - answers.confidence if answers else None
-        return selection.most_telling(landscape, offered, count, seen, doubt, seed)
+        return selection.facility_location(graph, offered, count, seen, doubt, seed)
 
     def audit(self, count: int, seed: int = 0) -> dict[int, int]:
         """A random sample in a random order: for each image, the number of images that it was drawn from."""
@@ -135,15 +142,15 @@ class Session:
 class _NoveltyCache:
     """Finds which images are familiar, and keeps the answer for as long as further labels leave it true."""
 
-    def __init__(self, landscape: Landscape, images: Images) -> None:
-        self._landscape, self._images = landscape, images
+    def __init__(self, graph: AnchorGraph, images: SessionImages) -> None:
+        self._landscape, self._images = graph, images
         self._last: tuple[np.ndarray, Novelty] | None = None
 
     @cached_property
     def _groups(self) -> np.ndarray:
         """The images' groups, in which anchors that are near-copies are together too."""
         anchored, groups = self._landscape.anchored, self._images.groups.copy()
-        groups[anchored] = len(groups) + joined(self._images.near_copies(anchored), groups[anchored])
+        groups[anchored] = len(groups) + merge_groups(self._images.near_copies(anchored), groups[anchored])
         return groups
 
     def given(self, labelled: np.ndarray) -> Novelty:
@@ -152,7 +159,7 @@ class _NoveltyCache:
             is_fitted = np.isin(earlier, labelled).all() and novelty.familiar.limit.isfinite()
             if is_fitted and not novelty.is_novel[np.setdiff1d(labelled, earlier)].any():
                 return novelty
-        familiar = find_familiar(self._landscape, labelled, self._groups)
+        familiar = fit_novelty_detector(self._landscape, labelled, self._groups)
         novelty = Novelty(familiar, novel_images(familiar, self._landscape.places(slice(None))))
         self._last = labelled, novelty
         return novelty

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from directcopy.data import Collection
-from directcopy.data.items import piece_named
+from directcopy.data.items import parse_region
 from directcopy.data.labels.class_folders import Entry, copy_images, folder_names
 from directcopy.data.tables.frames import Columns
 
@@ -35,5 +35,5 @@ def _entries(images: Collection, table: Columns) -> list[Entry]:
     ]
     for entry, path, piece in zip(entries, images.paths, images.items["piece"], strict=True):
         if piece and not entry.get("group"):
-            entry["group"] = piece_named(path)[0]
+            entry["group"] = parse_region(path)[0]
     return entries

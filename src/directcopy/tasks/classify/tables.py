@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from directcopy.data import Collection
-from directcopy.data.items import Piece, each
+from directcopy.data.items import Region, each
 from directcopy.data.labels import GUESS, Label, Labels
 from directcopy.data.labels.labels import note
 from directcopy.data.sources.locating import checksum
@@ -97,7 +97,7 @@ def _lasting_paths(session: Session, rows: np.ndarray) -> list[str]:
     """A path that lies within no data is absolute, so that it holds wherever the table is kept."""
     images = session.images.collection.select(rows)
     return [
-        path if source or not item.file else (item.piece or Piece()).name(item.file)
+        path if source or not item.file else (item.piece or Region()).name(item.file)
         for path, item, source in zip(
             images.paths, each(images.items), _sources(session, rows, images), strict=True
         )

@@ -13,7 +13,7 @@ from directcopy.data import Collection
 from directcopy.data.overwriting import without_output
 from directcopy.data.tables.frames import Columns
 from directcopy.encoder.embedding.embeddings import Embeddings
-from directcopy.tasks.context import Work
+from directcopy.tasks.context import Context
 from directcopy.tasks.drawing import sheet
 
 _AS_DATA = (".tif", ".tiff")
@@ -76,10 +76,10 @@ def _has_tiles(collection: Collection) -> bool:
 
 
 def draw_map(
-    work: Work, path: Path | None, embedded: Embeddings, values: np.ndarray, legend: Sequence[str] | str
+    context: Context, path: Path | None, embedded: Embeddings, values: np.ndarray, legend: Sequence[str] | str
 ) -> None:
     """`legend` names the classes that `values` count, or says what they measure."""
-    if not (path and work.group.first):
+    if not (path and context.group.first):
         return
     if path.suffix.lower() in _AS_DATA:
         from directcopy.tasks.drawing import tiles
@@ -93,6 +93,6 @@ def draw_map(
         return
     from directcopy.tasks.drawing.tile_map import write_map  # matplotlib is slow to import
 
-    drawn, total = write_map(path, embedded, work.spec.format, values, legend)
+    drawn, total = write_map(path, embedded, context.spec.format, values, legend)
     some = f", for the first {drawn} of {total:,} images (--include chooses others)" if drawn < total else ""
     progress.note(f"Drew the map in {path}{some}.")

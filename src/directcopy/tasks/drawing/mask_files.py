@@ -23,7 +23,7 @@ from directcopy.core.files import PARTIAL, naming_a_full_disk, replacing, requir
 from directcopy.core.progress import legible
 from directcopy.data import Collection
 from directcopy.data.decoding.picture import Box
-from directcopy.data.items import piece_named
+from directcopy.data.items import parse_region
 from directcopy.data.limits import MAX_PIXELS
 from directcopy.data.raster import Raster
 
@@ -214,7 +214,7 @@ def _digest(file: Path) -> str:
 
 def mask_name(path: str, whole: bool = False) -> str:
     """An image's path, as that of a file below a folder. It loses its suffix, unless it is to be `whole`."""
-    file, piece = piece_named(path)
+    file, piece = parse_region(path)
     parts = [
         part for part in file.encode(errors="replace").decode().split("/") if part not in ("", ".", "..")
     ]

@@ -12,7 +12,7 @@ from rasterio.transform import xy
 from directcopy.core.files import replacing
 from directcopy.data import Collection
 from directcopy.data.decoding.picture import Box
-from directcopy.data.items import item_at, piece_named
+from directcopy.data.items import item_at, parse_region
 from directcopy.data.raster import Raster, blocks
 from directcopy.data.tables.frames import Columns
 from directcopy.tasks.drawing.mask_files import (
@@ -72,7 +72,7 @@ def tiles_by_image(tiles: Collection) -> dict[str, list[int]]:
     by_image: dict[str, list[int]] = {}
     for row, (name, piece) in enumerate(zip(tiles.paths, tiles.items["piece"], strict=True)):
         if piece and piece.corner:
-            by_image.setdefault(piece._replace(corner=None).name(piece_named(name)[0]), []).append(row)
+            by_image.setdefault(piece._replace(corner=None).name(parse_region(name)[0]), []).append(row)
     return by_image
 
 

@@ -15,7 +15,7 @@ from directcopy.data.tables.writing import WRITERS, Texts, Writer
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.model import ModelLike, open_model
-from directcopy.tasks.context import Flags, working
+from directcopy.tasks.context import Flags, open_context
 from directcopy.tasks.drawing.thumbnails import Thumbnails
 from directcopy.vectors.tsne import places
 
@@ -73,24 +73,24 @@ def embed(
         raise InputError(f"Cannot tell the format of {out}. End its name with one of {', '.join(WRITERS)}.")
     if thumbnails and writer is not WRITERS[".parquet"]:
         raise InputError("Only Parquet holds thumbnails. End the name of --out with .parquet.")
-    with working(model, device, strict, quiet, flags) as work:
+    with open_context(model, device, strict, quiet, flags) as context:
         if not (path and writer):
-            return work.embed(work.open(data))
+            return context.embed(context.open(data))
         require_writable(path)
-        collection = without_output(work.open(data), path, writer.wrote)
+        collection = without_output(context.open(data), path, writer.wrote)
         _require_place(
             path,
             writer,
-            len(collection) * (work.model.dim * writer.bytes_per_value + thumbnails * _THUMBNAIL_BYTES),
+            len(collection) * (context.model.dim * writer.bytes_per_value + thumbnails * _THUMBNAIL_BYTES),
         )
-        found = work.embed(collection)
+        found = context.embed(collection)
         texts: Texts = {"path": found.paths, "label": found.labels, "split": found.splits}
         texts = {name: column for name, column in texts.items() if any(column)}
         if thumbnails:
-            texts["image"] = Thumbnails(found.collection, work.spec.format)
+            texts["image"] = Thumbnails(found.collection, context.spec.format)
             with progress.task("Laying out a map", 1):
                 texts["x"], texts["y"] = places(found.stored).T.copy()
-        if work.group.first:
+        if context.group.first:
             with replacing(path) as partial, partial.open("wb") as file:
                 writer.write(file, texts, found.stored.shape[1], found.stored.blocks())
         return found

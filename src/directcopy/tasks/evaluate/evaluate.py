@@ -19,7 +19,7 @@ from directcopy.encoder.file import linear_layer
 from directcopy.encoder.model import ModelLike, open_model
 from directcopy.encoder.networks.depths import Joined
 from directcopy.encoder.run_folder import CONFIG, EVALUATION
-from directcopy.tasks.context import Flags, Work, working
+from directcopy.tasks.context import Context, Flags, open_context
 from directcopy.tasks.evaluate.evaluation import Evaluation, evaluate_vectors
 from directcopy.tasks.evaluate.leaks import folds_of, leaks
 from directcopy.tasks.evaluate.splits import Split, require_labels
@@ -58,47 +58,48 @@ def evaluate(
     if out is not None:
         require_writable(user_path(out))
         require_no_labels(user_path(out))
-    with working(model, device, strict, quiet, flags) as work:
+    with open_context(model, device, strict, quiet, flags) as context:
         other = (
             None
             if against is None
-            else open_model(against, work.device, None, flags.get("resize"), flags.get("precision"))
+            else open_model(against, context.device, None, flags.get("resize"), flags.get("precision"))
         )
-        start, run = other.encoder if other else work.model.start(), work.model.run
-        collection = with_record(work.open(data))
+        start, run = other.encoder if other else context.model.start(), context.model.run
+        collection = with_record(context.open(data))
         require_labels(collection.labels, collection.source)
         if run and (about := run.about()).get("status") != "finished":
             why = about.get("diagnosis") or "This run has not finished."
             progress.warn(f"{why} What is scored here is its last kept checkpoint.")
-        if not (other or work.encoder.load_start):
+        if not (other or context.encoder.load_start):
             progress.note(
-                f"{work.model.name} has no start to be compared with. --against names another model."
+                f"{context.model.name} has no start to be compared with. --against names another model."
             )
 
-        after, before = embed_both(work, work.embed(collection.labelled(), judging=True), start)
+        after, before = embed_both(context, context.embed(collection.labelled(), judging=True), start)
         folds = folds_of(after)
-        for flaw in flaws(work, after, folds, compared=other is None):
+        for flaw in flaws(context, after, folds, compared=other is None):
             progress.warn(flaw)
         result = replace(
-            compare(work, after, before, folds, start.spec.frozen_dim), against=other.name if other else None
+            compare(context, after, before, folds, start.spec.frozen_dim),
+            against=other.name if other else None,
         )
-        if work.group.first and out is not None:
+        if context.group.first and out is not None:
             write_text(user_path(out), json.dumps(asdict(result), indent=1) + "\n")
             remember_table(user_path(out))
-        if work.group.first and record and run and not other:
+        if context.group.first and record and run and not other:
             with suppress(OSError):  # a run may be read-only
                 named = f"{collection.source.name} {collection.reading.flags()}".strip()
-                of = {"encoder": content_key(work.encoder), "data": named}
+                of = {"encoder": content_key(context.encoder), "data": named}
                 run.write_json(EVALUATION, asdict(result) | of)
         return result
 
 
-def embed_both(work: Work, after: Embeddings, start: Encoder) -> tuple[Embeddings, Embeddings]:
+def embed_both(context: Context, after: Embeddings, start: Encoder) -> tuple[Embeddings, Embeddings]:
     """The same images by `start` too. If that is the same encoder, the two are one object."""
-    if content_key(start) == content_key(work.encoder):
+    if content_key(start) == content_key(context.encoder):
         return after, after
-    start = _within(work.encoder, start) or start
-    before = work.embed(after.collection, start, judging=True, title="Embedding, to compare")
+    start = _within(context.encoder, start) or start
+    before = context.embed(after.collection, start, judging=True, title="Embedding, to compare")
     if len(before) != len(after):
         raise InputError(
             f"{before.skipped[0].path} {before.skipped[0].reason}, but was read before. Try again."
@@ -124,18 +125,18 @@ def _within(adapted: Encoder, start: Encoder) -> Encoder | None:
 
 
 def compare(
-    work: Work, after: Embeddings, before: Embeddings, folds: list[Split], frozen_dim: int = 0
+    context: Context, after: Embeddings, before: Embeddings, folds: list[Split], frozen_dim: int = 0
 ) -> Evaluation:
     """`frozen_dim` is that of the encoder which gave `before`."""
     collection, start = after.collection, None if before is after else before.stored
-    dims = work.encoder.spec.frozen_dim, frozen_dim
+    dims = context.encoder.spec.frozen_dim, frozen_dim
     result = evaluate_vectors(
-        after.stored, start, collection.labels, collection.classes, folds, work.device, dims
+        after.stored, start, collection.labels, collection.classes, folds, context.device, dims
     )
-    return replace(result, skipped=len(after.skipped), adapted=work.encoder.adapter is not None)
+    return replace(result, skipped=len(after.skipped), adapted=context.encoder.adapter is not None)
 
 
-def flaws(work: Work, embedded: Embeddings, folds: list[Split], compared: bool = True) -> list[str]:
+def flaws(context: Context, embedded: Embeddings, folds: list[Split], compared: bool = True) -> list[str]:
     """Why the scores may mislead. `compared` says that the verdict is against the encoder's own start."""
     labels, said = embedded.collection.labels, leaks(embedded, folds)
     unseen = sorted(set(labels[folds[0].test].tolist()) - set(labels[folds[0].known].tolist()))
@@ -146,9 +147,9 @@ def flaws(work: Work, embedded: Embeddings, folds: list[Split], compared: bool =
         )
     if (
         compared
-        and _batches_seen(work.encoder)
-        and _batches_seen(work.model.start()) == 0
-        and _began_at_random(work)
+        and _batches_seen(context.encoder)
+        and _batches_seen(context.model.start()) == 0
+        and _began_at_random(context)
     ):
         said.append(
             "This run's start has no batch-norm statistics of its data, as an earlier release left it. So "
@@ -162,6 +163,6 @@ def _batches_seen(encoder: Encoder) -> int:
     return sum(int(value) for name, value in encoder.named_buffers() if name.endswith("num_batches_tracked"))
 
 
-def _began_at_random(work: Work) -> bool:
-    run = work.model.run
+def _began_at_random(context: Context) -> bool:
+    run = context.model.run
     return bool(run and CONFIG in run.existing() and run.settings().from_scratch)

@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from directcopy.tasks.classify import fitting
-from directcopy.vectors.anchor_graph import MOST_ANCHORS, survey
+from directcopy.vectors.anchor_graph import MOST_ANCHORS, fit_anchor_graph
 from directcopy.vectors.arrays import seeded_rows
 
 LABELS_PER_CLASS = (1, 5, 10, 50)
@@ -34,13 +34,13 @@ def few_label_accuracy(
     # Only the images that are used get a place in the landscape.
     anchors = known[seeded_rows(len(known), MOST_ANCHORS)]
     used = np.unique(np.concatenate([anchors, test, *(rows for each in draws.values() for rows in each)]))
-    landscape = survey(features[used].cpu(), frozen_dim, np.searchsorted(used, anchors))._replace(
+    graph = fit_anchor_graph(features[used].cpu(), frozen_dim, np.searchsorted(used, anchors))._replace(
         images=len(known)
     )
-    queries = landscape.places(np.searchsorted(used, test))
+    queries = graph.places(np.searchsorted(used, test))
 
     def accuracy(rows: np.ndarray) -> float:
-        fit = fitting.fit(landscape, np.searchsorted(used, rows), np.searchsorted(classes, truth[rows]))
+        fit = fitting.fit(graph, np.searchsorted(used, rows), np.searchsorted(classes, truth[rows]))
         return 100 * float(np.mean(classes[fit.weights.logits(queries).argmax(1)] == truth[test]))
 
     return {count: [accuracy(rows) for rows in each] for count, each in draws.items()}

@@ -8,7 +8,7 @@ from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.tasks.evaluate.splits import Split, given_split, make_splits
 from directcopy.tasks.explore.duplicates.search import have_near_copies, near_copies
 from directcopy.vectors.arrays import seeded_rows
-from directcopy.vectors.grouping import joined
+from directcopy.vectors.grouping import merge_groups
 
 _SEARCHED_TEST_IMAGES = 2000
 
@@ -18,9 +18,9 @@ def folds_of(embedded: Embeddings) -> list[Split]:
     collection = embedded.collection
     labels, splits, copies = collection.labels, collection.splits, embedded.digests
     if (labels >= 0).any() and not given_split(labels, splits):
-        copies = joined(copies, near_copies(embedded.sketches, copies))
+        copies = merge_groups(copies, near_copies(embedded.sketches, copies))
     try:
-        return make_splits(labels, splits, joined(copies, *collection.groupings()))
+        return make_splits(labels, splits, merge_groups(copies, *collection.groupings()))
     except InputError:
         folds = make_splits(labels, splits, copies)
     progress.warn(
@@ -46,7 +46,7 @@ def leaks(embedded: Embeddings, folds: list[Split]) -> list[str]:
                 f"{len(near):,} of {len(asked):,} test images that were searched have a near-copy among the "
                 f"training images, such as {embedded.paths[near[0]]}"
             )
-    group = joined(np.arange(len(embedded)), *embedded.collection.groupings())
+    group = merge_groups(np.arange(len(embedded)), *embedded.collection.groupings())
     if shared := int(np.isin(group[split.test], group[split.known]).sum()):
         said.append(f"{shared:,} test images share their group or their file with training images")
     return [f"{each}, which flatters the scores." for each in said]

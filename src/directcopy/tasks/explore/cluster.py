@@ -12,7 +12,7 @@ from directcopy.data import Data
 from directcopy.data.tables.frames import Columns, frame
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.model import ModelLike
-from directcopy.tasks.context import Flags, table_path, whole_number, working
+from directcopy.tasks.context import Flags, open_context, table_path, whole_number
 from directcopy.tasks.drawing.maps import draw_map, for_map, for_sheet, tile_columns
 from directcopy.tasks.drawing.sheet import write_group_sheet
 from directcopy.vectors.kmeans import Groups, find_groups
@@ -116,15 +116,15 @@ def cluster(
     """
     count = None if groups is None else whole_number("groups", groups, 1)
     seed, path = whole_number("seed", seed, 0), table_path(out)
-    with working(model, device, strict, quiet, flags) as work:
-        collection, mapped = for_map(work.open(data, path), map)
+    with open_context(model, device, strict, quiet, flags) as context:
+        collection, mapped = for_map(context.open(data, path), map)
         collection, drawing = for_sheet(collection, sheet)
         require_enough(len(collection), count)
-        embedded = work.embed(collection)
+        embedded = context.embed(collection)
         result = find_clusters(embedded, count, seed)
         result = replace(result, _more_columns=tile_columns(result.paths, embedded.collection))
-        work.write(path, result.columns())
-        if drawing and work.group.first:
-            write_group_sheet(drawing, embedded.collection, result.members(), work.spec.format)
-        draw_map(work, mapped, embedded, result.groups, [f"group {at}" for at in range(len(result.sizes))])
+        context.write(path, result.columns())
+        if drawing and context.group.first:
+            write_group_sheet(drawing, embedded.collection, result.members(), context.spec.format)
+        draw_map(context, mapped, embedded, result.groups, [f"group {at}" for at in range(len(result.sizes))])
         return result

@@ -9,7 +9,7 @@ import numpy as np
 from directcopy.core.files import PathLike, user_path
 from directcopy.data import Data
 from directcopy.data.raster import Rasters
-from directcopy.tasks.context import Work
+from directcopy.tasks.context import Context
 from directcopy.tasks.drawing.mask_files import ResultFolder
 from directcopy.tasks.explore.outliers import Outliers, ranked
 from directcopy.tasks.segment import anomalies
@@ -18,7 +18,7 @@ from directcopy.tasks.segment.segment import in_one_process, open_patches
 
 
 def locate_faults(
-    work: Work,
+    context: Context,
     data: Data,
     normal: Data,
     table: Path | None,
@@ -27,10 +27,12 @@ def locate_faults(
     flags: Mapping[str, Any],
 ) -> Outliers:
     """`outliers`, patch by patch."""
-    work, folder, patch = in_one_process(work), ResultFolder(user_path(out)), checked_patch(patch)
-    collection = folder.without_results(work.open(data, table))
-    good, patches = open_patches(work, folder.without_results(work.open_other(normal, table)), flags, True)
-    images = Rasters(collection, patches.format, work.strict)
+    context, folder, patch = in_one_process(context), ResultFolder(user_path(out)), checked_patch(patch)
+    collection = folder.without_results(context.open(data, table))
+    good, patches = open_patches(
+        context, folder.without_results(context.open_other(normal, table)), flags, True
+    )
+    images = Rasters(collection, patches.format, context.strict)
     anomalies.require_same_bands(images, good)
     from directcopy.tasks.segment import heat_maps  # matplotlib is slow to import
 

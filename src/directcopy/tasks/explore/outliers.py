@@ -15,7 +15,7 @@ from directcopy.data.tables.frames import Columns, frame
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder, with_adapter
 from directcopy.encoder.model import Model, ModelLike
-from directcopy.tasks.context import Flags, table_path, working
+from directcopy.tasks.context import Flags, open_context, table_path
 from directcopy.tasks.drawing.maps import draw_map, for_map, tile_columns, without_map
 from directcopy.tasks.explore.outlier_scores import FEWEST, against_normal, outlier_scores
 
@@ -141,23 +141,23 @@ def outliers(
         from directcopy.tasks.explore.outlier_masks import locate_faults
         from directcopy.tasks.segment.segment import for_pixels
 
-        with working(model, device, strict, quiet, for_pixels(flags)) as work:
-            result = locate_faults(work, data, normal, path, masks, patch, flags)
-            work.write(path, result.columns())
+        with open_context(model, device, strict, quiet, for_pixels(flags)) as context:
+            result = locate_faults(context, data, normal, path, masks, patch, flags)
+            context.write(path, result.columns())
             return result
     if patch is not None:
         raise InputError("--patch sets the scale of masks. Add --masks FOLDER, or leave it out.")
-    with working(model, device, strict, quiet, flags) as work:
-        collection, mapped = for_map(work.open(data, path), map)
+    with open_context(model, device, strict, quiet, flags) as context:
+        collection, mapped = for_map(context.open(data, path), map)
         if normal is None:
-            embedded = work.embed(collection)
+            embedded = context.embed(collection)
             scores, threshold = among_themselves(embedded), None
         else:
-            frozen = encoder_for_faults(work.model)
-            good = distinct(work.embed(without_map(work.open_other(normal, path), mapped), frozen))
-            embedded = work.embed(collection, frozen)
+            frozen = encoder_for_faults(context.model)
+            good = distinct(context.embed(without_map(context.open_other(normal, path), mapped), frozen))
+            embedded = context.embed(collection, frozen)
             scores, threshold = beside_normal(embedded, good)
         result = ranked(embedded.paths, scores, threshold, tile_columns(embedded.paths, embedded.collection))
-        work.write(path, result.columns())
-        draw_map(work, mapped, embedded, scores, "how unusual")
+        context.write(path, result.columns())
+        draw_map(context, mapped, embedded, scores, "how unusual")
         return result

@@ -10,15 +10,15 @@ import numpy as np
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
-from directcopy.data import Collection, Data, Reading, open_collection
+from directcopy.data import Collection, Data, ReadOptions, open_collection
 from directcopy.data.collection import assemble
 from directcopy.data.cutting import cut
-from directcopy.data.items import as_items, item_at, piece_named
+from directcopy.data.items import as_items, item_at, parse_region
 from directcopy.data.overwriting import without_output
 from directcopy.data.preprocess import ImageLike, prepare_batch
 from directcopy.data.sources.memory import SOURCE, read_memory
 from directcopy.encoder.model import ModelLike
-from directcopy.tasks.context import Flags, Work, whole_number, working
+from directcopy.tasks.context import Context, Flags, open_context, whole_number
 from directcopy.tasks.drawing import sheet as sheets
 from directcopy.tasks.drawing.maps import draw_map, for_map
 from directcopy.vectors.neighbours import nearest
@@ -72,18 +72,20 @@ def similar(
         5
     """
     top, drawing = whole_number("top", top, 1), None if sheet is None else user_path(sheet)
-    with working(model, device, strict, quiet, flags) as work:
-        collection, mapped = for_map(work.open(data), map)
-        asked = _query(query, collection, work)
+    with open_context(model, device, strict, quiet, flags) as context:
+        collection, mapped = for_map(context.open(data), map)
+        asked = _query(query, collection, context)
         item = item_at(asked.items, 0)
         if drawing:
             sheets.require_usable(drawing, Path(item.file) if item.file else None)
             collection = without_output(collection, drawing, sheets.is_sheet)
-        found = work.embed(collection)
-        similarity, rows = (each[0] for each in nearest(found.stored, work.embed(asked).vectors, len(found)))
+        found = context.embed(collection)
+        similarity, rows = (
+            each[0] for each in nearest(found.stored, context.embed(asked).vectors, len(found))
+        )
         order = np.lexsort((rows, -similarity.round(6)))[:top]
         matches = [Match(found.paths[rows[at]], round(float(similarity[at]), 6)) for at in order]
-        if drawing and work.group.first:
+        if drawing and context.group.first:
             cells = [sheets.Cell(item, "query", asked.paths[0])] + [
                 sheets.Cell(
                     item_at(found.collection.items, rows[at]), f"{rank}.  {match.similarity:.3f}", match.path
@@ -92,24 +94,24 @@ def similar(
                     zip(order[: sheets.MOST_MATCHES], matches, strict=False), 1
                 )
             ]
-            sheets.write_sheet(drawing, cells, work.spec.format, framed=True)
+            sheets.write_sheet(drawing, cells, context.spec.format, framed=True)
             progress.note(f"Drew the query and the nearest {len(cells) - 1} in {drawing}.")
-        draw_map(work, mapped, found, similarity[np.argsort(rows)], "similarity to the query")
+        draw_map(context, mapped, found, similarity[np.argsort(rows)], "similarity to the query")
         return matches
 
 
-def _query(query: ImageLike, collection: Collection, work: Work) -> Collection:
+def _query(query: ImageLike, collection: Collection, context: Context) -> Collection:
     """As a collection of one image, which the encoder can take. A file is not cut into tiles."""
-    encoder, named = work.encoder, isinstance(query, str | os.PathLike)
+    encoder, named = context.encoder, isinstance(query, str | os.PathLike)
     there = isinstance(query, str | os.PathLike) and os.path.lexists(user_path(query))
     if named and not there and str(query) in collection.paths:
         asked = collection.select([collection.paths.index(str(query))])
     else:
-        reading = work.reading.of_all_files()
-        path, piece = piece_named(str(query)) if named and not there else ("", None)
+        reading = context.reading.of_all_files()
+        path, piece = parse_region(str(query)) if named and not there else ("", None)
         files = collection.uncut or collection
         if not piece:
-            reading = Reading(planes=reading.planes if reading.planes in ("max", "bands") else "first")
+            reading = ReadOptions(planes=reading.planes if reading.planes in ("max", "bands") else "first")
             if path in files.paths:  # a whole file of DATA that is cut up
                 asked = cut(files.select([files.paths.index(path)]), reading)
             else:

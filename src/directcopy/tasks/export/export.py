@@ -19,7 +19,7 @@ from directcopy.data.preprocess import prepare_all
 from directcopy.encoder.encoder import Encoder, as_input
 from directcopy.encoder.model import ModelLike
 from directcopy.tasks.classify.opening import open_session, saved_head
-from directcopy.tasks.context import Flags, Work, working
+from directcopy.tasks.context import Context, Flags, open_context
 from directcopy.tasks.export.script import Extras
 from directcopy.tasks.export.writing import Export, check_request, write_export
 from directcopy.vectors.arrays import seeded_rows
@@ -59,28 +59,28 @@ def export(
         True
     """
     user_path(out)
-    with working(model, "cpu", False, quiet, flags) as work:
-        encoder = copy.deepcopy(work.encoder).eval() if work.encoder.training else work.encoder
-        labelled = None if labels is None else work.read_labels(labels)
-        head = saved_head(work, labelled)
+    with open_context(model, "cpu", False, quiet, flags) as context:
+        encoder = copy.deepcopy(context.encoder).eval() if context.encoder.training else context.encoder
+        labelled = None if labels is None else context.read_labels(labels)
+        head = saved_head(context, labelled)
         target = check_request(encoder, format, os.fspath(out), bool(head or labelled is not None or int8))
         if labelled is not None and not head:
             require_classes(labelled)
-            session = open_session(work, _collection_of(labelled, work), labelled)
+            session = open_session(context, _collection_of(labelled, context), labelled)
             head = session.required_answers().head
         extras, shown = Extras(head, int8), labelled
-        shown = shown or _own_images(work)
+        shown = shown or _own_images(context)
         if int8:
             extras = extras._replace(samples=_samples(encoder, shown))
         return write_export(encoder, format, target, extras._replace(files=_files(encoder, shown)))
 
 
-def _collection_of(labelled: Collection, work: Work) -> Collection:
+def _collection_of(labelled: Collection, context: Context) -> Collection:
     """The images that `classify` would learn from too: where the labels were picked, or the run's own."""
     for origin in dict.fromkeys(note(labelled, "found_in")[note(labelled, "offered") != ""].tolist()):
         if origin:
-            return work.open(origin)
-    if own := _own_images(work):
+            return context.open(origin)
+    if own := _own_images(context):
         progress.note(f"The classifier also learns from the run's own images, in {own.source}.")
         return own
     progress.note(
@@ -101,10 +101,10 @@ def _files(encoder: Encoder, collection: Collection | None) -> list[str]:
     return []
 
 
-def _own_images(work: Work) -> Collection | None:
+def _own_images(context: Context) -> Collection | None:
     with suppress(InputError), progress.listening(progress.Silence()):
-        source = work.model.run and work.model.run.about().get("data")
-        return open_collection(source, reading=work.reading.remembered()) if source else None
+        source = context.model.run and context.model.run.about().get("data")
+        return open_collection(source, reading=context.reading.remembered()) if source else None
     return None
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
-from directcopy.adapting.budget import Budget
+from directcopy.adapting.budget import Deadline
 from directcopy.adapting.features import Source, open_sources
 from directcopy.adapting.options import Options
 from directcopy.adapting.run import Job, adapt_to
@@ -26,8 +26,8 @@ from directcopy.data import (
     Collection,
     Data,
     PixelFormat,
-    Reading,
-    ReadingFlags,
+    ReadFlags,
+    ReadOptions,
     cache_folder,
     read_data,
     survey,
@@ -63,7 +63,7 @@ def adapt(
     overwrite: bool = False,
     strict: bool = False,
     quiet: bool = False,
-    **reading: Unpack[ReadingFlags],
+    **reading: Unpack[ReadFlags],
 ) -> Encoder:
     """Fit a pretrained model to your images, without labels. docs/adapt.md says how.
 
@@ -94,7 +94,7 @@ def adapt(
     with speaking(quiet), pieces.releasing(), ExitStack() as lock:
         began, chosen = time.monotonic(), pick_device(options.device)
         tune_process(chosen)
-        group, how = join(chosen), (reading_of(named[0]) if named else Reading()).but(reading)
+        group, how = join(chosen), (reading_of(named[0]) if named else ReadOptions()).but(reading)
         if run:
             group.on_first(lambda: lock.enter_context(locked(run, resume=False, overwrite=overwrite)))
         whole = group.on_each(lambda: read_data(data, how))
@@ -112,7 +112,7 @@ def adapt(
                 group.on_first(lambda: record_training(run, obstacle, time.monotonic() - began))
             return encoder
 
-        budget = Budget(began + 60 * options.minutes)
+        budget = Deadline(began + 60 * options.minutes)
         train = None if named else partial(_train_beside, images, sources[0], options)
         job = Job(images, facts.side, sources, labelled, options, chosen, group, budget, train)
         adaptation = adapt_to(job)

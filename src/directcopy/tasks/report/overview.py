@@ -25,7 +25,7 @@ class Neighbours(NamedTuple):
     counted: int  # the images that this was measured on
 
 
-class Map(NamedTuple):
+class ImageMap(NamedTuple):
     cells: int  # along each side
     points: int
     shown: dict[tuple[int, int], int]  # by (x, y): the row nearest to the cell's centre
@@ -35,7 +35,7 @@ class Overview(NamedTuple):
     copies: list[list[int]]
     distinguishes: bool = False  # whether the encoder tells the images apart. If not, only copies are found.
     neighbours: Neighbours | None = None
-    map: Map | None = None
+    map: ImageMap | None = None
     groups: tuple[np.ndarray, ...] = ()  # the rows of each, the most typical first
     lookalikes: tuple[tuple[int, ...], ...] = ()
     outliers: tuple[tuple[int, float], ...] = ()
@@ -82,7 +82,7 @@ def before_and_after(trained: Rows, start: Rows) -> Neighbours | None:
     return Neighbours(rows[shown], before[shown], after[shown], 100 * (1 - float(kept)), len(rows))
 
 
-def draw_map(vectors: Rows, most_points: int) -> Map | None:
+def draw_map(vectors: Rows, most_points: int) -> ImageMap | None:
     rows = seeded_rows(len(vectors), most_points)
     if len(rows) < tsne.FEWEST:
         return None
@@ -93,7 +93,7 @@ def draw_map(vectors: Rows, most_points: int) -> Map | None:
     for at in np.argsort(np.square(places - places.round()).sum(1), kind="stable"):
         x, y = places[at].round().astype(int).tolist()
         shown.setdefault((x, y), int(rows[at]))
-    return Map(cells, len(rows), shown)
+    return ImageMap(cells, len(rows), shown)
 
 
 def _closest_pairs(found: Nearest) -> list[tuple[int, ...]]:

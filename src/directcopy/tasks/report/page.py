@@ -38,7 +38,7 @@ class Direction(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Images:
+class ShownImages:
     """What was found in the images that the page looks at."""
 
     embedded: Embeddings
@@ -55,7 +55,7 @@ class Findings:
     model: Model
     untouched: bool  # whether the encoder is its own start
     evidence: Evidence
-    images: Images | None
+    images: ShownImages | None
     missing: str = ""  # why there are no images
     quick: bool = False
     about: dict[str, Any] = field(default_factory=dict)

@@ -38,7 +38,7 @@ from directcopy.encoder.model import Model, ModelLike, open_model
 from directcopy.encoder.run_folder import ADAPTATION, ENCODER, EVALUATION, METRICS, REPORT, SKIPPED, RunFolder
 from directcopy.method.views.batch import make_views
 from directcopy.method.views.draws import draw
-from directcopy.tasks.context import Flags, Work, working
+from directcopy.tasks.context import Context, Flags, open_context
 from directcopy.tasks.evaluate.evaluate import compare, embed_both, flaws
 from directcopy.tasks.evaluate.evaluation import Evaluation, sentence
 from directcopy.tasks.evaluate.leaks import folds_of
@@ -99,11 +99,11 @@ def report(
         >>> directcopy.report("run", "next-week/", out="page.html").path.name
         'page.html'
     """
-    with working(model, device, False, quiet, flags) as work:
-        run, path = work.model.run, None if out is None else user_path(out)
+    with open_context(model, device, False, quiet, flags) as context:
+        run, path = context.model.run, None if out is None else user_path(out)
         if run is None and data is None:
             raise InputError(
-                f"{work.model.name} is no run, so it has no images of its own. Name some as DATA."
+                f"{context.model.name} is no run, so it has no images of its own. Name some as DATA."
             )
         if path:
             if path.suffix.lower() not in (".html", ".htm"):
@@ -114,9 +114,9 @@ def report(
         sample, missing = None, ""
         source = str(run.about().get("data", "")) if run and data is None else data
         try:
-            whole = work.open(source)
+            whole = context.open(source)
             chosen = whole.select(seeded_rows(len(whole), MOST_IMAGES))
-            embedded = work.embed(chosen, judging=True)
+            embedded = context.embed(chosen, judging=True)
             sample = embedded, len(whole) if len(chosen) < len(whole) else len(embedded)
         except InputError as error:
             if data is not None:
@@ -125,8 +125,8 @@ def report(
             gone = "were given from Python." if source == str(SOURCE) else f"are not at {source} now."
             missing = "The run's images " + (f"cannot be read: {error}" if there else gone)
             progress.warn(f"{missing} To show them, run: directcopy report {shlex.quote(str(model))} DATA")
-        html = _page(work, sample, work.model.start(), named=data is not None, missing=missing)
-        if path and work.group.first:
+        html = _page(context, sample, context.model.start(), named=data is not None, missing=missing)
+        if path and context.group.first:
             write_text(path, html)
         return Report(html, path)
 
@@ -137,8 +137,8 @@ def write_quick_report(run: RunFolder, collection: Collection) -> None:
         return
     with _sparing_the_run():
         device = pick_device(s.device)
-        work = Work(open_model(run.path, device), device, ALONE)
-        encoder = work.encoder
+        context = Context(open_model(run.path, device), device, ALONE)
+        encoder = context.encoder
         with progress.listening(progress.Silence()):  # training has warned of the skipped files
             pixels = load_pixels(collection.training(), s.stored_size, encoder.format)
         cost = multiplications(encoder, encoder.channels, encoder.size) + 1000 * area(
@@ -146,19 +146,21 @@ def write_quick_report(run: RunFolder, collection: Collection) -> None:
         )  # and reading it
         affordable = max(_FEWEST_QUICK_IMAGES, int(_QUICK_MULTIPLICATIONS[device.type] / cost))
         rows = seeded_rows(len(pixels), min(MOST_QUICK_IMAGES, affordable))
-        embedded = work.embed(of_pixels(pixels, rows, collection.source), judging=True)
-        write_text(run.path / REPORT, _page(work, (embedded, len(pixels)), work.model.start(), quick=True))
+        embedded = context.embed(of_pixels(pixels, rows, collection.source), judging=True)
+        write_text(
+            run.path / REPORT, _page(context, (embedded, len(pixels)), context.model.start(), quick=True)
+        )
 
 
 def write_adapted_report(run: RunFolder, encoder: Encoder, embedded: Embeddings | None, total: int) -> None:
     """After adapting: from images that are embedded already, with no labels and no start to compare."""
     with _sparing_the_run():
         saved, _ = read_encoder(run.file(ENCODER))  # so that the next command finds the vectors by that file
-        work, sample = Work(Model(run.path.name, encoder, run, saved), encoder.device, ALONE), None
+        context, sample = Context(Model(run.path.name, encoder, run, saved), encoder.device, ALONE), None
         if embedded:
             some = embedded.collection.select(seeded_rows(len(embedded), _QUICK_MAP_POINTS))
-            sample = work.embed(replace(some, labels=np.full(len(some), -1))), total
-        write_text(run.path / REPORT, _page(work, sample, None, quick=bool(sample)))
+            sample = context.embed(replace(some, labels=np.full(len(some), -1))), total
+        write_text(run.path / REPORT, _page(context, sample, None, quick=bool(sample)))
 
 
 @contextmanager
@@ -171,7 +173,7 @@ def _sparing_the_run() -> Iterator[None]:
 
 
 def _page(
-    work: Work,
+    context: Context,
     sample: tuple[Embeddings, int] | None,
     start: Encoder | None,
     named: bool = False,
@@ -182,19 +184,19 @@ def _page(
     from directcopy.tasks.report.headline import Evidence
     from directcopy.tasks.report.page import (
         Findings,  # matplotlib is slow to import
-        Images,
+        ShownImages,
         draw_page,
     )
 
-    stored = _stored_facts(work.model.run) if work.model.run else {}
+    stored = _stored_facts(context.model.run) if context.model.run else {}
     images = both = None
     if sample:
-        after, before = both = embed_both(work, sample[0], start or work.encoder)
+        after, before = both = embed_both(context, sample[0], start or context.encoder)
         stored["skipped"] = list(dict.fromkeys([*stored.get("skipped", ()), *after.skipped]))
-        copies = copy_groups(after, work.encoder.format, crops=not quick and tells_apart(after.stored))
+        copies = copy_groups(after, context.encoder.format, crops=not quick and tells_apart(after.stored))
         points = _QUICK_MAP_POINTS if quick else _MAP_POINTS
         with progress.task("Drawing the report", 1):
-            images = Images(
+            images = ShownImages(
                 after,
                 sample[1],
                 own=not named or str(after.collection.source) == stored.get("about", {}).get("data"),
@@ -202,12 +204,12 @@ def _page(
                 overview=overview(
                     after.stored, before.stored, after.digests, list(map(list, copies)), points
                 ),
-                views=_views(work, after.collection, stored.get("settings"), stored.get("adaptation")),
-                directions=_directions(work, after.collection, stored.get("adaptation")),
+                views=_views(context, after.collection, stored.get("settings"), stored.get("adaptation")),
+                directions=_directions(context, after.collection, stored.get("adaptation")),
             )
-    untouched = content_key(start) == content_key(work.encoder) if start else not work.encoder.adapter
-    evidence = _evidence(work, both, named) if start else Evidence(None, "no labels")
-    return draw_page(Findings(work.model, untouched, evidence, images, missing, quick, **stored))
+    untouched = content_key(start) == content_key(context.encoder) if start else not context.encoder.adapter
+    evidence = _evidence(context, both, named) if start else Evidence(None, "no labels")
+    return draw_page(Findings(context.model, untouched, evidence, images, missing, quick, **stored))
 
 
 def _stored_facts(run: RunFolder) -> dict[str, Any]:
@@ -221,11 +223,11 @@ def _stored_facts(run: RunFolder) -> dict[str, Any]:
     }
 
 
-def _evidence(work: Work, both: tuple[Embeddings, Embeddings] | None, named: bool) -> "Evidence":
+def _evidence(context: Context, both: tuple[Embeddings, Embeddings] | None, named: bool) -> "Evidence":
     """Labelled images that the user has `named` come first, then an earlier `eval`, then any labels."""
     from directcopy.tasks.report.headline import Evidence
 
-    stored = _earlier_evaluation(work)
+    stored = _earlier_evaluation(context)
     if stored and not (named and both):
         return stored
     if not both:
@@ -236,13 +238,13 @@ def _evidence(work: Work, both: tuple[Embeddings, Embeddings] | None, named: boo
         return stored or Evidence(
             None, "too few labels" if len(both[0].collection.classes) > 1 else "no labels"
         )
-    return Evidence(compare(work, *both, folds), "images", flaws(work, both[0], folds))
+    return Evidence(compare(context, *both, folds), "images", flaws(context, both[0], folds))
 
 
-def _earlier_evaluation(work: Work) -> "Evidence | None":
+def _earlier_evaluation(context: Context) -> "Evidence | None":
     from directcopy.tasks.report.headline import Evidence
 
-    run = work.model.run
+    run = context.model.run
     if not run or EVALUATION not in run.existing():
         return None
     try:
@@ -253,19 +255,19 @@ def _earlier_evaluation(work: Work) -> "Evidence | None":
         progress.warn(f"{run.path / EVALUATION} is damaged, so the report leaves it out. Run `eval` again.")
         return None
     if "encoder" in stored and stored["encoder"] != content_key(
-        work.encoder
+        context.encoder
     ):  # of weights that have since changed
         return None
     return Evidence(result, "eval", data=stored.get("data", ""))
 
 
 def _views(
-    work: Work, collection: Collection, s: Settings | None, adaptation: dict[str, Any] | None
+    context: Context, collection: Collection, s: Settings | None, adaptation: dict[str, Any] | None
 ) -> dict[int, np.ndarray]:
     """Of a few images, drawn as the run drew them."""
     if not (s or adaptation):
         return {}
-    format, size = work.encoder.format, work.encoder.size
+    format, size = context.encoder.format, context.encoder.size
     views = (
         [Views(adaptation["settings"]["augment"], size, format.rgb, seed) for seed in range(_VIEWS)]
         if adaptation
@@ -284,14 +286,18 @@ def _views(
     return dict(zip(rows[found.readable].tolist(), by_image, strict=True))
 
 
-def _directions(work: Work, collection: Collection, adaptation: dict[str, Any] | None) -> list["Direction"]:
+def _directions(
+    context: Context, collection: Collection, adaptation: dict[str, Any] | None
+) -> list["Direction"]:
     from directcopy.tasks.report.page import Direction
 
     if not (adaptation and (shown := adaptation["directions"])):
         return []
     axes = torch.tensor([each["axis"] for each in shown])
-    measuring = with_adapter(work.encoder, linear_layer(axes, torch.zeros(len(axes))))
-    orders = replace(work, group=ALONE).embed(collection, measuring, judging=True).vectors.argsort(axis=0).T
+    measuring = with_adapter(context.encoder, linear_layer(axes, torch.zeros(len(axes))))
+    orders = (
+        replace(context, group=ALONE).embed(collection, measuring, judging=True).vectors.argsort(axis=0).T
+    )
     return [
         Direction(each["kept"], each["rho"], order[:6], order[::-1][:6])
         for each, order in zip(shown, orders, strict=True)

@@ -22,7 +22,7 @@ from torch.nn.functional import interpolate, normalize
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data.raster import Raster, Rasters, blocks
-from directcopy.tasks.segment.grid import Grid, Region, blended, usual_patch
+from directcopy.tasks.segment.grid import Grid, PatchRange, blended, usual_patch
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.vectors.arrays import seeded_rows
 
@@ -107,7 +107,7 @@ class FaultDetector:
         )
         at_coarse = interpolate(at_coarse[None], (grid.rows, grid.columns), mode="bilinear")[0]
 
-        def of_window(region: Region) -> Tensor:
+        def of_window(region: PatchRange) -> Tensor:
             window = Window(grid, region)
             both = fine.distances(patches.depths(window)), at_coarse.permute(1, 2, 0)[region.slices]
             distances = averaged_over_alike(torch.cat(both, 2), patches(window))

@@ -10,7 +10,13 @@ import torch
 from directcopy.core import progress
 from directcopy.data.raster import Raster, Rasters
 from directcopy.tasks.segment.grid import LARGEST_PATCH, Grid, usual_patch
-from directcopy.tasks.segment.learning import EVIDENCE_WEIGHT, Examples, Settings, evidence, learn
+from directcopy.tasks.segment.learning import (
+    EVIDENCE_WEIGHT,
+    MarkedPixels,
+    PixelHyperparameters,
+    evidence,
+    learn,
+)
 from directcopy.tasks.segment.marks import Marked, Marks, marks_need
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.tasks.segment.segmenter import Segmenter
@@ -27,7 +33,7 @@ MOST_MARKS = 600
 
 def fit(
     patches: Patches, images: Rasters, marks: Marks, patch: float | None = None, adapt: bool = True
-) -> tuple[Segmenter, Settings]:
+) -> tuple[Segmenter, PixelHyperparameters]:
     """`patch` fixes the scale, which the marks otherwise choose."""
     marked = marks.thinned(MOST_MARKS)
     for window, _ in _by_window(patches, marked, patch or usual_patch([each.raster for each in marked])):
@@ -69,7 +75,7 @@ def sample_windows(patches: Patches, images: Rasters, patch: float) -> list[Wind
 
 def examples(
     patches: Patches, marked: Sequence[Marked], patch: float, describe: Callable[[Window], Maps]
-) -> Examples:
+) -> MarkedPixels:
     parts, points = _by_window(patches, marked, patch), []
     with progress.task("Looking at the marks", len(parts)) as task:
         for window, part in parts:
@@ -77,7 +83,7 @@ def examples(
             task.advance()
     labels = torch.from_numpy(np.concatenate([part.labels for _, part in parts]))
     strokes = torch.from_numpy(np.concatenate([part.strokes for _, part in parts]))
-    return Examples(joined(points), labels.unique(return_inverse=True)[1], strokes)
+    return MarkedPixels(joined(points), labels.unique(return_inverse=True)[1], strokes)
 
 
 def _by_window(patches: Patches, marked: Sequence[Marked], patch: float) -> list[tuple[Window, Marked]]:

@@ -24,7 +24,7 @@ _PATCHES_ACROSS = 32  # patches, for a square image
 _LARGEST_PHOTO, _PATCH_OF_A_MAP = 60_000_000, 28  # pixels
 
 
-class Region(NamedTuple):
+class PatchRange(NamedTuple):
     """A box of patches."""
 
     left: int
@@ -36,13 +36,13 @@ class Region(NamedTuple):
     def slices(self) -> tuple[slice, slice]:
         return slice(self.top, self.top + self.rows), slice(self.left, self.left + self.columns)
 
-    def overlap(self, other: "Region") -> "Region | None":
+    def overlap(self, other: "PatchRange") -> "PatchRange | None":
         left, top = max(self.left, other.left), max(self.top, other.top)
         columns = min(self.left + self.columns, other.left + other.columns) - left
         rows = min(self.top + self.rows, other.top + other.rows) - top
-        return Region(left, top, columns, rows) if min(columns, rows) > 0 else None
+        return PatchRange(left, top, columns, rows) if min(columns, rows) > 0 else None
 
-    def slices_in(self, outer: "Region") -> tuple[slice, slice]:
+    def slices_in(self, outer: "PatchRange") -> tuple[slice, slice]:
         """Where it lies in a map of `outer`."""
         return self._replace(left=self.left - outer.left, top=self.top - outer.top).slices
 
@@ -54,9 +54,9 @@ class Grid:
         self.raster, self.patch = raster, patch
         self.columns, self.rows = (max(2, round(side / patch)) for side in raster.size)
         self.across, self.down = raster.width / self.columns, raster.height / self.rows  # a patch's sides
-        self.whole = Region(0, 0, self.columns, self.rows)
+        self.whole = PatchRange(0, 0, self.columns, self.rows)
 
-    def read(self, region: Region, side: int, format: PixelFormat) -> tuple[Tensor, Tensor | None]:
+    def read(self, region: PatchRange, side: int, format: PixelFormat) -> tuple[Tensor, Tensor | None]:
         """Pixels (C, H, W) in 0..1, with `side` of them to a patch, and which of them have data."""
         left, top, columns, rows = region
         edges = left * self.across, top * self.down, (left + columns) * self.across, (top + rows) * self.down
@@ -64,29 +64,31 @@ class Grid:
         x = torch.from_numpy(values).permute(2, 0, 1).float().div_(255)
         return x, None if valid is None else torch.from_numpy(valid)
 
-    def windows(self, most: tuple[int, int] | None = None) -> list[Region]:
+    def windows(self, most: tuple[int, int] | None = None) -> list[PatchRange]:
         """Of one size, and overlapping. `most` is the columns and rows of a network that takes no more."""
         if not most and self.columns * self.rows <= WINDOW**2:
             return [self.whole]
         wide, high = most or (WINDOW, WINDOW)
         (lefts, columns), (tops, rows) = _cuts(self.columns, wide), _cuts(self.rows, high)
-        return [Region(left, top, columns, rows) for top, left in product(tops, lefts)]
+        return [PatchRange(left, top, columns, rows) for top, left in product(tops, lefts)]
 
-    def around(self, box: Box, margin: int) -> Region:
+    def around(self, box: Box, margin: int) -> PatchRange:
         """The patches that cover a box of pixels, and `margin` more on each side."""
         left, top = max(0, int(box[0] / self.across) - margin), max(0, int(box[1] / self.down) - margin)
         right = min(self.columns, math.ceil((box[0] + box[2]) / self.across) + margin)
         bottom = min(self.rows, math.ceil((box[1] + box[3]) / self.down) + margin)
-        return Region(left, top, right - left, bottom - top)
+        return PatchRange(left, top, right - left, bottom - top)
 
-    def within(self, region: Region, x: Any, y: Any) -> tuple[Tensor, Tensor]:
+    def within(self, region: PatchRange, x: Any, y: Any) -> tuple[Tensor, Tensor]:
         """Where the middles of the pixel columns `x` and rows `y` lie in a region, from 0 to 1."""
         across = ((torch.as_tensor(x).double() + 0.5) / self.across - region.left) / region.columns
         down = ((torch.as_tensor(y).double() + 0.5) / self.down - region.top) / region.rows
         return across.float(), down.float()
 
 
-def blended(windows: Sequence[Region], values: Callable[[Region], Tensor], region: Region) -> Tensor:
+def blended(
+    windows: Sequence[PatchRange], values: Callable[[PatchRange], Tensor], region: PatchRange
+) -> Tensor:
     """Windows' `values` (rows, columns, n) as one map (n, rows, columns) of `region`. Their rims fade."""
     total, weights = torch.empty(0), torch.zeros(region.rows, region.columns)
     for window in windows:

@@ -34,17 +34,17 @@ _LOGIT_SCALE_FOR_SHARES, _EVEN_SHARE, _ROUNDS = 12.0, 0.005, 20
 _SHARE_OF_MARKS, _LINEAR_RIDGE = 0.2, 1e-3
 
 
-class Examples(NamedTuple):
+class MarkedPixels(NamedTuple):
     points: Points
     labels: Tensor  # from 0, with no gap
     strokes: Tensor  # marks with one number are left out together
 
-    def select(self, rows: object) -> "Examples":
+    def select(self, rows: object) -> "MarkedPixels":
         labels = self.labels[rows].unique(return_inverse=True)[1]  # type: ignore[index]
-        return Examples(self.points.select(rows), labels, self.strokes[rows])  # type: ignore[index]
+        return MarkedPixels(self.points.select(rows), labels, self.strokes[rows])  # type: ignore[index]
 
 
-class Settings(NamedTuple):
+class PixelHyperparameters(NamedTuple):
     blend: float = 0.5  # the share of the adapted features, against the frozen ones
     fine: float = 1.0  # how much a difference in fine features counts
 
@@ -57,7 +57,7 @@ class LinearRule(NamedTuple):
     bias: Tensor
 
 
-def learn(space: FeatureSpace, pool: Points, marks: Examples) -> tuple[LinearRule, Settings]:
+def learn(space: FeatureSpace, pool: Points, marks: MarkedPixels) -> tuple[LinearRule, PixelHyperparameters]:
     settings = _choose(space, marks.select(seeded_rows(len(marks.labels), _MOST_FOR_CHOOSING)))
     ridge, calibration, strokes = _fit(space, marks, settings)
     trust = strokes / (strokes + _USUAL_STROKES)
@@ -67,12 +67,14 @@ def learn(space: FeatureSpace, pool: Points, marks: Examples) -> tuple[LinearRul
     return _linear_rule(space, pool, (logit_scale * scores + shares.log()).softmax(1), marks), settings
 
 
-def evidence(space: FeatureSpace, marks: Examples) -> float:
+def evidence(space: FeatureSpace, marks: MarkedPixels) -> float:
     """The logarithm of the chance of the marks, each by a fit that left its stroke out."""
-    return _fit(space, marks, Settings(blend=0))[1].evidence
+    return _fit(space, marks, PixelHyperparameters(blend=0))[1].evidence
 
 
-def doubts(space: FeatureSpace, marks: Examples, settings: Settings, points: Points) -> Tensor:
+def doubts(
+    space: FeatureSpace, marks: MarkedPixels, settings: PixelHyperparameters, points: Points
+) -> Tensor:
     """From 0 to 1, by the first fit. Unlike the linear rule, it is unsure of pixels that are like no mark."""
     scores = _kernel(space, points, marks.points, settings) @ _fit(space, marks, settings)[0].weight.float()
     return scores.topk(2).values.diff()[:, 0].mul(_USUAL_LOGIT_SCALE).exp()
@@ -87,7 +89,7 @@ def class_shares(probabilities: Tensor) -> Tensor:
     return shares
 
 
-def _kernel(space: FeatureSpace, a: Points, b: Points, settings: Settings) -> Tensor:
+def _kernel(space: FeatureSpace, a: Points, b: Points, settings: PixelHyperparameters) -> Tensor:
     frozen, colours, gamma = space.axes.shape[1], colours_among(a.fine.shape[1]), GAMMA * settings.fine
 
     def deep(points: Points) -> Tensor:
@@ -103,7 +105,9 @@ def _kernel(space: FeatureSpace, a: Points, b: Points, settings: Settings) -> Te
     )
 
 
-def _fit(space: FeatureSpace, marks: Examples, settings: Settings) -> tuple[Ridge, Calibration, int]:
+def _fit(
+    space: FeatureSpace, marks: MarkedPixels, settings: PixelHyperparameters
+) -> tuple[Ridge, Calibration, int]:
     """Every class weighs the same. Also how many strokes could be checked against others of their class."""
     labels, strokes = marks.labels, marks.strokes.unique(return_inverse=True)[1]
     targets, weights = one_hot(labels).double(), 1 / labels.bincount()[labels].double()
@@ -121,9 +125,9 @@ def _fit(space: FeatureSpace, marks: Examples, settings: Settings) -> tuple[Ridg
     return ridge, calibrate(ridge.held_out[rows], labels[rows]), len(checkable)
 
 
-def _choose(space: FeatureSpace, marks: Examples) -> Settings:
+def _choose(space: FeatureSpace, marks: MarkedPixels) -> PixelHyperparameters:
     """One setting after another, each as the mean of its values, weighed by their posterior chances."""
-    settings = Settings() if space.adapter.shape[1] else Settings(blend=0)
+    settings = PixelHyperparameters() if space.adapter.shape[1] else PixelHyperparameters(blend=0)
     for name, prior in OPTIONS.items():
         if name != "blend" or space.adapter.shape[1]:
             fits = [_fit(space, marks, settings._replace(**{name: value}))[1] for value in prior]
@@ -133,7 +137,7 @@ def _choose(space: FeatureSpace, marks: Examples) -> Settings:
     return settings
 
 
-def _linear_rule(space: FeatureSpace, pool: Points, probabilities: Tensor, marks: Examples) -> LinearRule:
+def _linear_rule(space: FeatureSpace, pool: Points, probabilities: Tensor, marks: MarkedPixels) -> LinearRule:
     """Sure pixels weigh more, and so do those of rare classes."""
     classes = probabilities.shape[1]
     weights = probabilities @ (probabilities.mean(0) + 1e-3).rsqrt() * probabilities.amax(1).square()

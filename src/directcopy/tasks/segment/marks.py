@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from directcopy.core.errors import InputError
 from directcopy.data import Collection, open_collection
-from directcopy.data.items import Item, Piece, Unreadable, file_item, piece_named
+from directcopy.data.items import Item, Region, Unreadable, file_item, parse_region
 from directcopy.data.raster import Raster
 from directcopy.data.sources import labels as names
 from directcopy.data.sources import manifest, table
@@ -75,7 +75,7 @@ def with_strokes(raster: Raster, x: np.ndarray, y: np.ndarray, labels: np.ndarra
 def open_marked(name: str, item: Item, data: Collection) -> Raster:
     """A marked image is read as those of the data are, wherever it lies."""
     if not item.piece and data.reading.planes in ("max", "bands"):
-        item = item.cut(Piece(data.reading.planes))
+        item = item.cut(Region(data.reading.planes))
     with marks_need(name):
         return Raster(name, item)
 
@@ -165,7 +165,7 @@ def read_clicks(stored: table.Table, data: Collection) -> list[Click]:
                 f"as in the data, such as {data.paths[0]}."
             )
         if path not in rasters:
-            item = image if isinstance(image, Item) else file_item(file.parent / piece_named(path)[0])
+            item = image if isinstance(image, Item) else file_item(file.parent / parse_region(path)[0])
             rasters[path] = open_marked(path, item, data)
         raster, (x, y) = rasters[path], (whole_pixels(row.cells[at[axis]], axis, where) for axis in "xy")
         if not (0 <= x < raster.width and 0 <= y < raster.height):

@@ -19,7 +19,7 @@ from directcopy.encoder.model import Model
 from directcopy.encoder.networks.depths import Joined
 from directcopy.encoder.networks.feature_maps import FeatureMaps
 from directcopy.encoder.runners import evaluating
-from directcopy.tasks.segment.grid import Grid, Region
+from directcopy.tasks.segment.grid import Grid, PatchRange
 
 _KEPT_BYTES = 300_000_000
 _VIEW, _RECOLOURING = 20, 0.2  # a view's side in patches, and the most that it changes brightness or contrast
@@ -27,7 +27,7 @@ _VIEW, _RECOLOURING = 20, 0.2  # a view's side in patches, and the most that it 
 
 class Window(NamedTuple):
     grid: Grid
-    region: Region
+    region: PatchRange
 
 
 def frozen_encoder(model: Model, precision: Precision | None) -> Encoder:
@@ -63,7 +63,7 @@ class Patches:
         kept = LRUCache[str, list[Tensor]](_KEPT_BYTES, lambda maps: sum(each.nbytes for each in maps))
         self._cache = kept if cache is None else cache
 
-    def regions(self, grid: Grid) -> list[Region]:
+    def regions(self, grid: Grid) -> list[PatchRange]:
         fixed, step = self.maps.fixed, self.maps.step
         return grid.windows(fixed and (fixed[1] // step, fixed[0] // step))
 
@@ -113,7 +113,7 @@ def part_to_view(window: Window, seed: int) -> Window:
     wide, high = min(columns, _VIEW), min(rows, _VIEW)
     across, down = torch.rand(2, generator=torch.Generator().manual_seed(seed)).tolist()
     place = left + round(across * (columns - wide)), top + round(down * (rows - high))
-    return Window(window.grid, Region(*place, wide, high))
+    return Window(window.grid, PatchRange(*place, wide, high))
 
 
 def _recoloured(x: Tensor, seed: int) -> Tensor:

@@ -14,7 +14,7 @@ from directcopy.data.preprocess import require_bands
 from directcopy.data.raster import Rasters
 from directcopy.data.sources.table import is_table
 from directcopy.encoder.model import ModelLike
-from directcopy.tasks.context import Flags, Work, working
+from directcopy.tasks.context import Context, Flags, open_context
 from directcopy.tasks.drawing.mask_files import ResultFolder
 from directcopy.tasks.segment import fitting, masks
 from directcopy.tasks.segment.grid import checked_patch
@@ -69,12 +69,12 @@ def segment(
         )
     if saved and patch not in (None, saved.patch):
         raise InputError(f"{model} was fitted at --patch {saved.patch:g}. Leave that out, or add --marks.")
-    with working(model, device, strict, quiet, for_pixels(flags)) as work:
-        work, folder = in_one_process(work), ResultFolder(user_path(out))
-        collection = folder.without_results(work.open(data))
+    with open_context(model, device, strict, quiet, for_pixels(flags)) as context:
+        context, folder = in_one_process(context), ResultFolder(user_path(out))
+        collection = folder.without_results(context.open(data))
         if marks is not None:
             collection, given = _read_marks(marks, collection, unpainted)
-        images, patches = open_patches(work, collection, flags, keep_format=bool(saved))
+        images, patches = open_patches(context, collection, flags, keep_format=bool(saved))
         files = masks.files_for(images, folder)
         if not (segmenter := saved):
             for each in given.images:
@@ -109,22 +109,26 @@ def for_pixels(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {**flags, "tile": 0}
 
 
-def in_one_process(work: Work) -> Work:
-    if work.group.size > 1:
+def in_one_process(context: Context) -> Context:
+    if context.group.size > 1:
         raise InputError("Masks are made in one process. Start this without torchrun.")
-    return work
+    return context
 
 
 def open_patches(
-    work: Work, data: Collection, flags: Mapping[str, Any], earlier: bool = False, keep_format: bool = False
+    context: Context,
+    data: Collection,
+    flags: Mapping[str, Any],
+    earlier: bool = False,
+    keep_format: bool = False,
 ) -> tuple[Rasters, Patches]:
     """Unless it is to `keep_format`, a model with no range for deep pixels takes that of the data."""
-    precision = flags.get("precision") or (work.encoder.spec.precision if keep_format else None)
-    encoder = frozen_encoder(work.model, precision)
-    images = Rasters(data, encoder.format, work.strict)
+    precision = flags.get("precision") or (context.encoder.spec.precision if keep_format else None)
+    encoder = frozen_encoder(context.model, precision)
+    images = Rasters(data, encoder.format, context.strict)
     if not keep_format:
         encoder = with_format(encoder, images.with_ranges(encoder.format))
-    encoder.reading = work.reading.of_all_files().remembered()
+    encoder.reading = context.reading.of_all_files().remembered()
     return images, Patches(encoder, earlier)
 
 

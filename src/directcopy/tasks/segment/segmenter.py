@@ -15,12 +15,12 @@ from torch.nn.functional import interpolate
 
 from directcopy.core.errors import InputError
 from directcopy.data.decoding.picture import Box
-from directcopy.data.raster import Pixels, blocks
+from directcopy.data.raster import WindowPixels, blocks
 from directcopy.encoder.encoder import Encoder, content_key
 from directcopy.encoder.file import EXTRA, has_extra, path_to_save, save_encoder
 from directcopy.tasks.drawing.mask_files import NO_DATA
 from directcopy.tasks.segment.fine import DETAIL, MARGIN, fine_features, follow_edges
-from directcopy.tasks.segment.grid import Grid, Region, blended
+from directcopy.tasks.segment.grid import Grid, PatchRange, blended
 from directcopy.tasks.segment.learning import LinearRule
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.tasks.segment.space import FeatureSpace
@@ -31,7 +31,7 @@ _PATCHES_IN_A_BLOCK, _SCORES_IN_A_BLOCK, _TILE = 96, 2**23, 256
 _KEPT_WINDOWS = 1024  # their scores: neighbouring blocks share windows, also across the rows of a wide slide
 
 
-class Block(NamedTuple):
+class MaskBlock(NamedTuple):
     box: Box
     pixels: np.ndarray  # the image's own
     mask: np.ndarray  # uint8: a class's value, or `NO_DATA`
@@ -44,13 +44,13 @@ class Segmenter(NamedTuple):
     space: FeatureSpace
     rule: LinearRule
 
-    def blocks(self, patches: Patches, grid: Grid) -> Iterator[Block]:
+    def blocks(self, patches: Patches, grid: Grid) -> Iterator[MaskBlock]:
         """The whole mask, in pieces that fit in memory and in a tiled file."""
         window_scores = self.window_scores(patches, grid)
         for box in blocks(grid.raster, block_side(self.patch, len(self.classes))):
             yield self.block(patches, grid, window_scores, box)
 
-    def window_scores(self, patches: Patches, grid: Grid) -> Callable[[Region], Tensor]:
+    def window_scores(self, patches: Patches, grid: Grid) -> Callable[[PatchRange], Tensor]:
         """A function that gives a window's scores (rows, columns, classes), and remembers the latest."""
         return lru_cache(_KEPT_WINDOWS)(
             lambda region: self.space.deep(patches(Window(grid, region))) @ self.rule.deep
@@ -60,14 +60,14 @@ class Segmenter(NamedTuple):
         self,
         patches: Patches,
         grid: Grid,
-        window_scores: Callable[[Region], Tensor],
+        window_scores: Callable[[PatchRange], Tensor],
         box: Box,
-        shown: Pixels | None = None,
-    ) -> Block:
+        shown: WindowPixels | None = None,
+    ) -> MaskBlock:
         """`shown` holds the box at another resolution, which the mask then has too."""
         pixels, valid = shown or grid.raster.read(box, patches.format)
         if valid is not None and not valid.any():
-            return Block(box, pixels, np.full(valid.shape, NO_DATA, np.uint8))
+            return MaskBlock(box, pixels, np.full(valid.shape, NO_DATA, np.uint8))
         region = grid.around(box, MARGIN)
         x = grid.read(region, DETAIL, patches.format)[0]
         fine = self.space.fine(fine_features(x).flatten(1).T)
@@ -78,7 +78,7 @@ class Segmenter(NamedTuple):
         middles = ((np.arange(count) + 0.5) / count for count in pixels.shape[1::-1])
         places = grid.within(region, *(box[at] + box[at + 2] * own - 0.5 for at, own in enumerate(middles)))
         mask = _argmax(follow_edges(scores, own, x, pixels, *places).numpy(), self.values)
-        return Block(box, pixels, mask if valid is None else np.where(valid, mask, np.uint8(NO_DATA)))
+        return MaskBlock(box, pixels, mask if valid is None else np.where(valid, mask, np.uint8(NO_DATA)))
 
     def fingerprint(self, encoder: Encoder) -> str:
         """The same for two segmenters only if they give the same masks."""

@@ -14,13 +14,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from directcopy.core.errors import InputError
-from directcopy.method.adapter import Moments, Strength, Sums, solve
+from directcopy.method.adapter import AdapterConfig, CovarianceAccumulator, Moments, solve
 from directcopy.tasks.segment.fine import DETAIL, at_points, fine_features
 from directcopy.tasks.segment.patches import Patches, Window, part_to_view
 from directcopy.vectors.arrays import principal_axes, seeded_rows
 
 FROZEN, ADAPTED, LANDMARKS = 192, 96, 48
-STRENGTH = Strength(alpha=1 / 8, eta=0.01, kappa=0.1, eps=0.03)
+STRENGTH = AdapterConfig(alpha=1 / 8, eta=0.01, kappa=0.1, eps=0.03)
 GAMMA = 0.25  # γ in exp(−γ ‖a − b‖²), for fine features whose mean squared length is 1
 _NEIGHBOURS, _NEIGHBOUR_SHARE, _MOST_PAIRED, _MOST_VIEWS = 5, 0.5, 3000, 8
 _POOL = 12_000  # pixels
@@ -124,7 +124,7 @@ def fit_space(patches: Patches, windows: Sequence[Window], adapt: bool = True) -
 def _adapter(
     space: FeatureSpace, patches: Patches, windows: Sequence[Window], frozen: Sequence[Tensor]
 ) -> Tensor:
-    of_views = Sums(space.axes.shape[1])
+    of_views = CovarianceAccumulator(space.axes.shape[1])
     for seed, window in enumerate(windows[:_MOST_VIEWS]):
         part = part_to_view(window, seed)
         pair = patches(window)[part.region.slices_in(window.region)], patches(part, view=True)
@@ -141,7 +141,7 @@ def _adapter(
 def _of_neighbours(frozen: Sequence[Tensor]) -> Moments:
     x = torch.cat(list(frozen))
     window = torch.arange(len(frozen)).repeat_interleave(torch.tensor([len(each) for each in frozen]))
-    sums = Sums(x.shape[1])
+    sums = CovarianceAccumulator(x.shape[1])
     for rows in torch.from_numpy(seeded_rows(len(x), _MOST_PAIRED)).split(500):
         similarity = (x[rows] @ x.T).masked_fill_(window[rows, None] == window, -2)
         sums.add(x[rows], x[similarity.topk(min(_NEIGHBOURS, len(x))).indices].mean(1))

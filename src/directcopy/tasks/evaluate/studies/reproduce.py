@@ -7,7 +7,7 @@ from directcopy.core.config.layers import request
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
 from directcopy.core.terminal import speaking
-from directcopy.data import Reading
+from directcopy.data import ReadOptions
 from directcopy.data.reading import pop_reading_flags
 from directcopy.tasks.evaluate.studies.definitions import PAPER_SEEDS
 
@@ -50,7 +50,7 @@ def reproduce(
         >>> [row["setting"] for row in results.rows]
         ['norm=spectral', 'norm=frobenius', 'norm=none']
     """
-    reading = Reading().but(pop_reading_flags(settings))
+    reading = ReadOptions().but(pop_reading_flags(settings))
     asked = request(config, settings)
     if resume and overwrite:
         raise InputError("--resume keeps the finished runs and --overwrite discards them. Give one of them.")

@@ -10,7 +10,7 @@ from directcopy.core import progress
 from directcopy.core.config.layers import Request, merge
 from directcopy.core.errors import CollapseError, InputError
 from directcopy.core.process_group import ProcessGroup, join
-from directcopy.data import Data, Reading, read_data
+from directcopy.data import Data, ReadOptions, read_data
 from directcopy.encoder.lock import locked
 from directcopy.encoder.run_folder import CHECKPOINT, RunFolder
 from directcopy.tasks.evaluate.splits import require_labels
@@ -28,7 +28,7 @@ _TIMING_MINUTES = 0.05
 def run_study(
     study: str,
     data: Data,
-    reading: Reading,
+    reading: ReadOptions,
     out: Path,
     request: Request,
     seeds: int,

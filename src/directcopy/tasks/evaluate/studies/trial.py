@@ -19,7 +19,7 @@ from directcopy.tasks.evaluate.splits import make_splits
 from directcopy.tasks.evaluate.studies.definitions import PAPER_EPOCHS
 from directcopy.training.loop import Watcher
 from directcopy.training.run import train_run
-from directcopy.vectors.grouping import joined
+from directcopy.vectors.grouping import merge_groups
 
 RESULT = "result.json"
 PEEKING = "paper_probe_peeks_at_test"
@@ -91,7 +91,7 @@ def accuracies(encoder: Encoder, trial: Trial, data: Data, paper_probe: bool) ->
     device = pick_device(trial.request.settings.device)
     embedded = embed(encoder.to(device), open_collection(data).labelled(), judging=True)
     labels, splits = embedded.collection.labels, embedded.collection.splits
-    folds = make_splits(labels, splits, joined(embedded.digests, *embedded.collection.groupings()))
+    folds = make_splits(labels, splits, merge_groups(embedded.digests, *embedded.collection.groupings()))
     x, y, split = probe_inputs(embedded.stored, labels, folds[0], device)
     found = {
         "linear": percent(linear_test(x, y, split)[0] == y[split.test]),

@@ -29,7 +29,7 @@ _INVISIBLE, _DETAIL, _EDGE, _STAIN = 3.0, 3.0, 6.0, 7.0  # grey levels, of 255
 _STANDS_OUT, _UNSHARED = 4.0, 0.35
 
 
-class Match(NamedTuple):
+class Overlap(NamedTuple):
     box: np.ndarray  # left, top, right and bottom, as shares of the whole image's sides
     mirrored: bool
 
@@ -38,14 +38,14 @@ class Match(NamedTuple):
         return float(np.prod(self.box[2:] - self.box[:2]))
 
 
-def contained(whole: np.ndarray, part: np.ndarray) -> Match | None:
+def contained(whole: np.ndarray, part: np.ndarray) -> Overlap | None:
     """Where `whole` shows all of `part`, or None. Both are float32 (H, W, bands), from 0 to 255."""
     if part.shape[2] == 1:
         whole = grey(whole)
     if whole.shape[2] != part.shape[2]:
         return None
     if np.array_equal(whole, part):
-        return Match(_WHOLE, False)
+        return Overlap(_WHOLE, False)
     turns = _quarter_turns(grey(whole), grey(part))
     return (_match(whole, np.rot90(part, turns)) if turns else None) or _match(whole, part)
 
@@ -61,7 +61,7 @@ def _small(image: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(resized(image, (_SMALL_SIDE,) * 2)).permute(2, 0, 1)
 
 
-def _match(whole: np.ndarray, part: np.ndarray) -> Match | None:
+def _match(whole: np.ndarray, part: np.ndarray) -> Overlap | None:
     for rough, mirrored in _guesses(grey(whole), grey(part)):
         turned = part[:, ::-1] if mirrored else part
         if (box := _aligned(grey(whole), grey(turned), rough)) is None:
@@ -72,7 +72,7 @@ def _match(whole: np.ndarray, part: np.ndarray) -> Match | None:
         shown = _toned(resized(whole, size, box), target)
         if not _differ(shown, target):
             finer = (own > _FINER * offered).any() and _adds_detail(grey(turned), grey(shown))
-            return None if finer else Match(box, mirrored)
+            return None if finer else Overlap(box, mirrored)
     return None
 
 
@@ -109,16 +109,16 @@ def _pixels(size: np.ndarray) -> tuple[int, int]:
     return max(1, round(size[0])), max(1, round(size[1]))
 
 
-def _guesses(whole: np.ndarray, part: np.ndarray) -> Iterator[Match]:
+def _guesses(whole: np.ndarray, part: np.ndarray) -> Iterator[Overlap]:
     """Rough matches of grey images. A symmetric object has several, and only details tell them apart."""
     wholes, parts = _small(whole), _small(part)
     plain = alignment.uncropped(wholes, parts)[0].tolist()
-    guesses = [(agreement, Match(_WHOLE, bool(mirrored))) for mirrored, agreement in enumerate(plain)]
+    guesses = [(agreement, Overlap(_WHOLE, bool(mirrored))) for mirrored, agreement in enumerate(plain)]
     if max(plain) < 1 - _AS_GOOD / 4:
         found = alignment.refine(wholes, parts, alignment.search(wholes, parts))
         box = torch.stack([found.across[0], found.down[0]], 1).flatten().double().numpy()
         if (box != _WHOLE).any():
-            guesses.append((float(found.agreement), Match(box, bool(found.mirrored))))
+            guesses.append((float(found.agreement), Overlap(box, bool(found.mirrored))))
     guesses.sort(key=lambda guess: -guess[0])
     needed = max(_WORTH_ALIGNING, guesses[0][0] - _AS_GOOD)
     return (match for agreement, match in guesses if agreement >= needed)

@@ -5,7 +5,7 @@ from typing import Unpack
 from directcopy.core.files import PathLike
 from directcopy.data import Data
 from directcopy.encoder.model import ModelLike
-from directcopy.tasks.context import Flags, table_path, working
+from directcopy.tasks.context import Flags, open_context, table_path
 from directcopy.tasks.explore.duplicates import groups as copies
 from directcopy.tasks.explore.duplicates.groups import Duplicates
 
@@ -38,7 +38,7 @@ def duplicates(
         >>> spare = [copy.path for group in copies.groups for copy in group if not copy.keep]
     """
     path = table_path(out)
-    with working(model, device, strict, quiet, flags) as work:
-        result = copies.find_duplicates(work.embed(work.open(data, path)), work.spec.format)
-        work.write(path, result.columns())
+    with open_context(model, device, strict, quiet, flags) as context:
+        result = copies.find_duplicates(context.embed(context.open(data, path)), context.spec.format)
+        context.write(path, result.columns())
         return result
