@@ -99,3 +99,29 @@ def cache_folder() -> Path:
 
 
 PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def locked_folder(folder: Path, lock_name: str, busy: str) -> Iterator[None]:
+    """Keep `folder` for this process alone, or refuse with the message `busy` if another has it.
+
+    The system releases the lock of a process that dies. A new folder that stays empty is removed again.
+    """
+    from filelock import FileLock, Timeout
+
+    is_new = not folder.exists()
+    require_writable(folder / lock_name)
+    lock = FileLock(folder / lock_name)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(busy) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / lock_name).unlink()
+        lock.release()
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()

@@ -15,6 +15,7 @@ from directcopy.core.config.layers import request
 from directcopy.core.device import pick_device, tune_process
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, replacing, require_writable, user_path
+from directcopy.core.outputs import Outputs
 from directcopy.core.process_group import ProcessGroup, join
 from directcopy.core.sizes import Size
 from directcopy.core.terminal import speaking
@@ -44,6 +45,7 @@ class Context:
     group: ProcessGroup
     strict: bool = False
     reading: ReadOptions = field(default_factory=ReadOptions)
+    outputs: Outputs = field(default_factory=Outputs)
 
     @property
     def encoder(self) -> Encoder:
