@@ -171,7 +171,11 @@ def tiff_file(
 
 
 def name_classes(tiff: Path, names: Mapping[int, str], palette: Mapping[int, Colour]) -> None:
-    """In the file beside it from which GDAL, and so a GIS, takes a legend.
+    write_text(tiff.with_name(f"{tiff.name}.aux.xml"), legend_xml(names, palette))
+
+
+def legend_xml(names: Mapping[int, str], palette: Mapping[int, Colour]) -> str:
+    """Return the text of the `.aux.xml` file beside a TIFF, from which GDAL, and so a GIS, takes a legend.
 
     Without the attribute table, QGIS lists all 256 entries of the colour table. Older programs know only
     the categories.
@@ -190,7 +194,7 @@ def name_classes(tiff: Path, names: Mapping[int, str], palette: Mapping[int, Col
         row = ElementTree.SubElement(table, "Row", index=str(index))
         for cell in (value, legible(name, ""), *palette[value]):
             ElementTree.SubElement(row, "F").text = str(cell)
-    write_text(tiff.with_name(f"{tiff.name}.aux.xml"), ElementTree.tostring(root, "unicode"))
+    return ElementTree.tostring(root, "unicode")
 
 
 def measured(raster: Raster, box: Box, mask: np.ndarray) -> np.ndarray:
