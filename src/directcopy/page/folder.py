@@ -1,19 +1,16 @@
-"""The folder of a labelling project: its files, its lock, and what it remembers beside the labels."""
+"""The folder of a labelling project: its files, and what it remembers beside the labels."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
 
-from directcopy.core.errors import InputError
-from directcopy.core.files import require_writable, write_text
+from directcopy.core.files import write_text
 
 LABELS, CLASSES, CLASSIFIER, RUN = "labels.csv", "classes.csv", "classifier.safetensors", "run"
-_STATE, _LOCK = ".label.json", ".label.lock"
+_STATE, LOCK = ".label.json", ".label.lock"
 
 
 class State(BaseModel):
@@ -40,26 +37,3 @@ def name_for_replaced(path: Path) -> Path:
     """A free name beside `path`, for what would otherwise be lost from it."""
     names = (path.with_stem(f"{path.stem}-replaced-{number}") for number in count(1))
     return next(name for name in names if not name.exists())
-
-
-@contextmanager
-def locked_folder(path: Path) -> Iterator[Folder]:
-    """The folder, for this process alone. The system lets go of the lock when its process dies."""
-    is_new = not path.exists()
-    require_writable(path / LABELS)
-    lock = FileLock(path / _LOCK)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(
-            f"Another `directcopy label` is using {path}. Open the address that it printed, or stop it."
-        ) from None
-    try:
-        yield Folder(path)
-    finally:
-        with suppress(OSError):
-            (path / _LOCK).unlink()
-        lock.release()
-        if is_new:
-            with suppress(OSError):  # goes only if it is still empty
-                path.rmdir()

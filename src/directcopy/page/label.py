@@ -12,14 +12,14 @@ from typing import Any, Unpack, cast
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import PathLike, user_path
+from directcopy.core.files import PathLike, locked_folder, user_path
 from directcopy.core.launch import launched_processes
 from directcopy.core.terminal import speaking
 from directcopy.data import Data, ReadFlags, ReadOptions, read_data
 from directcopy.encoder.model import ModelLike
 from directcopy.encoder.run_folder import ENCODER
 from directcopy.page.brush import Brush
-from directcopy.page.folder import LABELS, RUN, locked_folder
+from directcopy.page.folder import LABELS, LOCK, RUN, Folder
 from directcopy.page.project import Project
 from directcopy.page.routes import build_app
 from directcopy.page.server import HOST, listen, serving
@@ -103,7 +103,9 @@ def served(
 ) -> Iterator[Project]:
     """`show` is given the address after the quick checks of the input, and before any long work."""
     with ExitStack() as held:
-        folder = held.enter_context(locked_folder(out))
+        busy = f"Another `directcopy label` is using {out}. Open the address that it printed, or stop it."
+        held.enter_context(locked_folder(out, LOCK, busy))
+        folder = Folder(out)
         listener = held.enter_context(listen(port, folder.state.port))
         start, token, port = Startup(), secrets.token_hex(16), listener.getsockname()[1]
         decoders = held.enter_context(ThreadPoolExecutor(2))

@@ -33,6 +33,8 @@ from directcopy.tasks.classify.predictions import Predictions
 
 STATIC = Path(__file__).parent / "static"
 MOST_LISTED = 1000
+# The system's own list is not asked: some Windows machines call a script plain text, which no browser runs.
+_MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 # The page drops an edit that gets 400, and keeps one that gets 503 to send it again.
 _STATUSES = {Refused: 400, ValidationError: 400, InputError: 503, OSError: 503}
@@ -41,8 +43,8 @@ _STATUSES = {Refused: 400, ValidationError: 400, InputError: 503, OSError: 503}
 def build_app(start: Startup, token: str, decoders: Executor) -> ASGIApp:
     """`decoders` has few threads, since each keeps the large images that it cuts tiles from."""
     routes = [
-        Route("/", lambda request: FileResponse(STATIC / "index.html")),
-        Route("/brush", lambda request: FileResponse(STATIC / "brush.html")),
+        Route("/", lambda request: _static_file(STATIC / "index.html")),
+        Route("/brush", lambda request: _static_file(STATIC / "brush.html")),
         Mount("/brush", routes=brush_routes.ROUTES),
         Mount("/static", _Static(directory=STATIC)),
         Route("/start", lambda request: _json(start.to_dict())),
@@ -198,10 +200,10 @@ def _failure(request: Request, error: Exception) -> Response:
     return PlainTextResponse(legible(str(error))[:2000], code, {"Cache-Control": "no-store"})
 
 
+def _static_file(file: Path) -> Response:
+    return FileResponse(file, media_type=_MEDIA_TYPES[file.suffix])
+
+
 class _Static(StaticFiles):
     def file_response(self, full_path: Any, *others: Any, **options: Any) -> Response:
-        """Some Windows machines call a .js file plain text, which a browser will not run."""
-        response = super().file_response(full_path, *others, **options)
-        if str(full_path).endswith(".js"):
-            response.headers["Content-Type"] = "text/javascript; charset=utf-8"
-        return response
+        return _static_file(Path(full_path))

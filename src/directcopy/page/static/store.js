@@ -27,7 +27,10 @@ let suspects = new Map();
 export function setAnswers(answers) {
   const earlier = { answers: store.answers, suspects };
   replaced.push(earlier);
-  setTimeout(() => (replaced = replaced.filter((each) => each !== earlier)), STEADY_MILLISECONDS);
+  setTimeout(() => {
+    replaced = replaced.filter((each) => each !== earlier);
+    if (allSteady()) emit("steady");
+  }, STEADY_MILLISECONDS);
   store.answers = answers;
   suspects = new Map(answers?.suspects);
   emit("answers");
@@ -48,6 +51,7 @@ export function proposalOf(image, from = { answers: store.answers, suspects }) {
 
 /** A proposal that has only just appeared or changed may not have been seen. */
 export const isSteady = (image) => replaced.every((earlier) => proposalOf(image, earlier) === proposalOf(image));
+export const allSteady = () => replaced.length === 0;
 
 export const confidenceOf = (image) => store.answers.confidence[image] / 100;
 export const runnerUpOf = (image) => store.answers.classes[store.answers.runner_up[image]];
