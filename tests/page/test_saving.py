@@ -197,7 +197,7 @@ def test_with_no_model_it_adapts_once_and_the_page_sees_the_progress(
     client = start(few, None, show=addresses.append, size=32)
     assert (client.folder / "run/encoder.safetensors").exists()
     client.label("red", 8)
-    assert start(few, None).labels() == {8: "red"}
+    assert start(few, None, size=32).labels() == {8: "red"}
     assert [(each["heading"], each["task"]["share"]) for each in seen] == [
         ("Adapting a model to your images", 0.25)
     ]

@@ -125,8 +125,9 @@ def test_export_gives_what_classify_gives_from_the_labels(start, tinted, tinted_
     assert client.ask("export", {}).status == 200
     table = client.folder / "classes.csv"
     table.write_text(typed := table.read_text().replace('"red"', '"rust"', 1))
-    assert client.ask("export", {}).status == 200
-    assert [each.read_text() for each in client.folder.glob("classes-replaced*")] == [typed]
+    assert b"--overwrite" in client.ask("export", {}).body
+    assert table.read_text() == typed
+    assert start(overwrite=True).ask("export", {}).status == 200
     assert client.rows("classes.csv") == rows
 
 

@@ -25,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the page's port (default: the project's last one, or a free one)",
     )
     parser.add_argument("--no-browser", action="store_true", help="only print the page's address")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="let Export replace files that someone has changed since"
+    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -14,6 +14,7 @@ from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, locked_folder, user_path
 from directcopy.core.launch import launched_processes
+from directcopy.core.outputs import Outputs
 from directcopy.core.terminal import speaking
 from directcopy.data import Data, ReadFlags, ReadOptions, read_data
 from directcopy.encoder.model import ModelLike
@@ -36,6 +37,7 @@ def label(
     labels: Any = None,
     port: int | None = None,
     no_browser: bool = False,
+    overwrite: bool = False,
     announce: Callable[[str], None] | None = None,
     device: str = "auto",
     strict: bool = False,
@@ -52,6 +54,7 @@ def label(
         labels: Labels made elsewhere, as for `classify`, to bring in.
         port: The page's port. By default the project's last one, or a free one.
         no_browser: Do not open a browser.
+        overwrite: Let Export replace files that someone has changed since it wrote them.
         announce: A function to call with the page's address, as soon as the page can be opened.
         device, strict, quiet, flags: See `help(directcopy)`.
 
@@ -76,7 +79,10 @@ def label(
         if not no_browser:  # in a thread, since opening some browsers lasts until they close
             threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
 
-    path, options = user_path(out) / LABELS, {"device": device, "strict": strict, **flags}
+    path, options = (
+        user_path(out) / LABELS,
+        {"device": device, "strict": strict, "overwrite": overwrite, **flags},
+    )
     with speaking(quiet):
         with served(cast(ModelLike | None, model), data, path.parent, show, labels, port, options) as project:
             progress.note(f"Ready. Each label is saved at once in {path}. Ctrl-C stops the page.")
@@ -117,10 +123,14 @@ def served(
             show(f"http://{HOST}:{port}/{token}/")
 
         flags = dict(options)
+        outputs = Outputs(flags.pop("overwrite", False), model, labels)
+        adapting = dict(flags)
         device, strict = flags.pop("device", "auto"), flags.pop("strict", False)
+        if model is None:  # the project's own run has the nearest size that its network takes
+            flags.pop("size", None)
         try:
             if adapts := model is None and not (out / RUN / ENCODER).exists():
-                _adapt(data, out / RUN, start, show_page, options)
+                _adapt(data, out / RUN, start, show_page, adapting)
             context = held.enter_context(
                 open_context(out / RUN if model is None else model, device, strict, True, flags)
             )
@@ -133,7 +143,7 @@ def served(
                 show_page()
             start.brush = held.enter_context(closing(Brush(out, context, data, flags)))
             start.project = Project(
-                folder, Session(context.model, context.embed(collection)), context, labels
+                folder, Session(context.model, context.embed(collection)), context, labels, outputs
             )
         except Exception as error:
             start.fail(error)

@@ -9,14 +9,15 @@ from typing import Any
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
+from directcopy.core.outputs import Outputs
 from directcopy.data.items import hash64
 from directcopy.data.labels import Label, Labels
-from directcopy.data.overwriting import is_unchanged_table
 from directcopy.data.sources.naming import split_of
+from directcopy.data.tables.writing import write_table
 from directcopy.page.edits import Edit, Refused, require_names
-from directcopy.page.folder import CLASSES, CLASSIFIER, LABELS, Folder, name_for_replaced
+from directcopy.page.folder import CLASSES, CLASSIFIER, LABELS, Folder
 from directcopy.page.labels_file import LabelsFile, read_labels
-from directcopy.tasks.classify.file import classifier_path, save_classifier
+from directcopy.tasks.classify.file import save_classifier
 from directcopy.tasks.classify.session import Session
 from directcopy.tasks.classify.tables import classes_table
 from directcopy.tasks.context import Context
@@ -25,7 +26,10 @@ _REMEMBERED_EDITS = 10_000
 
 
 class Project:
-    def __init__(self, folder: Folder, session: Session, context: Context, brought_in: Any = None) -> None:
+    def __init__(
+        self, folder: Folder, session: Session, context: Context, brought_in: Any, outputs: Outputs
+    ) -> None:
+        self._outputs = outputs
         self.folder, self.session, self._work = folder, session, context
         self._file = LabelsFile(folder.path / LABELS, session, context)
         self._lock, self._exporting = threading.Lock(), threading.Lock()
@@ -124,14 +128,12 @@ class Project:
         with self._exporting:
             if not (answers := self.session.answers()):
                 raise Refused("There is no classifier yet. Label images of at least two classes first.")
-            classifier, table = classifier_path(folder / CLASSIFIER), folder / CLASSES
-            if table.is_file() and not is_unchanged_table(table):
-                kept = table.rename(name_for_replaced(table))
-                progress.warn(
-                    f"Someone may have typed in the earlier {CLASSES}, so it is kept as {kept.name}."
-                )
-            self._work.write(table, classes_table(self.session))
-            save_classifier(classifier, self.session.encoder, answers.head)
+            exports = self._outputs.folder(folder)
+            exports.claim([CLASSES, CLASSIFIER])
+            with exports.writing(CLASSES) as partial:
+                write_table(partial, classes_table(self.session))
+            with exports.writing(CLASSIFIER) as partial:
+                save_classifier(partial, self.session.encoder, answers.head)
         words = ["directcopy", "classify", str(folder / CLASSIFIER), "NEW_IMAGES", "--out", "new-classes.csv"]
         command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
         return {"folder": progress.legible(str(folder)), "command": progress.legible(command)}
