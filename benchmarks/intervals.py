@@ -105,10 +105,10 @@ def measure(name: str, sample: Sample, case: Case, repeats: int) -> list[list[ob
     for seed in range(repeats):
         for title, labels in case(sample, np.random.default_rng(seed)):
             sample.session.relabel(Labels(labels))
-            answers = sample.session.answers()
-            results[title]["printed"].append(bool(answers and answers.estimate))
-            if answers and answers.estimate:
-                for kind, values in covered(sample, answers.estimate, sample.guesses()).items():
+            predictions = sample.session.predictions()
+            results[title]["printed"].append(bool(predictions and predictions.estimate))
+            if predictions and predictions.estimate:
+                for kind, values in covered(sample, predictions.estimate, sample.guesses()).items():
                     results[title][kind] += values
     kinds = {
         "printed": 100,

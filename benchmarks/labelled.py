@@ -55,8 +55,8 @@ class Sample:
     def guesses(self, labels: dict[int, Label] | None = None) -> np.ndarray:
         if labels:
             self.session.relabel(Labels(labels))
-        answers = self.session.required_answers()
-        return np.array(answers.classes)[answers.guesses]  # type: ignore[no-any-return]
+        predictions = self.session.required_predictions()
+        return np.array(predictions.classes)[predictions.guesses]  # type: ignore[no-any-return]
 
 
 def arguments(about: str | None, names: Sequence[str], repeats: int, **more: Any) -> argparse.Namespace:

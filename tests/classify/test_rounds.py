@@ -199,8 +199,8 @@ def test_threads_share_a_session_that_reads_nothing_again(tinted_run, data, monk
 
     def refit(turn):
         session.relabel(Labels({image: Label(f"{names[image]}{turn}") for image in range(turn, 150, 17)}))
-        answers, picked = session.answers(), session.pick(3)
-        return [answers.classes[number] for number in answers.guesses], answers.labels, picked
+        predictions, picked = session.predictions(), session.pick(3)
+        return [predictions.classes[number] for number in predictions.guesses], predictions.labels, picked
 
     with ThreadPoolExecutor(4) as pool:
         for guesses, labels, picked in pool.map(refit, range(8)):

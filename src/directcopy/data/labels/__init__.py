@@ -1,9 +1,20 @@
 """Labels that people gave to images, read from tables, folders or Python objects."""
 
-from directcopy.data.labels.labels import AUDIT, CORRECTED, FIRST, GUESS, LATER, Label, Labels
+from directcopy.data.labels.labels import (
+    ACCEPTED,
+    AUDIT,
+    CORRECTED,
+    FIRST,
+    GUESS,
+    LATER,
+    Label,
+    Labels,
+    relabelled,
+)
 from directcopy.data.labels.reading import read_labels, require_classes
 
 __all__ = [
+    "ACCEPTED",
     "AUDIT",
     "CORRECTED",
     "FIRST",
@@ -12,5 +23,6 @@ __all__ = [
     "Label",
     "Labels",
     "read_labels",
+    "relabelled",
     "require_classes",
 ]

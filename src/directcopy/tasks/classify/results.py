@@ -105,19 +105,19 @@ class Classification:
 
 def classification(session: Session, columns: Columns) -> Classification:
     """`columns` is the session's `classes_table`."""
-    answers = session.answers()
-    assert answers
-    estimate, names = answers.estimate, answers.classes
+    predictions = session.predictions()
+    assert predictions
+    estimate, names = predictions.estimate, predictions.classes
     chances = [columns[title] for name in names if (title := f"p({name})") in columns]
     suspects = [
-        Suspect(session.images.paths[image], answers.labels[image].name, names[looks_like], confidence)
-        for image, looks_like, confidence in answers.suspects
+        Suspect(session.images.paths[image], predictions.labels[image].name, names[looks_like], confidence)
+        for image, looks_like, confidence in predictions.suspects
     ]
     return Classification(
         paths=list(columns["path"]),
         labels=list(columns["label"]),
         confidence=np.asarray(columns["confidence"]),
-        labelled=len(answers.examples.rows),
+        labelled=len(predictions.examples.rows),
         expected_accuracy=estimate.accuracy.value if estimate else None,
         margin=estimate.accuracy.margin if estimate else None,
         suspects=suspects,
@@ -126,11 +126,11 @@ def classification(session: Session, columns: Columns) -> Classification:
         classes=names,
         probabilities=np.stack(chances, 1) if chances else None,
         estimate_from=estimate.source if estimate else None,
-        no_estimate=answers.no_estimate,
+        no_estimate=predictions.no_estimate,
         confusions=estimate.confusions if estimate else [],
         shares=estimate.shares if estimate else None,
         recall=estimate.recall if estimate else None,
         baseline=estimate.baseline if estimate else None,
-        gain=answers.gain,
+        gain=predictions.gain,
         _columns=columns,
     )

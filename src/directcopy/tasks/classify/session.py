@@ -10,7 +10,7 @@ import torch
 
 from directcopy.core.errors import InputError
 from directcopy.data import Collection
-from directcopy.data.labels import Labels
+from directcopy.data.labels import FIRST, LATER, Label, Labels
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.model import Model
@@ -42,9 +42,9 @@ class Session:
         self.data, self.count, self.labels = images.collection, len(images), Labels()
         self._lock = threading.RLock()  # over all that follows
         self._indexed = SessionImages.of(images, self.count)
-        self._landscape: AnchorGraph | None = None
+        self._graph: AnchorGraph | None = None
         self._novelty: _NoveltyCache | None = None
-        self._answers: Predictions | None = None
+        self._predictions: Predictions | None = None
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -59,41 +59,43 @@ class Session:
             images, labels = join(labelled, self.images, embed)
             if images is not self.images:
                 self.images, self._indexed = images, SessionImages.of(images, self.count)
-                self._landscape = self._novelty = self._answers = None
+                self._graph = self._novelty = self._predictions = None
             return labels
 
     def relabel(self, labels: Labels) -> None:
         self.labels = labels
 
-    def landscape(self) -> AnchorGraph:
+    def graph(self) -> AnchorGraph:
         with self._lock:
-            if self._landscape is None:
+            if self._graph is None:
                 distinct = self._indexed.distinct
-                self._landscape = fit_anchor_graph(self.images.stored, self.spec.frozen_dim, distinct)
-            return self._landscape
+                self._graph = fit_anchor_graph(self.images.stored, self.spec.frozen_dim, distinct)
+            return self._graph
 
-    def answers(self) -> Predictions | None:
+    def predictions(self) -> Predictions | None:
         """What the labels make of every image. None if they name fewer than two classes."""
         with self._lock:
             labels = self.labels
-            if self._answers is None or self._answers.labels is not labels:
+            if self._predictions is None or self._predictions.labels is not labels:
                 if self.saved:
-                    self._answers = of_saved(self.saved, self._indexed, labels)
+                    self._predictions = of_saved(self.saved, self._indexed, labels)
                 elif len((examples := Examples.of(labels, self._indexed)).classes) > 1:
-                    self._novelty = self._novelty or _NoveltyCache(self.landscape(), self._indexed)
+                    self._novelty = self._novelty or _NoveltyCache(self.graph(), self._indexed)
                     novelty = cache(partial(self._novelty.given, examples.rows))
-                    self._answers = fitted(self.landscape(), novelty, self._indexed, labels, examples)
+                    self._predictions = fitted(self.graph(), novelty, self._indexed, labels, examples)
                 else:
-                    self._answers = None
-            return self._answers
+                    self._predictions = None
+            return self._predictions
 
-    def required_answers(self) -> Predictions:
-        if not (answers := self.answers()):
+    def required_predictions(self) -> Predictions:
+        if not (predictions := self.predictions()):
             raise InputError(
                 "The labelled images that can be read, and that differ, are of fewer than two classes. Label "
                 "at least one image for each of two classes."
             )
-        return answers
+        return predictions
+
+    answers, required_answers, landscape = predictions, required_predictions, graph
 
     def offered(self, audit: bool = False) -> np.ndarray:
         """The data's images that can be picked: one for each picture that has no label.
@@ -108,48 +110,61 @@ class Session:
     def pick(self, count: int, seed: int = 0) -> np.ndarray:
         """The images most worth labelling, at most `count`, the most telling first."""
         with self._lock:
-            offered, seen, answers = self.offered(), np.array(list(self.labels), int), self.answers()
-            graph = self.landscape()
+            offered, seen, predictions = self.offered(), np.array(list(self.labels), int), self.predictions()
+            graph = self.graph()
         if not (count := min(count, len(offered))):
             return offered[:0]
-        doubt = 1 - answers.confidence if answers else None
+        doubt = 1 - predictions.confidence if predictions else None
         return selection.facility_location(graph, offered, count, seen, doubt, seed)
+
+    def offer(self, count: int, seed: int = 0) -> dict[int, Label]:
+        """Return the images of `pick`, each with the blank label that a person is to fill in."""
+        is_first, picked = not self.labels.classes, self.pick(count, seed).tolist()
+        start = 1 + max(
+            (label.position for label in self.labels.values() if label.chosen == FIRST), default=0
+        )
+        return {
+            image: Label("", FIRST, position=position) if is_first else Label("", LATER)
+            for position, image in enumerate(picked, start)
+        }
 
     def audit(self, count: int, seed: int = 0) -> dict[int, int]:
         """A random sample in a random order: for each image, the number of images that it was drawn from."""
         with self._lock:
-            offered, answers = self.offered(audit=True), self.answers()
+            offered, predictions = self.offered(audit=True), self.predictions()
         if not (count := min(count, len(offered))):
             return {}
         guesses, confidence = (
-            (answers.guesses[offered], answers.confidence[offered]) if answers else (offered, offered)
+            (predictions.guesses[offered], predictions.confidence[offered])
+            if predictions
+            else (offered, offered)
         )
         drawn = offered[selection.audit_sample(guesses, confidence, count, seed)]
         return dict.fromkeys(drawn.tolist(), len(offered))
 
     def neighbours(self, image: int, count: int) -> np.ndarray:
         """The data's images that are most like `image`, the nearest first."""
-        places = self.landscape().places(slice(None))
+        places = self.graph().places(slice(None))
         similarity = torch.stack([each.points @ each.points[image] for each in places]).sum(0)[: self.count]
         nearest = similarity.topk(min(count + 1, self.count)).indices.numpy()
         return nearest[nearest != image][:count]  # type: ignore[no-any-return]
 
     def side_by_side(self, images: np.ndarray) -> np.ndarray:
         """The same images, in an order in which like ones follow one another."""
-        return selection.side_by_side(self.landscape(), np.asarray(images, int))
+        return selection.side_by_side(self.graph(), np.asarray(images, int))
 
 
 class _NoveltyCache:
     """Finds which images are familiar, and keeps the answer for as long as further labels leave it true."""
 
     def __init__(self, graph: AnchorGraph, images: SessionImages) -> None:
-        self._landscape, self._images = graph, images
+        self._graph, self._images = graph, images
         self._last: tuple[np.ndarray, Novelty] | None = None
 
     @cached_property
     def _groups(self) -> np.ndarray:
         """The images' groups, in which anchors that are near-copies are together too."""
-        anchored, groups = self._landscape.anchored, self._images.groups.copy()
+        anchored, groups = self._graph.anchored, self._images.groups.copy()
         groups[anchored] = len(groups) + merge_groups(self._images.near_copies(anchored), groups[anchored])
         return groups
 
@@ -159,7 +174,7 @@ class _NoveltyCache:
             is_fitted = np.isin(earlier, labelled).all() and novelty.familiar.limit.isfinite()
             if is_fitted and not novelty.is_novel[np.setdiff1d(labelled, earlier)].any():
                 return novelty
-        familiar = fit_novelty_detector(self._landscape, labelled, self._groups)
-        novelty = Novelty(familiar, novel_images(familiar, self._landscape.places(slice(None))))
+        familiar = fit_novelty_detector(self._graph, labelled, self._groups)
+        novelty = Novelty(familiar, novel_images(familiar, self._graph.places(slice(None))))
         self._last = labelled, novelty
         return novelty

@@ -28,21 +28,21 @@ def labels_table(session: Session, labels: Labels) -> Columns:
 
 def classes_table(session: Session, probabilities: bool = False) -> Columns:
     """A row for each of the data's images. One that has a label keeps it."""
-    answers, rows = session.answers(), np.arange(session.count)
-    assert answers
-    example = answers.example_of[rows]
+    predictions, rows = session.predictions(), np.arange(session.count)
+    assert predictions
+    example = predictions.example_of[rows]
     is_given = example >= 0
     guesses, second = (
-        [answers.classes[number] for number in each[rows].tolist()]
-        for each in (answers.guesses, answers.runner_up)
+        [predictions.classes[number] for number in each[rows].tolist()]
+        for each in (predictions.guesses, predictions.runner_up)
     )
     labels = [
-        answers.examples.labels[at] if at >= 0 else Label(guess, GUESS)
+        predictions.examples.labels[at] if at >= 0 else Label(guess, GUESS)
         for at, guess in zip(example.tolist(), guesses, strict=True)
     ]
-    confidence = answers.confidence[rows].astype(float)
-    confidence[is_given] = answers.support[example[is_given]]
-    doubted = {answers.example_of[suspect.image] for suspect in answers.suspects}
+    confidence = predictions.confidence[rows].astype(float)
+    confidence[is_given] = predictions.support[example[is_given]]
+    doubted = {predictions.example_of[suspect.image] for suspect in predictions.suspects}
     columns: Columns = {
         "path": list(session.data.paths),
         "label": [label.name for label in labels],
@@ -53,11 +53,11 @@ def classes_table(session: Session, probabilities: bool = False) -> Columns:
             other if guess == label.name else guess
             for label, guess, other in zip(labels, guesses, second, strict=True)
         ],
-        "unknown": answers.unknown[rows],
+        "unknown": predictions.unknown[rows],
     }
     if probabilities:
-        chances = answers.probabilities(slice(session.count)).astype(float).round(6)
-        columns |= {f"p({name})": chances[:, at].copy() for at, name in enumerate(answers.classes)}
+        chances = predictions.probabilities(slice(session.count)).astype(float).round(6)
+        columns |= {f"p({name})": chances[:, at].copy() for at, name in enumerate(predictions.classes)}
     # A copy of each guess, by which a row that a person has changed can be told later.
     columns["guess"] = [label.name * (label.chosen == GUESS) for label in labels]
     return columns | _origin(session, rows, labels, is_given | (rows < _ALWAYS_SUMMED))
