@@ -14,6 +14,8 @@ Most functions share these arguments:
         Images in memory are called "0", "1" and so on in results. Give them as they are, neither
         standardised nor randomly transformed, because each is read more than once.
     device: "auto", "cpu", "cuda", "cuda:1" or "mps".
+    overwrite: Replace outputs that directcopy did not write, or that someone has changed. An input is never
+        replaced.
     strict: Stop at an unreadable file instead of skipping it.
     quiet: Show no progress. Notes and warnings then go to the logger `directcopy`.
     flags: How to read the data, as in docs/commands.md: `tile`, `overlap`, `planes`, `every`, `include`,

@@ -96,7 +96,7 @@ def test_a_classifier_is_neither_misread_nor_written_over_another_file(
     cli, tinted_run, data, few, monkeypatch
 ):
     shutil.copy(tinted_run / "encoder.safetensors", "encoder.safetensors")
-    with pytest.raises(InputError, match="is no classifier"):
+    with pytest.raises(InputError, match="not as directcopy wrote it"):
         directcopy.classify(tinted_run, data, few, save="encoder.safetensors")
     assert "knows no classes" in cli("classify", "encoder.safetensors", data, "--out", "a.csv").refusal
     directcopy.classify(tinted_run, data, few, save="kept.safetensors")

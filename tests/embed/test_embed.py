@@ -121,7 +121,7 @@ def test_a_name_that_is_not_unicode(cli, run, data, tmp_path, suffix):
 
 @pytest.mark.parametrize(
     ("out", "words"),
-    [("v.txt", ".npz, .parquet, .csv"), ("file/v.npz", "Cannot write"), ("folder.npz", "is a folder")],
+    [("v.txt", ".npz, .parquet or .csv"), ("file/v.npz", "Cannot write"), ("folder.npz", "is a folder")],
 )
 def test_a_bad_output_is_refused_before_any_work(cli, run, data, tmp_path, embedded, out, words):
     (tmp_path / "file").touch()
@@ -160,7 +160,7 @@ def test_the_data_is_never_overwritten(cli, run, tmp_path):
     np.savez_compressed(file, images=np.zeros((5, 32, 32, 3), np.uint8))
     before = file.read_bytes()
     for data in (file, file.parent):
-        assert "is part of the data" in cli("embed", run, data, "--out", file).refusal
+        assert "Name another file" in cli("embed", run, data, "--out", file, "--overwrite").refusal
     assert file.read_bytes() == before
 
 
@@ -183,7 +183,7 @@ def test_a_failure_half_way_keeps_the_earlier_file(cli, run, data, tmp_path, mon
     monkeypatch.setattr(loop, "_finite", fail_late)
     out = tmp_path / f"v{suffix}"
     out.write_text("earlier")
-    assert cli("embed", run, data, "--out", out).status == 1
+    assert cli("embed", run, data, "--out", out, "--overwrite").status == 1
     assert out.read_text() == "earlier"
     assert set(tmp_path.iterdir()) == {data, out}
 

@@ -119,8 +119,8 @@ def test_a_vector_of_zeros_is_like_nothing():
         (["--top", "0"], "at least 1"),
         (["--sheet", "s.pdf"], ".png or .jpg"),
         (["--sheet", "notes.png/s.png"], "Cannot write"),
-        (["--sheet", f"data/{QUERY}"], "is the query"),
-        (["--sheet", "data/test/cat/00.png"], "did not draw it"),
+        (["--sheet", f"data/{QUERY}"], "is read by this command"),
+        (["--sheet", "data/test/cat/00.png"], "not as directcopy wrote it"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(cli, run, data, tmp_path, monkeypatch, embedded, flags, words):
@@ -159,4 +159,4 @@ def test_the_sheet_replaces_no_image_that_the_data_knows_by_another_name(cli, ru
     (tmp_path / "listed/a.csv").write_text("path\n../data/test/cat/00.png\n../data/test/cat/01.png\n")
     for source in ("linked", "listed/a.csv"):
         flags = ("--query", data / QUERY, "--sheet", data / "test/cat/00.png")
-        assert "did not draw it" in cli("similar", run, tmp_path / source, *flags).refusal
+        assert "not as directcopy wrote it" in cli("similar", run, tmp_path / source, *flags).refusal

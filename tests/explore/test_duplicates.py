@@ -132,7 +132,7 @@ def test_only_our_own_pictures_are_replaced(cli, tinted_run, tinted, tmp_path):
     words = (tinted_run, tinted / "test/blue/00.png", "--tile", 8, "--out", table)
     outliers, before = ("outliers", *words, "--normal", normal), (normal / "00.png").read_bytes()
     for command in ((*outliers, "--map"), ("cluster", *words, "--map"), ("cluster", *words, "--sheet")):
-        assert "did not draw it" in cli(*command, normal / "00.png").refusal
+        assert "not as directcopy wrote it" in cli(*command, normal / "00.png").refusal
     assert (normal / "00.png").read_bytes() == before
     (reserved := tmp_path / "reserved.png").touch()
     assert cli("cluster", *words, "--sheet", reserved).status == 0

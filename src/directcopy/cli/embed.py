@@ -4,7 +4,7 @@ import argparse
 import shlex
 
 import directcopy
-from directcopy.cli.parser import Result, add_model_and_data, keywords
+from directcopy.cli.parser import Result, add_model_and_data, add_overwrite, keywords
 from directcopy.core.files import user_path
 from directcopy.core.progress import counted
 
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--thumbnails", action="store_true", help="add small pictures to a .parquet file, for browsing"
     )
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> Result:

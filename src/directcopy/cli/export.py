@@ -4,7 +4,7 @@ import argparse
 from dataclasses import asdict
 
 import directcopy
-from directcopy.cli.parser import Result, add_labels, add_model, add_reading, keywords
+from directcopy.cli.parser import Result, add_labels, add_model, add_overwrite, add_reading, keywords
 from directcopy.core import progress
 
 JSON_KEYS = "files, difference and code"
@@ -13,6 +13,7 @@ JSON_KEYS = "files, difference and code"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_reading(parser)
+    add_overwrite(parser)
     parser.add_argument(
         "--format",
         required=True,

@@ -165,6 +165,15 @@ def add_table(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="FILE", help="the table to write, as .csv or .parquet"
     )
+    add_overwrite(parser)
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    _general(parser).add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace outputs that directcopy did not write, or that someone has changed since",
+    )
 
 
 def add_map(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import directcopy
-from directcopy.cli.parser import Result, add_device, add_model, add_reading, keywords
+from directcopy.cli.parser import Result, add_device, add_model, add_overwrite, add_reading, keywords
 from directcopy.core.files import user_path
 
 JSON_KEYS = "report, the page's path"
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the page to write (default: report.html, in the run folder if MODEL is one)",
     )
+    add_overwrite(parser)
     add_device(parser)
     add_reading(parser)
 

@@ -27,17 +27,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also score as the authors did, which peeks at the test set",
     )
-    parser.add_argument(
-        "--resume", action="store_true", help="changes nothing, since a study always goes on where it stopped"
-    )
     parser.add_argument("--overwrite", action="store_true", help="discard the runs that are in DIR")
     add_settings_flags(parser)
 
 
 def run(args: argparse.Namespace) -> Result:
     asked, out = asked_for(args).asked, user_path(args.out)
-    options = {name: getattr(args, name) for name in ("seeds", "paper_probe", "resume", "overwrite")}
-    results = directcopy.reproduce(args.study, args.data, out, **options, **asked, **reading_flags(args))
+    options = {name: getattr(args, name) for name in ("seeds", "paper_probe", "overwrite")}
+    results = directcopy.reproduce(
+        args.study, args.data, out, config=args.config, **options, **asked, **reading_flags(args)
+    )
     return Result(
         {"study": args.study, "results": results.rows},
         f"{results.markdown}\nWrote results.csv, results.md and results.png in {out}.",

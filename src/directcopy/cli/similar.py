@@ -3,7 +3,7 @@
 import argparse
 
 import directcopy
-from directcopy.cli.parser import Result, add_map, add_model_and_data, keywords
+from directcopy.cli.parser import Result, add_map, add_model_and_data, add_overwrite, keywords
 from directcopy.core.progress import legible, warn
 
 JSON_KEYS = "results, each with path and similarity"
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--sheet", metavar="FILE", help="also draw up to 100 of them, as .png or .jpg")
     add_map(parser)
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> Result:

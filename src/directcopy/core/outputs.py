@@ -51,7 +51,7 @@ class Outputs:
         self.overwrite = overwrite
         self._unread: list[Iterable[PathLike]] = []  # inputs, which are looked up once an output exists
         self._inputs: set[object] = set()
-        self._claimed: dict[Path, str] = {}
+        self.claimed: dict[Path, str] = {}  # with the kind of each
         self._folders: list[OutputFolder] = []
         self.reads(*inputs)
 
@@ -60,7 +60,7 @@ class Outputs:
         for each in inputs:
             listed = each if isinstance(each, list | tuple) else [each]
             self._unread.append([user_path(path) for path in listed if isinstance(path, str | os.PathLike)])
-        for path in filter(Path.exists, self._claimed):
+        for path in filter(Path.exists, self.claimed):
             self._require_no_input(path)
 
     def claim(self, out: PathLike | None, suffixes: Sequence[str] = (), kind: str = "") -> Path | None:
@@ -74,11 +74,12 @@ class Outputs:
             return None
         path = user_path(out)
         if suffixes and path.suffix.lower() not in suffixes:
-            raise InputError(f"Cannot tell the format of {path}. End its name with {' or '.join(suffixes)}.")
-        if any(os.path.realpath(other) == os.path.realpath(path) for other in self._claimed):
+            endings = " or ".join(filter(None, (", ".join(suffixes[:-1]), suffixes[-1])))
+            raise InputError(f"Cannot tell the format of {path}. End its name with {endings}.")
+        if path in self.claimed:
             raise InputError(f"{path} is named for two outputs. Give each its own name.")
         require_writable(path)
-        self._claimed[path] = kind
+        self.claimed[path] = kind
         self.require_replaceable(path)
         return path
 
@@ -94,7 +95,7 @@ class Outputs:
     def reads_data(self, source: Path, files: Iterable[str]) -> set[str]:
         """Protect the `files` of the data in `source`. Return those that are only earlier outputs."""
         self.reads(source)
-        existing = list(filter(Path.is_file, self._claimed))
+        existing = list(filter(Path.is_file, self.claimed))
         for path in existing:
             inside = (path.parent.resolve() / path.name).is_relative_to(source.resolve())
             if inside and not self.is_ours(path):  # it may have been read as a table of labels
@@ -112,7 +113,7 @@ class Outputs:
 
     def is_ours(self, path: Path) -> bool:
         """Return whether `path` is an output of directcopy that nobody has changed."""
-        return path.is_file() and self._receipt(path, sha256(path)).exists()
+        return path.is_file() and self._receipt(path, path).exists()
 
     def require_replaceable(self, path: Path, is_ours: bool | None = None) -> None:
         """Refuse `path` if the rule forbids replacing it. A folder's record gives `is_ours`."""
@@ -121,8 +122,8 @@ class Outputs:
         self._require_no_input(path)
         if not (self.overwrite or not path.stat().st_size or is_ours or self.is_ours(path)):
             raise InputError(
-                f"{path} exists, and is not as this command wrote it: perhaps it holds someone's labels or "
-                "corrections. Choose another name, or add --overwrite to replace it."
+                f"{path} exists, and is not as directcopy wrote it: perhaps it holds labels or corrections "
+                "that someone made. Name another file to write, or add --overwrite to replace it."
             )
 
     @contextmanager
@@ -131,20 +132,20 @@ class Outputs:
         with replacing(path) as partial:
             yield partial
             self.require_replaceable(path)  # again, since the work may have taken hours
-            self.remember(path, sha256(partial))
+            self.remember(path, partial)
 
     def write_text(self, path: Path, text: str) -> None:
         with self.writing(path) as partial:
             partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
-    def remember(self, path: Path, checksum: str) -> None:
-        """Record that the content with this `checksum` is ours. Without a cache, it only stays protected."""
-        with suppress(OSError):
-            (receipt := self._receipt(path, checksum)).parent.mkdir(parents=True, exist_ok=True)
+    def remember(self, path: Path, partial: Path) -> None:
+        """Record that `partial`, which is about to become `path`, is ours."""
+        with suppress(OSError):  # with no cache folder, the file is merely never replaced unasked
+            (receipt := self._receipt(path, partial)).parent.mkdir(parents=True, exist_ok=True)
             receipt.touch()
 
-    def _receipt(self, path: Path, checksum: str) -> Path:
-        return cache_folder() / "tables" / (checksum[:32] + self._claimed.get(path, ""))
+    def _receipt(self, path: Path, content: Path) -> Path:
+        return cache_folder() / "tables" / (sha256(content)[:32] + self.claimed.get(path, ""))
 
     def _require_no_input(self, path: Path) -> None:
         while self._unread:
@@ -204,6 +205,13 @@ class OutputFolder:
         """Record that the finished file `partial` is about to become `name`, with any `key` and `result`."""
         self.claim([name])
         self._append({"files": {name: _checksum(partial)}, **result})
+
+    def adopt(self, names: Iterable[str]) -> None:
+        """Take these files for ours if the folder is from a release that kept no record."""
+        if not self._record.exists() and (
+            existing := [name for name in names if (self.path / name).is_file()]
+        ):
+            self.finished("adopted", existing, None)
 
     def remove(self, name: str) -> None:
         """Remove an earlier output, under the same rule as replacing it."""

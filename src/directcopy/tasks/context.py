@@ -1,4 +1,4 @@
-"""What the commands share: opening the model and the data, and writing a table."""
+"""What the commands share: their model, their device, their way of reading data, and their outputs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,12 +14,11 @@ from directcopy.core.config.choices import Precision, Resize
 from directcopy.core.config.layers import request
 from directcopy.core.device import pick_device, tune_process
 from directcopy.core.errors import InputError
-from directcopy.core.files import PathLike, replacing, require_writable, user_path
 from directcopy.core.outputs import Outputs
 from directcopy.core.process_group import ProcessGroup, join
 from directcopy.core.sizes import Size
 from directcopy.core.terminal import speaking
-from directcopy.data import Collection, Data, ReadFlags, ReadOptions, overwriting, read_data
+from directcopy.data import Collection, Data, ReadFlags, ReadOptions, read_data
 from directcopy.data.decoding import pieces
 from directcopy.data.labels import read_labels
 from directcopy.data.tables import writing
@@ -27,11 +26,12 @@ from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.embedding.loop import cached, embed
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.model import Model, ModelLike, open_model
+from directcopy.encoder.run_folder import EVALUATION, REPORT
 from directcopy.encoder.spec import Spec
 
 
 class Flags(ReadFlags, total=False):
-    """The keywords of every function that puts DATA through a model. They beat what it remembers."""
+    """The keywords of every function that puts DATA through a model. They override the model's own."""
 
     size: Size | str | None
     resize: Resize | None
@@ -40,6 +40,8 @@ class Flags(ReadFlags, total=False):
 
 @dataclass(frozen=True)
 class Context:
+    """An opened model, with all that a command needs to put data through it."""
+
     model: Model
     device: torch.device
     group: ProcessGroup
@@ -53,44 +55,54 @@ class Context:
 
     @property
     def spec(self) -> Spec:
-        """Unlike `encoder`, it builds nothing."""
+        """The encoder's description, which is known without building its network."""
         return self.model.spec
 
-    def open(self, data: Data, out: Path | None = None) -> Collection:
-        """The data, less an earlier table `out` that lies in it."""
+    def open(self, data: Data) -> Collection:
+        """List the images of `data`, leaving out this command's earlier outputs."""
         collection = self.group.on_each(lambda: read_data(data, self.reading, self.spec.format.channels))
-        return (
-            overwriting.without_output(collection, out, overwriting.is_unchanged_table) if out else collection
-        )
+        files = collection.items["file"]
+        if earlier := self.outputs.reads_data(collection.source, files):
+            return collection.select(np.array([file not in earlier for file in files]))
+        return collection
 
-    def open_other(self, data: Data, out: Path | None = None) -> Collection:
-        """Data that is given beside DATA."""
-        return replace(self, reading=self.reading.of_all_files()).open(data, out)
+    def open_other(self, data: Data) -> Collection:
+        """List images that are given beside DATA, to which `--include` and `--exclude` do not apply."""
+        return replace(self, reading=self.reading.of_all_files()).open(data)
 
     def read_labels(self, labels: Any, beside: Collection | None = None) -> Collection:
-        return read_labels(labels, self.reading, self.spec.format.channels, beside, self.strict)
+        labelled = read_labels(labels, self.reading, self.spec.format.channels, beside, self.strict)
+        self.outputs.reads(labels, list(labelled.items["file"]))
+        return labelled
 
     def embed(self, collection: Collection, encoder: Encoder | None = None, **options: Any) -> Embeddings:
+        """Return the vectors of `collection`, from the cache if it has them."""
         saved = None if encoder or options.get("view") or self.group.size > 1 else self.model.saved
-        if saved and (found := cached(saved, self.device, collection, options.get("judging", False))):
-            return found
+        if saved and (embeddings := cached(saved, self.device, collection, options.get("judging", False))):
+            return embeddings
         return embed(
             encoder or self.encoder, collection, self.group, strict=self.strict, saved=saved, **options
         )
 
     def write(self, out: Path | None, columns: dict[str, Sequence[str] | np.ndarray]) -> None:
+        """Write a table to the claimed file `out`, if there is one."""
         if out and self.group.first:
-            overwriting.require_no_labels(out)  # again, since the work may have taken hours
-            with replacing(out) as partial:
+            with self.outputs.writing(out) as partial:
                 writing.write_table(partial, columns)
-            overwriting.remember_table(out)
 
 
 @contextmanager
 def open_context(
-    model: ModelLike, device: str | torch.device, strict: bool, quiet: bool, flags: Mapping[str, Any]
+    model: ModelLike,
+    device: str | torch.device,
+    strict: bool,
+    quiet: bool,
+    flags: Mapping[str, Any],
+    outputs: Outputs | None = None,
 ) -> Iterator[Context]:
-    flags = dict(flags)
+    """Open `model` for one command, and protect its files from the command's `outputs`."""
+    flags, outputs = dict(flags), outputs or Outputs()
+    outputs.reads(model)
     size, resize, precision = (flags.pop(name, None) for name in ("size", "resize", "precision"))
     size = None if size is None else request(None, {"size": size}).settings.size
     with speaking(quiet), pieces.releasing():
@@ -98,20 +110,9 @@ def open_context(
         tune_process(chosen)
         group = join(chosen)
         opened = group.on_each(lambda: open_model(model, chosen, size, resize, precision))
-        yield Context(opened, chosen, group, strict, opened.reading.but(flags))
-
-
-def table_path(out: PathLike | None, labels: Any = None) -> Path | None:
-    """Refuse, before any long work, a table that could not be written or should not be replaced."""
-    if out is None:
-        return None
-    path = user_path(out)
-    if path.suffix.lower() not in writing.TABLE_SUFFIXES:
-        raise InputError(f"Cannot tell the format of {out}. End its name with .csv or .parquet.")
-    require_writable(path)
-    overwriting.require_no_labels(path)
-    overwriting.require_no_input(path, labels)
-    return path
+        if run := opened.run:
+            outputs.reads([run.path / name for name in run.existing() if name not in (REPORT, EVALUATION)])
+        yield Context(opened, chosen, group, strict, opened.reading.but(flags), outputs)
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -2,7 +2,8 @@
 
 A file's place says only its class. So a hidden record keeps the rest, by the file's name: how the image was
 chosen, its group, and the class that the classifier guessed. The record lies in a folder of classes, and so
-moves with it. It lies beside a folder of picks, in which programs expect nothing but images.
+moves with it. It lies beside a folder of picks, in which programs expect nothing but images. Each file
+is entered in the record before it appears, so a guess is known for one even if the copying was killed.
 """
 
 import json
@@ -10,8 +11,9 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import tifffile
@@ -19,15 +21,22 @@ from PIL import Image
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import naming_a_full_disk, partial_name, require_writable, write_text
+from directcopy.core.files import (
+    PathLike,
+    naming_a_full_disk,
+    partial_name,
+    user_path,
+)
+from directcopy.core.outputs import RECORD, OutputFolder, Outputs, read_record
 from directcopy.data import Collection, decoding
 from directcopy.data.buckets import as_path
 from directcopy.data.collection import SourceRows, assemble
-from directcopy.data.items import WHOLE_FILE, Item, each
+from directcopy.data.items import WHOLE_FILE, Item, each, listing_key
 from directcopy.data.labels.labels import CORRECTED, GUESS
 from directcopy.data.sources.walk import is_litter
 
-RECORD = ".directcopy.json"
+_EARLIER_RECORD = ".directcopy.json"  # of folders that earlier releases wrote
+_LISTING = "/listing"  # the record's key for the images that were copied, which no file can be called
 _NOTES = ("chosen", "drawn_from", "tile")
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # by Windows
 _LONGEST_NAME = 200  # bytes
@@ -37,60 +46,98 @@ _LONGEST_NAME = 200  # bytes
 Entry = dict[str, str]
 
 
-def require_place(folder: Path, data: Collection, empty: bool = False) -> None:
-    """Refuse, before any long work, a folder that the copies should not go into."""
-    if folder.resolve().is_relative_to(data.source):
+def claim_picks_folder(outputs: Outputs, out: PathLike, data: Collection) -> OutputFolder:
+    """Return a folder that picked images are added to, beside any that it holds."""
+    return outputs.folder(path := _outside(out, data), _record_of(path, RECORD))
+
+
+def claim_classes_folder(outputs: Outputs, out: PathLike, data: Collection) -> OutputFolder:
+    """Return a folder for classified images. It may hold only unchanged copies of the same `data`."""
+    folder = outputs.folder(_outside(out, data))
+    is_same_data = folder.results.get(_LISTING) == listing_key(data.items)
+    for name in _files_in(folder.path):
+        if not (outputs.overwrite or (is_same_data and folder.is_ours(name))):
+            raise InputError(
+                f"{folder.path} holds files already, such as {name}, which may be someone's work. Choose "
+                "another --copy-to, or add --overwrite to replace the copies that are in it."
+            )
+        outputs.require_replaceable(folder.path / name, True)
+    return folder
+
+
+def start_classes_folder(folder: OutputFolder, data: Collection) -> None:
+    """Remove the earlier copies, wherever they were dragged to. Other files stay."""
+    copied = _read_entries(folder.path)
+    for name in _files_in(folder.path):
+        if (file := folder.path / name).name in copied:
+            folder.remove(name)
+            with suppress(OSError):
+                file.parent.rmdir()  # if it is empty
+    folder.finished(_LISTING, [], listing_key(data.items))
+
+
+def _outside(out: PathLike, data: Collection) -> Path:
+    if (folder := user_path(out)).resolve().is_relative_to(data.source):
         raise InputError(
             f"{folder} lies in the data, where the copies would count as more images. Choose another "
             "--copy-to."
         )
-    require_writable(folder / "image")
-    if empty and any(not is_litter(path.name) for path in folder.iterdir()):
-        raise InputError(
-            f"{folder} holds files already, which would mix with the new classes. Choose another --copy-to, "
-            "or empty it."
-        )
+    return folder
+
+
+def _files_in(folder: Path) -> list[str]:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and not is_litter(path.name))
+    return [file.relative_to(folder).as_posix() for file in files]
 
 
 def folder_names(classes: Iterable[str]) -> list[str]:
-    """For each class, a folder's name that every system takes and that no other class has."""
+    """Return for each class a folder's name that every system takes and that no other class has."""
     taken: set[str] = set()
     return [_free(_safe(name), "", taken) for name in classes]
 
 
-def copy_images(images: Collection, folder: Path, entries: Sequence[Entry]) -> None:
+def copy_images(images: Collection, folder: OutputFolder, entries: Sequence[Entry]) -> None:
     """Copy each image whole or not at all, under a name that no file anywhere in `folder` has."""
-    file = folder / RECORD if "folder" in entries[0] else _record_of(folder)
-    taken, record = {path.name.casefold() for path in folder.rglob("*")}, _read_record(file)
-    partial = folder / partial_name(folder)
+    taken = {path.name.casefold() for path in folder.path.rglob("*")}
+    partial = folder.path / partial_name(folder.path)
     try:
-        with progress.task("Copying", len(images)) as task, naming_a_full_disk(folder):
+        with progress.task("Copying", len(images)) as task, naming_a_full_disk(folder.path):
             for path, item, entry in zip(images.paths, each(images.items), entries, strict=True):
                 stem, suffix = os.path.splitext(_safe(path))  # noqa: PTH122
                 if new_suffix := _write(item, partial):
                     stem, suffix = stem + suffix, new_suffix
-                target = folder / entry.get("folder", "") / _free(stem, suffix, taken)
-                target.parent.mkdir(exist_ok=True)
-                partial.replace(target)
-                record[target.name] = {key: value for key, value in entry.items() if value}
+                name = PurePosixPath(entry.get("folder", ""), _free(stem, suffix, taken))
+                notes = {key: value for key, value in entry.items() if value}
+                folder.enter(str(name), partial, key=name.name, result=notes)
+                (folder.path / name).parent.mkdir(exist_ok=True)
+                partial.replace(folder.path / name)
                 task.advance()
     finally:
         partial.unlink(missing_ok=True)
-        write_text(file, json.dumps(record))
 
 
 def with_record(labelled: Collection) -> Collection:
-    """A folder of copies, with what its record says. A guess that nobody has moved is no label."""
-    if not labelled.source.is_dir() or not (record := _read_record(_record_of(labelled.source))):
+    """Return labelled images with what the records of their folders say. An unmoved guess is no label."""
+    if not labelled.source.is_dir():
         return labelled
-    class_in = {entry["folder"]: entry.get("label", "") for entry in record.values() if "folder" in entry}
+    places = [PurePosixPath(path) for path in labelled.paths]
+    folders = {above for parent in {place.parent for place in places} for above in (parent, *parent.parents)}
+    if not (records := {each: read for each in folders if (read := _read_entries(labelled.source / each))}):
+        return labelled
+    class_in = {
+        folder / entry["folder"]: entry.get("label", "")
+        for folder, record in records.items()
+        for entry in record.values()
+        if "folder" in entry
+    }
     entries, names = [], []
-    for path, name in zip(labelled.paths, labelled.label_names(), strict=True):
-        place, _, file = path.rpartition("/")
-        entry = dict(record.get(file) or record.get(file.partition("#")[0], {}))
-        if entry.get("chosen") == GUESS and place != entry.get("folder"):
+    for place, name in zip(places, labelled.label_names(), strict=True):
+        folder = next((above for above in place.parents if above in records), place)
+        record = records.get(folder, {})
+        entry = dict(record.get(place.name) or record.get(place.name.partition("#")[0], {}))
+        if entry.get("chosen") == GUESS and place.parent != folder / entry["folder"]:
             entry["chosen"] = CORRECTED
-        names.append("" if entry.get("chosen") == GUESS else class_in.get(place, name))
+        names.append("" if entry.get("chosen") == GUESS else class_in.get(place.parent, name))
         entries.append(entry)
     if guesses := sum(entry.get("chosen") == GUESS for entry in entries):
         progress.note(
@@ -103,22 +150,32 @@ def with_record(labelled: Collection) -> Collection:
     return replace(assemble(labelled.source, [part]), notes=notes, reading=labelled.reading)
 
 
-def _record_of(folder: Path) -> Path:
+def _record_of(folder: Path, name: str) -> Path:
     folder = folder.resolve()
-    return folder / RECORD if (folder / RECORD).exists() else folder.parent / f".{folder.name[:50]}{RECORD}"
+    return folder / name if (folder / name).exists() else folder.parent / f".{folder.name[:50]}{name}"
 
 
-def _read_record(file: Path) -> dict[str, Entry]:
-    if not file.is_file():
-        return {}
+def _read_entries(folder: Path) -> dict[str, Entry]:
+    """Return what is recorded of each copy in `folder`, by the copy's file name."""
+    earlier = _record_of(folder, _EARLIER_RECORD)
     try:
-        stored = json.loads(file.read_bytes())
+        stored = json.loads(earlier.read_bytes()) if earlier.is_file() else {}
+        lines = read_record(_record_of(folder, RECORD))
+        stored |= {
+            line["key"]: line["result"]
+            for line in lines
+            if list(map(_file_name, line["files"])) == [line.get("key")]
+        }
         return {name: {key: str(value) for key, value in entry.items()} for name, entry in stored.items()}
-    except (ValueError, AttributeError) as error:
+    except (ValueError, AttributeError, TypeError) as error:
         raise InputError(
-            f"{file} is damaged. It tells the classifier's guesses from your own labels. Remove it if a "
+            f"{earlier} is damaged. It tells the classifier's guesses from your own labels. Remove it if a "
             "person sorted every image."
         ) from error
+
+
+def _file_name(name: str) -> str:
+    return name.rpartition("/")[2]
 
 
 def _write(item: Item, file: Path) -> str:

@@ -112,38 +112,13 @@ def _with_rows(blocks: Iterable[np.ndarray]) -> Iterator[tuple[slice, np.ndarray
         at += len(vectors)
 
 
-def _is_our_npz(file: IO[bytes]) -> bool:
-    with zipfile.ZipFile(file) as archive:
-        return archive.namelist()[:2] == ["embeddings.npy", "paths.npy"]
-
-
-def _is_our_parquet(file: IO[bytes]) -> bool:
-    return set(parquet.read_schema(file).names) - {"label", "split", "image", "x", "y"} == {
-        "path",
-        "embedding",
-    }
-
-
-def _is_our_csv(file: IO[bytes]) -> bool:
-    header = file.readline(64)
-    return header.startswith(b'"path",') and b',"e0",' in header
-
-
 class Writer(NamedTuple):
     write: Callable[[IO[bytes], Texts, int, Iterable[np.ndarray]], None]
-    recognise: Callable[[IO[bytes]], bool]
     bytes_per_value: int
-
-    def wrote(self, path: Path) -> bool:
-        try:
-            with path.open("rb") as file:
-                return self.recognise(file)
-        except (OSError, zipfile.BadZipFile, pa.ArrowException):
-            return False
 
 
 WRITERS = {
-    ".npz": Writer(_write_npz, _is_our_npz, 4),
-    ".parquet": Writer(_write_parquet, _is_our_parquet, 4),
-    ".csv": Writer(_write_csv, _is_our_csv, 11),
+    ".npz": Writer(_write_npz, 4),
+    ".parquet": Writer(_write_parquet, 4),
+    ".csv": Writer(_write_csv, 11),
 }

@@ -6,19 +6,20 @@ import numpy as np
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import PathLike, user_path
+from directcopy.core.files import PathLike
+from directcopy.core.outputs import Outputs
 from directcopy.data import Data
 from directcopy.data.labels import require_classes
-from directcopy.data.labels.class_folders import require_place
-from directcopy.data.overwriting import require_no_input
+from directcopy.data.labels.class_folders import claim_classes_folder, start_classes_folder
+from directcopy.data.tables.writing import TABLE_SUFFIXES
 from directcopy.encoder.model import ModelLike
-from directcopy.tasks.classify.file import classifier_path, save_classifier
+from directcopy.tasks.classify.file import save_classifier
 from directcopy.tasks.classify.opening import open_session, saved_head
 from directcopy.tasks.classify.results import Classification, classification
 from directcopy.tasks.classify.sorting import copy_by_class
 from directcopy.tasks.classify.tables import classes_table
-from directcopy.tasks.context import Flags, open_context, table_path
-from directcopy.tasks.drawing.maps import draw_map, for_map, tile_columns
+from directcopy.tasks.context import Flags, open_context
+from directcopy.tasks.drawing.maps import claim_map, claim_tile_maps, draw_map, tile_columns
 
 
 def classify(
@@ -31,6 +32,7 @@ def classify(
     probabilities: bool = False,
     copy_to: PathLike | None = None,
     map: PathLike | None = None,
+    overwrite: bool = False,
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
@@ -46,9 +48,9 @@ def classify(
         out: A table to write, .csv or .parquet.
         save: A .safetensors file in which to keep the classifier, with its encoder.
         probabilities: Give the probability of every class, and not only of the likeliest.
-        copy_to: An empty or new folder, which gets a folder of copies for each class.
+        copy_to: A folder that gets a folder of copies for each class.
         map: A file that shows the tiles' classes over their whole images: .png or .jpg, or .tif as data.
-        device, strict, quiet, flags: See `help(directcopy)`.
+        overwrite, device, strict, quiet, flags: See `help(directcopy)`.
 
     Returns:
         A `Classification`, with each image's class and what the labels can tell of the accuracy.
@@ -59,10 +61,12 @@ def classify(
         >>> later.classes == result.classes
         True
     """
-    path, kept = table_path(out, labels), None if save is None else classifier_path(save)
-    require_no_input(kept, model)
-    with open_context(model, device, strict, quiet, flags) as context:
-        collection, drawing = for_map(context.open(data, path), map)
+    outputs = Outputs(overwrite, model, labels)
+    path, drawing = outputs.claim(out, TABLE_SUFFIXES), claim_map(outputs, map)
+    kept = outputs.claim(save, (".safetensors",), "classifier")
+    with open_context(model, device, strict, quiet, flags, outputs) as context:
+        collection = context.open(data)
+        claim_tile_maps(outputs, drawing, collection)
         labelled = None if labels is None else context.read_labels(labels, collection)
         if not (saved := saved_head(context, labelled)):
             if labelled is None:
@@ -71,8 +75,7 @@ def classify(
                     "classifier that `classify --save` wrote."
                 )
             require_classes(labelled)
-        if folder := None if copy_to is None else user_path(copy_to):
-            require_place(folder, collection, empty=True)
+        folder = None if copy_to is None else claim_classes_folder(outputs, copy_to, collection)
         session = open_session(context, collection, labelled, saved)
         with progress.task("Classifying", 1):
             head = session.required_answers().head
@@ -88,10 +91,10 @@ def classify(
         if kept and context.group.first:
             save_classifier(kept, session.encoder, head)
         if folder and context.group.first:
+            start_classes_folder(folder, collection)
             copy_by_class(session.data, table, folder)
         if drawing:
-            numbers = np.array([found.classes.index(label) for label in found.labels])
-            draw_map(
-                context, drawing, session.images.select(np.arange(session.count)), numbers, found.classes
-            )
+            legend = list(dict.fromkeys([*found.classes, *found.labels]))  # an audit may name further classes
+            numbers = np.array([legend.index(label) for label in found.labels])
+            draw_map(context, drawing, session.images.select(np.arange(session.count)), numbers, legend)
         return found

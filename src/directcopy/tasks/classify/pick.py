@@ -3,19 +3,20 @@
 from typing import Any, Unpack
 
 from directcopy.core.errors import InputError
-from directcopy.core.files import PathLike, user_path
+from directcopy.core.files import PathLike
+from directcopy.core.outputs import Outputs
 from directcopy.data import Data
 from directcopy.data.items import each
 from directcopy.data.labels import AUDIT, FIRST, LATER, Label, Labels
-from directcopy.data.labels.class_folders import require_place
+from directcopy.data.labels.class_folders import claim_picks_folder
+from directcopy.data.tables.writing import TABLE_SUFFIXES
 from directcopy.encoder.model import ModelLike
 from directcopy.tasks.classify.opening import open_session, saved_head
 from directcopy.tasks.classify.results import Picks
 from directcopy.tasks.classify.sorting import copy_picks
 from directcopy.tasks.classify.tables import labels_table
-from directcopy.tasks.context import Flags, open_context, table_path, whole_number
-from directcopy.tasks.drawing.maps import for_sheet
-from directcopy.tasks.drawing.sheet import COLUMNS, MOST_ROWS, Cell, write_sheet
+from directcopy.tasks.context import Flags, open_context, whole_number
+from directcopy.tasks.drawing.sheet import COLUMNS, MOST_ROWS, PICTURE_SUFFIXES, Cell, write_sheet
 
 
 def pick(
@@ -29,6 +30,7 @@ def pick(
     copy_to: PathLike | None = None,
     sheet: PathLike | None = None,
     seed: int = 0,
+    overwrite: bool = False,
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
@@ -45,7 +47,7 @@ def pick(
         copy_to: A folder to copy the images into, to be sorted into a folder for each class.
         sheet: A .png or .jpg file that shows the images, each with its row in the table.
         seed: Another number gives other random choices.
-        device, strict, quiet, flags: See `help(directcopy)`.
+        overwrite, device, strict, quiet, flags: See `help(directcopy)`.
 
     Returns:
         `Picks`, with the images' paths and the table to fill in.
@@ -55,20 +57,17 @@ def pick(
         >>> len(picks.paths)
         20
     """
-    count, seed, path = (
-        whole_number("count", count, 1),
-        whole_number("seed", seed, 0),
-        table_path(out, labels),
-    )
+    count, seed = whole_number("count", count, 1), whole_number("seed", seed, 0)
+    outputs = Outputs(overwrite, labels)
+    path, drawing = outputs.claim(out, TABLE_SUFFIXES), outputs.claim(sheet, PICTURE_SUFFIXES)
     if sheet is not None and count > COLUMNS * MOST_ROWS:
         raise InputError(
             f"A sheet holds {COLUMNS * MOST_ROWS} images. Give a smaller --count, or use --copy-to."
         )
-    with open_context(model, device, strict, quiet, flags) as context:
-        collection, drawing = for_sheet(context.open(data, path), sheet)
+    with open_context(model, device, strict, quiet, flags, outputs) as context:
+        collection = context.open(data)
         _require_enough(count, len(collection), "images")
-        if folder := None if copy_to is None else user_path(copy_to):
-            require_place(folder, collection)
+        folder = None if copy_to is None else claim_picks_folder(outputs, copy_to, collection)
         labelled = None if labels is None else context.read_labels(labels, collection)
         session = open_session(
             context, collection, labelled, saved_head(context, labelled) if audit else None
@@ -88,7 +87,10 @@ def pick(
         if drawing and context.group.first:
             shown = enumerate(zip(each(images.items), images.paths, strict=True), 2)  # line 1 is the header
             write_sheet(
-                drawing, [Cell(item, f"row {row}", name) for row, (item, name) in shown], context.spec.format
+                outputs,
+                drawing,
+                [Cell(item, f"row {row}", name) for row, (item, name) in shown],
+                context.spec.format,
             )
         return Picks(list(images.paths), session.count, table)
 

@@ -1,9 +1,8 @@
 """`--copy-to`: picked images in one folder, or classified images in a folder for each class."""
 
-from pathlib import Path
-
 import numpy as np
 
+from directcopy.core.outputs import OutputFolder
 from directcopy.data import Collection
 from directcopy.data.items import parse_region
 from directcopy.data.labels.class_folders import Entry, copy_images, folder_names
@@ -12,13 +11,13 @@ from directcopy.data.tables.frames import Columns
 UNKNOWN = "unknown"
 
 
-def copy_picks(images: Collection, table: Columns, folder: Path) -> None:
-    """`table` has a row for each of the `images`."""
+def copy_picks(images: Collection, table: Columns, folder: OutputFolder) -> None:
+    """Copy the `images`, and record what their rows of `table` say of them."""
     copy_images(images, folder, _entries(images, table))
 
 
-def copy_by_class(images: Collection, table: Columns, folder: Path) -> None:
-    """Images that are none of these go into a folder of their own."""
+def copy_by_class(images: Collection, table: Columns, folder: OutputFolder) -> None:
+    """Copy each image into its class's folder. Images that are none of these get a folder of their own."""
     classes = sorted(set(table["label"]))
     *names, unknown = folder_names([*classes, UNKNOWN])
     place, entries = dict(zip(classes, names, strict=True)), _entries(images, table)
@@ -28,7 +27,7 @@ def copy_by_class(images: Collection, table: Columns, folder: Path) -> None:
 
 
 def _entries(images: Collection, table: Columns) -> list[Entry]:
-    """The copy of a tile or a frame is a file of its own, so its group names the file that it came from."""
+    """Return what to record of each copy. The group of a tile or frame is the file that it came from."""
     kept = {name: table[name] for name in ("chosen", "drawn_from", "tile", "group") if name in table}
     entries: list[Entry] = [
         {name: str(cells[row]) for name, cells in kept.items()} for row in range(len(images))

@@ -1,7 +1,6 @@
 """Class maps and heat maps: each tiled image, beside its tiles' results."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.tasks.drawing.legend import Fonts, draw_legend
 from directcopy.tasks.drawing.mask_files import class_colours
 from directcopy.tasks.drawing.overlays import beside
-from directcopy.tasks.drawing.sheet import save_marked
 from directcopy.tasks.drawing.thumbnails import as_picture, small_picture
 from directcopy.tasks.drawing.tiles import tiles_by_image
 
@@ -25,10 +23,10 @@ _SIDE, _DPI = 760, 100  # pixels along the longer side of a panel
 _LEFT_OUT = 235
 
 
-def write_map(
-    path: Path, embedded: Embeddings, format: PixelFormat, values: np.ndarray, legend: Sequence[str] | str
-) -> tuple[int, int]:
-    """Returns how many images it shows, and how many there are."""
+def draw_tile_maps(
+    embedded: Embeddings, format: PixelFormat, values: np.ndarray, legend: Sequence[str] | str
+) -> tuple[Image.Image, int, int]:
+    """Return a picture of the tiles' `values`, how many whole images it shows, and how many there are."""
     by_image = tiles_by_image(embedded.collection)
     names = list(by_image)[:MOST_IMAGES]
     panels = [_panels(embedded, format, np.array(by_image[name])) for name in names]
@@ -57,8 +55,7 @@ def write_map(
     drawing = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
     if not isinstance(legend, str):
         drawing = beside(drawing, draw_legend(legend[:MOST_NAMED], class_colours(len(legend))[:MOST_NAMED]))
-    save_marked(drawing, path)
-    return len(names), len(by_image)
+    return drawing, len(names), len(by_image)
 
 
 def _colours(values: np.ndarray, legend: Sequence[str] | str) -> dict[str, Any]:

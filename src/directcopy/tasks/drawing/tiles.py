@@ -6,19 +6,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import tifffile
 from rasterio.transform import xy
 
-from directcopy.core.files import replacing
+from directcopy.core.outputs import Outputs
 from directcopy.data import Collection
 from directcopy.data.decoding.picture import Box
 from directcopy.data.items import item_at, parse_region
 from directcopy.data.raster import Raster, blocks
 from directcopy.data.tables.frames import Columns
 from directcopy.tasks.drawing.mask_files import (
-    MARK,
     class_colours,
-    name_classes,
+    legend_xml,
     rounded,
     tiff_file,
     unique_names,
@@ -111,30 +109,33 @@ def tile_columns(paths: Sequence[str], tiles: Collection) -> Columns:
 
 
 def map_files(path: Path, tiles: Collection) -> list[Path]:
-    """`path` itself for one image. For several, each one's name is added to it."""
+    """Return the file of each image's map: `path` itself, or for several, `path` with the image's name."""
     names = list(tiles_by_image(tiles))
     flat = unique_names([name.replace("/", "-") for name in names])
     return [path.with_stem(f"{path.stem}-{name}") for name in flat] if names[1:] else [path]
 
 
-def is_our_map(path: Path) -> bool:
-    try:
-        with tifffile.TiffFile(path) as tiff:
-            return bool(tiff.pages.first.tags.valueof("Software") == MARK)
-    except (OSError, ValueError, IndexError):
-        return False
-
-
-def write_map(path: Path, tiling: Tiling, values: np.ndarray, classes: Sequence[str] | None) -> None:
-    """`values` holds a number for each row of the collection: a place among `classes`, or else a measure."""
+def write_map(
+    outputs: Outputs, path: Path, tiling: Tiling, values: np.ndarray, classes: Sequence[str] | None
+) -> None:
+    """Write one image's map as a TIFF. Each tile's value is its place among `classes`, or else a measure."""
     dtype = "float32" if classes is None else "uint8" if len(classes) < 256 else "uint16"
     no_data = math.nan if classes is None else np.iinfo(dtype).max
     table = np.append(values[tiling.rows], no_data).astype(dtype)
     palette = dict(enumerate(class_colours(len(classes or ()))))
-    with replacing(path) as partial, tiff_file(partial, tiling.raster, dtype, no_data, palette) as write:
+    with (
+        outputs.writing(path) as partial,
+        tiff_file(partial, tiling.raster, dtype, no_data, palette) as write,
+    ):
         for box in blocks(tiling.raster, _BLOCK):
             write(box, table[tiling.owners(box)])
-    if classes is None:
-        path.with_name(f"{path.name}.aux.xml").unlink(missing_ok=True)  # an earlier map's legend
+    legend = legend_file(path)
+    if classes is None:  # an earlier map's legend would mislead
+        outputs.require_replaceable(legend)
+        legend.unlink(missing_ok=True)
     else:
-        name_classes(path, dict(enumerate(classes)), palette)
+        outputs.write_text(legend, legend_xml(dict(enumerate(classes)), palette))
+
+
+def legend_file(tiff: Path) -> Path:
+    return tiff.with_name(f"{tiff.name}.aux.xml")

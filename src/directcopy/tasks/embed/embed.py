@@ -7,11 +7,11 @@ from typing import Unpack
 from directcopy.core import progress
 from directcopy.core.config.choices import Precision
 from directcopy.core.errors import InputError
-from directcopy.core.files import PathLike, replacing, require_writable, user_path
+from directcopy.core.files import PathLike
+from directcopy.core.outputs import Outputs
 from directcopy.data import Data
 from directcopy.data.cache import human_bytes
-from directcopy.data.overwriting import require_no_labels, without_output
-from directcopy.data.tables.writing import WRITERS, Texts, Writer
+from directcopy.data.tables.writing import WRITERS, Texts
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.model import ModelLike, open_model
@@ -46,6 +46,7 @@ def embed(
     out: PathLike | None = None,
     *,
     thumbnails: bool = False,
+    overwrite: bool = False,
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
@@ -57,7 +58,7 @@ def embed(
         model, data: An encoder, and the images. See `help(directcopy)`.
         out: A file to write, .npz, .parquet or .csv. It is written whole or not at all.
         thumbnails: Add small pictures, and places on a map, to a .parquet file.
-        device, strict, quiet, flags: See `help(directcopy)`.
+        overwrite, device, strict, quiet, flags: See `help(directcopy)`.
 
     Returns:
         `Embeddings`, with a vector and a path for each readable image.
@@ -67,38 +68,31 @@ def embed(
         >>> embeddings.vectors.dtype
         dtype('float32')
     """
-    path = None if out is None else user_path(out)
-    writer = WRITERS.get(path.suffix.lower()) if path else None
-    if path and not writer:
-        raise InputError(f"Cannot tell the format of {out}. End its name with one of {', '.join(WRITERS)}.")
+    outputs = Outputs(overwrite, data)
+    path = outputs.claim(out, list(WRITERS))
+    writer = WRITERS[path.suffix.lower()] if path else None
     if thumbnails and writer is not WRITERS[".parquet"]:
         raise InputError("Only Parquet holds thumbnails. End the name of --out with .parquet.")
-    with open_context(model, device, strict, quiet, flags) as context:
+    with open_context(model, device, strict, quiet, flags, outputs) as context:
+        collection = context.open(data)
         if not (path and writer):
-            return context.embed(context.open(data))
-        require_writable(path)
-        collection = without_output(context.open(data), path, writer.wrote)
-        _require_place(
-            path,
-            writer,
-            len(collection) * (context.model.dim * writer.bytes_per_value + thumbnails * _THUMBNAIL_BYTES),
-        )
-        found = context.embed(collection)
-        texts: Texts = {"path": found.paths, "label": found.labels, "split": found.splits}
+            return context.embed(collection)
+        row_bytes = context.model.dim * writer.bytes_per_value + thumbnails * _THUMBNAIL_BYTES
+        _require_room(path, len(collection) * row_bytes)
+        embedded = context.embed(collection)
+        texts: Texts = {"path": embedded.paths, "label": embedded.labels, "split": embedded.splits}
         texts = {name: column for name, column in texts.items() if any(column)}
         if thumbnails:
-            texts["image"] = Thumbnails(found.collection, context.spec.format)
+            texts["image"] = Thumbnails(embedded.collection, context.spec.format)
             with progress.task("Laying out a map", 1):
-                texts["x"], texts["y"] = places(found.stored).T.copy()
+                texts["x"], texts["y"] = places(embedded.stored).T.copy()
         if context.group.first:
-            with replacing(path) as partial, partial.open("wb") as file:
-                writer.write(file, texts, found.stored.shape[1], found.stored.blocks())
-        return found
+            with outputs.writing(path) as partial, partial.open("wb") as file:
+                writer.write(file, texts, embedded.stored.shape[1], embedded.stored.blocks())
+        return embedded
 
 
-def _require_place(out: Path, writer: Writer, needed: int) -> None:
-    if out.exists() and not writer.wrote(out):
-        require_no_labels(out)
+def _require_room(out: Path, needed: int) -> None:
     if needed > (free := shutil.disk_usage(out.parent).free):
         raise InputError(
             f"{out} needs about {human_bytes(needed)}, and its disk has {human_bytes(free)} free. "

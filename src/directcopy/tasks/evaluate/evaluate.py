@@ -9,10 +9,10 @@ import torch
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import PathLike, require_writable, user_path, write_text
+from directcopy.core.files import PathLike
+from directcopy.core.outputs import Outputs
 from directcopy.data import Data
 from directcopy.data.labels.class_folders import with_record
-from directcopy.data.overwriting import remember_table, require_no_labels
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder, content_key, with_adapter
 from directcopy.encoder.file import linear_layer
@@ -32,6 +32,7 @@ def evaluate(
     *,
     against: ModelLike | None = None,
     record: bool = False,
+    overwrite: bool = False,
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
@@ -45,7 +46,7 @@ def evaluate(
         out: A file for the result, as JSON.
         against: Another model to compare with, in place of the start.
         record: Leave the result in the run folder for its report, as the command `eval` does.
-        device, strict, quiet, flags: See `help(directcopy)`.
+        overwrite, device, strict, quiet, flags: See `help(directcopy)`.
 
     Returns:
         An `Evaluation`, with both encoders' accuracies and a verdict.
@@ -55,10 +56,9 @@ def evaluate(
         >>> result.verdict in ("better", "same", "worse")
         True
     """
-    if out is not None:
-        require_writable(user_path(out))
-        require_no_labels(user_path(out))
-    with open_context(model, device, strict, quiet, flags) as context:
+    outputs = Outputs(overwrite, against)
+    path = outputs.claim(out)
+    with open_context(model, device, strict, quiet, flags, outputs) as context:
         other = (
             None
             if against is None
@@ -83,9 +83,8 @@ def evaluate(
             compare(context, after, before, folds, start.spec.frozen_dim),
             against=other.name if other else None,
         )
-        if context.group.first and out is not None:
-            write_text(user_path(out), json.dumps(asdict(result), indent=1) + "\n")
-            remember_table(user_path(out))
+        if context.group.first and path:
+            outputs.write_text(path, json.dumps(asdict(result), indent=1) + "\n")
         if context.group.first and record and run and not other:
             with suppress(OSError):  # a run may be read-only
                 named = f"{collection.source.name} {collection.reading.flags()}".strip()

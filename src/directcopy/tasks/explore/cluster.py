@@ -8,13 +8,20 @@ import numpy as np
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike
+from directcopy.core.outputs import Outputs
 from directcopy.data import Data
 from directcopy.data.tables.frames import Columns, frame
+from directcopy.data.tables.writing import TABLE_SUFFIXES
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.model import ModelLike
-from directcopy.tasks.context import Flags, open_context, table_path, whole_number
-from directcopy.tasks.drawing.maps import draw_map, for_map, for_sheet, tile_columns
-from directcopy.tasks.drawing.sheet import write_group_sheet
+from directcopy.tasks.context import Flags, open_context, whole_number
+from directcopy.tasks.drawing.maps import (
+    claim_map,
+    claim_tile_maps,
+    draw_map,
+    tile_columns,
+)
+from directcopy.tasks.drawing.sheet import PICTURE_SUFFIXES, write_group_sheet
 from directcopy.vectors.kmeans import Groups, find_groups
 
 if TYPE_CHECKING:
@@ -90,6 +97,7 @@ def cluster(
     sheet: PathLike | None = None,
     map: PathLike | None = None,
     seed: int = 0,
+    overwrite: bool = False,
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
@@ -104,7 +112,7 @@ def cluster(
         sheet: A .png or .jpg file to draw, with a row of typical images for each group.
         map: A file that shows the tiles' groups over their whole images: .png or .jpg, or .tif as data.
         seed: Another number gives other random choices.
-        device, strict, quiet, flags: See `help(directcopy)`.
+        overwrite, device, strict, quiet, flags: See `help(directcopy)`.
 
     Returns:
         `Clusters`, with each image's group.
@@ -115,16 +123,18 @@ def cluster(
         3
     """
     count = None if groups is None else whole_number("groups", groups, 1)
-    seed, path = whole_number("seed", seed, 0), table_path(out)
-    with open_context(model, device, strict, quiet, flags) as context:
-        collection, mapped = for_map(context.open(data, path), map)
-        collection, drawing = for_sheet(collection, sheet)
+    seed, outputs = whole_number("seed", seed, 0), Outputs(overwrite)
+    path, drawing = outputs.claim(out, TABLE_SUFFIXES), outputs.claim(sheet, PICTURE_SUFFIXES)
+    mapped = claim_map(outputs, map)
+    with open_context(model, device, strict, quiet, flags, outputs) as context:
+        collection = context.open(data)
+        claim_tile_maps(outputs, mapped, collection)
         require_enough(len(collection), count)
         embedded = context.embed(collection)
         result = find_clusters(embedded, count, seed)
         result = replace(result, _more_columns=tile_columns(result.paths, embedded.collection))
         context.write(path, result.columns())
         if drawing and context.group.first:
-            write_group_sheet(drawing, embedded.collection, result.members(), context.spec.format)
+            write_group_sheet(outputs, drawing, embedded.collection, result.members(), context.spec.format)
         draw_map(context, mapped, embedded, result.groups, [f"group {at}" for at in range(len(result.sizes))])
         return result

@@ -9,14 +9,21 @@ import numpy as np
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike
+from directcopy.core.outputs import Outputs
 from directcopy.core.sizes import brief
 from directcopy.data import Data
 from directcopy.data.tables.frames import Columns, frame
+from directcopy.data.tables.writing import TABLE_SUFFIXES
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder, with_adapter
 from directcopy.encoder.model import Model, ModelLike
-from directcopy.tasks.context import Flags, open_context, table_path
-from directcopy.tasks.drawing.maps import draw_map, for_map, tile_columns, without_map
+from directcopy.tasks.context import Flags, open_context
+from directcopy.tasks.drawing.maps import (
+    claim_map,
+    claim_tile_maps,
+    draw_map,
+    tile_columns,
+)
 from directcopy.tasks.explore.outlier_scores import FEWEST, against_normal, outlier_scores
 
 if TYPE_CHECKING:
@@ -109,6 +116,7 @@ def outliers(
     masks: PathLike | None = None,
     patch: float | None = None,
     map: PathLike | None = None,
+    overwrite: bool = False,
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
@@ -123,7 +131,7 @@ def outliers(
         masks: With `normal`, a folder that gets a mask, a heat map and an overlay for each image.
         patch: With `masks`, the side of the patches that are compared, in the images' pixels.
         map: A file that shows the tiles' scores over their whole images: .png or .jpg, or .tif as data.
-        device, strict, quiet, flags: See `help(directcopy)`.
+        overwrite, device, strict, quiet, flags: See `help(directcopy)`.
 
     Returns:
         `Outliers`, the most unusual image first.
@@ -132,7 +140,8 @@ def outliers(
         >>> strangest = directcopy.outliers("run", "photos/").paths[:10]
         >>> not_forest = directcopy.outliers("run", "photos/", normal="labelled/Forest").unusual
     """
-    path = table_path(out)
+    outputs = Outputs(overwrite)
+    path = outputs.claim(out, TABLE_SUFFIXES)
     if masks is not None:
         if normal is None:
             raise InputError("--masks shows where an image differs from good ones. Add --normal DATA.")
@@ -141,20 +150,22 @@ def outliers(
         from directcopy.tasks.explore.outlier_masks import locate_faults
         from directcopy.tasks.segment.segment import for_pixels
 
-        with open_context(model, device, strict, quiet, for_pixels(flags)) as context:
+        with open_context(model, device, strict, quiet, for_pixels(flags), outputs) as context:
             result = locate_faults(context, data, normal, path, masks, patch, flags)
             context.write(path, result.columns())
             return result
     if patch is not None:
         raise InputError("--patch sets the scale of masks. Add --masks FOLDER, or leave it out.")
-    with open_context(model, device, strict, quiet, flags) as context:
-        collection, mapped = for_map(context.open(data, path), map)
+    mapped = claim_map(outputs, map)
+    with open_context(model, device, strict, quiet, flags, outputs) as context:
+        collection = context.open(data)
+        claim_tile_maps(outputs, mapped, collection)
         if normal is None:
             embedded = context.embed(collection)
             scores, threshold = among_themselves(embedded), None
         else:
             frozen = encoder_for_faults(context.model)
-            good = distinct(context.embed(without_map(context.open_other(normal, path), mapped), frozen))
+            good = distinct(context.embed(context.open_other(normal), frozen))
             embedded = context.embed(collection, frozen)
             scores, threshold = beside_normal(embedded, good)
         result = ranked(embedded.paths, scores, threshold, tile_columns(embedded.paths, embedded.collection))

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -10,17 +9,17 @@ import numpy as np
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
+from directcopy.core.outputs import Outputs
 from directcopy.data import Collection, Data, ReadOptions, open_collection
 from directcopy.data.collection import assemble
 from directcopy.data.cutting import cut
 from directcopy.data.items import as_items, item_at, parse_region
-from directcopy.data.overwriting import without_output
 from directcopy.data.preprocess import ImageLike, prepare_batch
 from directcopy.data.sources.memory import SOURCE, read_memory
 from directcopy.encoder.model import ModelLike
 from directcopy.tasks.context import Context, Flags, open_context, whole_number
 from directcopy.tasks.drawing import sheet as sheets
-from directcopy.tasks.drawing.maps import draw_map, for_map
+from directcopy.tasks.drawing.maps import claim_map, claim_tile_maps, draw_map
 from directcopy.vectors.neighbours import nearest
 
 
@@ -47,6 +46,7 @@ def similar(
     top: int = 10,
     sheet: PathLike | None = None,
     map: PathLike | None = None,
+    overwrite: bool = False,
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
@@ -60,7 +60,7 @@ def similar(
         top: How many images to return.
         sheet: A .png or .jpg file in which to draw the query and up to 100 results.
         map: A file that shows the tiles' similarity over their whole images: .png or .jpg, or .tif as data.
-        device, strict, quiet, flags: See `help(directcopy)`.
+        overwrite, device, strict, quiet, flags: See `help(directcopy)`.
 
     Returns:
         A list of `Match`, the nearest first. Equally near images keep the data's order, and a query that is
@@ -71,32 +71,33 @@ def similar(
         >>> len(matches)
         5
     """
-    top, drawing = whole_number("top", top, 1), None if sheet is None else user_path(sheet)
-    with open_context(model, device, strict, quiet, flags) as context:
-        collection, mapped = for_map(context.open(data), map)
+    top, outputs = whole_number("top", top, 1), Outputs(overwrite, query)
+    drawing, mapped = outputs.claim(sheet, sheets.PICTURE_SUFFIXES), claim_map(outputs, map)
+    with open_context(model, device, strict, quiet, flags, outputs) as context:
+        collection = context.open(data)
+        claim_tile_maps(outputs, mapped, collection)
         asked = _query(query, collection, context)
         item = item_at(asked.items, 0)
-        if drawing:
-            sheets.require_usable(drawing, Path(item.file) if item.file else None)
-            collection = without_output(collection, drawing, sheets.is_sheet)
-        found = context.embed(collection)
+        embedded = context.embed(collection)
         similarity, rows = (
-            each[0] for each in nearest(found.stored, context.embed(asked).vectors, len(found))
+            each[0] for each in nearest(embedded.stored, context.embed(asked).vectors, len(embedded))
         )
         order = np.lexsort((rows, -similarity.round(6)))[:top]
-        matches = [Match(found.paths[rows[at]], round(float(similarity[at]), 6)) for at in order]
+        matches = [Match(embedded.paths[rows[at]], round(float(similarity[at]), 6)) for at in order]
         if drawing and context.group.first:
             cells = [sheets.Cell(item, "query", asked.paths[0])] + [
                 sheets.Cell(
-                    item_at(found.collection.items, rows[at]), f"{rank}.  {match.similarity:.3f}", match.path
+                    item_at(embedded.collection.items, rows[at]),
+                    f"{rank}.  {match.similarity:.3f}",
+                    match.path,
                 )
                 for rank, (at, match) in enumerate(
                     zip(order[: sheets.MOST_MATCHES], matches, strict=False), 1
                 )
             ]
-            sheets.write_sheet(drawing, cells, context.spec.format, framed=True)
+            sheets.write_sheet(outputs, drawing, cells, context.spec.format, framed=True)
             progress.note(f"Drew the query and the nearest {len(cells) - 1} in {drawing}.")
-        draw_map(context, mapped, found, similarity[np.argsort(rows)], "similarity to the query")
+        draw_map(context, mapped, embedded, similarity[np.argsort(rows)], "similarity to the query")
         return matches
 
 

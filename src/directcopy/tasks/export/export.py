@@ -11,6 +11,7 @@ from torch import Tensor
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
+from directcopy.core.outputs import Outputs
 from directcopy.data import Collection, Data, open_collection
 from directcopy.data.items import WHOLE_FILE, each
 from directcopy.data.labels import require_classes
@@ -34,6 +35,7 @@ def export(
     format: str,
     labels: Data = None,
     int8: bool = False,
+    overwrite: bool = False,
     quiet: bool = False,
     **flags: Unpack[Flags],
 ) -> Export:
@@ -43,12 +45,12 @@ def export(
         model: An encoder, or a saved classifier. A classifier's ONNX file also gives the probability of each
             class, and whether an image belongs to none.
         out: The file to write, or a folder: a path that has no suffix, ends in "/" or is a folder already. In
-            a folder the weights are called `model`. Only an earlier export that nobody changed is replaced.
+            a folder the weights are called `model`.
         format: "timm", "torchvision" or "onnx".
         labels: Labelled images, to fit a classifier to first. As in `classify`, it also learns from the
             images that the labels were picked from, or else from the run's own.
         int8: Store a transformer's linear layers in 8 bits, a quarter of their size. This needs ONNX.
-        quiet, flags: See `help(directcopy)`.
+        overwrite, quiet, flags: See `help(directcopy)`.
 
     Returns:
         An `Export`, with the files' paths and the Python lines that use them.
@@ -59,7 +61,8 @@ def export(
         True
     """
     user_path(out)
-    with open_context(model, "cpu", False, quiet, flags) as context:
+    outputs = Outputs(overwrite)
+    with open_context(model, "cpu", False, quiet, flags, outputs) as context:
         encoder = copy.deepcopy(context.encoder).eval() if context.encoder.training else context.encoder
         labelled = None if labels is None else context.read_labels(labels)
         head = saved_head(context, labelled)
@@ -72,7 +75,7 @@ def export(
         shown = shown or _own_images(context)
         if int8:
             extras = extras._replace(samples=_samples(encoder, shown))
-        return write_export(encoder, format, target, extras._replace(files=_files(encoder, shown)))
+        return write_export(outputs, encoder, format, target, extras._replace(files=_files(encoder, shown)))
 
 
 def _collection_of(labelled: Collection, context: Context) -> Collection:

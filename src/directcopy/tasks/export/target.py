@@ -1,7 +1,5 @@
 """Where an export goes, and putting it there without harm to anything else."""
 
-import hashlib
-import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from directcopy.core.errors import InputError
-from directcopy.core.files import naming_a_full_disk, partial_name, require_writable, user_path
-from directcopy.encoder import run_folder
+from directcopy.core.files import naming_a_full_disk, partial_name, user_path
+from directcopy.core.outputs import Outputs
 
 
 class Target(NamedTuple):
@@ -24,7 +22,7 @@ class Target(NamedTuple):
 
     @property
     def record(self) -> Path:
-        """The preprocessing, with the hashes by which a later export knows the files that it may replace."""
+        """The file that describes the preprocessing."""
         return self.weights.with_name(f"{self.weights.name}.preprocessing.json")
 
 
@@ -40,46 +38,25 @@ def choose_target(out: str, format: str, suffixes: Sequence[str]) -> Target:
     return Target(path, is_folder=False)
 
 
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def require_free(target: Target, names: Iterable[str]) -> None:
-    """Refuse to replace anything but an empty file, or what an earlier export wrote and nobody changed."""
-    try:
-        earlier = dict(json.loads(target.record.read_bytes())["sha256"])
-    except (OSError, ValueError, KeyError, TypeError):
-        earlier = {}
-    for path in (target.folder / name for name in names):
-        require_writable(path)
-        if path.name in run_folder.FILES and (target.folder / run_folder.ABOUT).exists():
-            raise InputError(f"{path} is one of a run's own files. Choose another --out.")
-        if not path.exists() or not path.stat().st_size or (earlier and path == target.record):
-            continue
-        if path.name not in earlier or earlier[path.name] != sha256(path):
-            raise InputError(
-                f"{path} exists, and is not as an earlier export left it. Remove it, or choose another --out."
-            )
-
-
 @contextmanager
-def staging(target: Target, names: Iterable[str]) -> Iterator[Target]:
+def staging(outputs: Outputs, target: Target, names: Iterable[str]) -> Iterator[Target]:
     """Yield a place to write `names`. What is written moves to `target` only if the block succeeds."""
     folders = (target.folder, *target.folder.parents)
     created = [folder for folder in folders if not os.path.lexists(folder)]
     try:
-        require_free(target, names)
+        for name in names:
+            outputs.claim(target.folder / name, kind="export")
         with (
             naming_a_full_disk(target.weights),
             tempfile.TemporaryDirectory(prefix=partial_name(target.folder), dir=target.folder) as stage,
         ):
             yield target._replace(weights=Path(stage, target.weights.name))
             written = sorted(Path(stage).iterdir(), key=lambda path: path.name == target.record.name)
-            require_free(
-                target, [path.name for path in written]
-            )  # a very large ONNX model has a further file
             for path in written:
+                if (final := target.folder / path.name) not in outputs.claimed:
+                    outputs.claim(final, kind="export")  # a very large ONNX model has a further file
+                outputs.require_replaceable(final)
+                outputs.remember(final, path)
                 with path.open("rb+") as file:
                     os.fsync(file.fileno())
             for path in written:

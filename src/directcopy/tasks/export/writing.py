@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from directcopy.core.errors import InputError, did_you_mean
+from directcopy.core.outputs import Outputs, sha256
 from directcopy.encoder.encoder import Encoder
 from directcopy.tasks.export.checking import difference
 from directcopy.tasks.export.script import Extras, usage
-from directcopy.tasks.export.target import Target, choose_target, sha256, staging
+from directcopy.tasks.export.target import Target, choose_target, staging
 from directcopy.tasks.export.to_onnx import Onnx
 from directcopy.tasks.export.to_torch import Timm, Torchvision
 
@@ -47,10 +48,12 @@ def check_request(encoder: Encoder, format: str, out: str, only_onnx: bool) -> T
     return choose_target(out, format, FORMATS[format].SUFFIXES)
 
 
-def write_export(encoder: Encoder, format: str, target: Target, extras: Extras) -> Export:
-    """For an encoder that is on the CPU and in evaluation mode."""
+def write_export(outputs: Outputs, encoder: Encoder, format: str, target: Target, extras: Extras) -> Export:
+    """Write and check the export of an encoder that is on the CPU and in evaluation mode."""
     exporter = FORMATS[format](encoder, extras)
-    with staging(target, [target.weights.name, *exporter.companions(target), target.record.name]) as staged:
+    with staging(
+        outputs, target, [target.weights.name, *exporter.companions(target), target.record.name]
+    ) as staged:
         exporter.write(staged)
         found = difference(encoder, exporter.loading(staged), format, extras)
         hashes = {path.name: sha256(path) for path in sorted(staged.folder.iterdir())}

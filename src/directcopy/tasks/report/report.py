@@ -24,11 +24,13 @@ from directcopy.core import progress
 from directcopy.core.config.schema import Settings
 from directcopy.core.device import pick_device
 from directcopy.core.errors import InputError
-from directcopy.core.files import PathLike, require_writable, user_path, write_text
+from directcopy.core.files import PathLike, user_path
 from directcopy.core.launch import is_first_process
+from directcopy.core.outputs import OutputFolder, Outputs
 from directcopy.core.process_group import ALONE
 from directcopy.core.sizes import area, aspect
 from directcopy.data import Collection, Data, Skipped, load_pixels
+from directcopy.data.labels.class_folders import with_record
 from directcopy.data.preprocess import prepare_all
 from directcopy.data.sources.memory import SOURCE, of_pixels
 from directcopy.encoder.embedding.embeddings import Embeddings
@@ -55,6 +57,7 @@ _FEWEST_QUICK_IMAGES = 4
 _QUICK_MULTIPLICATIONS = {"cpu": 7e10, "mps": 5e11, "cuda": 5e12}  # per encoder: a few seconds
 _MAP_POINTS, _QUICK_MAP_POINTS = 1000, 500
 _VIEWED_IMAGES, _VIEWS = 4, 6
+_SIGNATURE = b": directcopy report</title>"
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ def report(
     data: Data = None,
     out: PathLike | None = None,
     *,
+    overwrite: bool = False,
     device: str = "auto",
     quiet: bool = False,
     **flags: Unpack[Flags],
@@ -90,7 +94,7 @@ def report(
         data: The images, with or without labels. By default the run's own; if those are gone, the page keeps
             the curves, the settings and the last `eval`, and says what is missing.
         out: The .html file to write.
-        device, quiet, flags: See `help(directcopy)`.
+        overwrite, device, quiet, flags: See `help(directcopy)`.
 
     Returns:
         The `Report`.
@@ -99,22 +103,22 @@ def report(
         >>> directcopy.report("run", "next-week/", out="page.html").path.name
         'page.html'
     """
-    with open_context(model, device, False, quiet, flags) as context:
+    outputs = Outputs(overwrite)
+    with open_context(model, device, False, quiet, flags, outputs) as context:
         run, path = context.model.run, None if out is None else user_path(out)
         if run is None and data is None:
             raise InputError(
                 f"{context.model.name} is no run, so it has no images of its own. Name some as DATA."
             )
-        if path:
-            if path.suffix.lower() not in (".html", ".htm"):
-                raise InputError(
-                    f"The report is a web page, and {out} is not named like one. End it with .html."
-                )
-            require_writable(path)
+        folder = None
+        if run and path and path.resolve() == (run.path / REPORT).resolve():
+            (folder := _report_folder(run, outputs)).claim([REPORT])
+        else:
+            outputs.claim(path, (".html", ".htm"))
         sample, missing = None, ""
         source = str(run.about().get("data", "")) if run and data is None else data
         try:
-            whole = context.open(source)
+            whole = with_record(context.open(source))
             chosen = whole.select(seeded_rows(len(whole), MOST_IMAGES))
             embedded = context.embed(chosen, judging=True)
             sample = embedded, len(whole) if len(chosen) < len(whole) else len(embedded)
@@ -127,7 +131,7 @@ def report(
             progress.warn(f"{missing} To show them, run: directcopy report {shlex.quote(str(model))} DATA")
         html = _page(context, sample, context.model.start(), named=data is not None, missing=missing)
         if path and context.group.first:
-            write_text(path, html)
+            folder.write_text(REPORT, html) if folder else outputs.write_text(path, html)
         return Report(html, path)
 
 
@@ -147,8 +151,8 @@ def write_quick_report(run: RunFolder, collection: Collection) -> None:
         affordable = max(_FEWEST_QUICK_IMAGES, int(_QUICK_MULTIPLICATIONS[device.type] / cost))
         rows = seeded_rows(len(pixels), min(MOST_QUICK_IMAGES, affordable))
         embedded = context.embed(of_pixels(pixels, rows, collection.source), judging=True)
-        write_text(
-            run.path / REPORT, _page(context, (embedded, len(pixels)), context.model.start(), quick=True)
+        _report_folder(run, Outputs()).write_text(
+            REPORT, _page(context, (embedded, len(pixels)), context.model.start(), quick=True)
         )
 
 
@@ -160,7 +164,15 @@ def write_adapted_report(run: RunFolder, encoder: Encoder, embedded: Embeddings 
         if embedded:
             some = embedded.collection.select(seeded_rows(len(embedded), _QUICK_MAP_POINTS))
             sample = context.embed(replace(some, labels=np.full(len(some), -1))), total
-        write_text(run.path / REPORT, _page(context, sample, None, quick=bool(sample)))
+        _report_folder(run, Outputs()).write_text(REPORT, _page(context, sample, None, quick=bool(sample)))
+
+
+def _report_folder(run: RunFolder, outputs: Outputs) -> OutputFolder:
+    """Return the run's folder as a folder of outputs, so that its report is recognised on any machine."""
+    folder, page = outputs.folder(run.path), run.path / REPORT
+    if page.is_file() and _SIGNATURE in page.read_bytes():
+        folder.adopt([REPORT])
+    return folder
 
 
 @contextmanager

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from directcopy.core.config.layers import request
-from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
 from directcopy.core.terminal import speaking
 from directcopy.data import ReadOptions
@@ -22,7 +21,6 @@ def reproduce(
     *,
     seeds: int = PAPER_SEEDS,
     paper_probe: bool = False,
-    resume: bool = False,
     overwrite: bool = False,
     config: str | Path | None = None,
     quiet: bool = False,
@@ -38,7 +36,6 @@ def reproduce(
         out: The folder for the runs, `results.csv`, `results.md` and `results.png`.
         seeds: How many runs of each setting.
         paper_probe: Also score as the authors did, keeping the best accuracy on the test set.
-        resume: Changes nothing, since a study always resumes.
         overwrite: Discard the runs that are in `out`.
         config, quiet, settings: As for `train`. They change the paper's recipe.
 
@@ -52,9 +49,10 @@ def reproduce(
     """
     reading = ReadOptions().but(pop_reading_flags(settings))
     asked = request(config, settings)
-    if resume and overwrite:
-        raise InputError("--resume keeps the finished runs and --overwrite discards them. Give one of them.")
+    from directcopy.tasks.evaluate.studies import results
     from directcopy.tasks.evaluate.studies.study import run_study
 
+    if user_path(out).is_dir() and not overwrite:
+        results.claim(user_path(out))
     with speaking(quiet):
         return run_study(study, data, reading, user_path(out), asked, seeds, paper_probe, overwrite)

@@ -10,9 +10,11 @@ from matplotlib.figure import Figure as Plot
 
 from directcopy.core.config.choices import BUDGETS
 from directcopy.core.config.schema import Settings
-from directcopy.core.files import replacing, write_text
+from directcopy.core.errors import InputError
+from directcopy.core.outputs import OutputFolder, Outputs
 from directcopy.tasks.evaluate.studies.definitions import PAPER_EPOCHS
 from directcopy.tasks.evaluate.studies.published import Figure
+from directcopy.tasks.evaluate.studies.record import RECORD
 from directcopy.tasks.evaluate.studies.trial import PEEKING
 
 Row = dict[str, Any]
@@ -26,6 +28,19 @@ class Results(NamedTuple):
     markdown: str
 
 
+def claim(out: Path) -> OutputFolder:
+    """Return the study's folder, or refuse it if someone has changed its results."""
+    folder, names = Outputs().folder(out), ("results.csv", "results.md", "results.png")
+    if (out / RECORD).exists():
+        folder.adopt(names)
+    for name in names:
+        try:
+            folder.claim([name])
+        except InputError as error:  # whose advice, --overwrite, would discard the runs too
+            raise InputError(f"{out / name} is not as this study wrote it. Move it elsewhere.") from error
+    return folder
+
+
 def write(
     out: Path, study: str, s: Settings, settings: list[str], rows: list[Row], figures: Figures
 ) -> Results:
@@ -33,19 +48,20 @@ def write(
         row | {f"published_epoch{e}": f.accuracy for e, f in _reached(figures, row["setting"], [row]).items()}
         for row in sorted(rows, key=lambda row: (settings.index(row["setting"]), row["seed"]))
     ]
-    table = io.StringIO()
+    folder, table = claim(out), io.StringIO()
     columns = ["setting", "seed", "status", "linear", "knn", *(name for row in rows for name in row)]
     writer = csv.DictWriter(table, list(dict.fromkeys(columns)), lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
-    write_text(out / "results.csv", table.getvalue())
+    folder.write_text("results.csv", table.getvalue())
 
     groups = {name: own for name in settings if (own := [row for row in rows if row["setting"] == name])}
     budget = next((f", {getattr(s, name):g} {name}" for name in BUDGETS if getattr(s, name) is not None), "")
     title = f"{study}: {s.recipe}{f', {s.backbone}' if s.recipe != 'auto' else ''}{budget}"
     markdown = _markdown(title, groups, figures)
-    write_text(out / "results.md", markdown)
-    _plot(out / "results.png", title, groups, figures)
+    folder.write_text("results.md", markdown)
+    with folder.writing("results.png") as partial:
+        _plot(title, groups, figures).savefig(partial, dpi=110)
     return Results(rows, markdown)
 
 
@@ -102,7 +118,7 @@ def _markdown(title: str, groups: dict[str, list[Row]], figures: Figures) -> str
     )
 
 
-def _plot(path: Path, title: str, groups: dict[str, list[Row]], figures: Figures) -> None:
+def _plot(title: str, groups: dict[str, list[Row]], figures: Figures) -> Plot:
     plot = Plot(figsize=(7, 1.6 + 0.45 * len(groups)), layout="constrained")
     axes = plot.subplots()
     for place, (setting, own) in enumerate(groups.items()):
@@ -123,5 +139,4 @@ def _plot(path: Path, title: str, groups: dict[str, list[Row]], figures: Figures
     axes.grid(axis="x", alpha=0.3)
     if legend := {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}:
         plot.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=3, frameon=False)
-    with replacing(path) as partial:
-        plot.savefig(partial, dpi=110)
+    return plot

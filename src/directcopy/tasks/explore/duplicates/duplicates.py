@@ -3,9 +3,11 @@
 from typing import Unpack
 
 from directcopy.core.files import PathLike
+from directcopy.core.outputs import Outputs
 from directcopy.data import Data
+from directcopy.data.tables.writing import TABLE_SUFFIXES
 from directcopy.encoder.model import ModelLike
-from directcopy.tasks.context import Flags, open_context, table_path
+from directcopy.tasks.context import Flags, open_context
 from directcopy.tasks.explore.duplicates import groups as copies
 from directcopy.tasks.explore.duplicates.groups import Duplicates
 
@@ -15,6 +17,7 @@ def duplicates(
     data: Data,
     out: PathLike | None = None,
     *,
+    overwrite: bool = False,
     device: str = "auto",
     strict: bool = False,
     quiet: bool = False,
@@ -28,7 +31,7 @@ def duplicates(
     Args:
         model, data: An encoder, and the images. See `help(directcopy)`.
         out: A table to write, .csv or .parquet.
-        device, strict, quiet, flags: See `help(directcopy)`.
+        overwrite, device, strict, quiet, flags: See `help(directcopy)`.
 
     Returns:
         `Duplicates`, with the groups of copies.
@@ -37,8 +40,9 @@ def duplicates(
         >>> copies = directcopy.duplicates("run", "photos/")
         >>> spare = [copy.path for group in copies.groups for copy in group if not copy.keep]
     """
-    path = table_path(out)
-    with open_context(model, device, strict, quiet, flags) as context:
-        result = copies.find_duplicates(context.embed(context.open(data, path)), context.spec.format)
+    outputs = Outputs(overwrite)
+    path = outputs.claim(out, TABLE_SUFFIXES)
+    with open_context(model, device, strict, quiet, flags, outputs) as context:
+        result = copies.find_duplicates(context.embed(context.open(data)), context.spec.format)
         context.write(path, result.columns())
         return result
