@@ -214,7 +214,7 @@ def test_the_cache_command(tmp_path, make, load, cache, cli):
     assert cli("cache", "--json").json == {"folder": str(cache), "bytes": 0, "entries": []}
     make(tmp_path, *NAMES)
     load(tmp_path, 100)
-    make(cache, f"embeddings/{'0' * 16}-{'1' * 16}.vectors", "embeddings/mine.png")
+    make(cache, f"embeddings/{'0' * 16}-{'1' * 16}/vectors", "embeddings/mine.png")
     make(cache, "datasets/mnist/a", "pixels/holiday/a.png", "mine.png")
     listed = cli("cache", "--json").json["entries"]
     assert [entry["kind"] for entry in listed] == ["pixels", "embeddings", "datasets"]

@@ -11,7 +11,7 @@ from directcopy import InputError
 from directcopy.data import ReadOptions, open_collection
 from directcopy.data.collection import concatenate
 from directcopy.data.items import each
-from directcopy.data.sources.locating import checksum
+from directcopy.data.tables.locating import checksum
 
 
 @pytest.fixture

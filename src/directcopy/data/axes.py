@@ -1,4 +1,4 @@
-"""Which axis of an array is which. Files and arrays in memory all go by these rules.
+"""Deciding which axis of an array is which, by the same rules for files and for arrays in memory.
 
 `bands` is the number that the encoder takes, where there is an encoder.
 """
@@ -23,7 +23,7 @@ def is_one_image(shape: Shape, bands: int | None = None) -> bool:
 
 
 def band_order(shape: Shape, bands: int | None = None) -> tuple[int, int, int]:
-    """The transposition that gives one image's three axes as (H, W, C)."""
+    """Return the transposition that puts one image's three axes in the order (H, W, C)."""
     first, middle, last = shape
     if bands in (first, last):
         bands_last = last == bands
@@ -35,26 +35,30 @@ def band_order(shape: Shape, bands: int | None = None) -> tuple[int, int, int]:
 
 
 def as_images(array: np.ndarray, bands: int | None) -> np.ndarray:
-    """With a first axis that counts the images. Where another reading is as likely, it says so."""
+    """Return the array with a first axis that counts the images. Warn if its axes are ambiguous."""
     shape, one = array.shape, is_one_image(array.shape, bands)
-    said = f"The axes of an array of shape {shape} are ambiguous"
+    ambiguous = f"The axes of an array of shape {shape} are ambiguous"
     if len(shape) == 3 and shape[0] == 3 and bands is None and not one:
-        raise InputError(f'{said}. Give axes="CHW" for one colour image, or axes="NHW" for three grey ones.')
+        raise InputError(
+            f'{ambiguous}. Give axes="CHW" for one colour image, or axes="NHW" for three grey ones.'
+        )
     may_be_grey = len(shape) == 3 and bands in (None, 1, 3)
     if one and may_be_grey and (shape[2] not in (1, 3, 4) or shape[0] == shape[2] == 3):
         taken = "HWC" if band_order(shape, bands)[0] == 0 else "CHW"
-        progress.warn(f'{said}. It is read as one image, axes="{taken}". For grey images, give axes="NHW".')
+        progress.warn(
+            f'{ambiguous}. It is read as one image, axes="{taken}". For grey images, give axes="NHW".'
+        )
     elif len(shape) == 4 and shape[1] == shape[3] == 3:
-        progress.warn(f'{said}. It is read as axes="NHWC". If the bands come first, give axes="NCHW".')
+        progress.warn(f'{ambiguous}. It is read as axes="NHWC". If the bands come first, give axes="NCHW".')
     return array[None] if one else array
 
 
 class BandsLast(np.ndarray):
-    """Images whose axes the user has stated."""
+    """An array whose axes the user has stated, so that nothing guesses them again."""
 
 
 def arranged(array: np.ndarray, axes: str) -> np.ndarray:
-    """As (N, H, W, C)."""
+    """Return an array with the stated axes, such as "NCHW", as (N, H, W, C)."""
     if len(axes) != array.ndim or "".join(sorted(axes)) not in ("HW", "CHW", "HNW", "CHNW"):
         raise InputError(
             f"axes={axes!r} does not fit an array of shape {array.shape}. Give a letter for each axis: "

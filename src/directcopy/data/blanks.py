@@ -1,10 +1,11 @@
-"""Tiles that show nothing: glass, a black border, no data."""
+"""Recognising tiles that show nothing: glass, a black border or no data."""
 
 import numpy as np
 from PIL import Image
 
 from directcopy.data import decoding, scaling
 from directcopy.data.items import Item
+from directcopy.data.preprocess import resized
 
 # In levels of an 8-bit image. Any speck keeps a tile, since it may be the very fault that is looked for.
 NOISE, GLASS_FROM, BLACK_UP_TO = 16, 200, 6
@@ -13,7 +14,7 @@ _CORNER = 32  # most tiles show something there already, and the rest of them ne
 
 
 def is_blank(pixels: np.ndarray) -> bool:
-    """One value throughout, or nothing but noise on white or on black. An even sea or sky is not blank."""
+    """Whether pixels have one value, or are noise on white or on black. An even sea or sky is not blank."""
     if pixels.dtype != np.uint8:  # what is white or black there is not known
         values = scaling.unit(pixels)
         return not (np.fmax.reduce(values, axis=(0, 1)) > np.fmin.reduce(values, axis=(0, 1))).any()
@@ -23,13 +24,12 @@ def is_blank(pixels: np.ndarray) -> bool:
     if (pixels == pixels[0, 0]).all():
         return True
     height, width = (max(1, side // _BLOCK) for side in pixels.shape[:2])
-    bands = (Image.fromarray(np.ascontiguousarray(band)) for band in pixels.transpose(2, 0, 1))
-    blocks = np.array([band.resize((width, height), Image.Resampling.BOX) for band in bands])
-    low, high = blocks.min((1, 2)), blocks.max((1, 2))
+    blocks = resized(pixels, (width, height), Image.Resampling.BOX)
+    low, high = blocks.min((0, 1)), blocks.max((0, 1))
     return bool(high.max() <= BLACK_UP_TO or (low.min() >= GLASS_FROM and (high - low).max() <= NOISE))
 
 
 def is_blank_tile(tile: Item) -> bool:
     assert tile.piece
     corner = tile._replace(piece=tile.piece._replace(side=min(_CORNER, tile.piece.side)))
-    return all(is_blank(decoding.decode(each).pixels) for each in (corner, tile))
+    return all(is_blank(decoding.decode(part).pixels) for part in (corner, tile))

@@ -1,4 +1,4 @@
-"""Data behind a URL, through fsspec, which also finds the credentials. Nothing is kept on the disk."""
+"""Reading data behind a URL through fsspec, which also finds the credentials."""
 
 import errno
 import os
@@ -7,7 +7,7 @@ import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ def is_url(file: object) -> bool:
 
 
 def as_path(file: Any) -> Path:
-    """A path as a user gave it, or an item's file: on a disk, or behind a URL."""
+    """Return the path for a file on a disk or behind a URL. Refuse a URL that may hold a secret."""
     if not is_url(file):
         return user_path(file)
     if re.search(r"://[^/]*:[^/]*@|^http.*\?|^[^/]*::|\?(.*&)?(sig|\S*Signature)=", str(file)):
@@ -37,7 +37,7 @@ def as_path(file: Any) -> Path:
 
 
 class Status(NamedTuple):
-    """Stands for `os.stat_result`."""
+    """The fields of `os.stat_result` that an object in a bucket has."""
 
     st_mode: int
     st_size: int
@@ -69,7 +69,7 @@ class Url(type(Path())):  # type: ignore[misc]
 
 @lru_cache(64)
 def listing(url: str, depth: int | None = None) -> dict[str, Any]:
-    """The status of each object below `url`. It is remembered until the next DATA is opened."""
+    """Return the status of each object below `url`. It is remembered until the next DATA is opened."""
     with _reaching(url) as (files, path):
         objects, top = files.find(path, maxdepth=depth, detail=True), path.rstrip("/") + "/"
     return {name.removeprefix(top): _status(info) for name, info in objects.items() if name[-1] != "/"}
@@ -81,15 +81,13 @@ def fetch(url: str, start: int, end: int) -> bytes:
 
 
 def stream(url: str, size: int) -> Any:
-    """A file that fetches only the blocks which are read."""
+    """Open a URL as a file that fetches only the blocks which are read."""
     file = import_module("fsspec.spec").AbstractBufferedFile(None, url, "rb", size=size, cache_type="none")
     blocks = import_module("fsspec.caching").BlockCache
-    file.cache = blocks(_BLOCK_BYTES, partial(_block, url, size), size, _KEPT_BLOCKS)
+    file.cache = blocks(
+        _BLOCK_BYTES, lambda start, end: fetch(url, start, min(end, size)), size, _KEPT_BLOCKS
+    )
     return file
-
-
-def _block(url: str, size: int, start: int, end: int) -> bytes:
-    return fetch(url, start, min(end, size))
 
 
 def _status(info: dict[str, Any]) -> Status:
@@ -99,7 +97,7 @@ def _status(info: dict[str, Any]) -> Status:
 
 @contextmanager
 def _reaching(url: str) -> Iterator[tuple[Any, str]]:
-    """Every failure becomes an `OSError` in our own words, since a server's words may quote a key."""
+    """Yield a URL's file system and path. Failures are reworded, since a server may quote a key."""
     place = None
     try:
         yield (place := import_module("fsspec").url_to_fs(url, use_listings_cache=False))

@@ -9,17 +9,16 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import PARTIAL, cache_folder
+from directcopy.core.files import cache_folder, write_text
 
 _KINDS = ("pixels", "surveys", "parts", "unpacked", "embeddings", "trained")
 _ENTRY_NAME = re.compile(r"[0-9a-f]{16}(-[0-9a-f]{16})*")
-_LOOSE_VECTORS = re.compile(rf"({PARTIAL}\d+-)?[0-9a-f]{{16}}-[0-9a-f]{{16}}\.vectors")  # of format 1
 _SPARE_BYTES = 50_000_000
 
 
@@ -54,7 +53,7 @@ def _lock(kind: str, name: str) -> FileLock:
 
 @contextmanager
 def locked(kind: str, name: str, source: Path | str) -> Iterator[None]:
-    """One process at a time. The system releases the lock of one that is killed."""
+    """Hold an entry's lock, waiting for it if need be. The system releases that of a killed process."""
     try:
         (cache_folder() / "locks").mkdir(parents=True, exist_ok=True)
         lock = _lock(kind, name)
@@ -88,6 +87,19 @@ def holding(kind: str, name: str, source: Path | str) -> Iterator[Path]:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
+@contextmanager
+def stored_answers(kind: str, name: str, source: Path | str) -> Iterator[dict[str, Any]]:
+    """Yield the dictionary that an entry holds, and save it if it has grown."""
+    with holding(kind, name, source) as folder:
+        answers = {}
+        with suppress(OSError, ValueError):
+            answers = json.loads((folder / "known.json").read_text())
+        count = len(answers)
+        yield answers
+        if len(answers) > count:
+            write_text(folder / "known.json", json.dumps(answers))
+
+
 def discard(folder: Path) -> bool:
     """Remove an entry unless it is being built. A process that has it mapped keeps its pixels."""
     with suppress(Timeout, OSError), _lock(folder.parent.name, folder.name).acquire(timeout=0):
@@ -100,30 +112,21 @@ def discard(folder: Path) -> bool:
 
 
 def entries() -> list[Entry]:
-    """Only what we wrote, since DIRECTCOPY_CACHE may name a folder that holds other things."""
-    found = []
+    """List what directcopy wrote in the cache folder, which may also hold other things."""
+    listed = []
     for kind in _KINDS:
         for folder in sorted((cache_folder() / kind).glob("*")):
             if _ENTRY_NAME.fullmatch(folder.name) and folder.is_dir():
-                found.append(Entry(kind, folder, _source(folder), _size(folder)))
-    for file in sorted((cache_folder() / "embeddings").glob("*")):
-        if _LOOSE_VECTORS.fullmatch(file.name) and file.is_file():
-            found.append(Entry("embeddings", file, file.name, _size(file)))
+                listed.append(Entry(kind, folder, _source(folder), _size(folder)))
     for folder in sorted((cache_folder() / "datasets").glob("*")):
         if size := _size(folder):
-            found.append(Entry("datasets", folder, folder.name, size))
-    return found
+            listed.append(Entry("datasets", folder, folder.name, size))
+    return listed
 
 
 def clear() -> list[Entry]:
     """Remove what can be rebuilt, and return it. Data sets stay: some were put there by hand."""
-    removed = []
-    for entry in entries():
-        if loose := entry.kind == "embeddings" and entry.path.is_file():
-            entry.path.unlink(missing_ok=True)
-        if loose or (entry.kind in _KINDS and discard(entry.path)):
-            removed.append(entry)
-    return removed
+    return [entry for entry in entries() if entry.kind in _KINDS and discard(entry.path)]
 
 
 def _source(folder: Path) -> str:
@@ -133,9 +136,9 @@ def _source(folder: Path) -> str:
         return folder.name
 
 
-def _size(path: Path) -> int:
+def _size(folder: Path) -> int:
     total = 0
-    for file in path.rglob("*") if path.is_dir() else [path]:
+    for file in folder.rglob("*"):
         with suppress(OSError):  # another process removed it
             total += file.stat().st_size if file.is_file() else 0
     return total

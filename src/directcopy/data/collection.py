@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from directcopy.core.errors import InputError
-from directcopy.core.progress import counted
+from directcopy.core.progress import counted, legible
 from directcopy.data.items import are_pieces
 from directcopy.data.reading import ReadOptions
 
@@ -37,7 +37,7 @@ class Collection:
         return len(self.paths)
 
     def select(self, indices: Sequence[int] | np.ndarray | slice) -> "Collection":
-        """The rows named by integers, a boolean mask or a slice. `classes` stays whole."""
+        """Return the rows named by integers, a boolean mask or a slice. `classes` stays whole."""
         rows = np.arange(len(self))[list(indices) if isinstance(indices, tuple) else indices]
         return replace(
             self,
@@ -50,20 +50,35 @@ class Collection:
         )
 
     def groupings(self) -> list[np.ndarray]:
-        """Numbers that are equal for images which belong together: those of a group, and a file's parts."""
-        found, alone = [], -1 - np.arange(len(self))
+        """Return arrays in which images of one group, or parts of one file, share a number."""
+        groupings, alone = [], -1 - np.arange(len(self))
         if self.groups is not None:
-            found.append(np.where(self.groups == "", alone, np.unique(self.groups, return_inverse=True)[1]))
+            groupings.append(
+                np.where(self.groups == "", alone, np.unique(self.groups, return_inverse=True)[1])
+            )
         if are_pieces(self.items).any():
             pairs = self.items[["key", "piece"]].tolist()
             keys = [piece.file_key if piece else int(key) for key, piece in pairs]
-            found.append(np.array(keys, np.uint64))
-        return found
+            groupings.append(np.array(keys, np.uint64))
+        return groupings
 
     def label_names(self) -> list[str]:
-        """For each image, with "" for none."""
+        """Return each image's class name, or "" if it has no label."""
         names = (*self.classes, "")
         return [names[label] for label in self.labels.tolist()]
+
+    def with_labels(self, names: Sequence[str], classes: Sequence[str]) -> "Collection":
+        """Return the images with these labels. A name that is not among `classes` is no label."""
+        numbers = {name: number for number, name in enumerate(classes)}
+        labels = np.array([numbers.get(name, -1) for name in names], np.int64)
+        return replace(self, classes=tuple(classes), labels=labels)
+
+    def rows(self) -> "SourceRows":
+        """Return the images in the form that `assemble` takes."""
+        groups = [] if self.groups is None else self.groups.tolist()
+        notes = {name: cells.tolist() for name, cells in self.notes.items()}
+        names, splits = self.label_names(), self.splits.tolist()
+        return SourceRows(self.paths, self.items, names, splits, groups=groups, notes=notes)
 
     def split_counts(self) -> dict[str, int]:
         names = ("train", "unlabeled", "val", "test", "")
@@ -73,21 +88,21 @@ class Collection:
         return self.select(self.labels >= 0)
 
     def training(self) -> "Collection":
-        """What `train` may read: never validation or test images."""
+        """Return the images that may be trained on, which are never validation or test images."""
         if len(self) and not (self.splits != "").any():
             return self
         chosen = np.isin(self.splits, ("train", "unlabeled"))
         if not chosen.any():
-            found = " and ".join(sorted(set(self.splits.tolist()) - {""})) or "no"
+            present = " and ".join(sorted(set(self.splits.tolist()) - {""})) or "no"
             raise InputError(
-                f"{self.source} has {found} images, but no train split. "
+                f"{self.source} has {present} images, but no train split. "
                 "Add one, or name the folder or file that holds the images to train on."
             )
         return self.select(chosen)
 
 
 class SourceRows(NamedTuple):
-    """What one source contributes. Labels are still names; "" is none."""
+    """The images of one source, before `assemble` numbers their classes. The name "" is no label."""
 
     paths: Sequence[str]
     items: np.ndarray
@@ -100,24 +115,15 @@ class SourceRows(NamedTuple):
 
 
 def concatenate(collections: Sequence[Collection]) -> Collection:
-    """One after another, with the source of the first. Classes are matched by name."""
-
-    def as_part(own: Collection) -> SourceRows:
-        groups = [] if own.groups is None else own.groups.tolist()
-        notes = {name: cells.tolist() for name, cells in own.notes.items()}
-        return SourceRows(
-            own.paths, own.items, own.label_names(), own.splits.tolist(), groups=groups, notes=notes
-        )
-
-    return (
-        assemble(collections[0].source, [*map(as_part, collections)]) if collections[1:] else collections[0]
-    )
+    """Join collections, with the source of the first. Classes are matched by name."""
+    first, *others = collections
+    return assemble(first.source, [part.rows() for part in collections]) if others else first
 
 
 def source_rows(
     name: str, items: np.ndarray, names: Sequence[str] | None, split: str, classes: Sequence[str] = ()
 ) -> SourceRows:
-    """The rows of one file, called `name#0`, `name#1` and so on."""
+    """Return the rows of a file of many images, which are called `name#0`, `name#1` and so on."""
     count = len(items)
     if names is not None and len(names) != count:
         raise InputError(f"{name} has {count:,} images but {len(names):,} labels. Give one label per image.")
@@ -153,7 +159,7 @@ def assemble(source: Path, parts: Sequence[SourceRows]) -> Collection:
 
 
 def _one_spelling(uses: set[tuple[str, str]]) -> dict[str, str]:
-    """`Cat` in train and `cat` in test are one class. `A` and `a` in the same split are two."""
+    """Map each name to its class: `Cat` in train and `cat` in test are one, but in one split they are two."""
     groups: dict[str, list[tuple[str, str]]] = {}
     for name, split in sorted(uses, key=lambda use: (use[1] != "train", use)):
         if name:
@@ -170,3 +176,22 @@ def _one_spelling(uses: set[tuple[str, str]]) -> dict[str, str]:
 def _ordered(names: Iterable[str]) -> list[str]:
     names = sorted(names)
     return sorted(names, key=int) if all(name.isdecimal() for name in names) else names
+
+
+def summary(collection: Collection) -> str:
+    """Return the line in which a command says how it read its data."""
+    files = collection.uncut
+    cut_from = f" from {len(files):,}" if files and len(files) != len(collection) else ""
+    amount, counts = counted(len(collection), "image") + cut_from, collection.split_counts()
+    splits = ", ".join(f"{count:,} {name or 'in no split'}" for name, count in counts.items())
+    names = [collection.classes[label] for label in np.unique(collection.labels) if label >= 0]
+    shown = ", ".join(names[:4]) + (", ..." if names[4:] else "")
+    unlabelled = int((collection.labels < 0).sum())
+    clauses = [
+        amount + (f" ({collection.reading.flags()})" if collection.reading.flags() else ""),
+        "no splits" if counts.get("", 0) == len(collection) else splits,
+        f"{len(names):,} class{'es' * (len(names) > 1)} ({shown})" if names else "no labels",
+        f"{unlabelled:,} without a label" if names and unlabelled else "",
+        f"left out: {', '.join(collection.left_out)}" if collection.left_out else "",
+    ]
+    return legible(f"Read {collection.source.name}: {'; '.join(filter(None, clauses))}.", "")

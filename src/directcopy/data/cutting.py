@@ -1,21 +1,16 @@
-"""From files to their parts: planes, frames and tiles, each of which then counts as an image."""
+"""Cutting files into planes, frames and tiles, each of which then counts as an image."""
 
-import json
-import os
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError, import_extra
-from directcopy.core.files import write_text
-from directcopy.data import cache, decoding, limits
+from directcopy.data import decoding, limits
 from directcopy.data.blanks import is_blank_tile
 from directcopy.data.buckets import is_url
 from directcopy.data.collection import Collection
@@ -28,13 +23,11 @@ from directcopy.data.items import (
     are_pieces,
     as_items,
     each,
-    hash64,
     item_at,
     parse_region,
 )
-from directcopy.data.pixels import decoder_version
 from directcopy.data.reading import ReadOptions
-from directcopy.data.workers import for_each
+from directcopy.data.workers import for_each, remembered
 
 EVERY = 1.0  # seconds, for data that is nothing but videos
 _ONE_PLANE = (".jpg", ".jpeg", ".bmp", ".npy", ".npz", *VIDEO_SUFFIXES)
@@ -44,7 +37,7 @@ _Sized = tuple[Region, int, int]  # a file's part before any tiling, with its wi
 
 
 def cut(files: Collection, reading: ReadOptions) -> Collection:
-    """A part takes its file's label, split and group. A file that cannot be read stays, to be reported."""
+    """Replace files by their parts, which keep the file's label, split and group. Unreadable files stay."""
     files, split = replace(files, reading=reading), reading.planes in ("each", "max", "bands")
     named = are_pieces(files.items)  # by a manifest
     films, stills = _films(files)
@@ -57,8 +50,9 @@ def cut(files: Collection, reading: ReadOptions) -> Collection:
         return files
 
     look = partial(pieces.outline, split, reading.every or EVERY)
-    outlines = _remembered("Looking into files", look, files.items[chosen], files.source, look.args)
-    read = {row: own for row, own in zip(np.flatnonzero(chosen).tolist(), outlines, strict=True) if own}
+    outlines = remembered("Looking into files", look, files.items[chosen], files.source, look.args)
+    chosen_rows = np.flatnonzero(chosen).tolist()
+    read = {row: outline for row, outline in zip(chosen_rows, outlines, strict=True) if outline}
     pictures = {row: _pictures(outline, reading) for row, (outline, _) in read.items()}
     _check(files, pictures, reading)
     damaged = [(files.paths[row], remark) for row, (_, remark) in read.items() if remark]
@@ -67,14 +61,14 @@ def cut(files: Collection, reading: ReadOptions) -> Collection:
     for row, (path, item) in enumerate(zip(files.paths, each(files.items), strict=True)):
         if row in pictures:
             tiles = (tile for sized in pictures[row] for tile in _tiles(*sized, reading))
-            own = [(tile.name(path), item.cut(tile) if tile != Region() else item) for tile in tiles]
+            regions = [(tile.name(path), item.cut(tile) if tile != Region() else item) for tile in tiles]
         elif named[row]:
-            own = _named(path, item, reading, files.notes["tile"][row] if "tile" in files.notes else "")
+            regions = _named(path, item, reading, files.notes["tile"][row] if "tile" in files.notes else "")
         else:  # a video's own reason says more than that it is one
-            own = [(path, item.cut(Region(time=0)) if videos[row] else item)]
-        rows += [row] * len(own)
-        paths += [name for name, _ in own]
-        items += [part for _, part in own]
+            regions = [(path, item.cut(Region(time=0)) if videos[row] else item)]
+        rows += [row] * len(regions)
+        paths += [name for name, _ in regions]
+        items += [part for _, part in regions]
     parts = as_items(items)
     cut_up = replace(files.select(rows), paths=paths, items=parts, source_keys=parts["key"].copy())
     cut_up = replace(cut_up, uncut=files, damaged=damaged)
@@ -82,7 +76,7 @@ def cut(files: Collection, reading: ReadOptions) -> Collection:
 
 
 def _films(files: Collection) -> tuple[np.ndarray, bool]:
-    """Which files are videos, by their suffix or else their content, and whether there are photos too."""
+    """Return which files are videos, by their suffix or else their content, and whether any is a photo."""
     films, stills = np.zeros(len(files), bool), False
     for row, path in enumerate(map(str.lower, files.paths)):
         if path.endswith(IMAGE_SUFFIXES):
@@ -95,7 +89,7 @@ def _films(files: Collection) -> tuple[np.ndarray, bool]:
 
 
 def _starts(length: int, reading: ReadOptions) -> list[int]:
-    """The last tile moves back to end at the edge, so that all have one size and no pixel is left out."""
+    """Return where the tiles start along one side. The last moves back to end at the edge."""
     stride, last = max(1, round(reading.tile * (1 - reading.overlap))), max(0, length - reading.tile)
     return [*range(0, last, stride), last]
 
@@ -114,10 +108,9 @@ def _tiles(piece: Region, width: int, height: int, reading: ReadOptions) -> list
 
 
 def _named(path: str, item: Item, reading: ReadOptions, stated_side: str) -> list[tuple[str, Item]]:
-    """A part that a manifest names, or the tiles of one that is a plane or a frame."""
-    piece = item.piece
+    """Return the part that a manifest names, or its tiles if it is a whole plane or frame."""
+    piece, whole = item.piece, item.whole
     assert piece
-    whole = item._replace(key=piece.file_key or item.key, piece=None)
     if not piece.file_key:  # it lacks what its name does not say
         if piece.corner and not reading.tile:
             if side := stated_side.removesuffix(".0"):
@@ -136,8 +129,8 @@ def _named(path: str, item: Item, reading: ReadOptions, stated_side: str) -> lis
 
 
 def _check(files: Collection, pictures: dict[int, list[_Sized]], reading: ReadOptions) -> None:
-    """Before any part is listed."""
-    sizes = [(row, sized[1:]) for row, own in pictures.items() for sized in own]
+    """Refuse too many parts, or a tile that is larger than every image, before any part is listed."""
+    sizes = [(row, sized[1:]) for row, sized_parts in pictures.items() for sized in sized_parts]
     tiled = {size for _, size in sizes if reading.tile}
     counts = {size: len(_starts(size[0], reading)) * len(_starts(size[1], reading)) for size in tiled}
     if (total := sum(counts.get(size, 1) for _, size in sizes)) > limits.MAX_PARTS:
@@ -146,7 +139,7 @@ def _check(files: Collection, pictures: dict[int, list[_Sized]], reading: ReadOp
             f"{limits.MAX_PARTS:,}. Give a larger --tile or --every, a smaller --overlap, or fewer files."
         )
     if small := [(row, size) for row, size in sizes if min(size) < reading.tile]:
-        row, (width, height) = max(small, key=lambda each: min(each[1]))
+        row, (width, height) = max(small, key=lambda entry: min(entry[1]))
         if len(small) == len(sizes) and "tile" in reading.asked:
             raise InputError(
                 f"A tile of {reading.tile} pixels is larger than every image: {files.paths[row]} is "
@@ -164,24 +157,9 @@ def _warn(remarks: list[tuple[str, str]]) -> None:
         progress.warn(f"{remark[0]} {remark[1]}.{more}")
 
 
-def _remembered(title: str, look: Callable[..., Any], items: np.ndarray, source: Path, *more: Any) -> list:
-    """What `look` says of each item, or None if it cannot be read. Each is looked at once, and cached."""
-    name = hash64(json.dumps([decoder_version(), title, os.fsdecode(source), more]).encode())
-    with cache.holding("parts", f"{name:016x}", source) as folder:
-        known: dict[str, Any] = {}
-        with suppress(OSError, ValueError):
-            known = json.loads((folder / "known.json").read_text())
-        keys = list(map(str, items["key"].tolist()))
-        if len(new := items[[key not in known for key in keys]]):
-            answers = zip(new["key"].tolist(), for_each(title, look, new), strict=True)
-            known |= {str(key): answer for key, answer in answers if not isinstance(answer, Unreadable)}
-            write_text(folder / "known.json", json.dumps(known))
-    return [known.get(key) for key in keys]
-
-
 def _without_blanks(parts: Collection, cut_here: np.ndarray) -> Collection:
     tiles = np.array([row for row in np.flatnonzero(cut_here) if parts.items["piece"][row].corner], int)
-    answers = _remembered("Looking for blank tiles", is_blank_tile, parts.items[tiles], parts.source)
+    answers = remembered("Looking for blank tiles", is_blank_tile, parts.items[tiles], parts.source)
     if len(blank := tiles[np.array(answers, bool)]) == len(parts):
         raise InputError(f"All {len(blank):,} tiles of {parts.source} are blank. Name other images.")
     if not len(blank):
@@ -191,15 +169,19 @@ def _without_blanks(parts: Collection, cut_here: np.ndarray) -> Collection:
 
 
 def _remark_on_planes(files: Collection, named: np.ndarray, unread: bool) -> None:
-    """From the largest files and a spread of the others, since opening them all would slow every start."""
+    """Warn of planes that go unread, from the largest files and a spread of the others."""
     rows = np.flatnonzero(~named & [not path.lower().endswith(_ONE_PLANE) for path in files.paths])
     rows = rows[[raw is None for raw in files.items["raw"][rows]]]
     largest = rows[np.argsort(-files.items["length"][rows], kind="stable")]
     sampled = len(rows) > _LOOKED_AT
     rows = np.union1d(largest[: _LOOKED_AT // 2], largest[:: 1 + sampled * len(rows) // 32])
-    look = partial(_remembered, source=files.source) if is_url(files.source) else for_each
+    look = partial(remembered, source=files.source) if is_url(files.source) else for_each
     answers = zip(rows.tolist(), look("Counting planes", pieces.count_planes, files.items[rows]), strict=True)
-    known = [(files.paths[row], own[0], own[1]) for row, own in answers if isinstance(own, list | tuple)]
+    known = [
+        (files.paths[row], answer[0], answer[1])
+        for row, answer in answers
+        if isinstance(answer, list | tuple)
+    ]
     _warn([(path, remark) for path, _, remark in known if remark])
     if stacks := {path: count for path, count, _ in known if count > 1 and unread}:
         path, count = next(iter(stacks.items()))

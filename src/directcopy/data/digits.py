@@ -20,7 +20,7 @@ def digit_split(count: int) -> dict[str, np.ndarray]:
 
 
 def draw_digit(ink: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """An 8×8 digit in 0..1 as uint8 (SIDE, SIDE, 3)."""
+    """Draw an 8×8 digit with values in 0..1 as a uint8 image (SIDE, SIDE, 3)."""
     side = int(rng.integers(18, 29))
     top, left = rng.integers(0, SIDE - side + 1, 2)
     mask = np.zeros((SIDE, SIDE, 1), np.float32)

@@ -1,4 +1,4 @@
-"""Every image decoded in full, to say what a collection holds and what is wrong with it."""
+"""Decoding every image in full, to say what a collection holds and what is wrong with it."""
 
 import hashlib
 from collections import Counter
@@ -22,7 +22,7 @@ _DEPTHS = {"uint8": "8-bit", "uint16": "16-bit", "float32": "float"}
 _FEWEST_TO_BE_DEGENERATE = 10
 
 
-class _Facts(NamedTuple):
+class _ImageFacts(NamedTuple):
     width: int
     height: int
     bands: int
@@ -68,9 +68,9 @@ class Audit:
 
 
 def audit(collection: Collection, size: Size, resize: Resize) -> Audit:
-    """`size` and `resize` are those of the encoder that the images are meant for."""
+    """Check every image. `size` and `resize` are those of the encoder that the images are meant for."""
     results = for_each("Checking images", _inspect, collection.items, whole=True)
-    facts = {row: result for row, result in enumerate(results) if isinstance(result, _Facts)}
+    facts = {row: result for row, result in enumerate(results) if isinstance(result, _ImageFacts)}
     good = collection.select(list(facts))
 
     alike: dict[bytes, list[int]] = {}
@@ -112,7 +112,7 @@ def audit(collection: Collection, size: Size, resize: Resize) -> Audit:
     )
 
 
-def _inspect(item: Item) -> _Facts:
+def _inspect(item: Item) -> _ImageFacts:
     pixels, _, width, height = decoding.decode(item)
     digest = hashlib.sha256(f"{pixels.shape}{pixels.dtype.char}".encode())
     digest.update(np.ascontiguousarray(pixels).data)
@@ -120,4 +120,4 @@ def _inspect(item: Item) -> _Facts:
         digest.update(decoding.content_hash(item))  # stacks that begin alike are no duplicates
     plain = not stack and pixels.dtype == np.uint8
     flat = plain and all(are_flat(pixels[None, ::step, ::step])[0] for step in (7, 1))
-    return _Facts(width, height, pixels.shape[2], _DEPTHS[pixels.dtype.name], digest.digest()[:16], flat)
+    return _ImageFacts(width, height, pixels.shape[2], _DEPTHS[pixels.dtype.name], digest.digest()[:16], flat)

@@ -1,4 +1,4 @@
-"""Where an image is: a whole file, a range of one, or memory; or a piece of any of those.
+"""Items, which say where an image is: in a whole file, a range of one or memory, or in a region of those.
 
 Every source is reduced to this, so decoding, surveying and caching know nothing about sources.
 """
@@ -7,13 +7,14 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from directcopy.core.errors import InputError
 from directcopy.data.buckets import as_path, is_url
 
 WHOLE_FILE = -1
@@ -31,16 +32,25 @@ class Unreadable(Exception):
     """One image cannot be used. The message is the reason, and reads on from the file's name."""
 
 
+@contextmanager
+def refusing(name: object, advice: str) -> Iterator[None]:
+    """Turn `Unreadable` into an `InputError`, for a file that cannot be skipped."""
+    try:
+        yield
+    except Unreadable as error:
+        raise InputError(f"{name} {error}. {advice}".rstrip()) from error
+
+
 CANNOT_OPEN, NOT_THERE = "cannot be opened", "does not exist"
 
 
 def may_pass(reason: str) -> bool:
-    """Whether a reason is the machine's, such as a lost drive, and not the content's. No cache trusts one."""
+    """Whether a file was unreadable for a passing fault, such as a lost drive, which no cache may keep."""
     return reason.startswith((CANNOT_OPEN, NOT_THERE))
 
 
 class Raw(NamedTuple):
-    """The form of bytes that are bare pixels. `axes` turns `shape` into (H, W, C)."""
+    """The type and shape of pixels that are stored with no header. `axes` turns `shape` into (H, W, C)."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -56,13 +66,13 @@ class InMemory:
         self.pictures, self.index = pictures, index
 
     def picture(self) -> Any:
-        found = self.pictures[self.index]
-        if isinstance(found, Unreadable):
-            raise found
-        return found
+        picture = self.pictures[self.index]
+        if isinstance(picture, Unreadable):
+            raise picture
+        return picture
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker process is sent this picture, and not the whole data set."""
+        """Pickle only this picture, so that a worker process is not sent the whole data set."""
         try:
             return InMemory, ([self.picture()], 0)
         except Unreadable as error:
@@ -79,20 +89,20 @@ class Region(NamedTuple):
     file_key: int = 0
 
     def name(self, path: str) -> str:
-        told = [f"plane={self.plane}"] if isinstance(self.plane, int) else []
-        told += [] if self.time is None else [f"t={self.time:.3f}".rstrip("0").rstrip(".")]
-        told += ["x={},y={}".format(*self.corner)] if self.corner else []
-        return f"{path}#{','.join(told)}" if told else path
+        fields = [f"plane={self.plane}"] if isinstance(self.plane, int) else []
+        fields += [] if self.time is None else [f"t={self.time:.3f}".rstrip("0").rstrip(".")]
+        fields += ["x={},y={}".format(*self.corner)] if self.corner else []
+        return f"{path}#{','.join(fields)}" if fields else path
 
 
 _PIECE = re.compile(r"(.+)#(?=.)(?:plane=(\d+)|t=(\d+(?:\.\d+)?))?,?(?:x=(\d+), ?y=(\d+))?", re.DOTALL)
 
 
 def parse_region(name: str) -> tuple[str, Region | None]:
-    """The file, and the piece of it if the name has one. A name does not give a tile's side."""
-    if "#" not in name or not (found := _PIECE.fullmatch(name)):
+    """Split a name such as `a.tif#x=0,y=256` into the file and the region, whose side it does not give."""
+    if "#" not in name or not (match := _PIECE.fullmatch(name)):
         return name, None
-    path, plane, time, x, y = found.groups()
+    path, plane, time, x, y = match.groups()
     corner = (int(x), int(y)) if x else None
     return path, Region(int(plane) if plane else None, float(time) if time else None, corner)
 
@@ -109,6 +119,11 @@ class Item(NamedTuple):
     def is_on_disk(self) -> bool:
         """Whether it is a file of its own, which a library can open by its name."""
         return self.offset == WHOLE_FILE and not is_url(self.file)
+
+    @property
+    def whole(self) -> "Item":
+        """The image of which this is a region, or else itself."""
+        return self._replace(key=self.piece.file_key or self.key, piece=None) if self.piece else self
 
     def cut(self, piece: Region) -> "Item":
         key = hash64(f"{self.key} {piece[:4]}".encode())
@@ -128,7 +143,7 @@ def hash64(data: bytes | memoryview) -> int:
 
 
 def whole_files(files: Sequence[str], stamps: Sequence[int]) -> np.ndarray:
-    """Items for these files. `stamps` holds the `stamp` of each, one after another.
+    """Return items for these files. `stamps` holds the `stamp` of each, one after another.
 
     Every start does this for every file, so the keys are mixed in NumPy and not hashed one by one.
     """
@@ -143,7 +158,7 @@ def whole_files(files: Sequence[str], stamps: Sequence[int]) -> np.ndarray:
 
 
 def _identity(file: str) -> bytes:
-    """Of a file's name, and of an array's content too: an edit through an open memory map changes no time."""
+    """Hash a file's name, and an array's content too: an edit through an open memory map changes no time."""
     name = file.encode("utf-8", "surrogatepass")
     if file.endswith(".npy") and not is_url(file):
         with suppress(OSError, ValueError), Path(file).open("rb") as opened:
@@ -152,16 +167,21 @@ def _identity(file: str) -> bytes:
 
 
 def stamp(stat: os.stat_result) -> tuple[int, int, int]:
-    """The change time is in it because copying tools put the modification time back."""
+    """Return a file's size and times. The change time is among them, since copying can keep the other."""
     return stat.st_size, stat.st_mtime_ns & _INT63, stat.st_ctime_ns & _INT63
 
 
 def file_item(path: str | os.PathLike[str]) -> Item:
-    """A whole file, which may be missing."""
+    """Return the item for a whole file, which may be missing."""
     file, known = as_path(path).absolute(), MISSING
     with suppress(OSError, ValueError):
         known = stamp(file.stat())
     return item_at(whole_files([str(file)], known), 0)
+
+
+def first_bytes(file: Path, count: int) -> bytes:
+    with file.open("rb") as opened:
+        return opened.read(count)
 
 
 def listing_key(items: np.ndarray) -> str:
@@ -169,7 +189,7 @@ def listing_key(items: np.ndarray) -> str:
 
 
 def ranges(file: Path, offsets: ArrayLike, lengths: ArrayLike, raw: Raw | None = None) -> np.ndarray:
-    """Items for many images in one file."""
+    """Return items for many images that lie in one file."""
     items = np.empty(np.size(offsets), ITEM)
     items["file"], items["offset"], items["length"] = str(file), offsets, lengths
     items["raw"].fill(raw)
@@ -178,7 +198,7 @@ def ranges(file: Path, offsets: ArrayLike, lengths: ArrayLike, raw: Raw | None =
 
 
 def batches(items: np.ndarray, most: int = 512, most_bytes: int = 8_000_000) -> Iterator[np.ndarray]:
-    """Consecutive runs of items, each a fraction of a second's work."""
+    """Split items into consecutive runs, each a fraction of a second's work."""
     ends = np.cumsum(np.where(are_pieces(items), _PIECE_BYTES, items["length"]))
     start = 0
     while start < len(items):

@@ -1,4 +1,4 @@
-"""What is refused before memory or disk is spent on it. docs/data.md states the same numbers."""
+"""The sizes that are refused before memory or disk is spent on them. docs/data.md has the same numbers."""
 
 from directcopy.data.items import Unreadable
 
@@ -25,8 +25,3 @@ def check_dimensions(width: int, height: int, bands: int) -> None:
         raise Unreadable(f"is {width}×{height}, over the limit of {MAX_PIXELS:,} pixels: give --tile")
     if width * height * bands > MAX_VALUES:
         raise Unreadable(f"is {width}×{height}×{bands}, over the limit of {MAX_VALUES:,} values: give --tile")
-
-
-def most_unpacked(packed_bytes: int) -> int:
-    """The most that a compressed file of this size may unpack to."""
-    return min(MAX_UNPACKED_BYTES, max(ALWAYS_UNPACKED_BYTES, MAX_EXPANSION * packed_bytes))

@@ -14,7 +14,7 @@ def release(mapped: np.ndarray) -> None:
 
 
 def read_rows(mapped: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`mapped[rows]`, for rows that lie far apart."""
+    """Copy `mapped[rows]`, for rows that lie far apart, without keeping their pages in memory."""
     copy = np.empty((len(rows), *mapped.shape[1:]), mapped.dtype)
     for at in range(0, len(rows), _ROWS_AT_ONCE):
         copy[at : at + _ROWS_AT_ONCE] = mapped[rows[at : at + _ROWS_AT_ONCE]]

@@ -16,8 +16,9 @@ from directcopy.core.errors import InputError
 
 @dataclass(frozen=True)
 class PixelFormat:
-    """`ranges` holds, per channel, the values of a 16-bit or float image that become 0 and 255.
+    """The channels that an encoder takes, and how images are scaled and resized for it.
 
+    `ranges` holds, per channel, the values of a 16-bit or float image that become 0 and 255.
     16-bit values count as fractions of 65535 there, and floats as they are. It is None for 8-bit data.
     `resize` is how an image of other proportions comes to the encoder's size.
     """
@@ -42,11 +43,11 @@ class PixelFormat:
 
     @classmethod
     def plain(cls, channels: int) -> "PixelFormat":
-        """Ordinary 8-bit images."""
+        """Return the format of ordinary 8-bit images."""
         return cls(channels, rgb=channels == 3)
 
     def as_rgb(self) -> "PixelFormat":
-        """For a network that was made for colour: grey is repeated three times."""
+        """Return the format for a network that was made for colour, in which grey is repeated three times."""
         if self.channels == 3:
             return self
         if self.channels != 1:

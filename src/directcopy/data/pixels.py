@@ -12,27 +12,24 @@ import os
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from functools import cache as cache_result
 from functools import partial
-from importlib.util import find_spec
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import PIL
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.core.sizes import Size, grid, shown
 from directcopy.data import cache, decoding, store
 from directcopy.data.collection import Collection
+from directcopy.data.decoding.files import decoder_version
 from directcopy.data.items import Unreadable, batches, each, hash64, listing_key, may_pass
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.preprocess import prepare_batch
 from directcopy.data.workers import in_parallel
 
-_VERSION = 3  # raise it when the same file would give other pixels
 _BLOCK_BYTES = 16_000_000
 _KEPT_SELECTIONS = 6  # per source, size and format
 
@@ -63,7 +60,7 @@ class Pixels:
 
 
 def load_pixels(collection: Collection, size: Size, format: PixelFormat, *, strict: bool = False) -> Pixels:
-    """Every readable image, at `size`. Only what no entry holds yet is decoded."""
+    """Return every readable image at `size`. Only what the cache does not hold yet is decoded."""
     shape = (*grid(size), format.channels)
     refuse_skipped(collection.damaged if strict else ())
     variant = hash64(json.dumps([decoder_version(), size, format.to_dict()]).encode())
@@ -100,13 +97,6 @@ def load_pixels(collection: Collection, size: Size, format: PixelFormat, *, stri
         digests=held.rows["digest"][readable],
         skipped=skipped,
     )
-
-
-@cache_result
-def decoder_version() -> int:
-    """Changes when a file might be decoded differently, or become readable."""
-    extras = [find_spec(name) is not None for name in ("pillow_heif", "pydicom")]
-    return hash64(f"{_VERSION} {PIL.__version__} {extras}".encode())
 
 
 def warn_of_skipped(skipped: Sequence[Skipped], total: int) -> None:
@@ -155,7 +145,7 @@ def _skipped(collection: Collection, block: store.Block, start: int) -> list[Ski
 def _blocks(
     collection: Collection, start: int, shape: Shape, format: PixelFormat, donors: list[Path], strict: bool
 ) -> Generator[store.Block, None, None]:
-    """The collection from `start` on: copied where another entry has the image, and otherwise decoded."""
+    """Yield the images from `start` on: copied where another cache entry has them, and otherwise decoded."""
     held, known = list[_Donor](), np.zeros(len(collection), bool)
     for rows, images, _ in (store.read(folder, shape) for folder in donors):
         rows = rows[rows["readable"]]
@@ -189,15 +179,17 @@ def _blocks(
 
 
 def _decode(shape: Shape, format: PixelFormat, job: tuple[np.ndarray, list[str]]) -> store.Block:
-    found, rows = prepare_batch((shape[1], shape[0]), format, job), np.zeros(len(job[0]), store.ROW)
-    rows["key"], rows["readable"], rows["aspect"] = job[0]["key"], found.readable, 1
-    rows["aspect"][found.readable] = found.aspects(format)
-    rows["digest"][found.readable] = found.digests
-    return store.Block(rows, found.images, {int(rows["key"][at]): why for at, why in found.reasons.items()})
+    prepared, rows = prepare_batch((shape[1], shape[0]), format, job), np.zeros(len(job[0]), store.ROW)
+    rows["key"], rows["readable"], rows["aspect"] = job[0]["key"], prepared.readable, 1
+    rows["aspect"][prepared.readable] = prepared.aspects(format)
+    rows["digest"][prepared.readable] = prepared.digests
+    return store.Block(
+        rows, prepared.images, {int(rows["key"][at]): why for at, why in prepared.reasons.items()}
+    )
 
 
 def _copy(items: np.ndarray, donors: list[_Donor], shape: Shape) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and images that other entries hold of these items. The others are not `readable`."""
+    """Copy the rows and images that other cache entries hold of these items. The rest are not `readable`."""
     rows, images = np.zeros(len(items), store.ROW), np.empty((len(items), *shape), np.uint8)
     for keys, order, own_rows, own_images in donors:
         at = order[np.searchsorted(keys, items["key"]).clip(max=len(keys) - 1)]

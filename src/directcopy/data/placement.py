@@ -26,7 +26,7 @@ _SPELLINGS = dict.fromkeys(("um", "micron", "microns", "micrometer", "μm", "\\u
 
 @dataclass(frozen=True)
 class Placement:
-    """`profile` holds what rasterio needs to put another file in the same place."""
+    """An image's place and scale. `profile` holds what rasterio needs to put another file there."""
 
     pixel_area: float = math.nan
     unit: str = ""  # of area, such as m²
@@ -34,7 +34,7 @@ class Placement:
     distorted: bool = False  # in degrees or in Mercator's projection, a pixel's area depends on its place
 
     def areas(self, box: Box) -> np.ndarray:
-        """The area of one pixel in each row of the box."""
+        """Return the area of one pixel in each row of the box."""
         left, top, width, height = box
         if not self.distorted:
             return np.full(height, self.pixel_area)
@@ -43,7 +43,7 @@ class Placement:
 
 
 def placement_of(source: Any, item: Item, size: tuple[int, int]) -> Placement:
-    """`source` is a reader's open object: rasterio's, tifffile's, pydicom's or OpenSlide's, or else None."""
+    """Read an image's place and scale from `source`, the open object of the library that decodes it."""
     if isinstance(source, rasterio.DatasetReader):
         return _of_map(source)
     if source is None and item.is_on_disk and kind_of(head_of(item)) == "TIFF":  # Pillow reads a palette TIFF
@@ -83,7 +83,7 @@ def _of_map(source: Any) -> Placement:
 
 
 def _on_the_ground(profile: dict[str, Any], column: int, rows: np.ndarray) -> np.ndarray:
-    """Square metres, from the two lines that halve each pixel."""
+    """Return the square metres of some pixels, from the two lines that halve each."""
 
     def point(across: float, down: float) -> np.ndarray:
         x, y = xy(profile["transform"], rows + down, np.full(len(rows), column + across), offset="ul")
@@ -94,18 +94,18 @@ def _on_the_ground(profile: dict[str, Any], column: int, rows: np.ndarray) -> np
 
 
 def _of_tiff(tiff: Any, size: tuple[int, int]) -> tuple[Any, Any, Any]:
-    """Dots per inch are passed over: they say how to print a picture, and not what it shows."""
+    """Return a TIFF's pixel width, height and unit. Dots per inch only say how to print, and are ignored."""
     page = tiff.pages.first
     if tiff.is_ome:
         # A file may hold several images. Those of this size have to agree.
         ((across, down, unit, unit_down),) = {
             (
-                each.get("PhysicalSizeX"),
-                each.get("PhysicalSizeY"),
-                *(each.get(f"PhysicalSize{axis}Unit", "µm") for axis in "XY"),
+                pixels.get("PhysicalSizeX"),
+                pixels.get("PhysicalSizeY"),
+                *(pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in "XY"),
             )
-            for each in ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels")
-            if (int(each.attrib["SizeX"]), int(each.attrib["SizeY"])) == size
+            for pixels in ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels")
+            if (int(pixels.attrib["SizeX"]), int(pixels.attrib["SizeY"])) == size
         }
         return across, down, unit if unit == unit_down else ""
     if tiff.is_imagej:

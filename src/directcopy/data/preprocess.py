@@ -1,11 +1,11 @@
-"""One image, from a file or from memory, to the pixels that a network is given."""
+"""Turning an image, from a file or from memory, into the pixels that a network is given."""
 
 import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,7 @@ from directcopy.data.buckets import is_url
 from directcopy.data.collection import Collection
 from directcopy.data.decoding import pieces
 from directcopy.data.decoding.picture import Picture
-from directcopy.data.items import InMemory, Region, Unreadable, each, file_item, hash64
+from directcopy.data.items import InMemory, Region, Unreadable, each, file_item, hash64, refusing
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.workers import in_background
 
@@ -54,18 +54,14 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
 
 
 def prepare(image: ImageLike, size: Size, format: PixelFormat, planes: str | None = None) -> np.ndarray:
-    """uint8 (height, width, C). For a path it is the very row that `load_pixels` gives."""
+    """Return one image as uint8 (height, width, C). For a path, it is the row that `load_pixels` gives."""
     if isinstance(image, str | os.PathLike):
-        found = _decode_path(image, max(sides(size)), planes)
-        return _fitted(found, str(image), size, format, in_memory=False)
-    try:
-        found = decoding.from_memory(image, format.channels)
-    except Unreadable as error:
-        raise InputError(
-            f"The image {error}. Give a path, a PIL image, or an array of shape (H, W), (H, W, C) or (C, "
-            "H, W)."
-        ) from error
-    return _fitted(found, "The image", size, format, in_memory=True)
+        picture = _decode_path(image, max(sides(size)), planes)
+        return _fitted(picture, str(image), size, format, in_memory=False)
+    shapes = "(H, W), (H, W, C) or (C, H, W)"
+    with refusing("The image", f"Give a path, a PIL image, or an array of shape {shapes}."):
+        picture = decoding.from_memory(image, format.channels)
+    return _fitted(picture, "The image", size, format, in_memory=True)
 
 
 class Prepared(NamedTuple):
@@ -78,34 +74,34 @@ class Prepared(NamedTuple):
     reasons: dict[int, str]  # for the others, by their place in the batch
 
     def aspects(self, format: PixelFormat) -> np.ndarray:
-        """The true width over height of what each of `images` shows."""
+        """Return the true width over height of what each of `images` shows."""
         height, width = self.images.shape[1:3]
         squashed = format.resize == "squash"
         return self.sizes[:, 0] / self.sizes[:, 1] if squashed else np.full(len(self.sizes), width / height)
 
 
 def prepare_batch(size: Size, format: PixelFormat, job: Job) -> Prepared:
-    """`prepare` for many."""
+    """Decode and resize a batch of items, as `prepare` does one."""
     items, names = job
     images = np.empty((len(items), *grid(size), format.channels), np.uint8)
     readable, reasons = np.ones(len(items), bool), {}
     sizes: list[tuple[int, int]] = []
 
-    def place(row: int, found: Picture, name: str, in_memory: bool) -> None:
-        images[row] = _fitted(found, name, size, format, in_memory)
+    def place(row: int, picture: Picture, name: str, in_memory: bool) -> None:
+        images[row] = _fitted(picture, name, size, format, in_memory)
 
     # A large tile or frame is resized while the next is decoded. One busy core holds up all of torch's.
     with ThreadPoolExecutor(1) as helper:
         last: Future[None] | None = None
         for at, (item, name) in enumerate(zip(each(decoding.fetched(items)), names, strict=True)):
             try:
-                found = decoding.decode(item, max(sides(size)))
+                picture = decoding.decode(item, max(sides(size)))
             except Unreadable as error:
                 readable[at], reasons[at] = False, str(error)
                 continue
-            work = partial(place, len(sizes), found, name, isinstance(item.raw, InMemory))
-            sizes.append((found.width, found.height))
-            if item.piece and found.pixels.size > _WORTH_A_THREAD:
+            work = partial(place, len(sizes), picture, name, isinstance(item.raw, InMemory))
+            sizes.append((picture.width, picture.height))
+            if item.piece and picture.pixels.size > _WORTH_A_THREAD:
                 if last:
                     last.result()
                 last = helper.submit(work)
@@ -119,22 +115,22 @@ def prepare_batch(size: Size, format: PixelFormat, job: Job) -> Prepared:
 
 
 def fetching(jobs: Sequence[Job]) -> Iterable[Job]:
-    """The jobs, with those in a bucket fetched a few turns ahead."""
+    """Yield the jobs, fetching the images that lie in a bucket a few jobs ahead."""
     if not any(is_url(file) for items, _ in jobs for file in items["file"][:1]):
         return jobs
     return in_background(lambda job: (decoding.fetched(job[0]), job[1]), jobs, threads=4)
 
 
 def shown_bands(channels: int) -> list[int]:
-    """The bands that become grey, or red, green and blue, in a picture for people."""
+    """Return the bands that become grey, or red, green and blue, in a picture for people."""
     return [0] if channels == 1 else [0, channels // 2, channels - 1]
 
 
-def _fitted(found: Picture, name: str, size: Size, format: PixelFormat, in_memory: bool) -> np.ndarray:
-    if in_memory and _already_scaled(found.pixels, format):
+def _fitted(picture: Picture, name: str, size: Size, format: PixelFormat, in_memory: bool) -> np.ndarray:
+    if in_memory and _already_scaled(picture.pixels, format):
         format = replace(format, ranges=((0.0, 1.0),) * format.channels)
-    require_bands(name, found.pixels.shape[2], format)
-    return np.array(fit(found.pixels, size, format), order="C")
+    require_bands(name, picture.pixels.shape[2], format)
+    return np.array(fit(picture.pixels, size, format), order="C")
 
 
 def require_bands(name: str, bands: int, format: PixelFormat) -> None:
@@ -147,7 +143,7 @@ def require_bands(name: str, bands: int, format: PixelFormat) -> None:
 
 
 def fit(pixels: np.ndarray, size: Size, format: PixelFormat) -> np.ndarray:
-    """Decoded pixels (H, W, bands) to uint8 (height, width, format.channels)."""
+    """Scale and resize decoded pixels (H, W, bands) to uint8 (height, width, format.channels)."""
     (high, wide), (height, width) = pixels.shape[:2], grid(size)
     if format.resize == "crop":  # the largest middle part of the right proportions
         scale = min(wide / width, high / height)
@@ -157,34 +153,38 @@ def fit(pixels: np.ndarray, size: Size, format: PixelFormat) -> np.ndarray:
     elif format.resize == "pad":  # all of it, between black bars
         scale = min(width / wide, height / high)
         size = max(1, round(wide * scale)), max(1, round(high * scale))
-    small = _resize(pixels, size) if pixels.dtype == np.uint8 else _scale_and_resize(pixels, size, format)
+    small = resized(pixels, size) if pixels.dtype == np.uint8 else _scale_and_resize(pixels, size, format)
     if small.shape[:2] != (height, width):
         spare = (height - small.shape[0], width - small.shape[1], 0)
-        small = np.pad(small, [(each // 2, each - each // 2) for each in spare])
-    if small.shape[2] == format.channels:
-        return small
-    if format.channels == 1:
-        return np.asarray(Image.fromarray(small).convert("L"))[..., None]
-    return small.repeat(3, axis=2)
+        small = np.pad(small, [(bar // 2, bar - bar // 2) for bar in spare])
+    return with_channels(small, format.channels)
 
 
-def _resize(pixels: np.ndarray, size: Size) -> np.ndarray:
-    if pixels.shape[:2] == grid(size):
+def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
+    """Turn 8-bit colour into grey, or grey into colour, if the pixels have another number of bands."""
+    if pixels.shape[2] == channels:
         return pixels
-    if pixels.shape[2] == 3:
-        return _resize_plane(pixels, size)
-    return np.stack([_resize_plane(pixels[..., band], size) for band in range(pixels.shape[2])], axis=2)
+    return (
+        np.asarray(Image.fromarray(pixels).convert("L"))[..., None] if channels == 1 else pixels.repeat(3, 2)
+    )
 
 
-def _resize_plane(plane: np.ndarray, size: Size) -> np.ndarray:
-    return np.asarray(Image.fromarray(np.ascontiguousarray(plane)).resize(sides(size), _FILTER))
+def resized(
+    pixels: np.ndarray, size: Size, how: Image.Resampling = _FILTER, within: Any = None
+) -> np.ndarray:
+    """Resize pixels (H, W) or (H, W, C), or only what lies `within` (left, top, right, bottom)."""
+    if pixels.shape[:2] == grid(size) and not within:
+        return pixels
+    if pixels.ndim == 3 and pixels.shape[2] != 3:
+        return np.dstack([resized(band, size, how, within) for band in np.moveaxis(pixels, 2, 0)])
+    return np.array(Image.fromarray(np.ascontiguousarray(pixels)).resize(sides(size), how, within))
 
 
 def _scale_and_resize(pixels: np.ndarray, size: Size, format: PixelFormat) -> np.ndarray:
-    """Scaled first, so that a hot or missing pixel cannot spread, and rounded last."""
+    """Bring a deep image to 8 bits. It is scaled first, so that a hot or missing pixel cannot spread."""
     ranges = scaling.ranges_for(pixels, format.ranges)
     planes = [
-        _resize_plane(scaling.stretch(pixels[..., band % pixels.shape[2]], *ranges[band % len(ranges)]), size)
+        resized(scaling.stretch(pixels[..., band % pixels.shape[2]], *ranges[band % len(ranges)]), size)
         for band in range(max(pixels.shape[2], len(ranges)))
     ]
     return np.rint(np.stack(planes, axis=2).clip(0, 1) * 255).astype(np.uint8)
@@ -200,15 +200,13 @@ def _already_scaled(pixels: np.ndarray, format: PixelFormat) -> bool:
 
 def _decode_path(path: str | os.PathLike[str], size: int | None, planes: str | None = None) -> Picture:
     item = file_item(path)
-    try:
+    with refusing(path, "Name an image file, such as a JPEG, PNG or TIFF."):
         if planes in ("max", "bands") and pieces.count_planes(item, split=True)[0] > 1:
             with pieces.releasing():
                 return decoding.decode(item.cut(Region(planes)))
         return decoding.decode(item, size)
-    except Unreadable as error:
-        raise InputError(f"{path} {error}. Name an image file, such as a JPEG, PNG or TIFF.") from error
 
 
 def prepare_all(collection: Collection, size: Size, format: PixelFormat) -> Prepared:
-    """For a few images."""
+    """Decode and resize a small collection in one batch."""
     return prepare_batch(size, format, (collection.items, list(collection.paths)))

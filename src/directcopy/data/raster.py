@@ -1,4 +1,4 @@
-"""One image of any size, of which any window can be read."""
+"""Images of any size, which are read window by window."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ from directcopy.data.decoding.picture import Box
 from directcopy.data.items import Item, Region, Unreadable, each
 from directcopy.data.pixels import nothing_readable, refuse_skipped, warn_of_skipped
 from directcopy.data.placement import Placement, placement_of
-from directcopy.data.preprocess import require_bands
+from directcopy.data.preprocess import require_bands, resized, with_channels
 from directcopy.vectors.arrays import seeded_rows
 
 Result = TypeVar("Result")
@@ -34,12 +34,12 @@ class WindowPixels(NamedTuple):
 
 
 class Raster:
-    """Raises `Unreadable`, here or at any later reading."""
+    """One image, of which any window can be read. Opening and reading it may raise `Unreadable`."""
 
     def __init__(self, name: str, item: Item) -> None:
         self.name, self.item = name, item
         self._piece = piece = item.piece or Region()
-        self._file = item._replace(key=piece.file_key or item.key, piece=None)
+        self._file = item.whole
         header = decoding.probe(self._part(0, 0, 8))
         self.bands, self.deep = header.bands, header.deep
         plane = piece.plane if isinstance(piece.plane, int) else piece.time or 0
@@ -54,7 +54,7 @@ class Raster:
         return placement_of(pieces.reader_of(self._part(0, 0, 8)).source, self.item, self.size)
 
     def stored(self, box: Box) -> WindowPixels:
-        """As the file has them."""
+        """Read a window with the values that the file stores."""
         left, top, width, height = box
         part = self._part(left, top, max(width, height))
         values, reader = decoding.decode(part).pixels[:height, :width], pieces.reader_of(part)
@@ -67,43 +67,34 @@ class Raster:
         return WindowPixels(values, None if valid.all() else valid)
 
     def read(self, box: Box, format: PixelFormat) -> WindowPixels:
-        """In uint8, with the format's bands."""
+        """Read a window as uint8, with the format's channels."""
         values, valid = self.stored(box)
         if values.dtype != np.uint8:
-            ranges = self._ranges(format)
+            ranges = scaling.ranges_for(self.sample, format.ranges)  # one for all windows, or seams show
             bands = [
                 scaling.stretch(values[..., band], *ranges[band % len(ranges)]) for band in range(self.bands)
             ]
             values = np.stack([np.rint(band * 255).astype(np.uint8) for band in bands], 2)
-        if values.shape[2] == format.channels:
-            return WindowPixels(values, valid)
-        if format.channels == 1:
-            return WindowPixels(np.asarray(Image.fromarray(values).convert("L"))[..., None], valid)
-        return WindowPixels(values.repeat(3, 2), valid)
+        return WindowPixels(with_channels(values, format.channels), valid)
 
     def resampled(self, edges: Sequence[float], size: tuple[int, int], format: PixelFormat) -> WindowPixels:
-        """What lies within (left, top, right, bottom), at another size. Gaps are filled."""
+        """Read what lies within (left, top, right, bottom) at another size, with its gaps filled."""
         reach = 2 * max(1, (edges[2] - edges[0]) / size[0])  # of the filter
         left, top = (max(0, math.floor(edge - reach)) for edge in edges[:2])
         right, bottom = (min(end, math.ceil(e + reach)) for e, end in zip(edges[2:], self.size, strict=True))
         values, valid = self.read((left, top, right - left, bottom - top), format)
         within = edges[0] - left, edges[1] - top, min(edges[2], right) - left, min(edges[3], bottom) - top
-
-        def resized(plane: np.ndarray, how: Image.Resampling = Image.Resampling.BICUBIC) -> np.ndarray:
-            return np.array(Image.fromarray(np.ascontiguousarray(plane)).resize(size, how, within))
-
-        planes = [values] if values.shape[2] == 3 else np.moveaxis(values, 2, 0)
-        small = np.dstack([resized(plane) for plane in planes])
+        small = resized(values, size, within=within)
         if valid is None:
             return WindowPixels(small, None)
-        share = resized(valid * np.uint8(255), Image.Resampling.BILINEAR)
+        share = resized(valid * np.uint8(255), size, Image.Resampling.BILINEAR, within)
         if (clean := share >= max(1, share.max())).any():
             small = _filled(small, clean)
         return WindowPixels(small, share > 0)
 
     @cached_property
     def sample(self) -> np.ndarray:
-        """Stored values (n, 1, C) from all over the image."""
+        """A sample (n, 1, C) of the stored values, from all over the image."""
         starts = [np.linspace(0, max(0, side - _SAMPLED_SIDE), 3).astype(int).tolist() for side in self.size]
         boxes = [
             (x, y, min(_SAMPLED_SIDE, self.width), min(_SAMPLED_SIDE, self.height))
@@ -116,16 +107,12 @@ class Raster:
         mixed = len({part.dtype for part in parts}) > 1  # a window with gaps comes as floats
         return np.concatenate([scaling.unit(part) for part in parts] if mixed else parts)
 
-    def _ranges(self, format: PixelFormat) -> Sequence[scaling.Range]:
-        """The same for all windows, or there would be seams."""
-        return scaling.ranges_for(self.sample, format.ranges)
-
     def _part(self, left: int, top: int, side: int) -> Item:
         return self._file.cut(self._piece._replace(corner=(left, top), side=side))
 
 
 def _filled(pixels: np.ndarray, clean: np.ndarray) -> np.ndarray:
-    """Each gap mirrors what borders on it, so that a network sees no edge there."""
+    """Fill each gap with a mirror image of what borders on it, so that a network sees no edge there."""
     nearest = distance_transform_edt(~clean, return_distances=False, return_indices=True)
     mirrored = (2 * nearest - np.indices(clean.shape)).clip(0, np.reshape(clean.shape, (2, 1, 1)) - 1)
     return pixels[tuple(nearest)][tuple(mirrored)]  # type: ignore[no-any-return]
@@ -151,7 +138,7 @@ class Rasters:
     def each(
         self, work: Callable[[Raster], Result], among: Sequence[Raster] | None = None
     ) -> Iterator[tuple[Raster, Result]]:
-        """What `work` makes of each image that turns out to be readable."""
+        """Yield each image that turns out to be readable, with the result of `work` on it."""
         readable = set(self.readable)
         for raster in [*self.readable] if among is None else filter(readable.__contains__, among):
             try:
@@ -168,17 +155,14 @@ class Rasters:
         return [self.readable[row] for row in seeded_rows(len(self.readable), most)]
 
     def with_ranges(self, format: PixelFormat) -> PixelFormat:
-        """A pretrained model has no range for 16-bit and float values, so these images give it one."""
+        """Give a format that has no range for 16-bit and float values the range of these images."""
         deep = [raster for raster in self.spread(_SAMPLED_IMAGES) if raster.deep]
         if format.ranges or not deep:
             return format
         extents = [
-            [scaling.extent(sample[..., band % raster.bands]) for band in range(format.channels)]
-            for raster, sample in self.each(lambda raster: raster.sample, deep)
-            if sample.dtype != np.uint8
+            scaling.band_extents(sample) for _, sample in self.each(lambda raster: raster.sample, deep)
         ]
-        ranges = tuple(map(scaling.shared_range, np.stack(extents, 1))) if extents else None
-        return replace(format, ranges=ranges)
+        return replace(format, ranges=scaling.shared_ranges(extents, format.channels))
 
     def _skip(self, name: str, error: Unreadable) -> None:
         self.skipped.append(Skipped(name, str(error)))
@@ -191,6 +175,6 @@ class Rasters:
 
 
 def blocks(raster: Raster, side: int) -> Iterator[Box]:
-    """Boxes that hold each pixel once, row by row."""
+    """Yield boxes that together hold each pixel once, row by row."""
     for top, left in product(range(0, raster.height, side), range(0, raster.width, side)):
         yield left, top, min(side, raster.width - left), min(side, raster.height - top)

@@ -43,16 +43,16 @@ class ReadOptions:
     asked: frozenset[str] = field(default=frozenset(), compare=False)
 
     def but(self, flags: Mapping[str, Any]) -> "ReadOptions":
-        """With those of `flags` that are not None."""
+        """Return these options, changed by those of `flags` that are not None."""
         for name in flags.keys() - ReadFlags.__annotations__.keys():
             raise TypeError(f"got an unexpected keyword argument {name!r}")
         given = {name: _checked(name, value) for name, value in flags.items() if value is not None}
-        found = replace(self, **given, asked=frozenset(given))
-        if given.get("overlap") and not found.tile:
+        options = replace(self, **given, asked=frozenset(given))
+        if given.get("overlap") and not options.tile:
             raise InputError(
                 "--overlap is the share that neighbouring tiles have in common. Add --tile PIXELS."
             )
-        return found
+        return options
 
     def to_dict(self) -> dict[str, Any]:
         kept = asdict(self.remembered())
@@ -66,15 +66,15 @@ class ReadOptions:
         return replace(self, asked=frozenset(), columns=(), axes="")
 
     def of_all_files(self) -> "ReadOptions":
-        """For labels, a query or normal images: they are cut like DATA, but the globs are DATA's own."""
+        """Return the options for labels, a query or normal images: cut like DATA, but without its globs."""
         return replace(self.remembered(), include=(), exclude=(), columns=self.columns)
 
     def flags(self) -> str:
-        """As they would be typed."""
+        """Return the options as they would be typed on the command line."""
         return " ".join(
-            f"--{name} {each!r}" if isinstance(value, tuple) else f"--{name} {each}"
+            f"--{name} {single!r}" if isinstance(value, tuple) else f"--{name} {single}"
             for name, value in self.to_dict().items()
-            for each in (value if isinstance(value, tuple) else [value])
+            for single in (value if isinstance(value, tuple) else [value])
         )
 
     def counts(self, paths: Iterable[str]) -> list[bool]:
@@ -86,7 +86,7 @@ WHOLE = ReadOptions()
 
 
 def matcher(globs: Iterable[str]) -> re.Pattern[str]:
-    """A glob may name a file or a folder, at any depth. `*` also crosses slashes."""
+    """Compile globs, each of which may name a file or a folder at any depth. `*` also crosses slashes."""
     forms = []
     for glob in globs:
         glob = glob.replace("\\", "/").replace("**/", "*").removeprefix("./").strip("/")
@@ -106,9 +106,9 @@ def _checked(name: str, value: Any) -> Any:
     elif name == "columns":
         pairs = value.items() if isinstance(value, Mapping) else _COLUMN.findall(f",{value}")
         titles = tuple((role, str(title).strip()) for role, title in pairs)
-        if titles and all(role in ("path", "label", "split", "group") for role, _ in titles):
+        if titles and all(role in ("path", "label", "split", "group", "x", "y") for role, _ in titles):
             return titles
-        wanted = "the titles for any of path, label, split and group, as in path=id,label=breed"
+        wanted = "the titles for any of path, label, split, group, x and y, as in path=id,label=breed"
     elif name == "tile":
         if isinstance(value, Integral) and (number == 0 or limits.MIN_TILE <= number <= limits.MAX_TILE):
             return int(value)

@@ -21,14 +21,14 @@ _MOST_SAMPLED = 1_000_000
 
 
 def unit(pixels: np.ndarray) -> np.ndarray:
-    """float32: unsigned integers as fractions of their largest value, floats as they are."""
+    """Return pixels as float32: unsigned integers as fractions of their largest value, floats as they are."""
     if pixels.dtype.kind == "f":
         return pixels
     return pixels.astype(np.float32) / np.float32(np.iinfo(pixels.dtype).max)
 
 
 def extent(pixels: np.ndarray) -> Range:
-    """The low and high `unit` values, without the few most extreme. NaN if all are missing."""
+    """Return the low and high `unit` values, without the few most extreme. NaN if all are missing."""
     step = int((pixels.shape[0] * pixels.shape[1] / _MOST_SAMPLED) ** 0.5) + 1
     values = unit(pixels[::step, ::step]).ravel()
     values = values[~np.isnan(values)]
@@ -41,8 +41,19 @@ def extent(pixels: np.ndarray) -> Range:
     return float(low), float(high)
 
 
-def shared_range(extents: np.ndarray) -> Range:
-    """One channel's range for a data set, from its extent (n, 2) in each image."""
+def band_extents(pixels: np.ndarray) -> list[Range]:
+    """Return the `extent` of each band of a deep image, or nothing for an 8-bit image."""
+    return [] if pixels.dtype == np.uint8 else [extent(band) for band in np.moveaxis(pixels, 2, 0)]
+
+
+def shared_ranges(images: Sequence[list[Range]], channels: int) -> tuple[Range, ...] | None:
+    """Return a data set's range for each channel, given its images' `band_extents`. None if none is deep."""
+    extents = [np.resize(bands, (channels, 2)) for bands in images if bands]
+    return tuple(map(_shared_range, np.stack(extents, axis=1))) if extents else None
+
+
+def _shared_range(extents: np.ndarray) -> Range:
+    """Return one channel's range for a data set, from its extent (n, 2) in each image."""
     extents = extents[~np.isnan(extents[:, 0])]
     if not len(extents):
         return 0.0, 1.0
@@ -54,7 +65,7 @@ def shared_range(extents: np.ndarray) -> Range:
 
 
 def ranges_for(pixels: np.ndarray, stored: Sequence[Range] | None) -> Sequence[Range]:
-    """The ranges to scale a deep image by: the stored ones, unless they are in other units."""
+    """Return the ranges to scale a deep image by: the stored ones, unless they are in other units."""
     if stored is None:
         return [own_range(pixels)]
     low, high = min(pair[0] for pair in stored), max(pair[1] for pair in stored)
@@ -66,7 +77,7 @@ def ranges_for(pixels: np.ndarray, stored: Sequence[Range] | None) -> Sequence[R
 
 
 def own_range(pixels: np.ndarray) -> Range:
-    """With no statistics to go by: a customary range if the image fills a fair part, else its extent."""
+    """Return a range for one image alone: a customary one if it fills a fair part, or else its extent."""
     low, high = extent(pixels)
     for full in (1.0, 255.0):
         if low >= -0.1 * full and high <= 1.1 * full and (high - low >= full / 4 or high == low):
@@ -75,6 +86,6 @@ def own_range(pixels: np.ndarray) -> Range:
 
 
 def stretch(pixels: np.ndarray, low: float, high: float) -> np.ndarray:
-    """float32 in 0..1. Missing values become 0."""
+    """Map the values from `low` to `high` onto float32 in 0..1. Missing values become 0."""
     scaled = (unit(pixels) - np.float32(low)) / np.float32(high - low)
     return np.fmin(np.fmax(scaled, 0, out=scaled), 1, out=scaled)  # fmax drops NaN

@@ -34,7 +34,7 @@ def nothing(shape: tuple[int, int, int]) -> Block:
 
 
 def read(folder: Path, shape: tuple[int, int, int]) -> Block:
-    """What the entry holds, with its images mapped. An absent or damaged entry holds nothing."""
+    """Return what an entry holds, with its images mapped. An absent or damaged entry holds nothing."""
     try:
         with (folder / "rows.npz").open("rb") as file, np.load(file) as stored:
             rows, reasons = stored["rows"], dict(json.loads(stored["reasons"].tobytes()))

@@ -1,13 +1,10 @@
-"""What a collection's images are like: their bands, their scaling and their usual size."""
+"""Measuring a collection's images: their bands, their range of values and their usual size."""
 
-import json
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from directcopy.core.errors import InputError
-from directcopy.core.files import write_text
 from directcopy.data import cache, decoding, scaling
 from directcopy.data.collection import Collection
 from directcopy.data.items import Item, Unreadable, hash64, listing_key, may_pass
@@ -30,21 +27,23 @@ class Survey(NamedTuple):
 
 
 def survey(collection: Collection) -> Survey:
-    """Reads every header, and the pixels of a sample of deep images. Names and order play no part."""
+    """Measure a collection, whatever its names and order, from every header and a sample of deep images."""
     name = f"{decoder_version():016x}-{listing_key(collection.items)}"
-    with cache.holding("surveys", name, collection.source) as folder:
-        with suppress(OSError, ValueError, KeyError):
-            stored = json.loads((folder / "survey.json").read_text())
+    with cache.stored_answers("surveys", name, collection.source) as stored:
+        if stored:
             return Survey(PixelFormat.from_dict(stored["format"]), stored["side"], np.array(stored["sizes"]))
-        found, complete = _measure(collection)
+        measured, complete = _measure(collection)
         if complete:
-            stored = {"format": found.format.to_dict(), "side": found.side, "sizes": found.sizes.tolist()}
-            write_text(folder / "survey.json", json.dumps(stored))
-        return found
+            stored |= {
+                "format": measured.format.to_dict(),
+                "side": measured.side,
+                "sizes": measured.sizes.tolist(),
+            }
+        return measured
 
 
 def band_conflict(examples: dict[int, str]) -> str | None:
-    """Why images with these numbers of bands cannot train together, given a path for each number."""
+    """Say why images with these numbers of bands cannot train together, given a path for each number."""
     if len(examples) < 2 or set(examples) == {1, 3}:
         return None
     files = ", ".join(f"{path} has {bands}" for bands, path in sorted(examples.items()))
@@ -55,7 +54,7 @@ def band_conflict(examples: dict[int, str]) -> str | None:
 
 
 def _measure(collection: Collection) -> tuple[Survey, bool]:
-    """Also whether no file was missed for a fault that may pass."""
+    """Return the survey, and whether it may be cached: no file was missed for a passing fault."""
     headers = np.zeros(len(collection), _HEADER)
     for row, answer in enumerate(for_each("Reading image sizes", _header, collection.items)):
         headers[row] = (0, 0, -may_pass(str(answer)), 0, 0, b"") if isinstance(answer, Unreadable) else answer
@@ -70,7 +69,10 @@ def _measure(collection: Collection) -> tuple[Survey, bool]:
 
     channels, deep = max(examples), headers["deep"]
     sample = rows[deep][np.argsort(headers["content"][deep])[:_SAMPLED_IMAGES]]
-    ranges, deep_rgb = _scaling(collection.items[sample], channels)
+    answers = for_each("Measuring pixel values", _extents, collection.items[sample], whole=True)
+    measured = [answer for answer in answers if isinstance(answer, tuple)]
+    ranges = scaling.shared_ranges([extents for extents, _ in measured], channels)
+    deep_rgb = all(rgb for _, rgb in measured)
     rgb = channels == 3 and deep_rgb and bool(headers["rgb"][~deep & (headers["bands"] == 3)].all())
     side = round(float(np.median(np.sqrt(headers["width"] * headers["height"]))))
     by_area = headers[np.lexsort((headers["width"], headers["width"] * headers["height"]))]
@@ -80,7 +82,7 @@ def _measure(collection: Collection) -> tuple[Survey, bool]:
 
 
 def _header(item: Item) -> tuple[Any, ...]:
-    """With what the sample is drawn by. A part goes by its place, or all would have to be decoded."""
+    """Return an item's header and, if it is deep, a hash by which the sample of deep images is drawn."""
     if not (header := decoding.probe(item)).deep:
         return *header, b""
     if item.piece:
@@ -88,16 +90,6 @@ def _header(item: Item) -> tuple[Any, ...]:
     return *header, decoding.content_hash(item)[:8]
 
 
-def _scaling(sample: np.ndarray, channels: int) -> tuple[tuple[scaling.Range, ...] | None, bool]:
-    """Each channel's range, and whether all three-band images of the sample are RGB."""
-    looked_at = for_each("Measuring pixel values", _extents, sample, whole=True)
-    answers = [each for each in looked_at if isinstance(each, tuple)]
-    extents = [np.broadcast_to(bands, (channels, 2)) for bands, _ in answers if bands]
-    ranges = tuple(map(scaling.shared_range, np.stack(extents, axis=1))) if extents else None
-    return ranges, all(rgb for _, rgb in answers)
-
-
 def _extents(item: Item) -> tuple[list[scaling.Range], bool]:
     pixels, rgb, _, _ = decoding.decode(item)
-    deep_bands = range(0 if pixels.dtype == np.uint8 else pixels.shape[2])
-    return [scaling.extent(pixels[..., band]) for band in deep_bands], rgb or pixels.shape[2] != 3
+    return scaling.band_extents(pixels), rgb or pixels.shape[2] != 3

@@ -1,4 +1,4 @@
-"""What is wrong with readable data: detail that a network never sees, and images that show nothing."""
+"""Warnings about readable data: detail that a network never sees, and images that show nothing."""
 
 from collections.abc import Sequence
 
@@ -14,30 +14,32 @@ BLANK_SPREAD = 4  # levels of 255
 
 
 def losses(sizes: np.ndarray, size: Size, resize: Resize) -> list[str]:
-    """What is lost when images of these widths and heights (n, 2) are brought to `size`."""
-    said, factors = [], sizes / sides(size)
+    """Return sentences on what is lost when images of these widths and heights (n, 2) become `size`."""
+    sentences, factors = [], sizes / sides(size)
     shrunk = {"squash": np.sqrt(factors.prod(1)), "crop": factors.min(1), "pad": factors.max(1)}[resize]
-    if found := _typical(sizes, shrunk, MOST_SHRUNK):
-        share, (width, height), factor = found
+    if typical := _typical(sizes, shrunk, MOST_SHRUNK):
+        share, (width, height), factor = typical
         tile = min(width, height, 2 ** round(np.log2(2 * area(size) ** 0.5)))
-        said.append(
+        sentences.append(
             f"{share} shrunk about {factor:.0f}-fold, from {width}×{height} to {shown(size)}. If small "
             f"details matter, give --tile {tile}, or a larger --size."
         )
     stretched = sizes[:, 0] / sizes[:, 1] / aspect(size)
-    if resize == "squash" and (found := _typical(sizes, np.maximum(stretched, 1 / stretched), MOST_SQUASHED)):
-        share, (width, height), factor = found
+    if resize == "squash" and (
+        typical := _typical(sizes, np.maximum(stretched, 1 / stretched), MOST_SQUASHED)
+    ):
+        share, (width, height), factor = typical
         scale = (area(size) / (width * height)) ** 0.5
         better = "x".join(str(max(16, round(side * scale / 8) * 8)) for side in (width, height))
-        said.append(
+        sentences.append(
             f"{share} squashed about {factor:.1f}-fold, from {width}×{height} to {shown(size)}. To keep "
             f"their shape, give --size {better}, --resize crop, --resize pad or --tile {min(width, height)}."
         )
-    return said
+    return sentences
 
 
 def _typical(sizes: np.ndarray, factors: np.ndarray, most: float) -> tuple[str, list[int], float] | None:
-    """Of the images beyond the limit: how many they are, and the middle one's size and factor."""
+    """Describe the images whose factor is over `most`: their share, and the middle one's size and factor."""
     over = np.flatnonzero(factors > most)
     if len(over) < max(1, _WORTH_SAYING * len(sizes)):
         return None
@@ -47,12 +49,12 @@ def _typical(sizes: np.ndarray, factors: np.ndarray, most: float) -> tuple[str, 
 
 
 def are_flat(images: np.ndarray) -> np.ndarray:
-    """For uint8 (N, H, W, C), whether each is one colour, give or take some noise."""
+    """Whether each of the uint8 images (N, H, W, C) is one colour, give or take some noise."""
     return np.ptp(images, axis=(1, 2)).max(1) <= BLANK_SPREAD  # type: ignore[no-any-return]
 
 
 def sameness(digests: np.ndarray, paths: Sequence[str], flat: float) -> tuple[float, str]:
-    """The share of the images that add nothing, and a sentence on them. `flat` is the share of blank ones."""
+    """Return the share of the images that are blank (`flat`) or copies of one, and a sentence on them."""
     _, first, counts = np.unique(digests, return_index=True, return_counts=True)
     copies = (counts.max() - 1) / len(digests)
     if flat >= copies:

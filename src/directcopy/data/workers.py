@@ -4,6 +4,8 @@ Decoding small images is bound by the interpreter, so it needs processes. joblib
 they neither fork torch's threads nor run the caller's script again.
 """
 
+import json
+import os
 import re
 import signal
 import time
@@ -11,7 +13,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 from joblib import cpu_count
@@ -19,8 +22,9 @@ from joblib.externals import loky
 
 from directcopy.core import progress
 from directcopy.core.errors import RunError
-from directcopy.data.decoding.files import fetched
-from directcopy.data.items import Item, Unreadable, batches, each
+from directcopy.data import cache
+from directcopy.data.decoding.files import decoder_version, fetched
+from directcopy.data.items import Item, Unreadable, batches, each, hash64
 
 Batch = TypeVar("Batch")
 Answer = TypeVar("Answer")
@@ -32,7 +36,7 @@ _IDLE_SECONDS = 5  # after which a worker ends, as it must if its parent was kil
 
 
 def in_parallel(job: Callable[[Batch], Answer], batches: Sequence[Batch]) -> Generator[Answer, None, None]:
-    """`map(job, batches)`. It starts in this process, and hands over once the rest looks long."""
+    """Map `job` over batches: first in this process, and in worker processes once the rest looks long."""
     spent = 0.0
     for done, batch in enumerate(batches):
         left = len(batches) - done
@@ -49,13 +53,26 @@ def in_parallel(job: Callable[[Batch], Answer], batches: Sequence[Batch]) -> Gen
 def for_each(
     title: str, look: Callable[[Item], Answer], items: np.ndarray, whole: bool = False
 ) -> list[Answer | Unreadable]:
-    """What `look` says of each item, or why it cannot be read. `whole` says that it reads all their bytes."""
+    """Return `look` of each item, or why it cannot be read. `whole` says that it reads all their bytes."""
     answers: list[Answer | Unreadable] = []
     with progress.task(title, len(items)) as task:
         for some in in_parallel(partial(_look, look, whole), list(batches(items))):
             answers += some
             task.update(len(answers))
     return answers
+
+
+def remembered(
+    title: str, look: Callable[..., Any], items: np.ndarray, source: Path, *more: Any, whole: bool = False
+) -> list:
+    """Return `look` of each item, or None if it cannot be read. The answers are cached."""
+    name = hash64(json.dumps([decoder_version(), title, os.fsdecode(source), more]).encode())
+    with cache.stored_answers("parts", f"{name:016x}", source) as known:
+        keys = list(map(str, items["key"].tolist()))
+        if len(new := items[[key not in known for key in keys]]):
+            answers = zip(new["key"].tolist(), for_each(title, look, new, whole), strict=True)
+            known |= {str(key): answer for key, answer in answers if not isinstance(answer, Unreadable)}
+    return [known.get(key) for key in keys]
 
 
 def _look(look: Callable[[Item], Answer], whole: bool, items: np.ndarray) -> list[Answer | Unreadable]:
@@ -71,7 +88,7 @@ def _look(look: Callable[[Item], Answer], whole: bool, items: np.ndarray) -> lis
 def in_background(
     job: Callable[[Batch], Answer], batches: Iterable[Batch], threads: int = 1
 ) -> Generator[Answer, None, None]:
-    """`map(job, batches)` in threads, which work while the caller uses the last answer."""
+    """Map `job` over batches in threads, which work while the caller uses the last answer."""
     pool = ThreadPoolExecutor(threads)
     try:
         yield from _ahead(pool, job, batches, threads)
@@ -104,7 +121,7 @@ def _in_workers(
 def _ahead(
     executor: Executor, job: Callable[[Batch], Answer], batches: Iterable[Batch], most: int
 ) -> Generator[Answer, None, None]:
-    """Unlike `Executor.map` and `joblib.Parallel`, this holds at most `most` answers for a slow caller."""
+    """Map `job` over batches, holding at most `most` answers for a slow caller, unlike `Executor.map`."""
     pending: deque[Future[Answer]] = deque()
     for batch in batches:
         pending.append(executor.submit(job, batch))

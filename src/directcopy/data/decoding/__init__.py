@@ -1,4 +1,4 @@
-"""Bytes to upright pixels. The format is told from the content, and only a video's or slide's by its name."""
+"""Decoding bytes to upright pixels. The content tells the format; only videos and slides go by name."""
 
 import hashlib
 from io import BytesIO
@@ -18,7 +18,7 @@ __all__ = ["SIGNATURE_BYTES", "content_hash", "decode", "fetched", "from_memory"
 
 
 def probe(item: Item) -> Header:
-    """Size and bands, as cheaply as the format allows. Raises `Unreadable`."""
+    """Read an image's size and bands, as cheaply as its format allows. Raises `Unreadable`."""
     if item.piece:
         return pieces.probe(item)
     head = b"" if item.raw else head_of(item)
@@ -26,7 +26,7 @@ def probe(item: Item) -> Header:
 
 
 def decode(item: Item, size: int | None = None) -> Picture:
-    """The pixels. Given `size`, a large JPEG may come reduced, never below it. Raises `Unreadable`."""
+    """Read an image's pixels. Given `size`, a large JPEG may come reduced to it. Raises `Unreadable`."""
     if item.piece:
         return pieces.decode(item)
     head = b"" if item.raw else head_of(item)
@@ -34,7 +34,7 @@ def decode(item: Item, size: int | None = None) -> Picture:
 
 
 def from_memory(image: Image.Image | np.ndarray | BytesIO, bands: int | None = None) -> Picture:
-    """An image that is no file. `bands` is the number that the encoder takes. Raises `Unreadable`."""
+    """Read an image that is no file. `bands` is the number that the encoder takes. Raises `Unreadable`."""
     if isinstance(image, BytesIO):
         return ImageFile(Item("", 0), image.getvalue()).read()
     try:
@@ -53,7 +53,7 @@ def from_memory(image: Image.Image | np.ndarray | BytesIO, bands: int | None = N
 
 
 def content_hash(item: Item) -> bytes:
-    """Of a whole image's stored bytes."""
+    """Hash all the stored bytes of a whole image."""
     if isinstance(item.raw, InMemory):
         return item.key.to_bytes(8)
     with explained("image", item), opened(item, head_of(item)) as file:

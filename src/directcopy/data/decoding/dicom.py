@@ -22,7 +22,7 @@ _PLAIN: dict[Any, uid.UID] = {
 
 
 def open_dicom(item: Item, file: BinaryIO) -> Reader:
-    """A slide's frames are its tiles. Only OpenSlide can place those that do not come row by row."""
+    """Open a scan or a slide. A slide whose tiles do not come row by row is left to OpenSlide."""
     if "TotalPixelMatrixColumns" not in (scan := Scan(file)).source:
         return scan
     if (flavour := (*scan.source.get("ImageType", ()), "", "", "")[2]) in ("LABEL", "OVERVIEW", "THUMBNAIL"):
@@ -35,7 +35,7 @@ def open_dicom(item: Item, file: BinaryIO) -> Reader:
 
 
 class Scan(Reader):
-    """Grey values are in the modality's units, such as Hounsfield's, and brighter is always larger."""
+    """Reads a scan. Grey values are in the modality's units, such as Hounsfield's, and brighter is larger."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.source = tags = pydicom.dcmread(file, stop_before_pixels=True, force=True)
@@ -52,15 +52,15 @@ class Scan(Reader):
 
     def header(self, plane: float) -> Header:
         grey = self._kind.startswith("MONOCHROME")
-        deep = self.source.BitsAllocated > 8 or (grey and self._line(0) != (1, 0))
+        deep = self.source.BitsAllocated > 8 or (grey and self._rescaling(0) != (1, 0))
         return Header(self.source.Columns, self.source.Rows, 1 if grey else 3, True, deep)
 
-    def _line(self, plane: int) -> tuple[float, float]:
-        """Slope and intercept. A file of many frames may keep them for each frame, or for all."""
+    def _rescaling(self, plane: int) -> tuple[float, float]:
+        """Return a frame's slope and intercept, which a file may keep for each frame or for all."""
         groups = [*self.source.get("PerFrameFunctionalGroupsSequence", ())[plane : plane + 1]]
         groups += self.source.get("SharedFunctionalGroupsSequence", ())
-        own = [each for group in groups for each in group.get("PixelValueTransformationSequence", ())]
-        tags = (*own, self.source)[0]
+        nested = [entry for group in groups for entry in group.get("PixelValueTransformationSequence", ())]
+        tags = (*nested, self.source)[0]
         return float(tags.get("RescaleSlope") or 1), float(tags.get("RescaleIntercept") or 0)
 
     def read(self, plane: Any, box: Box | None) -> Picture:
@@ -75,7 +75,7 @@ class Scan(Reader):
             gaps = ((pixels >= ends.min()) & (pixels <= ends.max()))[..., None]
         if self._kind == "MONOCHROME1":
             pixels = ~pixels if pixels.dtype.kind == "i" else 2**tags.BitsStored - 1 - pixels
-        slope, intercept = self._line(plane)
+        slope, intercept = self._rescaling(plane)
         if (slope, intercept) != (1, 0) or pixels.dtype.kind != "u" or pixels.dtype.itemsize > 2:
             # As fractions of 65535, like the 16-bit files of the same scanner that need no rescaling.
             pixels = (pixels * slope + intercept) / 65535
@@ -108,7 +108,7 @@ def is_available(syntax: str) -> bool:
 
 
 def decompress(data: bytes, runner: Any) -> bytes:
-    """The stored values. pydicom converts their colours and signs."""
+    """Decompress a frame to its stored values. pydicom then converts their colours and signs."""
     if runner.transfer_syntax in uid.JPEGTransferSyntaxes:
         space = "RGB" if runner.samples_per_pixel == 3 else None
         pixels = imagecodecs.jpeg8_decode(data, colorspace=space, outcolorspace=space)

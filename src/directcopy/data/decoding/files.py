@@ -7,16 +7,19 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from io import BytesIO
 from typing import Any, BinaryIO
 
 import numpy as np
+import PIL
 
 from directcopy.core.errors import InputError, import_extra
 from directcopy.data import buckets
 from directcopy.data.buckets import is_url
-from directcopy.data.items import CANNOT_OPEN, NOT_THERE, WHOLE_FILE, Item, Unreadable, each
+from directcopy.data.items import CANNOT_OPEN, NOT_THERE, WHOLE_FILE, Item, Unreadable, each, hash64
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".ogv", ".mxf"),
@@ -30,6 +33,7 @@ IMAGE_SUFFIXES = (
 IS_RAW = "is a camera's raw file: develop it to TIFF or JPEG first"
 EXTRAS = {"HEIC": ("pillow_heif", "heic"), "DICOM": ("pydicom", "dicom"), "VIDEO": ("av", "video")}
 SIGNATURE_BYTES = 400
+_VERSION = 3  # raise it when the same file would give other pixels
 _HEAD_BYTES = 1 << 16
 _DECODER_LOGS = [logging.getLogger(name) for name in ("imagecodecs", "tifffile", "pydicom", "rasterio._env")]
 _REQUESTS, _MOST_FETCHED_BYTES = ThreadPoolExecutor(32), 16_000_000
@@ -47,18 +51,18 @@ _SIGNATURES = re.compile(
 
 
 def module(name: str) -> Any:
-    """A format's module. Their libraries are slow to import, in every worker, so each waits for its turn."""
+    """Import a format's module when it is first needed, since their libraries slow every worker's start."""
     return import_module(f"{__package__}.{name}")
 
 
 def kind_of(head: bytes) -> str | None:
-    """The format that a file's first `SIGNATURE_BYTES` announce."""
+    """Return the format that a file's first `SIGNATURE_BYTES` announce."""
     match = _SIGNATURES.match(head)
     return match.lastgroup if match else None
 
 
 def head_of(item: Item) -> bytes:
-    """All of a range, but perhaps only the start of a file: it may be a video."""
+    """Read all the bytes of a range, but only the start of a whole file, which may be huge."""
     data = item.file.head if isinstance(item.file, _Fetched) else _head(item, _HEAD_BYTES)
     if isinstance(data, Unreadable):
         raise data
@@ -86,7 +90,7 @@ class _Fetched(str):
 
 
 def fetched(items: np.ndarray, whole: bool = True) -> np.ndarray:
-    """The items, with the bytes of those in a bucket: their starts, or all if they are small and `whole`."""
+    """Fetch the items that lie in a bucket: their starts, or all their bytes if small and `whole`."""
 
     def fetch(item: Item) -> str:
         if item.piece or isinstance(item.file, _Fetched) or not is_url(item.file):
@@ -128,7 +132,7 @@ def opened(item: Item, head: bytes) -> BinaryIO:
 
 @contextmanager
 def explained(kind: str, item: Item) -> Iterator[None]:
-    """Around a decoder's work. Its remarks on odd tags, which would come once per file, are dropped."""
+    """Turn a decoder's errors into `Unreadable`, and silence its remarks on odd tags."""
     disabled = [log.disabled for log in _DECODER_LOGS]
     try:
         for log in _DECODER_LOGS:
@@ -147,3 +151,10 @@ def explained(kind: str, item: Item) -> Iterator[None]:
     finally:
         for log, was in zip(_DECODER_LOGS, disabled, strict=True):
             log.disabled = was
+
+
+@cache
+def decoder_version() -> int:
+    """Return a number that changes when a file might be decoded differently, or become readable."""
+    extras = [find_spec(name) is not None for name in ("pillow_heif", "pydicom")]
+    return hash64(f"{_VERSION} {PIL.__version__} {extras}".encode())

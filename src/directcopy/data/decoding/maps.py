@@ -20,13 +20,13 @@ _SETTINGS = {"GDAL_CACHEMAX": 128_000_000, "GDAL_DISABLE_READDIR_ON_OPEN": "EMPT
 
 
 class Map(Reader):
-    """`window`, if it is given, reads the stored values of a box in GDAL's place."""
+    """Reads a map through GDAL. `window`, if it is given, reads a box's stored values in GDAL's place."""
 
     def __init__(self, item: Item, file: BinaryIO, driver: str, rgb: bool, window: Any = None) -> None:
         self._window, self._sidecar, self._palette = window, None, None
         with rasterio.Env(**_SETTINGS):
             named = item.is_on_disk and item.file.isprintable()
-            opener = None if named else partial(_Lent, file)
+            opener = None if named else partial(_FileForGdal, file)
             self.source = data = rasterio.open(item.file if named else "map", driver=driver, opener=opener)
             weakref.finalize(self, copy_context().run, data.close)  # rasterio keeps openers in the context
             if named and Path(mask := f"{item.file}.msk").exists():
@@ -42,7 +42,7 @@ class Map(Reader):
                 self._bands, self._deep = self._palette.shape[1], False
 
     def _is_transparency(self) -> bool:
-        """Writers mark any fourth band as alpha. In a map it is a measurement, unless it masks the edges."""
+        """Whether a band that is marked as alpha is that. Writers mark any fourth band so, even infrared."""
         data = self.source
         spots = [(data.width * x // 4, data.height * y // 4) for y in range(4) for x in range(4)]
         samples = (data.read(data.count, window=Window(*spot, 16, 16)) for spot in spots)
@@ -77,7 +77,7 @@ class Map(Reader):
         return picture(with_gaps(pixels, self.gaps(box)), self._rgb)
 
 
-class _Lent(nullcontext):
+class _FileForGdal(nullcontext):
     """A file as rasterio reads it from within GDAL, where no exception may be raised."""
 
     def __init__(self, file: BinaryIO, name: str, mode: str = "rb") -> None:

@@ -33,21 +33,19 @@ def headers_in(archive: zipfile.ZipFile) -> dict[str, ArrayHeader]:
 
 
 def only_image(headers: dict[str, ArrayHeader]) -> str | None:
-    """The member of a .npz that is its one image. None if it holds a stack, or no image."""
+    """Return the member of a .npz that is its one image, or None if it holds a stack or no image."""
     named = [name for name in headers if name.removesuffix(".npy").lower() in _IMAGE_NAMES]
-    large = named or [name for name, each in headers.items() if len(each.shape) > 1]
+    large = named or [name for name, header in headers.items() if len(header.shape) > 1]
     if len(large) != 1:
         return None
     shape, _, dtype, _ = headers[large[0]]
     if len(shape) == 2:  # a table of floats is more likely to be vectors
         return large[0] if named or dtype.kind == "u" else None
-    labelled = shape[:1] != (1,) and any(each.shape == shape[:1] for each in headers.values())
+    labelled = shape[:1] != (1,) and any(header.shape == shape[:1] for header in headers.values())
     return large[0] if len(shape) == 3 and not labelled and (is_one_image(shape) or shape[0] <= FEW) else None
 
 
-class Held(Reader):
-    """A picture in memory."""
-
+class InMemoryReader(Reader):
     def __init__(self, held: InMemory) -> None:
         self._picture: Picture = held.picture()
 
@@ -58,8 +56,8 @@ class Held(Reader):
         return self._picture
 
 
-class Bare(Reader):
-    """Pixels with no header of their own, such as a row of a stack."""
+class RawReader(Reader):
+    """Reads pixels that have no header of their own, such as a row of a stack."""
 
     def __init__(self, item: Item) -> None:
         assert isinstance(item.raw, Raw)
@@ -77,7 +75,7 @@ class Bare(Reader):
         return np.frombuffer(head_of(self._item), self._form.dtype)
 
 
-class Array(Bare):
+class ArrayReader(RawReader):
     def __init__(self, file: Any, kind: str) -> None:
         if kind == "NPZ":
             if not (member := only_image(headers_in(archive := zipfile.ZipFile(file)))):

@@ -1,4 +1,4 @@
-"""What every decoder returns."""
+"""The pictures that every decoder returns, and the arithmetic on pixels that decoders share."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class Picture(NamedTuple):
 
 
 class Reader:
-    """One format's view of an open file. Of a video, `plane` is a time."""
+    """The interface of each format's reader of an open file. For a video, `plane` is a time."""
 
     planes = 1
     source: Any = None  # the library's own open object, which knows the file's place and scale
@@ -48,7 +48,7 @@ class Reader:
         raise NotImplementedError
 
     def size(self, plane: Any) -> tuple[int, int]:
-        """The upright width and height, however large."""
+        """Return the upright width and height, even if they are over the limits."""
         return self.header(plane)[:2]
 
     def has_windows(self, plane: Any) -> bool:
@@ -56,7 +56,7 @@ class Reader:
         return False
 
     def gaps(self, box: Box) -> np.ndarray | None:
-        """Where a map has no data, as bool (H, W, 1 or its bands)."""
+        """Return where a map has no data, as bool (H, W, 1 or its bands)."""
         return None
 
     def read(self, plane: Any, box: Box | None) -> Picture:
@@ -64,14 +64,14 @@ class Reader:
 
 
 def picture(pixels: np.ndarray, rgb: bool | None) -> Picture:
-    """From an array of any number type. With `rgb=None`, three 8-bit bands are taken for colour."""
+    """Make a picture from an array of any number type. With `rgb=None`, three 8-bit bands are colour."""
     pixels = _standard_type(pixels[..., None] if pixels.ndim == 2 else pixels)
     height, width, bands = pixels.shape
     return Picture(pixels, bands == 3 and (pixels.dtype == np.uint8 if rgb is None else rgb), width, height)
 
 
 def _standard_type(pixels: np.ndarray) -> np.ndarray:
-    """8-bit values are 8-bit however they are stored, so an image and its float copy are treated alike."""
+    """Convert to uint8, uint16 or float32. Values on 8-bit steps become uint8, however they are stored."""
     if pixels.dtype == np.uint8:
         return pixels
     if pixels.dtype == np.bool_:
@@ -115,7 +115,7 @@ def with_gaps(pixels: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
 
 
 def stitched(box: Box, wide: int, high: int, tile: Callable[[int, int], np.ndarray]) -> np.ndarray:
-    """A box of an image that is stored in tiles of that size, which `tile` gives by row and column."""
+    """Put together a box of an image that is stored in tiles, which `tile` gives by row and column."""
 
     def cuts(start: int, length: int, step: int) -> Iterator[tuple[int, slice]]:
         for at in range(start // step, (start + length - 1) // step + 1):
@@ -127,7 +127,7 @@ def stitched(box: Box, wide: int, high: int, tile: Callable[[int, int], np.ndarr
 
 
 def joined(arrays: list[np.ndarray], axis: int) -> np.ndarray:
-    """A lone array is not copied."""
+    """Concatenate arrays, without copying a lone one."""
     return np.concatenate(arrays, axis) if arrays[1:] else arrays[0]
 
 

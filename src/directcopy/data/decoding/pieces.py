@@ -1,4 +1,4 @@
-"""Tiles, planes and frames. The last file stays open, since the next piece is most often one of its own."""
+"""Decoding tiles, planes and frames. The last file stays open, since its next part is often wanted next."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ _recent = _Recent()
 
 @contextmanager
 def releasing() -> Iterator[None]:
-    """Afterwards, close the file and drop the pictures that this thread has kept."""
+    """On leaving the block, close the file and drop the pictures that this thread has kept."""
     try:
         yield
     finally:
@@ -38,7 +38,7 @@ def releasing() -> Iterator[None]:
 
 
 def count_planes(item: Item, split: bool = False) -> tuple[int, str]:
-    """Also what a user should know about the file, if anything."""
+    """Return a file's number of planes, and what a user should know about the file, if anything."""
     if item.raw or kind_of(head := head_of(item)) in ("JPEG", "VIDEO", None):
         return 1, ""
     with (file := ImageFile(item, head, split)).explained():
@@ -46,7 +46,7 @@ def count_planes(item: Item, split: bool = False) -> tuple[int, str]:
 
 
 def outline(split: bool, every: float, item: Item) -> tuple[list[tuple[Any, ...]], str]:
-    """(plane, time, width, height) for each of a file's pictures, and a remark. Unless `split`, one plane."""
+    """List (plane, time, width, height) for a file's pictures, with a remark. Unless `split`, one plane."""
     with (file := _file(item.cut(Region(0 if split else None)))).explained():
         reader: Any = file.reader
         if file.kind == "VIDEO":
@@ -55,7 +55,7 @@ def outline(split: bool, every: float, item: Item) -> tuple[list[tuple[Any, ...]
 
 
 def reader_of(item: Item) -> Reader:
-    """The open file of an image or of a piece."""
+    """Return the open reader of an image's or a region's file."""
     return _file(item if item.piece else item.cut(Region())).reader
 
 
@@ -71,9 +71,9 @@ def decode(item: Item) -> Picture:
         first = next(pictures)
         if piece.plane == "bands" and planes[1:]:
             check_dimensions(first.width, first.height, first.pixels.shape[2] * len(planes))
-            return first._replace(pixels=np.concatenate(_alike([first, *pictures]), axis=2), rgb=False)
+            return first._replace(pixels=np.concatenate(_in_one_type([first, *pictures]), axis=2), rgb=False)
         for other in pictures:
-            first = first._replace(pixels=np.fmax(*_alike([first, other])))
+            first = first._replace(pixels=np.fmax(*_in_one_type([first, other])))
         return first
     except Unreadable:
         if file.kind != "VIDEO":  # its state is unknown; but a video would have to be read through again
@@ -89,7 +89,7 @@ def _file(item: Item) -> ImageFile:
 
 
 def _open(item: Item) -> tuple[ImageFile, Region, Sequence[float]]:
-    """The piece's file, and the planes that it is made of, or its time."""
+    """Return a region's open file, the region, and its planes or its time."""
     file, piece = _file(item), item.piece or Region()
     if (piece.time is None) == (file.kind == "VIDEO"):
         raise Unreadable("is not there: the frames of a video are named by `#t=`, and nothing else is")
@@ -120,9 +120,8 @@ def _plane(file: ImageFile, plane: float, piece: Region) -> Picture:
     return file.read(plane, (left, top, width, height))
 
 
-def _alike(pictures: list[Picture]) -> list[np.ndarray]:
-    """Their pixels, in one type."""
-    if len({each.pixels.shape[:2] for each in pictures}) > 1:
+def _in_one_type(pictures: list[Picture]) -> list[np.ndarray]:
+    if len({plane.pixels.shape[:2] for plane in pictures}) > 1:
         raise Unreadable("has planes of different sizes, which cannot be joined: give --planes each")
-    mixed = len({each.pixels.dtype for each in pictures}) > 1
-    return [scaling.unit(each.pixels) if mixed else each.pixels for each in pictures]
+    mixed = len({plane.pixels.dtype for plane in pictures}) > 1
+    return [scaling.unit(plane.pixels) if mixed else plane.pixels for plane in pictures]

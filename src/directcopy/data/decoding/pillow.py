@@ -25,7 +25,7 @@ _END_OF_JPEG = b"\xff\xd9"
 
 
 class Photo(Reader):
-    """Given `size`, a large JPEG comes reduced, never below it."""
+    """Reads a file through Pillow. Given `size`, a large JPEG comes reduced, though never below it."""
 
     def __init__(self, file: BinaryIO, kind: str, size: int | None = None) -> None:
         self._file, self._kind, self._size, self._image = file, kind, size, _open(file, kind)
@@ -92,7 +92,7 @@ class Photo(Reader):
 
 
 def _without_metadata(file: BinaryIO) -> BinaryIO:
-    """A PNG's pixels, and its orientation if that is sound. Pillow refuses large or broken metadata."""
+    """Strip a PNG to its pixels and a sound orientation, since Pillow refuses large or broken metadata."""
     file.seek(0)
     kept = [file.read(8)]
     while len(head := file.read(8)) == 8:
@@ -119,7 +119,7 @@ def from_image(image: Image.Image) -> Picture:
 
 
 def _open(file: BinaryIO, kind: str) -> Image.Image:
-    """By the format's own class: `Image.open` would apply Pillow's pixel limit in place of ours."""
+    """Open a file with its format's class, since `Image.open` would apply Pillow's own pixel limit."""
     file.seek(0)
     if kind == "HEIC":
         return import_module("pillow_heif").HeifImageFile(file)
@@ -143,7 +143,7 @@ def _bands(image: Image.Image) -> int:
 
 
 def _deep_png_bands(file: BinaryIO, kind: str) -> int:
-    """The bands of a 16-bit PNG, without alpha. 0 for any other file."""
+    """Count the bands of a 16-bit PNG, without alpha. Any other file gives 0."""
     if kind != "PNG":
         return 0
     file.seek(24)

@@ -1,4 +1,4 @@
-"""Which library reads which file."""
+"""Choosing the library that reads a file."""
 
 from typing import Any, BinaryIO
 
@@ -15,12 +15,13 @@ class ImageFile:
     `split` says that its planes are wanted, and `size` that a JPEG may come reduced, though never below it.
     """
 
+    reader: Reader
     _file: BinaryIO | None = None
 
     def __init__(self, item: Item, head: bytes = b"", split: bool = False, size: int | None = None) -> None:
         self.item, self.kind = item, "array"
-        if item.raw:
-            self.reader: Reader = npy.Held(item.raw) if isinstance(item.raw, InMemory) else npy.Bare(item)
+        if raw := item.raw:
+            self.reader = npy.InMemoryReader(raw) if isinstance(raw, InMemory) else npy.RawReader(item)
             return
         self.kind = files.image_kind(item, head := head or files.head_of(item))
         with self.explained():
@@ -36,7 +37,7 @@ class ImageFile:
         return files.explained(self.kind, self.item)
 
     def header(self, plane: float | None = None, side: int = 0) -> Header:
-        """Of a plane, of a video's frame at that time, or of a tile of either."""
+        """Read the header of a plane, of a video's frame at that time, or of a tile of either."""
         with self.explained():
             return self._header(plane, side)
 
@@ -66,4 +67,4 @@ def _reader(item: Item, file: BinaryIO, kind: str, split: bool, size: int | None
         return module("dicom").open_dicom(item, file)
     if kind == "VIDEO":
         return module("video").Video(file)
-    return npy.Array(file, kind) if kind in ("NPY", "NPZ") else pillow.Photo(file, kind, size)
+    return npy.ArrayReader(file, kind) if kind in ("NPY", "NPZ") else pillow.Photo(file, kind, size)

@@ -17,20 +17,20 @@ _SCAN = 0xDA
 
 
 def probe(data: bytes) -> Header | None:
-    """The header of a whole, small, 8-bit grey or YCbCr JPEG with no EXIF; otherwise None."""
+    """Read the header of a whole, small, 8-bit grey or YCbCr JPEG with no EXIF. Any other gives None."""
     if not (data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9")):
         return None
-    found, at = None, 2
+    header, at = None, 2
     while at + 10 <= len(data) and data[at] == 0xFF:
         marker = data[at + 1]
         if marker == _SCAN:
-            return found
-        if marker in _FRAMES and found is None:
+            return header
+        if marker in _FRAMES and header is None:
             bits, bands = data[at + 4], data[at + 9]
             height, width = data[at + 5] << 8 | data[at + 6], data[at + 7] << 8 | data[at + 8]
             if bits != 8 or bands not in (1, 3) or not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE):
                 return None
-            found = Header(width, height, bands, bands == 3, False)
+            header = Header(width, height, bands, bands == 3, False)
         elif marker not in _HARMLESS:
             return None
         at += 2 + (data[at + 2] << 8 | data[at + 3])
@@ -38,7 +38,7 @@ def probe(data: bytes) -> Header | None:
 
 
 def decode(data: bytes) -> Picture | None:
-    """None if it is left to Pillow, which either manages or gives the reason."""
+    """Decode a small, plain JPEG, or return None to leave the file to Pillow."""
     with suppress(RuntimeError, ValueError):
         return picture(imagecodecs.jpeg8_decode(data), rgb=True) if probe(data) else None
     return None

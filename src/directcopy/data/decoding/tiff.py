@@ -54,7 +54,7 @@ def open_tiff(item: Item, file: BinaryIO, split: bool) -> Reader:
     first, *others = tiff.series
     page = first.keyframe
     file.seek(8)
-    sensor = any(each.keyframe.photometric in _SENSORS for each in tiff.series[:8])
+    sensor = any(other.keyframe.photometric in _SENSORS for other in tiff.series[:8])
     if sensor or file.read(3) == b"CR\2" or "DNGVersion" in tiff.pages.first.tags:
         raise Unreadable(IS_RAW)  # its first page is only a preview
     if page.dtype is None or page.dtype.kind not in "buif":
@@ -63,8 +63,8 @@ def open_tiff(item: Item, file: BinaryIO, split: bool) -> Reader:
     ycbcr = page.compression == COMPRESSION.APERIO_JP2000_YCBC and file.read(1) == b"\1"
     if ycbcr or tiff.is_bif or (tiff.is_scn and _is_rgb(page)):
         return module("slides").Slide(item)
-    others = [each for each in others if first.kind in _SERIES_ARE_PLANES and not each.keyframe.is_reduced]
-    series = [first, *(each for each in others if not each.keyframe.is_mask)]
+    others = [other for other in others if first.kind in _SERIES_ARE_PLANES and not other.keyframe.is_reduced]
+    series = [first, *(other for other in others if not other.keyframe.is_mask)]
     plain = _is_rgb(page) or page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.PALETTE)
     if page.bitspersample in (1, 2, 4) or not (plain or page.photometric == PHOTOMETRIC.MINISWHITE):
         return pillow.Photo(file, "TIFF")
@@ -94,7 +94,7 @@ def _orientation(page: Any) -> int:
 
 
 class _Series:
-    """How to get (H, W, C) out of a series. With `split`, channels serve if it has no planes."""
+    """The axes of a TIFF's series, as planes of (H, W, C). With `split`, channels serve if it has none."""
 
     def __init__(self, source: Any, split: bool) -> None:
         self.source, self.page = source, source.keyframe
@@ -140,8 +140,12 @@ class _Series:
 
 class _Stack(Reader):
     def __init__(self, tiff: Any, series: list[Any], split: bool) -> None:
-        self.source, self._pages, self._series = tiff, _Pages(tiff), [_Series(each, split) for each in series]
-        self._starts = [0, *accumulate(each.planes for each in self._series)]
+        self.source, self._pages, self._series = (
+            tiff,
+            _Pages(tiff),
+            [_Series(source, split) for source in series],
+        )
+        self._starts = [0, *accumulate(source.planes for source in self._series)]
         self.planes, self._whole = self._starts[-1], dict[_Series, np.ndarray]()
         if tiff.is_ome and len(set(re.findall('UUID FileName="([^"]*)', tiff.ome_metadata))) > 1:
             self.remark = (
@@ -164,7 +168,7 @@ class _Stack(Reader):
         page = series.page
         if series.paged:
             box = box or (0, 0, series.width, series.height)
-            pixels = joined([self._pages.window(each, box) for each in series.pages(within)], axis=2)
+            pixels = joined([self._pages.window(band, box) for band in series.pages(within)], axis=2)
         elif (values := series.source.size) > MAX_VALUES:
             raise Unreadable(f"holds {values:,} values, over the limit of {MAX_VALUES:,}: split it")
         else:
@@ -181,7 +185,7 @@ class _Stack(Reader):
 
 
 class _Pages:
-    """Windows of pages. On JPEG tiles, this is three times as fast as GDAL and six times as OpenSlide."""
+    """Reads windows of pages: on JPEG tiles, three times as fast as GDAL and six times as OpenSlide."""
 
     def __init__(self, tiff: Any) -> None:
         self._tiff = tiff

@@ -21,7 +21,7 @@ _SLACK = 6e-4  # names have milliseconds
 
 
 class Video(Reader):
-    """Frames come fastest in their order."""
+    """Reads a video's frames, which come fastest in their order."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._container: Any = None
@@ -44,7 +44,7 @@ class Video(Reader):
         self._header: Header | None = None
 
     def _index(self) -> None:
-        """From the packets, of which none is decoded."""
+        """List the frames' stamps and note any damage, from the packets alone."""
         stream, stamps, keyframes, ends, damaged = self._stream, [], [], dict[Any, int](), False
         with _past_damage():
             for packet in self._container.demux():
@@ -68,7 +68,7 @@ class Video(Reader):
         start = 0 if kind in ("matroska,webm", "flv", "asf") else self._container.start_time or 0
         announced = (start + (self._container.duration or 0)) / av.time_base
         announced = max(announced, stream.frames * stream.time_base) if kind == "avi" else announced
-        if announced > max(end * own.time_base for own, end in ends.items()) + max(0.25, 3 * step):
+        if announced > max(end * track.time_base for track, end in ends.items()) + max(0.25, 3 * step):
             self.remark = f"is cut short, so only its frames up to {self._length:g} s are used"
         elif damaged:
             self.remark = "has lost some of its data, so frames may be missing or blurred"
@@ -77,26 +77,26 @@ class Video(Reader):
         return float((stamp - self._stamps[0]) * self._stream.time_base)
 
     def times(self, every: float) -> list[float]:
-        """The multiples of `every`, less those at which the same frame is still shown."""
+        """Return the multiples of `every`, less those at which the same frame is still shown."""
         seconds = (np.array(self._stamps) - self._stamps[0]) * float(self._stream.time_base)
         times = (np.ceil((seconds - _SLACK) / every).clip(min=0) * every).round(3)
         return np.unique(times[times <= self._length + _SLACK]).tolist()  # type: ignore[no-any-return]
 
     def header(self, plane: float) -> Header:
-        """Of the first frame. A stream may change its size later."""
+        """Return the first frame's header. A stream may change its size later."""
         if not self._header:
             height, width, _ = self._shown(self._frame(0)).shape
             self._header = Header(width, height, 3, True, False)
         return self._header
 
     def read(self, plane: float, box: Box | None) -> Picture:
-        """The frame that is shown at the time `plane`."""
+        """Read the frame that is shown at the time `plane`."""
         if (frame := self._frame(plane)).is_corrupt:
             raise Unreadable("is a damaged frame")
         return picture(self._shown(frame), rgb=True)
 
     def _shown(self, frame: Any) -> np.ndarray:
-        """With square pixels, and turned and mirrored as its display matrix says."""
+        """Return a frame as a player shows it: with square pixels, turned and mirrored."""
         width = round(frame.width * (self._stream.sample_aspect_ratio or 1))
         check_dimensions(width, frame.height, 3)
         pixels = frame.to_ndarray(format="rgb24", width=width, height=frame.height)
@@ -107,7 +107,7 @@ class Video(Reader):
         return pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
 
     def _frame(self, time: float) -> Any:
-        """If no frame has the stamp of that time, the next one."""
+        """Decode the frame of a time, or the next one if that frame is lost."""
         if time > self._length + 1:
             raise Unreadable(f"lies past the end of its video, at {self._length:.1f} s")
         before = self._wanted
@@ -142,7 +142,7 @@ class Video(Reader):
 
 @contextmanager
 def _past_damage() -> Iterator[None]:
-    """A failing drive is no damaged video, so what Python's own file raises comes through."""
+    """Suppress the errors of a damaged video, but not those of a failing drive."""
     try:
         yield
     except (av.FFmpegError, OSError) as error:

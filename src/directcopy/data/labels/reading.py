@@ -1,4 +1,4 @@
-"""From what a user gives as `--labels` to labelled images. No image is decoded here."""
+"""Reading what a user gives as `--labels` into a collection of labelled images, without decoding any."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,14 +11,14 @@ import numpy as np
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data import Collection, ReadOptions, Skipped, read_data
-from directcopy.data.collection import SourceRows, assemble, concatenate
+from directcopy.data.collection import assemble, concatenate
 from directcopy.data.items import parse_region
 from directcopy.data.labels.class_folders import with_record
 from directcopy.data.labels.labels import GUESS, note
 from directcopy.data.pixels import refuse_skipped
-from directcopy.data.sources.labels import checked_names, label_names
 from directcopy.data.sources.memory import SOURCE
-from directcopy.data.sources.table import is_table
+from directcopy.data.tables.class_names import checked_names, label_names
+from directcopy.data.tables.parsing import is_table
 
 MOST_LONE_CLASSES = 1000
 
@@ -30,21 +30,21 @@ def read_labels(
     beside: Collection | None = None,
     strict: bool = False,
 ) -> Collection:
-    """The images that have a label, and those that `pick` offered and a person left blank.
+    """Return the images that have a label, and those that `pick` offered and a person left blank.
 
     Args:
         labels: Data with labels, a dictionary or a Series by path, a DataFrame, or a list of such rounds.
         beside: The data in which a dictionary's or a table's paths are looked for.
         strict: Refuse a label whose image is missing.
     """
-    rounds = [_round(each, reading, bands, beside) for each in _rounds(labels)]
-    for each in rounds:
-        _require_same_tiles(each, reading)
+    rounds = [_round(batch, reading, bands, beside) for batch in _rounds(labels)]
+    for batch in rounds:
+        _require_same_tiles(batch, reading)
         if strict:
-            empty = np.flatnonzero(each.items["length"] == 0).tolist()
-            refuse_skipped([Skipped(each.paths[row], "is missing or empty") for row in empty])
+            empty = np.flatnonzero(batch.items["length"] == 0).tolist()
+            refuse_skipped([Skipped(batch.paths[row], "is missing or empty") for row in empty])
     labelled = concatenate(
-        [each.select((each.labels >= 0) | (note(each, "offered") != "")) for each in rounds]
+        [batch.select((batch.labels >= 0) | (note(batch, "offered") != "")) for batch in rounds]
     )
     _warn_of_spellings(rounds)
     _refuse_ids(labelled)
@@ -53,33 +53,28 @@ def read_labels(
 
 def require_classes(labelled: Collection) -> None:
     if len(names := set(labelled.label_names()) - {""}) < 2:
-        found = f"only the class {names.pop()}" if names else "no labels"
+        present = f"only the class {names.pop()}" if names else "no labels"
         raise InputError(
-            f"{labelled.source} has {found}, and this needs two classes or more. Fill in a manifest's label "
-            "column, or put some images in a folder for each class."
+            f"{labelled.source} has {present}, and this needs two classes or more. Fill in a manifest's "
+            "label column, or put some images in a folder for each class."
         )
 
 
 def labelled_as(images: Collection, names: Sequence[str], groups: Sequence[str]) -> Collection:
-    """The images with these labels, each exactly as it is spelt. "" is no label, and no group."""
-    classes = sorted(set(names) - {""})
-    number = {name: at for at, name in enumerate(classes)} | {"": -1}
+    """Give images these labels and groups, each exactly as it is spelt. "" is no label, and no group."""
     checked_names(names)
-    labels = np.array([number[name] for name in names], np.int64)
-    found = replace(images, labels=labels, classes=tuple(classes), groups=np.array(groups), source=Path("y"))
-    require_classes(found)
-    _refuse_ids(found)
-    return found
+    labelled = images.with_labels(names, sorted(set(names) - {""}))
+    labelled = replace(labelled, groups=np.array(groups), source=Path("y"))
+    require_classes(labelled)
+    _refuse_ids(labelled)
+    return labelled
 
 
 def _rounds(labels: Any) -> list[Any]:
-    """A list holds rounds of labels, unless it is itself data, such as pairs of an image and its label."""
-
-    def is_round(each: Any) -> bool:
-        return isinstance(each, str | os.PathLike | Mapping) or hasattr(each, "iloc")
-
-    is_list = isinstance(labels, list | tuple) and len(labels) > 0
-    return list(labels) if is_list and all(map(is_round, labels)) else [labels]
+    """Split labels into rounds. A list holds rounds, unless it is data, such as (image, label) pairs."""
+    listed = list(labels) if isinstance(labels, list | tuple) else []
+    are_rounds = all(isinstance(one, str | os.PathLike | Mapping) or hasattr(one, "iloc") for one in listed)
+    return listed if listed and are_rounds else [labels]
 
 
 def _round(labels: Any, reading: ReadOptions, bands: int | None, beside: Collection | None) -> Collection:
@@ -103,7 +98,7 @@ def _with_origins(labelled: Collection) -> Collection:
 
 
 def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
-    """A file's label is that of all its tiles or frames. Each image keeps its group and its split."""
+    """Label the data's images by their paths. A file's label is that of all its tiles or frames."""
     rows: dict[Path, list[int]] = {}
     for row, path in enumerate(data.paths):
         file, piece = parse_region(path) if data.items["piece"][row] else (path, None)
@@ -120,11 +115,9 @@ def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
             )
     names = zip(labels, checked_names(label_names(list(labels.values()))), strict=True)
     named = {row: name for path, name in names for row in rows[Path(str(path))]}
-    chosen = data.select(list(named))
-    groups = [] if chosen.groups is None else chosen.groups.tolist()
-    part = SourceRows(chosen.paths, chosen.items, list(named.values()), chosen.splits.tolist(), groups=groups)
-    found = assemble(Path("the dictionary of labels"), [part])
-    return replace(found, notes={"offered": np.full(len(found), "yes")})
+    part = data.select(list(named)).rows()
+    part = part._replace(names=list(named.values()), notes={"offered": ["yes"] * len(named)})
+    return assemble(Path("the dictionary of labels"), [part])
 
 
 def _require_same_tiles(labelled: Collection, reading: ReadOptions) -> None:
@@ -138,10 +131,10 @@ def _require_same_tiles(labelled: Collection, reading: ReadOptions) -> None:
 
 
 def _warn_of_spellings(rounds: list[Collection]) -> None:
-    """Of names that differ only in case from one round to another. Each round has been checked by itself."""
+    """Warn of class names that differ only in case from one round of labels to another."""
     first_use: dict[str, tuple[int, str]] = {}
-    for at, each in enumerate(rounds):
-        for name in sorted(set(each.label_names())):
+    for at, batch in enumerate(rounds):
+        for name in sorted(set(batch.label_names())):
             earlier, other = first_use.setdefault(name.casefold(), (at, name))
             if len(name) > 1 and earlier != at and other != name:
                 first, second = sorted((name, other))

@@ -1,8 +1,7 @@
-"""From what a user names as DATA to a collection."""
+"""Opening what a user names as DATA: a folder, an archive, an array, a table or Python objects."""
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
@@ -16,10 +15,10 @@ from directcopy.core.errors import InputError, did_you_mean
 from directcopy.data import decoding
 from directcopy.data.axes import is_one_image
 from directcopy.data.buckets import as_path, is_url, listing
-from directcopy.data.collection import Collection, SourceRows, assemble
+from directcopy.data.collection import Collection, SourceRows, assemble, summary
 from directcopy.data.cutting import cut
 from directcopy.data.decoding.files import VIDEO_SUFFIXES
-from directcopy.data.items import Unreadable, as_items, file_item
+from directcopy.data.items import Unreadable, as_items, file_item, first_bytes, refusing
 from directcopy.data.reading import WHOLE, ReadOptions
 from directcopy.data.sources import (
     archives,
@@ -27,19 +26,17 @@ from directcopy.data.sources import (
     containers,
     folders,
     imagenet,
-    manifest,
     memory,
     shards,
     standard,
-    table,
 )
-from directcopy.data.sources.choice import Choice
-from directcopy.data.sources.labels import checked_names, label_names
 from directcopy.data.sources.layout import read_layout
-from directcopy.data.sources.locating import FRAME
 from directcopy.data.sources.naming import split_of, split_of_file
+from directcopy.data.sources.path_filter import PathFilter
 from directcopy.data.sources.walk import walk
-from directcopy.data.summary import summary
+from directcopy.data.tables.class_names import checked_names, label_names
+from directcopy.data.tables.manifest import read_manifest
+from directcopy.data.tables.parsing import is_table, read_table
 
 _WHAT_DATA_IS = (
     "a folder of images, a zip or tar archive, a .npy, .npz, idx or Parquet file, or a CSV manifest"
@@ -57,7 +54,7 @@ Data = Any
 def read_data(
     data: Data, reading: ReadOptions, bands: int | None = None, beside: Collection | None = None
 ) -> Collection:
-    """`open_collection`, with the line that tells the user how the data was read."""
+    """Open a collection, and print the line that tells the user how it was read."""
     collection = open_collection(data, bands, beside, reading)
     if collection is not data:
         progress.note(summary(collection))
@@ -76,13 +73,11 @@ def open_collection(
 
 
 def _whole(data: Data, bands: int | None, beside: Collection | None, reading: ReadOptions) -> Collection:
-    chosen = Choice(reading)
-    if hasattr(data, "to_csv") and hasattr(data, "columns"):  # a DataFrame
-        text = data.to_csv(index=any(data.index.names))
-        part = manifest.read_manifest(FRAME, dict(reading.columns), partial(_origin, bands), beside, text)
-        return chosen.of(_assembled(memory.SOURCE, [part]))
+    chosen = PathFilter(reading)
     if not isinstance(data, str | os.PathLike):
-        if not (part := memory.read_memory(data, bands, reading)).paths:
+        if hasattr(data, "to_csv") and hasattr(data, "columns"):  # a DataFrame
+            part = read_manifest(read_table(data, chosen.columns), partial(_origin, bands), beside)
+        elif not (part := memory.read_memory(data, bands, reading)).paths:
             raise InputError("The data is empty. Give at least one image.")
         return chosen.of(_assembled(memory.SOURCE, [part]))
     try:
@@ -107,13 +102,11 @@ def _assembled(source: Path, parts: list[SourceRows]) -> Collection:
     if (names := checked_names(given := collection.label_names())) == given:
         return collection
     dropped = set(given) - set(names)
-    classes = [name for name in collection.classes if name not in dropped]
-    numbers = {name: number for number, name in enumerate(classes)}
-    return replace(collection, classes=tuple(classes), labels=np.array([numbers.get(n, -1) for n in names]))
+    return collection.with_labels(names, [name for name in collection.classes if name not in dropped])
 
 
 def _locate(data: str | os.PathLike[str]) -> Path:
-    """An existing path wins over a data set's name."""
+    """Return the path of DATA. An existing path wins over the name of a standard data set."""
     if data == "":
         raise InputError(f"DATA is empty. Name {_WHAT_DATA_IS}.")
     if is_url(path := as_path(data)):
@@ -134,15 +127,14 @@ def _locate(data: str | os.PathLike[str]) -> Path:
     )
 
 
-def _file(file: Path, bands: int | None, beside: Collection | None, chosen: Choice) -> list[SourceRows]:
-    with file.open("rb") as opened:
-        image_kind = decoding.kind_of(opened.read(decoding.SIGNATURE_BYTES))
-    if image_kind == "NPY" and not _is_one_image(file, bands):
-        image_kind = None
+def _file(file: Path, bands: int | None, beside: Collection | None, chosen: PathFilter) -> list[SourceRows]:
+    if (image_kind := decoding.kind_of(first_bytes(file, decoding.SIGNATURE_BYTES))) == "NPY":
+        shape = arrays.open_npy(file.name, file).shape
+        image_kind = image_kind if len(shape) == 3 and is_one_image(shape, bands) else None
     if image_kind or file.name.lower().endswith(VIDEO_SUFFIXES):
         return [SourceRows([file.name], as_items([file_item(file)]), [""], [""])]
-    if table.is_table(file) and containers.kind_of(file) in (None, "parquet"):
-        return [manifest.read_manifest(file, chosen.columns, partial(_origin, bands), beside)]
+    if is_table(file) and containers.kind_of(file) in (None, "parquet"):
+        return [read_manifest(read_table(file, chosen.columns), partial(_origin, bands), beside)]
     if containers.kind_of(file):
         partner = ("labels", arrays.role(file.name)[1])
         named = (other for other in sorted(file.parent.iterdir()) if arrays.role(other.name) == partner)
@@ -163,18 +155,13 @@ def _file(file: Path, bands: int | None, beside: Collection | None, chosen: Choi
 
 
 def _origin(bands: int | None, source: str) -> Collection:
-    """The data that a manifest's rows lie within. Its layout is of no interest."""
+    """Open the data that a manifest's rows lie within, with no remarks on its layout."""
     with progress.only_tasks():
         return _whole(source, bands, None, WHOLE)
 
 
-def _is_one_image(file: Path, bands: int | None) -> bool:
-    shape = arrays.open_npy(file.name, file).shape
-    return len(shape) == 3 and is_one_image(shape, bands)
-
-
 def _folder(
-    paths: list[str], items: np.ndarray, source: Path, chosen: Choice, look_in_archives: bool = True
+    paths: list[str], items: np.ndarray, source: Path, chosen: PathFilter, look_in_archives: bool = True
 ) -> list[SourceRows]:
     paths, items = chosen.files(paths, items)
     files = {paths[row]: as_path(items["file"][row]) for row in containers.candidates(paths, is_url(source))}
@@ -192,8 +179,8 @@ def _folder(
         return _packed(files, source, chosen) if look_in_archives else []
     loose, images = folders.image_files(paths, items, likely, chosen.columns), set(compress(paths, likely))
     paths, likely = list(loose.paths), [path in images for path in loose.paths]
-    own = compress(paths, likely), list(compress(loose.splits, likely))
-    _warn_of_unsplit([*((part.paths, part.splits) for part in parts), own])
+    loose_images = compress(paths, likely), list(compress(loose.splits, likely))
+    _warn_of_unsplit([*((part.paths, part.splits) for part in parts), loose_images])
     if parts and failed:  # among plain images it would be only a stray file
         for path, reason in failed.items():
             progress.warn(f"Left out {path}, which {reason}.")
@@ -205,7 +192,7 @@ def _folder(
 
 
 def _in_class_folders(parts: list[SourceRows]) -> list[SourceRows]:
-    """Stacks with no labels of their own take their folder's class, as an image does."""
+    """Give stacks that have no labels their folder's class, as images get it."""
     if not parts or any(any(part.names) or not part.paths or ".np" not in part.paths[0] for part in parts):
         return parts
     places = [tuple(part.paths[0].partition(".np")[0].split("/")[:-1]) for part in parts]
@@ -217,7 +204,7 @@ def _in_class_folders(parts: list[SourceRows]) -> list[SourceRows]:
 
 
 def _warn_of_unsplit(groups: Sequence[tuple[Iterable[str], Sequence[str]]]) -> None:
-    """Given images' paths and splits: where some have a split, training leaves out the others."""
+    """Warn of images with no split beside others that have one, since training leaves them out."""
     if not any(any(splits) for _, splits in groups) or all(all(splits) for _, splits in groups):
         return
     outside = [path for group in groups for path, split in zip(*group, strict=True) if not split]
@@ -228,14 +215,14 @@ def _warn_of_unsplit(groups: Sequence[tuple[Iterable[str], Sequence[str]]]) -> N
     )
 
 
-def _packed(files: dict[str, Path], source: Path, chosen: Choice) -> list[SourceRows]:
-    """A folder with no images of its own: it may hold one archive, one for each split, or shards."""
+def _packed(files: dict[str, Path], source: Path, chosen: PathFilter) -> list[SourceRows]:
+    """Read a folder that has no images of its own, but one archive, one for each split, or shards."""
     if tars := {path: file for path, file in files.items() if file.name in (imagenet.TRAIN, imagenet.VAL)}:
         return [imagenet.read_tar(path, file) for path, file in tars.items()]
     packed = {path: file for path, file in files.items() if path.lower().endswith(archives.SUFFIXES)}
     if not packed:
         return []
-    numbered = len(packed) > 1 and all(map(shards.is_numbered, packed))
+    numbered = len(packed) > 1 and all(map(shards.NUMBERED.search, packed))
     if numbered or shards.has_labels(next(iter(packed.values()))):
         return [_shards(packed)]
     if len(packed) > 1 and not all(split_of(file.name) for file in packed.values()):
@@ -245,23 +232,19 @@ def _packed(files: dict[str, Path], source: Path, chosen: Choice) -> list[Source
         )
     paths, items = [], []
     for path, file in packed.items():
-        try:
+        with refusing(file, "Copy or download it again."):
             inner, inner_items = walk(archives.unpack(file))
-        except Unreadable as error:
-            raise InputError(f"{file} {error}. Copy or download it again.") from error
         paths += [f"{path}/{name}" for name in inner]
         items.append(inner_items)
     return _folder(paths, np.concatenate(items), source, chosen, look_in_archives=False)
 
 
 def _shards(files: dict[str, Path]) -> SourceRows:
-    """Read as one folder. A shard's own name can give a split, but never a class."""
+    """Read shards as one folder. A shard's own name can give a split, but never a class."""
     paths, inner, items, labels, splits = [], [], [], [], []
     for name, file in files.items():
-        try:
+        with refusing(file, "Copy or download it again, or --exclude it."):
             shard = shards.read_shard(file)
-        except Unreadable as error:
-            raise InputError(f"{file} {error}. Copy or download it again, or --exclude it.") from error
         paths += [f"{name}/{path}".lstrip("/") for path in shard.paths]
         inner += shard.paths
         items.append(shard.items)
@@ -269,6 +252,6 @@ def _shards(files: dict[str, Path]) -> SourceRows:
         splits += [split_of_file(name)] * len(shard.paths)
     part = folders.image_files(inner, np.concatenate(items), [True] * len(inner), {})
     names = label_names(labels) if any(label is not None for label in labels) else part.names
-    splits = [own or found for own, found in zip(splits, part.splits, strict=True)]
+    splits = [of_shard or of_folder for of_shard, of_folder in zip(splits, part.splits, strict=True)]
     _warn_of_unsplit([(paths, splits)])
     return part._replace(paths=paths, names=names, splits=splits)

@@ -21,7 +21,7 @@ from typing import IO
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data import limits
-from directcopy.data.items import Unreadable
+from directcopy.data.items import Unreadable, first_bytes
 from directcopy.data.sources.unpacking import SizeLimit, unpacked
 from directcopy.data.sources.walk import is_litter
 
@@ -32,8 +32,7 @@ _UTF8_NAME, _ENCRYPTED = 0x800, 0x1
 
 
 def is_zip(file: Path) -> bool:
-    with file.open("rb") as opened:
-        return opened.read(4) in (b"PK\3\4", b"PK\5\6")
+    return first_bytes(file, 4) in (b"PK\3\4", b"PK\5\6")
 
 
 def is_archive(file: Path) -> bool:
@@ -43,7 +42,7 @@ def is_archive(file: Path) -> bool:
 
 
 def unpack(file: Path) -> Path:
-    """A folder in the cache that holds the archive's files."""
+    """Unpack an archive into the cache, and return the folder of its files."""
     try:
         return unpacked(file, partial(_unzip if is_zip(file) else _untar, file))
     except (*DAMAGE, OSError) as error:
@@ -53,7 +52,7 @@ def unpack(file: Path) -> Path:
 
 
 def _is_file(member: zipfile.ZipInfo) -> bool:
-    """Windows PowerShell ends a folder's name with a backslash."""
+    """Whether a member is a regular file. Windows PowerShell ends a folder's name with a backslash."""
     return not (member.filename.endswith(("/", "\\")) or stat.S_ISLNK(member.external_attr >> 16))
 
 
@@ -115,7 +114,7 @@ class _Writer:
         self._folder, self._made, self._limit = folder, folder, limit
 
     def place(self, name: str) -> Path | None:
-        """Where a member goes. None for litter, and for a name that leads out of the folder."""
+        """Return where a member goes, or None for litter and for a name that leads out of the folder."""
         parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
         if len(parts) > limits.MAX_DEPTH + 1:
             raise InputError(

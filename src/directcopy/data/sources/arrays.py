@@ -24,13 +24,13 @@ from directcopy.data.axes import band_order, is_one_image
 from directcopy.data.buckets import is_url
 from directcopy.data.collection import SourceRows, source_rows
 from directcopy.data.decoding.files import head_of
-from directcopy.data.decoding.npy import ArrayHeader, array_header, headers_in, only_image
-from directcopy.data.items import Item, Raw, Unreadable, ranges
+from directcopy.data.decoding.npy import ArrayHeader, array_header, headers_in
+from directcopy.data.items import Item, Raw, Unreadable, first_bytes, ranges, refusing
 from directcopy.data.limits import check_dimensions
 from directcopy.data.sources import archives
-from directcopy.data.sources.labels import class_list, label_names
 from directcopy.data.sources.naming import split_of_file, words
 from directcopy.data.sources.unpacking import SizeLimit, unpacked
+from directcopy.data.tables.class_names import class_list, label_names
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _ROLES = {
@@ -72,10 +72,10 @@ def open_npy(name: str, file: Path) -> StoredArray:
             shape, fortran, dtype, offset = array_header(opened)
     except _BAD_HEADER as error:
         raise Unreadable("is a damaged .npy file") from error
-    return _whole(StoredArray(name, file, offset, dtype, shape, fortran))
+    return _require_complete(StoredArray(name, file, offset, dtype, shape, fortran))
 
 
-def _npz_headers(file: Path) -> dict[str, ArrayHeader]:
+def npz_headers(file: Path) -> dict[str, ArrayHeader]:
     try:
         with file.open("rb") as opened, zipfile.ZipFile(opened) as archive:
             return headers_in(archive)
@@ -83,12 +83,8 @@ def _npz_headers(file: Path) -> dict[str, ArrayHeader]:
         raise Unreadable("is a damaged .npz file") from error
 
 
-def holds_one_image(file: Path) -> bool:
-    return only_image(_npz_headers(file)) is not None
-
-
 def open_npz(name: str, file: Path) -> list[StoredArray]:
-    shapes = {member: each.shape for member, each in _npz_headers(file).items()}
+    shapes = {member: header.shape for member, header in npz_headers(file).items()}
     if all(len(shape) < 3 for shape in shapes.values()):  # embeddings, say: not worth unpacking
         raise no_images(shapes)
     folder = archives.unpack(file)
@@ -106,10 +102,8 @@ def is_idx(file: Path) -> bool:
 
 
 def open_idx(name: str, file: Path) -> StoredArray:
-    """Two zero bytes, a type code, the number of axes, each axis's length, and then big-endian values."""
-    with file.open("rb") as opened:
-        head = opened.read(20)
-    if head.startswith(b"\x1f\x8b"):
+    """Open an idx file: two zero bytes, a type code, the number and lengths of its axes, and its values."""
+    if (head := first_bytes(file, 20)).startswith(b"\x1f\x8b"):
         try:
             return open_idx(name, unpacked(file, partial(_gunzip, file)) / "idx")
         except archives.DAMAGE as error:
@@ -118,7 +112,7 @@ def open_idx(name: str, file: Path) -> StoredArray:
     if len(head) < offset:
         raise Unreadable("is truncated")
     shape = struct.unpack(f">{head[3]}I", head[4:offset])
-    return _whole(StoredArray(name, file, offset, np.dtype(_IDX_TYPES[head[2]]), shape))
+    return _require_complete(StoredArray(name, file, offset, np.dtype(_IDX_TYPES[head[2]]), shape))
 
 
 def _gunzip(file: Path, folder: Path, limit: SizeLimit) -> None:
@@ -126,7 +120,7 @@ def _gunzip(file: Path, folder: Path, limit: SizeLimit) -> None:
         limit.copy(source, target)  # type: ignore[arg-type]
 
 
-def _whole(array: StoredArray) -> StoredArray:
+def _require_complete(array: StoredArray) -> StoredArray:
     needed = array.offset + math.prod(array.shape) * array.dtype.itemsize
     if not array.dtype.hasobject and array.file.stat().st_size < needed:
         raise Unreadable(f"is truncated: it is too short for its shape, {array.shape}")
@@ -134,22 +128,22 @@ def _whole(array: StoredArray) -> StoredArray:
 
 
 def no_images(shapes: dict[str, tuple[int, ...]]) -> Unreadable:
-    found = ", ".join(f"{name.removesuffix('.npy')} has shape {shape}" for name, shape in shapes.items())
+    listed = ", ".join(f"{name.removesuffix('.npy')} has shape {shape}" for name, shape in shapes.items())
     return Unreadable(
-        f"holds no array of images, shaped (N, H, W), (N, H, W, C) or (N, C, H, W): {found or 'it is empty'}"
+        f"holds no array of images, shaped (N, H, W), (N, H, W, C) or (N, C, H, W): {listed or 'it is empty'}"
     )
 
 
 def role(name: str) -> tuple[str, tuple[str, ...]]:
-    """Whether a name says "images" or "labels", and the rest of it, which partners share."""
+    """Return whether a name says "images" or "labels", and the rest of it, which partners share."""
     folder, _, base = name.rpartition("/")
-    said = words(_FORMAT_WORDS.sub(" ", base))
-    roles = {_ROLES[word] for word in said if word in _ROLES}
-    return max(roles, default=""), (folder, *(word for word in said if word not in _ROLES))
+    name_words = words(_FORMAT_WORDS.sub(" ", base))
+    roles = {_ROLES[word] for word in name_words if word in _ROLES}
+    return max(roles, default=""), (folder, *(word for word in name_words if word not in _ROLES))
 
 
 def image_parts(arrays: Sequence[StoredArray], alone: str = "") -> list[SourceRows]:
-    """A part for each stack among `arrays`. Splits are read from their names.
+    """Return the rows of each stack among `arrays`, with the splits that their names give.
 
     `alone` is the file that the user named: its own name makes it neither a split nor a stack of masks.
     """
@@ -194,10 +188,8 @@ def _rows(stack: StoredArray) -> np.ndarray:
         shape = (1, *shape) if is_one_image(shape) else (*shape, 1)
     raw = Raw(stack.dtype.str, (shape[1], shape[2], shape[3]), band_order(shape[1:]))
     height, width, bands = (raw.shape[axis] for axis in raw.axes)
-    try:
+    with refusing(f"Each image in {stack.name}", ""):
         check_dimensions(width, height, bands)
-    except Unreadable as error:
-        raise InputError(f"Each image in {stack.name} {error}.") from error
     file, offset = stack.file, stack.offset
     if stack.fortran:  # an image's values are scattered over the whole file
         file, offset = unpacked(file, partial(_in_row_order, stack)) / "rows", 0

@@ -12,8 +12,8 @@ import numpy as np
 
 from directcopy.data.collection import SourceRows, source_rows
 from directcopy.data.items import Raw, Unreadable, ranges
-from directcopy.data.sources.labels import label_names
 from directcopy.data.sources.unpacking import SizeLimit, unpacked
+from directcopy.data.tables.class_names import label_names
 
 _BATCH = re.compile(r"data_batch_\d+|test_batch|train|test")
 _META_FILES = ("batches.meta", "meta")

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from directcopy.data.collection import SourceRows
-from directcopy.data.items import Unreadable
-from directcopy.data.sources import arrays, cifar, parquet, stl10, table
+from directcopy.data.decoding.npy import only_image
+from directcopy.data.items import Unreadable, first_bytes
+from directcopy.data.sources import arrays, cifar, parquet, stl10
 from directcopy.data.sources.naming import split_of_file
+from directcopy.data.tables.parsing import is_table
 
 SUFFIXES = (".npy", ".npz", ".parquet", ".pq", ".arrow", ".gz", ".bin", "ubyte")
 _NAMED = re.compile(rf"({'|'.join(map(re.escape, SUFFIXES))}|idx[^/]*|_batch(_\d)?)$", re.IGNORECASE)
@@ -26,7 +28,7 @@ class Contents(NamedTuple):
 
 
 def candidates(paths: list[str], remote: bool) -> list[int]:
-    """Which of a folder's files may be containers, by name alone. In a bucket, the name must say so."""
+    """Return the rows of the files that may be containers, by name alone. In a bucket, it must say so."""
     names = _NAMED if remote else _CANDIDATE
     plain = (".jpg", ".jpeg", ".png", ".JPEG", ".JPG", ".tif")
     rows = [row for row, path in enumerate(paths) if not path.endswith(plain) and names.search(path)]
@@ -36,8 +38,7 @@ def candidates(paths: list[str], remote: bool) -> list[int]:
 
 def kind_of(file: Path) -> str | None:
     try:
-        with file.open("rb") as opened:
-            head = opened.read(8)
+        head = first_bytes(file, 8)
     except OSError:
         return None
     if head.startswith(b"\x93NUMPY"):
@@ -54,37 +55,37 @@ def kind_of(file: Path) -> str | None:
 
 
 def read_containers(files: Mapping[str, Path], columns: Mapping[str, str], alone: str = "") -> Contents:
-    """`alone` is the file that the user named, if not a folder: its own name does not give it a split."""
-    found = Contents([], set(), {}, set())
+    """Read files of many images. `alone` is the file that the user named, whose name gives it no split."""
+    contents = Contents([], set(), {}, set())
     loose: list[arrays.StoredArray] = []
     for path, file in files.items():
         packed = path.removesuffix(".gz") in files and path.endswith(".gz")  # torchvision keeps both
         if packed or (not alone and _SCRATCH.fullmatch(file.name)):
-            found.used.add(path)
+            contents.used.add(path)
             continue
         try:
             kind = kind_of(file)
             if kind in ("npy", "idx"):
                 loose.append((arrays.open_npy if kind == "npy" else arrays.open_idx)(path, file))
-            elif kind == "npz" and not alone and arrays.holds_one_image(file):
-                found.pictures.add(path)
-            elif kind and not table.is_table(file):
-                found.parts.extend(_read(kind, path, file, columns, alone))
+            elif kind == "npz" and not alone and only_image(arrays.npz_headers(file)):
+                contents.pictures.add(path)
+            elif kind and not is_table(file):
+                contents.parts.extend(_read(kind, path, file, columns, alone))
                 extras = {"cifar": cifar.EXTRAS, "stl10": stl10.EXTRAS}.get(kind, ())
-                found.used.update([path, *(path.removesuffix(file.name) + extra for extra in extras)])
+                contents.used.update([path, *(path.removesuffix(file.name) + extra for extra in extras)])
         except Unreadable as error:
-            found.failed[path] = str(error)
+            contents.failed[path] = str(error)
 
     labelled = {arrays.role(array.name)[1] for array in loose if _is_labels(array)}
     stacks = [array for array in loose if array.name == alone or _is_stack(array, labelled)]
     if stacks:
         together = stacks + [array for array in loose if array.name != alone and _is_labels(array)]
         parts = arrays.image_parts(together, alone)
-        found.parts.extend(parts)
-        found.used.update(array.name for array in together if parts)
+        contents.parts.extend(parts)
+        contents.used.update(array.name for array in together if parts)
         if alone and not parts:
-            found.failed[alone] = str(arrays.no_images({alone: stacks[0].shape}))
-    return found
+            contents.failed[alone] = str(arrays.no_images({alone: stacks[0].shape}))
+    return contents
 
 
 def _is_labels(array: arrays.StoredArray) -> bool:
@@ -92,19 +93,19 @@ def _is_labels(array: arrays.StoredArray) -> bool:
 
 
 def _is_stack(array: arrays.StoredArray, labelled: set[tuple[str, ...]]) -> bool:
-    """In a folder, a .npy file of three axes is one image of many bands, unless its name says otherwise."""
+    """Whether an array holds many images. In a folder, one of three axes does only if its name says so."""
     if len(array.shape) != 3:
         return len(array.shape) == 4
     role, rest = arrays.role(array.name)
     numbered = any(character.isdigit() for word in rest[1:] for character in word)
-    said = role == "images" or bool(split_of_file(" ".join(rest[1:])))
-    named = rest in labelled or (said and not numbered)
+    says_images = role == "images" or bool(split_of_file(" ".join(rest[1:])))
+    named = rest in labelled or (says_images and not numbered)
     return not array.name.lower().endswith(".npy") or (named and not arrays.is_one_image(array.shape))
 
 
 def _read(kind: str, path: str, file: Path, columns: Mapping[str, str], alone: str) -> list[SourceRows]:
     if kind == "parquet":
-        return [parquet.read_table(path, file, "" if alone else split_of_file(path), columns)]
+        return [parquet.read_images(path, file, "" if alone else split_of_file(path), columns)]
     if kind == "npz":
         members = arrays.open_npz(path, file)
         if not (parts := arrays.image_parts(members, alone)):

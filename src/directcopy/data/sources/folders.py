@@ -14,14 +14,15 @@ from directcopy.data.buckets import as_path, is_url
 from directcopy.data.collection import SourceRows
 from directcopy.data.decoding import SIGNATURE_BYTES, kind_of
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
-from directcopy.data.sources import archives, containers, manifest, table
+from directcopy.data.sources import archives, containers
 from directcopy.data.sources.layout import doubts, read_layout
+from directcopy.data.tables import manifest, parsing
 
 _SIDE_SUFFIXES = (
     *(".xml", ".json", ".geojson", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".cls", ".names", ".cache"),
     *(".xmp", ".aae", ".tfw", ".jgw", ".pgw", ".j2w", ".prj", ".ovr", ".msk", ".srt", ".log", ".dat"),
     *(".md", ".rst", ".html", ".pdf", ".py", ".ipynb", ".sh", "readme", "license", "licence"),
-    *table.SUFFIXES,
+    *parsing.SUFFIXES,
 )
 _SIDE_IMAGES = (".ovr", ".msk")  # GDAL's overviews and masks are TIFF files
 HUB_TABLES = ("metadata.csv", "metadata.jsonl", "_classes.csv")
@@ -30,7 +31,7 @@ _TABLES_LOOKED_AT = 20
 
 
 def looks_like_image(path: str, file: str) -> bool:
-    """The usual suffixes are believed here, to save opening every file. Decoding goes by content."""
+    """Whether a file seems to be an image. The usual suffixes are believed, to save opening every file."""
     if (name := path.lower()).endswith((*IMAGE_SUFFIXES, *_SIDE_IMAGES)):
         return not name.endswith(_SIDE_IMAGES)
     if is_url(file):  # a request for each would take too long
@@ -43,9 +44,9 @@ def looks_like_image(path: str, file: str) -> bool:
 def image_files(
     paths: list[str], items: np.ndarray, likely: list[bool], columns: Mapping[str, str]
 ) -> SourceRows:
-    """All files but the side files, so that the rest get reported. Only `likely` ones shape the layout."""
+    """Return a folder's rows, less its side files. Only the `likely` images shape its layout."""
     kept = [
-        image or not (path.lower().endswith(_SIDE_SUFFIXES) or table.is_table(as_path(file)))
+        image or not (path.lower().endswith(_SIDE_SUFFIXES) or parsing.is_table(as_path(file)))
         for path, file, image in zip(paths, items["file"], likely, strict=True)
     ]
     side = {paths[row]: as_path(items["file"][row]) for row in np.flatnonzero(np.logical_not(kept))}
@@ -65,35 +66,35 @@ def image_files(
 
 
 def _with_tables(part: SourceRows, side: dict[str, Path], columns: Mapping[str, str]) -> SourceRows:
-    """The tables of Hugging Face and Roboflow say what their folders' images are. Others are pointed to."""
+    """Apply the tables of Hugging Face and Roboflow to their folders, and warn of any other table."""
     listed: dict[str, tuple[str, str, str]] = {}
     labelled: dict[str, bool] = {}
     for path, file in side.items():
         if file.name in HUB_TABLES:
             try:
-                own = manifest.read_manifest(file, columns)
+                table = manifest.read_manifest(parsing.read_table(file, columns))
             except (InputError, OSError) as error:
                 progress.warn(f"{path} is not used: {error}")
                 continue
-            labelled[path.removesuffix(file.name)] = any(own.names)
-            facts = zip(own.names, own.splits, own.groups or [""] * len(own.paths), strict=True)
-            listed |= zip((path.removesuffix(file.name) + name for name in own.paths), facts, strict=True)
+            labelled[path.removesuffix(file.name)] = any(table.names)
+            facts = zip(table.names, table.splits, table.groups or [""] * len(table.paths), strict=True)
+            listed |= zip((path.removesuffix(file.name) + name for name in table.paths), facts, strict=True)
     _point_to_labels({path: file for path, file in side.items() if file.name not in HUB_TABLES}, columns)
     if not listed:
         return part
     names, splits, groups = zip(*(listed.get(path, ("", "", "")) for path in part.paths), strict=True)
     # A table with labels speaks for its whole folder. Elsewhere the folders' names stand.
-    spoken_for = tuple({table for table, own in labelled.items() if own})
+    spoken_for = tuple({folder for folder, has_labels in labelled.items() if has_labels})
     rows = zip(part.paths, names, part.names, strict=True)
     return part._replace(
         names=[name if path.startswith(spoken_for) else old for path, name, old in rows],
-        splits=[own or found for own, found in zip(splits, part.splits, strict=True)],
+        splits=[of_table or of_folder for of_table, of_folder in zip(splits, part.splits, strict=True)],
         groups=groups,
     )
 
 
 def _point_to_labels(side: dict[str, Path], columns: Mapping[str, str]) -> None:
-    tables = [path for path in side if path.lower().endswith((*table.SUFFIXES, ".parquet"))]
+    tables = [path for path in side if path.lower().endswith((*parsing.SUFFIXES, ".parquet"))]
     for path in sorted(tables, key=lambda path: path.count("/"))[:_TABLES_LOOKED_AT]:
         with suppress(InputError, OSError):
             if offer := manifest.offer(side[path], columns):

@@ -16,7 +16,7 @@ DEVKIT = "ILSVRC2012_devkit_t12.tar.gz"
 
 
 def read_tar(name: str, file: Path) -> SourceRows:
-    """Classes are WordNet ids, as in an unpacked copy."""
+    """Read the training or the validation images. Classes are WordNet ids, as in an unpacked copy."""
     inner, items, _ = read_shard(file, nested=file.name == TRAIN)
     if not inner:
         raise Unreadable("holds no images")
@@ -28,7 +28,7 @@ def read_tar(name: str, file: Path) -> SourceRows:
 
 
 def _validation_classes(devkit: Path, count: int) -> list[str]:
-    """The development kit numbers the class of each image, in the order of their names."""
+    """Read the validation images' classes, in the order of their names, from the development kit."""
     from scipy.io import loadmat
 
     if not devkit.is_file():

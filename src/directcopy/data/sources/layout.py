@@ -24,7 +24,7 @@ _TRAINING_FILE = re.compile(r"(?<![a-z])train(ing)?(?![a-z])[^/]*$", re.IGNORECA
 
 
 def read_layout(folders: Collection[Folder]) -> Layout:
-    """The (split, class) of each folder that holds images. "" is none."""
+    """Return the (split, class) of each folder that holds images. "" is none."""
     depth, places = _wrappers(folders), _split_places(folders)
     if not places:
         tops = {folder[depth] for folder in folders if len(folder) > depth}
@@ -53,7 +53,7 @@ def read_layout(folders: Collection[Folder]) -> Layout:
 
 
 def _wrappers(folders: Collection[Folder]) -> int:
-    """How many levels only wrap all the rest. A cover picture beside such a folder changes nothing."""
+    """Count the levels that only wrap all the rest. A cover picture beside such a folder changes nothing."""
     depth = 0
     while len(names := {folder[depth] for folder in folders if len(folder) > depth}) == 1:
         loose = any(len(folder) == depth for folder in folders)
@@ -69,7 +69,7 @@ def _is_plain(name: str) -> bool:
 
 
 def _split_places(folders: Collection[Folder]) -> dict[Folder, int]:
-    """For each folder that lies in a split, the level that names the split."""
+    """Return, for each folder that lies in a split, the level that names the split."""
     children = defaultdict[Folder, set[str]](set)
     for folder in folders:
         for level, name in enumerate(folder):
@@ -78,7 +78,7 @@ def _split_places(folders: Collection[Folder]) -> dict[Folder, int]:
     for parent, names in children.items():
         named = {name for name in names if split_of(name)}
         plain = set(filter(_is_plain, named))
-        kinds, plain_kinds = ({split_of(name) for name in each} for each in (named, plain))
+        kinds, plain_kinds = ({split_of(name) for name in subset} for subset in (named, plain))
         # `train` beside `car` and `plane` is a class, and so are `steam_train` and `freight_train`.
         if len(kinds) > 1 and (2 * len(named) >= len(names) or _are_partners(named)):
             sure |= {(*parent, name) for name in (named if 2 * len(named) >= len(names) else plain or named)}
@@ -90,10 +90,14 @@ def _split_places(folders: Collection[Folder]) -> dict[Folder, int]:
         return {folder: at for folder, at in levels.items() if at is not None}
 
     likely -= {split[:at] for split in sure for at in range(len(split))}  # a wrapper that is called `train`
-    found = places(sure | likely)
+    levels_by_folder = places(sure | likely)
     # A lone `vehicles/train` beside `animals/dog` is no split.
     depth = _wrappers(folders)
-    return found if sure or all(folder in found for folder in folders if len(folder) > depth) else {}
+    return (
+        levels_by_folder
+        if sure or all(folder in levels_by_folder for folder in folders if len(folder) > depth)
+        else {}
+    )
 
 
 def _are_partners(names: Iterable[str]) -> bool:
@@ -101,7 +105,7 @@ def _are_partners(names: Iterable[str]) -> bool:
     kinds = defaultdict[frozenset[str], set[str]](set)
     for name in names:
         kinds[beside_split(name)].add(split_of(name))
-    return any("train" in each and not each.isdisjoint(_HELD_OUT) for each in kinds.values())
+    return any("train" in splits and not splits.isdisjoint(_HELD_OUT) for splits in kinds.values())
 
 
 def _only_child(folders: Iterable[Folder], depth: int) -> str | None:
@@ -115,22 +119,22 @@ def _class(folder: Folder, depth: int) -> str:
 
 
 def doubts(layout: Layout, paths: Sequence[str]) -> Iterator[str]:
-    """Where the images at `paths` might have been meant otherwise. Each names what settles it."""
+    """Yield a warning for each way in which the layout might be meant otherwise, with what settles it."""
     has_splits = any(split for split, _ in layout.values())
     trained = [f for f, (split, _) in layout.items() if split in ("train", "unlabeled") or not has_splits]
     common = min(_wrappers(layout), *map(len, layout))
     names = {name for folder in layout for name in folder if split_of(name) == "train"}
 
     def is_held_out(folder: Folder, at: int) -> bool:
-        """`test_tube` is a class, unless it is paired with `train_tube` or `tube`, or holds the classes."""
+        """Whether a folder seems held out. `test_tube` is a class, unless beside `train_tube` or `tube`."""
         if split_of(name := folder[at]) not in _HELD_OUT:
             return False
-        if _is_plain(name) or any(_are_partners([name, each]) for each in names):
+        if _is_plain(name) or any(_are_partners([name, partner]) for partner in names):
             return True
         if has_splits:
             return False
         beside = {other[at] for other in layout if other[:at] == folder[:at] and other[at:]} - {name}
-        return len(folder) > at + 1 or any(beside_split(name) == beside_split(each) for each in beside)
+        return len(folder) > at + 1 or any(beside_split(name) == beside_split(partner) for partner in beside)
 
     for folder in sorted(trained):
         if held := [at for at in range(common, len(folder)) if is_held_out(folder, at)]:
@@ -178,7 +182,7 @@ def _masks(layout: Mapping[Folder, object], paths: Sequence[str]) -> Iterator[st
         if not all(name in folder for folder in layout):
             yield f"{name}/ seems to hold masks, but they count as images. If so, give --exclude {name!r}."
             return
-    marks = [found[0] for path in paths if (found := _MASK_FILE.search(path))]
+    marks = [match[0] for path in paths if (match := _MASK_FILE.search(path))]
     if marks and len(marks) < len(paths):
         yield (
             f"{counted(len(marks), 'file')} named *{marks[0]}* may be masks, but they count as images. "

@@ -23,10 +23,10 @@ from directcopy.data.items import ITEM, InMemory, Unreadable, file_item, hash64
 from directcopy.data.mapped import read_rows
 from directcopy.data.pixels import Pixels
 from directcopy.data.reading import WHOLE, ReadOptions
-from directcopy.data.sources.labels import LABEL_COLUMNS, class_list, column_among, label_names
+from directcopy.data.tables.class_names import class_list, label_names
+from directcopy.data.tables.columns import column_among
 
 SOURCE = Path("the data in memory")
-_IMAGE_KEYS = ("image", "img", "pixelvalues", "pixels", "x")
 _WHAT_DATA_IS = (
     "Give a path, a list of paths, PIL images or arrays, an array of images, a torch Dataset or a "
     "datasets.Dataset."
@@ -34,7 +34,7 @@ _WHAT_DATA_IS = (
 
 
 def images_in(data: Any, bands: int | None = None, axes: str | None = None) -> Iterable[Any]:
-    """One image as a list of one, and several as they are."""
+    """Return the images that Python objects hold. One image becomes a list of one."""
     if isinstance(data, str | os.PathLike | Image.Image):
         return [data]
     if hasattr(data, "shape") and hasattr(data, "__array__") and not hasattr(data, "column_names"):
@@ -71,10 +71,10 @@ def read_memory(data: Any, bands: int | None, reading: ReadOptions = WHOLE) -> S
 
 
 def of_pixels(pixels: Pixels, rows: np.ndarray, source: Path) -> Collection:
-    """Some rows of the pixel cache, as data of their own."""
+    """Make a collection of some rows of the pixel cache."""
     pictures = [picture(image, rgb=None) for image in read_rows(pixels.images, rows)]
     shapes = zip(pictures, pixels.aspects[rows].tolist(), strict=True)
-    pictures = [each._replace(width=max(1, round(each.height * aspect))) for each, aspect in shapes]
+    pictures = [stored._replace(width=max(1, round(stored.height * aspect))) for stored, aspect in shapes]
     items = np.array([_held_item(InMemory(pictures, at)) for at in range(len(rows))], ITEM)
     paths = [pixels.paths[row] for row in rows]
     labels, splits = pixels.labels[rows], pixels.splits[rows]
@@ -120,10 +120,10 @@ class _Rows:
     def _choose_columns(self, columns: Mapping[str, Any]) -> None:
         kinds = {key: type(feature).__name__ for key, feature in columns.items()}
         images, classes = ([key for key in kinds if kinds[key] == kind] for kind in ("Image", "ClassLabel"))
-        self.image_key = column_among(images or columns, _IMAGE_KEYS, images, self.given.get("path"))
+        self.image_key = column_among(images or columns, "image", self.given.get("path"), images)
         label = self.given.get("label")
-        marked = None if label is not None else column_among(classes, LABEL_COLUMNS, classes)
-        self.label_key = marked or column_among(columns, LABEL_COLUMNS, given=label)
+        marked = None if label is not None else column_among(classes, "label", typed=classes)
+        self.label_key = marked or column_among(columns, "label", label)
         if self.image_key is None:
             raise InputError(
                 f"The data has the columns {', '.join(map(str, columns))}. Call that of the images `image`, "
@@ -152,7 +152,7 @@ class _Rows:
             raise InputError(f"Item {index} of the data is of type {type(image).__name__}. {_WHAT_DATA_IS}")
         if label is not None and hasattr(label, "shape"):
             label = label.item() if not any(side != 1 for side in label.shape) else None
-        listed = isinstance(label, list) and all(isinstance(each, str | int) for each in label)
+        listed = isinstance(label, list) and all(isinstance(value, str | int) for value in label)
         return image, label if listed or isinstance(label, str | int | float) else None
 
     def __getitem__(self, index: int) -> Picture:

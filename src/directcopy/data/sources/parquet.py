@@ -16,14 +16,14 @@ from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data.collection import SourceRows, source_rows
 from directcopy.data.items import Unreadable, file_item, ranges
-from directcopy.data.sources import labels
-from directcopy.data.sources.labels import column_among, column_key, label_names, plain_names
 from directcopy.data.sources.naming import split_named
 from directcopy.data.sources.unpacking import SizeLimit, unpacked
+from directcopy.data.tables.class_names import label_names, plain_names
+from directcopy.data.tables.columns import column_among, column_key
 
 
 class _Table:
-    """Either format, a few rows at a time."""
+    """Reads a Parquet or an Arrow file, a few rows at a time."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._parquet = file, None
@@ -49,8 +49,8 @@ class _Table:
         return [str(name) for name in feature.get("names") or ()]
 
 
-def read_table(name: str, file: Path, split: str, given: Mapping[str, str]) -> SourceRows:
-    """`given` holds the columns that the user named. That of the images is called `path`."""
+def read_images(name: str, file: Path, split: str, given: Mapping[str, str]) -> SourceRows:
+    """Read a file's images and labels. In `given`, the titles that the user named, `path` is the images'."""
     try:
         with file.open("rb") as opened:
             return _read(name, file, _Table(opened), split, given)
@@ -64,25 +64,26 @@ def read_table(name: str, file: Path, split: str, given: Mapping[str, str]) -> S
 def _read(name: str, file: Path, table: _Table, split: str, given: Mapping[str, str]) -> SourceRows:
     if not (images := [field.name for field in table.schema if _holds_images(field.type)]):
         raise Unreadable(f"has no column of encoded images: its columns are {', '.join(table.schema.names)}")
-    if not (image := column_among(images, ("image", "img"), images, given.get("path"))):
+    if not (image := column_among(images, "image", given.get("path"), images)):
         flag = f"--columns path={images[0]}"
         raise InputError(f"{name} has several image columns: {', '.join(images)}. Name one, as in {flag}")
     items = _items(file, unpacked(file, partial(_extract, name, table, image), image * (len(images) > 1)))
     plain = [field.name for field in table.schema if not pa.types.is_struct(field.type)]
-    others = ("split", *labels.GROUP_COLUMNS)
+    others = ("split", "group", "groupid")
     marked = [column for column in plain if table.class_names(column) and column_key(column) not in others]
-    label = column_among(plain, labels.LABEL_COLUMNS, marked, given.get("label"))
+    label = column_among(plain, "label", given.get("label"), marked)
     if marked and not label and "label" not in given:
         flag = f"--columns label={marked[0]}"
         progress.warn(f"In {name}, {' and '.join(marked)} could each be the label. Name one, as in {flag}")
     known = table.class_names(label)
     names = label_names(list(table.cells(label)), known) if label else None
     part = source_rows(name, items, names, split, known if names and any(names) else ())
-    if column := column_among(plain, ["split"], given=given.get("split")):
+    called_split = [title for title in plain if "split" in given or column_key(title) == "split"]
+    if column := column_among(called_split, "split", given.get("split")):
         words = label_names(list(table.cells(column)), table.class_names(column))
         splits = {word: split_named(word, name) for word in set(words)}
         part = part._replace(splits=[splits[word] for word in words])
-    column = column_among(plain, labels.GROUP_COLUMNS, given=given.get("group"))
+    column = column_among(plain, "group", given.get("group"))
     return part._replace(groups=plain_names(list(table.cells(column)))) if column else part
 
 
@@ -106,7 +107,7 @@ def _extract(name: str, table: _Table, column: str, folder: Path, limit: SizeLim
 
 
 def _items(file: Path, folder: Path) -> np.ndarray:
-    """A row may hold a path in place of bytes: absolute, or from the table's folder or the one above."""
+    """Return the unpacked images. A row may hold a path: absolute, or from the table's folder or above."""
     lengths = np.load(folder / "lengths.npy")
     items = ranges(folder / "images", np.cumsum(lengths) - lengths, lengths)
     for row, path in json.loads((folder / "paths.json").read_text()):

@@ -19,12 +19,12 @@ from directcopy.core import progress
 from directcopy.data.decoding import SIGNATURE_BYTES, kind_of
 from directcopy.data.items import Unreadable, ranges
 from directcopy.data.sources.archives import DAMAGE
-from directcopy.data.sources.labels import LABEL_COLUMNS, column_among
 from directcopy.data.sources.unpacking import SizeLimit, unpacked
 from directcopy.data.sources.walk import is_litter
+from directcopy.data.tables.columns import column_among
 
 _LABELS = (".cls", ".json")
-_NUMBERED = re.compile(r"\d\.t(ar|gz)[.\w]*$")
+NUMBERED = re.compile(r"\d\.t(ar|gz)[.\w]*$")
 _MOST_LABEL_BYTES = 1 << 20
 
 
@@ -32,10 +32,6 @@ class Shard(NamedTuple):
     paths: list[str]
     items: np.ndarray
     labels: list[Any]  # None where there is none
-
-
-def is_numbered(name: str) -> bool:
-    return bool(_NUMBERED.search(name))
 
 
 def has_labels(file: Path) -> bool:
@@ -48,13 +44,13 @@ def has_labels(file: Path) -> bool:
 
 
 def _key(name: str) -> tuple[str, str]:
-    """A sample's files share their path up to the first dot of the name."""
+    """Return a file's sample, which is its path up to the first dot of its name, and its suffix."""
     folder, slash, base = name.rpartition("/")
     return folder + slash + base.partition(".")[0], Path(base).suffix.lower()
 
 
 def read_shard(file: Path, nested: bool = False) -> Shard:
-    """`nested` is for a tar file of tar files."""
+    """Index a shard, or read its index from the cache. `nested` is for a tar file of tar files."""
     try:
         folder = unpacked(file, partial(_index, file, nested))
     except DAMAGE as error:
@@ -86,19 +82,21 @@ def _index(file: Path, nested: bool, folder: Path, limit: SizeLimit) -> None:
             raise tarfile.ReadError("its list of files breaks off")
     # Beside a picture, an array holds its features or its targets.
     pictured = {_key(name)[0] for name, _, _ in images if _key(name)[1] != ".npy"}
-    images = sorted(own for own in images if _key(own[0])[1] != ".npy" or _key(own[0])[0] not in pictured)
+    images = sorted(
+        entry for entry in images if _key(entry[0])[1] != ".npy" or _key(entry[0])[0] not in pictured
+    )
     # By the longest name that fits: `cat.1.cls` is for `cat.1.jpg`, and `x.output.cls` for `x.input.jpg`.
     stems = {stem for name, _, _ in images for stem in (name, name.rpartition(".")[0])}
     shared = {_key(stem)[0]: label for stem, label in labels.items() if stem not in stems}
     known = shared | labels
     names = ((name, name.rpartition(".")[0], _key(name)[0]) for name, _, _ in images)
-    own = (next((known[stem] for stem in each if stem in known), None) for each in names)
-    index = [(*image, label) for image, label in zip(images, own, strict=True)]
+    image_labels = (next((known[stem] for stem in candidates if stem in known), None) for candidates in names)
+    index = [(*image, label) for image, label in zip(images, image_labels, strict=True)]
     (folder / "index.json").write_text(json.dumps(index))
 
 
 def _members(archive: tarfile.TarFile, nested: bool) -> Iterator[tuple[str, int, int, Any]]:
-    """The name, offset, length and content of each file."""
+    """Yield the name, offset, length and content of each file."""
     for member in filter(tarfile.TarInfo.isfile, archive):
         name, data = member.name.removeprefix("./"), archive.extractfile(member)
         if nested:
@@ -113,9 +111,9 @@ def _label(data: bytes, suffix: str) -> Any:
     if suffix == ".cls":
         return data.decode(errors="replace").strip()
     try:
-        found = json.loads(data)
+        label = json.loads(data)
     except (ValueError, RecursionError):
         return None
-    if isinstance(found, dict):
-        found = found.get(column_among(found, (*LABEL_COLUMNS, "cls")))
-    return None if isinstance(found, dict) else found
+    if isinstance(label, dict):
+        label = label.get(column_among(label, "label") or "cls")
+    return None if isinstance(label, dict) else label

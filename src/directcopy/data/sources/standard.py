@@ -19,13 +19,13 @@ NAMES = (*_TORCHVISION_NAMES, "imagenet")
 
 
 def standard_name(word: str) -> str | None:
-    """`CIFAR-10` is `cifar10`."""
+    """Return the data set that a word such as `CIFAR-10` names, if any."""
     plain = word.lower().replace("-", "").replace("_", "")
     return next((name for name in NAMES if name.replace("-", "") == plain), None)
 
 
 def fetch(name: str) -> Path:
-    """The folder that holds the data set's files, downloaded if nobody has put any there."""
+    """Return the folder of a data set's files, downloading them if nobody has put any there."""
     folder = cache.cache_folder() / "datasets" / name
     with cache.locked("datasets", name, name):
         if not any(folder.glob("[!.]*")):
@@ -40,7 +40,7 @@ def fetch(name: str) -> Path:
 
 
 def _download(name: str, folder: Path) -> None:
-    """Into a folder of its own first, so that half a download is never taken for the data."""
+    """Download into another folder first, so that half a download is never taken for the data."""
     from torchvision import datasets
 
     known = getattr(datasets, _TORCHVISION_NAMES[name])

@@ -6,7 +6,7 @@ import numpy as np
 
 from directcopy.data.collection import SourceRows, source_rows
 from directcopy.data.items import Raw, Unreadable, ranges
-from directcopy.data.sources.labels import label_names
+from directcopy.data.tables.class_names import label_names
 
 IMAGE_FILES = ("train_X.bin", "test_X.bin", "unlabeled_X.bin")
 EXTRAS = ("train_y.bin", "test_y.bin", "class_names.txt", "fold_indices.txt")

@@ -18,7 +18,8 @@ class SizeLimit:
     """Counts the bytes as they are written, since the sizes that a file declares may be false."""
 
     def __init__(self, file: Path) -> None:
-        self._file, self._most = file, limits.most_unpacked(file.stat().st_size)
+        most = max(limits.ALWAYS_UNPACKED_BYTES, limits.MAX_EXPANSION * file.stat().st_size)
+        self._file, self._most = file, min(limits.MAX_UNPACKED_BYTES, most)
         self._written = self._reserved = 0
 
     def expect(self, count: int) -> None:
@@ -42,7 +43,7 @@ class SizeLimit:
 
 
 def unpacked(file: Path, unpack: Callable[[Path, SizeLimit], None], part: str = "") -> Path:
-    """The folder that `unpack` filled from this version of `file`. Those of earlier versions are removed."""
+    """Return the folder that `unpack` filled from this version of `file`, and remove earlier versions'."""
     place = f"{hash64(os.fsencode(f'{file}{part}')):016x}"
     with cache.holding("unpacked", f"{place}-{file_item(file).key ^ _VERSION:016x}", file) as entry:
         content, done = entry / "content", entry / "done"
@@ -62,6 +63,6 @@ def unpacked(file: Path, unpack: Callable[[Path, SizeLimit], None], part: str = 
 
 
 def _inventory(folder: Path) -> str:
-    """It changes when a cleaner of temporary files has been at the folder."""
+    """Count a folder's files and bytes, which change if a cleaner of temporary files has been there."""
     sizes = [os.stat(f"{root}/{name}").st_size for root, _, names in os.walk(folder) for name in names]  # noqa: PTH116
     return f"{len(sizes)} files, {sum(sizes)} bytes"

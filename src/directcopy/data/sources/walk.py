@@ -1,4 +1,4 @@
-"""The files under a folder, without the litter."""
+"""Listing the files under a folder, without hidden files, system files and run folders."""
 
 import os
 from array import array
@@ -25,7 +25,7 @@ def is_litter(name: str) -> bool:
 
 
 def walk(root: Path) -> tuple[list[str], np.ndarray]:
-    """Sorted paths relative to `root`, and their items. Links are followed, but no folder is read twice."""
+    """Return the sorted paths below `root`, and their items. Links are followed, but no folder twice."""
     if is_url(root):
         return _objects(root)
     paths: list[str] = []

@@ -1,11 +1,9 @@
-"""Class names from the values of a label column or array."""
+"""Turning the values of a label column or array into class names."""
 
 import re
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from directcopy.core import progress
-from directcopy.core.errors import InputError
 
 _MISSING = frozenset({"", "n/a", "#n/a", "<na>", "null", "\\n", "-"})
 _MISSING_AS_SPELT = frozenset({"NA", "nan", "NaN", "NAN"})  # `Na` is sodium, and `Nan` a name
@@ -13,33 +11,9 @@ _MISSING_AS_SPELT = frozenset({"NA", "nan", "NaN", "NAN"})  # `Na` is sodium, an
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
 _EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][+-]\d\d")
 
-LABEL_COLUMNS = [
-    *("label", "labels", "class", "classname", "classlabel", "labelname", "finelabel"),
-    *("category", "target", "classid", "labelid", "classes", "y"),
-]
-SPLIT_COLUMNS = ["split", "subset", "set", "partition", "usage"]
-GROUP_COLUMNS = ["group", "groupid"]
-
-
-def column_key(title: str) -> str:
-    """`File Name`, `file_name` and `filename` are one title."""
-    return re.sub(r"[\W_]+", "", title.casefold())
-
-
-def column_among(
-    columns: Collection[Any], titles: Sequence[str], marked: Sequence[Any] = (), given: str | None = None
-) -> Any:
-    """The one that was `given`, or that has a usual title, or that alone is `marked` by its type; or None."""
-    by_key = {column_key(str(column)): column for column in columns}
-    if given and column_key(given) not in by_key:
-        raise InputError(f"The data has no column `{given}`. Give --columns one of {', '.join(columns)}.")
-    wanted = titles if given is None else [column_key(given)]
-    named = [by_key[title] for title in wanted if title and title in by_key]
-    return (*named, marked[0] if len(marked) == 1 and given is None else None)[0]
-
 
 def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str]:
-    """A class name for each value, or "" for none. Numbers index `known`, where it is given."""
+    """Return a class name for each value, or "" for none. Numbers index `known`, where it is given."""
     if several := [value for value in values if isinstance(value, list) and len(value) > 1]:
         progress.warn(
             f"The labels are left out: {len(several):,} images have a list of them, such as "
@@ -62,13 +36,13 @@ def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str
 
 
 def plain_names(values: Sequence[object]) -> list[str]:
-    """`label_names` for groups and splits, with no remarks."""
+    """Read groups or splits as `label_names` reads classes, but with no remarks."""
     with progress.only_tasks():
         return label_names(values)
 
 
 def checked_names(names: Sequence[str]) -> list[str]:
-    """Class names without spaces around them, and with "" for several classes in one. Slips get a warning."""
+    """Strip class names, blank those that join several classes, and warn of likely slips."""
     classes = sorted({name.strip() for name in set(names)} - {""})
     spellings: dict[str, list[str]] = {}
     for name in classes:
@@ -96,7 +70,7 @@ def checked_names(names: Sequence[str]) -> list[str]:
 
 
 def class_list(values: Sequence[object]) -> list[str]:
-    """The names in a list of classes. None of them is missing: `NA` is a continent, and `-` a symbol."""
+    """Read a list of class names, in which none is missing: `NA` is a continent, and `-` a symbol."""
     return [_name(value) or _text(value) for value in values]
 
 

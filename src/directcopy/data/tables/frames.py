@@ -14,7 +14,7 @@ Columns = dict[str, Sequence[str] | np.ndarray]
 
 
 def frame(columns: Columns) -> "pandas.DataFrame":
-    """The columns of a table that a command writes, without the prefixes that guard a spreadsheet."""
+    """Make a DataFrame of the columns that a command writes, without the quotes that guard a spreadsheet."""
     pandas = import_extra("pandas", "pandas", "to_frame()")
     # Text is kept as objects, because pandas' own type for it refuses a file name that is not Unicode.
     return pandas.DataFrame(

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from directcopy.core import progress
@@ -19,6 +19,9 @@ from directcopy.data.decoding.files import IMAGE_SUFFIXES
 from directcopy.data.items import Item, each, file_item, item_at, parse_region, stamp, whole_files
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
+
+if TYPE_CHECKING:
+    from directcopy.data.tables.parsing import Table
 
 FRAME = Path("the DataFrame")  # stands for the file of a table that has none
 OpenData = Callable[[str], Collection]
@@ -33,14 +36,14 @@ _SUMMED_BYTES = 1 << 16
 
 
 def repaired(text: str) -> str:
-    """`Größe` for `GrÃ¶ÃŸe`, which Excel makes of UTF-8 by reading it as Windows-1252."""
+    """Undo Excel's reading of UTF-8 as Windows-1252, which makes `GrÃ¶ÃŸe` of `Größe`."""
     with suppress(UnicodeError):
         return text if text.isascii() else text.translate(_FROM_WINDOWS).encode("latin-1").decode()
     return text
 
 
 def spellings(written: str) -> list[str]:
-    """What a path in a table may stand for, the likeliest first."""
+    """Return the names that a path in a table may stand for, the likeliest first."""
     slashed = written.replace("\\", "/").removeprefix("./")
     if written.isascii() and "\\udc" not in written:
         return list(dict.fromkeys((slashed, written)))
@@ -60,7 +63,7 @@ def locate(folder: Path, written: str) -> Located:
 
 
 def _status(file: Path) -> Any:
-    """In a bucket, one listing answers for a whole folder."""
+    """Return a file's status. In a bucket, one listing answers for a whole folder."""
     listed = is_url(file) and not str(file).startswith("http")
     return listing(str(file.parent), 1)[file.name] if listed else file.stat()
 
@@ -73,12 +76,14 @@ def checksum(item: Item) -> str:
     return ""
 
 
-def find_images(file: Path, paths: Sequence[str], beside: Collection | None) -> list[Located]:
-    """For paths that do not say which data they lie within."""
+def _find_by_name(file: Path, paths: Sequence[str], beside: Collection | None) -> list[Located]:
+    """Find the images of paths that do not say which data they lie within."""
     near, within = _in_folder(file.parent), _in_data(beside)
     places = [within, near] if file == FRAME else [near, within]
     located = [_first(file, places, path) for path in paths]
-    borrowed = [path for path, own in located if isinstance(own, Item) and not _first(file, [near], path)[1]]
+    borrowed = [
+        path for path, image in located if isinstance(image, Item) and not _first(file, [near], path)[1]
+    ]
     if beside and borrowed and file != FRAME:
         progress.warn(
             f"{progress.counted(len(borrowed), 'path')} in {file.name} name no file beside it, so they are "
@@ -102,7 +107,7 @@ def find_images(file: Path, paths: Sequence[str], beside: Collection | None) -> 
 
 
 def _ending_in(file: Path, paths: Sequence[str], ends: Sequence[str]) -> list[str]:
-    """For each of `ends`, the image whose path ends so, with or without its suffix, or ""."""
+    """Return, for each of `ends`, the image whose path ends so, with or without its suffix, or ""."""
     by_end: dict[str, list[str]] = {}
     for path in paths:
         parts = path.split("/") if path.lower().endswith(IMAGE_SUFFIXES) else []
@@ -112,23 +117,27 @@ def _ending_in(file: Path, paths: Sequence[str], ends: Sequence[str]) -> list[st
     chosen = []
     for end in ends:
         matches = next(filter(None, map(by_end.get, spellings(end))), [""])
-        own = [path for path in matches if split_of_file(path) == split_of(file.stem)] or matches
-        if len(own) > 1:
-            raise InputError(f"{end} in {file} could be {own[0]} or {own[1]}. Give its path instead.")
-        chosen.append(own[0])
+        likeliest = [path for path in matches if split_of_file(path) == split_of(file.stem)] or matches
+        if len(likeliest) > 1:
+            raise InputError(
+                f"{end} in {file} could be {likeliest[0]} or {likeliest[1]}. Give its path instead."
+            )
+        chosen.append(likeliest[0])
     return chosen
 
 
-def find_within(
+def _find_within(
     file: Path, origin: str, paths: list[str], sums: list[str], open_data: OpenData, beside: Collection | None
 ) -> tuple[Path, list[Located]]:
-    """Where the data `origin` is now, and the paths in it. Other data stands in if the same, or aloud."""
+    """Return where the data `origin` is now, and the images of the paths in it."""
 
     def look_in(data: Collection) -> tuple[list[Located], list[bool]]:
         places = [_in_data(data)]
         located = [_first(file, places, path) for path in paths]
         pairs = zip((image for _, image in located), sums, strict=True)
-        return located, [checksum(image) == own for image, own in pairs if own and isinstance(image, Item)]
+        return located, [
+            checksum(image) == stored for image, stored in pairs if stored and isinstance(image, Item)
+        ]
 
     def existing(written: str) -> list[Path]:
         places = (file.parent / form for form in spellings(written))
@@ -173,12 +182,14 @@ def _in_folder(folder: Path) -> _Place:
 
 def _in_data(data: Collection | None) -> _Place:
     wholes = [whole for whole in (data and data.uncut, data) if whole]
-    items = {path: item for own in wholes for path, item in zip(own.paths, each(own.items), strict=True)}
+    items = {
+        path: item for images in wholes for path, item in zip(images.paths, each(images.items), strict=True)
+    }
     return lambda written: next(((s, items[s]) for s in spellings(written) if s in items), (written, None))
 
 
 def _first(file: Path, places: Sequence[_Place], written: str) -> Located:
-    """The image in the first place that has it, or that has the file of which it is a part."""
+    """Find a path's image, or the file of which it is a part, in the first place that has it."""
     for place in places:
         if (located := place(written))[1]:
             return located
@@ -190,3 +201,23 @@ def _first(file: Path, places: Sequence[_Place], written: str) -> Located:
         if image:
             return piece.name(path), image._replace(piece=piece)
     return os.fsdecode(spellings(written)[0].encode(errors="replace")).replace("\0", ""), None
+
+
+def locate_rows(
+    table: "Table", column: int, names: list[str], open_data: OpenData | None, beside: Collection | None
+) -> tuple[list[Located], list[str]]:
+    """Return each row's image, and the data that it lies within."""
+    paths, origins = table.cells(column), table.cells("foundin" if open_data else None)
+    # In a long table of guesses, the labels and a few more rows are enough to tell its own images.
+    sums = [cell if names[row] or row < 20 else "" for row, cell in enumerate(table.cells("checksum"))]
+    located, sources = dict[int, Located](), {"": ""}
+    for origin in dict.fromkeys(origins):
+        rows = [row for row, cell in enumerate(origins) if cell == origin]
+        written, written_sums = [paths[row] for row in rows], [sums[row] for row in rows]
+        if origin and open_data:
+            source, images = _find_within(table.file, origin, written, written_sums, open_data, beside)
+            sources[origin] = source.as_posix()
+        else:
+            images = _find_by_name(table.file, written, beside)
+        located |= zip(rows, images, strict=True)
+    return [located[row] for row in range(len(paths))], [sources[origin] for origin in origins]

@@ -1,4 +1,4 @@
-"""A table that lists images: which columns are which, and which rows are labels.
+"""Reading a manifest: a table that lists images, perhaps with their labels, splits and groups.
 
 Paths are relative to the table. One that `pick` or `classify` wrote also says which data they lie within, so
 it can name an archive's member or an array's row, and can be kept anywhere.
@@ -22,17 +22,16 @@ from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data.collection import Collection, SourceRows
 from directcopy.data.items import MISSING, Item, as_items, stamp, whole_files
-from directcopy.data.sources import labels
-from directcopy.data.sources.labels import column_key, label_names, plain_names
-from directcopy.data.sources.locating import Located, OpenData, find_images, find_within, locate
 from directcopy.data.sources.naming import split_named
-from directcopy.data.sources.table import ID_COLUMNS, PATH_COLUMNS, Table, parse, read_text
+from directcopy.data.tables import schema
+from directcopy.data.tables.class_names import label_names, plain_names
+from directcopy.data.tables.columns import advice, column_key, find_columns, spare_columns
+from directcopy.data.tables.locating import Located, OpenData, locate_rows
+from directcopy.data.tables.parsing import Table, read_table
 
-_NOTES = ("chosen", "drawn_from", "tile")
-_OURS = (*map(column_key, _NOTES), "foundin", "checksum")
+_ROLES = ("path", "label", "split", "group")
 _LIKE_GROUPS = re.compile(r"(patient|subject|slide|video|case|lesion|scene)(id)?")
 _START_BYTES = 1 << 16
-_DEFUSED = re.compile(r"^'(?=[=+\-@])")  # what we put before a label that a spreadsheet would run
 # As people type it, and as spreadsheets save it in their languages.
 _TRUE = re.compile(
     "true|t|yes|y|x|1([.,]0+)?|wahr|ja|vrai|oui|verdader[oa]|verdadeiro|vero|s[ií]m?|waar|san[dnt]|tosi|"
@@ -42,31 +41,26 @@ _TRUE = re.compile(
 
 
 def offer(file: Path, columns: Mapping[str, str]) -> str | None:
-    """What to say of a table that lies among images. It may be large, or about something else."""
+    """Return what to say of a table that lies among images, if it seems to hold their labels."""
     with progress.only_tasks():
-        table = parse(file, read_text(file, _START_BYTES), columns)
-        if not table.keys[1:] or (file.suffix == ".txt" and table.header.line and not _files_in(table, 0)):
+        table = read_table(file, columns, _START_BYTES)
+        if not table.keys[1:] or (file.suffix == ".txt" and table.header.line and not table.files_in(0)):
             return None
         at: dict[str, int] = {}
         with suppress(InputError):
-            at = _columns(table, columns)
-            if any(_labels(table, at, "label" in columns)):
+            at = find_columns(table, _ROLES)
+            if any(_labels(table, at)):
                 return "holds labels, which are not read from a folder. To use them, name that file."
     if "label" in at or {"foundin", "score"} & set(table.keys):  # a result, or still to be filled in
         return None
-    return f"is not read. If it holds labels, name that file. {_advice(table, at)}"
+    return f"is not read. If it holds labels, name that file. {advice(table, at)}"
 
 
 def read_manifest(
-    file: Path,
-    columns: Mapping[str, str],
-    open_data: OpenData | None = None,
-    beside: Collection | None = None,
-    text: str | None = None,
+    table: Table, open_data: OpenData | None = None, beside: Collection | None = None
 ) -> SourceRows:
-    """`beside` is the data in which to look for the paths that name no file next to the table."""
-    table = parse(file, read_text(file) if text is None else text, columns)
-    at = _columns(table, columns)
+    """Return a table's images. Paths that name no file next to the table are looked for in `beside`."""
+    file, at = table.file, find_columns(table, _ROLES)
     if blank := [row.line for row in table.rows if not row.cells[at["path"]]]:
         progress.warn(
             f"Left out {len(blank):,} of the lines of {file.name} for want of a path, as line {blank[0]}."
@@ -74,9 +68,9 @@ def read_manifest(
     table = table._replace(rows=[row for row in table.rows if row.cells[at["path"]]])
     if not table.rows:
         raise InputError(f"{file} lists no images. Add a row for each image below the header.")
-    names = _labels(table, at, "label" in columns)
+    names = _labels(table, at)
     ours = "chosen" in table.keys and not {"foundin", "path"}.isdisjoint(table.keys)
-    notes = {key: table.cells(key) for key in _NOTES if ours and column_key(key) in table.keys}
+    notes = {key: table.cells(key) for key in schema.NOTES if ours and column_key(key) in table.keys}
     _drop_guesses(table, names, notes)
     splits = plain_names(table.cells(at.get("split")))
     lines = {word: row.line for word, row in zip(splits[::-1], table.rows[::-1], strict=True)}
@@ -90,7 +84,7 @@ def read_manifest(
     if not any(image for _, image in located):
         raise InputError(
             f"None of the files that {file} lists was found, such as {file.parent / located[0][0]}. Give "
-            f"paths that are absolute, or relative to the table's folder. {_advice(table, at)}"
+            f"paths that are absolute, or relative to the table's folder. {advice(table, at)}"
         )
     lost = [(path, name) for (path, image), name in zip(located, names, strict=True) if name and not image]
     names = [name if image else "" for (_, image), name in zip(located, names, strict=True)]
@@ -113,74 +107,19 @@ def read_manifest(
         return [cells[row] for row in first.values()]
 
     items = _items(file.parent.absolute(), [located[row] for row in first.values()])
-    groups = once(plain_names(undefused(table.cells(at.get("group")))))
+    groups = once(plain_names([*map(schema.undefused, table.cells(at.get("group")))]))
     notes = {key: once(cells) for key, cells in notes.items()}
     return SourceRows(list(first), items, once(names), once(splits), groups=groups, notes=notes)
 
 
-def _columns(table: Table, given: Mapping[str, str]) -> dict[str, int]:
-    """The place of each role's column: the one that was given, or else the only one with a usual title."""
-    keys, at = table.keys, dict[str, int]()
-    label_titles = [title for title in (*labels.LABEL_COLUMNS, "choice") if title != "y" or "x" not in keys]
-    usual = {"path": PATH_COLUMNS, "label": label_titles, "split": labels.SPLIT_COLUMNS}
-    for role, titles in (usual | {"group": labels.GROUP_COLUMNS}).items():
-        title = given.get(role)
-        if title == "":
-            continue
-        if title and (title in table.header.cells or column_key(title) in keys):
-            exact = title in table.header.cells
-            at[role] = table.header.cells.index(title) if exact else keys.index(column_key(title))
-            continue
-        if title and "foundin" not in keys and (role == "path" or len(keys) > len(at)):
-            raise InputError(f"{table.file} has no column `{title}`. {_advice(table, at)}")
-        if role == "path" and not set(titles) & set(keys):
-            titles = ID_COLUMNS if table.header.line else [keys[_likeliest_path(table)]]
-        free = [place for place in range(len(keys)) if place not in at.values()]
-        places = [p for p in free if keys[p] == titles[0]] or [p for p in free if keys[p] in titles]
-        if role == "path" and places[1:]:
-            places = [place for place in places if _files_in(table, place)] or places
-        if places[1:]:
-            rivals = " and ".join(f"`{table.header.cells[place]}`" for place in places)
-            advice = _advice(table, at | {role: places[0]})
-            raise InputError(f"In {table.file}, {rivals} could each be the {role} column. {advice}")
-        if places:
-            at[role] = places[0]
-        elif role == "path":
-            raise InputError(f"{table.file} has no `path` column. {_advice(table, at)}")
-    return at
-
-
-def _files_in(table: Table, place: int) -> int:
-    return sum(bool(locate(table.file.parent, row.cells[place])[1]) for row in table.rows[:20])
-
-
-def _likeliest_path(table: Table) -> int:
-    return max(range(len(table.keys)), key=lambda place: _files_in(table, place))
-
-
-def _spare(table: Table, at: Mapping[str, int]) -> list[int]:
-    ours = _OURS if "foundin" in table.keys or "chosen" in table.keys else ()
-    return [p for p, key in enumerate(table.keys) if key and p not in at.values() and key not in ours]
-
-
-def _advice(table: Table, at: Mapping[str, int]) -> str:
-    """The table's columns, and a flag that is ready to be corrected."""
-    at = {"path": _likeliest_path(table), **at}
-    if spare := _spare(table, at):
-        at = at | {"label": at.get("label", spare[-1])}
-    flag = ",".join(f"{role}={table.header.cells[place]}" for role, place in at.items())
-    titles = f"{', '.join(table.header.cells):.400}"
-    return f"Its columns are {titles}. Say which is which, as in --columns {shlex.quote(flag)}"
-
-
-def _labels(table: Table, at: Mapping[str, int], given: bool) -> list[str]:
-    name, titles, spare = table.file.name, table.header.cells, _spare(table, at)
+def _labels(table: Table, at: Mapping[str, int]) -> list[str]:
+    name, titles, spare = table.file.name, table.header.cells, spare_columns(table, at)
     like = [place for place in spare if _LIKE_GROUPS.fullmatch(table.keys[place])]
     if like and "group" not in at:
         flag = shlex.quote(f"group={titles[like[0]]}")
         progress.note(f"To keep each group of {name} on one side of a drawn split, give --columns {flag}")
         spare.remove(like[0])
-    if "label" in at or given or not spare:
+    if "label" in at or "label" in table.given or not spare:
         return _names(table, table.cells(at.get("label")))
     cells = {place: plain_names(table.cells(place)) for place in spare}
     ticks = [place for place in spare if set(cells[place]) <= {"", "0", "1", "True", "False"}]
@@ -196,12 +135,8 @@ def _labels(table: Table, at: Mapping[str, int], given: bool) -> list[str]:
         progress.note(f"In {name}, the column {title} is read as the label. For none: --columns label=")
         return _names(table, table.cells(spare[0]))
     say = progress.warn if like_classes else progress.note
-    say(f"{name} has no `label` column, so it gives no labels. {_advice(table, at)}")
+    say(f"{name} has no `label` column, so it gives no labels. {advice(table, at)}")
     return [""] * len(table.rows)
-
-
-def undefused(cells: list[str]) -> list[str]:
-    return [_DEFUSED.sub("", cell) for cell in cells]
 
 
 def _names(table: Table, cells: list[str]) -> list[str]:
@@ -210,14 +145,14 @@ def _names(table: Table, cells: list[str]) -> list[str]:
     for at, cell in enumerate(cells):
         if cell.startswith("[") and cell.endswith("]"):  # as JSON and pandas write a list
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                values[at] = [str(each) for each in ast.literal_eval(cell)]
+                values[at] = [str(value) for value in ast.literal_eval(cell)]
     if count := cells.count("NA"):
         progress.note(f"In {table.file.name}, NA is read as no label: {progress.counted(count, 'row')}.")
-    return undefused(label_names(values))
+    return [*map(schema.undefused, label_names(values))]
 
 
 def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -> None:
-    """In a table that `classify` wrote, only what a person gave, changed or confirmed stays a label."""
+    """Blank the names that `classify` only guessed, and that no person has changed or confirmed."""
     keys, chosen = set(table.keys), notes.get("chosen", [""] * len(names))
     given = [bool(_TRUE.fullmatch(cell)) for cell in table.cells("given")]
     guesses, doubted = [*names], [how == "guess" for how in chosen]
@@ -226,7 +161,7 @@ def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -
             guesses = _names(table, table.cells("guess"))
         doubted = [bool(guess) or doubt for guess, doubt in zip(guesses, doubted, strict=True)]
     elif "given" in keys and keys & {"confidence", "lookslike", "foundin"}:
-        doubted = [not own or doubt for own, doubt in zip(given, doubted, strict=True)]
+        doubted = [not is_given or doubt for is_given, doubt in zip(given, doubted, strict=True)]
     dropped = 0
     for row in np.flatnonzero(doubted).tolist():
         if names[row] and (given[row] or names[row] != guesses[row]):
@@ -234,36 +169,18 @@ def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -
         else:
             dropped, names[row], chosen[row] = dropped + bool(names[row]), "", "guess"
     notes |= {"chosen": chosen} if any(doubted) else {}
-    said = f"Left out {progress.counted(dropped, 'label')} of {table.file.name} that `classify` only guessed."
+    left_out = (
+        f"Left out {progress.counted(dropped, 'label')} of {table.file.name} that `classify` only guessed."
+    )
     if dropped and comparable:
-        progress.note(f"{said} A guess counts once you change it, or set `given` to true.")
+        progress.note(f"{left_out} A guess counts once you change it, or set `given` to true.")
     elif dropped:
-        progress.warn(f"{said} A row that you have corrected counts once you set its `given` to true.")
-
-
-def locate_rows(
-    table: Table, column: int, names: list[str], open_data: OpenData | None, beside: Collection | None
-) -> tuple[list[Located], list[str]]:
-    """Each row's image, and the data that it lies within."""
-    paths, origins = table.cells(column), table.cells("foundin" if open_data else None)
-    # In a long table of guesses, the labels and a few more rows are enough to tell its own images.
-    sums = [cell if names[row] or row < 20 else "" for row, cell in enumerate(table.cells("checksum"))]
-    located, sources = dict[int, Located](), {"": ""}
-    for origin in dict.fromkeys(origins):
-        rows = [row for row, own in enumerate(origins) if own == origin]
-        own, own_sums = [paths[row] for row in rows], [sums[row] for row in rows]
-        if origin and open_data:
-            source, images = find_within(table.file, origin, own, own_sums, open_data, beside)
-            sources[origin] = source.as_posix()
-        else:
-            images = find_images(table.file, own, beside)
-        located |= zip(rows, images, strict=True)
-    return [located[row] for row in range(len(paths))], [sources[origin] for origin in origins]
+        progress.warn(f"{left_out} A row that you have corrected counts once you set its `given` to true.")
 
 
 def _items(folder: Path, located: list[Located]) -> np.ndarray:
-    stamps = (MISSING if own is None or isinstance(own, Item) else stamp(own) for _, own in located)
-    items = whole_files([str(folder / path) for path, _ in located], [n for own in stamps for n in own])
-    borrowed = {row: own for row, (_, own) in enumerate(located) if isinstance(own, Item)}
+    stamps = (MISSING if image is None or isinstance(image, Item) else stamp(image) for _, image in located)
+    items = whole_files([str(folder / path) for path, _ in located], [n for image in stamps for n in image])
+    borrowed = {row: image for row, (_, image) in enumerate(located) if isinstance(image, Item)}
     items[list(borrowed)] = as_items(list(borrowed.values()))
     return items

@@ -1,10 +1,10 @@
-"""A table as people save it: its format, encoding, separator, header and rows. Every cell is text."""
+"""Parsing a table as people save it, in any format, encoding and separator. Every cell is text."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -17,16 +17,12 @@ from pyarrow import parquet
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
-from directcopy.data.sources.labels import LABEL_COLUMNS, SPLIT_COLUMNS, column_key
-from directcopy.data.sources.locating import locate, repaired
+from directcopy.data.items import first_bytes
+from directcopy.data.tables.columns import TITLES, column_key
+from directcopy.data.tables.locating import FRAME, locate, repaired
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", *WORKBOOKS)
-PATH_COLUMNS = [
-    *("path", "filepath", "imagepath", "imgpath", "relativepath", "file", "filename", "imagefile"),
-    *("imagefilename", "imagename", "image", "img", "paths", "files", "filenames", "images"),
-]
-ID_COLUMNS = ["imageid", "imgid", "idcode", "id"]  # if there is no path: a file's name, less its suffix
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
@@ -43,20 +39,34 @@ class Table(NamedTuple):
     file: Path
     header: Row  # in a list that has none, line 0, with the titles 1, 2 and so on
     rows: list[Row]
+    given: Mapping[str, str] = {}  # the titles that --columns names, by role
 
     @property
     def keys(self) -> list[str]:
         return list(map(column_key, self.header.cells))
 
     def cells(self, column: int | str | None) -> list[str]:
-        """A column by its place or its title. One that the table lacks is blank."""
+        """Return a column by its place or its title. One that the table lacks is blank."""
         if isinstance(column, str):
             column = self.keys.index(key) if (key := column_key(column)) in self.keys else None
         return ["" if column is None else row.cells[column] for row in self.rows]
 
+    def records(self, ours: Sequence[str]) -> list[dict[str, str]]:
+        """Return each row's cells by title. Those of the titles `ours` are spelt as `ours` has them."""
+        spelling = {column_key(title): title for title in ours}
+        titles = [spelling.pop(column_key(title), title) for title in self.header.cells]
+        return [{key: cell for key, cell in zip(titles, row.cells, strict=True) if key} for row in self.rows]
+
+    def files_in(self, place: int) -> int:
+        """Count the first cells of a column that name a file."""
+        return sum(bool(locate(self.file.parent, row.cells[place])[1]) for row in self.rows[:20])
+
+    def likeliest_path(self) -> int:
+        return max(range(len(self.keys)), key=self.files_in)
+
 
 def is_table(file: Path) -> bool:
-    """A Parquet file is one if it has no column of bytes, where images would be."""
+    """Whether a file is a table of text. A Parquet file with a column of bytes holds images instead."""
     if file.suffix.lower() == ".parquet":
         with suppress(pa.ArrowException, OSError), file.open("rb") as opened:
             return not any("binary" in str(kind) for kind in parquet.read_schema(opened).types)
@@ -64,19 +74,20 @@ def is_table(file: Path) -> bool:
 
 
 def read_text(file: Path, most: int = -1) -> str:
-    """The table as CSV, whatever its format. Given `most`, its first rows, from about that many bytes."""
+    """Return a table of any format as CSV. Given `most`, only the rows in about that many bytes."""
     if (suffix := file.suffix.lower()) == ".parquet":
         with file.open("rb") as opened:
             batches = islice(parquet.ParquetFile(opened).iter_batches(1024), 1 if most > 0 else None)
             return _from_records([record for batch in batches for record in batch.to_pylist()])
     if suffix in WORKBOOKS:
         return _from_workbook(file)
-    with file.open("rb") as opened:
-        data = opened.read(most)
+    data = first_bytes(file, most)
     data = data.rpartition(b"\n")[0] if len(data) == most else data
     readings = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=100)
     # The likeliest comes first. But of a short text that is a guess, and valid UTF-8 is no accident.
-    text = min(readings, key=lambda each: "utf_8" not in each.could_be_from_charset or "\0" in str(each)[:2])
+    text = min(
+        readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset or "\0" in str(reading)[:2]
+    )
     if not text.encoding.startswith(("ascii", "utf")):
         progress.warn(
             f"{file.name} is not UTF-8, so it is read as Western European. Save it as UTF-8 to be sure."
@@ -114,8 +125,10 @@ def _as_csv(rows: Iterable[Iterable[Any]]) -> str:
     return text.getvalue()
 
 
-def parse(file: Path, text: str, columns: Mapping[str, str]) -> Table:
-    """`columns` holds the titles that the user gave, which help to find the header."""
+def read_table(source: Any, columns: Mapping[str, str] = {}, most: int = -1) -> Table:
+    """Read a file or a DataFrame. `columns` holds the titles that the user gave."""
+    file = source if isinstance(source, Path) else FRAME
+    text = read_text(file, most) if file is source else source.to_csv(index=any(source.index.names))
     try:
         separator, header = _header(file, text, columns)
         if not header.line and separator == _NO_SEPARATOR and not _is_image(file, header.cells[0]):
@@ -123,7 +136,7 @@ def parse(file: Path, text: str, columns: Mapping[str, str]) -> Table:
             header = header._replace(cells=next(_rows(text, separator)).cells)
         if not header.line:
             header = Row(0, [str(at + 1) for at in range(len(header.cells))])
-        return Table(file, header, list(_body(file, text, separator, header)))
+        return Table(file, header, list(_body(file, text, separator, header)), columns)
     except csv.Error as error:
         raise InputError(f"{file} cannot be read as a table ({error}). Save it as CSV.") from error
 
@@ -143,16 +156,17 @@ def _is_image(file: Path, cell: str) -> bool:
 
 
 def _header(file: Path, text: str, columns: Mapping[str, str]) -> tuple[str, Row]:
-    """Of the rows that name a path column, the one with most known titles, or else the first row."""
+    """Find the separator and the header: the row with a path column and most known titles, or the first."""
     given = {column_key(title) for title in columns.values() if title and not title.isdecimal()}
-    known = {*PATH_COLUMNS, *ID_COLUMNS, *LABEL_COLUMNS, *SPLIT_COLUMNS, *given}
+    paths = {*TITLES["path"].split(), *TITLES["id"].split(), *given}
+    known = {*paths, *TITLES["label"].split(), *TITLES["split"].split()}
     headers, firsts = [], []
     for separator in _SEPARATORS:
         for at, row in enumerate(islice(_rows(text, separator), _HEADER_WITHIN)):
             firsts += [] if at else [(separator, row)]
             if any(cell and locate(file.parent, cell)[1] for cell in row.cells):
                 break  # the images have begun
-            if (keys := set(map(column_key, row.cells))) & {*PATH_COLUMNS, *ID_COLUMNS, *given}:
+            if (keys := set(map(column_key, row.cells))) & paths:
                 headers.append(((len(keys & known), row.line, len(row.cells)), separator, row))
     if not firsts:
         raise InputError(f"{file} is empty. Give it the header `path,label` and a row for each image.")

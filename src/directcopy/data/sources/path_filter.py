@@ -1,4 +1,4 @@
-"""`--include` and `--exclude`."""
+"""Choosing images by `--include` and `--exclude`."""
 
 from dataclasses import replace
 from itertools import compress
@@ -13,8 +13,8 @@ from directcopy.data.reading import ReadOptions, matcher
 from directcopy.data.sources import archives, folders
 
 
-class Choice:
-    """A folder's files are chosen before its layout is read, and rows after."""
+class PathFilter:
+    """Applies the globs to a folder's files before its layout is read, and to a collection's rows after."""
 
     def __init__(self, reading: ReadOptions) -> None:
         self.reading, self._left_out, self._seen = reading, 0, list[str]()
@@ -43,13 +43,13 @@ class Choice:
             for glob in getattr(self.reading, name):
                 if not any(map(matcher([glob]).match, (*self._seen, *collection.paths))):
                     progress.warn(f"--{name} {glob!r} matches nothing. Paths are like {collection.paths[0]}.")
-        said = (f"{self._left_out:,} by --include or --exclude",) if self._left_out else ()
-        return replace(kept, left_out=(*kept.left_out, *said))
+        left_out = (f"{self._left_out:,} by --include or --exclude",) if self._left_out else ()
+        return replace(kept, left_out=(*kept.left_out, *left_out))
 
     def require_some(self, source: Path) -> None:
         if self._left_out:
             globs = ReadOptions(include=self.reading.include, exclude=self.reading.exclude).flags()
-            own = "" if self.reading.asked & {"include", "exclude"} else ", which the run remembers,"
+            remembered = "" if self.reading.asked & {"include", "exclude"} else ", which the run remembers,"
             raise InputError(
-                f"{globs}{own} leaves no image of {source}. For all, give --include '*' --exclude ''."
+                f"{globs}{remembered} leaves no image of {source}. For all, give --include '*' --exclude ''."
             )

@@ -1,0 +1,3 @@
+"""Moved to `data.tables`."""
+
+from directcopy.data.tables.locating import *  # noqa: F403
