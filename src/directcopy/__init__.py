@@ -56,8 +56,7 @@ if TYPE_CHECKING:
     from directcopy.tasks.evaluate.scores import Scores
     from directcopy.tasks.evaluate.studies.reproduce import reproduce
     from directcopy.tasks.explore.cluster import Clusters, cluster
-    from directcopy.tasks.explore.duplicates.duplicates import duplicates
-    from directcopy.tasks.explore.duplicates.groups import Duplicates
+    from directcopy.tasks.explore.duplicates.duplicates import Duplicates, duplicates
     from directcopy.tasks.explore.outliers import Outliers, outliers
     from directcopy.tasks.explore.similar import Match, similar
     from directcopy.tasks.export.export import export
@@ -138,8 +137,7 @@ _HOMES = {
     "tasks.evaluate.scores": ("Scores",),
     "tasks.evaluate.studies.reproduce": ("reproduce",),
     "tasks.explore.cluster": ("Clusters", "cluster"),
-    "tasks.explore.duplicates.duplicates": ("duplicates",),
-    "tasks.explore.duplicates.groups": ("Duplicates",),
+    "tasks.explore.duplicates.duplicates": ("Duplicates", "duplicates"),
     "tasks.explore.outliers": ("Outliers", "outliers"),
     "tasks.explore.similar": ("Match", "similar"),
     "tasks.export.export": ("export",),

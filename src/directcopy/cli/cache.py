@@ -19,15 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Result:
     from directcopy.data.cache import human_bytes
 
-    found = directcopy.cache(clear=args.clear)
-    lines = [f"Cache folder: {found.folder}  (DIRECTCOPY_CACHE moves it)"]
+    contents = directcopy.cache(clear=args.clear)
+    lines = [f"Cache folder: {contents.folder}  (DIRECTCOPY_CACHE moves it)"]
     if args.clear:
-        lines.append(f"Freed {human_bytes(found.freed)}.")
-    lines += [f"{human_bytes(size):>9}  {kind:<10}  {source}" for kind, source, size in found.entries]
-    lines.append(f"{human_bytes(found.bytes):>9}  in all" if found.entries else "It is empty.")
+        lines.append(f"Freed {human_bytes(contents.freed)}.")
+    lines += [f"{human_bytes(size):>9}  {kind:<10}  {source}" for kind, source, size in contents.entries]
+    lines.append(f"{human_bytes(contents.bytes):>9}  in all" if contents.entries else "It is empty.")
     data = {
-        "folder": str(found.folder),
-        "bytes": found.bytes,
-        "entries": [each._asdict() for each in found.entries],
+        "folder": str(contents.folder),
+        "bytes": contents.bytes,
+        "entries": [each._asdict() for each in contents.entries],
     }
-    return Result(data | ({"freed": found.freed} if args.clear else {}), "\n".join(lines))
+    return Result(data | ({"freed": contents.freed} if args.clear else {}), "\n".join(lines))

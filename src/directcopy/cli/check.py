@@ -21,31 +21,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    found = directcopy.check(**keywords(args))
+    result = directcopy.check(**keywords(args))
     data = {
-        "images": found.images,
-        "splits": found.splits,
-        "classes": list(found.class_counts),
-        "class_counts": found.class_counts,
-        "unreadable": [skipped._asdict() for skipped in found.unreadable],
-        "duplicates": found.duplicates,
-        "leaks": found.leaks,
-        "warnings": found.warnings,
+        "images": result.images,
+        "splits": result.splits,
+        "classes": list(result.class_counts),
+        "class_counts": result.class_counts,
+        "unreadable": [skipped._asdict() for skipped in result.unreadable],
+        "duplicates": result.duplicates,
+        "leaks": result.leaks,
+        "warnings": result.warnings,
     }
-    return Result(data, "\n".join([*_summary(found), "", *_problems(found)]))
+    return Result(data, "\n".join([*_summary(result), "", *_problems(result)]))
 
 
-def _summary(found: "Audit") -> Iterator[str]:
-    yield f"Images   {found.images:,}"
-    if not found.images:
+def _summary(result: "Audit") -> Iterator[str]:
+    yield f"Images   {result.images:,}"
+    if not result.images:
         return
-    yield f"Splits   {_counts(found.splits.items()) or 'none'}"
-    yield f"Classes  {_balance(found)}"
-    if found.class_counts:
-        yield f"         {_counts(sorted(found.class_counts.items(), key=lambda pair: -pair[1]))}"
-    yield f"Sizes    {_sizes(found)}"
-    yield f"Bands    {_counts(found.bands.most_common())}"
-    yield f"Depths   {_counts(found.depths.most_common())}"
+    yield f"Splits   {_counts(result.splits.items()) or 'none'}"
+    yield f"Classes  {_balance(result)}"
+    if result.class_counts:
+        yield f"         {_counts(sorted(result.class_counts.items(), key=lambda pair: -pair[1]))}"
+    yield f"Sizes    {_sizes(result)}"
+    yield f"Bands    {_counts(result.bands.most_common())}"
+    yield f"Depths   {_counts(result.depths.most_common())}"
 
 
 def _counts(pairs: Iterable[tuple[object, int]]) -> str:
@@ -55,32 +55,32 @@ def _counts(pairs: Iterable[tuple[object, int]]) -> str:
     return ", ".join(words)
 
 
-def _balance(found: "Audit") -> str:
-    counts = found.class_counts.values()
+def _balance(result: "Audit") -> str:
+    counts = result.class_counts.values()
     if not counts:
         return "none; only `eval` needs the images to have labels"
     each = f"{min(counts):,}" if min(counts) == max(counts) else f"{min(counts):,} to {max(counts):,}"
-    unlabelled = found.images - sum(counts)
+    unlabelled = result.images - sum(counts)
     return f"{len(counts):,}, of {each} images each" + (
         f"; {unlabelled:,} without a label" if unlabelled else ""
     )
 
 
-def _sizes(found: "Audit") -> str:
+def _sizes(result: "Audit") -> str:
     by_area = [
-        "{}×{}".format(*size) for size in sorted(found.sizes.elements(), key=lambda s: (s[0] * s[1], s))
+        "{}×{}".format(*size) for size in sorted(result.sizes.elements(), key=lambda s: (s[0] * s[1], s))
     ]
-    if len(found.sizes) == 1:
+    if len(result.sizes) == 1:
         return f"all {by_area[0]}"
     return f"{by_area[0]} to {by_area[-1]}, median {by_area[len(by_area) // 2]}"
 
 
-def _problems(found: "Audit") -> Iterator[str]:
+def _problems(result: "Audit") -> Iterator[str]:
     sections = {
-        "Unreadable files, which are skipped": [f"{path} {reason}" for path, reason in found.unreadable],
-        "Groups of exact duplicates": [_group(paths) for paths in found.duplicates],
+        "Unreadable files, which are skipped": [f"{path} {reason}" for path, reason in result.unreadable],
+        "Groups of exact duplicates": [_group(paths) for paths in result.duplicates],
         "Of those, groups in both the training data and val or test, which flatter a score": [
-            _group(paths) for paths in found.leaks
+            _group(paths) for paths in result.leaks
         ],
     }
     for title, lines in sections.items():
@@ -89,10 +89,10 @@ def _problems(found: "Audit") -> Iterator[str]:
             yield from (f"  {line}" for line in lines[:_SHOWN])
             if len(lines) > _SHOWN:
                 yield f"  and {len(lines) - _SHOWN:,} more: --json lists all"
-    yield from found.warnings[found.said :]
-    if found.said:
-        yield f"Warnings on how the data was read, above: {found.said:,}"
-    if not (found.warnings or any(sections.values())):
+    yield from result.warnings[result.said :]
+    if result.said:
+        yield f"Warnings on how the data was read, above: {result.said:,}"
+    if not (result.warnings or any(sections.values())):
         yield "No problems found."
 
 

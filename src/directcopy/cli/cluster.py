@@ -23,20 +23,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    found = directcopy.cluster(**keywords(args))
+    clusters = directcopy.cluster(**keywords(args))
     lines = [
-        f"Sorted {counted(len(found.paths), 'image')} into {counted(len(found.sizes), 'group')}, in "
+        f"Sorted {counted(len(clusters.paths), 'image')} into {counted(len(clusters.sizes), 'group')}, in "
         f"{args.out}.",
         "group   images  the most typical",
     ]
     lines += [
-        f"{at:>5}  {size:>7,}  {legible(found.typical[at][0], '')}"
-        for at, size in enumerate(found.sizes[:_SHOWN])
+        f"{at:>5}  {size:>7,}  {legible(clusters.typical[at][0], '')}"
+        for at, size in enumerate(clusters.sizes[:_SHOWN])
     ]
     lines.append(
         f"Their typical images are drawn in {args.sheet}."
         if args.sheet
         else "To see them, add --sheet groups.png"
     )
-    data = {"out": args.out, "images": len(found.paths), "groups": len(found.sizes), "sizes": found.sizes}
-    return Result(data | {"typical": found.typical}, "\n".join(lines))
+    data = {
+        "out": args.out,
+        "images": len(clusters.paths),
+        "groups": len(clusters.sizes),
+        "sizes": clusters.sizes,
+    }
+    return Result(data | {"typical": clusters.typical}, "\n".join(lines))

@@ -17,13 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    found = directcopy.duplicates(**keywords(args))
-    spare = [copy for group in found.groups for copy in group if not copy.keep]
+    result = directcopy.duplicates(**keywords(args))
+    spare = [copy for group in result.groups for copy in group if not copy.keep]
     lines = [
-        f"Found {counted(len(found.groups), 'group')} of copies among {counted(found.images, 'image')}, "
+        f"Found {counted(len(result.groups), 'group')} of copies among {counted(result.images, 'image')}, "
         f"and listed them in {args.out}."
     ]
-    for keep, *others in found.groups[:_SHOWN]:
+    for keep, *others in result.groups[:_SHOWN]:
         more = f" and {len(others) - 2:,} more" if others[2:] else ""
         lines.append(
             legible(
@@ -34,5 +34,5 @@ def run(args: argparse.Namespace) -> Result:
         )
     if spare:
         lines.append(f"{counted(len(spare), 'image')} could go. No file was changed: look before you delete.")
-    data = {"out": args.out, "images": found.images, "groups": len(found.groups), "spare": len(spare)}
+    data = {"out": args.out, "images": result.images, "groups": len(result.groups), "spare": len(spare)}
     return Result(data, "\n".join(lines))

@@ -23,9 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    found, out = directcopy.embed(**keywords(args)), str(user_path(args.out))
-    dim, skipped = found.stored.shape[1], len(found.skipped)
-    text = f"Wrote {counted(len(found), 'vector')} of {dim} numbers to {out}."
+    embedded, out = directcopy.embed(**keywords(args)), str(user_path(args.out))
+    dim, skipped = embedded.stored.shape[1], len(embedded.skipped)
+    text = f"Wrote {counted(len(embedded), 'vector')} of {dim} numbers to {out}."
     if skipped:
         text += f" Unreadable files left out: {skipped:,}."
     if args.thumbnails:
@@ -33,4 +33,4 @@ def run(args: argparse.Namespace) -> Result:
             "\nTo browse them as a map:\n  pip install embedding-atlas\n  embedding-atlas "
             f"{shlex.quote(out)} --x x --y y --image image"
         )
-    return Result({"out": out, "images": len(found), "dim": dim, "skipped": skipped}, text)
+    return Result({"out": out, "images": len(embedded), "dim": dim, "skipped": skipped}, text)

@@ -17,7 +17,7 @@ STRICT_HELP = "stop at an unreadable file instead of skipping it"
 
 
 class Result(NamedTuple):
-    """What a command found: `data` for `--json`, `text` for people."""
+    """A command's result: `data` for `--json`, and `text` for people."""
 
     data: dict[str, Any]
     text: str
@@ -68,7 +68,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def _general(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    """The group of flags that most commands share, which `--help` lists after a command's own."""
+    """Return the group of flags that most commands share, which `--help` lists after a command's own."""
     title = "general flags"
     made = [group for group in parser._action_groups if group.title == title]
     return made[0] if made else parser.add_argument_group(title)
@@ -80,13 +80,11 @@ def add_model_and_data(
     without_model: str = "",
     whole: bool = False,
 ) -> None:
-    """What every command takes that puts images through an encoder. Some only read them `whole`."""
+    """Add the arguments of a command that puts images through an encoder. `whole` is as in `add_reading`."""
     add_model(parser, without_model)
     parser.add_argument("data", metavar="DATA", help=data)
     add_device(parser)
-    add_reading(parser)
-    for flag in ("--tile", "--overlap", "--size", "--resize") if whole else ():
-        parser._option_string_actions[flag].help = argparse.SUPPRESS  # kept, to be refused with a reason
+    add_reading(parser, whole=whole)
     add_strict(parser)
 
 
@@ -94,18 +92,19 @@ def add_reading(
     parser: argparse.ArgumentParser,
     size: str | None = "the size at which the model sees each image (default: the model's own)",
     embeds: bool = True,
+    whole: bool = False,
 ) -> None:
-    """`size` is the help of --size, or None where that and --resize are among the settings."""
+    """Add the flags for reading DATA.
+
+    `size` is the help of --size, or None to leave out that and --resize. A command that reads images `whole`
+    has no --tile, --overlap, --size or --resize.
+    """
     group = parser.add_argument_group("reading DATA (a run remembers these flags for later commands)")
-    group.add_argument(
-        "--tile",
-        type=int,
-        metavar="PIXELS",
-        help="cut images into square tiles of this side; 0 leaves them whole",
-    )
-    group.add_argument(
-        "--overlap", type=float, metavar="SHARE", help="how much neighbouring tiles overlap, such as 0.25"
-    )
+    if not whole:
+        help = "cut images into square tiles of this side; 0 leaves them whole"
+        group.add_argument("--tile", type=int, metavar="PIXELS", help=help)
+        help = "how much neighbouring tiles overlap, such as 0.25"
+        group.add_argument("--overlap", type=float, metavar="SHARE", help=help)
     group.add_argument(
         "--planes",
         choices=get_args(Planes),
@@ -123,7 +122,7 @@ def add_reading(
         metavar="ROLE=TITLE,...",
         help="say which columns of a table are which, as in path=id,label=breed",
     )
-    if size:
+    if size and not whole:
         group.add_argument("--size", metavar="PIXELS|WIDTHxHEIGHT", help=size)
         group.add_argument("--resize", choices=get_args(Resize), help=RESIZE_HELP)
     if size and embeds:
@@ -141,7 +140,7 @@ def reading_flags(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_model(parser: argparse.ArgumentParser, without: str = "") -> None:
-    """`without` says what happens with no MODEL, for a command that allows that."""
+    """Add MODEL. If `without` says what happens with no MODEL, it is optional."""
     help = "a run folder, a file that --save wrote, or a pretrained model such as facebook/dinov2-small"
     if without:
         parser.add_argument("model", metavar="MODEL", nargs="?", help=f"{help}; {without}")
@@ -200,12 +199,12 @@ def add_labels(parser: argparse.ArgumentParser, help: str, required: bool = Fals
 
 
 def keywords(args: argparse.Namespace) -> dict[str, Any]:
-    """A command's arguments, as its function takes them."""
+    """Return a command's arguments, as its function takes them."""
     return {name: value for name, value in vars(args).items() if name not in ("command", "handler", "json")}
 
 
 class Once(argparse.Action):
-    """For a flag that users might expect to repeat, where argparse would keep only the last."""
+    """Refuses a flag that is given twice, where argparse would keep only the last."""
 
     def __call__(
         self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None

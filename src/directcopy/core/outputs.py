@@ -102,9 +102,9 @@ class Outputs:
                 raise InputError(f"{path} is part of the data. Name another file to write, or remove it.")
         ours = [*filter(self.is_ours, existing), *(f.path / name for f in self._folders for name in f.names)]
         earlier: set[str] = set()
-        if identities := set(map(_identity, ours)) - {None}:
+        if identities := set(map(file_identity, ours)) - {None}:
             files = set(files)
-            earlier = {file for file in files if PARTIAL in file or _identity(file) in identities}
+            earlier = {file for file in files if PARTIAL in file or file_identity(file) in identities}
             if earlier == files:
                 raise InputError(f"{source} holds nothing but results. Name the images themselves.")
         self._unread.append(file for file in files if file not in earlier)
@@ -149,8 +149,8 @@ class Outputs:
 
     def _require_no_input(self, path: Path) -> None:
         while self._unread:
-            self._inputs |= set(map(_identity, set(self._unread.pop())))
-        if (identity := _identity(path)) and identity in self._inputs:
+            self._inputs |= set(map(file_identity, set(self._unread.pop())))
+        if (identity := file_identity(path)) and identity in self._inputs:
             raise InputError(
                 f"{path} is read by this command, so it cannot be written too. Name another file to write."
             )
@@ -256,7 +256,7 @@ def _checksum(file: Path) -> str:
     return sha256(file)[:16]
 
 
-def _identity(path: PathLike) -> object:
+def file_identity(path: PathLike) -> object:
     """Return what a file has in common with its links and its other spellings, or None if it is missing."""
     try:
         stat = Path(path).stat()

@@ -41,5 +41,5 @@ def check(
     with speaking(quiet), pieces.releasing():
         with progress.overhearing() as doubts:
             collection = read_data(data, ReadOptions().but(reading))
-        found = audit(collection, size, format.resize)
-        return replace(found, warnings=[*doubts, *found.warnings], said=len(doubts))
+        result = audit(collection, size, format.resize)
+        return replace(result, warnings=[*doubts, *result.warnings], said=len(doubts))

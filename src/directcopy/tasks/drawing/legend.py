@@ -48,7 +48,7 @@ class Fonts:
 
 
 def _regular_fonts(letters: set[int]) -> dict[str, set[int]]:
-    """Which of the letters each font file has. matplotlib's own list lacks fonts that are newer than it."""
+    """Return which of the letters each font file has. matplotlib's list lacks newer fonts."""
     offers: dict[str, set[int]] = {}
     for file in sorted(font_manager.findSystemFonts()):
         with suppress(NotImplementedError, OSError, RuntimeError):
@@ -60,7 +60,7 @@ def _regular_fonts(letters: set[int]) -> dict[str, set[int]]:
 
 
 def draw_legend(names: Sequence[str], colours: Sequence[Sequence[int]]) -> Image.Image:
-    """A picture that is just large enough for them."""
+    """Draw the names with their colours, in a picture that is just large enough."""
     fonts = Fonts(names)
     with fonts.in_use():
         canvas = FigureCanvasAgg(figure := Figure(dpi=100))

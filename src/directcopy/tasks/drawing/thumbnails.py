@@ -31,16 +31,16 @@ def small_picture(item: Item, format: PixelFormat, largest: int) -> Image.Image:
         return Image.new("L", (largest, largest), 238)
 
 
-def shrunk(found: Picture, format: PixelFormat, largest: int) -> Image.Image:
-    """In the original's proportions and the encoder's bands, and no larger than the original."""
-    longest = max(found.width, found.height)
+def shrunk(decoded: Picture, format: PixelFormat, largest: int) -> Image.Image:
+    """Shrink a picture to the encoder's bands, keeping its proportions. It is never enlarged."""
+    longest = max(decoded.width, decoded.height)
     side = min(largest, longest)
-    shape = (max(1, round(found.width * side / longest)), max(1, round(found.height * side / longest)))
-    return as_picture(fit(found.pixels, shape, replace(format, resize="squash")))
+    shape = (max(1, round(decoded.width * side / longest)), max(1, round(decoded.height * side / longest)))
+    return as_picture(fit(decoded.pixels, shape, replace(format, resize="squash")))
 
 
 def as_picture(pixels: np.ndarray) -> Image.Image:
-    """Of uint8 (H, W, C)."""
+    """Turn uint8 pixels (H, W, C) into a PIL image."""
     shown = pixels[..., shown_bands(pixels.shape[2])]
     return Image.fromarray(np.ascontiguousarray(shown[..., 0] if shown.shape[2] == 1 else shown))
 
@@ -65,5 +65,5 @@ class Thumbnails:
         )
 
     def __getitem__(self, rows: slice) -> Sequence[str]:
-        """As a table's column."""
+        """Return the thumbnails of some rows, as a table's column does."""
         return [self(row).uri for row in range(len(self.collection))[rows]]

@@ -66,7 +66,7 @@ def _colours(values: np.ndarray, legend: Sequence[str] | str) -> dict[str, Any]:
 
 
 def _panels(embedded: Embeddings, format: PixelFormat, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A small copy of the image, and for each of its pixels the tile whose middle is nearest, or -1."""
+    """Return a small copy of the image, and for each pixel the tile whose middle is nearest, or -1."""
     corners = np.array([piece.corner for piece in embedded.collection.items["piece"][rows]])
     ends = corners + embedded.sizes[rows]
     extent = ends.max(0)

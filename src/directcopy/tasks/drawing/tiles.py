@@ -34,7 +34,7 @@ class Tiling(NamedTuple):
     side: int
 
     def owners(self, box: Box) -> np.ndarray:
-        """For each pixel, its tile's place among `rows`, or -1 if it has no tile or no data."""
+        """Return for each pixel its tile's place among `rows`, or -1 if it has no tile or no data."""
         (columns, of_x), (lines, of_y) = self._along(0), self._along(1)
         table = np.full((lines.max() + 2, columns.max() + 2), -1, np.int32)
         table[lines, columns] = np.arange(len(self.rows))
@@ -44,7 +44,7 @@ class Tiling(NamedTuple):
         return owners
 
     def measures(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each tile's own pixels, and their area."""
+        """Return how many pixels belong to each tile, and their area."""
         placement, count = self.raster.placement, len(self.rows)
         if not placement.profile:
             sides = [np.bincount(of_pixel + 1)[1:][at] for at, of_pixel in map(self._along, (0, 1))]
@@ -57,7 +57,7 @@ class Tiling(NamedTuple):
         return pixels[1:], areas[1:]
 
     def _along(self, axis: int) -> tuple[np.ndarray, np.ndarray]:
-        """The column or the line of tiles that each tile is in, and that each pixel belongs to, or -1."""
+        """Return the column, or the line, of tiles that each tile and each pixel belongs to, or -1."""
         starts, of_tile = np.unique(self.corners[:, axis], return_inverse=True)
         pixels = np.arange(self.raster.size[axis])
         nearest = np.searchsorted((starts[:-1] + starts[1:] + self.side) / 2, pixels + 0.5)
@@ -66,7 +66,7 @@ class Tiling(NamedTuple):
 
 
 def tiles_by_image(tiles: Collection) -> dict[str, list[int]]:
-    """The rows of the tiles of each image that was cut."""
+    """Return the rows of the tiles of each image that was cut."""
     by_image: dict[str, list[int]] = {}
     for row, (name, piece) in enumerate(zip(tiles.paths, tiles.items["piece"], strict=True)):
         if piece and piece.corner:
@@ -84,7 +84,7 @@ def tilings(tiles: Collection) -> list[Tiling]:
 
 
 def tile_columns(paths: Sequence[str], tiles: Collection) -> Columns:
-    """For each of `paths`: the tile's corner, its own pixels and, if known, their area and its place."""
+    """Return each tile's corner, its own pixels and, if they are known, their area and its place."""
     if not (images := tilings(tiles)):
         return {}
     names = ("left", "top", "pixels", "area", "map_x", "map_y")

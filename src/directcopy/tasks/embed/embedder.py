@@ -64,14 +64,14 @@ def embed_rows(encoder: Encoder, X: Data, device: str) -> Embeddings:
         X = X[..., None]
     planes = None if encoder.reading.planes in ("max", "bands") else "first"
     whole: Any = {"tile": 0, "planes": planes, "include": (), "exclude": ()}
-    found = embed(encoder, X, device=device, strict=True, quiet=True, **whole)
-    if found.collection.uncut and len(found) != len(found.collection.uncut):
+    embedded = embed(encoder, X, device=device, strict=True, quiet=True, **whole)
+    if embedded.collection.uncut and len(embedded) != len(embedded.collection.uncut):
         raise InputError("X holds a video, which has no single vector. Give its frames.")
-    return found
+    return embedded
 
 
 def vectors_of(encoder: Encoder, X: Data, device: str) -> np.ndarray:
-    """The vectors of `embed_rows`. A few images go straight through the encoder, on its own device."""
+    """Return the vectors of `X`. A few images go straight through the encoder, on its own device."""
     if isinstance(X, Image.Image) or (isinstance(X, str | os.PathLike) and _is_picture(X)):
         X = [X]
     is_list = isinstance(X, list | tuple) and not any(isinstance(each, tuple) for each in X[:_FEW])

@@ -94,7 +94,7 @@ def evaluate(
 
 
 def embed_both(context: Context, after: Embeddings, start: Encoder) -> tuple[Embeddings, Embeddings]:
-    """The same images by `start` too. If that is the same encoder, the two are one object."""
+    """Return `after`, and the same images as embedded by `start`. For equal encoders they are one object."""
     if content_key(start) == content_key(context.encoder):
         return after, after
     start = _within(context.encoder, start) or start
@@ -107,7 +107,7 @@ def embed_both(context: Context, after: Embeddings, start: Encoder) -> tuple[Emb
 
 
 def _within(adapted: Encoder, start: Encoder) -> Encoder | None:
-    """`start` as the first columns of an adapted encoder's cached features, if that is what they are."""
+    """Return an encoder that reads `start`'s vectors from the adapted one's cached features, if it can."""
     if not (isinstance(adapted.backbone, Joined) and adapted.spec.frozen_dim == start.dim) or start.adapter:
         return None
     first = adapted.backbone.parts[0]
@@ -126,7 +126,7 @@ def _within(adapted: Encoder, start: Encoder) -> Encoder | None:
 def compare(
     context: Context, after: Embeddings, before: Embeddings, folds: list[Split], frozen_dim: int = 0
 ) -> Evaluation:
-    """`frozen_dim` is that of the encoder which gave `before`."""
+    """Score the vectors `after` beside those `before`, whose encoder has the given `frozen_dim`."""
     collection, start = after.collection, None if before is after else before.stored
     dims = context.encoder.spec.frozen_dim, frozen_dim
     result = evaluate_vectors(
@@ -136,7 +136,7 @@ def compare(
 
 
 def flaws(context: Context, embedded: Embeddings, folds: list[Split], compared: bool = True) -> list[str]:
-    """Why the scores may mislead. `compared` says that the verdict is against the encoder's own start."""
+    """Return the reasons why the scores may mislead. `compared` says that the other encoder is the start."""
     labels, said = embedded.collection.labels, leaks(embedded, folds)
     unseen = sorted(set(labels[folds[0].test].tolist()) - set(labels[folds[0].known].tolist()))
     if unseen and not folds[0].drawn:

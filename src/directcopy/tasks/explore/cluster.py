@@ -54,7 +54,7 @@ class Clusters:
     _more_columns: Columns = field(default_factory=dict, repr=False, compare=False)  # where tiles lie
 
     def members(self) -> list[np.ndarray]:
-        """The rows of each group, the most typical first."""
+        """Return the rows of each group, the most typical first."""
         return Groups(self.groups, self.typicality).members()
 
     def columns(self) -> Columns:
@@ -71,7 +71,7 @@ class Clusters:
 
 
 def find_clusters(embedded: Embeddings, count: int | None, seed: int) -> Clusters:
-    """With no `count`, as many groups as are best apart."""
+    """Sort the images into `count` groups or, with no count, into as many as lie best apart."""
     require_enough(len(np.unique(embedded.digests)), count)
     with progress.task("Grouping", 1):
         groups = find_groups(embedded.stored, count, seed)

@@ -75,18 +75,18 @@ def ranked(
 
 
 def among_themselves(embedded: Embeddings) -> np.ndarray:
-    """A score for each image."""
+    """Score each image by its distance from the other images."""
     different = distinct(embedded)
     return outlier_scores(different.stored)[np.searchsorted(different.digests, embedded.digests)]
 
 
 def beside_normal(embedded: Embeddings, normal: Embeddings) -> tuple[np.ndarray, float]:
-    """A score for each image, and the threshold. The `normal` images are `distinct`."""
+    """Return each image's score against the distinct `normal` images, and the threshold."""
     return against_normal(embedded.stored, embedded.digests, normal.stored, normal.digests)
 
 
 def distinct(embedded: Embeddings) -> Embeddings:
-    """One of each image, sorted by digest. Otherwise ten blank frames would vouch for one another."""
+    """Keep one of each image, sorted by digest, so that ten blank frames cannot vouch for one another."""
     first = np.unique(embedded.digests, return_index=True)[1]
     if len(first) < FEWEST:
         raise InputError(
@@ -97,7 +97,7 @@ def distinct(embedded: Embeddings) -> Embeddings:
 
 
 def encoder_for_faults(model: Model) -> Encoder:
-    """An adapted encoder keeps what is typical, at a small size. A fault is rare, and often a fine detail."""
+    """Return the encoder without its adapter, which keeps only what is typical and so hides faults."""
     if not (model.encoder.adapter and model.encoder.load_start):
         return with_adapter(model.encoder, None)
     start = model.start()

@@ -102,7 +102,7 @@ def similar(
 
 
 def _query(query: ImageLike, collection: Collection, context: Context) -> Collection:
-    """As a collection of one image, which the encoder can take. A file is not cut into tiles."""
+    """Return the query as a collection of one image. A file is not cut into tiles."""
     encoder, named = context.encoder, isinstance(query, str | os.PathLike)
     there = isinstance(query, str | os.PathLike) and os.path.lexists(user_path(query))
     if named and not there and str(query) in collection.paths:

@@ -62,16 +62,16 @@ def difference(encoder: Encoder, loading: Loading, format: str, extras: Extras) 
                 format, f"a vector has a cosine of only {cosine:.2f} with the encoder's", "Leave --int8 out"
             )
         return 1 - cosine
-    found = float(torch.stack([(a - b).abs().max() / a.abs().max().clamp(min=1) for a, b in pairs]).max())
-    if not found <= TOLERANCE:
-        raise _failed(format, f"its outputs differ from the encoder's by {found:.2g}")
-    return found
+    largest = float(torch.stack([(a - b).abs().max() / a.abs().max().clamp(min=1) for a, b in pairs]).max())
+    if not largest <= TOLERANCE:
+        raise _failed(format, f"its outputs differ from the encoder's by {largest:.2g}")
+    return largest
 
 
 def _try_on_files(
     encoder: Encoder, preprocess: Callable[[str], np.ndarray], format: str, extras: Extras
 ) -> None:
-    """`preprocess` must agree with `encoder.embed` on a plain file. On the user's own, it should."""
+    """Compare `preprocess` with the encoder's. They must agree on a plain file, and should on the user's."""
 
     def fault(file: str) -> str:
         ours = with_precision(encoder, "float32").embed(file)
@@ -80,8 +80,8 @@ def _try_on_files(
                 theirs = encoder.network()(torch.from_numpy(np.float32(preprocess(file)))[None]).numpy()
         except Exception as error:  # each library has its own kinds
             return f"cannot read {file} ({' '.join(str(error).split())[:100]})"
-        found = np.abs(theirs - ours).max() / max(1, np.abs(ours).max())
-        return "" if found <= FILE_TOLERANCE else f"gives {file} a vector that is off by {found:.2g}"
+        largest = np.abs(theirs - ours).max() / max(1, np.abs(ours).max())
+        return "" if largest <= FILE_TOLERANCE else f"gives {file} a vector that is off by {largest:.2g}"
 
     with tempfile.TemporaryDirectory() as scratch:
         if said := fault(_plain_file(encoder, Path(scratch))):
@@ -95,7 +95,7 @@ def _try_on_files(
 
 
 def _plain_file(encoder: Encoder, folder: Path) -> str:
-    """Not square, and of the encoder's own kind: a photo that is stored on its side, or bands."""
+    """Write an image to check with: an oblong photo that is stored on its side, or else one with bands."""
     coarse = torch.rand(1, encoder.channels, 5, 7, generator=torch.Generator().manual_seed(0))
     pixels = nn.functional.interpolate(coarse, (301, 422), mode="bilinear")[0].permute(1, 2, 0).numpy()
     if ranges := encoder.format.ranges:

@@ -79,7 +79,7 @@ def export(
 
 
 def _collection_of(labelled: Collection, context: Context) -> Collection:
-    """The images that `classify` would learn from too: where the labels were picked, or the run's own."""
+    """Return the unlabelled images to learn from: those that the labels were picked from, or the run's."""
     for origin in dict.fromkeys(note(labelled, "found_in")[note(labelled, "offered") != ""].tolist()):
         if origin:
             return context.open(origin)
@@ -94,7 +94,7 @@ def _collection_of(labelled: Collection, context: Context) -> Collection:
 
 
 def _files(encoder: Encoder, collection: Collection | None) -> list[str]:
-    """A few that are whole files, and that the encoder takes."""
+    """Return a few image files that the encoder can read, to check the export on."""
     if not collection:
         return []
     some = collection.select(seeded_rows(len(collection), _CHECKED_FILES))
@@ -112,7 +112,7 @@ def _own_images(context: Context) -> Collection | None:
 
 
 def _samples(encoder: Encoder, collection: Collection | None) -> Tensor | None:
-    """How much int8 loses depends on the images, so it is checked on real ones where there are any."""
+    """Return some real images to check int8 on, since how much it loses depends on them."""
     if collection:
         some = collection.select(seeded_rows(len(collection), _CHECKED_IMAGES))
         if len(images := prepare_all(some, encoder.size, encoder.format).images):

@@ -22,7 +22,7 @@ class Extras(NamedTuple):
 
 
 class Loading(NamedTuple):
-    """A format's part of the lines."""
+    """The part of the printed script that depends on the export's format."""
 
     imports: list[str]
     path: Path  # of the weights
@@ -102,7 +102,7 @@ _LEVELS = """
 
 
 def finding(path: Path) -> list[str]:
-    """Lines that set `PATH`. They hold in any working folder, and if the export moves with the script."""
+    """Return lines that set `PATH`, from any working folder, and also if the export moves with them."""
     path = path.absolute()
     return [
         f"PATH = Path({str(path)!a})  # where it was written",
@@ -113,7 +113,7 @@ def finding(path: Path) -> list[str]:
 
 
 def usage(encoder: Encoder, loading: Loading, extras: Extras) -> str:
-    """It defines `model`, `preprocess` and `embed`, and for a classifier `classify` and `unknown`."""
+    """Return a script that defines `model`, `preprocess` and `embed`, and a classifier's functions."""
     imports, constants, preprocess = _preprocessing(encoder)
     every_import = {"import numpy as np", "from pathlib import Path", *imports, *loading.imports}
     head = [
@@ -139,7 +139,7 @@ def usage(encoder: Encoder, loading: Loading, extras: Extras) -> str:
 
 
 def _preprocessing(encoder: Encoder) -> tuple[list[str], dict[str, object], str]:
-    """Imports, constants and the function."""
+    """Return the script's imports, its constants and its function `preprocess`."""
     size, channels, ranges = encoder.size, encoder.channels, encoder.format.ranges
     constants: dict[str, object] = {key.upper(): encoder.preprocessing[key] for key in ("mean", "std")}
     if ranges is None and channels in (1, 3):

@@ -68,7 +68,7 @@ class Onnx:
                 program.save(target.weights)
 
     def _quantise(self, model: Any, target: Target) -> None:
-        """A transformer's linear layers. ONNX Runtime's int8 convolutions are no faster on most CPUs."""
+        """Store a transformer's linear layers as int8. Convolutions would be no faster on most CPUs."""
         from onnxruntime.quantization import quantize_dynamic
 
         wide = {
@@ -98,7 +98,7 @@ class Onnx:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter prints, logs and warns about its own workings."""
+    """Silence what torch's exporter prints, logs and warns about its own workings."""
     disabled = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

@@ -28,7 +28,7 @@ _STRUCTURE = ("classifier", "fixed_input_size")
 
 
 class Timm:
-    """A folder as on the Hugging Face hub, or the weights alone."""
+    """Exports for timm: a folder as on the Hugging Face hub, or the weights alone."""
 
     SUFFIXES = (".safetensors", ".pt", ".pth")
 
@@ -144,7 +144,7 @@ def write_weights(encoder: Encoder, path: Path) -> None:
 
 
 def _strict_loading(library: str, building: list[str], path: Path) -> Loading:
-    """`building` defines `model`, with the very keys that the file has."""
+    """Return lines that load the file into the `model` that `building` defines, with every key checked."""
     imports, read = ["import torch", f"import {library}"], "torch.load(PATH, weights_only=True)"
     if path.suffix == ".safetensors":
         imports, read = [*imports, "from safetensors.torch import load_file"], "load_file(PATH)"

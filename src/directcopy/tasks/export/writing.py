@@ -55,7 +55,7 @@ def write_export(outputs: Outputs, encoder: Encoder, format: str, target: Target
         outputs, target, [target.weights.name, *exporter.companions(target), target.record.name]
     ) as staged:
         exporter.write(staged)
-        found = difference(encoder, exporter.loading(staged), format, extras)
+        error = difference(encoder, exporter.loading(staged), format, extras)
         hashes = {path.name: sha256(path) for path in sorted(staged.folder.iterdir())}
         record = (
             _preprocessing(encoder)
@@ -64,11 +64,11 @@ def write_export(outputs: Outputs, encoder: Encoder, format: str, target: Target
         )
         staged.record.write_text(json.dumps(record, indent=1) + "\n")
     files = [str(target.folder / name) for name in (*hashes, target.record.name)]
-    return Export(files, found, usage(encoder, exporter.loading(target), extras))
+    return Export(files, error, usage(encoder, exporter.loading(target), extras))
 
 
 def _preprocessing(encoder: Encoder) -> dict[str, Any]:
-    """The content of `<weights>.preprocessing.json`, to which `write_export` adds the last two keys.
+    """Return the content of `<weights>.preprocessing.json`. `write_export` adds the last two keys.
 
     backbone, channels, dim    the network, and the widths of its input and output
     size, resize               a side or [width, height], and squash, crop or pad

@@ -39,7 +39,7 @@ class Chart(NamedTuple):
 
 
 def readings(metrics: Metrics, key: str) -> tuple[list[int], list[float]]:
-    """The steps at which `key` was a finite number, and those numbers."""
+    """Return the steps at which `key` was a finite number, and those numbers."""
     rows = [row for row in metrics if isinstance(row.get(key), int | float) and math.isfinite(row[key])]
     return [row["step"] for row in rows], [row[key] for row in rows]
 
@@ -56,7 +56,7 @@ def history_chart(metrics: Metrics, key: str, title: str, from_zero: bool = Fals
 
 
 def spectrum_chart(metrics: Metrics) -> Chart | None:
-    """F's eigenvalues at a few steps, spread evenly over the run."""
+    """Draw F's eigenvalues at a few steps, spread evenly over the run."""
     rows = [row for row in metrics if row.get("spectrum")]
     if not rows:
         return None

@@ -42,7 +42,7 @@ class Overview(NamedTuple):
 
 
 def tells_apart(vectors: Rows) -> bool:
-    """False for an encoder that gives every image the same vector."""
+    """Return whether the vectors differ at all, which those of a collapsed encoder do not."""
     first = unit(vectors[:1])
     return len(vectors) < 2 or any((unit(block) - first).abs().max() > 1e-6 for _, block in blocks(vectors))
 
@@ -52,21 +52,21 @@ def overview(
 ) -> Overview:
     if not tells_apart(trained):
         return Overview(copies)
-    found = Overview(copies, True, before_and_after(trained, start), draw_map(trained, map_points))
+    result = Overview(copies, True, before_and_after(trained, start), draw_map(trained, map_points))
     if len(trained) >= _FEWEST_FOR_GROUPS:
         some = seeded_rows(len(trained), 5 * map_points)
         groups = find_groups(trained[some], most=_MOST_GROUPS)
-        found = found._replace(groups=tuple(some[rows] for rows in groups.members()))
+        result = result._replace(groups=tuple(some[rows] for rows in groups.members()))
     # One image stands for its copies. Otherwise ten blank frames would vouch for one another.
     rows = np.setdiff1d(np.arange(len(trained)), [row for group in copies for row in group[1:]])
     rows = np.sort(rows[np.unique(digests[rows], return_index=True)[1]])
     if len(rows) < outliers.FEWEST:
-        return found
+        return result
     vectors = trained[rows]
     near = nearest_others(vectors, outliers.NEIGHBOURS)
     scores = outliers.outlier_scores(vectors, near)
     furthest = np.argsort(-scores, kind="stable")[: min(_OUTLIERS, len(rows) // 5)]
-    return found._replace(
+    return result._replace(
         lookalikes=tuple(tuple(rows[list(pair)]) for pair in _closest_pairs(near)),
         outliers=tuple(zip(rows[furthest].tolist(), scores[furthest].tolist(), strict=True)),
     )
@@ -96,6 +96,6 @@ def draw_map(vectors: Rows, most_points: int) -> ImageMap | None:
     return ImageMap(cells, len(rows), shown)
 
 
-def _closest_pairs(found: Nearest) -> list[tuple[int, ...]]:
-    closest = np.argsort(-found.similarity[:, 0], kind="stable")[: 2 * _PAIRS]
-    return list(dict.fromkeys(tuple(sorted((at, found.rows[at, 0]))) for at in closest))[:_PAIRS]
+def _closest_pairs(neighbours: Nearest) -> list[tuple[int, ...]]:
+    closest = np.argsort(-neighbours.similarity[:, 0], kind="stable")[: 2 * _PAIRS]
+    return list(dict.fromkeys(tuple(sorted((at, neighbours.rows[at, 0]))) for at in closest))[:_PAIRS]

@@ -29,7 +29,7 @@ _COLOURS = (
 
 
 class Direction(NamedTuple):
-    """One of the adapter's, with the rows at its two ends."""
+    """One of the adapter's directions, with the images at its two ends."""
 
     kept: bool
     rho: float
@@ -39,7 +39,7 @@ class Direction(NamedTuple):
 
 @dataclass(frozen=True)
 class ShownImages:
-    """What was found in the images that the page looks at."""
+    """The images that the page shows, and what was learned about them."""
 
     embedded: Embeddings
     total: int  # how many they were drawn from
@@ -72,9 +72,14 @@ class CopyGroup(NamedTuple):
     mixed: bool  # it has more than one label
 
 
-def draw_page(found: Findings) -> str:
-    model, metrics, images, adaptation = found.model, found.metrics, found.images, found.adaptation
-    settings = flat(found.settings) if found.settings else adaptation["settings"] if adaptation else {}
+def draw_page(findings: Findings) -> str:
+    model, metrics, images, adaptation = (
+        findings.model,
+        findings.metrics,
+        findings.images,
+        findings.adaptation,
+    )
+    settings = flat(findings.settings) if findings.settings else adaptation["settings"] if adaptation else {}
     content = {
         "version": __version__,
         "name": model.run.path.resolve().name if model.run else model.name,
@@ -84,12 +89,12 @@ def draw_page(found: Findings) -> str:
         "last": metrics[-1] if metrics else {},
         "ranks": charts.readings(metrics, "effective_rank")[1],
         "listed": {key: _written(value) for key, value in settings.items() if value is not None},
-        "headline": headline(found.about, metrics, found.untouched, found.evidence),
+        "headline": headline(findings.about, metrics, findings.untouched, findings.evidence),
         "loss": charts.history_chart(metrics, "loss", "loss"),
         "rank": charts.history_chart(metrics, "effective_rank", "effective rank", from_zero=True),
         "spectrum": charts.spectrum_chart(metrics),
         "rho": adaptation and adaptation["rho"] and charts.rho_chart(adaptation["rho"], adaptation["kept"]),
-        "few_labels": charts.few_label_chart(found.evidence.result),
+        "few_labels": charts.few_label_chart(findings.evidence.result),
         "seen": images and images.overview,
         "count": len(images.embedded) if images else 0,
     }
@@ -104,7 +109,7 @@ def draw_page(found: Findings) -> str:
             ],
             "legend": _legend(collection),
         }
-    return _render(vars(found) | content)
+    return _render(vars(findings) | content)
 
 
 def _view_uri(view: np.ndarray) -> str:
@@ -123,7 +128,7 @@ def _copy_group(rows: list[int], embedded: Embeddings) -> CopyGroup:
 
 
 def _legend(collection: Collection) -> dict[str, str]:
-    """Colours by class. Empty if there are no classes, or too many to tell apart."""
+    """Return each class's colour, or nothing if there are no classes or too many to tell apart."""
     names = [collection.classes[label] for label in np.unique(collection.labels) if label >= 0]
     return dict(zip(names, _COLOURS, strict=False)) if 2 <= len(names) <= len(_COLOURS) else {}
 

@@ -136,7 +136,7 @@ def report(
 
 
 def write_quick_report(run: RunFolder, collection: Collection) -> None:
-    """After training: from a sample of the very pixels that it used, so that nothing is decoded again."""
+    """Write a trained run's report from a sample of its stored pixels, so that nothing is decoded again."""
     if not (is_first_process() and (s := run.settings()).report):
         return
     with _sparing_the_run():
@@ -157,7 +157,7 @@ def write_quick_report(run: RunFolder, collection: Collection) -> None:
 
 
 def write_adapted_report(run: RunFolder, encoder: Encoder, embedded: Embeddings | None, total: int) -> None:
-    """After adapting: from images that are embedded already, with no labels and no start to compare."""
+    """Write an adapted run's report from images that are embedded already, with no comparison."""
     with _sparing_the_run():
         saved, _ = read_encoder(run.file(ENCODER))  # so that the next command finds the vectors by that file
         context, sample = Context(Model(run.path.name, encoder, run, saved), encoder.device, ALONE), None
@@ -177,7 +177,7 @@ def _report_folder(run: RunFolder, outputs: Outputs) -> OutputFolder:
 
 @contextmanager
 def _sparing_the_run() -> Iterator[None]:
-    """A run that has finished does not fail for want of its report."""
+    """Turn a failure to write the report into a warning, since the run itself has finished."""
     try:
         yield
     except (InputError, OSError) as error:
@@ -192,7 +192,7 @@ def _page(
     missing: str = "",
     quick: bool = False,
 ) -> str:
-    """`sample` is some images, and how many they were drawn from. With no `start`, nothing is compared."""
+    """Return the page's HTML. `sample` holds some images, and how many they were drawn from."""
     from directcopy.tasks.report.headline import Evidence
     from directcopy.tasks.report.page import (
         Findings,  # matplotlib is slow to import
@@ -225,18 +225,18 @@ def _page(
 
 
 def _stored_facts(run: RunFolder) -> dict[str, Any]:
-    found = run.existing()
+    files = run.existing()
     return {
         "about": run.about(),
-        "settings": None if ADAPTATION in found else run.settings(),
-        "adaptation": run.read_json(ADAPTATION) if ADAPTATION in found else None,
-        "metrics": run.metrics() if METRICS in found else [],
-        "skipped": [Skipped(**each) for each in run.read_json(SKIPPED)] if SKIPPED in found else [],
+        "settings": None if ADAPTATION in files else run.settings(),
+        "adaptation": run.read_json(ADAPTATION) if ADAPTATION in files else None,
+        "metrics": run.metrics() if METRICS in files else [],
+        "skipped": [Skipped(**each) for each in run.read_json(SKIPPED)] if SKIPPED in files else [],
     }
 
 
 def _evidence(context: Context, both: tuple[Embeddings, Embeddings] | None, named: bool) -> "Evidence":
-    """Labelled images that the user has `named` come first, then an earlier `eval`, then any labels."""
+    """Choose the verdict's evidence: labels that the user `named`, an earlier `eval`, or any labels."""
     from directcopy.tasks.report.headline import Evidence
 
     stored = _earlier_evaluation(context)
@@ -276,7 +276,7 @@ def _earlier_evaluation(context: Context) -> "Evidence | None":
 def _views(
     context: Context, collection: Collection, s: Settings | None, adaptation: dict[str, Any] | None
 ) -> dict[int, np.ndarray]:
-    """Of a few images, drawn as the run drew them."""
+    """Return random views of a few images, drawn as the run drew them."""
     if not (s or adaptation):
         return {}
     format, size = context.encoder.format, context.encoder.size
@@ -286,16 +286,18 @@ def _views(
         else []
     )
     rows = seeded_rows(len(collection), _VIEWED_IMAGES)
-    found = prepare_all(collection.select(rows), s.stored_size if s else views[0].source_size, format)
-    if not len(images := torch.from_numpy(found.images)):
+    prepared = prepare_all(collection.select(rows), s.stored_size if s else views[0].source_size, format)
+    if not len(images := torch.from_numpy(prepared.images)):
         return {}
     if s:
-        draws = draw(s.augment, s.seed, 0, _VIEWS, found.aspects(format) / aspect(s.view_size), s.stored_size)
+        draws = draw(
+            s.augment, s.seed, 0, _VIEWS, prepared.aspects(format) / aspect(s.view_size), s.stored_size
+        )
         drawn = make_views(images, torch.from_numpy(draws), s.augment, s.view_size, format.rgb)
     else:
-        drawn = torch.stack([view(images, found.digests) for view in views])
+        drawn = torch.stack([view(images, prepared.digests) for view in views])
     by_image = drawn.mul(255).round().clamp(0, 255).byte().permute(1, 0, 3, 4, 2).numpy()
-    return dict(zip(rows[found.readable].tolist(), by_image, strict=True))
+    return dict(zip(rows[prepared.readable].tolist(), by_image, strict=True))
 
 
 def _directions(

@@ -27,7 +27,7 @@ class Alignment(NamedTuple):
 
 
 def search(wholes: Tensor, parts: Tensor) -> Alignment:
-    """Over a grid of all boxes, for tiny grey images (pairs, S, S)."""
+    """Find each pair's best alignment on a grid of all boxes, for tiny grey images (pairs, S, S)."""
     ends = torch.arange(round(1 / _STEP) + 1) * _STEP
     spans = torch.cartesian_prod(ends[:-1], ends[1:])
     lengths = ((spans[:, 1] - spans[:, 0]) / _STEP).round()
@@ -40,11 +40,11 @@ def search(wholes: Tensor, parts: Tensor) -> Alignment:
     return Alignment(agreement, spans[down], spans[across], mirrored.bool())
 
 
-def refine(wholes: Tensor, parts: Tensor, found: Alignment) -> Alignment:
+def refine(wholes: Tensor, parts: Tensor, rough: Alignment) -> Alignment:
     """Move the sides of each box in ever smaller steps, on larger copies of the images."""
-    parts = torch.where(found.mirrored[:, None, None], parts.flip(2), parts)
+    parts = torch.where(rough.mirrored[:, None, None], parts.flip(2), parts)
     moves, pairs = torch.cartesian_prod(*[torch.tensor([0.0, -1.0, 1.0])] * 2), torch.arange(len(parts))
-    down, across = found.down, found.across
+    down, across = rough.down, rough.across
     for turn in range(_REFINEMENTS):
         downs, acrosses = (
             (span[:, None] + moves * _STEP * 0.55 ** (turn + 1)).clamp(0, 1) for span in (down, across)
@@ -52,11 +52,11 @@ def refine(wholes: Tensor, parts: Tensor, found: Alignment) -> Alignment:
         target = _shrunk(parts, _MEDIUM_SIDE if turn < 2 else _FINE_SIDE)[:, None]
         agreement, best = _agreement(wholes, target, downs, acrosses).flatten(1).max(1)
         down, across = downs[pairs, best // len(moves)], acrosses[pairs, best % len(moves)]
-    return Alignment(agreement, down, across, found.mirrored)
+    return Alignment(agreement, down, across, rough.mirrored)
 
 
 def uncropped(wholes: Tensor, parts: Tensor) -> Tensor:
-    """(pairs, 2): the agreement of the two images as they are, and with one mirrored."""
+    """Return (pairs, 2): the agreement of the two images as they are, and with one mirrored."""
     target, whole = _shrunk(parts, _FINE_SIDE), torch.tensor([[0.0, 1.0]])
     return _agreement(wholes, torch.stack([target, target.flip(2)], 1), whole, whole).flatten(1)
 
@@ -72,7 +72,10 @@ def _shrunk(images: Tensor, side: int) -> Tensor:
 
 
 def _agreement(wholes: Tensor, targets: Tensor, downs: Tensor, acrosses: Tensor) -> Tensor:
-    """(pairs, targets, downs, acrosses). With L = DᵀD for differences D, edges multiply as ⟨B, LT + TL⟩."""
+    """Return the cosine between the edges of each box and target, as (pairs, targets, downs, acrosses).
+
+    With L = DᵀD for differences D, edges multiply as ⟨B, LT + TL⟩.
+    """
     side, source = targets.shape[-1], wholes.shape[-1]
     D = torch.eye(side).diff(dim=0)
     L, Y, X = D.T @ D, _cutter(downs, source, side), _cutter(acrosses, source, side)

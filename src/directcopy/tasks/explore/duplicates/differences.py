@@ -39,7 +39,7 @@ class Overlap(NamedTuple):
 
 
 def contained(whole: np.ndarray, part: np.ndarray) -> Overlap | None:
-    """Where `whole` shows all of `part`, or None. Both are float32 (H, W, bands), from 0 to 255."""
+    """Return where `whole` shows all of `part`, or None. Both are float32 (H, W, bands), from 0 to 255."""
     if part.shape[2] == 1:
         whole = grey(whole)
     if whole.shape[2] != part.shape[2]:
@@ -51,10 +51,10 @@ def contained(whole: np.ndarray, part: np.ndarray) -> Overlap | None:
 
 
 def _quarter_turns(whole: np.ndarray, part: np.ndarray) -> int:
-    """How often to turn one grey image so that it is most like the other. 0 if no turn makes them alike."""
+    """Return how many quarter turns make `part` most like `whole`, or 0 if none makes them alike."""
     wholes, parts = _small(whole), _small(part)
-    found = [float(alignment.uncropped(wholes, parts.rot90(turns, (1, 2))).max()) for turns in range(4)]
-    return int(np.argmax(found)) if max(found) >= _WORTH_ALIGNING else 0
+    agreements = [float(alignment.uncropped(wholes, parts.rot90(turns, (1, 2))).max()) for turns in range(4)]
+    return int(np.argmax(agreements)) if max(agreements) >= _WORTH_ALIGNING else 0
 
 
 def _small(image: np.ndarray) -> torch.Tensor:
@@ -77,7 +77,7 @@ def _match(whole: np.ndarray, part: np.ndarray) -> Overlap | None:
 
 
 def _adds_detail(large: np.ndarray, small: np.ndarray) -> bool:
-    """A crop has details that a thumbnail of its original lacks. An enlarged copy has none."""
+    """Return whether `large` has details that `small` lacks, as a mere enlargement has not."""
     own, size = (np.array(image.shape[1::-1]) for image in (large, small))
     added = large - resized(small, _pixels(own))
     fine, coarse = (resized(added, _pixels(np.minimum(own, times * size))).std() for times in (2, 1))
@@ -86,21 +86,21 @@ def _adds_detail(large: np.ndarray, small: np.ndarray) -> bool:
 
 
 def grey(image: np.ndarray) -> np.ndarray:
-    """(H, W, bands) to (H, W, 1)."""
+    """Turn an image (H, W, bands) into a grey one (H, W, 1)."""
     if image.shape[2] == 1:
         return image
     return (image @ _LUMA if image.shape[2] == 3 else image.mean(2))[..., None]
 
 
 def resized(image: np.ndarray, size: tuple[int, int], box: np.ndarray = _WHOLE) -> np.ndarray:
-    """A `box` of a float32 image (H, W, bands), at `size`: a width and a height."""
+    """Resize a `box` of a float32 image (H, W, bands) to `size`, which is a width and a height."""
     corners = tuple(box * np.tile(image.shape[1::-1], 2))
     planes = (Image.fromarray(image[..., band]) for band in range(image.shape[2]))
     return np.dstack([np.asarray(plane.resize(size, Image.Resampling.BICUBIC, corners)) for plane in planes])
 
 
 def within(image: np.ndarray, side: int) -> np.ndarray:
-    """The image, shrunk if it has a longer side than `side`."""
+    """Shrink the image if it has a longer side than `side`."""
     scale = side / max(image.shape[:2])
     return image if scale >= 1 else resized(image, _pixels(scale * np.array(image.shape[1::-1])))
 
@@ -110,15 +110,15 @@ def _pixels(size: np.ndarray) -> tuple[int, int]:
 
 
 def _guesses(whole: np.ndarray, part: np.ndarray) -> Iterator[Overlap]:
-    """Rough matches of grey images. A symmetric object has several, and only details tell them apart."""
+    """Yield rough overlaps of two grey images. A symmetric object has several."""
     wholes, parts = _small(whole), _small(part)
     plain = alignment.uncropped(wholes, parts)[0].tolist()
     guesses = [(agreement, Overlap(_WHOLE, bool(mirrored))) for mirrored, agreement in enumerate(plain)]
     if max(plain) < 1 - _AS_GOOD / 4:
-        found = alignment.refine(wholes, parts, alignment.search(wholes, parts))
-        box = torch.stack([found.across[0], found.down[0]], 1).flatten().double().numpy()
+        aligned = alignment.refine(wholes, parts, alignment.search(wholes, parts))
+        box = torch.stack([aligned.across[0], aligned.down[0]], 1).flatten().double().numpy()
         if (box != _WHOLE).any():
-            guesses.append((float(found.agreement), Overlap(box, bool(found.mirrored))))
+            guesses.append((float(aligned.agreement), Overlap(box, bool(aligned.mirrored))))
     guesses.sort(key=lambda guess: -guess[0])
     needed = max(_WORTH_ALIGNING, guesses[0][0] - _AS_GOOD)
     return (match for agreement, match in guesses if agreement >= needed)
@@ -159,7 +159,7 @@ def _aligned(whole: np.ndarray, part: np.ndarray, box: np.ndarray) -> np.ndarray
 
 
 def _toned(image: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """`image` with the brightness and contrast of `like`, by one gentle curve for all bands."""
+    """Give `image` the brightness and contrast of `like`, by one gentle curve for all bands."""
     step = 1 + max(image.shape) // 256
     x, y = (each[::step, ::step].ravel().astype(float) for each in (image, like))
     centre, low, high = float(x.mean()), min(0.0, float(like.min())), max(255.0, float(like.max()))
@@ -176,7 +176,7 @@ def _toned(image: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 
 def _differ(one: np.ndarray, other: np.ndarray) -> bool:
-    """Whether two aligned images differ by more than resizing and compression explain."""
+    """Return whether two aligned images differ by more than resizing and compression explain."""
     a, b = (resized(x, _pixels(np.array(x.shape[1::-1]) / 2)) for x in (one, other))
     patch, texture = _worst_patch(grey(a), grey(b)) / _STAIN, _unshared_texture(grey(a), grey(b)) / _UNSHARED
     return (
@@ -188,12 +188,12 @@ def _differ(one: np.ndarray, other: np.ndarray) -> bool:
 
 
 def _worst_patch(one: np.ndarray, other: np.ndarray) -> float:
-    """The largest difference in the mean of a patch, which even strong compression hardly changes."""
+    """Return the largest difference in the mean of a patch, which compression hardly changes."""
     return float(np.abs(_blurred(resized(one - other, _pixels(np.array(one.shape[1::-1]) / 2)))).max())
 
 
 def _worst_place(one: np.ndarray, other: np.ndarray) -> float:
-    """The largest error, as a multiple of what is usual in this pair at a place with as much detail."""
+    """Return the largest error, as a multiple of this pair's usual error at places with as much detail."""
     error = _length(_blurred(one - other))
     # The lesser of the two, so that a scratch is no excuse for itself.
     detail = np.minimum(*(maximum_filter(_length(x - _blurred(x)), _WINDOW) for x in (one, other)))
@@ -204,7 +204,7 @@ def _worst_place(one: np.ndarray, other: np.ndarray) -> float:
 
 
 def _unshared_texture(one: np.ndarray, other: np.ndarray) -> float:
-    """Where both have texture: 0 if it is the same, and 1 if it is unrelated, as is two parts' grain."""
+    """Return 0 if two images have the same texture, and 1 if it is unrelated, as two parts' grain is."""
     a, b = (x[..., 0] - _blurred(x)[..., 0] for x in (one, other))
     of_a, of_b, of_error = (uniform_filter(x * x, _WINDOW).clip(min=0) for x in (a, b, a - b))
     weights = 1 - 1 / (1 + np.minimum(of_a, of_b))

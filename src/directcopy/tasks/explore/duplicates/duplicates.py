@@ -1,15 +1,67 @@
-"""The command `duplicates`."""
+"""The command `duplicates`, and its result."""
 
-from typing import Unpack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
+import numpy as np
+
+from directcopy.core import progress
 from directcopy.core.files import PathLike
 from directcopy.core.outputs import Outputs
-from directcopy.data import Data
+from directcopy.data import Data, PixelFormat
+from directcopy.data.tables.frames import Columns, frame
 from directcopy.data.tables.writing import TABLE_SUFFIXES
+from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.model import ModelLike
 from directcopy.tasks.context import Flags, open_context
-from directcopy.tasks.explore.duplicates import groups as copies
-from directcopy.tasks.explore.duplicates.groups import Duplicates
+from directcopy.tasks.explore.duplicates.groups import copy_groups
+
+if TYPE_CHECKING:
+    import pandas
+
+
+_MANY_VERSIONS = 8
+
+
+class Copy(NamedTuple):
+    path: str
+    keep: bool
+    width: int
+    height: int
+    bytes: int
+    cropped: bool  # whether it shows only part of the one to keep
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    """The copies that `duplicates` found.
+
+    Attributes:
+        groups: A list for each group of copies, the largest first. Each copy has `path`, `keep`, `width`,
+            `height`, `bytes` and `cropped`, and the one to keep comes first.
+        images: How many images were searched.
+
+    Example:
+        >>> table = directcopy.duplicates("run", "photos/").to_frame()
+        >>> spare = table.loc[~table["keep"], "path"]
+    """
+
+    groups: list[list[Copy]]
+    images: int
+
+    def columns(self) -> Columns:
+        listed = [each for group in self.groups for each in group]
+        numbers = np.array([number for number, group in enumerate(self.groups) for _ in group], int)
+        facts = {
+            name: np.array([getattr(each, name) for each in listed], kind)
+            for name, kind in Copy.__annotations__.items()
+            if name != "path"
+        }
+        return {"path": [each.path for each in listed], "group": numbers, **facts}
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """Return the table that `duplicates` writes, as a pandas DataFrame."""
+        return frame(self.columns())
 
 
 def duplicates(
@@ -43,6 +95,23 @@ def duplicates(
     outputs = Outputs(overwrite)
     path = outputs.claim(out, TABLE_SUFFIXES)
     with open_context(model, device, strict, quiet, flags, outputs) as context:
-        result = copies.find_duplicates(context.embed(context.open(data)), context.spec.format)
+        result = find_duplicates(context.embed(context.open(data)), context.spec.format)
         context.write(path, result.columns())
         return result
+
+
+def find_duplicates(embedded: Embeddings, format: PixelFormat) -> Duplicates:
+    def copy(row: int, keep: bool, cropped: bool) -> Copy:
+        width, height = embedded.sizes[row].tolist()
+        length = int(embedded.collection.items["length"][row])
+        return Copy(embedded.paths[row], keep, width, height, length, cropped)
+
+    groups = copy_groups(embedded, format)
+    if large := sum(len(set(embedded.digests[list(group)].tolist())) >= _MANY_VERSIONS for group in groups):
+        progress.warn(
+            f"A picture has {_MANY_VERSIONS} or more versions in {progress.counted(large, 'group')}. If "
+            "these are flawless parts that are made to look alike, they may be different parts."
+        )
+    return Duplicates(
+        [[copy(row, not at, group[row]) for at, row in enumerate(group)] for group in groups], len(embedded)
+    )

@@ -47,7 +47,7 @@ class Lookalikes(NamedTuple):
 def find_lookalikes(
     sketches: Rows, digests: np.ndarray, similar: Nearest | None = None, look: Look | None = None
 ) -> Lookalikes:
-    """From `sketches`, uint8 (N, bands, 16, 16), and the hashes of the pixels.
+    """Group the images that look alike, by their `sketches`, uint8 (N, bands, 16, 16), and pixel hashes.
 
     Given each image's `similar` others and a way to `look` at images, it also finds crops, turned copies and
     mirror images, and checks pairs in finer detail.
@@ -118,13 +118,13 @@ def sort_out(
 
 
 def _may_be_poorer(one: np.ndarray, other: np.ndarray) -> bool:
-    """Whether an image of the same size has fewer bands, or more values that are clipped."""
+    """Return whether `one` has the size of `other`, but fewer bands or more values that are clipped."""
     clipped = (one < 3).mean() > (other < 3).mean() or (one > 252).mean() > (other > 252).mean()
     return one.shape[:2] == other.shape[:2] and bool(clipped or one.shape[2] < other.shape[2])
 
 
 def near_copies(sketches: Rows, digests: np.ndarray) -> np.ndarray:
-    """A number for each image, which it shares with its near-copies, such as the frames of a burst.
+    """Number the images so that near-copies, such as the frames of a burst, share a number.
 
     It doubts less than `find_lookalikes`: a long burst is a crowd too, and a false pair costs little.
     """
@@ -136,14 +136,14 @@ def near_copies(sketches: Rows, digests: np.ndarray) -> np.ndarray:
     rows = _may_have_copies(outlines) if len(small) <= _MOST_SIFTED else None
     if rows is not None and not len(rows):
         return copy_of
-    found = nearest_others(outlines, NEIGHBOURS, rows)
-    pairs = _near_pairs(small, outlines, np.arange(len(small)) if rows is None else rows, found)
+    neighbours = nearest_others(outlines, NEIGHBOURS, rows)
+    pairs = _near_pairs(small, outlines, np.arange(len(small)) if rows is None else rows, neighbours)
     graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(small),) * 2)
     return connected_components(graph, directed=False)[1][copy_of]
 
 
 def _may_have_copies(outlines: Tensor) -> np.ndarray:
-    """The rows that are close to another in a quarter of their columns. No other row can be close in all."""
+    """Return the rows that are close to another in a quarter of their columns, as any copy must be."""
     part = normalize(outlines)[:, ::4].contiguous()
     squares = part.square().sum(1)
     squared_distances = gram(part).mul_(-2).add_(squares).fill_diagonal_(torch.inf).amin(1) + squares
@@ -151,19 +151,19 @@ def _may_have_copies(outlines: Tensor) -> np.ndarray:
 
 
 def have_near_copies(sketches: Rows, asked: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """For each of the rows `asked`, whether one of the rows `among` is a near-copy of it."""
+    """Return, for each of the rows `asked`, whether one of the rows `among` is a near-copy of it."""
     small = torch.from_numpy(sketches[np.concatenate([among, asked])])
     outlines, own = _outlines(small), np.arange(len(among), len(small))
-    found = nearest(outlines[: len(among)], outlines[own], 1, fast=True)
-    return np.isin(own, _near_pairs(small, outlines, own, found)[:, 0])
+    neighbours = nearest(outlines[: len(among)], outlines[own], 1, fast=True)
+    return np.isin(own, _near_pairs(small, outlines, own, neighbours)[:, 0])
 
 
-def _near_pairs(small: Tensor, outlines: Tensor, rows: np.ndarray, found: Nearest) -> np.ndarray:
-    """Those of each row's neighbours that are far nearer than is a stranger of its own kind."""
-    ones, places = np.nonzero(found.similarity >= _ALIKE_EDGES)
+def _near_pairs(small: Tensor, outlines: Tensor, rows: np.ndarray, neighbours: Nearest) -> np.ndarray:
+    """Pair each row with those neighbours that are far nearer to it than other images of its kind."""
+    ones, places = np.nonzero(neighbours.similarity >= _ALIKE_EDGES)
     pairs, similarity = (
-        np.stack([rows[ones], found.rows[ones, places]], axis=1),
-        found.similarity[ones, places],
+        np.stack([rows[ones], neighbours.rows[ones, places]], axis=1),
+        neighbours.similarity[ones, places],
     )
     if len(pairs) and len(small) >= _FEWEST_TO_GENERALISE:
         suspects, at = np.unique(pairs[:, 0], return_inverse=True)
@@ -188,7 +188,7 @@ def _outlines(small: Tensor) -> Tensor:
 
 
 def _alike_sketches(small: Tensor) -> np.ndarray:
-    """Pairs of rows (n, 2) whose outlines agree far better than is usual here, and whose tones agree."""
+    """Return the pairs of rows (n, 2) whose tones agree, and whose outlines agree unusually well."""
     outlines, many = _outlines(small), len(small) >= _FEWEST_TO_GENERALISE
     similarity, rows = nearest_others(outlines, NEIGHBOURS)
     # Nor is it enough to be one of a crowd, such as a catalogue's trousers.
@@ -199,7 +199,7 @@ def _alike_sketches(small: Tensor) -> np.ndarray:
 
 
 def _turned_pairs(small: Tensor) -> np.ndarray:
-    """Pairs of rows whose outlines agree only once one of the two is turned or mirrored."""
+    """Return the pairs of rows whose outlines agree only once one of the two is turned or mirrored."""
     similarity, rows = nearest_others(
         torch.cat([_unturned(block) for block in small.split(1024)]), NEIGHBOURS
     )
@@ -215,7 +215,7 @@ def _turned_pairs(small: Tensor) -> np.ndarray:
 
 
 def _unturned(small: Tensor) -> Tensor:
-    """A description that no turn or mirror changes: those only negate or transpose a cosine transform."""
+    """Describe images by their cosine transform's magnitudes, sorted so that no turn or mirror shows."""
     waves = torch.from_numpy(dctn(small.float().mean(1).numpy(), axes=(1, 2), norm="ortho"))
     waves = waves.abs()[:, :_WAVES, :_WAVES] * (torch.arange(_WAVES)[:, None] + torch.arange(_WAVES))
     return waves.maximum(waves.mT).triu().add(waves.minimum(waves.mT).tril(-1)).flatten(1)
@@ -234,7 +234,7 @@ def _alike(ones: Tensor, others: Tensor) -> Tensor:
 
 
 def _suggested(others: np.ndarray, similarity: np.ndarray) -> np.ndarray:
-    """Pairs of neighbours, those that stand out most from their crowd first."""
+    """Return pairs of neighbours, beginning with those that stand out most from their crowd."""
     distance = (1 - similarity[:, :_TRIED_NEIGHBOURS]) / (1 - similarity[:, -1:]).clip(min=1e-9)
     ones, places = np.unravel_index(np.argsort(distance, axis=None, kind="stable"), distance.shape)
     pairs = np.sort(np.stack([ones, others[ones, places]], axis=1))
@@ -245,17 +245,17 @@ def _suggested(others: np.ndarray, similarity: np.ndarray) -> np.ndarray:
 def _confirmed(
     alike: np.ndarray, suggested: np.ndarray, crowd: np.ndarray, small: Tensor, look: Look
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs (whole, part) that show one picture, and those of them in which the part is a crop.
+    """Return the pairs (whole, part) that show one picture, and those in which the part is a crop.
 
     `crowd` names, for each row, an image that is like it but presumably no copy.
     """
-    found = [_same_picture(alike, crowd, small, look)]
+    batches = [_same_picture(alike, crowd, small, look)]
     # The first pairs are always tried, and later ones for as long as they still turn out to be copies.
     for at in range(0, len(suggested), 2000):
-        found.append(_same_picture(suggested[at : at + 2000], crowd, small, look))
-        if at + 2000 >= _MOST_TRIED_PAIRS and len(found[-1][0]) < 10:
+        batches.append(_same_picture(suggested[at : at + 2000], crowd, small, look))
+        if at + 2000 >= _MOST_TRIED_PAIRS and len(batches[-1][0]) < 10:
             break
-    pairs, areas = map(np.concatenate, zip(*found, strict=True))
+    pairs, areas = map(np.concatenate, zip(*batches, strict=True))
     return pairs, pairs[areas < _WHOLE]
 
 
@@ -266,14 +266,14 @@ def _same_picture(
     for at in range(0, len(pairs), 128):
         some = pairs[at : at + 128]
         both = np.concatenate([some, some[:, ::-1]])
-        found = alignment.search(*small[both.T].float().mean(2))
-        best = found.agreement.view(2, -1).argmax(0).numpy() * len(some) + np.arange(len(some))
-        best = best[found.agreement.numpy()[best] >= _WORTH_A_LOOK]
-        some, found = (
+        aligned = alignment.search(*small[both.T].float().mean(2))
+        best = aligned.agreement.view(2, -1).argmax(0).numpy() * len(some) + np.arange(len(some))
+        best = best[aligned.agreement.numpy()[best] >= _WORTH_A_LOOK]
+        some, aligned = (
             both[best],
-            _refined(both[best], alignment.Alignment(*(each[best] for each in found)), look),
+            _refined(both[best], alignment.Alignment(*(each[best] for each in aligned)), look),
         )
-        agreement = found.agreement.numpy()
+        agreement = aligned.agreement.numpy()
         same = agreement >= _SAME_PICTURE
         # Solar cells, or a catalogue's trousers, all look nearly alike: a copy must be far closer than that.
         doubted = np.flatnonzero(same & (agreement < _SAME_EDGES))
@@ -282,13 +282,13 @@ def _same_picture(
             usual = _refined(control, alignment.search(*small[control.T].float().mean(2)), look).agreement
             same[doubted] = 1 - agreement[doubted] <= (1 - usual.numpy()) / _CLOSER_THAN_CROWD
         kept.append(some[same])
-        areas.append((found.down.diff() * found.across.diff())[:, 0].numpy()[same])
+        areas.append((aligned.down.diff() * aligned.across.diff())[:, 0].numpy()[same])
     return np.concatenate(kept), np.concatenate(areas)
 
 
-def _refined(pairs: np.ndarray, found: alignment.Alignment, look: Look) -> alignment.Alignment:
+def _refined(pairs: np.ndarray, rough: alignment.Alignment, look: Look) -> alignment.Alignment:
     if not len(pairs):
-        return found
+        return rough
     rows, places = np.unique(pairs.T, return_inverse=True)
     wholes, parts = torch.from_numpy(look(rows)).float()[places.reshape(2, -1)]
-    return alignment.refine(wholes, parts, found)
+    return alignment.refine(wholes, parts, rough)
