@@ -9,9 +9,9 @@ from PIL import Image
 
 from directcopy import InputError
 from directcopy.data import ReadOptions, open_collection
+from directcopy.data.checksums import checksum
 from directcopy.data.collection import concatenate
 from directcopy.data.items import each
-from directcopy.data.tables.locating import checksum
 
 
 @pytest.fixture

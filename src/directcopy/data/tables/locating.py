@@ -4,7 +4,6 @@ import os
 import re
 import stat
 import unicodedata
-import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from urllib.parse import unquote
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data.buckets import as_path, is_url, listing
+from directcopy.data.checksums import have_checksums
 from directcopy.data.collection import Collection
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
 from directcopy.data.items import Item, each, file_item, item_at, parse_region, stamp, whole_files
@@ -32,7 +32,6 @@ _WINDOWS = {byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte
 _FROM_WINDOWS = {ord(character): byte for byte, character in _WINDOWS.items()}
 _LABEL_STUDIO = re.compile(r".*/data/(upload/\d+/[0-9a-f]{8}-|local-files/\?d=)")
 _ESCAPED = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # how our tables hold a byte of a name that is not UTF-8
-_SUMMED_BYTES = 1 << 16
 
 
 def repaired(text: str) -> str:
@@ -66,14 +65,6 @@ def _status(file: Path) -> Any:
     """Return a file's status. In a bucket, one listing answers for a whole folder."""
     listed = is_url(file) and not str(file).startswith("http")
     return listing(str(file.parent), 1)[file.name] if listed else file.stat()
-
-
-def checksum(item: Item) -> str:
-    """Tells an image's file from another of the same name, wherever it has been moved or copied to."""
-    with suppress(OSError), Path(item.file).open("rb") as opened:
-        opened.seek(max(0, item.offset) + max(0, item.length - _SUMMED_BYTES) // 2)
-        return f"c{zlib.crc32(opened.read(min(item.length, _SUMMED_BYTES)), item.length):08x}"
-    return ""
 
 
 def _find_by_name(file: Path, paths: Sequence[str], beside: Collection | None) -> list[Located]:
@@ -134,10 +125,9 @@ def _find_within(
     def look_in(data: Collection) -> tuple[list[Located], list[bool]]:
         places = [_in_data(data)]
         located = [_first(file, places, path) for path in paths]
-        pairs = zip((image for _, image in located), sums, strict=True)
-        return located, [
-            checksum(image) == stored for image, stored in pairs if stored and isinstance(image, Item)
-        ]
+        rows = [row for row, (_, image) in enumerate(located) if sums[row] and isinstance(image, Item)]
+        items: Any = [located[row][1] for row in rows]
+        return located, have_checksums(items, [sums[row] for row in rows], data.source)
 
     def existing(written: str) -> list[Path]:
         places = (file.parent / form for form in spellings(written))
