@@ -15,7 +15,7 @@ from sklearn.model_selection import cross_val_score
 
 import directcopy
 from directcopy import Classifier, InputError
-from directcopy.tasks.classify import file
+from directcopy.tasks.classify.head import Head
 
 STORED = Path(__file__).parent / "stored"
 
@@ -103,14 +103,14 @@ def test_a_classifier_is_neither_misread_nor_written_over_another_file(
     words = ("classify", "kept.safetensors", data, "--out", "a.csv")
     assert "another --size" in cli(*words, "--size", 48).refusal
     with monkeypatch.context() as patch:
-        patch.setattr(file, "VERSION", 0)
+        patch.setattr(Head, "version", 0)
         assert "newer directcopy" in cli(*words).refusal
     Path("kept.safetensors").write_bytes(Path("kept.safetensors").read_bytes()[:-100])
     assert "kept.safetensors" in cli(*words).refusal
     assert not Path("a.csv").exists()
 
 
-@pytest.mark.parametrize("version", range(1, file.VERSION + 1))
+@pytest.mark.parametrize("version", range(1, Head.version + 1))
 def test_a_classifier_of_an_earlier_release_answers_as_it_did(version):
     """Never write one of these files again: add a pair when the format changes."""
     stored, expected = (

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -111,9 +113,30 @@ def test_the_papers_probe_learns():
 def test_verdict(won, lost, verdict):
     trained = np.array([True] * won + [False] * lost + [True] * 50)
     start = np.array([False] * won + [True] * lost + [True] * 50)
-    result = compare(trained, start)
-    assert result["verdict"] == verdict
-    assert result["p_value"] == pytest.approx(binomtest(won, won + lost).pvalue if won + lost else 1)
+    result = compare(trained, start, np.arange(len(start)))
+    assert result.verdict == verdict
+    assert result.p_value == pytest.approx(binomtest(won, won + lost).pvalue if won + lost else 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_p_value_counts_every_way_to_swap_whole_groups(seed):
+    rng = np.random.default_rng(seed)
+    after, before, groups = rng.random(40) < 0.7, rng.random(40) < 0.5, rng.integers(11, size=40)
+    gains = [(after.astype(int) - before)[groups == group].sum() for group in range(11)]
+    totals = np.array(list(product((-1, 1), repeat=11))) @ gains
+    assert compare(after, before, groups).p_value == pytest.approx(np.mean(abs(totals) >= abs(sum(gains))))
+
+
+def test_equal_encoders_on_six_files_of_200_tiles_are_seldom_told_apart():
+    rng, files, results = np.random.default_rng(0), np.arange(1200) // 200, []
+    for _ in range(400):
+        after, before = rng.random((2, 1200)) < rng.uniform(0.65, 0.95, (2, 6))[:, files]
+        results.append([compare(after, before, groups) for groups in (files, np.arange(1200))])
+    by_file, by_tile = zip(*results, strict=True)
+    assert np.mean([result.verdict != "same" for result in by_file]) < 0.06
+    assert np.mean([result.verdict != "same" for result in by_tile]) > 0.4
+    assert np.mean([abs(result.gain) <= result.margin for result in by_file]) > 0.92
+    assert compare(*(rng.random((2, 1200)) < [[0.9], [0.7]]), files).verdict == "better"
 
 
 def test_drawn_split_is_stratified_and_keeps_copies_together():

@@ -74,6 +74,8 @@ def test_a_manifests_group_stays_together(tinted_run, tmp_path, caplog):
     assert knn("path,label,group,other") < 55 < 80 < knn("path,label,note,other")
     knn("path,label,group,split")
     assert "128 test images share their group" in caplog.text
+    result = directcopy.evaluate(tinted_run, tmp_path / "m.csv", quiet=True)
+    assert (result.test_images, result.test_groups) == (128, 32)
 
 
 def test_few_labels_are_cross_validated_beside_the_majority(cli, tinted, tinted_run, tmp_path):

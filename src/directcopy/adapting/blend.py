@@ -9,9 +9,10 @@ the adapter drops is still in the frozen block, which makes one strong adapter s
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import normalize
 
 from directcopy.encoder.file import linear_layer
+from directcopy.method.ridge import class_problem, fit_kernel
 
 USUAL_BLEND = 0.5
 LENGTH = 3  # of a whole vector. At 1, scikit-learn's usual penalties hold its classifiers back too much
@@ -19,7 +20,7 @@ BLENDS = (0.1, 0.25, 0.5, 0.75, 0.9)  # never 0 or 1: a classifier must find bot
 
 
 def blended(adapted: Tensor, sample: Tensor, frozen_dim: int, blend: float) -> nn.Linear:
-    """One layer for both blocks, given the adapter's matrix and a `sample` of the features."""
+    """Return one layer for both blocks, given the adapter's matrix and a `sample` of the features."""
     mean, frozen = sample.mean(0), torch.eye(frozen_dim, sample.shape[1])
 
     def scaled(weight: Tensor, share: float) -> Tensor:
@@ -31,15 +32,14 @@ def blended(adapted: Tensor, sample: Tensor, frozen_dim: int, blend: float) -> n
 
 
 def cross_validated(vectors: Tensor, labels: np.ndarray) -> np.ndarray:
-    """For each image: whether ridge regression on the other labels gets it right."""
+    """Return, for each image, whether ridge regression on the other labels gets it right."""
     x, y = normalize(vectors.double()), torch.from_numpy(np.unique(labels, return_inverse=True)[1])
-    targets, G = one_hot(y).double(), torch.linalg.inv(x @ x.T + torch.eye(len(x)))
-    held_out = targets - G @ targets / G.diagonal()[:, None]
+    held_out = fit_kernel(x @ x.T, class_problem(y), ridge=1).held_out
     return (held_out.argmax(1) == y).float().numpy()
 
 
 def clear_winner(scores: list[np.ndarray], usual: int) -> int:
-    """The `usual` choice stands unless another beats it, image by image, by more than the standard error."""
+    """Return the `usual` choice, unless another beats it, image by image, by more than the standard error."""
     gains = np.stack(scores) - scores[usual]
     leads = gains.mean(1) - gains.std(1) / gains.shape[1] ** 0.5
     return int(leads.argmax()) if leads.max() > 0 else usual

@@ -20,7 +20,7 @@ from torch.nn.functional import normalize
 from directcopy.core.errors import InputError
 from directcopy.method.adapter import AdapterConfig, CovarianceAccumulator, Moments, Solution, solve
 from directcopy.vectors.arrays import Rows, blocks, seeded_rows
-from directcopy.vectors.neighbours import nearest_others
+from directcopy.vectors.graph import neighbour_links
 
 WIDTH = 512
 _NEIGHBOUR_SHARE = 0.85  # of all pairs
@@ -35,7 +35,7 @@ _SHOWN_DIRECTIONS = 3
 
 @dataclass(frozen=True, eq=False)
 class AdapterFit:
-    """The adapter's inputs are the centred features @ `basis`."""
+    """A fitted adapter, whose inputs are the centred features @ `basis`."""
 
     sample: Tensor  # of the features
     basis: Tensor
@@ -49,7 +49,7 @@ class AdapterFit:
         return self.W.float() @ self.basis.T
 
     def spectrum(self) -> dict[str, Any]:
-        """For the report: ρ and λ, and the directions that carry most of what is kept and is dropped."""
+        """Return ρ and λ for the report, with the directions that carry most of what is kept and dropped."""
         _, rho, gains, directions = self.solution
         kept = gains >= 0.1 * gains.max()
         variances = (directions @ self.moments.C).square().sum(1)  # of the features, along each direction
@@ -68,7 +68,7 @@ class AdapterFit:
 
 
 def usual_strength(images: int) -> AdapterConfig:
-    """The more images there are, the better their weak directions are known, and the fuller the whitening."""
+    """Return the default settings. More images reveal their weak directions, and so get fuller whitening."""
     return AdapterConfig(alpha=1 / 8, eta=0.01, kappa=max(40 / images, 0.015), eps=0.03)
 
 
@@ -96,7 +96,7 @@ def fit_adapter(
     of_views = moments = sums.moments()
 
     def with_neighbours_in(space: Tensor) -> Moments:
-        return of_views.mixed(neighbour_moments(x, _neighbour_graph(space)), _NEIGHBOUR_SHARE)
+        return of_views.mixed(neighbour_moments(x, _pair_weights(space)), _NEIGHBOUR_SHARE)
 
     for _ in range(_ROUNDS):
         moments = with_neighbours_in(x @ solve(moments, strength._replace(eta=0)).W.float().T)
@@ -111,7 +111,7 @@ def fit_adapter(
 
 
 def averaged(first: Tensor, second: Tensor, share: float, x: Tensor) -> Tensor:
-    """One matrix that gives the same inner products as both adapters' outputs, side by side.
+    """Return one matrix that gives the same inner products as both adapters' outputs, side by side.
 
     On the centred inputs `x`, the second adapter has this `share` of the variance.
     """
@@ -123,7 +123,7 @@ def averaged(first: Tensor, second: Tensor, share: float, x: Tensor) -> Tensor:
 
 
 def _basis(whole: Tensor, view: Tensor, widths: Sequence[int], weights: Sequence[float]) -> Tensor:
-    """For the scaled features, or beyond `WIDTH` of them for their strongest directions.
+    """Return the matrix that scales the features, and keeps at most their `WIDTH` strongest directions.
 
     That basis is turned at random. A probe that standardised the principal axes themselves would undo λ.
     """
@@ -139,24 +139,19 @@ def _basis(whole: Tensor, view: Tensor, widths: Sequence[int], weights: Sequence
         return scales[:, None] * axes @ torch.linalg.qr(torch.randn(axes.shape[1], axes.shape[1])).Q  # type: ignore[no-any-return]
 
 
-def _neighbour_graph(points: Tensor) -> csr_array:
-    """Symmetric weights that add up to 1.
-
-    Images that are each other's neighbours count more. In a small class, the other links lead out of it.
-    """
+def _pair_weights(points: Tensor) -> csr_array:
+    """Return symmetric weights for the pairs of neighbours, which add up to 1."""
     k = int(np.clip(len(points) // _IMAGES_PER_NEIGHBOUR, 2, _MOST_NEIGHBOURS))
-    rows = nearest_others(points, k).rows
-    links = csr_array((np.ones(rows.size), rows.ravel(), np.arange(0, rows.size + 1, k)), (len(rows),) * 2)
-    either, both = links + links.T, links.minimum(links.T)
-    graph = (1 - _MUTUAL_SHARE) * either / either.sum() + _MUTUAL_SHARE * both / max(both.sum(), 1)
+    either, mutual = (links.astype(float) for links in neighbour_links(points, k))
+    graph = (1 - _MUTUAL_SHARE) * either / either.sum() + _MUTUAL_SHARE * mutual / max(mutual.sum(), 1)
     return graph / graph.sum()
 
 
 def neighbour_moments(inputs: Tensor, graph: csr_array) -> Moments:
-    """Of the pairs that a walk of one or two steps on the `graph` begins and ends with."""
+    """Return the moments of the pairs at the two ends of a walk of one or two steps on the `graph`."""
     weights, x = graph.sum(1)[:, None], inputs.double().numpy()
     x = x - weights.T @ x
     one_step = graph @ x
     ends = (1 - _TWO_STEP_SHARE) * one_step + _TWO_STEP_SHARE * (graph @ (one_step / weights))
-    C, shared = (torch.from_numpy(x).T @ torch.from_numpy(each) for each in (weights * x, ends))
+    C, shared = (torch.from_numpy(x).T @ torch.from_numpy(other) for other in (weights * x, ends))
     return Moments(C, (shared + shared.T) / 2)

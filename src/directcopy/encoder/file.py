@@ -1,7 +1,8 @@
 """A whole encoder in one safetensors file.
 
 The backbone's weights keep their own names, and an adapter's begin with `ADAPTER`. Tensors whose names begin
-with `EXTRA` belong to what is built on the encoder, and are passed over.
+with `EXTRA` belong to what is built on the encoder, and are passed over. The metadata's `checksum` covers
+all the rest.
 
 Format 3 is the same with no `spec`. Format 2 also has a square size, a squash and no `reading`. Format 1 has
 no adapter and no parts either.
@@ -12,7 +13,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ from directcopy.encoder.versions import FORMAT_VERSION, damaged, require_known
 
 ADAPTER = "directcopy.adapter."
 EXTRA = "directcopy.classifier."
+_ZERO_TAIL = 2**14  # bytes; more than any bias or scale that starts as zeros
 
 
 def save_encoder(
@@ -41,34 +43,33 @@ def save_encoder(
     extra_tensors: Mapping[str, Tensor] | None = None,
     extra_metadata: Mapping[str, Any] | None = None,
 ) -> None:
-    """The names of the extras begin with `EXTRA`. Metadata other than text is stored as JSON."""
-    state = encoder.backbone.state_dict() | dict(extra_tensors or {})
-    if encoder.adapter:
-        state |= encoder.adapter.state_dict(prefix=ADAPTER)
+    with replacing(path) as partial:
+        write_encoder(encoder, partial, extra_tensors or {}, extra_metadata or {})
+
+
+def write_encoder(
+    encoder: Encoder, path: Path, extra_tensors: Mapping[str, Tensor], extra_metadata: Mapping[str, Any]
+) -> None:
+    """Write the file in place. The names of the extras begin with `EXTRA`."""
+    weights = storable(encoder.backbone.state_dict())
+    adapter = storable(encoder.adapter.state_dict(prefix=ADAPTER)) if encoder.adapter else {}
     reading = {"reading": stored} if (stored := encoder.reading.to_dict()) else {}
     spec = {name: getattr(encoder.spec, name) for name in ("pretrained", "frozen_dim", "precision")}
     facts = {"format_version": FORMAT_VERSION, **description(encoder), "spec": spec, **reading}
-    metadata = {
-        key: value if isinstance(value, str) else json.dumps(value)
-        for key, value in (facts | dict(extra_metadata or {})).items()
-    }
-    content = memoryview(save(storable(state), metadata))
+    metadata = {key: value if isinstance(value, str) else json.dumps(value) for key, value in facts.items()}
+    metadata["checksum"] = checksum([_backbone_digest(metadata, weights), metadata], adapter)
+    metadata |= {key: json.dumps(value) for key, value in extra_metadata.items()}
+    content = memoryview(save(storable(weights | adapter | dict(extra_tensors)), metadata))
     # safetensors writes its metadata in a random order. Equal encoders should be equal files.
     end = 8 + int.from_bytes(content[:8], "little")
     header = json.dumps(json.loads(bytes(content[8:end])), sort_keys=True, separators=(",", ":")).encode()
-    with replacing(path) as partial, partial.open("wb") as file:
+    with path.open("wb") as file:
         file.writelines([content[:8], header.ljust(end - 8), content[end:]])
 
 
 def has_extra(model: Any, about: str) -> bool:
     """Whether what a user gave as MODEL is a file that was saved with the extra metadata `about`."""
-    if not isinstance(model, str | os.PathLike) or not os.path.isfile(user_path(model)):  # noqa: PTH113
-        return False
-    try:
-        with safe_open(user_path(model), "pt") as file:
-            return about in (file.metadata() or {})
-    except (OSError, SafetensorError):
-        return False
+    return isinstance(model, str | os.PathLike) and about in read_metadata(user_path(model))
 
 
 def path_to_save(out: Any, kind: str, about: str) -> Path:
@@ -83,7 +84,7 @@ def path_to_save(out: Any, kind: str, about: str) -> Path:
 
 
 def storable(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """As safetensors takes them. A weight that several layers share is copied for each."""
+    """Return the tensors as safetensors takes them: on the CPU, contiguous, and sharing no memory."""
     weights = {key: value.detach().cpu().contiguous() for key, value in state.items()}
     uses = Counter(value.untyped_storage().data_ptr() for value in weights.values())
     return {
@@ -102,29 +103,31 @@ class Saved(NamedTuple):
 
 
 def load_encoder(path: Path) -> Encoder:
-    """On the CPU and in evaluation mode. The random stream is left as it was."""
+    """Return the file's encoder, on the CPU and in evaluation mode. The random stream is left as it was."""
     return read_encoder(path)[1]()
 
 
 def read_encoder(path: Path) -> tuple[Saved, Callable[[], Encoder]]:
-    """The quick part of `load_encoder`, and a function that does the rest, whatever becomes of the file."""
-    with _refusing_damage(path):
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata()
-            require_known(int(metadata["format_version"]), path)
-            weights = {key: file.get_tensor(key).clone() for key in file.keys() if not key.startswith(EXTRA)}  # noqa: SIM118
+    """Read and check the file. Return what it says, and a function for the slow work of building it."""
+    with refusing_damage(path):
+        metadata = {key: text for key, text in read_metadata(path).items() if not key.startswith(EXTRA)}
+        require_known(int(metadata["format_version"]), path)
+        weights, expected = read_tensors(path), metadata.pop("checksum", None)
+        of_adapter = {key: weights.pop(key) for key in list(weights) if key.startswith(ADAPTER)}
+        digest = _backbone_digest(metadata, weights)
+        if (expected != checksum([digest, metadata], of_adapter)) if expected else _ends_in_zeros(path):
+            raise damaged(path)
         name, stored = metadata["backbone"], json.loads(metadata["preprocessing"])
         format, size = PixelFormat.from_dict(stored["pixels"]), as_size(stored["size"])
-        adapter = None
-        if f"{ADAPTER}weight" in weights:
-            adapter = linear_layer(weights.pop(f"{ADAPTER}weight"), weights.pop(f"{ADAPTER}bias"))
+        parameters = {key.removeprefix(ADAPTER): value for key, value in of_adapter.items()}
+        adapter = linear_layer(**parameters) if parameters else None
         # Before format 4, only the tag in a published model's name told of it.
         facts = json.loads(metadata["spec"]) if "spec" in metadata else {"pretrained": "." in name}
         spec = Spec(name, size, format, tuple(stored["mean"]), tuple(stored["std"]), **facts)
         reading = stored_reading(path)
 
     def build() -> Encoder:
-        with _refusing_damage(path):
+        with refusing_damage(path):
             with torch.random.fork_rng(devices=[]):
                 backbone = (
                     Joined.from_layout(json.loads(metadata["parts"]), size)
@@ -136,33 +139,61 @@ def read_encoder(path: Path) -> tuple[Saved, Callable[[], Encoder]]:
         encoder.reading = reading
         return encoder
 
-    return Saved(spec, reading, adapter, _digest(metadata, weights)), build
+    return Saved(spec, reading, adapter, digest), build
 
 
-def _digest(metadata: Mapping[str, str], weights: Mapping[str, Tensor]) -> str:
-    described = [metadata.get(key) for key in ("backbone", "preprocessing", "parts", "spec")]
-    content = hashlib.sha256(json.dumps([described, list(weights)]).encode())
-    for value in weights.values():
-        content.update(value.view(-1).view(torch.uint8).numpy().data)
+def read_metadata(path: Path) -> dict[str, str]:
+    """Return the metadata of a safetensors file, or nothing if `path` is none."""
+    with suppress(OSError, SafetensorError, ValueError):
+        if path.is_file():
+            with safe_open(path, "pt") as file:
+                return file.metadata() or {}
+    return {}
+
+
+def read_tensors(path: Path, extra: bool = False) -> dict[str, Tensor]:
+    """Return copies of the encoder's tensors, or else of the `extra` ones without their prefix."""
+    with safe_open(path, "pt") as file:
+        keys = [key for key in file.keys() if key.startswith(EXTRA) == extra]  # noqa: SIM118
+        return {key.removeprefix(EXTRA): file.get_tensor(key).clone() for key in keys}
+
+
+def checksum(facts: Any, tensors: Mapping[str, Tensor]) -> str:
+    """Return the SHA-256 of some JSON `facts`, and of the tensors' names and values."""
+    content = hashlib.sha256(json.dumps([facts, sorted(tensors)], sort_keys=True).encode())
+    for name in sorted(tensors):
+        content.update(tensors[name].contiguous().flatten().view(torch.uint8).numpy().data)
     return content.hexdigest()
 
 
+def _backbone_digest(metadata: Mapping[str, str], weights: Mapping[str, Tensor]) -> str:
+    return checksum([metadata.get(key) for key in ("backbone", "preprocessing", "parts", "spec")], weights)
+
+
+def _ends_in_zeros(path: Path) -> bool:
+    """Return whether the file ends as an interrupted copy does. Files without a checksum tell no more."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _ZERO_TAIL))
+        return not any(file.read())
+
+
 @contextmanager
-def _refusing_damage(path: Path) -> Iterator[None]:
+def refusing_damage(path: Path, refusal: InputError | None = None) -> Iterator[None]:
+    """Turn whatever a damaged file raises in the block into one InputError."""
     try:
         yield
     except InputError:
         raise
-    except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise damaged(path) from error
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
+        raise refusal or damaged(path) from error
 
 
 def stored_reading(path: Path) -> ReadOptions:
-    try:
-        with safe_open(path, "pt") as file:
-            return ReadOptions.from_dict(json.loads(file.metadata().get("reading", "{}")))
-    except (OSError, SafetensorError, AttributeError, TypeError, ValueError) as error:
-        raise damaged(path) from error
+    """Return how the images of the file's encoder were read."""
+    if not (metadata := read_metadata(path)):
+        raise damaged(path)
+    with refusing_damage(path):
+        return ReadOptions.from_dict(json.loads(metadata.get("reading", "{}")))
 
 
 def linear_layer(weight: Tensor, bias: Tensor) -> nn.Linear:
@@ -172,9 +203,4 @@ def linear_layer(weight: Tensor, bias: Tensor) -> nn.Linear:
 
 
 def is_encoder(path: Path) -> bool:
-    """Whether `save_encoder` wrote this file."""
-    try:
-        with safe_open(path, "pt") as file:
-            return {"format_version", "preprocessing"} <= set(file.metadata() or ())
-    except (OSError, SafetensorError):
-        return False
+    return {"format_version", "preprocessing"} <= read_metadata(path).keys()

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from directcopy.vectors.arrays import gram
 
@@ -22,6 +23,15 @@ class Problem(NamedTuple):
     together: Sequence[Tensor] = ()  # the rows of each group of several labels, which are left out at once
 
 
+def class_problem(labels: Tensor, groups: Tensor | None = None, balance: float = 0) -> Problem:
+    """Pose the regression for class numbers. A label weighs 1 / (the labels of its class)^`balance`."""
+    targets, weights = one_hot(labels).double(), labels.bincount()[labels].double() ** -balance
+    together: list[Tensor] = []
+    if groups is not None and len(sizes := groups.unique(return_counts=True)[1]) < len(labels):
+        together = [rows for rows in groups.argsort(stable=True).split(sizes.tolist()) if len(rows) > 1]
+    return Problem(targets - 1 / targets.shape[1], weights / weights.mean(), together)
+
+
 class Ridge(NamedTuple):
     weight: Tensor  # W
     held_out: Tensor  # (labels, classes): each label's scores, had it been left out with its group
@@ -29,7 +39,7 @@ class Ridge(NamedTuple):
 
 
 def fit_ridge(x: Tensor, problem: Problem, ridge: float) -> Ridge:
-    """By way of the smaller side of `x`: the labels, or the features."""
+    """Solve the regression by way of the smaller side of `x`: the labels, or the features."""
     if len(x) > x.shape[1]:
         return _by_features(x, problem, ridge)
     fit = fit_kernel(gram(x).double(), problem, ridge)
@@ -37,7 +47,7 @@ def fit_ridge(x: Tensor, problem: Problem, ridge: float) -> Ridge:
 
 
 def fit_kernel(kernel: Tensor, problem: Problem, ridge: float) -> Ridge:
-    """Given X Xᵀ. The result's `weight` is G Y."""
+    """Solve the regression, given X Xᵀ. The result's `weight` is G Y."""
     G = torch.cholesky_inverse(torch.linalg.cholesky(kernel + (ridge / problem.weights).diag()))
     dual = G @ problem.targets
     alone = problem.targets - dual / G.diagonal()[:, None]
@@ -48,7 +58,7 @@ def fit_kernel(kernel: Tensor, problem: Problem, ridge: float) -> Ridge:
 
 
 def _by_features(x: Tensor, problem: Problem, ridge: float) -> Ridge:
-    """The hat matrix is H = R Rᵀ, and leaving g out divides its residuals by I − H_gg."""
+    """Solve by Xᵀ D X. The hat matrix is H = R Rᵀ, and leaving g out divides its residuals by I − H_gg."""
     scale = problem.weights.sqrt().float()[:, None]
     x, targets = x * scale, problem.targets.float() * scale
     covariance = torch.eye(x.shape[1], dtype=torch.float64).mul_(ridge)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, normalize
 
-from directcopy.vectors.arrays import Rows, blocks, principal_axes, seeded_rows
+from directcopy.vectors.arrays import Rows, map_rows, principal_axes, seeded_rows
 from directcopy.vectors.graph import smoothed
 
 MOST_ANCHORS, MOST_AXES = 5000, 512
@@ -29,10 +29,10 @@ class AnchorNeighbours(NamedTuple):
     anchors: Tensor  # their numbers
 
     def select(self, rows: np.ndarray | slice) -> "AnchorNeighbours":
-        return AnchorNeighbours(*(each[rows] for each in self))
+        return AnchorNeighbours(*(field[rows] for field in self))
 
     def mean_of(self, values: Tensor) -> Tensor:
-        """For each image, the weighted mean of its nearest anchors' rows of `values`.
+        """Return each image's weighted mean of its nearest anchors' rows of `values`.
 
         The nearest few count in full. The others count less and less, down to nothing for the last, so that
         the mean does not jump when a small change of the image brings another anchor into the list.
@@ -46,7 +46,7 @@ class AnchorNeighbours(NamedTuple):
 
 
 class AnchorIndex(nn.Module):
-    """From vectors to their `AnchorNeighbours`, by the columns that begin at `start`."""
+    """Finds the `AnchorNeighbours` of vectors, by their columns from `start` on."""
 
     centre: Tensor
     axes: Tensor | None
@@ -76,7 +76,7 @@ class FeatureBlock(NamedTuple):
     places: AnchorNeighbours  # of all images
 
     def features(self, rows: np.ndarray | slice) -> tuple[Tensor, Tensor]:
-        """The two descriptions of these images: their own points, and their surroundings."""
+        """Return the two descriptions of these images: their own points, and their surroundings."""
         places = self.places.select(rows)
         return places.points, places.mean_of(self.smoothed)
 
@@ -91,7 +91,7 @@ class AnchorGraph(NamedTuple):
 
 
 def fit_anchor_graph(vectors: Rows, frozen_dim: int = 0, rows: np.ndarray | None = None) -> AnchorGraph:
-    """The landscape of the images `rows`, by default all, with a place for every row of `vectors`.
+    """Draw anchors from the images `rows`, by default all, and find the nearest for every row of `vectors`.
 
     Args:
         frozen_dim: The number of leading columns that are a frozen model's own output, or 0.
@@ -109,29 +109,12 @@ def fit_anchor_graph(vectors: Rows, frozen_dim: int = 0, rows: np.ndarray | None
         locator.anchors = normalize(locator.centred(sample))
         locators.append(locator)
     located = zip(locators, locate(locators, vectors), strict=True)
-    return AnchorGraph(
-        [FeatureBlock(each, smoothed(each.anchors), at) for each, at in located], anchored, len(rows)
-    )
+    blocks = [FeatureBlock(locator, smoothed(locator.anchors), places) for locator, places in located]
+    return AnchorGraph(blocks, anchored, len(rows))
 
 
 def locate(locators: Sequence[AnchorIndex], vectors: Rows) -> list[AnchorNeighbours]:
-    """For each locator, the places of all `vectors`, which are read once."""
-    places = [_empty_places(locator, len(vectors)) for locator in locators]
-    for rows, block in blocks(vectors):
-        for locator, own in zip(locators, places, strict=True):
-            parts = _joined([locator(each) for each in block.float().split(512)])
-            for whole, part in zip(own, parts, strict=True):
-                whole[rows] = part
-    return places
-
-
-def _empty_places(locator: AnchorIndex, count: int) -> AnchorNeighbours:
-    width, nearest = locator.anchors.shape[1], min(NEAREST, len(locator.anchors))
-    anchors = torch.empty(count, nearest, dtype=torch.int64)
-    return AnchorNeighbours(
-        torch.empty(count, width), torch.empty(count, 1), torch.empty(count, nearest), anchors
-    )
-
-
-def _joined(parts: list[AnchorNeighbours]) -> AnchorNeighbours:
-    return AnchorNeighbours(*map(torch.cat, zip(*parts, strict=True)))
+    """Return the nearest anchors of all `vectors` by each locator. The vectors are read once."""
+    fields = map_rows(lambda x: [field for locator in locators for field in locator(x.float())], vectors)
+    count = len(AnchorNeighbours._fields)
+    return [AnchorNeighbours(*fields[at : at + count]) for at in range(0, len(fields), count)]

@@ -1,4 +1,4 @@
-"""Letting the unlabelled images speak: each vector is blended with its neighbours', and theirs.
+"""The graph of nearest neighbours, and smoothing on it: each vector is blended with those near it.
 
 This is label propagation done to the vectors, so that any method which follows gets its benefit.
 """
@@ -14,22 +14,28 @@ from directcopy.vectors.neighbours import nearest_others
 NEIGHBOURS, SPREAD, STEPS = 10, 0.8, 8
 
 
-def neighbour_graph(points: Tensor) -> csr_array:
-    """Symmetric weights. Among very few points, each is linked only to itself."""
-    k = min(NEIGHBOURS, len(points) // 20)
+def neighbour_links(points: Tensor, k: int) -> tuple[csr_array, csr_array]:
+    """Link each point to its k nearest, or with k = 0 to itself. Return all links, and the mutual ones.
+
+    Both are symmetric. One-sided links should count for little, since they lead out of small classes.
+    """
     rows = nearest_others(points, k).rows if k else np.arange(len(points))[:, None]
     starts = np.arange(0, rows.size + 1, rows.shape[1])
-    graph = csr_array((np.ones(rows.size, np.float32), rows.ravel(), starts), (len(rows),) * 2)
-    # One-sided links count for little: they lead out of small classes.
-    return graph.minimum(graph.T) + 0.1 * (graph + graph.T)
+    links = csr_array((np.ones(rows.size, np.float32), rows.ravel(), starts), (len(rows),) * 2)
+    return links + links.T, links.minimum(links.T)
+
+
+def neighbour_graph(points: Tensor) -> csr_array:
+    either, mutual = neighbour_links(points, min(NEIGHBOURS, len(points) // 20))
+    return mutual + 0.1 * either
 
 
 def smoothed(points: Tensor, graph: csr_array | None = None) -> Tensor:
-    """x ← (1 − SPREAD) x₀ + SPREAD · mean of the neighbours' x, for rows of unit length."""
+    """Repeat x ← (1 − SPREAD) x₀ + SPREAD · mean of the neighbours' x, for rows of unit length."""
     graph = neighbour_graph(points) if graph is None else graph
     walk = diags_array(np.float32(SPREAD) / graph.sum(1)) @ graph
-    x, own = points.numpy(), (1 - SPREAD) * points.numpy()
+    x, kept = points.numpy(), (1 - SPREAD) * points.numpy()
     for _ in range(STEPS):
         x = walk @ x
-        x += own
+        x += kept
     return normalize(torch.from_numpy(x).float())

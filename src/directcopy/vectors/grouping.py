@@ -6,15 +6,10 @@ from scipy.sparse.csgraph import connected_components
 
 
 def merge_groups(*groupings: np.ndarray) -> np.ndarray:
-    """One grouping in which images are together if they are in any. Each group takes the least number that
-    its members have in the first."""
+    """Put images in one group if any grouping does. It takes its members' least number in the first."""
     count, first = len(groupings[0]), groupings[0]
-    leaders = [
-        index[inverse]
-        for _, index, inverse in (
-            np.unique(each, return_index=True, return_inverse=True) for each in groupings
-        )
-    ]
+    uniques = (np.unique(grouping, return_index=True, return_inverse=True) for grouping in groupings)
+    leaders = [index[inverse] for _, index, inverse in uniques]
     links = (np.tile(np.arange(count), len(leaders)), np.concatenate(leaders))
     group = connected_components(coo_array((np.ones(len(links[0])), links), (count, count)), False)[1]
     least = np.full(group.max() + 1, first.max())

@@ -23,16 +23,16 @@ class Groups(NamedTuple):
     typicality: np.ndarray  # the cosine with the group's centre
 
     def members(self) -> list[np.ndarray]:
-        """The rows of each group, the most typical first."""
+        """Return the rows of each group, the most typical first."""
         order = np.lexsort((-self.typicality, self.of_image))
         return np.split(order, np.flatnonzero(np.diff(self.of_image[order])) + 1)
 
 
 def find_groups(vectors: Rows, count: int | None = None, seed: int = 0, most: int = MOST_CHOSEN) -> Groups:
-    """With no `count`, the one up to `most` whose groups are best apart, by their silhouette."""
-    own = directions(vectors, _WIDTH)
-    graph = neighbour_graph(own)
-    points = smoothed(own, graph)
+    """Divide the images into `count` groups, by default the number up to `most` with the best silhouette."""
+    unsmoothed = directions(vectors, _WIDTH)
+    graph = neighbour_graph(unsmoothed)
+    points = smoothed(unsmoothed, graph)
     count = count or _best_count(points, most, seed)
     points = normalize(
         points @ principal_axes(points[seeded_rows(len(points), _FITTED)], (3 * count + 1) // 2)
@@ -43,16 +43,15 @@ def find_groups(vectors: Rows, count: int | None = None, seed: int = 0, most: in
         for start in range(starts)
     )
     # k-means' own measure would rather split one wide class than part two close ones.
-    found = max(tries, key=lambda assignments: _modularity(graph, assignments.numpy()))
-    typicality = torch.cosine_similarity(
-        own, torch.zeros(count, own.shape[1]).index_add_(0, found, own)[found]
-    )
-    by_size = np.argsort(-np.bincount(found), kind="stable")
-    return Groups(np.argsort(by_size)[found.numpy()], typicality.numpy())
+    groups = max(tries, key=lambda assignments: _modularity(graph, assignments.numpy()))
+    sums = torch.zeros(count, unsmoothed.shape[1]).index_add_(0, groups, unsmoothed)
+    typicality = torch.cosine_similarity(unsmoothed, sums[groups])
+    by_size = np.argsort(-np.bincount(groups), kind="stable")
+    return Groups(np.argsort(by_size)[groups.numpy()], typicality.numpy())
 
 
 def _modularity(graph: csr_array, assignments: np.ndarray) -> float:
-    """The share of the links that stay within a group, beyond what the groups' sizes explain."""
+    """Return the share of the links that stay within a group, beyond what the groups' sizes explain."""
     links, total = graph.tocoo(), graph.sum()
     within = links.data[assignments[links.row] == assignments[links.col]].sum() / total
     return float(within - np.square(np.bincount(assignments, graph.sum(1)) / total).sum())
@@ -78,11 +77,10 @@ def _best_count(points: Tensor, most: int, seed: int) -> int:
 
     points = points[seeded_rows(len(points), _COMPARED, seed)]
     distances, scores = torch.cdist(points, points).fill_diagonal_(0).numpy(), {1: -1.0}
-    for count in np.unique(
-        np.geomspace(2, max(2, min(most, len(points) // 10)), 16).round().astype(int)
-    ).tolist():
+    counts = np.geomspace(2, max(2, min(most, len(points) // 10)), 16).round().astype(int)
+    for count in np.unique(counts).tolist():
         if count < len(points):
-            found = _assignments(points, _centres(points, count, seed, tries=2)).numpy()
-            if len(set(found)) > 1:
-                scores[count] = silhouette_score(distances, found, metric="precomputed")
+            groups = _assignments(points, _centres(points, count, seed, tries=2)).numpy()
+            if len(set(groups)) > 1:
+                scores[count] = silhouette_score(distances, groups, metric="precomputed")
     return min(count for count, score in scores.items() if score >= max(scores.values()) - _AS_GOOD)

@@ -9,25 +9,25 @@ from torch import Tensor
 from torch.nn.functional import embedding, pad
 
 from directcopy.core.device import pick_precision
-from directcopy.vectors.arrays import Rows, blocks, principal_axes, seeded_rows, unit
+from directcopy.vectors.arrays import Rows, blocks, map_rows, seeded_rows, unit
 
 EXACT_MULTIPLICATIONS = 6e10
 _DOUBLE_UP_TO = 2**28  # multiplications
-_NARROW, _SPARE = 128, 20
+_NARROW, _SPARE = 128, 20  # axes, and candidates beyond k, in a search by regions
 _REGIONS, _OVERLAP = 128, 8  # each row is near to this many of the regions
 _STRETCH = 32
-_QUERIES_AT_ONCE = 1024
+_QUERIES_AT_ONCE, _VALUES_RANKED = 1024, 2**19
 
 
 class Nearest(NamedTuple):
-    """Each is (queries, k), nearest first."""
+    """The result of a search. Both arrays are (queries, k), with the nearest first."""
 
     similarity: np.ndarray
     rows: np.ndarray
 
 
 def nearest(vectors: Rows, queries: Rows, k: int, fast: bool = False) -> Nearest:
-    """For each query, the k nearest rows of `vectors`, or as many as there are. Zeros are like nothing.
+    """Find each query's k nearest rows of `vectors`, or as many as there are. Zeros are like nothing.
 
     Memory does not grow with `vectors`. `fast` takes the products in the device's fastest precision.
     """
@@ -37,13 +37,13 @@ def nearest(vectors: Rows, queries: Rows, k: int, fast: bool = False) -> Nearest
     mean = unit(vectors[seeded_rows(len(vectors), 256)]).mean(0)
     dtype = torch.float64 if len(vectors) * len(queries) * len(mean) <= _DOUBLE_UP_TO else torch.float32
     precision = pick_precision(mean.device) if fast else dtype
-    asked, own = mean.new_empty(queries.shape, dtype=precision), mean.new_empty(len(queries), 1)
+    asked, to_mean = mean.new_empty(queries.shape, dtype=precision), mean.new_empty(len(queries), 1)
     for rows, block in blocks(queries):
         block = unit(block)
-        asked[rows], own[rows, 0] = block - mean, block @ mean
+        asked[rows], to_mean[rows, 0] = block - mean, block @ mean
 
     best = mean.new_full((len(queries), k), -torch.inf, dtype=dtype)
-    found = torch.zeros_like(best, dtype=torch.int64)
+    best_rows = torch.zeros_like(best, dtype=torch.int64)
     for rows, block in blocks(vectors):
         centred = unit(block).sub_(mean)
         targets, offsets = centred.to(precision), (centred @ mean).to(dtype)
@@ -51,55 +51,85 @@ def nearest(vectors: Rows, queries: Rows, k: int, fast: bool = False) -> Nearest
             some = slice(at, at + _QUERIES_AT_ONCE)
             values, columns = largest_of((asked[some] @ targets.T).to(dtype).add_(offsets), k)
             best[some], order = torch.cat([best[some], values], 1).topk(k)
-            found[some] = torch.cat([found[some], columns + rows.start], 1).gather(1, order)
-    return Nearest((best + own).clamp(-1, 1).cpu().numpy(), found.cpu().numpy())
+            best_rows[some] = torch.cat([best_rows[some], columns + rows.start], 1).gather(1, order)
+    return Nearest((best + to_mean).clamp(-1, 1).cpu().numpy(), best_rows.cpu().numpy())
 
 
 def nearest_others(vectors: Rows, k: int, rows: np.ndarray | None = None) -> Nearest:
-    """`nearest` for some `rows` of `vectors`, by default all, none of which counts as its own neighbour.
+    """Find the k nearest other rows for some `rows` of `vectors`, by default for all.
 
     Only a long search for all rows is approximate, and even its similarities are the true ones.
     """
     k = min(k, len(vectors) - 1)
     if rows is None and len(vectors) ** 2 * vectors.shape[1] > EXACT_MULTIPLICATIONS:
         return _by_regions(vectors, k)
-    found = nearest(vectors, vectors if rows is None else vectors[rows], k + 1)
-    itself = found.rows == (np.arange(len(vectors)) if rows is None else rows)[:, None]
-    others = np.argsort(itself, axis=1, kind="stable")[:, :k]
-    return Nearest(*(np.take_along_axis(each, others, 1) for each in found))
+    similarity, near = nearest(vectors, vectors if rows is None else vectors[rows], k + 1)
+    return _without_self(Nearest(similarity, near), np.arange(len(vectors)) if rows is None else rows)
 
 
-def _by_regions(vectors: Rows, k: int) -> Nearest:
-    """Candidates come from each row's own region, along the principal axes, and are then ranked in full.
+def _without_self(near: Nearest, rows: np.ndarray) -> Nearest:
+    others = np.argsort(near.rows == rows[:, None], axis=1, kind="stable")[:, :-1]
+    return Nearest(*(np.take_along_axis(field, others, 1) for field in near))
+
+
+class ApproximateIndex:
+    """A search that takes candidates along a few principal axes, and ranks only those in full.
+
+    With the mean m of the unit rows, q·v = (q − m)·(v − m) + m·(v − m) + q·m, as in `nearest`.
 
     It is written here because it is at least 1.3 times as fast as usearch at equal recall, and gives the same
     result on every run (benchmarks/neighbours.py). faiss is about as fast, but its OpenMP runtime
     crashes beside torch's on macOS (pytorch#149201).
     """
-    sample = unit(vectors[seeded_rows(len(vectors), 5000)])
-    mean, x = sample.mean(0), torch.empty(vectors.shape)
-    for rows, block in blocks(vectors):
-        for place, some in zip(x[rows].split(256), block.split(256), strict=True):
-            place.copy_(unit(some).sub_(mean))
-    points = x @ principal_axes((sample - mean).float(), _NARROW)
-    offsets = points.norm(dim=1).square() / -2
-    wanted, everyone = min(k + _SPARE, len(x) - 1), torch.arange(len(x))
-    similarity, found = torch.empty(len(x), k, dtype=torch.float64), torch.empty(len(x), k, dtype=torch.int64)
-    for own, near in _regions(points):
-        near = near if len(near) > wanted else everyone
-        targets, offset = points[near], offsets[near]
-        for block in own.split(128):
-            closeness = torch.addmm(offset, points[block], targets.T)
-            closeness[torch.arange(len(block)), torch.searchsorted(near, block)] = -torch.inf
-            candidates = near[largest_of(closeness, wanted)[1]]
-            apart = embedding(candidates, x).sub_(x[block, None]).norm(dim=2)
-            distance, order = apart.topk(k, largest=False)
-            similarity[block], found[block] = 1 - distance.double() ** 2 / 2, candidates.gather(1, order)
-    return Nearest(similarity.numpy(), found.numpy())
+
+    def __init__(self, vectors: Rows, width: int) -> None:
+        sample = unit(vectors[seeded_rows(len(vectors), 4000)])
+        self.mean = sample.mean(0)
+        sample = sample.sub_(self.mean).float()
+        self.axes = sample[:: max(1, len(sample) // width)][:width].T
+        for _ in range(3):  # subspace iteration: any basis will do, and `eigh` takes four times as long
+            self.axes = torch.linalg.qr(sample.T @ (sample @ self.axes)).Q
+        self.centred, self.points, self.offsets = map_rows(self.describe, vectors)
+
+    def describe(self, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return v − m, the same along the axes, and m·(v − m)."""
+        centred = unit(vectors).sub_(self.mean)
+        return (x := centred.float()), x @ self.axes, (centred @ self.mean).float()
+
+    def search(self, queries: Tensor, k: int, spare: int, among: Tensor | None = None) -> Nearest:
+        """Find the k nearest of the rows `among`, from `spare` more candidates. The queries are q − m."""
+        points, offsets = (
+            (self.points, self.offsets) if among is None else (self.points[among], self.offsets[among])
+        )
+        similarity, rows = torch.empty(len(queries), k).double(), torch.empty(len(queries), k).long()
+        step = max(1, _VALUES_RANKED // ((k + spare) * queries.shape[1]))
+        for at in range(0, len(queries), 128):
+            block = queries[some := slice(at, at + 128)]
+            candidates = largest_of(torch.addmm(offsets, block @ self.axes, points.T), k + spare)[1]
+            candidates = candidates if among is None else among[candidates]
+            pairs = zip(block.split(step), candidates.split(step), strict=True)
+            products = torch.cat([q[:, None] @ embedding(near, self.centred).mT for q, near in pairs])[:, 0]
+            similarity[some], order = (products + self.offsets[candidates]).topk(k)
+            similarity[some] += ((block + self.mean) @ self.mean)[:, None]
+            rows[some] = candidates.gather(1, order)
+        return Nearest(similarity.round(decimals=14).clamp(-1, 1).numpy(), rows.numpy())
+
+
+def _by_regions(vectors: Rows, k: int) -> Nearest:
+    """Find each row's k nearest others among the rows in and near its own region."""
+    index, shape = ApproximateIndex(vectors, _NARROW), (len(vectors), k + 1)
+    similarity, rows = np.empty(shape), np.empty(shape, int)
+    for members, near in _regions(index.points):
+        for block in members.split(4096):
+            among = near if len(near) > k + _SPARE else None
+            similarity[block.numpy()], rows[block.numpy()] = index.search(
+                index.centred[block], k + 1, _SPARE, among
+            )
+    return _without_self(Nearest(similarity, rows), np.arange(len(vectors)))
 
 
 def _regions(points: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """By k-means: each region's own rows, and the rows near it, which include those."""
+    """Divide the points by k-means. Yield each region's members, and the rows in or near it."""
     some = points[:: max(1, len(points) // 10_000)]
     centres = some[:: max(1, len(some) // _REGIONS)].clone()
     for _ in range(4):
@@ -116,7 +146,7 @@ def _regions(points: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 
 
 def largest_of(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`topk`, but faster: the k largest values lie in the k stretches with the largest maxima."""
+    """Return `values.topk(k)`, but faster: those lie in the k stretches with the largest maxima."""
     if values.shape[1] <= 4 * k * _STRETCH:
         return values.topk(min(k, values.shape[1]))
     if spare := -values.shape[1] % _STRETCH:

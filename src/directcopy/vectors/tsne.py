@@ -10,7 +10,7 @@ _MOST_LAID_OUT = 4000
 
 
 def tsne(vectors: np.ndarray) -> np.ndarray:
-    """(N, 2) places for (N, d) vectors, compared by cosine."""
+    """Return (N, 2) places for (N, d) vectors, compared by cosine."""
     from sklearn.manifold import TSNE
 
     x = unit(vectors)
@@ -21,13 +21,13 @@ def tsne(vectors: np.ndarray) -> np.ndarray:
 
 
 def places(vectors: Rows) -> np.ndarray:
-    """For any number of rows: t-SNE places a sample, and the others go among their nearest in it."""
+    """Place any number of rows: t-SNE places a sample, and the others go among their nearest in it."""
     points, rng = directions(vectors, 50).numpy(), np.random.default_rng(0)
     if len(points) < FEWEST or not points.any():
         return rng.random((len(points), 2), np.float32)
     rows = seeded_rows(len(points), _MOST_LAID_OUT)
     sample = tsne(points[rows])
     around = sample[nearest(points[rows], points, 3).rows]
-    found = np.median(around, axis=1) + rng.normal(size=(len(points), 2)) * 0.01 * sample.std()
-    found[rows] = sample
-    return found.astype(np.float32)  # type: ignore[no-any-return]
+    placed = np.median(around, axis=1) + rng.normal(size=(len(points), 2)) * 0.01 * sample.std()
+    placed[rows] = sample
+    return placed.astype(np.float32)  # type: ignore[no-any-return]

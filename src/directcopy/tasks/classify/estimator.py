@@ -11,11 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from directcopy.core.device import pick_device
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
+from directcopy.core.outputs import Outputs
 from directcopy.data import Data
 from directcopy.data.labels.reading import labelled_as
 from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.head_file import claim_head, load_head, save_head
 from directcopy.encoder.model import ModelLike, open_model
-from directcopy.tasks.classify.file import classifier_path, load_head, save_classifier
 from directcopy.tasks.classify.head import Head, HeadOutput
 from directcopy.tasks.classify.session import Session
 from directcopy.tasks.context import open_context
@@ -117,20 +118,24 @@ class Classifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "classes_")
         return self._head.predict(vectors_of(self.encoder_, X, self.device))
 
-    def save(self, path: PathLike) -> None:
-        """Write the classifier and its encoder to one .safetensors file at `path`."""
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write the classifier and its encoder to one .safetensors file at `path`.
+
+        Without `overwrite`, the only file that it replaces is a classifier as directcopy saved it.
+        """
         check_is_fitted(self, "classes_")
-        save_classifier(classifier_path(path), self.encoder_, self._head)
+        claim_head(outputs := Outputs(overwrite), path, Head.kind)
+        save_head(outputs, user_path(path), self.encoder_, self._head)
 
     @classmethod
     def load(cls, path: PathLike, *, device: str = "auto") -> Self:
         """Return the classifier that `save` or `classify --save` wrote to `path`, on `device`."""
-        head = load_head(user_path(path))
+        head = load_head(user_path(path), Head)
         return cls(path, device=device)._fitted(open_model(path, pick_device(device)).encoder, head)
 
 
 def _column(values: Any, name: str) -> list[Any]:
-    """Plain Python values, with None for a missing one."""
+    """Return plain Python values, with None for a missing one."""
     if hasattr(values, "notna"):  # pandas has missing values of its own
         values = values.astype(object).where(values.notna(), None)
     column = np.array(values.tolist() if hasattr(values, "tolist") else values, object)

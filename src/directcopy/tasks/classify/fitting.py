@@ -1,4 +1,4 @@
-"""The one classifier: ridge regression from a few labels, on a collection's landscape.
+"""The one classifier: ridge regression from a few labels, on a collection's anchor graph.
 
 Its features are each block's two descriptions of an image, side by side. Three settings weigh them:
 
@@ -11,17 +11,17 @@ The labels' leave-one-out scores choose each setting, and a prior holds it while
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
-from directcopy.method.ridge import Problem, Ridge, fit_kernel, fit_ridge
+from directcopy.method.ridge import Ridge, class_problem, fit_kernel, fit_ridge
 from directcopy.vectors.anchor_graph import AnchorGraph, AnchorNeighbours
 from directcopy.vectors.arrays import gram, seeded_rows
-from directcopy.vectors.calibration import Calibration, calibrate
+from directcopy.vectors.calibration import Calibration, calibrate, posterior_mean
 
 # Each setting's values, with their prior chances.
 BLENDS = {0.0: 0.2, 0.2: 0.2, 0.5: 0.3, 0.8: 0.2, 1.0: 0.1}
@@ -30,7 +30,6 @@ RIDGES = {0.01: 0.02, 0.07: 0.13, 0.3: 0.7, 1.5: 0.15}
 INTERCEPT = 0.3  # a constant feature; it is small, so that a class gains little from having more labels
 BALANCE = 0.5  # a label weighs 1 / (the labels of its class)^BALANCE, so that small classes are not starved
 _MOST_FOR_CHOOSING, _MOST_FOR_CALIBRATING = 300, 2000  # labels
-_TRUST = 0.5  # in the left-out scores, which share most of their labels and so are not independent
 
 
 class Hyperparameters(NamedTuple):
@@ -39,23 +38,23 @@ class Hyperparameters(NamedTuple):
     ridge: float
 
     def shares(self, blocks: int) -> list[float]:
-        """Of each block's own points and of its surroundings, in the features' order."""
+        """Return the weight of each block's own points and of its surroundings, in the features' order."""
         of_blocks = (1 - self.blend, self.blend) if blocks == 2 else (1,)
         return [block * part for block in of_blocks for part in (1 - self.smoothing, self.smoothing)]
 
 
 class Weights(NamedTuple):
-    """All that turns images' places into logits."""
+    """The weights that turn images' nearest anchors into logits."""
 
     own: list[Tensor]  # for each block: (width, classes)
     votes: list[Tensor]  # for each block: (anchors, classes)
     bias: Tensor
 
     def logits(self, places: Sequence[AnchorNeighbours]) -> Tensor:
-        found = self.bias
+        logits = self.bias
         for where, own, votes in zip(places, self.own, self.votes, strict=True):
-            found = found + where.points @ own + where.mean_of(votes)
-        return found
+            logits = logits + where.points @ own + where.mean_of(votes)
+        return logits
 
 
 class ClassifierFit(NamedTuple):
@@ -80,12 +79,14 @@ def fit(
         groups: A number for each label. Labels of one group are left out together.
         blend, smoothing: Fix these settings. By default the labels choose.
     """
-    groups = np.arange(len(rows)) if groups is None else groups
+    groups = np.arange(len(rows)) if groups is None else np.unique(groups, return_inverse=True)[1]
     features = [each for block in graph.blocks for each in block.features(rows)]
     usual = _usual_smoothing(graph, labels)
     options = {
         "blend": BLENDS if blend is None and len(graph.blocks) == 2 else {blend or 0.0: 1.0},
-        "smoothing": {smoothing: 1.0} if smoothing is not None else _merged(SMOOTHINGS, usual),
+        "smoothing": {smoothing: 1.0}
+        if smoothing is not None
+        else {usual * factor: chance for factor, chance in SMOOTHINGS.items()},
         "ridge": RIDGES,
     }
     some = seeded_rows(len(rows), _MOST_FOR_CHOOSING)
@@ -94,7 +95,8 @@ def fit(
     scales = [math.sqrt(share) for share in settings.shares(len(graph.blocks))]
     columns = [each * scale for each, scale in zip(features, scales, strict=True)]
     x = torch.cat([*columns, torch.full((len(rows), 1), INTERCEPT)], 1)
-    problem, checkable = _problem(labels, groups), are_checkable(labels, groups)
+    problem = class_problem(torch.from_numpy(labels), torch.from_numpy(groups), BALANCE)
+    checkable = are_checkable(labels, groups)
     ridge = fit_ridge(x, problem, settings.ridge)
     scale = _calibration(ridge, labels, checkable).scale
 
@@ -108,32 +110,16 @@ def fit(
 
 
 def are_checkable(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Whether each label's class is also in another group, from which it could be learned."""
+    """Return whether each label's class is also in another group, from which it could be learned."""
     classes = np.unique(np.stack([labels, groups]), axis=1)[0]
     return np.bincount(classes)[labels] > 1  # type: ignore[no-any-return]
 
 
 def _usual_smoothing(graph: AnchorGraph, labels: np.ndarray) -> float:
-    """Surroundings help as far as a class has unlabelled members. In a small class they lead out of it."""
+    """Return the default share of the surroundings, which help as far as a class has unlabelled members."""
     unlabelled = len(graph.anchored) * max(0.0, 1 - len(labels) / graph.images)
     members = unlabelled / (labels.max() + 1)
     return float(0.8 * members / (members + 30))
-
-
-def _merged(factors: dict[float, float], usual: float) -> dict[float, float]:
-    return {usual * factor: chance for factor, chance in factors.items()} if usual else {0.0: 1.0}
-
-
-def _problem(labels: np.ndarray, groups: np.ndarray) -> Problem:
-    y = torch.from_numpy(labels)
-    targets, weights = one_hot(y).double(), y.bincount()[y].double() ** -BALANCE
-    numbers = torch.from_numpy(np.unique(groups, return_inverse=True)[1])
-    members = (
-        numbers.argsort(stable=True).split(numbers.bincount().tolist()) if numbers.max() + 1 < len(y) else ()
-    )
-    return Problem(
-        targets - 1 / targets.shape[1], weights / weights.mean(), [rows for rows in members if len(rows) > 1]
-    )
 
 
 def _calibration(ridge: Ridge, labels: np.ndarray, checkable: np.ndarray) -> Calibration:
@@ -144,26 +130,23 @@ def _calibration(ridge: Ridge, labels: np.ndarray, checkable: np.ndarray) -> Cal
 def _choose(
     features: list[Tensor], labels: np.ndarray, groups: np.ndarray, options: dict[str, dict[float, float]]
 ) -> Hyperparameters:
-    """One setting after another, each as the mean of its values, weighed by their posterior chances."""
+    """Choose one setting after another, starting from the likeliest value of each."""
     labels = np.unique(labels, return_inverse=True)[1]
     kernels = torch.stack([gram(each) for each in features]).double()
-    problem, checkable = _problem(labels, groups), are_checkable(labels, groups)
+    problem = class_problem(torch.from_numpy(labels), torch.from_numpy(groups), BALANCE)
+    checkable = are_checkable(labels, groups)
     settings = Hyperparameters(
         **{name: max(values, key=values.__getitem__) for name, values in options.items()}
     )
 
-    def evidence(tried: Hyperparameters) -> float:
+    def evidence(name: str, value: float) -> float:
+        tried = settings._replace(**{name: value})
         shares = torch.tensor(tried.shares(len(features) // 2), dtype=torch.float64)
         ridge = fit_kernel(torch.tensordot(shares, kernels, 1) + INTERCEPT**2, problem, tried.ridge)
         return _calibration(ridge, labels, checkable).evidence
 
     for name, prior in options.items():
         if len(prior) > 1:
-            logs = [
-                _TRUST * evidence(settings._replace(**{name: value})) + math.log(prior[value])
-                for value in prior
-            ]
-            chances, values = torch.tensor(logs).softmax(0).numpy(), np.array(list(prior))
-            mean = np.exp(chances @ np.log(values)) if name == "ridge" else chances @ values
-            settings = settings._replace(**{name: float(np.clip(mean, values.min(), values.max()))})
+            mean = posterior_mean(prior, partial(evidence, name), geometric=name == "ridge")
+            settings = settings._replace(**{name: mean})
     return settings

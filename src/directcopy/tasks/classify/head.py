@@ -1,16 +1,16 @@
 """A fitted classifier without its encoder: from vectors to classes. This is what is saved and exported."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
+from directcopy.encoder.head_file import StoredHead, tensors_of
 from directcopy.tasks.classify.fitting import Weights
 from directcopy.tasks.classify.novelty import NoveltyDetector
 from directcopy.vectors.anchor_graph import AnchorIndex, AnchorNeighbours, locate
-from directcopy.vectors.arrays import Rows
+from directcopy.vectors.arrays import Rows, map_rows
 
 ClassName = str | int | float | bool
 
@@ -22,6 +22,9 @@ class HeadOutput(NamedTuple):
 
 class Head(nn.Module):
     """Called on vectors, it gives the vectors themselves, the probability of each class, and `unknown`."""
+
+    kind: ClassVar[str] = "classifier"
+    version: ClassVar[int] = 1
 
     def __init__(
         self,
@@ -42,33 +45,28 @@ class Head(nn.Module):
         return locate(list(self.locators), vectors)  # type: ignore[arg-type]
 
     def predict(self, vectors: np.ndarray) -> HeadOutput:
-        parts = [self(block)[1:] for block in torch.from_numpy(vectors).split(512)]
-        return HeadOutput(*(torch.cat(each).numpy() for each in zip(*parts, strict=True)))
+        return HeadOutput(*(result.numpy() for result in map_rows(lambda x: self(x)[1:], vectors)))
 
     def renamed(self, classes: Sequence[ClassName]) -> "Head":
-        """The same classifier with other names for its classes, which are sorted anew."""
+        """Return the same classifier with other names for its classes, which are sorted anew."""
         order = sorted(range(len(classes)), key=lambda at: classes[at])
         own, votes = ([each[:, order] for each in part] for part in (self.weights.own, self.weights.votes))
         weights = Weights(own, votes, self.weights.bias[order])
         return Head([classes[at] for at in order], list(self.locators), weights, self.familiar)  # type: ignore[arg-type]
 
-    def tensors(self) -> dict[str, Tensor]:
-        """With `classes`, all that `from_tensors` needs."""
-        found = {"bias": self.weights.bias} | {
-            f"familiar.{name}": value for name, value in self.familiar._asdict().items()
-        }
+    def stored(self) -> StoredHead:
+        tensors = {"bias": self.weights.bias} | tensors_of("familiar", self.familiar)
         for at, locator in enumerate(self.locators):
-            own = {"weight": self.weights.own[at], "votes": self.weights.votes[at], **locator.state_dict()}
-            found |= {f"{at}.{name}": value for name, value in own.items()}
-        return found
+            block = {"weight": self.weights.own[at], "votes": self.weights.votes[at], **locator.state_dict()}
+            tensors |= {f"{at}.{name}": value for name, value in block.items()}
+        return StoredHead({"classes": self.classes}, tensors)
 
     @classmethod
-    def from_tensors(cls, classes: Sequence[Any], stored: Mapping[str, Tensor]) -> "Head":
-        blocks, locators, start = [at for at in "01" if f"{at}.centre" in stored], [], 0
-        for at in blocks:
-            centre = stored[f"{at}.centre"]
-            locators.append(AnchorIndex(start, centre, stored.get(f"{at}.axes"), stored[f"{at}.anchors"]))
-            start += len(centre)
-        own, votes = ([stored[f"{at}.{name}"] for at in blocks] for name in ("weight", "votes"))
-        familiar = NoveltyDetector(*(stored[f"familiar.{name}"] for name in NoveltyDetector._fields))
-        return cls(classes, locators, Weights(own, votes, stored["bias"]), familiar)
+    def from_stored(cls, stored: StoredHead) -> Self:
+        blocks, locators, start = [block for at in "01" if (block := stored.part(at, dict))], [], 0
+        for block in blocks:
+            locators.append(AnchorIndex(start, block["centre"], block.get("axes"), block["anchors"]))
+            start += len(block["centre"])
+        own, votes = ([block[name] for block in blocks] for name in ("weight", "votes"))
+        weights = Weights(own, votes, stored.tensors["bias"])
+        return cls(stored.facts["classes"], locators, weights, stored.part("familiar", NoveltyDetector))

@@ -5,7 +5,7 @@ from directcopy.core.files import user_path
 from directcopy.data import Collection
 from directcopy.data.labels import AUDIT
 from directcopy.data.labels.labels import note
-from directcopy.tasks.classify.file import is_classifier, load_head
+from directcopy.encoder.head_file import kind_of, load_head
 from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.session import Session
 from directcopy.tasks.context import Context
@@ -13,7 +13,7 @@ from directcopy.tasks.context import Context
 
 def saved_head(context: Context, labelled: Collection | None = None) -> Head | None:
     """Return the head that MODEL holds, unless there are labels to learn from. An audit only checks it."""
-    if not is_classifier(context.model.name):
+    if kind_of(context.model.name) != Head.kind:
         return None
     if labelled is not None and (note(labelled, "chosen") != AUDIT).any():
         progress.warn(
@@ -21,7 +21,7 @@ def saved_head(context: Context, labelled: Collection | None = None) -> Head | N
             "labels alone. To add to what it knew, give its earlier labels too."
         )
         return None
-    return load_head(user_path(context.model.name), context.spec)
+    return load_head(user_path(context.model.name), Head, context.spec)
 
 
 def open_session(

@@ -24,7 +24,8 @@ class Evaluation:
 
     Attributes:
         trained, start: The `Scores` of the encoder that was asked about, and of the one it is compared with.
-        verdict: "better", "same" or "worse", by McNemar's exact test on the two linear probes.
+        verdict: "better", "same" or "worse", by McNemar's exact test on the two linear probes. Copies, the
+            tiles of a file and the images of a group count as one observation.
         gain, margin: The change of linear accuracy, and its 95% margin, in points.
         p_value: That of the test. Any verdict but "same" needs less than 0.05.
         train_images, test_images: How many images the probes learned from, and were scored on.
@@ -38,6 +39,7 @@ class Evaluation:
         folds: 5 if the labelled images took turns as the test images, and otherwise 1.
         majority: The accuracy of always naming the commonest class.
         too_small: The classes with fewer than five test images, which are too small to score.
+        test_groups: How many independent observations the test images are.
 
     Example:
         >>> result = directcopy.evaluate("run", "labelled/")
@@ -60,6 +62,7 @@ class Evaluation:
     folds: int = 1
     majority: float | None = None
     too_small: list[str] = field(default_factory=list)
+    test_groups: int | None = None
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Evaluation":
@@ -77,7 +80,7 @@ def evaluate_vectors(
     device: torch.device,
     frozen_dims: tuple[int, int] = (0, 0),
 ) -> Evaluation:
-    """`start` is None if it is the same encoder. `frozen_dims` are those of the two encoders' specs."""
+    """Score and compare two encoders' vectors. `start` is None if it is the same encoder."""
     most = max(_FEWEST_SAMPLED, MOST_VALUES // max(trained.shape[1], 0 if start is None else start.shape[1]))
     used = [split.at_most(most, labels) for split in folds]
     (known, tested), (all_known, all_tested) = (
@@ -89,7 +92,8 @@ def evaluate_vectors(
             f"To bound memory, the probes use a seeded sample: {known:,} of {all_known:,} "
             f"images to learn from, and {tested:,} of {all_tested:,} to be scored on."
         )
-    truth = np.concatenate([labels[split.test] for split in used])
+    test = np.concatenate([split.test for split in used])
+    truth, groups = labels[test], test if used[0].groups is None else used[0].groups[test]
     counts = np.bincount(truth, minlength=len(classes))
     # Not fold by fold: a fold's commonest class is the one that its test images lack.
     commonest = np.bincount(labels[np.unique(np.concatenate([split.known for split in used]))]).argmax()
@@ -103,7 +107,7 @@ def evaluate_vectors(
     return Evaluation(
         after,
         before,
-        **compare(right_after, right_before),
+        *compare(right_after, right_before, groups),
         train_images=known,
         test_images=tested,
         test_split="drawn" if used[0].drawn else "given",
@@ -111,35 +115,41 @@ def evaluate_vectors(
         folds=len(used),
         majority=percent(truth == commonest),
         too_small=[classes[at] for at in np.unique(labels[labels >= 0]) if counts[at] < FEWEST_TO_SCORE],
+        test_groups=len(np.unique(groups)),
     )
 
 
 def caveats(result: Evaluation) -> list[str]:
-    """What a reader should know before trusting the figures."""
-    said = []
+    """Say what a reader should know before trusting the figures."""
+    notes = []
     if result.folds > 1:
-        said.append(
+        notes.append(
             f"The data has no test split and few labels, so it was cross-validated in {result.folds} folds."
         )
     elif result.test_split == "drawn":
-        said.append("The data has no test split, so a fifth of each class was held out from the probes.")
+        notes.append("The data has no test split, so a fifth of each class was held out from the probes.")
+    if result.test_groups and result.test_groups < 0.9 * result.test_images:
+        notes.append(
+            f"The verdict counts the test images as {progress.counted(result.test_groups, 'observation')}: "
+            "copies, and the images of one file or group, count as one. It takes six to show a difference."
+        )
     if result.majority is not None:
         beaten = result.trained.linear > result.majority
-        said.append(
+        notes.append(
             f"Always naming the commonest class scores {result.majority:.1f}%"
             + ("." if beaten else ", and this encoder does no better.")
         )
     if names := [progress.legible(name, "") for name in result.too_small]:
         more = f" and {len(names) - 5:,} more" if names[5:] else ""
-        said.append(
+        notes.append(
             f"Too small to score, with fewer than {FEWEST_TO_SCORE} test images: "
             f"{', '.join(names[:5])}{more}."
         )
-    return said
+    return notes
 
 
 def sentence(result: Evaluation) -> str:
-    """The verdict, for people."""
+    """Put the verdict in a sentence."""
     before, after = result.start.linear, result.trained.linear
     images = f"{result.test_images:,} {'cross-validated' if result.folds > 1 else 'test'} images"
     luck = "which could be chance" if result.verdict == "same" else "which is more than chance explains"

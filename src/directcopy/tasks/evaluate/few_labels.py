@@ -16,7 +16,7 @@ Curve = dict[str, list[float]]
 def few_label_accuracy(
     features: Tensor, labels: Tensor, known: np.ndarray, test: np.ndarray, frozen_dim: int = 0
 ) -> Curve:
-    """The accuracy of each seeded draw, for each count that the typical class can supply.
+    """Return the accuracy of each seeded draw, for each count that the typical class can supply.
 
     The `known` images are the collection, and the `test` images come later. A smaller class gives all the
     labels that it has. The draws are the same for every encoder.
@@ -27,13 +27,13 @@ def few_label_accuracy(
     counts = [count for count in LABELS_PER_CLASS if count <= np.median([len(rows) for rows in members])]
     draws = {
         str(count): [
-            np.concatenate([rng.permutation(each)[:count] for each in members]) for _ in range(DRAWS)
+            np.concatenate([rng.permutation(rows)[:count] for rows in members]) for _ in range(DRAWS)
         ]
         for count in counts
     }
-    # Only the images that are used get a place in the landscape.
+    # Only the images that are used get a place in the anchor graph.
     anchors = known[seeded_rows(len(known), MOST_ANCHORS)]
-    used = np.unique(np.concatenate([anchors, test, *(rows for each in draws.values() for rows in each)]))
+    used = np.unique(np.concatenate([anchors, test, *(rows for drawn in draws.values() for rows in drawn)]))
     graph = fit_anchor_graph(features[used].cpu(), frozen_dim, np.searchsorted(used, anchors))._replace(
         images=len(known)
     )
@@ -43,4 +43,4 @@ def few_label_accuracy(
         fit = fitting.fit(graph, np.searchsorted(used, rows), np.searchsorted(classes, truth[rows]))
         return 100 * float(np.mean(classes[fit.weights.logits(queries).argmax(1)] == truth[test]))
 
-    return {count: [accuracy(rows) for rows in each] for count, each in draws.items()}
+    return {count: [accuracy(rows) for rows in drawn] for count, drawn in draws.items()}

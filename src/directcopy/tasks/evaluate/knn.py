@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from directcopy.core.device import pick_precision
-from directcopy.vectors.arrays import seeded_rows, unit
-from directcopy.vectors.neighbours import largest_of, nearest
+from directcopy.vectors.arrays import map_rows, seeded_rows
+from directcopy.vectors.neighbours import ApproximateIndex, Nearest, nearest
 
 TEMPERATURE = 0.1
 NEIGHBOURS = (200, 50, 20, 5, 1)
@@ -19,11 +18,10 @@ _TRIED, _LEAST_RECALL = 64, 0.995
 
 
 def knn_predict(known: Tensor, labels: Tensor, queries: Tensor, ks: Sequence[int]) -> Tensor:
-    """Predictions (len(ks), queries). Each neighbour votes with exp(similarity / temperature)."""
-    found = _by_shortlist(known, queries, max(ks)) if _is_long(known, queries) else None
-    similarity, rows = found or map(
-        torch.from_numpy, nearest(known, queries, max(ks), fast=len(known) > _EXACT_UP_TO)
-    )
+    """Predict for each k, as (len(ks), queries). Each neighbour votes with exp(similarity / temperature)."""
+    near = _by_shortlist(known, queries, max(ks)) if _is_long(known, queries) else None
+    near = near or nearest(known, queries, max(ks), fast=len(known) > _EXACT_UP_TO)
+    similarity, rows = map(torch.from_numpy, near)
     weights, voted = (similarity / TEMPERATURE).exp(), labels.cpu()[rows]
     predictions = []
     for k in ks:
@@ -36,43 +34,16 @@ def knn_predict(known: Tensor, labels: Tensor, queries: Tensor, ks: Sequence[int
 
 
 def _is_long(known: Tensor, queries: Tensor) -> bool:
-    """A GPU, or a CPU with bfloat16, is fast enough at the full search."""
+    """Return whether a full search would be slow. On a GPU, or a CPU with bfloat16, it never is."""
     slow = known.is_cpu and pick_precision(known.device) == torch.float32
     return slow and len(known) * queries.numel() >= _SHORTLISTED_FROM and known.shape[1] >= 4 * _AXES
 
 
-def _by_shortlist(known: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor] | None:
-    """Like `nearest`, but candidates are found along the principal axes, and only they are ranked in full.
-
-    None if, for a sample of the queries, that misses neighbours which a full search finds. With the mean m
-    of the unit rows, q·v = (q − m)·v − ‖v − m‖²/2 + (1 + ‖m‖²)/2, which keeps nearly equal rows apart.
-    """
-    sample = unit(known[seeded_rows(len(known), 4000)]).float()
-    mean = sample.mean(0)
-    axes = sample.sub_(mean)[:: max(1, len(sample) // _AXES)][:_AXES].T
-    for _ in range(3):  # subspace iteration: any basis will do, and `eigh` takes four times as long
-        axes = torch.linalg.qr(sample.T @ (sample @ axes)).Q
-    lengths = known.norm(dim=1, keepdim=True).clamp(min=1e-12)
-    points, offsets = known.new_empty(len(known), _AXES), known.new_empty(len(known))
-    for at in range(0, len(known), 512):
-        some = slice(at, at + 512)
-        centred = (known[some] / lengths[some]).sub_(mean)
-        points[some], offsets[some] = centred @ axes, centred.norm(dim=1).square() / -2
-    offsets[lengths[:, 0] <= 1e-12] -= 0.5  # zeros are like nothing
-
-    def shortlist(asked: Tensor) -> Tensor:
-        return largest_of(torch.addmm(offsets, asked @ axes, points.T), k + _SPARE)[1]
-
-    tried = normalize(queries[seeded_rows(len(queries), _TRIED)]).sub_(mean)
-    wanted = largest_of(tried @ known.T / lengths.T + offsets, k)[1]
-    if (wanted[:, :, None] == shortlist(tried)[:, None]).any(2).float().mean() < _LEAST_RECALL:
-        return None
-
-    similarity, rows = [], []
-    for block in queries.split(128):
-        candidates = shortlist(asked := normalize(block).sub_(mean))
-        products = [known.index_select(0, own) @ q for own, q in zip(candidates, asked, strict=True)]
-        best, order = largest_of(torch.stack(products) / lengths[candidates, 0] + offsets[candidates], k)
-        similarity.append(best + (1 + mean @ mean) / 2)
-        rows.append(candidates.gather(1, order))
-    return torch.cat(similarity), torch.cat(rows)
+def _by_shortlist(known: Tensor, queries: Tensor, k: int) -> Nearest | None:
+    """Search approximately, or return None if that misses true neighbours of a sample of the queries."""
+    index = ApproximateIndex(known, _AXES)
+    centred = map_rows(index.describe, queries)[0]
+    tried = centred[seeded_rows(len(queries), _TRIED)]
+    wanted = torch.addmm(index.offsets, tried, index.centred.T).topk(k).indices.numpy()
+    recall = (wanted[:, :, None] == index.search(tried, k, _SPARE).rows[:, None]).any(2).mean()
+    return index.search(centred, k, _SPARE) if recall >= _LEAST_RECALL else None

@@ -14,39 +14,40 @@ _SEARCHED_TEST_IMAGES = 2000
 
 
 def folds_of(embedded: Embeddings) -> list[Split]:
-    """Near-copies, the parts of a file, and a manifest's groups each stay on one side of what is drawn."""
+    """Split the labelled images so that near-copies, a file's parts and a table's groups stay together."""
     collection = embedded.collection
     labels, splits, copies = collection.labels, collection.splits, embedded.digests
     if (labels >= 0).any() and not given_split(labels, splits):
         copies = merge_groups(copies, near_copies(embedded.sketches, copies))
+    groups = merge_groups(copies, *collection.groupings())
     try:
-        return make_splits(labels, splits, merge_groups(copies, *collection.groupings()))
+        folds = make_splits(labels, splits, groups)
     except InputError:
         folds = make_splits(labels, splits, copies)
-    progress.warn(
-        "The labels lie in too few files or groups to keep each on one side, so neighbours are both learned "
-        "from and scored on. That flatters the scores: label images of further ones."
-    )
-    return folds
+        progress.warn(
+            "The labels lie in too few files or groups to keep each on one side, so neighbours are both "
+            "learned from and scored on. That flatters the scores: label images of further ones."
+        )
+    return [split._replace(groups=groups) for split in folds]
 
 
 def leaks(embedded: Embeddings, folds: list[Split]) -> list[str]:
-    """What is wrong with a split that the data came with."""
+    """Say what is wrong with a split that the data came with."""
     if (split := folds[0]).drawn:
         return []
-    said = []
+    faults = []
     exact = np.isin(embedded.digests[split.test], embedded.digests[split.known])
     if exact.any():
-        said.append(f"{exact.sum():,} test images are also among the training images")
+        faults.append(f"{exact.sum():,} test images are also among the training images")
     others = split.test[~exact]
     if len(asked := others[seeded_rows(len(others), _SEARCHED_TEST_IMAGES)]):
         near = asked[have_near_copies(embedded.sketches, asked, split.known)]
         if len(near):
-            said.append(
+            faults.append(
                 f"{len(near):,} of {len(asked):,} test images that were searched have a near-copy among the "
                 f"training images, such as {embedded.paths[near[0]]}"
             )
     group = merge_groups(np.arange(len(embedded)), *embedded.collection.groupings())
     if shared := int(np.isin(group[split.test], group[split.known]).sum()):
-        said.append(f"{shared:,} test images share their group or their file with training images")
-    return [f"{each}, which flatters the scores." for each in said]
+        faults.append(f"{shared:,} test images share their group or their file with training images")
+    return [f"{fault}, which flatters the scores." for fault in faults]

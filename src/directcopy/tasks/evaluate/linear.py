@@ -8,7 +8,7 @@ _CACHED_VALUES = 2**18  # for each thread
 
 
 def _principal_axes(rows: Tensor, whole: bool) -> tuple[Tensor, Tensor]:
-    """Variances, and their axes as columns. If `rows` is the `whole` data, the weights lie in its span."""
+    """Return variances, and their axes as columns. The weights lie in the span of the `whole` data."""
     span = None
     if whole and len(rows) < rows.shape[1]:
         span, within = torch.linalg.qr(rows.T)

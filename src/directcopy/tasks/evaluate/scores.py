@@ -54,7 +54,7 @@ def percent(correct: Tensor | np.ndarray) -> float:
 def probe_inputs(
     vectors: Rows, labels: np.ndarray, split: Split, device: torch.device
 ) -> tuple[Tensor, Tensor, Split]:
-    """The split's rows alone, in its order. The probes run on CUDA if that is the device, or on the CPU."""
+    """Load the split's rows alone, in its order, on CUDA if that is the device, or else on the CPU."""
     device = device if device.type == "cuda" else torch.device("cpu")
     rows, step = np.concatenate(split[:3]), max(1, BLOCK_VALUES // vectors.shape[1])
     x = torch.empty(len(rows), vectors.shape[1], device=device)
@@ -65,12 +65,12 @@ def probe_inputs(
 
 
 def _take(x: Tensor, rows: np.ndarray) -> Tensor:
-    """`x[rows]`, with no copy where they are consecutive."""
+    """Return `x[rows]`, with no copy where they are consecutive."""
     return x[rows[0] : rows[-1] + 1] if len(rows) and (np.diff(rows) == 1).all() else x[rows]
 
 
 def knn_test(x: Tensor, y: Tensor, split: Split) -> tuple[Tensor, int]:
-    """Predictions for the test images, and the k that was chosen."""
+    """Return the predictions for the test images, and the k that was chosen."""
     k = 1
     if len(split.val):
         tried = knn_predict(_take(x, split.train), y[split.train], _take(x, split.val), NEIGHBOURS)
@@ -81,7 +81,7 @@ def knn_test(x: Tensor, y: Tensor, split: Split) -> tuple[Tensor, int]:
 def linear_test(
     x: Tensor, y: Tensor, split: Split, fitted: Callable[[], None] = lambda: None
 ) -> tuple[Tensor, float]:
-    """Predictions for the test images, and the penalty that was chosen."""
+    """Return the predictions for the test images, and the penalty that was chosen."""
     probe = LinearProbe(_take(x, split.known), int(y.max()) + 1)
     best, penalty, start = -1, 1e-2, (probe.weight, probe.bias)
     for candidate in PENALTIES if len(split.val) else ():
@@ -105,7 +105,7 @@ def score(
     task: Task | None = None,
     frozen_dim: int = 0,
 ) -> tuple[Scores, np.ndarray]:
-    """The scores over all folds' test images, and which of those the linear probe got right.
+    """Return the scores over all folds' test images, and which of those the linear probe got right.
 
     Each fold advances the `task` by `STAGES`.
     """

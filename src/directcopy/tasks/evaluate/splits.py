@@ -12,19 +12,20 @@ _MOST_FOR_VALIDATION = 5000
 
 
 class Split(NamedTuple):
-    """Rows. A probe is chosen by fitting `train` and scoring `val`, then fitted on both."""
+    """The rows of each part. A probe is chosen by fitting `train` and scoring `val`, then fitted on both."""
 
     train: np.ndarray
     val: np.ndarray
     test: np.ndarray
     drawn: bool  # whether the data had no test split, so that one was drawn
+    groups: np.ndarray | None = None  # a number for every row; test images that share one count as one
 
     @property
     def known(self) -> np.ndarray:
         return np.concatenate([self.train, self.val])
 
     def at_most(self, count: int, labels: np.ndarray) -> "Split":
-        """A seeded sample, with `count` rows to learn from and to score on. Every class keeps its share."""
+        """Return a seeded sample of `count` rows to learn from and to score on. Classes keep their shares."""
 
         def sample(rows: np.ndarray, most: int) -> np.ndarray:
             if len(rows) <= most:
@@ -43,15 +44,15 @@ class Split(NamedTuple):
 
 def require_labels(labels: np.ndarray, source: object) -> None:
     if len(np.unique(labels[labels >= 0])) < 2:
-        found = "only one class" if (labels >= 0).any() else "no labels"
+        fault = "only one class" if (labels >= 0).any() else "no labels"
         raise InputError(
-            f"{source} has {found}, and scoring needs two classes or more. Put some images in a folder for "
+            f"{source} has {fault}, and scoring needs two classes or more. Put some images in a folder for "
             "each class, or give a manifest with a label column. `directcopy report` works without labels."
         )
 
 
 def given_split(labels: np.ndarray, splits: np.ndarray) -> Split | None:
-    """The data's own, if it has images both to learn from and to score on. `val` may be empty."""
+    """Return the data's own split, if it has images to learn from and to score on. `val` may be empty."""
     labelled = np.flatnonzero(labels >= 0)
     train, val, test = (
         labelled[np.isin(splits[labelled], names)] for names in (("train", "unlabeled", ""), "val", "test")
@@ -64,22 +65,22 @@ def given_split(labels: np.ndarray, splits: np.ndarray) -> Split | None:
 
 
 def make_splits(labels: np.ndarray, splits: np.ndarray, groups: np.ndarray, seed: int = 0) -> list[Split]:
-    """The data's own split, or a seeded, stratified one, or for few labels the folds of a cross-validation.
+    """Return the data's own split, or a seeded, stratified one, or for few labels cross-validation folds.
 
     Images with the same number in `groups` are never drawn apart.
     """
     rng, labelled = np.random.default_rng(seed), np.flatnonzero(labels >= 0)
     if given := given_split(labels, splits):
-        found = [given]
+        folds = [given]
     elif not len(labelled):
-        found = []
+        folds = []
     else:
         many = len(labelled) >= CROSS_VALIDATED_BELOW
         tests = [_held_out(labelled, labels, groups, HELD_OUT, rng)] if many else []
         if not any(map(len, tests)):
             tests = _folds(labelled, labels, groups, rng)
-        found = [Split(np.setdiff1d(labelled, test), test[:0], test, True) for test in tests if len(test)]
-    if not (found := [split for split in found if len(np.unique(labels[split.train])) > 1]):
+        folds = [Split(np.setdiff1d(labelled, test), test[:0], test, True) for test in tests if len(test)]
+    if not (folds := [split for split in folds if len(np.unique(labels[split.train])) > 1]):
         raise InputError(
             "There are too few labelled images to score. Label at least two different images of two classes: "
             "copies, and images of one group, count as one."
@@ -92,13 +93,13 @@ def make_splits(labels: np.ndarray, splits: np.ndarray, groups: np.ndarray, seed
             return split
         return split._replace(train=np.setdiff1d(split.train, val), val=val)
 
-    return [split if len(split.val) else with_validation(split) for split in found]
+    return [split if len(split.val) else with_validation(split) for split in folds]
 
 
 def _by_class(
     rows: np.ndarray, labels: np.ndarray, groups: np.ndarray, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """For each class, its groups in a random order. A mixed group goes with the rarest class that it has."""
+    """List each class's groups in a random order. A mixed group goes with the rarest class that it has."""
     sizes = np.bincount(labels[rows])
     rows = rows[np.argsort(sizes[labels[rows]], kind="stable")]
     distinct, first = np.unique(groups[rows], return_index=True)
@@ -109,18 +110,16 @@ def _by_class(
 def _held_out(
     rows: np.ndarray, labels: np.ndarray, groups: np.ndarray, share: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """A share of each class, but never all of it."""
-    held = [
-        own[: min(max(1, round(share * len(own))), len(own) - 1)]
-        for own in _by_class(rows, labels, groups, rng)
-    ]
+    """Draw a share of each class, but never all of it."""
+    classes = _by_class(rows, labels, groups, rng)
+    held = [order[: min(max(1, round(share * len(order))), len(order) - 1)] for order in classes]
     return rows[np.isin(groups[rows], np.concatenate(held))]
 
 
 def _folds(
     rows: np.ndarray, labels: np.ndarray, groups: np.ndarray, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """Each class's groups are dealt out like cards. A class's only group is never held out."""
+    """Deal each class's groups out to the folds, like cards. A class's only group is never held out."""
     pairs = np.unique(np.stack([labels[rows].astype(np.uint64), groups[rows].astype(np.uint64)]), axis=1)
     only = pairs[1][np.bincount(pairs[0].astype(int))[pairs[0].astype(int)] == 1]
     dealt = np.concatenate(_by_class(rows, labels, groups, rng))
