@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, pad
+from torch.nn.functional import pad
 
 from directcopy.core.device import pick_precision
 from directcopy.vectors.arrays import Rows, blocks, map_rows, seeded_rows, unit
@@ -16,7 +16,7 @@ _DOUBLE_UP_TO = 2**28  # multiplications
 _NARROW, _SPARE = 128, 20  # axes, and candidates beyond k, in a search by regions
 _REGIONS, _OVERLAP = 128, 8  # each row is near to this many of the regions
 _STRETCH = 32
-_QUERIES_AT_ONCE, _VALUES_RANKED = 1024, 2**19
+_QUERIES_AT_ONCE = 1024
 
 
 class Nearest(NamedTuple):
@@ -102,13 +102,12 @@ class ApproximateIndex:
             (self.points, self.offsets) if among is None else (self.points[among], self.offsets[among])
         )
         similarity, rows = torch.empty(len(queries), k).double(), torch.empty(len(queries), k).long()
-        step = max(1, _VALUES_RANKED // ((k + spare) * queries.shape[1]))
         for at in range(0, len(queries), 128):
             block = queries[some := slice(at, at + 128)]
             candidates = largest_of(torch.addmm(offsets, block @ self.axes, points.T), k + spare)[1]
             candidates = candidates if among is None else among[candidates]
-            pairs = zip(block.split(step), candidates.split(step), strict=True)
-            products = torch.cat([q[:, None] @ embedding(near, self.centred).mT for q, near in pairs])[:, 0]
+            pairs = zip(block, candidates, strict=True)
+            products = torch.stack([self.centred.index_select(0, near) @ query for query, near in pairs])
             similarity[some], order = (products + self.offsets[candidates]).topk(k)
             similarity[some] += ((block + self.mean) @ self.mean)[:, None]
             rows[some] = candidates.gather(1, order)
