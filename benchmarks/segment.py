@@ -27,15 +27,17 @@ from torch.nn.functional import interpolate, normalize
 
 import directcopy
 from directcopy.core.device import tune_process
+from directcopy.core.outputs import Outputs
 from directcopy.data import open_collection
 from directcopy.data.raster import Rasters
 from directcopy.encoder.encoder import content_key
+from directcopy.encoder.head_file import save_head
 from directcopy.encoder.model import open_model
 from directcopy.encoder.pretrained import DINOV2
 from directcopy.page.label import served
-from directcopy.tasks.drawing.mask_files import ResultFolder
 from directcopy.tasks.segment import anomalies, fitting, heat_maps
 from directcopy.tasks.segment.fine import at_points
+from directcopy.tasks.segment.folder import MaskFolder
 from directcopy.tasks.segment.grid import Grid, blended, usual_patch
 from directcopy.tasks.segment.marks import Click, marks_of
 from directcopy.tasks.segment.patches import Patches, Window, frozen_encoder
@@ -211,10 +213,10 @@ def find_faults(args):
         rows = np.random.default_rng(seed).choice(len(every), GOOD_IMAGES, replace=False)
         good = Rasters(every.select(np.sort(rows)), patches.format)
         with tempfile.TemporaryDirectory() as scratch:
-            out, detector = ResultFolder(Path(scratch)), anomalies.FaultDetector(patches, good, patch)
-            files = heat_maps.files_for(test, out)
-            scores = [fault.score for fault in heat_maps.write_faults(detector, test, out, files).values()]
-            ours = scores, [np.asarray(Image.open(out.path / own[1])) for own in files.values()]
+            out = MaskFolder(Outputs().folder(scratch), test, heat_maps.NAMES, heat=True)
+            written = heat_maps.write_faults(detector := anomalies.FaultDetector(patches, good, patch), out)
+            scores = [result.score for result in written]
+            ours = scores, [np.asarray(Image.open(Path(scratch, result.files[2]))) for result in written]
         bank = torch.cat(
             [normalize(last_block(patches, raster, patch).flatten(1).T) for raster in good.readable]
         )
@@ -248,7 +250,7 @@ def speed(args):
     grid = Grid(test.readable[0], segmenter.patch)
     ready = [grid.read(region, patches.maps.step, patches.format)[0] for region in patches.regions(grid)]
     with tempfile.TemporaryDirectory() as scratch:
-        segmenter.save(saved := Path(scratch, "s.safetensors"), patches.encoder)
+        save_head(Outputs(), saved := Path(scratch, "s.safetensors"), patches.encoder, segmenter)
         patches.of_pixels(ready[0])
         began = time.perf_counter()
         for x in ready * 10:

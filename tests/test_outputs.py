@@ -16,6 +16,7 @@ from directcopy.cli import COMMANDS
 
 MOSAIC = "run mosaic.png --tile 32"
 CLASSIFY = "classify run data --labels labelled"
+SEGMENT = "segment run mosaic.png --marks marks.csv --out out --patch 32"
 # For each command line, the files that it writes.
 WRITTEN = {
     "embed run data --out v.npz": ["v.npz"],
@@ -32,6 +33,14 @@ WRITTEN = {
     "duplicates run labelled --out t.csv": ["t.csv"],
     f"outliers {MOSAIC} --out t.csv --map m.tif": ["t.csv", "m.tif"],
     f"similar {MOSAIC} --query data/red/00.png --sheet s.png --map m.jpg": ["s.png", "m.jpg"],
+    f"{SEGMENT} --save s.safetensors": [
+        "s.safetensors",
+        *(f"out/{name}" for name in ("masks/mosaic.png", "overlays/mosaic.jpg", "classes.txt", "areas.csv")),
+    ],
+    "outliers run data/red/00.png --normal labelled/red --out t.csv --masks out --patch 16": [
+        "t.csv",
+        *(f"out/{name}" for name in ("masks/00.png", "heat/00.tif", "overlays/00.jpg", "areas.csv")),
+    ],
     "report run labelled --out r.html": ["r.html"],
     "report run labelled": ["run/report.html"],
     "export run --format onnx --out e.onnx": ["e.onnx", "e.onnx.preprocessing.json"],
@@ -46,7 +55,6 @@ WITHOUT_FILES = {
     "demo",
     "reproduce",
     "label",
-    "segment",
     "theory",
 }
 
@@ -61,6 +69,7 @@ def folder(tinted, tinted_run, tmp_path, monkeypatch):
             Path(place, file.parent.name).mkdir(parents=True, exist_ok=True)
             shutil.copy(file, Path(place, file.parent.name))
     Image.fromarray(np.hstack([np.asarray(Image.open(file)) for file in files])).save("mosaic.png")
+    Path("marks.csv").write_text("path,x,y,label\nmosaic.png,9,9,blue\nmosaic.png,740,20,red\n")
     Path("tiles.csv").write_text('path,label\n"mosaic.png#x=0,y=0",blue\n"mosaic.png#x=704,y=0",red\n')
 
 
@@ -123,6 +132,7 @@ def test_a_column_that_a_person_added_to_the_vectors_stays(cli):
         "pick run data --count 1 --labels labelled --out t.csv --sheet labelled/red/00.png",
         f"outliers {MOSAIC} --normal data --out t.csv --map data/red/00.png",
         "similar run data --query mosaic.png --sheet mosaic.png",
+        f"{SEGMENT} --save run/encoder.safetensors",
     ],
 )
 def test_an_input_is_never_replaced(cli, line):
@@ -175,6 +185,28 @@ def test_guesses_that_were_half_copied_are_no_labels(cli):
         assert directcopy.classify("run", "data", labels, quiet=True).labelled == given
     assert cli(*line.split()).status == 0
     assert len(list(Path("outer").rglob("*.png"))) == 24
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "segment run labelled --marks marks.csv --out out --patch 16",
+        "outliers run labelled --normal data/red --out t.csv --masks out --patch 16",
+    ],
+)
+def test_masks_that_were_half_written_agree_with_their_areas(cli, line):
+    assert cli(*line.replace("16", "8").split()).status == 0
+    killed_after(3, line)
+    with Path("out/areas.csv").open() as table:
+        rows = list(csv.DictReader(table))
+    assert len(rows) == 2 * 2  # the third mask has only just appeared
+    assert len(list(Path("out/masks").rglob("*.png"))) == 3
+    assert not Path("t.csv").exists()
+    for row in rows:
+        mask = np.asarray(Image.open(Path("out", row["mask"])))
+        assert (mask == int(row["value"])).sum() == int(row["pixels"])
+    assert cli(*line.split()).status == 0
+    assert len(Path("out/areas.csv").read_text().splitlines()) == 1 + 2 * 9
 
 
 def test_picks_that_were_half_copied_keep_how_they_were_chosen():

@@ -99,8 +99,8 @@ def test_a_tile_map_is_data_and_counts_each_pixel_once(scenes, tinted_run, tmp_p
     areas = np.bincount(found.groups, [float(row["area"]) for row in rows])
     assert areas.tolist() == [4 * (values == group).sum() for group in (0, 1)]
     assert areas.sum() == 4 * (100 * 150 - 35)
-    with pytest.raises(directcopy.InputError, match="did not write it"):
-        directcopy.cluster(tinted_run, file, tile=32, map=file)
+    with pytest.raises(directcopy.InputError, match="read by this command"):
+        directcopy.cluster(tinted_run, file, tile=32, map=file, overwrite=True)
 
 
 def test_each_image_gets_its_own_map_of_scores(good, scenes, tinted_run, tmp_path):

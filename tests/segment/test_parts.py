@@ -20,7 +20,7 @@ from directcopy.tasks.segment import fitting
 from directcopy.tasks.segment.fine import guided_filter, upsampled
 from directcopy.tasks.segment.grid import Grid, PatchRange, blended
 from directcopy.tasks.segment.learning import class_shares
-from directcopy.tasks.segment.marks import Marks, read_table, with_strokes
+from directcopy.tasks.segment.marks import Marks, read_clicks, with_strokes
 from directcopy.tasks.segment.painted import read_masks
 from directcopy.tasks.segment.patches import Patches, frozen_encoder
 
@@ -94,7 +94,7 @@ def test_the_marks_choose_a_scale_that_shows_their_difference(scenes, tinted_run
     Image.fromarray((255 * white).astype("u1")).save(tmp_path / "a.png")
     rows = [("a.png", x, y, "ab"[white[y, x]]) for x, y in rng.integers(256, size=(60, 2))]
     data = open_collection(tmp_path / "a.png")
-    marks = read_table(scenes.write_table(tmp_path / "m.csv", rows), data)
+    marks = read_clicks(scenes.write_table(tmp_path / "m.csv", rows), data)
     patches = Patches(frozen_encoder(open_model(tinted_run), None))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fitting, "usual_patch", lambda rasters: 56)

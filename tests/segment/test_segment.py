@@ -141,8 +141,67 @@ def test_a_stopped_run_leaves_whole_masks_and_goes_on(done, tmp_path, monkeypatc
     assert found.pixels.tolist() == done.result.pixels.tolist()
 
     Image.new("L", (4, 4)).save(data / "out/masks/1.png")
-    with pytest.raises(directcopy.InputError, match="someone painted or corrected"):
+    with pytest.raises(directcopy.InputError, match="labels or corrections"):
         directcopy.segment(done.saved, data, out=data / "out", quiet=True)
+
+
+def agreeing_rows(scenes, out):
+    """The table's images and classes, once every row and every mask is seen to agree with the others."""
+    rows, names = scenes.read_table(out / "areas.csv"), (out / "classes.txt").read_text().splitlines()
+    assert {row["mask"] for row in rows} == {f"masks/{file.name}" for file in (out / "masks").iterdir()}
+    for row in rows:
+        assert names[int(row["value"])] == row["label"]
+        assert (np.asarray(Image.open(out / row["mask"])) == int(row["value"])).sum() == int(row["pixels"])
+    return {row["path"] for row in rows}, {row["label"] for row in rows}
+
+
+def test_a_second_batch_joins_the_first_unless_something_would_be_lost(done, scenes, tinted_run, tmp_path):
+    out, (pixels, truth) = shutil.copytree(done.out, tmp_path / "out"), scenes.draw(7)
+    for name in ("0.png", "7.png", "8.png"):
+        Image.fromarray(pixels).save(tmp_path / name)
+    assert directcopy.segment(done.saved, tmp_path / "7.png", out=out).paths == ["7.png"]
+    before = agreeing_rows(scenes, out)
+    assert before == ({*done.truths, "7.png"}, {"disc", "ground"})
+
+    renamed = [(*row[:3], row[3].replace("disc", "spot")) for row in scenes.clicks("8.png", truth)]
+    again = tinted_run, tmp_path / "8.png", scenes.write_table(tmp_path / "m.csv", renamed), out
+    with pytest.raises(directcopy.InputError, match="with other classes: disc, ground"):
+        directcopy.segment(*again)
+    with pytest.raises(directcopy.InputError, match="another image with the same name"):
+        directcopy.segment(done.saved, tmp_path / "0.png", out=out)
+    with pytest.raises(directcopy.InputError, match="another command"):
+        directcopy.outliers(tinted_run, done.data, normal=done.data, masks=out)
+    assert agreeing_rows(scenes, out) == before
+    directcopy.segment(*again, patch=8, overwrite=True)
+    assert agreeing_rows(scenes, out) == ({"8.png"}, {"spot", "ground"})
+    assert [file.name for file in (out / "overlays").iterdir()] == ["8.jpg"]
+
+
+def test_a_run_with_new_classes_agrees_with_itself_at_every_image(
+    done, scenes, tinted_run, tmp_path, monkeypatch
+):
+    out, block, seen = shutil.copytree(done.out, tmp_path / "out"), segmenter.Segmenter.blocks, []
+
+    def watched(*arguments):  # it sees what a kill would leave
+        seen.append(agreeing_rows(scenes, out) if seen else list((out / "masks").iterdir()))
+        return block(*arguments)
+
+    monkeypatch.setattr(segmenter.Segmenter, "blocks", watched)
+    rows = [
+        (*row[:3], row[3].replace("disc", "spot")) for row in scenes.clicks("0.png", done.truths["0.png"])
+    ]
+    directcopy.segment(tinted_run, done.data, scenes.write_table(tmp_path / "m.csv", rows), out, patch=8)
+    assert seen == [[], ({"0.png"}, {"spot", "ground"}), ({"0.png", "1.png"}, {"spot", "ground"})]
+
+
+def test_an_edited_legend_is_kept(done, scenes, tmp_path):
+    file = scenes.write_map(tmp_path / "a.tif", scenes.draw(0)[0])
+    directcopy.segment(done.saved, file, out=tmp_path / "out")
+    (legend := tmp_path / "out/masks/a.tif.aux.xml").write_text("<PAMDataset/>")
+    with pytest.raises(directcopy.InputError, match=r"aux\.xml exists"):
+        directcopy.segment(done.saved, file, out=tmp_path / "out")
+    directcopy.segment(done.saved, file, out=tmp_path / "out", overwrite=True)
+    assert "ground" in legend.read_text()
 
 
 def test_an_unreadable_image_is_skipped_unless_it_has_marks(done, scenes, cli, tmp_path):
@@ -179,6 +238,7 @@ def test_bad_marks_are_refused_before_the_work(done, scenes, tinted_run, tmp_pat
 def test_flags_that_cannot_apply_are_refused(done, tinted_run, cli, tmp_path):
     start = "segment", tinted_run, done.data, "--out", tmp_path
     assert "Add --marks" in cli(*start).refusal
-    assert "--patch PIXELS" in cli(*start, "--marks", done.marks, "--tile", 32).refusal
+    with pytest.raises(directcopy.InputError, match="--patch PIXELS"):
+        directcopy.segment(tinted_run, done.data, done.marks, tmp_path, tile=32)
     assert "1 to 256" in cli(*start, "--marks", done.marks, "--patch", 0).refusal
-    assert "is no segmenter" in cli(*start, "--save", tinted_run / "encoder.safetensors").refusal
+    assert "--overwrite" in cli(*start, "--save", tinted_run / "encoder.safetensors").refusal

@@ -3,7 +3,7 @@
 import argparse
 
 import directcopy
-from directcopy.cli.parser import Once, Result, add_model_and_data, add_patch, keywords
+from directcopy.cli.parser import Once, Result, add_model_and_data, add_overwrite, add_patch, keywords
 from directcopy.core.progress import counted, legible
 
 JSON_KEYS = "out, images, patch, unit and classes, each with value, pixels, share and area"
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--save", metavar="FILE", help="keep the segmenter in this .safetensors file, to use as MODEL"
     )
+    add_overwrite(parser)
     add_patch(parser, "chosen from the marks")
     parser.add_argument(
         "--unpainted", metavar="VALUE", help="the value of unpainted pixels in masks, or none"

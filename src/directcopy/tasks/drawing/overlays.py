@@ -16,10 +16,12 @@ _OPACITY = 100  # of 255
 
 
 class Overlay:
-    """Put together block by block, at a size that suits a screen. A value with no colour is left clear."""
+    """An image under its mask, at a screen's size, with a `legend` at its side. Other values stay clear."""
 
-    def __init__(self, raster: Raster, palette: Mapping[int, Colour]) -> None:
-        longer = max(raster.size)
+    def __init__(
+        self, raster: Raster, palette: Mapping[int, Colour], legend: Image.Image | None = None
+    ) -> None:
+        longer, self._legend = max(raster.size), legend
         self._scale = min(max(longer, _SHORTEST), _LONGEST) / longer
         size = max(1, round(raster.width * self._scale)), max(1, round(raster.height * self._scale))
         self.picture, self._mask, self._palette = Image.new("RGB", size), Image.new("L", size), palette
@@ -31,9 +33,9 @@ class Overlay:
             self.picture.paste(as_colour(pixels).resize(size, Image.Resampling.BILINEAR), (left, top))
             self._mask.paste(Image.fromarray(mask).resize(size, Image.Resampling.NEAREST), (left, top))
 
-    def save(self, path: Path, at_its_side: Image.Image | None = None) -> None:
+    def save(self, path: Path) -> None:
         self.picture.paste(layer := tinted(np.asarray(self._mask), self._palette), mask=layer)
-        (beside(self.picture, at_its_side) if at_its_side else self.picture).save(path, quality=88)
+        (beside(self.picture, self._legend) if self._legend else self.picture).save(path, quality=88)
 
 
 def beside(picture: Image.Image, legend: Image.Image) -> Image.Image:
@@ -49,7 +51,7 @@ def as_colour(pixels: np.ndarray) -> Image.Image:
 
 
 def tinted(mask: np.ndarray, palette: Mapping[int, Colour]) -> Image.Image:
-    """RGBA: each class in its colour, see-through within and solid along its edge."""
+    """Return an RGBA layer with each class in its colour, see-through within and solid along its edge."""
     layer = Image.fromarray(mask).convert("P")
     table = [(*palette[value], _OPACITY) if value in palette else (0, 0, 0, 0) for value in range(256)]
     layer.putpalette([part for colour in table for part in colour], "RGBA")

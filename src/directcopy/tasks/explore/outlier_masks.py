@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from directcopy.core.files import PathLike, user_path
+from directcopy.core.files import PathLike
 from directcopy.data import Data
 from directcopy.data.raster import Rasters
 from directcopy.tasks.context import Context
-from directcopy.tasks.drawing.mask_files import ResultFolder
 from directcopy.tasks.explore.outliers import Outliers, ranked
 from directcopy.tasks.segment import anomalies
+from directcopy.tasks.segment.folder import MaskFolder, open_folder
 from directcopy.tasks.segment.grid import checked_patch
-from directcopy.tasks.segment.segment import in_one_process, open_patches
+from directcopy.tasks.segment.segment import open_patches
 
 
 def locate_faults(
@@ -26,32 +26,31 @@ def locate_faults(
     patch: Any,
     flags: Mapping[str, Any],
 ) -> Outliers:
-    """`outliers`, patch by patch."""
-    context, folder, patch = in_one_process(context), ResultFolder(user_path(out)), checked_patch(patch)
-    collection = folder.without_results(context.open(data, table))
-    good, patches = open_patches(
-        context, folder.without_results(context.open_other(normal, table)), flags, True
-    )
-    images = Rasters(collection, patches.format, context.strict)
-    anomalies.require_same_bands(images, good)
+    """Score each image against the `normal` ones, patch by patch, and write its masks in `out`."""
     from directcopy.tasks.segment import heat_maps  # matplotlib is slow to import
 
-    files = heat_maps.files_for(images, folder)
-    detector = anomalies.FaultDetector(patches, good, patch)
-    found = heat_maps.write_faults(detector, images, folder, files)
-    for each in (good, images):
-        each.warn_of_skipped()
-    scores, pixels, areas = map(np.array, zip(*found.values(), strict=True))
-    units = [raster.placement.unit for raster in found]
+    patch = checked_patch(patch)
+    with open_folder(context.outputs, out) as folder:
+        collection = context.open(data)
+        good, patches = open_patches(context, context.open_other(normal), flags, earlier=True)
+        images = Rasters(collection, patches.format, context.strict)
+        anomalies.require_same_bands(images, good)
+        masks = MaskFolder(folder, images, heat_maps.NAMES, heat=True)
+        detector = anomalies.FaultDetector(patches, good, patch)
+        results = heat_maps.write_faults(detector, masks, table)
+    good.warn_of_skipped()
+    images.warn_of_skipped()
     return ranked(
-        [raster.name for raster in found],
-        scores,
+        [result.path for result in results],
+        np.array([result.score for result in results]),
         detector.threshold,
         {
-            "mask": [files[raster][0] for raster in found],
-            "heat": [files[raster][1] for raster in found],
-            "pixels": pixels,
-            "area": np.where(np.isnan(areas), pixels, areas),
-            "unit": [unit or "pixels" for unit in units],
+            "mask": [result.files[0] for result in results],
+            "heat": [result.files[2] for result in results],
+            "pixels": np.array([result.pixels[1] for result in results]),
+            "area": np.array(
+                [(result.areas if result.unit else result.pixels)[1] for result in results], float
+            ),
+            "unit": [result.unit or "pixels" for result in results],
         },
     )

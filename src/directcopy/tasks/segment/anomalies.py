@@ -25,6 +25,7 @@ from directcopy.data.raster import Raster, Rasters, blocks
 from directcopy.tasks.segment.grid import Grid, PatchRange, blended, usual_patch
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.vectors.arrays import seeded_rows
+from directcopy.vectors.gaussian import conformal_quantile
 
 _FEWEST, _MOST = 3, 64  # good images
 _BANK_SIZE = 12_000  # patches, at each scale
@@ -46,17 +47,17 @@ class MemoryBank(NamedTuple):
         if owner is None:
             return self
         others = self.owners != owner
-        return MemoryBank(self.patch, [each[others] for each in self.vectors], self.owners[others])
+        return MemoryBank(self.patch, [depth[others] for depth in self.vectors], self.owners[others])
 
     def distances(self, depths: Sequence[Tensor]) -> Tensor:
-        """A window's (rows, columns, depths), each from the nearest good patch."""
+        """Return each patch's distance from the nearest good one, as (rows, columns, depths)."""
         pairs = zip(depths, self.vectors, strict=True)
-        cosines = torch.stack([(normalize(own, dim=2) @ good.T).amax(2) for own, good in pairs], 2)
+        cosines = torch.stack([(normalize(new, dim=2) @ good.T).amax(2) for new, good in pairs], 2)
         return (2 - 2 * cosines).clamp(min=0).sqrt()
 
 
 class FaultDetector:
-    """It is fitted to good images. A typical one scores 1, and few score above `threshold`."""
+    """A detector that is fitted to good images. A typical one scores 1, and few score above `threshold`."""
 
     def __init__(self, patches: Patches, images: Rasters, patch: float | None = None) -> None:
         self.patches = patches
@@ -73,21 +74,20 @@ class FaultDetector:
                 held_out += [] if distances.isnan().all() else [distances]
                 task.advance()
         _require_enough(len(held_out), images)
-        every = torch.cat([each.flatten(1) for each in held_out], 1)
+        every = torch.cat([distances.flatten(1) for distances in held_out], 1)
         self._weights = 1 / every.nanmedian(1).values.clamp(min=1e-3)
-        scores = sorted(image_score(self._combined(each)) for each in held_out)
+        scores = np.array([image_score(self._combined(distances)) for distances in held_out])
         typical = max(float(np.median(scores)), 1e-3)
         self._weights /= typical
-        # The conformal quantile. With fewer than 19 good images, it is the highest of their scores.
-        highest = scores[min(len(scores), math.ceil(_COVERAGE * (len(scores) + 1))) - 1]
+        highest = float(conformal_quantile(torch.from_numpy(scores), _COVERAGE))
         self.threshold = math.ceil(1e4 * max(highest / typical, 1) + 0.5) / 1e4  # scores have four decimals
 
     def heat(self, raster: Raster) -> Tensor:
-        """For each patch, as (rows, columns), with NaN where there is no data."""
+        """Return how unusual each patch is, as (rows, columns), with NaN where there is no data."""
         return self._combined(self._distances(raster))
 
     def fingerprint(self) -> str:
-        """The same for two detectors only if they give the same heat."""
+        """Return a text that two detectors share only if they give the same heat."""
         checksum = float(self._banks[0].vectors[0].sum())
         return f"{self.patch} {self.threshold} {self._weights.tolist()} {checksum}"
 
@@ -96,7 +96,7 @@ class FaultDetector:
         return heat - _SHARE_OF_MEDIAN * heat.nanmedian()
 
     def _distances(self, raster: Raster) -> Tensor:
-        """(scales × depths, rows, columns), on the finer scale's grid."""
+        """Return each patch's distances (scales × depths, rows, columns), on the finer scale's grid."""
         patches, owner = self.patches, self._owners.get(_digest(raster))
         fine, coarse = (bank.without(owner) for bank in self._banks)
         grid, coarse_grid = Grid(raster, fine.patch), Grid(raster, coarse.patch)
@@ -118,7 +118,7 @@ class FaultDetector:
 
 
 def averaged_over_alike(values: Tensor, vectors: Tensor) -> Tensor:
-    """`values` (rows, columns, n), drawn towards their mean over the patches with the nearest `vectors`."""
+    """Draw `values` (rows, columns, n) towards their mean over the patches with the nearest `vectors`."""
     x = vectors.flatten(0, 1)
     alike = (x @ x.T).topk(min(_ALIKE, math.ceil(len(x) / 16))).indices  # never much of a small image
     return values.lerp(values.flatten(0, 1)[alike].mean(1).view_as(values), _SHARE_OF_ALIKE)
@@ -130,7 +130,7 @@ def image_score(heat: Tensor) -> float:
 
 
 def require_same_bands(images: Rasters, good: Rasters) -> None:
-    """Grey photos among colour ones are common. But if none is like the good ones, all would be unusual."""
+    """Refuse images of which none has the good ones' bands. A few grey photos among colour ones pass."""
     if {raster.bands for raster in images.readable}.isdisjoint(raster.bands for raster in good.readable):
         one, other = good.readable[0], images.readable[0]
         raise InputError(
@@ -142,7 +142,7 @@ def require_same_bands(images: Rasters, good: Rasters) -> None:
 def _banks(
     patches: Patches, images: Rasters, good: Sequence[Raster], scales: Sequence[float], task: progress.Task
 ) -> list[MemoryBank]:
-    """One for each scale. Every good patch has the same chance to be kept."""
+    """Build a bank for each scale. Every good patch has the same chance to be kept."""
     shares = {}
     for patch in scales:
         regions = [region for raster in good for region in patches.regions(Grid(raster, patch))]
@@ -154,7 +154,7 @@ def _banks(
             count, valid = region.rows * region.columns, grid.read(region, 1, patches.format)[1]
             rows = seeded_rows(count, math.ceil(shares[patch] * count), owner)
             rows = rows if valid is None else rows[valid.flatten().numpy()[rows]]
-            vectors = [normalize(each.flatten(0, 1)[rows]) for each in patches.depths(Window(grid, region))]
+            vectors = [normalize(m.flatten(0, 1)[rows]) for m in patches.depths(Window(grid, region))]
             parts.append(MemoryBank(patch, vectors, torch.full((len(rows),), owner)))
         return _joined(parts)
 
@@ -172,7 +172,7 @@ def _joined(banks: Sequence[MemoryBank]) -> MemoryBank:
 
 
 def _digest(raster: Raster) -> bytes:
-    """The same for copies of an image, so that none vouches for itself."""
+    """Hash an image's pixels, so that its copies are known and cannot vouch for it."""
     digest = hashlib.sha256()
     for box in blocks(raster, 2048):
         digest.update(raster.stored(box).values.tobytes())

@@ -15,7 +15,7 @@ _DETAIL_SHARE = 0.5  # the finest detail is partly noise
 
 
 def fine_features(x: Tensor) -> Tensor:
-    """Pixels (C, H, W) to (n, H, W): colours at each blur, then slopes and the two curvatures at each."""
+    """Describe pixels (C, H, W) as (n, H, W): their colours, slopes and two curvatures at each blur."""
     x = _fewer_bands(x, _MOST_BANDS).contiguous()
     blurred = torch.from_numpy(np.stack([gaussian_filter(x, blur, axes=(1, 2)) for blur in _BLURS]))
     down, across = torch.gradient(blurred.mean(1), dim=(1, 2))
@@ -26,14 +26,14 @@ def fine_features(x: Tensor) -> Tensor:
 
 
 def colours_among(features: int) -> int:
-    """How many of the first fine features are the colours at the two finest blurs."""
+    """Return how many of the first fine features are the colours at the two finest blurs."""
     return 2 * (features - 3 * len(_BLURS)) // (len(_BLURS) + 1)
 
 
 def follow_edges(
-    coarse: Tensor, own: Tensor, x: Tensor, pixels: np.ndarray, across: Tensor, down: Tensor
+    coarse: Tensor, fine: Tensor, x: Tensor, pixels: np.ndarray, across: Tensor, down: Tensor
 ) -> Tensor:
-    """The sum of the patches' scores and the fine pixels' `own`, at the image's full resolution.
+    """Add the patches' `coarse` scores to the pixels' `fine` ones, at the image's full resolution.
 
     Both are (n, h, w), on the grid of the colours `x`. The guided filter (He, Sun, Tang 2013) fits scores as
     a linear function of the colours around each place. That fit replaces the `coarse` scores. It also says
@@ -41,37 +41,37 @@ def follow_edges(
     """
     guide = _fewer_bands(x, 3).contiguous()
     full = _fewer_bands(torch.from_numpy(np.array(pixels.transpose(2, 0, 1), np.float32, order="C")), 3)
-    of_coarse, of_both = _local_fits(torch.cat([coarse, coarse + own]), guide, _RADIUS).chunk(2, 1)
-    result = upsampled(own + _fitted(of_coarse, guide), across, down)
+    of_coarse, of_both = _local_fits(torch.cat([coarse, coarse + fine]), guide, _RADIUS).chunk(2, 1)
+    result = upsampled(fine + _fitted(of_coarse, guide), across, down)
     for slope, detail in zip(of_both[1:], full.div_(255).sub_(upsampled(guide, across, down)), strict=True):
         result.addcmul_(upsampled(slope, across, down), detail, value=_DETAIL_SHARE)
     return result
 
 
 def guided_filter(scores: Tensor, x: Tensor, radius: int) -> Tensor:
-    """Scores (n, h, w), smoothed but not across the edges in the colours `x` (C, h, w)."""
+    """Smooth scores (n, h, w), but not across the edges in the colours `x` (C, h, w)."""
     guide = _fewer_bands(x, 3).contiguous()
     return _fitted(_local_fits(scores, guide, radius), guide)
 
 
 def upsampled(maps: Tensor, across: Tensor, down: Tensor) -> Tensor:
-    """Maps (n, h, w), interpolated at those columns and rows, which count from 0 to 1."""
+    """Interpolate maps (n, h, w) at the given columns and rows, which count from 0 to 1."""
     for places in (across, down):  # whole rows are copied fastest, so the maps are turned for each axis
         maps = maps.mT.contiguous()
         at = (places * maps.shape[1] - 0.5).clamp(0, maps.shape[1] - 1)
-        below, above = (maps.index_select(1, each.long()) for each in (at.floor(), at.ceil()))
+        below, above = (maps.index_select(1, rows.long()) for rows in (at.floor(), at.ceil()))
         maps = below.lerp_(above, at.frac()[:, None])
     return maps
 
 
 def at_points(maps: Tensor, across: Tensor, down: Tensor) -> Tensor:
-    """Maps (n, h, w), interpolated at some points, as (points, n)."""
+    """Interpolate maps (n, h, w) at some points, and return (points, n)."""
     places = torch.stack([across, down], 1)[None, None] * 2 - 1
     return grid_sample(maps[None], places, padding_mode="border", align_corners=False)[0, :, 0].T
 
 
 def _local_fits(scores: Tensor, guide: Tensor, radius: int) -> Tensor:
-    """The offset and then each colour's slope, as (1 + C, n, ...), at two places along each patch."""
+    """Fit scores to colours twice along each patch. Return the offset and the slopes, (1 + C, n, ...)."""
     rows, columns = (_averaging(length, radius) for length in guide.shape[1:])
 
     def local_mean(maps: Tensor) -> Tensor:
@@ -92,14 +92,14 @@ def _fitted(fits: Tensor, guide: Tensor) -> Tensor:
 
 
 def _averaging(length: int, radius: int) -> Tensor:
-    """Weights for the means around two places in each patch, along one axis. The fits vary no faster."""
+    """Return weights that average one axis around two places in each patch. The fits vary no faster."""
     places = (torch.arange(2 * length // DETAIL) + 0.5) * DETAIL / 2
     weights = (radius + 1 - (torch.arange(length) + 0.5 - places[:, None]).abs()).clamp(0, 1)
     return weights / weights.sum(1, keepdim=True)
 
 
 def _solve_at_each_pixel(matrix: Tensor, right: Tensor) -> Tensor:
-    """A small system at each pixel, by elimination: `linalg.solve` takes many times as long over so many."""
+    """Solve a small system at each pixel by elimination. `linalg.solve` takes many times as long."""
     rows = torch.cat([matrix, right], 1)
     for at, row in enumerate(rows):
         row /= row[at].clone()

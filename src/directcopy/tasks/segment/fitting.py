@@ -10,18 +10,13 @@ import torch
 from directcopy.core import progress
 from directcopy.data.raster import Raster, Rasters
 from directcopy.tasks.segment.grid import LARGEST_PATCH, Grid, usual_patch
-from directcopy.tasks.segment.learning import (
-    EVIDENCE_WEIGHT,
-    MarkedPixels,
-    PixelHyperparameters,
-    evidence,
-    learn,
-)
+from directcopy.tasks.segment.learning import MarkedPixels, PixelHyperparameters, evidence, learn
 from directcopy.tasks.segment.marks import Marked, Marks, marks_need
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.tasks.segment.segmenter import Segmenter
 from directcopy.tasks.segment.space import Maps, fit_space, joined
 from directcopy.vectors.arrays import seeded_rows
+from directcopy.vectors.calibration import EVIDENCE_WEIGHT
 
 # Times the usual patch, with their prior chances. Each step down triples the time that an image takes.
 SCALES = {2.0: 0.1, 1.0: 0.5, 0.58: 0.3, 0.33: 0.1}
@@ -34,9 +29,9 @@ MOST_MARKS = 600
 def fit(
     patches: Patches, images: Rasters, marks: Marks, patch: float | None = None, adapt: bool = True
 ) -> tuple[Segmenter, PixelHyperparameters]:
-    """`patch` fixes the scale, which the marks otherwise choose."""
+    """Fit a segmenter to marks. `patch` fixes the scale, which the marks otherwise choose."""
     marked = marks.thinned(MOST_MARKS)
-    for window, _ in _by_window(patches, marked, patch or usual_patch([each.raster for each in marked])):
+    for window, _ in _by_window(patches, marked, patch or usual_patch([image.raster for image in marked])):
         with marks_need(window.grid.raster.name):
             window.grid.read(window.region, 1, patches.format)
     patch = patch or _choose_patch(patches, marked)
@@ -51,7 +46,7 @@ def fit(
 
 
 def scales_for(rasters: Sequence[Raster]) -> dict[float, float]:
-    """The patches to choose among, the coarsest first, with their prior chances."""
+    """Return the patches to choose among, the coarsest first, with their prior chances."""
     usual = usual_patch(rasters)
     return {
         round(min(usual * factor, LARGEST_PATCH), 1): chance
@@ -61,7 +56,7 @@ def scales_for(rasters: Sequence[Raster]) -> dict[float, float]:
 
 
 def sample_windows(patches: Patches, images: Rasters, patch: float) -> list[Window]:
-    """From all over the images. Each is as likely as any other, unless it has no data."""
+    """Draw windows with data from all over the images, each as likely as any other."""
     grids = [Grid(raster, patch) for raster in images.spread(4 * _UNMARKED_WINDOWS)]
     every = [Window(grid, region) for grid in grids for region in patches.regions(grid)]
 
@@ -87,20 +82,20 @@ def examples(
 
 
 def _by_window(patches: Patches, marked: Sequence[Marked], patch: float) -> list[tuple[Window, Marked]]:
-    """Each mark goes to the window whose middle is nearest."""
+    """Group the marks by the window whose middle is nearest."""
     parts = []
-    for each in marked:
-        grid = Grid(each.raster, patch)
-        regions = np.array(own := patches.regions(grid))
+    for image in marked:
+        grid = Grid(image.raster, patch)
+        regions = np.array(ranges := patches.regions(grid))
         middles = (regions[:, :2] + regions[:, 2:] / 2) * (grid.across, grid.down)
-        nearest = np.hypot(each.x[:, None] - middles[:, 0], each.y[:, None] - middles[:, 1]).argmin(1)
-        parts += [(Window(grid, own[at]), each.select(nearest == at)) for at in np.unique(nearest)]
+        nearest = np.hypot(image.x[:, None] - middles[:, 0], image.y[:, None] - middles[:, 1]).argmin(1)
+        parts += [(Window(grid, ranges[at]), image.select(nearest == at)) for at in np.unique(nearest)]
     return parts
 
 
 def _choose_patch(patches: Patches, marked: Sequence[Marked]) -> float:
-    scales = scales_for([each.raster for each in marked])
-    if len(np.unique(np.concatenate([each.strokes for each in marked]))) < _FEWEST_STROKES:
+    scales = scales_for([image.raster for image in marked])
+    if len(np.unique(np.concatenate([image.strokes for image in marked]))) < _FEWEST_STROKES:
         return max(scales, key=scales.__getitem__)
     # All scales are judged on the same marks: those in some of the windows of the finest.
     parts = _by_window(patches, marked, min(scales))

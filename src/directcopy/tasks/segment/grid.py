@@ -43,12 +43,12 @@ class PatchRange(NamedTuple):
         return PatchRange(left, top, columns, rows) if min(columns, rows) > 0 else None
 
     def slices_in(self, outer: "PatchRange") -> tuple[slice, slice]:
-        """Where it lies in a map of `outer`."""
+        """Return where this box lies in a map of the box `outer`."""
         return self._replace(left=self.left - outer.left, top=self.top - outer.top).slices
 
 
 class Grid:
-    """The patches cover the image exactly, so their sides differ from `patch` by a rounding."""
+    """An image's patches. They cover it exactly, so their sides differ from `patch` by a rounding."""
 
     def __init__(self, raster: Raster, patch: float) -> None:
         self.raster, self.patch = raster, patch
@@ -57,7 +57,7 @@ class Grid:
         self.whole = PatchRange(0, 0, self.columns, self.rows)
 
     def read(self, region: PatchRange, side: int, format: PixelFormat) -> tuple[Tensor, Tensor | None]:
-        """Pixels (C, H, W) in 0..1, with `side` of them to a patch, and which of them have data."""
+        """Return a region's pixels (C, H, W) in 0..1, `side` of them to a patch, and which have data."""
         left, top, columns, rows = region
         edges = left * self.across, top * self.down, (left + columns) * self.across, (top + rows) * self.down
         values, valid = self.raster.resampled(edges, (columns * side, rows * side), format)
@@ -65,7 +65,7 @@ class Grid:
         return x, None if valid is None else torch.from_numpy(valid)
 
     def windows(self, most: tuple[int, int] | None = None) -> list[PatchRange]:
-        """Of one size, and overlapping. `most` is the columns and rows of a network that takes no more."""
+        """Cut the grid into overlapping windows of one size, of at `most` these columns and rows."""
         if not most and self.columns * self.rows <= WINDOW**2:
             return [self.whole]
         wide, high = most or (WINDOW, WINDOW)
@@ -73,14 +73,14 @@ class Grid:
         return [PatchRange(left, top, columns, rows) for top, left in product(tops, lefts)]
 
     def around(self, box: Box, margin: int) -> PatchRange:
-        """The patches that cover a box of pixels, and `margin` more on each side."""
+        """Return the patches that cover a box of pixels, and `margin` more on each side."""
         left, top = max(0, int(box[0] / self.across) - margin), max(0, int(box[1] / self.down) - margin)
         right = min(self.columns, math.ceil((box[0] + box[2]) / self.across) + margin)
         bottom = min(self.rows, math.ceil((box[1] + box[3]) / self.down) + margin)
         return PatchRange(left, top, right - left, bottom - top)
 
     def within(self, region: PatchRange, x: Any, y: Any) -> tuple[Tensor, Tensor]:
-        """Where the middles of the pixel columns `x` and rows `y` lie in a region, from 0 to 1."""
+        """Return where the middles of the pixel columns `x` and rows `y` lie in a region, from 0 to 1."""
         across = ((torch.as_tensor(x).double() + 0.5) / self.across - region.left) / region.columns
         down = ((torch.as_tensor(y).double() + 0.5) / self.down - region.top) / region.rows
         return across.float(), down.float()
@@ -89,7 +89,7 @@ class Grid:
 def blended(
     windows: Sequence[PatchRange], values: Callable[[PatchRange], Tensor], region: PatchRange
 ) -> Tensor:
-    """Windows' `values` (rows, columns, n) as one map (n, rows, columns) of `region`. Their rims fade."""
+    """Join windows' `values` (rows, columns, n) in one map (n, rows, columns), with their rims fading."""
     total, weights = torch.empty(0), torch.zeros(region.rows, region.columns)
     for window in windows:
         if shared := window.overlap(region):
@@ -102,7 +102,7 @@ def blended(
 
 
 def usual_patch(rasters: Sequence[Raster]) -> float:
-    """A photo is seen whole. What matters in a map or a slide is small, however large the file is."""
+    """Return a patch at which a photo is seen whole, and a map or a slide closely, however large it is."""
     middle = sorted(rasters, key=lambda raster: raster.width * raster.height)[len(rasters) // 2]
     area = middle.width * middle.height
     patch = min(max(math.sqrt(area) / _PATCHES_ACROSS, 2), LARGEST_PATCH / 2)
@@ -120,7 +120,7 @@ def checked_patch(patch: Any) -> float | None:
 
 
 def _cuts(length: int, most: int) -> tuple[list[int], int]:
-    """The starts of the fewest windows along one side, and their length."""
+    """Return the starts of the fewest windows along one side, and their length."""
     overlap = min(OVERLAP, most // 4)
     count = max(1, math.ceil((length - overlap) / (most - overlap)))
     side = math.ceil((length + (count - 1) * overlap) / count)

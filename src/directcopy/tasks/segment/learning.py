@@ -11,20 +11,18 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from directcopy.method.ridge import Problem, Ridge, fit_kernel
+from directcopy.method.ridge import Ridge, class_problem, fit_kernel
 from directcopy.tasks.segment.fine import colours_among
 from directcopy.tasks.segment.space import GAMMA, FeatureSpace, Points, rbf_kernel
 from directcopy.vectors.arrays import seeded_rows
-from directcopy.vectors.calibration import Calibration, calibrate
+from directcopy.vectors.calibration import Calibration, calibrate, posterior_mean
 
 # Each setting's values, with their prior chances.
 OPTIONS = {"blend": {0.0: 0.3, 0.5: 0.5, 1.0: 0.2}, "fine": {0.2: 0.2, 1.0: 0.6, 2.5: 0.2}}
-EVIDENCE_WEIGHT = 0.5  # against the priors: marks that lie close together are not independent
 RIDGE = 0.3
 _MOST_FOR_CHOOSING = 300  # marks
 # A logit scale turns scores into logits. Few strokes calibrate badly, so the usual one counts as this many.
@@ -68,20 +66,20 @@ def learn(space: FeatureSpace, pool: Points, marks: MarkedPixels) -> tuple[Linea
 
 
 def evidence(space: FeatureSpace, marks: MarkedPixels) -> float:
-    """The logarithm of the chance of the marks, each by a fit that left its stroke out."""
+    """Return the log-likelihood of the marks, each predicted by a fit that left its stroke out."""
     return _fit(space, marks, PixelHyperparameters(blend=0))[1].evidence
 
 
 def doubts(
     space: FeatureSpace, marks: MarkedPixels, settings: PixelHyperparameters, points: Points
 ) -> Tensor:
-    """From 0 to 1, by the first fit. Unlike the linear rule, it is unsure of pixels that are like no mark."""
+    """Return each point's doubt from 0 to 1, by the first fit, which is unsure of what is like no mark."""
     scores = _kernel(space, points, marks.points, settings) @ _fit(space, marks, settings)[0].weight.float()
     return scores.topk(2).values.diff()[:, 0].mul(_USUAL_LOGIT_SCALE).exp()
 
 
 def class_shares(probabilities: Tensor) -> Tensor:
-    """The most likely shares, by expectation and maximisation, given probabilities for equal shares."""
+    """Estimate the classes' shares by expectation-maximisation, from probabilities for equal shares."""
     shares = even = torch.full((probabilities.shape[1],), 1 / probabilities.shape[1])
     for _ in range(_ROUNDS):
         posterior_mean = shares * (probabilities / (probabilities @ shares)[:, None]).mean(0)
@@ -108,13 +106,10 @@ def _kernel(space: FeatureSpace, a: Points, b: Points, settings: PixelHyperparam
 def _fit(
     space: FeatureSpace, marks: MarkedPixels, settings: PixelHyperparameters
 ) -> tuple[Ridge, Calibration, int]:
-    """Every class weighs the same. Also how many strokes could be checked against others of their class."""
+    """Fit and calibrate the ridge, with all classes weighed alike. Also count the strokes that check it."""
     labels, strokes = marks.labels, marks.strokes.unique(return_inverse=True)[1]
-    targets, weights = one_hot(labels).double(), 1 / labels.bincount()[labels].double()
     members = strokes.argsort(stable=True).split(strokes.bincount().tolist())
-    problem = Problem(
-        targets - 1 / targets.shape[1], weights / weights.mean(), [m for m in members if len(m) > 1]
-    )
+    problem = class_problem(labels, strokes, balance=1)
     ridge = fit_kernel(_kernel(space, marks.points, marks.points, settings).double(), problem, RIDGE)
     # The marks of one stroke are much the same, so only a few of each count as checks.
     of_class = labels[[int(rows[0]) for rows in members]].bincount()
@@ -126,19 +121,19 @@ def _fit(
 
 
 def _choose(space: FeatureSpace, marks: MarkedPixels) -> PixelHyperparameters:
-    """One setting after another, each as the mean of its values, weighed by their posterior chances."""
-    settings = PixelHyperparameters() if space.adapter.shape[1] else PixelHyperparameters(blend=0)
-    for name, prior in OPTIONS.items():
-        if name != "blend" or space.adapter.shape[1]:
-            fits = [_fit(space, marks, settings._replace(**{name: value}))[1] for value in prior]
-            logs = EVIDENCE_WEIGHT * np.array([fit.evidence for fit in fits]) + np.log(list(prior.values()))
-            mean = float(torch.from_numpy(logs).softmax(0).numpy() @ list(prior))
-            settings = settings._replace(**{name: min(mean, max(prior))})
-    return settings
+    """Choose one setting after another, each as the posterior mean of its values."""
+
+    def choose(name: str, others: PixelHyperparameters) -> float:
+        return posterior_mean(
+            OPTIONS[name], lambda v: _fit(space, marks, others._replace(**{name: v}))[1].evidence
+        )
+
+    blend = choose("blend", PixelHyperparameters()) if space.adapter.shape[1] else 0
+    return PixelHyperparameters(blend, choose("fine", PixelHyperparameters(blend)))
 
 
 def _linear_rule(space: FeatureSpace, pool: Points, probabilities: Tensor, marks: MarkedPixels) -> LinearRule:
-    """Sure pixels weigh more, and so do those of rare classes."""
+    """Fit the rule to the pool's classes and the marks. Sure pixels and rare classes weigh more."""
     classes = probabilities.shape[1]
     weights = probabilities @ (probabilities.mean(0) + 1e-3).rsqrt() * probabilities.amax(1).square()
     of_marks = _SHARE_OF_MARKS / classes / marks.labels.bincount()[marks.labels]

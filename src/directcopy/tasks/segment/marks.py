@@ -1,7 +1,7 @@
 """Marks: the pixels that a person has given a class. Here they are read from a table of clicks."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,11 +13,14 @@ from directcopy.core.errors import InputError
 from directcopy.data import Collection, open_collection
 from directcopy.data.items import Item, Region, Unreadable, file_item, parse_region
 from directcopy.data.raster import Raster
-from directcopy.data.sources import labels as names
-from directcopy.data.sources import manifest, table
-from directcopy.data.sources.locating import FRAME
+from directcopy.data.tables.class_names import checked_names, label_names
+from directcopy.data.tables.columns import find_columns
+from directcopy.data.tables.locating import locate_rows
+from directcopy.data.tables.parsing import read_table
+from directcopy.data.tables.schema import undefused
 
 MOST_CLASSES = 100
+_ROLES = ("path", "x", "y", "label")
 _TOUCHING = 128  # marks that lie within this part of the image's longer side of each other are one stroke
 _MOST_APART = 16  # pixels
 
@@ -41,13 +44,13 @@ class Marks(NamedTuple):
     images: list[Marked]
 
     def thinned(self, most: int) -> list[Marked]:
-        """At most `most` marks, with the strokes numbered across all images.
+        """Return at most `most` marks, with the strokes numbered across all images.
 
         The classes take turns, and so do each class's strokes. So a small correction is never crowded out.
         """
-        starts = np.cumsum([0, *(each.strokes.max() + 1 for each in self.images)])
+        starts = np.cumsum([0, *(image.strokes.max() + 1 for image in self.images)])
         images = [
-            each._replace(strokes=each.strokes + at) for each, at in zip(self.images, starts, strict=False)
+            image._replace(strokes=image.strokes + at) for image, at in zip(self.images, starts, strict=False)
         ]
         strokes, labels = (
             np.concatenate([getattr(e, name) for e in images]) for name in ("strokes", "labels")
@@ -56,24 +59,24 @@ class Marks(NamedTuple):
         for groups in (strokes, labels):
             order = order[np.argsort(_rank_in_group(groups[order]), kind="stable")]
         kept = np.split(np.isin(np.arange(len(labels)), order[:most]), np.cumsum([len(e.x) for e in images]))
-        return [each.select(rows) for each, rows in zip(images, kept, strict=False) if rows.any()]
+        return [image.select(rows) for image, rows in zip(images, kept, strict=False) if rows.any()]
 
 
 def with_strokes(raster: Raster, x: np.ndarray, y: np.ndarray, labels: np.ndarray) -> Marked:
-    """A stroke is the marks of one class that touch, or nearly do."""
+    """Group marks into strokes. A stroke is the marks of one class that touch, or nearly do."""
     step = min(_MOST_APART, math.ceil(max(raster.size) / _TOUCHING))
     strokes = np.zeros(len(x), np.int64)
     for label in np.unique(labels):
-        own = labels == label
-        cells = _without_long_gaps(y[own] // step), _without_long_gaps(x[own] // step)
-        canvas = np.zeros([each.max() + 1 for each in cells], bool)
+        rows = labels == label
+        cells = _without_long_gaps(y[rows] // step), _without_long_gaps(x[rows] // step)
+        canvas = np.zeros([axis.max() + 1 for axis in cells], bool)
         canvas[cells] = True
-        strokes[own] = strokes.max() + ndimage.label(canvas, np.ones((3, 3)))[0][cells]
+        strokes[rows] = strokes.max() + ndimage.label(canvas, np.ones((3, 3)))[0][cells]
     return Marked(raster, x, y, labels, strokes - 1)
 
 
 def open_marked(name: str, item: Item, data: Collection) -> Raster:
-    """A marked image is read as those of the data are, wherever it lies."""
+    """Open a marked image as those of the data are opened, wherever it lies."""
     if not item.piece and data.reading.planes in ("max", "bands"):
         item = item.cut(Region(data.reading.planes))
     with marks_need(name):
@@ -82,7 +85,7 @@ def open_marked(name: str, item: Item, data: Collection) -> Raster:
 
 @contextmanager
 def marks_need(name: str) -> Iterator[None]:
-    """An image that has marks cannot be skipped."""
+    """Refuse an unreadable image in place of skipping it, because it has marks."""
     try:
         yield
     except Unreadable as error:
@@ -91,9 +94,9 @@ def marks_need(name: str) -> Iterator[None]:
 
 def require_classes(classes: Sequence[str], source: Any, advice: str = "") -> None:
     if len(classes) < 2:
-        found = f"marks only for the class {classes[0]}" if classes else "no marks"
+        which = f"marks only for the class {classes[0]}" if classes else "no marks"
         raise InputError(
-            f"{source} has {found}, and this needs two classes or more. Mark the background too.{advice}"
+            f"{source} has {which}, and this needs two classes or more. Mark the background too.{advice}"
         )
     if len(classes) > MOST_CLASSES:
         raise InputError(
@@ -109,55 +112,30 @@ class Click(NamedTuple):
     label: str
 
 
-def read_table(marks: Any, data: Collection) -> Marks:
-    """From a file or a DataFrame."""
-    file, text = (marks, None) if isinstance(marks, Path) else (FRAME, marks.to_csv(index=False))
-    stored = table.parse(file, table.read_text(file) if text is None else text, dict(data.reading.columns))
-    clicks = read_clicks(stored, data)
-    # The brush's classes keep their order, so that the masks have the page's colours.
-    result = marks_of(clicks, list({click.label: 0 for click in clicks}) if "stroke" in stored.keys else None)
-    require_classes(result.classes, file)
-    if all(click.x <= 1 and click.y <= 1 for click in clicks):
-        raise InputError(
-            f"In {file}, every x and y lies between 0 and 1. Give them in pixels, and not as fractions of "
-            "the image's width and height."
-        )
-    return result
-
-
-def marks_of(clicks: Sequence[Click], classes: Sequence[str] | None = None) -> Marks:
-    if classes is None:
-        classes = sorted({click.label for click in clicks})
-        classes = sorted(classes, key=int) if all(map(str.isdecimal, classes)) else classes
-    by_image: dict[Raster, list[tuple[int, int, int]]] = {}
+def marks_of(clicks: Sequence[Click], values: Mapping[str, int] | Sequence[str] | None = None) -> Marks:
+    """Return clicks as marks. `values` gives each class's value, or their order. By default they sort."""
+    if values is None:
+        values = sorted({click.label for click in clicks})
+        values = sorted(values, key=int) if all(map(str.isdecimal, values)) else values
+    classes, by_image = list(values), dict[Raster, list[tuple[int, int, int]]]()
     for raster, x, y, label in clicks:
         by_image.setdefault(raster, []).append((x, y, classes.index(label)))
-    images = [with_strokes(raster, *np.array(own).T) for raster, own in by_image.items()]
-    return Marks(list(classes), list(range(len(classes))), images)
+    images = [with_strokes(raster, *np.array(rows).T) for raster, rows in by_image.items()]
+    return Marks(
+        classes, list(values.values() if isinstance(values, Mapping) else range(len(values))), images
+    )
 
 
-def read_clicks(stored: table.Table, data: Collection) -> list[Click]:
-    """The rows that have a label. Any that cannot be right is refused."""
-    file, given = stored.file, dict(data.reading.columns)
-    usual = {"path": table.PATH_COLUMNS, "x": ["x"], "y": ["y"], "label": names.LABEL_COLUMNS[:-1]}
-    at = {}
-    for role, titles in usual.items():
-        keys = [names.column_key(given.get(role, "")), *titles]
-        if not (present := [key for key in keys if key and key in stored.keys]):
-            raise InputError(
-                f"{file} has no column `{role}`. Marks have the columns path, x, y and label, with x and y "
-                "in pixels from the image's top left."
-            )
-        at[role] = stored.keys.index(present[0])
-    labels = names.checked_names(names.label_names(manifest.undefused(stored.cells(at["label"]))))
-    stored = stored._replace(rows=[row for row, label in zip(stored.rows, labels, strict=True) if label])
-    if not stored.rows:
-        return []
+def read_clicks(source: Any, data: Collection) -> Marks:
+    """Read the rows that have a label from a file or a DataFrame. Any that cannot be right is refused."""
+    table = read_table(source, dict(data.reading.columns))
+    file, at = table.file, find_columns(table, _ROLES, required=_ROLES)
+    labels = checked_names(label_names([undefused(cell) for cell in table.cells(at["label"])]))
+    table = table._replace(rows=[row for row, label in zip(table.rows, labels, strict=True) if label])
     labels = [label for label in labels if label]
-    located, _ = manifest.locate_rows(stored, at["path"], labels, lambda origin: _origin(origin, data), data)
-    rasters: dict[str, Raster] = {}
-    clicks = []
-    for row, label, (path, image) in zip(stored.rows, labels, located, strict=True):
+    located = labels and locate_rows(table, at["path"], labels, lambda origin: _origin(origin, data), data)[0]
+    rasters, clicks = dict[str, Raster](), []
+    for row, label, (path, image) in zip(table.rows, labels, located, strict=True):
         where = f"Line {row.line} of {file}"
         if not image:
             raise InputError(
@@ -174,11 +152,19 @@ def read_clicks(stored: table.Table, data: Collection) -> list[Click]:
                 "pixels from 0 at the top left of the upright image: x across, and y down."
             )
         clicks.append(Click(raster, x, y, label))
-    return clicks
+    # The brush's classes keep their order, so that the masks have the page's colours.
+    marks = marks_of(clicks, list(dict.fromkeys(labels)) if "stroke" in table.keys else None)
+    require_classes(marks.classes, file)
+    if all(click.x <= 1 and click.y <= 1 for click in clicks):
+        raise InputError(
+            f"In {file}, every x and y lies between 0 and 1. Give them in pixels, and not as fractions of "
+            "the image's width and height."
+        )
+    return marks
 
 
 def _origin(source: str, data: Collection) -> Collection:
-    """The data that a table's `found_in` names."""
+    """Open the data that a table's `found_in` names."""
     if Path(source).resolve() == data.source and not (data.reading.include or data.reading.exclude):
         return data
     return open_collection(source, reading=data.reading.of_all_files())
@@ -192,13 +178,13 @@ def whole_pixels(cell: str, axis: str, where: str) -> int:
 
 
 def _rank_in_group(groups: np.ndarray) -> np.ndarray:
-    """For each member, how many of its group come before it."""
+    """Return for each member how many of its group come before it."""
     order, turns = np.argsort(groups, kind="stable"), np.empty(len(groups), np.int64)
     turns[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     return turns
 
 
 def _without_long_gaps(places: np.ndarray) -> np.ndarray:
-    """Neighbours stay neighbours, and the others stay apart. So a few clicks on a slide need little room."""
+    """Shrink every gap between places to one step, so that a few clicks on a slide need little room."""
     distinct, at = np.unique(places, return_inverse=True)
     return np.cumsum([0, *np.diff(distinct).clip(max=2)])[at]  # type: ignore[no-any-return]

@@ -20,8 +20,9 @@ from directcopy.data.decoding.picture import upright
 from directcopy.data.items import item_at
 from directcopy.data.limits import MAX_PIXELS
 from directcopy.data.raster import Raster
-from directcopy.data.sources.table import read_text
+from directcopy.data.tables.parsing import read_text
 from directcopy.tasks.drawing.mask_files import NO_DATA, mask_name
+from directcopy.tasks.segment.folder import CLASSES
 from directcopy.tasks.segment.marks import (
     MOST_CLASSES,
     Marked,
@@ -32,7 +33,6 @@ from directcopy.tasks.segment.marks import (
 )
 from directcopy.vectors.arrays import seeded_rows
 
-CLASSES = "classes.txt"
 SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".gif")
 _COLOUR, _CLEAR = 1 << 24, -1
 _MOST_OF_A_CLASS = 600  # marks from one mask

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from cachetools import LRUCache
 from torch import Tensor
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import interpolate, normalize, pad
 
 from directcopy.core.config.choices import Precision
 from directcopy.core.errors import InputError
@@ -31,17 +31,17 @@ class Window(NamedTuple):
 
 
 def frozen_encoder(model: Model, precision: Precision | None) -> Encoder:
-    """An adapted run's adapter takes whole images, so patches come from the network under it."""
-    encoder = own = model.encoder
-    if isinstance(own.backbone, Joined) and own.load_start:
+    """Return a model's network without its adapter, which takes whole images and not patches."""
+    encoder = given = model.encoder
+    if isinstance(given.backbone, Joined) and given.load_start:
         encoder = model.start()
     if isinstance(encoder.backbone, Joined):
         network, layout = encoder.backbone.parts[0].network, encoder.backbone.parts[0].layout
-        if (layout.depths and not layout.output) or layout.channels != own.channels:
+        if (layout.depths and not layout.output) or layout.channels != given.channels:
             raise InputError(f"{model.name} holds only a part of its network. Name its run folder.")
-        encoder = Encoder(network, layout.backbone, layout.size, own.format, layout.mean, layout.std)
-    encoder = with_precision(with_adapter(encoder.to(own.device), None), precision or "auto")
-    encoder.reading = own.reading
+        encoder = Encoder(network, layout.backbone, layout.size, given.format, layout.mean, layout.std)
+    encoder = with_precision(with_adapter(encoder.to(given.device), None), precision or "auto")
+    encoder.reading = given.reading
     return encoder
 
 
@@ -52,7 +52,7 @@ def with_format(encoder: Encoder, format: PixelFormat) -> Encoder:
 
 
 class Patches:
-    """`earlier` asks for earlier depths too. The latest windows are kept, in `cache` if one is given."""
+    """An encoder that describes patches, with `earlier` depths too if asked. It caches recent windows."""
 
     def __init__(
         self, encoder: Encoder, earlier: bool = False, cache: MutableMapping[str, list[Tensor]] | None = None
@@ -60,7 +60,7 @@ class Patches:
         self.encoder, self.format = encoder, encoder.format
         with evaluating(encoder.backbone):
             self.maps = FeatureMaps(encoder.backbone, encoder.name, encoder.channels, encoder.size, earlier)
-        kept = LRUCache[str, list[Tensor]](_KEPT_BYTES, lambda maps: sum(each.nbytes for each in maps))
+        kept = LRUCache[str, list[Tensor]](_KEPT_BYTES, lambda maps: sum(depth.nbytes for depth in maps))
         self._cache = kept if cache is None else cache
 
     def regions(self, grid: Grid) -> list[PatchRange]:
@@ -68,7 +68,7 @@ class Patches:
         return grid.windows(fixed and (fixed[1] // step, fixed[0] // step))
 
     def depths(self, window: Window, view: bool = False) -> list[Tensor]:
-        """A map (rows, columns, d) for each depth.
+        """Return a window's map (rows, columns, d) at each depth of the network.
 
         A `view` is the window mirrored and recoloured, with its patches put back in their places.
         """
@@ -77,19 +77,18 @@ class Patches:
         if (maps := self._cache.get(key)) is None:
             x, valid = grid.read(region, self.maps.step, self.format)
             if view:
-                maps = [each.flip(1) for each in self.of_pixels(_recoloured(x.flip(2), sum(region)))]
+                maps = [depth.flip(1) for depth in self.of_pixels(_recoloured(x.flip(2), sum(region)))]
             elif valid is None or valid.any():
                 maps = self.of_pixels(x)
             else:  # there is nothing to see, so a corner serves for all of it
                 corner = self.of_pixels(x[:, : 2 * self.maps.step, : 2 * self.maps.step])
-                maps = [each[:1, :1].expand(region.rows, region.columns, -1) for each in corner]
-            self._cache[key] = maps = [each.bfloat16() for each in maps]
-        return [each.float() for each in maps]
+                maps = [depth[:1, :1].expand(region.rows, region.columns, -1) for depth in corner]
+            self._cache[key] = maps = [depth.bfloat16() for depth in maps]
+        return [depth.float() for depth in maps]
 
     def __call__(self, window: Window, view: bool = False) -> Tensor:
-        """All depths side by side, each of about unit length."""
-        scaled = [each / each.norm(dim=2, keepdim=True).clamp(min=1e-6) for each in self.depths(window, view)]
-        return torch.cat(scaled, 2)
+        """Return a window's maps side by side, with each depth's vectors at unit length."""
+        return torch.cat([normalize(depth, dim=2, eps=1e-6) for depth in self.depths(window, view)], 2)
 
     def of_pixels(self, x: Tensor) -> list[Tensor]:
         encoder, (_, height, width) = self.encoder, x.shape
@@ -104,11 +103,11 @@ class Patches:
             return maps[-1]
 
         runner_of(encoder)(encoder.backbone, forward)
-        return [each[0, : height // self.maps.step, : width // self.maps.step].float().cpu() for each in maps]
+        return [m[0, : height // self.maps.step, : width // self.maps.step].float().cpu() for m in maps]
 
 
 def part_to_view(window: Window, seed: int) -> Window:
-    """A smaller window within it. There the same patches have other positions, and other surroundings."""
+    """Return a random part of a window, in which its patches have other positions and surroundings."""
     left, top, columns, rows = window.region
     wide, high = min(columns, _VIEW), min(rows, _VIEW)
     across, down = torch.rand(2, generator=torch.Generator().manual_seed(seed)).tolist()

@@ -43,7 +43,7 @@ class Maps(NamedTuple):
     fine: Tensor
 
     def at(self, across: Tensor, down: Tensor) -> Points:
-        """The places count from 0 to 1."""
+        """Return the features at some places, which count from 0 to 1."""
         return Points(at_points(self.deep, across, down), at_points(self.fine, across, down))
 
 
@@ -63,7 +63,7 @@ class FeatureSpace(NamedTuple):
         return (features - self.fine_mean) * self.fine_scale
 
     def expanded(self, fine: Tensor) -> Tensor:
-        """With their kernel with each landmark, so that a linear rule can pick out a middling colour."""
+        """Append each pixel's kernel with the landmarks, so that a linear rule can pick a middling colour."""
         return torch.cat([fine, rbf_kernel(fine, self.landmarks, GAMMA)], 1)
 
     def maps(self, patches: Patches, window: Window) -> Maps:
@@ -73,12 +73,9 @@ class FeatureSpace(NamedTuple):
         )
 
 
-def squared_distances(a: Tensor, b: Tensor) -> Tensor:
-    return torch.addmm(b.square().sum(1), a, b.T, alpha=-2).add_(a.square().sum(1, keepdim=True))
-
-
 def rbf_kernel(a: Tensor, b: Tensor, gamma: float) -> Tensor:
-    return squared_distances(a, b).mul_(-gamma).clamp_(min=-30).exp_()
+    squared = torch.addmm(b.square().sum(1), a, b.T, alpha=-2).add_(a.square().sum(1, keepdim=True))
+    return squared.mul_(-gamma).clamp_(min=-30).exp_()
 
 
 def joined(parts: Sequence[Points]) -> Points:
@@ -86,7 +83,7 @@ def joined(parts: Sequence[Points]) -> Points:
 
 
 def random_places(patches: Patches, window: Window, count: int, seed: int) -> tuple[Tensor, Tensor]:
-    """Up to `count` places in the window that have data."""
+    """Draw up to `count` places in the window that have data."""
     across, down = torch.rand(2, count, generator=torch.Generator().manual_seed(seed))
     valid = window.grid.read(window.region, DETAIL, patches.format)[1]
     if valid is None:
@@ -96,15 +93,15 @@ def random_places(patches: Patches, window: Window, count: int, seed: int) -> tu
 
 
 def fit_space(patches: Patches, windows: Sequence[Window], adapt: bool = True) -> tuple[FeatureSpace, Points]:
-    """Also the pool: pixels drawn at random from the windows."""
+    """Fit the features to some windows. Also return the pool, which is a random sample of their pixels."""
     drawn = [(w, random_places(patches, w, _POOL // len(windows), at)) for at, w in enumerate(windows)]
     if not (drawn := [(window, places) for window, places in drawn if len(places[0])]):
         raise InputError("The images have next to no pixels with data. Name images that show something.")
     vectors, fines = [], []
     for window, (across, down) in drawn:
-        own = patches(window)
-        under = (down * own.shape[0]).long() * own.shape[1] + (across * own.shape[1]).long()
-        vectors.append(own.flatten(0, 1)[under.unique()])
+        dense = patches(window)
+        under = (down * dense.shape[0]).long() * dense.shape[1] + (across * dense.shape[1]).long()
+        vectors.append(dense.flatten(0, 1)[under.unique()])
         x = window.grid.read(window.region, DETAIL, patches.format)[0]
         fines.append(at_points(fine_features(x), across, down))
     sample, fine = torch.cat(vectors), torch.cat(fines)
@@ -128,7 +125,7 @@ def _adapter(
     for seed, window in enumerate(windows[:_MOST_VIEWS]):
         part = part_to_view(window, seed)
         pair = patches(window)[part.region.slices_in(window.region)], patches(part, view=True)
-        of_views.add(*(space.deep(each).flatten(0, 1) for each in pair))
+        of_views.add(*(space.deep(dense).flatten(0, 1) for dense in pair))
     moments = of_views.moments()
     if len(frozen) > 1:
         moments = moments.mixed(_of_neighbours(frozen), _NEIGHBOUR_SHARE)
@@ -140,7 +137,7 @@ def _adapter(
 
 def _of_neighbours(frozen: Sequence[Tensor]) -> Moments:
     x = torch.cat(list(frozen))
-    window = torch.arange(len(frozen)).repeat_interleave(torch.tensor([len(each) for each in frozen]))
+    window = torch.arange(len(frozen)).repeat_interleave(torch.tensor([len(part) for part in frozen]))
     sums = CovarianceAccumulator(x.shape[1])
     for rows in torch.from_numpy(seeded_rows(len(x), _MOST_PAIRED)).split(500):
         similarity = (x[rows] @ x.T).masked_fill_(window[rows, None] == window, -2)
