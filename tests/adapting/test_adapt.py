@@ -211,7 +211,7 @@ def test_two_processes_share_the_work_and_agree_with_one(tinted, models, tmp_pat
     monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / "cache"))
     (tmp_path / "job.py").write_text(
         "import os, sys, directcopy\n"
-        "from directcopy.embedding import loop\n"
+        "from directcopy.encoder.embedding import loop\n"
         "count, encode = [], loop.encode\n"
         "loop.encode = lambda encoder, x: count.append(len(x)) or encode(encoder, x)\n"
         "data, model, out = sys.argv[1:]\n"

@@ -188,7 +188,7 @@ def test_every_stage_runs_none_runs_twice_and_a_failure_stops_no_other(command, 
 import os, pytest, subprocess
 from directcopy.encoder import pretrained
 def absent(model, find=pretrained._find):
-    if not pretrained._by_hand(model).is_file():
+    if not pretrained._manual_copy(model).is_file():
         raise pretrained.NoWeights
     return find(model)
 pretrained._find = absent

@@ -76,7 +76,6 @@ def test_a_failed_run_is_a_result(cli, shapes, tmp_path, monkeypatch):
         (["method"], "Did you mean methods"),
         (["eps", "--eps", 1], "sets eps itself"),
         (["eps", "--seeds", 0], "--seeds"),
-        (["eps", "--resume", "--overwrite"], "one of them"),
     ],
 )
 def test_refusals(cli, shapes, tmp_path, words, message):

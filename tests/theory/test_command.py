@@ -36,6 +36,13 @@ def test_the_suffix_chooses_the_format(cli, tmp_path, name, magic):
     assert magic in (tmp_path / name).read_bytes()[:400]
 
 
+def test_a_figure_replaces_only_our_own(cli, tmp_path):
+    (path := tmp_path / "figure.svg").write_text("mine")
+    assert "--overwrite" in cli("theory", "flow", "--out", path).refusal
+    assert path.read_text() == "mine"
+    assert [cli("theory", "flow", "--out", path, *flag).status for flag in (["--overwrite"], [])] == [0, 0]
+
+
 def test_the_command_and_python_share_their_defaults(cli):
     assert cli("theory", "flow", "--json").json["setting"] == asdict(Setting()) | {"seed": 0}
 

@@ -129,7 +129,7 @@ def test_a_predictor_that_is_never_updated_says_so(recwarn):
 
 def test_no_convolution_is_channels_last_where_that_is_unsafe(learning, monkeypatch):
     assert device.memory_format(torch.device("mps")) == torch.contiguous_format
-    for module in ("runtime.device", "nn.siamese", "encoder.encoder", "training.step"):
+    for module in ("core.device", "method.siamese", "encoder.encoder", "training.step"):
         monkeypatch.setattr(f"directcopy.{module}.memory_format", lambda _: torch.contiguous_format)
     monkeypatch.setattr("directcopy.training.step.fast_convolutions", lambda *_: torch.enable_grad())
     (learner, batches), plain = learning(recipe="paper-cifar10"), []

@@ -28,7 +28,7 @@ class Source:
     encoder: Encoder | None = field(default=None, repr=False)
 
     def size_near(self, size: Size | None) -> Size:
-        """The nearest size that it takes. With no `size`, its usual one."""
+        """Return the nearest size that the model takes. With no `size`, its usual one."""
         return self.encoder.size if self.encoder else nearest_size(str(backbone_of(self.name)), size)
 
     def frozen(self, size: Size | None) -> Encoder:
@@ -40,7 +40,7 @@ class Source:
 
 
 def open_sources(models: Sequence[ModelLike], format: PixelFormat, options: Options) -> list[Source]:
-    """For data in `format`, in which grey has become colour. Raises `NoWeights` if one cannot be used."""
+    """Open the models for data in `format`, where grey is colour. Raise `NoWeights` if one is unusable."""
     sources = [_open(model, format, options.precision or "auto") for model in models]
     for source in sources:
         bands = source.encoder.channels if source.encoder else 3
@@ -82,20 +82,20 @@ class Features:
 
 def features_of(sources: Sequence[Source], size: Size | None, device: torch.device) -> Features:
     frozen = [source.frozen(size) for source in sources]
-    largest, format = max((each.size for each in frozen), key=area), sources[0].format
+    largest, format = max((model.size for model in frozen), key=area), sources[0].format
     parts, widths, weights, names = [], list[int](), list[float](), []
-    for source, each in zip(sources, frozen, strict=True):
-        depths = later_depths(each.backbone, each.channels, each.size)
-        layout = Layout(each.name, each.size, each.channels, each.spec.mean, each.spec.std, depths, True)
-        parts.append(Depths(each.backbone, layout, largest).eval())
+    for source, model in zip(sources, frozen, strict=True):
+        depths = later_depths(model.backbone, model.channels, model.size)
+        layout = Layout(model.name, model.size, model.channels, model.spec.mean, model.spec.std, depths, True)
+        parts.append(Depths(model.backbone, layout, largest).eval())
         with torch.no_grad():
             pieces = parts[-1].pieces(torch.zeros(1, format.channels, *grid(largest)))
         widths += [piece.shape[1] for piece in pieces]
         weights += [1 / len(pieces)] * len(pieces)
-        names.append(f"{source.name} at {brief(each.size)} px")
+        names.append(f"{source.name} at {brief(model.size)} px")
     encoder = Encoder(
         Joined(parts),
-        "+".join(each.name for each in frozen),
+        "+".join(model.name for model in frozen),
         largest,
         format,
         [0.0] * format.channels,  # each part standardises the pixels for itself

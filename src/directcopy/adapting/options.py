@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 from directcopy.core.config.choices import Precision, Resize
@@ -32,15 +32,13 @@ class Options:
         """Refuse any wrong option, and return them all as plain Python values."""
         if not isinstance(self.augment, str | None):
             raise InputError("--augment is the name of a preset here, such as overhead.")
-        if not isinstance(self.seed, Integral) or isinstance(self.seed, bool) or self.seed < 0:
-            raise InputError(f"--seed must be a whole number of at least 0, not {self.seed!r}.")
         plain = replace(
             self,
             minutes=_number("minutes", self.minutes),
             alpha=None if self.alpha is None else _number("alpha", self.alpha),
             eta=None if self.eta is None else _number("eta", self.eta, may_be_zero=True),
             size=None if self.size is None else as_size(self.size),
-            seed=int(self.seed),
+            seed=request(None, {"seed": self.seed}).settings.seed,
             device=str(self.device),
         )
         if (plain.eta or 0) >= 0.25:
@@ -53,17 +51,13 @@ class Options:
         return plain
 
     def for_training(self) -> Request:
-        """The options that `train` shares."""
+        """Return the options that `train` shares, as a request."""
         shared = ("minutes", "size", "resize", "augment", "seed", "device", "strict")
         return request(None, {name: getattr(self, name) for name in shared})
 
 
 def _number(name: str, value: Any, may_be_zero: bool = False) -> float:
-    if (
-        isinstance(value, Real)
-        and math.isfinite(value)
-        and (float(value) > 0 or (may_be_zero and value == 0))
-    ):
+    if isinstance(value, Real) and (0 < float(value) < math.inf or (may_be_zero and value == 0)):
         return float(value)
     raise InputError(
         f"--{name} cannot be {value!r}. Give a number {'of 0 or more' if may_be_zero else 'above 0'}."

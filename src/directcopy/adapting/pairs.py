@@ -42,7 +42,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Views:
-    """An image's view depends on its pixels and `seed` alone, so it can be cached."""
+    """Makes a view of each image. It depends on the pixels and `seed` alone, so it can be cached."""
 
     preset: str
     size: Size
@@ -70,5 +70,5 @@ class Views:
 
 
 def agreement(whole: Tensor, view: Tensor) -> float:
-    """The mean cosine between an image's centred features and its view's."""
+    """Return the mean cosine between an image's centred features and its view's."""
     return round(float((normalize(whole - whole.mean(0)) * normalize(view - view.mean(0))).sum(1).mean()), 3)

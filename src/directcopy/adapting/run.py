@@ -65,7 +65,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Adaptation:
-    """The result, and all that the report says of it."""
+    """Holds the adapted encoder, and all that the report says of it."""
 
     encoder: Encoder
     model: str  # the names of its sources
@@ -124,7 +124,7 @@ def adapt_to(job: Job) -> Adaptation:
         strength,
         blend,
         scores,
-        agreement(*(torch.from_numpy(each[:, :frozen_dim]) for each in (wholes.stored[viewed], views))),
+        agreement(*(torch.from_numpy(rows[:, :frozen_dim]) for rows in (wholes.stored[viewed], views))),
         fit.spectrum(),
         wholes,
         wholes.skipped,
@@ -147,12 +147,8 @@ def _at_affordable_size(job: Job) -> tuple[Features, Size | None, float, list[st
     affordable = affordable_size(full, seconds, job.options.minutes)
     if size or affordable == full or (smaller := first.size_near(affordable)) == full:
         return features, size, seconds, []
-    return (
-        features_of(job.sources, smaller, job.device),
-        smaller,
-        seconds,
-        [smaller_size_cost(full, smaller, seconds)],
-    )
+    remarks = [smaller_size_cost(full, smaller, seconds)]
+    return features_of(job.sources, smaller, job.device), smaller, seconds, remarks
 
 
 def _trained(job: Job, sample: Collection, embedding_seconds: float) -> Source | None:
@@ -171,7 +167,7 @@ def _trained(job: Job, sample: Collection, embedding_seconds: float) -> Source |
 
 
 def _pairs(job: Job, encoder: Encoder, preset: str) -> tuple[Embeddings, np.ndarray, np.ndarray]:
-    """Whole images, views of some of them, and the row of the image that each view is of.
+    """Embed whole images and views of some. Return both, and the row of the image that each view is of.
 
     Most of the time goes to whole images, whose features `embed` then finds in the cache.
     """
@@ -181,11 +177,11 @@ def _pairs(job: Job, encoder: Encoder, preset: str) -> tuple[Embeddings, np.ndar
     some = job.distinct(job.collection, VIEWS)
     for turn in range(-(-VIEWS // len(some))):  # few images come round again
         view = Views(preset, encoder.size, encoder.format.rgb, seed + turn)
-        found = job.embed(
+        embedded = job.embed(
             encoder, some.select(slice(VIEWS - turn * len(some))), "Embedding views", deadline, view
         )
-        views.append(found.vectors)
-        viewed_keys += found.collection.items["key"].tolist()
+        views.append(embedded.vectors)
+        viewed_keys += embedded.collection.items["key"].tolist()
         if len(viewed_keys) < _FEWEST_VIEWS:
             raise InputError(
                 f"--minutes is too short to put even {_FEWEST_VIEWS} images through {job.sources[0].name}. "
@@ -204,18 +200,19 @@ def _pairs(job: Job, encoder: Encoder, preset: str) -> tuple[Embeddings, np.ndar
 
 
 def _blend(job: Job, features: Features, fit: AdapterFit) -> tuple[float, dict[float, float], str]:
-    """The blend, each blend's accuracy on the labels if there are any, and a sentence that says why."""
+    """Return the blend, each blend's accuracy on the labels if there are any, and a sentence on why."""
     usual = blending.USUAL_BLEND
     if not job.labelled:
         return usual, {}, "Each vector holds the frozen model's own output beside the adapter's."
     some = job.distinct(job.labelled, MOST_LABELLED)
     known = job.embed(features.encoder, some, "Embedding labelled images", job.budget.ends)
     x, labels = torch.from_numpy(known.vectors), known.collection.labels
-    layers = (blending.blended(fit.weight, fit.sample, features.widths[0], each) for each in blending.BLENDS)
+    frozen_dim = features.widths[0]
+    layers = (blending.blended(fit.weight, fit.sample, frozen_dim, blend) for blend in blending.BLENDS)
     right = [blending.cross_validated(layer(x).detach(), labels) for layer in layers]
     chosen = blending.BLENDS[blending.clear_winner(right, blending.BLENDS.index(usual))]
     scores = {
-        each: round(100 * float(found.mean()), 1) for each, found in zip(blending.BLENDS, right, strict=True)
+        blend: round(100 * float(hits.mean()), 1) for blend, hits in zip(blending.BLENDS, right, strict=True)
     }
     verdict = "No other blend is clearly better" if chosen == usual else "That is the best blend"
     why = (

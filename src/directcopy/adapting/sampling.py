@@ -17,14 +17,9 @@ _FILES_KEPT_OPEN, _TILES_AT_ONCE = 2, 4
 
 
 def shuffled(images: Collection, seed: int) -> Collection:
-    """Among many files, tiles come a few at a time, since each file may have to be decoded whole."""
+    """Shuffle the images. Tiles of many files come a few at a time, since a file may be decoded whole."""
     order = np.random.default_rng(seed).permutation(len(images))
-    if (
-        images.reading.tile
-        and are_pieces(images.items).any()
-        and images.uncut
-        and len(images.uncut) > _FILES_KEPT_OPEN
-    ):
+    if images.reading.tile and are_pieces(images.items).any() and len(images.uncut or ()) > _FILES_KEPT_OPEN:
         file = np.unique(images.groupings()[-1], return_inverse=True)[1][order]
         by_file = np.argsort(file, kind="stable")
         first = np.searchsorted(file[by_file], file[by_file])
@@ -34,14 +29,15 @@ def shuffled(images: Collection, seed: int) -> Collection:
 
 
 def distinct(images: Collection, most: int, format: PixelFormat, strict: bool) -> Collection:
-    """The first of the images that can be read and differ from one another."""
+    """Return the first `most` of the images that can be read and differ from one another."""
     rows: dict[int, int] = {}
     for at in range(0, len(images), 64):
         some = images.select(slice(at, at + 64))
-        found = prepare_all(some, 32, format)
+        prepared = prepare_all(some, 32, format)
         if strict:
-            refuse_skipped([Skipped(some.paths[row], reason) for row, reason in found.reasons.items()])
-        for digest, row in zip(found.digests.tolist(), np.flatnonzero(found.readable).tolist(), strict=True):
+            refuse_skipped([Skipped(some.paths[row], reason) for row, reason in prepared.reasons.items()])
+        readable = np.flatnonzero(prepared.readable).tolist()
+        for digest, row in zip(prepared.digests.tolist(), readable, strict=True):
             rows.setdefault(digest, at + row)
         if len(rows) >= most:
             break
@@ -49,19 +45,19 @@ def distinct(images: Collection, most: int, format: PixelFormat, strict: bool) -
 
 
 def shared_layout(images: np.ndarray) -> float:
-    """The mean correlation between two of these images (N, H, W, C), by brightness or by edges.
+    """Return the mean correlation between two of these images (N, H, W, C), by brightness or by edges.
 
     It is 0 for pieces of a larger scene, and high if each image shows one thing in about the same place.
     """
     grey, count = torch.from_numpy(images).float().mean(3), len(images)
     edges = torch.hypot(*torch.gradient(grey, dim=(1, 2)))[:, 1:-1, 1:-1]  # the border's are always stronger
-    maps = torch.stack([adaptive_avg_pool2d(each, 8).flatten(1) for each in (grey, edges)])
+    maps = torch.stack([adaptive_avg_pool2d(plane, 8).flatten(1) for plane in (grey, edges)])
     maps = normalize(maps - maps.mean(2, keepdim=True), dim=2)
     return float((maps @ maps.mT).triu(1).sum((1, 2)).max()) / math.comb(count, 2)
 
 
 def choosing_labels(labels: Any, data: Collection) -> Collection:
-    """The labelled images, less any that `eval` would score: test images, or else validation images."""
+    """Return the labelled images, less those that `eval` scores: the test split, or else validation."""
     labelled = read_labels(labels, data.reading, None, data).labelled()
 
     def is_scored(images: Collection) -> np.ndarray:

@@ -10,58 +10,58 @@ from directcopy.encoder.file import save_encoder
 from directcopy.encoder.run_folder import ADAPTATION, ENCODER, SKIPPED, START, RunFolder
 
 
-def save_run(run: RunFolder, job: Job, found: Adaptation, seconds: float) -> None:
-    """An earlier run in the folder goes only when both encoders are on the disk."""
+def save_run(run: RunFolder, job: Job, result: Adaptation, seconds: float) -> None:
+    """Write the run folder. An earlier run goes only when both new encoders are on the disk."""
     start = job.sources[0].frozen(job.options.size)
-    start.reading = found.encoder.reading
+    start.reading = result.encoder.reading
     blends = [
         {
             "name": f"{blend:.0%} adapted, {1 - blend:.0%} frozen",
             "score": score,
-            "chosen": blend == found.blend,
+            "chosen": blend == result.blend,
         }
-        for blend, score in found.scores.items()
+        for blend, score in result.scores.items()
     ]
-    only = [{"name": found.description, "score": None, "chosen": True}] if found.strength else []
+    only = [{"name": result.description, "score": None, "chosen": True}] if result.strength else []
     summary = {
-        "model": found.model,
-        "size": found.encoder.size,
-        "images": found.images,
+        "model": result.model,
+        "size": result.encoder.size,
+        "images": result.images,
         "seconds": round(seconds, 1),
-        "agreement": found.agreement,
+        "agreement": result.agreement,
         "candidates": blends or only,
-        "adapted": found.strength is not None,
-        "reason": found.reason,
+        "adapted": result.strength is not None,
+        "reason": result.reason,
     }
-    recipe: dict[str, Any] = found.strength._asdict() | {"blend": found.blend} if found.strength else {}
+    recipe: dict[str, Any] = result.strength._asdict() | {"blend": result.blend} if result.strength else {}
     settings = {
-        "model": found.description,
-        "augment": found.preset,
+        "model": result.description,
+        "augment": result.preset,
         **recipe,
-        "precision": found.encoder.spec.precision,
+        "precision": result.encoder.spec.precision,
         "minutes": job.options.minutes,
         "seed": job.options.seed,
     }
     adaptation = {
-        "reason": found.reason,
+        "reason": result.reason,
         "start": f"{job.sources[0].name} at {brief(start.size)} px, its own output",
         "measure": "cross-validated accuracy, %",
         "candidates": blends,
         "settings": settings,
     }
-    with replacing(run.path / START) as new_start, replacing(run.path / ENCODER) as new_encoder:
+    with replacing(run.path / ENCODER) as new_encoder, replacing(run.path / START) as new_start:
         save_encoder(start, new_start)
-        save_encoder(found.encoder, new_encoder)
+        save_encoder(result.encoder, new_encoder)
         run.clear()
-        source = str(job.collection.source)
-        run.record(directcopy=__version__, command="adapt", data=source, images=found.images, status="saving")
-    run.write_json(SKIPPED, [each._asdict() for each in found.skipped])
-    run.write_json(ADAPTATION, adaptation | found.spectrum)
+        about = {"directcopy": __version__, "command": "adapt", "data": str(job.collection.source)}
+        run.record(**about, images=result.images, status="saving")
+        run.write_json(SKIPPED, [skipped._asdict() for skipped in result.skipped])
+        run.write_json(ADAPTATION, adaptation | result.spectrum)
     run.record(status="finished", summary=summary)
 
 
 def record_training(run: RunFolder, reason: str, seconds: float) -> None:
-    """For a run in which `adapt` had no model to adapt, and trained one. Its `summary` is that of `train`."""
+    """Add `adapt`'s summary to a run that it trained from scratch, for lack of a model to adapt."""
     settings = run.settings()
     summary = {"model": settings.backbone, "size": settings.size, "images": run.about()["images"]}
     summary |= {"seconds": round(seconds, 1), "agreement": None, "candidates": [], "adapted": False}

@@ -82,7 +82,7 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def asked_for(args: argparse.Namespace) -> "Request":
-    """The settings in the flags and the config file, checked before torch is imported."""
+    """Return the settings in the flags and the config file, checked before torch is imported."""
     from directcopy.core.config.layers import request
 
     flags = {name: getattr(args, name) for group in _GROUPS.values() for name in group}

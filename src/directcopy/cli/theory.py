@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from directcopy.cli.parser import Result
+from directcopy.cli.parser import Result, add_overwrite
 from directcopy.core import progress
+from directcopy.core.outputs import Outputs
 
 if TYPE_CHECKING:
-    from directcopy.theory import Setting
+    from directcopy.theory import Prediction, Setting
     from directcopy.theory.closed_form import Basin
 
 # The fields of `Setting`, whose module is too slow to import for `--help`.
@@ -30,8 +31,14 @@ _AGREEMENT = 1e-3
 JSON_KEYS = "setting and the figures that the experiment prints"
 
 
+class _Outcome(NamedTuple):
+    data: dict[str, Any]
+    text: str
+    drawn: list[Any]  # the arguments of the experiment's function in `figures`
+
+
 def _flag(parser: argparse.ArgumentParser, name: str, default: Any, meaning: str) -> None:
-    """A flag that takes the type of its default."""
+    """Add a flag that takes the type of its default."""
     flag = f"--{name}"
     if default is False:
         parser.add_argument(flag, action="store_true", help=meaning)
@@ -52,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     experiments = parser.add_subparsers(dest="experiment", metavar="EXPERIMENT", required=True)
 
     def add(
-        name: str, job: str, handler: Callable[..., Result], without: Sequence[str] = (), **defaults: Any
+        name: str, job: str, handler: Callable[..., _Outcome], without: Sequence[str] = (), **defaults: Any
     ) -> argparse.ArgumentParser:
         command = experiments.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
         fields = [field for field in _SETTING if field not in without]
@@ -61,6 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             _flag(command, field, defaults.get(field, default), meaning)
         _flag(command, "seed", 0, "the seed that draws S and any data")
         command.add_argument("--out", type=Path, metavar="FILE", help="draw a figure, as .png, .svg or .pdf")
+        add_overwrite(command)
         command.set_defaults(experiment_handler=handler, fields=fields)
         return command
 
@@ -76,13 +84,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _flag(phases, "grid", 16, "the number of cells along each axis")
 
     fixed = ["alpha", "eps", "layers", "augmented"]
-    samples = add(
-        "samples",
-        "run gradient descent on few or many unlabelled samples (Theorem 2)",
-        _samples,
-        fixed,
-        eta=0.18,
-    )
+    job = "run gradient descent on few or many unlabelled samples (Theorem 2)"
+    samples = add("samples", job, _samples, fixed, eta=0.18)
     _flag(samples, "samples", [1000, 10_000, 100_000], "the numbers of unlabelled samples")
     _flag(samples, "trials", 50, "how many data sets of each size")
     _flag(samples, "lr", 0.1, "the step size")
@@ -100,11 +103,13 @@ def run(args: argparse.Namespace) -> Result:
     from directcopy.theory import Setting, figures
 
     setting = Setting(**{field: getattr(args, field) for field in args.fields})
-    if args.out:
-        figures.require_figure_path(args.out)
-    data, text = args.experiment_handler(setting, args)
+    outputs = Outputs(args.overwrite)
+    out = outputs.claim(args.out, (".png", ".svg", ".pdf"))
+    data, text, drawn = args.experiment_handler(setting, args)
     data["setting"] = {field: getattr(setting, field) for field in args.fields} | {"seed": args.seed}
-    if args.out:
+    if out:
+        with outputs.writing(out) as partial:
+            getattr(figures, f"draw_{args.experiment}")(*drawn).savefig(partial, dpi=100)
         data["figure"] = str(args.out)
         text += f"\nWrote {args.out}"
     return Result(data, text)
@@ -117,18 +122,19 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _six(value: float) -> str:
-    """Six decimals, and no minus sign on a zero."""
+    """Format a number with six decimals, and no minus sign on a zero."""
     return f"{value:z.6f}"
 
 
-def _flow(setting: Setting, args: argparse.Namespace) -> Result:
-    from directcopy.theory import figures, predict, simulate
+def _predicted(closed: Prediction) -> dict[str, Any]:
+    return {"predicted_s": closed.lambda_s, "predicted_b": closed.lambda_b}
+
+
+def _flow(setting: Setting, args: argparse.Namespace) -> _Outcome:
+    from directcopy.theory import predict, simulate
     from directcopy.theory.flow import symmetry_broken
 
     flow, closed = simulate(setting, seed=args.seed, max_time=args.max_time), predict(setting)
-    if args.out:
-        figures.save(figures.draw_flow(setting, flow, closed), args.out)
-
     time = float(flow.times[-1])
     gap = max(abs(flow.lambda_s - closed.lambda_s), abs(flow.lambda_b - closed.lambda_b))
     if not flow.settled:
@@ -155,59 +161,41 @@ def _flow(setting: Setting, args: argparse.Namespace) -> Result:
         f"Window: {_six(low)} < eta < {_six(high)}" if low < high else "Window: empty",
         f"Stopped at t = {time:.3g}, with W within {flow.residual:.0e} of lambda_S P_S + lambda_B P_B.",
     ]
-    data = {
-        "lambda_s": flow.lambda_s,
-        "lambda_b": flow.lambda_b,
-        "predicted_s": closed.lambda_s,
-        "predicted_b": closed.lambda_b,
-        "regime": flow.regime,
-        "predicted_regime": closed.regime,
-        "settled": flow.settled,
-        "window": [low, high],
-        "time": time,
-        "residual": flow.residual,
-    }
-    return Result(data, "\n".join(lines))
+    data = {name: getattr(flow, name) for name in ("lambda_s", "lambda_b", "regime", "settled", "residual")}
+    data |= _predicted(closed) | {"predicted_regime": closed.regime, "window": [low, high], "time": time}
+    return _Outcome(data, "\n".join(lines), [setting, flow, closed])
 
 
-def _basins(setting: Setting, args: argparse.Namespace) -> Result:
-    from directcopy.theory import figures
+def _basins(setting: Setting, args: argparse.Namespace) -> _Outcome:
     from directcopy.theory.basins import portraits
     from directcopy.theory.setting import UNSETTLED
 
     def cell(basin: Basin | None) -> str:
         return f"above {_six(basin.edge)} -> {_six(basin.limit)}" if basin else "every start -> 0"
 
-    found = portraits(setting, args.eps, args.seed)
-    if args.out:
-        figures.save(figures.draw_basins(found), args.out)
-
+    results = portraits(setting, args.eps, args.seed)
     rows, records = [], []
     pairs: list[tuple[str, str]] = []
-    for each in found:
-        record: dict[str, Any] = {"eps": each.setting.eps}
-        for name, basin, closed in zip("sb", each.basins, each.predicted_basins, strict=True):
-            rows.append([f"{each.setting.eps:g}", name.upper(), cell(basin), cell(closed)])
+    for portrait in results:
+        record: dict[str, Any] = {"eps": portrait.setting.eps}
+        for name, basin, closed in zip("sb", portrait.basins, portrait.predicted_basins, strict=True):
+            rows.append([f"{portrait.setting.eps:g}", name.upper(), cell(basin), cell(closed)])
             record[f"basin_{name}"] = basin._asdict() if basin else None
             record[f"predicted_{name}"] = closed._asdict() if closed else None
-        starts = {"starts": each.starts.tolist(), "regimes": each.regimes}
-        records.append(record | starts | {"predicted_regimes": each.predicted_regimes})
-        pairs += zip(each.regimes, each.predicted_regimes, strict=True)
+        starts = {"starts": portrait.starts.tolist(), "regimes": portrait.regimes}
+        records.append(record | starts | {"predicted_regimes": portrait.predicted_regimes})
+        pairs += zip(portrait.regimes, portrait.predicted_regimes, strict=True)
     agree, unsettled = sum(a == b for a, b in pairs), sum(a == UNSETTLED for a, _ in pairs)
     summary = f"{agree} of {len(pairs)} simulated starts end as predicted; {unsettled} not settled."
     text = _table(["eps", "on", "simulated", "closed form"], rows)
-    return Result({"basins": records}, f"{text}\n{summary}")
+    return _Outcome({"basins": records}, f"{text}\n{summary}", [results])
 
 
-def _phases(setting: Setting, args: argparse.Namespace) -> Result:
-    from directcopy.theory import figures
+def _phases(setting: Setting, args: argparse.Namespace) -> _Outcome:
     from directcopy.theory.phases import phase_map
     from directcopy.theory.setting import COLLAPSE, NUISANCE, PROJECTION, UNSETTLED
 
     phases = phase_map(setting, args.grid, args.seed)
-    if args.out:
-        figures.save(figures.draw_phases(phases), args.out)
-
     marks = {PROJECTION: "#", NUISANCE: "n", COLLAPSE: ".", UNSETTLED: "?"}
     rows = [
         [f"{eta:.3g}", *("".join(marks[regime] for regime in row) for row in pair)]
@@ -229,19 +217,15 @@ def _phases(setting: Setting, args: argparse.Namespace) -> Result:
         "disagree": disagree,
         "unsettled": unsettled,
     }
-    return Result(data, "\n".join(lines))
+    return _Outcome(data, "\n".join(lines), [phases])
 
 
-def _samples(setting: Setting, args: argparse.Namespace) -> Result:
-    from directcopy.theory import figures
+def _samples(setting: Setting, args: argparse.Namespace) -> _Outcome:
     from directcopy.theory.samples import sample_errors
 
     result = sample_errors(
         setting, args.samples, trials=args.trials, lr=args.lr, steps=args.steps, seed=args.seed
     )
-    if args.out:
-        figures.save(figures.draw_samples(result), args.out)
-
     closed, settled = result.prediction, result.population_error < _AGREEMENT
     if not settled:
         progress.warn(
@@ -263,24 +247,19 @@ def _samples(setting: Setting, args: argparse.Namespace) -> Result:
         "slope": result.slope,
         "population_error": result.population_error,
         "settled": settled,
-        "predicted_s": closed.lambda_s,
-        "predicted_b": closed.lambda_b,
+        **_predicted(closed),
     }
-    return Result(data, "\n".join(lines))
+    return _Outcome(data, "\n".join(lines), [result])
 
 
-def _downstream(setting: Setting, args: argparse.Namespace) -> Result:
+def _downstream(setting: Setting, args: argparse.Namespace) -> _Outcome:
     import numpy as np
 
-    from directcopy.theory import figures
     from directcopy.theory.downstream import downstream_errors
 
     result = downstream_errors(
         setting, args.samples, eps_hat=args.eps_hat, beta=args.beta, trials=args.trials, seed=args.seed
     )
-    if args.out:
-        figures.save(figures.draw_downstream(result), args.out)
-
     if result.distance > args.eps_hat:
         progress.warn(
             f"The flow did not come within {args.eps_hat:g} of the projection, so Theorem 3 does not apply. "
@@ -306,4 +285,4 @@ def _downstream(setting: Setting, args: argparse.Namespace) -> Result:
         "distance": result.distance,
         "rho": result.rho,
     }
-    return Result(data, "\n".join(lines))
+    return _Outcome(data, "\n".join(lines), [result])

@@ -18,7 +18,7 @@ from directcopy.core.launch import launched_processes
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    """The named device, or the best one there is. Under `torchrun`, each process gets its own GPU."""
+    """Return the named device, or the best one. Under `torchrun`, each process gets its own GPU."""
     if name == "auto":
         mps = launched_processes() == 1 and torch.backends.mps.is_available()
         name = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
@@ -37,8 +37,8 @@ def pick_device(name: str = "auto") -> torch.device:
 
 
 def _too_old(index: int) -> str | None:
-    """torch calls such a card available, and then fails in its first kernel."""
-    built = [int(found[1]) for name in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)", name))]
+    """Return a message if this torch cannot run on the card. torch itself fails only in a kernel."""
+    built = [int(match[1]) for name in torch.cuda.get_arch_list() if (match := re.match(r"sm_(\d+)", name))]
     major, minor = torch.cuda.get_device_capability(index)
     if not built or 10 * major + minor >= min(built):
         return None
@@ -49,7 +49,7 @@ def _too_old(index: int) -> str | None:
 
 
 def memory_format(device: torch.device) -> torch.memory_format:
-    """Channels-last is faster. But on MPS, before torch 2.14, batch norm crashes or errs with it."""
+    """Return the faster channels-last, except on MPS, where batch norm errs with it before torch 2.14."""
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
@@ -61,12 +61,12 @@ def lay_out(module: nn.Module) -> None:
 
 
 def exact(x: Tensor) -> Tensor:
-    """In float32 at least."""
+    """Return `x` in float32, or in its own type if that is wider."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def pick_precision(device: torch.device, name: str = "auto") -> torch.dtype:
-    """The named precision, or the fastest that the hardware has natively. Emulated bfloat16 is slow."""
+    """Return the named precision, or the fastest that the hardware has. Emulated bfloat16 is slow."""
     if name == "float16" and device.type != "cuda":
         raise InputError('The precision float16 needs a CUDA device. Set precision = "auto".')
     if name != "auto":
@@ -89,7 +89,7 @@ def autocast(device: torch.device, precision: torch.dtype) -> AbstractContextMan
 
 @contextmanager
 def tuned_convolutions() -> Iterator[None]:
-    """cuDNN times its algorithms once for each shape, which pays when every step has the same shapes."""
+    """Let cuDNN time its algorithms for each shape, which pays when all steps have the same shapes."""
     before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
     try:
         yield

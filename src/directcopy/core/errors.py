@@ -35,11 +35,11 @@ class CollapseError(RuntimeError):
 
 
 class RunError(RuntimeError):
-    """The machine failed us: a full disk, a lost process. Exit status 1."""
+    """The machine failed, as with a full disk or a lost process. A command exits with status 1."""
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence, with a leading space, that offers the nearest known word. Empty if none is near."""
+    """Return a sentence, after a space, that offers the nearest known word, or "" if none is near."""
     nearest = get_close_matches(word, list(known), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
 

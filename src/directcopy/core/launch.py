@@ -1,4 +1,4 @@
-"""What `torchrun` says about this process. Free of torch, for the sake of the command line."""
+"""What `torchrun` says about this process. It does not import torch, so that `--help` stays quick."""
 
 import os
 
@@ -8,5 +8,5 @@ def launched_processes() -> int:
 
 
 def is_first_process() -> bool:
-    """Whether this is the one process of a run that writes and prints."""
+    """Return whether this is the one process of a run that writes and prints."""
     return launched_processes() == 1 or os.environ.get("RANK", "0") == "0"

@@ -14,7 +14,7 @@ _SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "bad_al
 
 
 def memory_limit(device: "torch.device") -> int:
-    """In bytes: the least of the hardware's, a container's and a `ulimit`, less what the process holds."""
+    """Return the bytes that are left under the lowest limit: the hardware's, a container's or `ulimit`'s."""
     import psutil
     import torch
 

@@ -30,7 +30,7 @@ SETUP_TIMEOUT = timedelta(hours=24)  # one machine may spend hours building its 
 
 
 @contextmanager
-def _talking() -> Iterator[None]:
+def _noticing_lost_contact() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
@@ -47,13 +47,13 @@ def world_size() -> int:
 def add_up(tensor: Tensor) -> Tensor:
     """Sum a tensor over all processes, in place."""
     if world_size() > 1:
-        with _talking():
+        with _noticing_lost_contact():
             dist.all_reduce(tensor)
     return tensor
 
 
 def add_up_all(tensors: Sequence[Tensor]) -> None:
-    """`add_up` for many tensors, in one message."""
+    """Sum several tensors over all processes, in place and in one message."""
     if world_size() > 1:
         total = add_up(torch.cat([tensor.flatten() for tensor in tensors]))
         for tensor, part in zip(tensors, total.split([t.numel() for t in tensors]), strict=True):
@@ -62,7 +62,7 @@ def add_up_all(tensors: Sequence[Tensor]) -> None:
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """Agreement between processes. It travels by Gloo on the host, so it never waits for a GPU."""
+    """Shares values between the processes of a run. It uses Gloo on the host, so it never waits for a GPU."""
 
     rank: int = 0
     size: int = 1
@@ -78,24 +78,32 @@ class ProcessGroup:
         return self.size == 1 or os.environ.get("LOCAL_RANK", "0") == "0"
 
     def largest(self, *values: float) -> list[float]:
-        """The largest of each value over all processes."""
+        """Return the largest of each value over all processes."""
         if self.size == 1:
             return list(values)
         shared = torch.tensor(values, dtype=torch.float64)
-        with _talking():
+        with _noticing_lost_contact():
             dist.all_reduce(shared, dist.ReduceOp.MAX, group=self._steps)
         return shared.tolist()
 
     def gather(self, value: T) -> list[T]:
-        """Every process's value, in rank order."""
+        """Return every process's value, in rank order."""
         values = [value] * self.size
         if self.size > 1:
-            with _talking():
+            with _noticing_lost_contact():
                 dist.all_gather_object(values, value, group=self._setup)
         return values
 
+    def wait(self) -> None:
+        """Return once every process has called this."""
+        self.largest(0)
+
+    def require_same_images(self, fingerprint: object) -> None:
+        if len(set(self.gather(fingerprint))) > 1:
+            raise InputError("The machines of this run see different images. Give each the same data.")
+
     def on_each(self, work: Callable[[], T]) -> T:
-        """Work that may be refused. If it is on any process, all raise that refusal."""
+        """Do `work` on every process. If it raises an `InputError` on any, all of them raise it."""
         try:
             result = work()
         except InputError as error:
@@ -107,10 +115,10 @@ class ProcessGroup:
         return result
 
     def on_first(self, work: Callable[[], T]) -> T:
-        """Work for the first process alone. All get its result, or its refusal."""
+        """Do `work` on the first process alone. All processes get its result or its `InputError`."""
         box: list[Any] = [self.on_each(lambda: work() if self.first else None)]
         if self.size > 1:
-            with _talking():
+            with _noticing_lost_contact():
                 dist.broadcast_object_list(box, group=self._setup)
         return box[0]
 

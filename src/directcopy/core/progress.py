@@ -1,9 +1,9 @@
-"""How long work tells whoever listens what it is doing. By default that is Python's `logging`."""
+"""Notes, warnings and progress, which go to the current listener. By default that is Python's `logging`."""
 
 import logging
 import unicodedata
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
 _log = logging.getLogger("directcopy")
@@ -37,13 +37,12 @@ class Listener:
     def warn(self, text: str) -> None:
         _log.warning("%s", text)
 
-    @contextmanager
-    def task(self, description: str, total: float) -> Iterator[Task]:
-        yield Task(description, total)
+    def task(self, description: str, total: float) -> AbstractContextManager[Task]:
+        return nullcontext(Task(description, total))
 
 
 class Silence(Listener):
-    """Hears nothing: for all processes of a run but the first."""
+    """Drops notes and warnings, as all processes of a run but the first do."""
 
     def note(self, text: str) -> None:
         pass
@@ -100,7 +99,7 @@ def task(description: str, total: float) -> AbstractContextManager[Task]:
 
 
 def duration(seconds: float) -> str:
-    """A length of time as people say it."""
+    """Return a length of time as people say it, such as "4.5 min"."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     if seconds < 90 * 60:

@@ -1,7 +1,8 @@
 """The size of an image as a network takes it: one side for a square, or (width, height)."""
 
+import math
 import re
-from numbers import Integral
+from numbers import Real
 from typing import Any
 
 from directcopy.core.errors import InputError
@@ -10,14 +11,14 @@ Size = int | tuple[int, int]
 
 
 def as_size(value: Any) -> Size:
-    """From 224, "512x64" or (512, 64). A square always comes out as one number."""
+    """Read a size from 224, "512x64" or (512, 64). A square always comes out as one number."""
     pair = value
-    if isinstance(value, str) and (found := re.fullmatch(r"\s*(\d+)\s*(?:[xX×]\s*(\d+)\s*)?", value)):
-        pair = int(found[1]), int(found[2] or found[1])
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+)\s*(?:[xX×]\s*(\d+)\s*)?", value)):
+        pair = int(match[1]), int(match[2] or match[1])
     elif not isinstance(value, list | tuple):
         pair = value, value
-    whole = [int(e) for e in pair if isinstance(e, Integral) or (isinstance(e, float) and e.is_integer())]
-    if len(pair) != 2 or len(whole) != 2 or any(isinstance(each, bool) for each in pair):
+    whole = [math.floor(side) for side in pair if isinstance(side, Real) and side % 1 == 0]
+    if len(pair) != 2 or len(whole) != 2 or any(isinstance(side, bool) for side in pair):
         raise InputError(
             f"A size cannot be {value!r}. Give a side such as 224, or WIDTHxHEIGHT such as 512x64."
         )
@@ -25,12 +26,12 @@ def as_size(value: Any) -> Size:
 
 
 def sides(size: Size) -> tuple[int, int]:
-    """Width and height."""
+    """Return the width and the height."""
     return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
 def grid(size: Size) -> tuple[int, int]:
-    """Height and width, as an array has them."""
+    """Return the height and the width, in the order of an array's axes."""
     return sides(size)[::-1]
 
 
@@ -43,7 +44,7 @@ def aspect(size: Size) -> float:
 
 
 def scaled(size: Size, factor: float, step: int = 1, least: int = 1) -> Size:
-    """Each side is a multiple of `step`."""
+    """Multiply both sides by `factor`, and round each to a multiple of `step`."""
     return as_size([max(least, round(side * factor / step) * step) for side in sides(size)])
 
 

@@ -24,11 +24,9 @@ class Terminal(Listener):
     def warn(self, text: str) -> None:
         self._console.print(f"warning: {legible(text)}", style="yellow")
 
-    @contextmanager
-    def task(self, description: str, total: float) -> Iterator[Task]:
+    def task(self, description: str, total: float) -> AbstractContextManager[Task]:
         live = self._console.is_terminal or self._console.is_jupyter
-        with (self._bar if live else self._lines)(description, total) as task:
-            yield task
+        return (self._bar if live else self._lines)(description, total)
 
     @contextmanager
     def _bar(self, description: str, total: float) -> Iterator[Task]:

@@ -1,4 +1,4 @@
-"""Encoder = preprocessing + backbone + optional adapter."""
+"""The encoder, which is preprocessing, a backbone and perhaps an adapter, and the functions that run it."""
 
 import copy
 import hashlib
@@ -6,6 +6,7 @@ import json
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, Self, get_args
 
@@ -128,11 +129,11 @@ class Encoder(nn.Module):
         return (pixels - self.mean).div_(self.std)
 
     def network(self) -> nn.Module:
-        """All that follows the preprocessing."""
+        """Return all that follows the preprocessing, as one module."""
         return nn.Sequential(self.backbone, self.adapter) if self.adapter else self.backbone
 
     def features(self, pixels: Tensor) -> Tensor:
-        """The backbone's outputs."""
+        """Return the backbone's outputs."""
         x = self.standardise(pixels)
         features: Tensor = self.backbone(
             x if memory_format(x.device) == torch.channels_last else x.contiguous()
@@ -157,8 +158,8 @@ class Encoder(nn.Module):
         waiting = iter(images_in(images, self.channels, axes))
         rows = [np.empty((0, self.dim), np.float32)]
         while batch := [
-            prepare(each, self.size, self.format, self.reading.planes)
-            for each in islice(waiting, batch_size(self))
+            prepare(image, self.size, self.format, self.reading.planes)
+            for image in islice(waiting, batch_size(self))
         ]:
             x = as_input(np.stack(batch), self)
             check_runner(self, x)
@@ -167,13 +168,13 @@ class Encoder(nn.Module):
 
 
 def description(encoder: Encoder) -> dict[str, Any]:
-    """With its weights, all that it takes to build an encoder again."""
+    """Return all that it takes to build an encoder again, apart from its weights."""
     parts = {"parts": encoder.backbone.layout()} if isinstance(encoder.backbone, Joined) else {}
     return {"backbone": encoder.name, "preprocessing": encoder.preprocessing, **parts}
 
 
 def content_key(encoder: Encoder) -> str:
-    """The same for two encoders exactly if their preprocessing, backbones and adapters are.
+    """Return a hash of the encoder's preprocessing, backbone and adapter.
 
     The weights are hashed again only when their versions or their checksums change.
     """
@@ -194,7 +195,7 @@ def _checksum(value: Tensor) -> int:
 
 
 def with_adapter(encoder: Encoder, adapter: nn.Linear | None, frozen_dim: int = 0) -> Encoder:
-    """Another encoder on the very same backbone."""
+    """Return an encoder with another adapter, which shares this one's backbone."""
     other = copy.copy(encoder)
     other._modules, other._buffers = dict(encoder._modules), dict(encoder._buffers)
     other.adapter, other.spec = adapter, replace(encoder.spec, frozen_dim=frozen_dim)
@@ -202,20 +203,16 @@ def with_adapter(encoder: Encoder, adapter: nn.Linear | None, frozen_dim: int = 
 
 
 def with_precision(encoder: Encoder, precision: Precision | None) -> Encoder:
-    """Another encoder on the very same weights. None leaves the precision as it is."""
+    """Return an encoder with another precision, which shares these weights. None changes nothing."""
     if precision in (None, encoder.spec.precision):
         return encoder
     if precision not in (known := get_args(Precision)):
         raise InputError(f"--precision cannot be {precision!r}. Choose from: {', '.join(known)}.")
-    other = with_adapter(encoder, encoder.adapter)
-    other.spec = replace(encoder.spec, precision=precision)
-    if load := encoder.load_start:
-        other.load_start = lambda: with_precision(load(), precision)
-    return other
+    return _with_spec(encoder, partial(with_precision, precision=precision), precision=precision)
 
 
 def reshaped(encoder: Encoder, size: Size | None = None, resize: Resize | None = None) -> Encoder:
-    """The same weights, for images that come to another `size`, or come to it in another way."""
+    """Return an encoder that shares these weights, and takes another `size` or way to `resize`."""
     size, format = size or encoder.size, replace(encoder.format, resize=resize or encoder.format.resize)
     if (size, format) == (encoder.size, encoder.format):
         return encoder
@@ -224,39 +221,44 @@ def reshaped(encoder: Encoder, size: Size | None = None, resize: Resize | None =
             f"This encoder was adapted at {shown(encoder.size)}, and fits no other size. Leave --size out, "
             "or give it to `adapt`."
         )
-    other = with_adapter(encoder, encoder.adapter)
+    change_start = partial(reshaped, size=size if size != encoder.size else None, resize=resize)
+    other = _with_spec(encoder, change_start, size=size, format=format)
     other.width = feature_width(encoder.backbone, encoder.name, format.channels, size)
-    other.spec = replace(encoder.spec, size=size, format=format)
-    if load := encoder.load_start:
-        other.load_start = lambda: reshaped(load(), size if size != encoder.size else None, resize)
     return other
 
 
+def _with_spec(encoder: Encoder, change_start: Callable[[Encoder], Encoder], **changes: Any) -> Encoder:
+    other = with_adapter(encoder, encoder.adapter)
+    other.spec = replace(encoder.spec, **changes)
+    if load := encoder.load_start:
+        other.load_start = partial(_changed_start, load, change_start)  # a lambda could not be pickled
+    return other
+
+
+def _changed_start(load: Callable[[], Encoder], change: Callable[[Encoder], Encoder]) -> Encoder:
+    return change(load())
+
+
 def batch_size(encoder: Encoder) -> int:
-    """How many images to encode at once. On a CPU, few enough for each stream to stay in its cache."""
+    """Return how many images to encode at once. On a CPU, each stream's share stays in its cache."""
     pixels, most = (8 * 224**2, 64) if encoder.device.type == "cpu" else (2**22, 1024)
     return max(4, min(most, pixels // area(encoder.size))) * runner_of(encoder).streams
 
 
 def multiplications(network: nn.Module, channels: int, size: Size) -> int:
-    """What one image costs. Counted, not timed, so that what is planned from it is the same every time."""
+    """Count the multiplications of one image's forward pass. Unlike a timing, that never varies."""
     from torch.utils.flop_counter import FlopCounterMode  # slow to import
 
     weight = next(network.parameters())
-    learning = [each for each in network.parameters() if each.requires_grad]
-    try:
-        for each in learning:  # the counter fails on a module whose input is a parameter that learns
-            each.requires_grad_(False)
-        with evaluating(network), FlopCounterMode(display=False) as counter:
-            network(weight.new_zeros(1, channels, *grid(size)))
-    finally:
-        for each in learning:
-            each.requires_grad_()
+    # The counter fails on a module whose input is a parameter that learns.
+    detached = {name: value.detach() for name, value in network.named_parameters()}
+    with evaluating(network), FlopCounterMode(display=False) as counter:
+        torch.func.functional_call(network, detached, weight.new_zeros(1, channels, *grid(size)))
     return counter.get_total_flops() // 2
 
 
 def as_input(pixels: np.ndarray, encoder: Encoder) -> Tensor:
-    """Prepared pixels, uint8 (N, height, width, C), as the encoder is called with them."""
+    """Turn prepared pixels, uint8 (N, height, width, C), into the tensor that the encoder takes."""
     x = torch.from_numpy(np.array(pixels)).to(encoder.device).permute(0, 3, 1, 2)
     return x.to(encoder.mean.dtype).div_(255)
 
@@ -265,19 +267,11 @@ def runner_of(encoder: Encoder) -> Runner:
     return runner_for(encoder.backbone, encoder.spec.precision, round(area(encoder.size) ** 0.5))
 
 
-def encode(encoder: Encoder, x: Tensor) -> np.ndarray:
-    """One batch to float32 (N, dim), in the encoder's precision. It changes no buffer, and is thread-safe."""
-    return _encode(encoder, x).cpu().numpy()
-
-
 @torch.no_grad()
-def _encode(encoder: Encoder, x: Tensor, plainly: bool = False) -> Tensor:
-    runner = runner_of(encoder)
-    if plainly:
-        features = runner(encoder.backbone, lambda: encoder.features(x), plainly)
-    else:
-        features = runner.on_batch(encoder.backbone, encoder.features, x).to(x.dtype)
-    return (encoder.adapter(features) if encoder.adapter else features).float()
+def encode(encoder: Encoder, x: Tensor) -> np.ndarray:
+    """Return the float32 vectors (N, dim) of a batch. This changes no buffer, and is thread-safe."""
+    features = runner_of(encoder).on_batch(encoder.backbone, encoder.features, x).to(x.dtype)
+    return (encoder.adapter(features) if encoder.adapter else features).float().cpu().numpy()
 
 
 def needs_check(encoder: Encoder) -> bool:
@@ -290,7 +284,9 @@ def check_runner(encoder: Encoder, x: Tensor) -> None:
     if not (needs_check(encoder) and len(x)):
         return
     runner, x = runner_of(encoder), x[:CHECKED_IMAGES]
-    cosine = float(torch.cosine_similarity(_encode(encoder, x), _encode(encoder, x, plainly=True)).mean())
+    with evaluating(encoder):
+        plain = encoder(x).cpu()
+    cosine = float(torch.cosine_similarity(torch.from_numpy(encode(encoder, x)), plain).mean())
     if not cosine >= (_LOWEST_ADAPTED_COSINE if encoder.adapter else _LOWEST_COSINE):
         progress.warn(
             f"In {runner.name}, the vectors of these images differ from float32's (cosine {cosine:.3f}). "

@@ -1,8 +1,9 @@
-"""From what a user names as MODEL to an encoder."""
+"""Opening what a user names as MODEL: a run folder, an encoder's file, a pretrained model or an encoder."""
 
 import copy
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from directcopy.core.sizes import Size, shown
 from directcopy.data import ReadOptions
 from directcopy.encoder.encoder import Encoder, reshaped, with_precision
 from directcopy.encoder.file import Saved, is_encoder, read_encoder, stored_reading
+from directcopy.encoder.networks.backbones import is_timm
+from directcopy.encoder.networks.depths import Joined
 from directcopy.encoder.pretrained import DINOV2, backbone_of, nearest_name, nearest_size, pretrained_encoder
 from directcopy.encoder.run_folder import ENCODER, RunFolder
 from directcopy.encoder.spec import Spec
@@ -24,18 +27,14 @@ from directcopy.encoder.spec import Spec
 ModelLike = str | os.PathLike[str] | Encoder
 
 
+@dataclass(eq=False)
 class Model:
-    """A saved encoder is built when it is first asked for, since importing timm alone takes seconds."""
+    """Holds an opened MODEL. A saved encoder is built on first use, since importing timm takes seconds."""
 
-    def __init__(
-        self,
-        name: str,
-        encoder: Encoder | Callable[[], Encoder],
-        run: RunFolder | None = None,
-        saved: Saved | None = None,
-    ) -> None:
-        self.name, self._encoder, self.run = name, encoder, run  # the name is as the user gave it
-        self.saved = saved  # if the encoder is exactly that of a file
+    name: str  # as the user gave it
+    _encoder: Encoder | Callable[[], Encoder]
+    run: RunFolder | None = None
+    saved: Saved | None = None  # if the encoder is exactly that of a file
 
     @property
     def encoder(self) -> Encoder:
@@ -56,7 +55,7 @@ class Model:
         return self.saved.adapter.out_features if self.saved and self.saved.adapter else self.encoder.dim
 
     def start(self) -> Encoder:
-        """What the encoder was made from. One with no known past is its own start."""
+        """Return the encoder that this one was made from, or this one if its past is unknown."""
         load = self.encoder.load_start
         return load().to(self.encoder.device) if load else self.encoder
 
@@ -68,21 +67,29 @@ def open_model(
     resize: Resize | None = None,
     precision: Precision | None = None,
 ) -> Model:
-    """An existing path wins over a name. `size`, `resize` and `precision` replace the model's own."""
+    """Open a MODEL, with another `size`, `resize` or `precision` if given. A path wins over a name."""
     device, name, run = device or torch.device("cpu"), str(model), None
     if isinstance(model, Encoder):
         name, encoder = model.name, model if model.device == device else copy.deepcopy(model).to(device)
     elif (path := locate(model)) is None:
-        asked, size = size, size and nearest_size(str(backbone_of(name)), size)
-        if size and asked != size:
-            progress.note(f"The nearest size that {name} takes is {shown(size)}.")
-        encoder = pretrained_encoder(name, size).to(device)
+        encoder = pretrained_encoder(name, nearest_size(str(backbone_of(name)), size)).to(device)
     else:
         opened = _saved_model(name, path, device)
         if not (size or resize or precision):
             return opened
         encoder, run = opened.encoder, opened.run
+    if size and size != encoder.size and _was_rounded_from(size, encoder):
+        size = encoder.size
+        progress.note(f"The nearest size that {name} takes is {shown(size)}.")
     return Model(name, with_precision(reshaped(encoder, size, resize), precision), run)
+
+
+def _was_rounded_from(size: Size, encoder: Encoder) -> bool:
+    """Return whether a pretrained network in the encoder has the size that it gets when given `size`."""
+    networks = [(encoder.name, encoder.size)] * encoder.spec.pretrained
+    if isinstance(encoder.backbone, Joined):
+        networks = [(part.layout.backbone, part.layout.size) for part in encoder.backbone.parts]
+    return any(is_timm(name) and nearest_size(name, size) == taken for name, taken in networks)
 
 
 def _saved_model(name: str, path: Path, device: torch.device) -> Model:
@@ -99,7 +106,7 @@ def _saved_model(name: str, path: Path, device: torch.device) -> Model:
 
 
 def reading_of(model: ModelLike) -> ReadOptions:
-    """How a run cut its files, for a new run that starts from it. Any other model leaves them whole."""
+    """Return how a run cut its files, for a new run that starts from it. Other models cut none."""
     if isinstance(model, Encoder):
         return model.reading.of_all_files()
     path = user_path(model)
@@ -108,7 +115,7 @@ def reading_of(model: ModelLike) -> ReadOptions:
 
 
 def locate(model: str | os.PathLike[str]) -> Path | None:
-    """The path that `model` is, or None if it is a pretrained model's name."""
+    """Return the path of `model`, or None if it is a pretrained model's name."""
     if not isinstance(model, str | os.PathLike):
         raise InputError(
             f"The model is of type {type(model).__name__}. Give a run folder, an Encoder, or a pretrained "

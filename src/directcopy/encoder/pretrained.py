@@ -42,7 +42,7 @@ _RENAMED = (
 
 
 def backbone_of(model: str) -> str | None:
-    """timm's name for a pretrained model, or None if there is no such model."""
+    """Return timm's name for a pretrained model, or None if there is no such model."""
     if model in _DINOV2:
         return _DINOV2[model]
     import timm
@@ -56,7 +56,7 @@ def backbone_of(model: str) -> str | None:
 
 
 def nearest_name(model: str) -> str:
-    """`did_you_mean`, among the pretrained models."""
+    """Return a sentence that offers the pretrained model whose name is nearest, or ""."""
     import timm
 
     prefix = "timm/" if model.startswith("timm/") else ""
@@ -72,13 +72,13 @@ def usual_size(backbone: str) -> int:
 
 
 def nearest_size(backbone: str, size: Size | None) -> Size:
-    """That the backbone takes. With no `size`, its usual one."""
+    """Return the size nearest to `size` that the backbone takes. With no `size`, its usual one."""
     step = size_step(backbone)
     return scaled(size, 1, step, 2 * step) if size and step else usual_size(backbone)
 
 
 def pretrained_encoder(model: str, size: Size | None = None, format: PixelFormat | None = None) -> Encoder:
-    """The frozen model, by default for colour images at its usual size."""
+    """Build the frozen model, by default for colour images at its usual size."""
     name, format = backbone_of(model), format or PixelFormat.plain(3)
     assert name
     size, config = size or usual_size(name), timm_config(name)
@@ -88,7 +88,7 @@ def pretrained_encoder(model: str, size: Size | None = None, format: PixelFormat
 
 
 def pretrained_backbone(model: str, channels: int, size: Size) -> nn.Module:
-    """For other than three channels, the first layer is adapted as timm does it."""
+    """Build a network with its published weights. timm's rule fits it to other than three channels."""
     if (name := backbone_of(model)) is None:
         raise InputError(
             f"There are no pretrained weights for the backbone {model}. "
@@ -106,7 +106,7 @@ def pretrained_backbone(model: str, channels: int, size: Size) -> nn.Module:
 
 
 def fetch(model: str) -> Path | None:
-    """The file of a model's weights, downloaded if need be. None if only timm knows how to get it."""
+    """Return the file of a model's weights, downloaded if need be, or None if only timm can get it."""
     file = _find(model)
     try:
         with safe_open(file, "pt") if file else nullcontext():
@@ -122,8 +122,8 @@ def _find(model: str) -> Path | None:
     import huggingface_hub as hub
     from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
-    if _by_hand(model).is_file():
-        return _by_hand(model)
+    if _manual_copy(model).is_file():
+        return _manual_copy(model)
     repository = _repository(model)
     revisions = [*filter(None, [_REVISIONS.get(repository)]), "main"]
     for revision in revisions:
@@ -152,7 +152,7 @@ def _repository(model: str) -> str:
     return model if model in _DINOV2 else timm_config(name).get("hf_hub_id") or f"timm/{name}"
 
 
-def _by_hand(model: str) -> Path:
+def _manual_copy(model: str) -> Path:
     return cache_folder() / "models" / _repository(model) / _FILE
 
 
@@ -177,7 +177,7 @@ def _fetching(model: str) -> Iterator[None]:
     except Exception as error:  # the hub's client raises many kinds, which change between its releases
         raise NoWeights(
             f"Could not get the pretrained weights of {model} ({type(error).__name__}). Download "
-            f"{page}/resolve/main/{_FILE} on a machine that is online, and save it as {_by_hand(model)}."
+            f"{page}/resolve/main/{_FILE} on a machine that is online, and save it as {_manual_copy(model)}."
         ) from error
 
 
@@ -186,9 +186,9 @@ def _building(model: str, file: Path | None, size: Size) -> Iterator[None]:
     try:
         yield
     except (AssertionError, LookupError, RuntimeError, TypeError, ValueError) as error:
-        said = " ".join(str(error).split())[:150] or type(error).__name__
+        reason = " ".join(str(error).split())[:150] or type(error).__name__
         raise InputError(
-            f"Could not build {model} for images of {shown(size)} pixels ({said}). Give another --size or "
+            f"Could not build {model} for images of {shown(size)} pixels ({reason}). Give another --size or "
             "another model" + (f", or check that {file} holds this model's weights." if file else ".")
         ) from error
 

@@ -1,6 +1,7 @@
 """The files of a run, and reading them. No file in it depends on where the folder lies."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from directcopy.core.errors import InputError
 from directcopy.core.files import user_path, write_text
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.file import load_encoder
-from directcopy.encoder.versions import FORMAT_VERSION, damaged, require_known
+from directcopy.encoder.versions import FORMAT_VERSION, refusing_damage, require_known
 
 CONFIG = "config.toml"
 ABOUT = "run.json"
@@ -26,19 +27,9 @@ EVALUATION = "eval.json"
 REPORT = "report.html"
 TENSORBOARD = "tensorboard"
 
-FILES = (
-    ENCODER,
-    CHECKPOINT,
-    HEALTHY_CHECKPOINT,
-    EVALUATION,
-    REPORT,
-    METRICS,
-    ADAPTATION,
-    SKIPPED,
-    START,
-    ABOUT,
-    CONFIG,
-)
+# In the order in which they are removed. `ABOUT` goes last and comes first, so a killed run is recognised.
+_WEIGHTS = (ENCODER, CHECKPOINT, HEALTHY_CHECKPOINT, START)
+FILES = (EVALUATION, REPORT, *_WEIGHTS, METRICS, ADAPTATION, SKIPPED, CONFIG, ABOUT)
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,7 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: str | Path) -> "RunFolder":
-        """An existing run, in a format that this release knows."""
+        """Open an existing run, provided that this release knows its format."""
         run = cls(user_path(path))
         if not run.path.is_dir():
             raise InputError(f"There is no run folder {path}. Name one that `adapt` or `train` wrote.")
@@ -59,36 +50,42 @@ class RunFolder:
     def existing(self) -> list[str]:
         return [name for name in FILES if (self.path / name).exists()]
 
+    def holds_record(self, name: str = ABOUT, key: str = "format_version") -> bool:
+        """Return whether directcopy began a run here, or whatever else keeps this `key` in its record."""
+        with suppress(InputError, TypeError):
+            return {key, "data"} <= set(self.read_json(name))
+        return False
+
+    def files(self) -> list[Path]:
+        """Return the paths that a new run here would replace or remove."""
+        events = (self.path / TENSORBOARD).glob("events.out.tfevents.*")
+        return [*events, *(self.path / name for name in FILES)]
+
     def clear(self) -> None:
-        """Remove an earlier run's files, and nothing else."""
-        for name in FILES:
-            (self.path / name).unlink(missing_ok=True)
-        for events in (self.path / TENSORBOARD).glob("events.out.tfevents.*"):
-            events.unlink()
+        for file in self.files():
+            file.unlink(missing_ok=True)
 
     def file(self, name: str) -> Path:
+        """Return the path of a file that the run must have."""
         if not (self.path / name).is_file():
             raise InputError(
-                f"The run folder {self.path} has no {name}. Copy the whole folder again or, "
-                "if its training was cut short, finish it with `train --resume`."
+                f"The run folder {self.path} has no {name}. Copy the whole folder again or, if it was cut "
+                "short, finish it with `train --resume` or repeat it with `adapt --overwrite`."
             )
         return self.path / name
 
     def read_json(self, name: str) -> Any:
-        try:
+        with refusing_damage(self.path / name):
             return json.loads(self.file(name).read_bytes())
-        except (json.JSONDecodeError, UnicodeDecodeError) as error:
-            raise damaged(self.path / name) from error
 
     def write_json(self, name: str, value: Any) -> None:
         write_text(self.path / name, json.dumps(value, indent=1) + "\n")
 
     def about(self) -> dict[str, Any]:
-        """`format_version`, `data`, `fingerprint`, `images`, `status`, and at the end `summary`."""
-        about = self.read_json(ABOUT)
-        if not isinstance(about, dict) or not isinstance(about.get("format_version"), int):
-            raise damaged(self.path / ABOUT)
-        require_known(about["format_version"], self.path)
+        """Return `format_version`, `data`, `fingerprint`, `images`, `status`, and at the end `summary`."""
+        about: dict[str, Any] = self.read_json(ABOUT)
+        with refusing_damage(self.path / ABOUT):
+            require_known(about["format_version"], self.path)
         return about
 
     def record(self, **facts: Any) -> None:
@@ -101,19 +98,17 @@ class RunFolder:
         return validate({name: value for name, value in values.items() if name != PLANNED})
 
     def planned(self) -> set[str]:
-        """The dotted names of the settings that nobody asked for."""
+        """Return the dotted names of the settings that nobody asked for."""
         return read_config(self.file(CONFIG))[1]
 
     def encoder(self) -> Encoder:
         return load_encoder(self.file(ENCODER))
 
     def start(self) -> Encoder:
-        """The encoder as it was before the first step."""
+        """Load the encoder as it was before the first step."""
         return load_encoder(self.file(START))
 
     def metrics(self) -> list[dict[str, Any]]:
-        """The logged steps. A last line that a kill has torn is left out."""
-        try:
+        """Return the logged steps. A last line that a kill has torn is left out."""
+        with refusing_damage(self.path / METRICS):
             return [json.loads(line) for line in self.file(METRICS).read_bytes().split(b"\n")[:-1] if line]
-        except (json.JSONDecodeError, UnicodeDecodeError) as error:
-            raise damaged(self.path / METRICS) from error

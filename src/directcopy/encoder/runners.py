@@ -59,13 +59,13 @@ class Runner:
         threads = torch.get_num_threads() if apart else 1
         return threads // math.ceil(threads / _MOST_STREAMS)
 
-    def __call__(self, network: nn.Module, forward: Callable[[], Tensor], plainly: bool = False) -> Tensor:
-        """The result of `forward`, which calls `network`. `plainly` is as torch alone would run it."""
+    def __call__(self, network: nn.Module, forward: Callable[[], Tensor]) -> Tensor:
+        """Return the result of `forward`, which calls `network`."""
         with self._lock, evaluating(network):
-            return forward() if plainly else self._run(forward)
+            return self._run(forward)
 
     def on_batch(self, network: nn.Module, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """The same for a `forward` that takes the images `x`, and gives a row for each."""
+        """Return the rows that `forward` gives for the images `x`, which are shared among the streams."""
         threads, streams = torch.get_num_threads(), self.streams
         if streams == 1 or len(x) < streams:
             return self(network, partial(forward, x))
@@ -85,7 +85,7 @@ class Runner:
 
 
 def runner_for(network: nn.Module, precision: Precision, side: int) -> Runner:
-    """The same runner for as long as the network lives. `side` is that of the images, roughly."""
+    """Return the network's runner, which lives as long as it does. `side` is the images', roughly."""
     weight = next(network.parameters())
     with _finding:
         known, key = _runners.setdefault(network, {}), (precision, weight.device, weight.dtype, side)
@@ -100,8 +100,8 @@ def _dtype_for(network: nn.Module, precision: Precision, device: torch.device) -
     if precision == "bfloat16":
         return torch.bfloat16
     # Only linear layers have an int8 form here, so a convolutional network would gain nothing.
-    weights = sum(each.numel() for each in network.parameters())
-    in_linear = sum(each.weight.numel() for each in network.modules() if isinstance(each, nn.Linear))
+    weights = sum(part.numel() for part in network.parameters())
+    in_linear = sum(part.weight.numel() for part in network.modules() if isinstance(part, nn.Linear))
     suits_int8 = device.type == "cpu" and torch.int8 in _packed_dtypes() and 2 * in_linear > weights
     if precision == "int8":
         if suits_int8:
@@ -115,7 +115,7 @@ def _dtype_for(network: nn.Module, precision: Precision, device: torch.device) -
 
 
 def _packed_dtypes() -> set[torch.dtype]:
-    """Those in which this CPU has packed layers."""
+    """Return the types in which this CPU has packed layers."""
     has = torch.cpu.get_capabilities()
     if not (torch.backends.mkldnn.is_available() and has.get("avx2")):
         return set()
@@ -124,6 +124,7 @@ def _packed_dtypes() -> set[torch.dtype]:
 
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
+    """Put a module in eval mode, without gradients, and afterwards each part back as it was."""
     training = [part for part in module.modules() if part.training]
     for part in training:
         part.training = False

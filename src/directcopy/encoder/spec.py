@@ -9,7 +9,7 @@ from directcopy.data import PixelFormat
 
 @dataclass(frozen=True)
 class Spec:
-    """With the weights, this decides an encoder's vectors. The encoder's file keeps all of it.
+    """Holds all that decides an encoder's vectors, apart from its weights. The encoder's file keeps it.
 
     Attributes:
         backbone: The network's name. Networks that are joined have a `+` between their names.

@@ -1,41 +1,33 @@
-"""A state dict that a user gives as a file."""
+"""Reading starting weights from a user's file, and loading them into a backbone."""
 
-import pickle
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from directcopy.core.errors import InputError
+from directcopy.encoder.versions import READ_ERRORS
 
 _CLASSIFIERS = ("fc.", "head.", "classifier.")
 _WRAPPERS = ("module.", "backbone.", "encoder.")
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """A state dict from safetensors or from `torch.save`. Nothing but tensors is unpickled."""
-    try:
+    """Read a state dict from safetensors or from `torch.save`. Nothing but tensors is unpickled."""
+    is_checkpoint = False
+    with suppress(*READ_ERRORS):
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"
         state = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
-        if "optimiser" in state and "format_version" in state:
-            raise InputError(f"{path} is a checkpoint. Give --init its run folder, {path.parent}.")
+        is_checkpoint = "optimiser" in state and "format_version" in state
         state = state.get("state_dict", state.get("model", state))
-        if all(isinstance(value, Tensor) for value in state.values()):
+        if not is_checkpoint and all(isinstance(value, Tensor) for value in state.values()):
             return dict(state)
-    except (
-        OSError,
-        SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        AttributeError,
-        EOFError,
-        LookupError,
-    ):
-        pass
+    if is_checkpoint:
+        raise InputError(f"{path} is a checkpoint. Give --init its run folder, {path.parent}.")
     raise InputError(f"{path} holds no plain weights. Give a .safetensors file, or a saved state_dict.")
 
 
@@ -65,7 +57,7 @@ def load_weights(backbone: nn.Module, name: str, weights: dict[str, Tensor], sou
 
 
 def _positions_for(vit: Any, positions: Tensor) -> Tensor:
-    """A vision transformer's position embeddings, resampled to its size as timm does for a download."""
+    """Resample a vision transformer's position embeddings to its size, as timm does for a download."""
     from timm.layers import resample_abs_pos_embed
 
     if positions.ndim != 3 or positions.shape == vit.pos_embed.shape:

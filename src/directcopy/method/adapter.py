@@ -22,25 +22,23 @@ class Moments(NamedTuple):
     shared: Tensor  # C′
 
     def mixed(self, other: "Moments", share: float) -> "Moments":
-        """As if this `share` of the pairs were `other`'s."""
+        """Return the moments of a mixture in which this `share` of the pairs are `other`'s."""
         return Moments(self.C.lerp(other.C, share), self.shared.lerp(other.shared, share))
 
 
 class CovarianceAccumulator:
-    """All that the adapter needs of the pairs (x, x′). Its size does not depend on their number."""
+    """Sums the products of pairs (x, x′), which give C and C′, in memory that does not grow."""
 
     def __init__(self, dim: int) -> None:
         self.dim = dim
-        self.products = torch.zeros(
-            2 * dim + 1, 2 * dim + 1, dtype=torch.float64
-        )  # Σ v vᵀ for v = (x, x′, 1)
+        self.products = torch.zeros(2 * dim + 1, 2 * dim + 1, dtype=torch.float64)  # Σ v vᵀ, v = (x, x′, 1)
 
     def add(self, x: Tensor, other: Tensor) -> None:
         v = torch.cat([x, other, x.new_ones(len(x), 1)], dim=1)
         self.products += v.T @ v
 
     def moments(self) -> Moments:
-        """Each kind of view is centred on its own mean."""
+        """Return C and C′. Each kind of view is centred on its own mean."""
         means = self.products / self.products[-1, -1]
         covariance, d = means[:-1, :-1] - means[-1, :-1].outer(means[-1, :-1]), self.dim
         return Moments(
@@ -49,7 +47,7 @@ class CovarianceAccumulator:
 
 
 class AdapterConfig(NamedTuple):
-    """How hard to adapt."""
+    """The α, η, κ and ε that say how hard to adapt."""
 
     alpha: float  # a small α grades the directions steeply, and a large one treats the survivors alike
     eta: float  # the weight decay: directions with ρ² ≤ 4η die
@@ -65,16 +63,17 @@ class Solution(NamedTuple):
 
 
 def limit(rho: Tensor, alpha: float, eta: float) -> Tensor:
-    """Where dλ/dt = λ (ρ λ^2α − λ^4α − η) comes to rest, from λ = 1."""
+    """Return the λ at which dλ/dt = λ (ρ λ^2α − λ^4α − η) comes to rest, from λ = 1. This is Theorem 1."""
     root = (rho.square() - 4 * eta).clamp(min=0).sqrt()
     return torch.where((rho > 0) & (root > 0), ((rho + root).clamp(min=0) / 2) ** (1 / (2 * alpha)), 0)
 
 
-def solve(moments: Moments, strength: AdapterConfig) -> Solution:
+def solve(moments: Moments, config: AdapterConfig) -> Solution:
+    """Return the adapter W = R diag(λ) Rᵀ A, with its ρ and λ."""
     variances, axes = torch.linalg.eigh(moments.C)
-    deviations = (variances.clamp(min=0) + strength.kappa * variances.mean()).sqrt()
+    deviations = (variances.clamp(min=0) + config.kappa * variances.mean()).sqrt()
     A = axes / deviations @ axes.T
-    rho, R = (each.flip(-1) for each in torch.linalg.eigh(A @ moments.shared @ A))
-    gains = limit(rho, strength.alpha, strength.eta)
-    W = R * (gains + strength.eps * gains.max()) @ R.T @ A
+    rho, R = (ascending.flip(-1) for ascending in torch.linalg.eigh(A @ moments.shared @ A))
+    gains = limit(rho, config.alpha, config.eta)
+    W = R * (gains + config.eps * gains.max()) @ R.T @ A
     return Solution(W, rho, gains, R.T @ A)

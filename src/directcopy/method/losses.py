@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 
 def mean_of_others(t: Tensor) -> Tensor:
-    """What each view must predict: the mean unit target of the other views. With two, simply the other."""
+    """Return what each view must predict: the mean unit target of the other views."""
     t = normalize(t.detach(), dim=-1)
     return (t.sum(0) - t) / (len(t) - 1)
 
@@ -18,12 +18,12 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 def cosine_loss(p: Tensor, t: Tensor) -> Tensor:
-    """The paper's loss, ‖ p/‖p‖ − sg(t/‖t‖) ‖², for predictions p = W_p z."""
+    """Return the paper's loss, ‖ p/‖p‖ − sg(t/‖t‖) ‖², for predictions p = W_p z."""
     return (normalize(p, dim=-1) - normalize(t.detach(), dim=-1)).square().sum(-1).mean()
 
 
 def iso_loss(z: Tensor, p: Tensor, t: Tensor) -> Tensor:
-    """IsoLoss (Halvagal, Laborieux, Zenke 2023): every eigendirection of F learns at the same speed.
+    """Return IsoLoss (Halvagal, Laborieux, Zenke 2023), in which F's eigendirections learn equally fast.
 
     The gradient is IsoLoss's. Its own value is not informative, so the value is the paper's loss.
     """
@@ -34,7 +34,7 @@ def iso_loss(z: Tensor, p: Tensor, t: Tensor) -> Tensor:
 
 
 def euclidean_loss(u: Tensor, p: Tensor, t: Tensor) -> Tensor:
-    """‖ p − sg(t) ‖² on unit outputs u, with p = W_p u. It is IsoLoss in its Euclidean form.
+    """Return IsoLoss in its Euclidean form, ‖ p − sg(t) ‖², for unit outputs u and p = W_p u.
 
     The error goes straight to u, as 2 (p − t). The paper's loss sends it back through W_p, which starves the
     directions in which F is weak. The value that is shown is the distance between u itself and its targets.
@@ -44,7 +44,7 @@ def euclidean_loss(u: Tensor, p: Tensor, t: Tensor) -> Tensor:
 
 
 def unigrad_loss(u: Tensor, p: Tensor, t: Tensor, balance: float) -> Tensor:
-    """UniGrad (Tao et al. 2022), on unit outputs u with p = F u: the gradient is 2 (−t + λ F u).
+    """Return UniGrad's loss (Tao et al. 2022), whose gradient is 2 (−t + λ F u), for unit u and p = F u.
 
     The first term pulls views together. The second pushes u out of the directions that are crowded.
     The value is that of the first term alone, which is the paper's loss with no predictor.

@@ -21,7 +21,7 @@ from directcopy.method.spectral import fold_in, matrix_power, power_iteration
 
 
 class Correlation(nn.Module):
-    """F, the moving average of z zᵀ. It is never kept in less than float32.
+    """Keeps the correlation matrix F, the moving average of z zᵀ, in float32 at least.
 
     Under `torch.distributed` it averages over all processes, so each of them must call `update`.
     """
@@ -151,6 +151,7 @@ class DirectSet(Correlation):
 
     def _set_weight(self, cold: bool) -> None:
         # F^α / ‖F^α‖ does not depend on F's scale, so a large α need not overflow.
+        """Set W_p = F^α / ‖F^α‖ + ε I. `cold` says that no earlier F has given a top eigenvector."""
         power = self.F if self.alpha == 1 else matrix_power(self.F, self.alpha, unit=self.norm != "none")
         if self.norm == "none" or (self.norm == "spectral" and self.alpha != 1):
             size = power.new_ones(())

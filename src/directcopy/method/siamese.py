@@ -31,7 +31,7 @@ def build_predictor(s: Settings) -> nn.Module:
 
 
 class Branch(nn.Module):
-    """A backbone and a projector: views (V, B, C, H, W) to outputs (V, B, dim)."""
+    """A backbone and a projector, which turn views (V, B, C, H, W) into outputs (V, B, dim)."""
 
     def __init__(self, backbone: nn.Module, width: int, s: Settings) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class Branch(nn.Module):
 
 
 class Siamese(nn.Module):
-    """The target starts as a copy of the online network, unless it is given a `second` backbone."""
+    """Holds the online network θ, the predictor and the target θ_a: a copy, or else a `second` backbone."""
 
     def __init__(
         self, backbone: nn.Module, width: int, settings: Settings, second: nn.Module | None = None
@@ -76,12 +76,12 @@ class Siamese(nn.Module):
         return holder
 
     def forward(self, views: Tensor) -> tuple[Tensor, Tensor]:
-        """The online outputs z (V, B, dim), and the targets t that they should predict."""
+        """Return the online outputs z (V, B, dim), and the targets t that they should predict."""
         z = self.online(views)
         return z, losses.mean_of_others(z if self.target is None else self.target(views))
 
     def loss(self, z: Tensor, t: Tensor, set_first: bool = False) -> tuple[Tensor, Tensor]:
-        """The mean loss of a view, and the predictor's inputs, which F is made from.
+        """Return the mean loss of a view, and the predictor's inputs, which F is made from.
 
         The paper sets the predictor after the optimiser step. `set_first` does it here, one step fresher.
         """
@@ -99,6 +99,6 @@ class Siamese(nn.Module):
 
     @torch.no_grad()
     def update_target(self, tau: float) -> None:
-        """θ_a ← τ θ_a + (1 − τ) θ"""
+        """Move the target towards the online network: θ_a ← τ θ_a + (1 − τ) θ."""
         if self.target is not None:
             torch._foreach_lerp_(list(self.target.parameters()), list(self.online.parameters()), 1 - tau)

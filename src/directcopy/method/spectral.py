@@ -9,7 +9,7 @@ _PANEL = 512
 
 
 def fold_in(F: Tensor, rows: Tensor, mu: float) -> None:
-    """F ← μ F + (1 − μ) · mean[ z zᵀ ] over the `rows` z, in place.
+    """Update F ← μ F + (1 − μ) · mean[ z zᵀ ] over the `rows` z, in place.
 
     On a CPU, a wide F is computed in panels up to its diagonal, and the rest is mirrored.
     """
@@ -22,7 +22,7 @@ def fold_in(F: Tensor, rows: Tensor, mu: float) -> None:
 
 
 def power_iteration(F: Tensor, vector: Tensor, cold: bool) -> Tensor:
-    """The top eigenvalue of F. `vector` starts as the last answer's eigenvector and ends as this one's.
+    """Return ‖F‖, the top eigenvalue. `vector` holds the last call's eigenvector, and gets this one's.
 
     The number of steps is fixed, because a test for convergence would stall a GPU. A narrow or `cold` F
     gets 512. A wide one gets as few as 2, and relies on F moving slowly.
@@ -45,7 +45,7 @@ def power_iteration(F: Tensor, vector: Tensor, cold: bool) -> Tensor:
 
 
 def matrix_power(F: Tensor, alpha: float, unit: bool) -> Tensor:
-    """F^α by eigendecomposition; with `unit`, scaled so that its top eigenvalue is 1."""
+    """Return F^α by eigendecomposition. With `unit`, it is scaled so that its top eigenvalue is 1."""
     source = F.cpu() if F.device.type == "mps" or len(F) <= _NARROW else F  # MPS has no eigh
     if not source.isfinite().all():
         return F  # a diverged run: let the loss say so
@@ -60,7 +60,7 @@ def matrix_power(F: Tensor, alpha: float, unit: bool) -> Tensor:
 
 
 def effective_rank(eigenvalues: Tensor) -> float:
-    """RankMe (Garrido et al. 2023): exp of the entropy of the outputs' singular values, which are √λ(F)."""
+    """Return RankMe (Garrido et al. 2023): exp of the entropy of the singular values √λ(F)."""
     singular = eigenvalues.clamp(min=0).sqrt()
     if not singular.sum() > 0:
         return 0.0

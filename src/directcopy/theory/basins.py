@@ -20,7 +20,7 @@ ROUNDOFF = 1e-13  # a rate of growth smaller than this has no reliable sign
 
 @dataclass(frozen=True, eq=False)
 class Portrait:
-    """The flow at one ε. Every pair is (on S, on B)."""
+    """Holds the flow at one ε. Every pair is (on S, on B)."""
 
     setting: Setting
     values: Array  # λ, (POINTS,)
@@ -61,26 +61,26 @@ def _portrait(setting: Setting, top: float, seed: int, task: progress.Task) -> P
     starts = (np.arange(STARTS) + 0.5) * top / STARTS
     settings = [replace(setting, delta=float(start)) for start in starts]
     regimes = []
-    for each in settings:
-        regimes.append(simulate(each, seed=seed).regime)
+    for case in settings:
+        regimes.append(simulate(case, seed=seed).regime)
         task.advance()
     return Portrait(
         setting=setting,
         values=even,
         velocity=velocity[-POINTS:],
-        predicted_velocity=np.array([[each.velocity(value) for each in closed] for value in even]),
+        predicted_velocity=np.array([[case.velocity(value) for case in closed] for value in even]),
         basins=[_basin(network, subspace, values, velocity) for subspace in (0, 1)],
-        predicted_basins=[each.basin() for each in closed],
+        predicted_basins=[case.basin() for case in closed],
         starts=starts,
         regimes=regimes,
-        predicted_regimes=[predict(each).regime for each in settings],
+        predicted_regimes=[predict(case).regime for case in settings],
     )
 
 
 def portraits(setting: Setting, eps: Sequence[float], seed: int) -> list[Portrait]:
-    """One portrait for each ε, all over the same range of λ."""
+    """Return one portrait for each ε, all over the same range of λ."""
     settings = [replace(setting, eps=value) for value in sorted(set(eps))]
-    limits = [basin.limit for each in settings for value in eigenvalues(each) if (basin := value.basin())]
+    limits = [basin.limit for case in settings for value in eigenvalues(case) if (basin := value.basin())]
     top = 1.1 * max(limits, default=1.0)
     if not 1e-9 < top <= LARGEST:
         raise InputError(
@@ -88,4 +88,4 @@ def portraits(setting: Setting, eps: Sequence[float], seed: int) -> list[Portrai
             "Use a larger alpha."
         )
     with progress.task("Simulating starts", len(settings) * STARTS) as task:
-        return [_portrait(each, top, seed, task) for each in settings]
+        return [_portrait(case, top, seed, task) for case in settings]

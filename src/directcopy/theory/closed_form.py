@@ -18,7 +18,7 @@ from directcopy.theory.setting import Setting, regime_of
 
 
 class Basin(NamedTuple):
-    """Every start above `edge` ends at `limit`. An edge of 0 means that there is no bad basin."""
+    """Says that every start above `edge` ends at `limit`. An edge of 0 means that there is no bad basin."""
 
     edge: float  # λ₋
     limit: float  # λ₊
@@ -37,23 +37,23 @@ class Eigenvalue:
         return u**self.q * p * (1 - self.c * p)
 
     def _peak(self) -> float:
-        """The u of the largest gain. Its p is the larger root of c (q + 2) p² − (q + 1 + 2cε) p + ε."""
+        """Return the u of the largest gain, whose p is the larger root of c (q+2) p² − (q+1+2cε) p + ε."""
         eps = self.setting.eps
         a, b = self.c * (self.q + 2), self.q + 1 + 2 * self.c * eps
         p = (b + math.sqrt(max(b * b - 4 * a * eps, 0))) / (2 * a)
         return max(p - eps, 0) / self.m
 
     def velocity(self, value: float) -> float:
-        """dλ/dt at λ = value."""
+        """Return dλ/dt at λ = value."""
         s = self.setting
         return s.layers * value * (self._gain(abs(value) ** (2 * s.alpha)) - s.eta)
 
     def critical_decay(self) -> float:
-        """The η above which every start decays to zero."""
+        """Return the η above which every start decays to zero."""
         return self._gain(self._peak())
 
     def basin(self) -> Basin | None:
-        """The good basin, or None if zero is the only fixed point."""
+        """Return the good basin, or None if zero is the only fixed point."""
         if self.setting.eta > self.critical_decay():
             return None
         low, high = self._shallow_roots() if self.setting.layers == 1 else self._deep_roots()
@@ -63,13 +63,13 @@ class Eigenvalue:
         return Basin(max(low, 0.0) ** power, high**power)
 
     def _shallow_roots(self) -> tuple[float, float]:
-        """Theorem 1: p = (1 ± √(1 − 4cη)) / 2c."""
+        """Return u at λ₋ and λ₊ by Theorem 1: p = (1 ± √(1 − 4cη)) / 2c."""
         root = math.sqrt(max(1 - 4 * self.c * self.setting.eta, 0))
         low, high = (((1 + sign * root) / (2 * self.c) - self.setting.eps) / self.m for sign in (-1, 1))
         return low, high
 
     def _deep_roots(self) -> tuple[float, float]:
-        """No formula exists for these, but one lies on each side of the peak."""
+        """Find u at λ₋ and λ₊ by a search on each side of the peak, since no formula exists."""
         eta, peak = self.setting.eta, self._peak()
 
         def root(low: float, high: float) -> float:
@@ -81,7 +81,7 @@ class Eigenvalue:
         return root(0, peak) if eta > 0 else 0.0, root(peak, far)
 
     def limit(self) -> float:
-        """λ(∞), starting from δ."""
+        """Return λ(∞), starting from δ."""
         delta, basin = self.setting.delta, self.basin()
         if basin is None or delta == 0 or abs(delta) < basin.edge:
             return 0.0
@@ -89,7 +89,7 @@ class Eigenvalue:
 
 
 def eigenvalues(setting: Setting) -> tuple[Eigenvalue, Eigenvalue]:
-    """On S, then on B."""
+    """Return the eigenvalue on S, and the one on B."""
     return Eigenvalue(setting, 1.0), Eigenvalue(setting, 1.0 + setting.sigma2)
 
 

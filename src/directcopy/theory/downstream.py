@@ -39,12 +39,12 @@ class DownstreamErrors:
 
     @property
     def raw_floor(self) -> Array:
-        """ŵ lies in the span of n inputs, which misses a share 1 − n/d of ‖w*‖² on average."""
+        """The least error on raw inputs. ŵ lies in the span of n of them, which misses 1 − n/d of ‖w*‖²."""
         return np.sqrt(np.maximum(1 - np.array(self.sizes) / self.setting.dim, 0))
 
 
 def learn(network: Network, eps_hat: float) -> Array:
-    """P̂: follow the flow until W, scaled to norm one, is within ε̂ of P_S or has settled elsewhere."""
+    """Return P̂, by following the flow until W, at norm one, is within ε̂ of P_S or has settled elsewhere."""
     for _, layers in trajectory(network, MAX_TIME):
         w = product(layers)
         p_hat = np.sign(network.setting.delta) * w / np.linalg.norm(w, 2)
@@ -54,7 +54,7 @@ def learn(network: Network, eps_hat: float) -> Array:
 
 
 def ridge(features: Array, labels: Array, rho: float) -> Array:
-    """The w that minimises ‖features w − labels‖² / 2n + ρ ‖w‖² / 2."""
+    """Return the w that minimises ‖features w − labels‖² / 2n + ρ ‖w‖² / 2."""
     n, d = features.shape
     if n < d:  # the same solution, from the smaller system
         return features.T @ np.linalg.solve(features @ features.T + n * rho * np.eye(n), labels)
@@ -62,7 +62,7 @@ def ridge(features: Array, labels: Array, rho: float) -> Array:
 
 
 def _trial(network: Network, p_hat: Array, size: int, beta: float, rho: float) -> tuple[float, float]:
-    """The errors with and without P̂ on one fresh task."""
+    """Return the errors with and without P̂ on one fresh task."""
     s, rng = network.setting, network.rng
     w_star = network.basis @ rng.standard_normal(s.rank)
     w_star /= np.linalg.norm(w_star)

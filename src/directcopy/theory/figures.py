@@ -1,7 +1,6 @@
 """One figure for each experiment. Closed forms are drawn in thin or dashed lines over the simulation."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,8 +10,6 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from directcopy.core.errors import InputError
-from directcopy.core.files import replacing, require_writable
 from directcopy.theory.basins import Portrait
 from directcopy.theory.closed_form import Prediction, predict
 from directcopy.theory.downstream import DownstreamErrors
@@ -25,17 +22,6 @@ from directcopy.theory.setting import COLLAPSE, NUISANCE, PROJECTION, UNSETTLED,
 BLUE, ORANGE = "#0072b2", "#d55e00"
 COLOURS = {PROJECTION: "#56b4e9", NUISANCE: "#e69f00", COLLAPSE: "#999999", UNSETTLED: "#cc79a7"}
 SYMBOLS = {"alpha": "α", "eta": "η", "sigma2": "σ²", "delta": "δ", "eps": "ε", "dim": "d", "rank": "r"}
-
-
-def require_figure_path(path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"Cannot tell the figure's format from {path}. End the name in .png, .svg or .pdf.")
-    require_writable(path)
-
-
-def save(figure: Figure, path: Path) -> None:
-    with replacing(path) as partial:
-        figure.savefig(partial, dpi=100)
 
 
 def _figure(title: str, setting: Setting, varied: tuple[str, ...] = (), width: float = 7) -> Figure:

@@ -82,12 +82,12 @@ def trajectory(network: Network, max_time: float) -> Iterator[tuple[float, Array
 
 
 def symmetry_broken(w: Array, residual: float) -> bool:
-    """Whether roundoff has grown along an unstable direction, so that this is no longer the exact flow."""
+    """Return whether roundoff has grown along an unstable direction, so that the flow is inexact."""
     return residual > max(BROKEN * float(np.linalg.norm(w)), GONE)
 
 
 def outcome(network: Network, layers: Array) -> str:
-    """The regime that these layers have settled in, if any.
+    """Return the regime that these layers have settled in, or `UNSETTLED`.
 
     A low speed proves nothing: the flow also crawls near zero, near λ₋ and just outside the window. So each
     eigenvalue must have died, or be one short Newton step from a point that pulls it back when nudged.

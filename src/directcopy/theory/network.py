@@ -11,7 +11,7 @@ Array = NDArray[np.float64]
 
 
 def correlation_power(root: Array, alpha: float) -> Array:
-    """F^α for F = root rootᵀ.
+    """Return F^α for F = root rootᵀ.
 
     It goes through the singular values of `root`, since forming F first would turn a zero eigenvalue into
     ±1e-16, whose small powers are large or NaN.
@@ -24,12 +24,12 @@ def correlation_power(root: Array, alpha: float) -> Array:
 
 
 def product(layers: Array) -> Array:
-    """W = W_L ⋯ W_1, from layers of shape (L, d, d)."""
+    """Return W = W_L ⋯ W_1, from layers of shape (L, d, d)."""
     return reduce(lambda below, layer: layer @ below, layers)
 
 
 class Network:
-    """A setting, with S drawn uniformly among the subspaces of its rank."""
+    """Holds a setting's matrices, with S drawn uniformly among the subspaces of its rank."""
 
     def __init__(self, setting: Setting, seed: int) -> None:
         require_count("seed", seed, 0, 2**64 - 1)
@@ -43,13 +43,13 @@ class Network:
         self._view_root = self.p_s + np.sqrt(1 + setting.sigma2) * self.p_b
 
     def start(self, delta: float) -> Array:
-        """Layers (L, d, d) of equal size whose product is δ I. The first carries the sign."""
+        """Return layers (L, d, d) of equal size whose product is δ I. The first carries the sign."""
         layers = np.stack([abs(delta) ** (1 / self.setting.layers) * self.eye] * self.setting.layers)
         layers[0] *= np.sign(delta)
         return layers
 
     def velocity(self, layers: Array) -> Array:
-        """dW_l/dt for every layer, (L, d, d): minus the gradient of the loss, and weight decay."""
+        """Return dW_l/dt for every layer, (L, d, d): minus the gradient of the loss, and weight decay."""
         s = self.setting
         w = product(layers)
         w_p = correlation_power(w @ self._view_root if s.augmented else w, s.alpha) + s.eps * self.eye
@@ -63,7 +63,7 @@ class Network:
         return velocity
 
     def product_velocity(self, layers: Array) -> Array:
-        """dW/dt, by the product rule."""
+        """Return dW/dt, by the product rule."""
         velocity = self.velocity(layers)
         w, change = layers[0], velocity[0]
         for layer, layer_change in zip(layers[1:], velocity[1:], strict=True):
@@ -71,11 +71,11 @@ class Network:
         return change
 
     def components(self, matrix: Array) -> Array:
-        """The mean of a matrix's diagonal on S and on B, in a basis that splits them."""
+        """Return the mean of a matrix's diagonal on S and on B, in a basis that splits them."""
         s = self.setting
         return np.array([np.vdot(self.p_s, matrix) / s.rank, np.vdot(self.p_b, matrix) / (s.dim - s.rank)])
 
     def residual(self, w: Array) -> float:
-        """‖W − λ_S P_S − λ_B P_B‖_F: what the two components leave out."""
+        """Return ‖W − λ_S P_S − λ_B P_B‖_F, which is what the two components leave out."""
         lambda_s, lambda_b = self.components(w)
         return float(np.linalg.norm(w - lambda_s * self.p_s - lambda_b * self.p_b))

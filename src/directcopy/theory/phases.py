@@ -15,7 +15,7 @@ MAX_SIGMA2 = 4.0
 
 @dataclass(frozen=True, eq=False)
 class PhaseMap:
-    """Regimes are indexed [η][σ²]. Both axes hold the centres of equal cells that start at zero."""
+    """Holds the regimes, indexed [η][σ²]. Both axes are the centres of equal cells that start at zero."""
 
     setting: Setting
     etas: Array
@@ -24,7 +24,7 @@ class PhaseMap:
     predicted_regimes: list[list[str]]
 
     def tally(self) -> tuple[int, int, int]:
-        """How many cells agree with the closed form, disagree, and have not settled."""
+        """Count the cells that agree with the closed form, that disagree, and that have not settled."""
         simulated = np.array(self.regimes)
         agree = int((simulated == np.array(self.predicted_regimes)).sum())
         unsettled = int((simulated == UNSETTLED).sum())

@@ -30,14 +30,14 @@ class SampleErrors:
 
     @property
     def slope(self) -> float | None:
-        """Of log error against log n. Sampling noise alone gives −½."""
+        """The slope of log error against log n. Sampling noise alone gives −½."""
         if len(self.sizes) < 2 or not (self.medians > 0).all():
             return None
         return float(np.polyfit(np.log(self.sizes), np.log(self.medians), 1)[0])
 
 
 def draw_moments(network: Network, size: int) -> Array:
-    """The sample means of x xᵀ, x₁ x₁ᵀ and x₂ x₁ᵀ over fresh inputs and their two views, (3, d, d)."""
+    """Return the sample means of x xᵀ, x₁ x₁ᵀ and x₂ x₁ᵀ over fresh inputs and their views, (3, d, d)."""
     s = network.setting
     total = np.zeros((3, s.dim, s.dim))
     for done in range(0, size, CHUNK):
@@ -49,7 +49,7 @@ def draw_moments(network: Network, size: int) -> Array:
 
 
 def descend(setting: Setting, moments: Array, lr: float, steps: int) -> Array:
-    """Gradient descent from δ I with W_p = W Ĉ Wᵀ. Moments (trials, 3, d, d) give W (trials, d, d)."""
+    """Run gradient descent from δ I with W_p = W Ĉ Wᵀ. Moments (trials, 3, d, d) give W (trials, d, d)."""
     clean, same_view, cross_view = moments.swapaxes(0, 1)
     w = np.broadcast_to(setting.delta * np.eye(setting.dim), clean.shape)
     with np.errstate(all="ignore"):

@@ -33,7 +33,7 @@ def require_count(name: str, value: int, low: int, high: int) -> None:
 
 
 def sample_sizes(sizes: Sequence[int], high: int) -> list[int]:
-    """The distinct sizes, checked, in rising order."""
+    """Check the sizes, and return the distinct ones in rising order."""
     for size in sizes:
         require_count("samples", size, 1, high)
     return sorted(set(sizes))

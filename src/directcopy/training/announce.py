@@ -1,4 +1,4 @@
-"""Telling the user what was picked."""
+"""Printing the settings that a run begins with."""
 
 from directcopy.core import progress
 from directcopy.core.config.layers import Request, variants
@@ -28,7 +28,7 @@ def announce(loop: Loop, request: Request) -> None:
 
 
 def _variants(request: Request) -> str:
-    """One setting can bring others with it, so say which did."""
+    """Return a line for each variant of the recipe, with the setting that called for it."""
     lines = []
     for name, (cause, values) in variants(request.asked).items():
         changed = [

@@ -20,7 +20,7 @@ _DEVICE_SHARE = 0.25  # of free GPU memory, which the pixels may take
 
 
 class Chunk(NamedTuple):
-    """This process's part of one forward pass. With accumulation, a batch is several."""
+    """Holds this process's part of one forward pass. With accumulation, a batch is several."""
 
     images: Tensor  # uint8 (B, H, W, C)
     draws: Tensor  # (V, B, WIDTH)
@@ -28,7 +28,7 @@ class Chunk(NamedTuple):
 
 
 def fingerprint(pixels: Pixels) -> str:
-    """Of the images alone: not of their names, their order or their place."""
+    """Return a hash of the images' pixels, whatever their names, their order and their place."""
     return hashlib.sha256(np.sort(pixels.digests).astype("<u8").tobytes()).hexdigest()[:32]
 
 
@@ -37,7 +37,7 @@ def _shuffled(rows: np.ndarray, seed: int, epoch: int) -> np.ndarray:
 
 
 class Batches:
-    """One shuffled epoch after another, cut into full batches. Few images simply come round again."""
+    """Cuts one shuffled epoch after another into full batches. Few images simply come round again."""
 
     def __init__(self, pixels: Pixels, settings: Settings, device: torch.device, group: ProcessGroup) -> None:
         self.pixels, self.settings, self.device = pixels, settings, device
@@ -61,21 +61,21 @@ class Batches:
         return resident
 
     def rows(self, step: int) -> np.ndarray:
-        """The rows of `pixels` in the global batch of a step, counted from 0."""
+        """Return the rows of `pixels` in the global batch of a step, counted from 0."""
         size = self.settings.batch_size
         epochs, places = np.divmod(np.arange(step * size, (step + 1) * size), len(self.pixels))
         return np.concatenate([self._epoch(e)[places[epochs == e]] for e in range(epochs[0], epochs[-1] + 1)])
 
     def _on_host(self, step: int) -> list[Chunk]:
-        """Where the pixels are on the device already, `images` holds their rows instead."""
+        """Return a step's chunks. Where the pixels are on the device already, `images` holds their rows."""
         s, rows = self.settings, self.rows(step)
         draws = draw(
             s.augment, s.seed, step, s.views, self.pixels.aspects[rows] / aspect(s.view_size), s.stored_size
         )
         chunks = []
         for places in self._places:
-            own = rows[places]
-            images = own if self._resident is not None else read_rows(self.pixels.images, own)
+            local_rows = rows[places]
+            images = local_rows if self._resident is not None else read_rows(self.pixels.images, local_rows)
             pair = [torch.from_numpy(np.ascontiguousarray(part)) for part in (images, draws[:, places])]
             if self.device.type == "cuda":
                 with torch.cuda.device(self.device):

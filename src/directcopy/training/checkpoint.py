@@ -1,18 +1,17 @@
 """Checkpoints: written whole or not at all, and read without unpickling anything but tensors."""
 
 import io
-import pickle
 from typing import Any
 
 import torch
 
 from directcopy.core.files import replacing
 from directcopy.encoder.run_folder import CHECKPOINT, HEALTHY_CHECKPOINT, RunFolder
-from directcopy.encoder.versions import FORMAT_VERSION, damaged, require_known
+from directcopy.encoder.versions import FORMAT_VERSION, refusing_damage, require_known
 
 
 def save(run: RunFolder, state: dict[str, Any], healthy: bool) -> None:
-    """While a run is not `healthy`, the last checkpoint at which it was stays beside the newest."""
+    """Write a checkpoint. While a run is not `healthy`, the last healthy checkpoint stays beside it."""
     newest, kept = run.path / CHECKPOINT, run.path / HEALTHY_CHECKPOINT
     if not healthy and newest.exists() and not kept.exists():
         with replacing(kept) as partial:
@@ -27,20 +26,9 @@ def save(run: RunFolder, state: dict[str, Any], healthy: bool) -> None:
 
 def load(run: RunFolder) -> dict[str, Any]:
     path = run.path / CHECKPOINT
-    try:
+    with refusing_damage(path):
         state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-        version = int(state["format_version"])
-    except (
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        LookupError,
-        TypeError,
-        ValueError,
-        OSError,
-    ) as error:
-        raise damaged(path) from error
-    require_known(version, path)
+        require_known(int(state["format_version"]), path)
     return state
 
 

@@ -20,7 +20,7 @@ Step = Callable[[list[Chunk], float], tuple[Tensor, Tensor]]
 
 
 def warm_up(learner: Learner, budget: Budget, batch: list[Chunk]) -> Step:
-    """The fastest way to take steps. It changes no weight.
+    """Return the fastest function that takes a step. No weight changes meanwhile.
 
     If compiling fails, in the forward pass or the backward one, it is left out.
     """

@@ -24,40 +24,26 @@ def affordable(
     may_shrink: bool,
     may_split: bool,
 ) -> tuple[Size, int]:
-    """`size` and the recipe's batch, or less. The batch gives way first, since such weights need size."""
+    """Return `size` and the batch, or less of them. The batch shrinks first, since size matters more."""
     if s.steps == 0:
         return size, s.batch_size
     work, memory = cost(backbone, size)
-    rate = _MULTIPLICATIONS_PER_SECOND[device.type] * (
-        cpu_count() ** 0.9 if device.type == "cpu" else processes
-    )
+    workers = cpu_count() ** 0.9 if device.type == "cpu" else processes
+    allowed = 60 * (s.minutes or 0) * (_MULTIPLICATIONS_PER_SECOND[device.type] * workers)
 
     def steps(side: Size, batch: int) -> float:
-        # A backward pass costs twice a forward one.
-        return (
-            60 * s.minutes * rate / (3 * work * area(side) / area(size) * s.views * batch)
-            if s.minutes
-            else ENOUGH_STEPS
-        )
+        step_work = 3 * work * area(side) / area(size) * s.views * batch  # a backward pass counts twice
+        return allowed / step_work if s.minutes else ENOUGH_STEPS
 
     def fits(side: Size, batch: int) -> bool:
         held = memory * area(side) / area(size) * s.views * batch / (processes * s.accumulate)
         return held <= _ACTIVATION_BYTES[device.type] and steps(side, batch) >= ENOUGH_STEPS
 
-    side, batch, step = size, s.batch_size, size_step(backbone)
-    while (
-        may_split
-        and not fits(side, batch)
-        and batch // 2 >= max(_SMALLEST_BATCH, 2 * processes * s.accumulate)
-    ):
+    side, batch, step = size, s.batch_size, size_step(backbone) if may_shrink else None
+    smallest_batch = max(_SMALLEST_BATCH, 2 * processes * s.accumulate)
+    while may_split and not fits(side, batch) and batch // 2 >= smallest_batch:
         batch //= 2
-    while (
-        may_shrink
-        and step
-        and isinstance(side, int)
-        and not fits(side, batch)
-        and side - step >= _SMALLEST_SIZE
-    ):
+    while step and isinstance(side, int) and not fits(side, batch) and side - step >= _SMALLEST_SIZE:
         side -= step
     if steps(side, batch) < TOO_FEW_STEPS:
         progress.warn(

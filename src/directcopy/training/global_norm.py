@@ -4,7 +4,6 @@
 `functional.batch_norm`, so this replaces that one call, and the networks stay as they are.
 """
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -21,9 +20,7 @@ def global_batch_norm() -> AbstractContextManager[Any]:
 
 
 class _GlobalBatchNorm(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return (_batch_norm if func is torch.nn.functional.batch_norm else func)(*args, **(kwargs or {}))
 
 
@@ -42,7 +39,7 @@ def _batch_norm(
             x, running_mean, running_var, weight, bias, False, momentum, eps
         )
     with torch.no_grad():
-        var, mean = (each.double() for each in torch.var_mean(exact(x), _axes(x), correction=0))
+        var, mean = (value.double() for value in torch.var_mean(exact(x), _axes(x), correction=0))
         # In float64, because E[x²] − E[x]² cancels badly.
         sums = add_up(torch.stack([torch.ones_like(mean), mean, var + mean**2]) * (x.numel() // x.shape[1]))
         count, mean = sums[0], sums[1] / sums[0]
@@ -50,7 +47,7 @@ def _batch_norm(
         if running_mean is not None and running_var is not None:
             running_mean.lerp_(mean.to(running_mean), momentum)
             running_var.lerp_((var * count / (count - 1)).to(running_var), momentum)
-    mean, var, count = (each.to(torch.promote_types(x.dtype, torch.float32)) for each in (mean, var, count))
+    mean, var, count = (value.to(torch.promote_types(x.dtype, torch.float32)) for value in (mean, var, count))
     return _Normalise.apply(x, weight, bias, mean, var, count, eps)
 
 
@@ -80,10 +77,10 @@ class _Normalise(torch.autograd.Function):
         x, weight, mean, inverse_std, count = ctx.saved_tensors
         shape = (-1,) + (1,) * (x.ndim - 2)
         grad, unit = exact(grad), (x - mean.view(shape)) * inverse_std.view(shape)
-        own = torch.stack([grad.sum(_axes(x)), (grad * unit).sum(_axes(x))])
-        shift, slope = add_up(own.clone()) / count
+        local_sums = torch.stack([grad.sum(_axes(x)), (grad * unit).sum(_axes(x))])
+        shift, slope = add_up(local_sums.clone()) / count
         scale = inverse_std if weight is None else inverse_std * weight
         grad_x = (grad - shift.view(shape) - unit * slope.view(shape)) * scale.view(shape)
-        grad_weight = own[1] if ctx.needs_input_grad[1] else None
-        grad_bias = own[0] if ctx.needs_input_grad[2] else None
+        grad_weight = local_sums[1] if ctx.needs_input_grad[1] else None
+        grad_bias = local_sums[0] if ctx.needs_input_grad[2] else None
         return grad_x.to(x.dtype), grad_weight, grad_bias, None, None, None, None

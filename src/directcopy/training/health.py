@@ -41,14 +41,14 @@ class HealthSample:
 
 @torch.no_grad()
 def read(loss: Tensor, z: Tensor, F: Tensor) -> HealthSample:
-    """The same on every process. This is the only place where a step waits for its device."""
+    """Measure the run's health over all processes. Only here does a step wait for its device."""
     unit = torch.nn.functional.normalize(z, dim=-1).flatten(0, -2)
     parts = [loss[None], unit.new_full((1,), len(unit)), unit.square().sum()[None], unit.sum(0)]
     total, count, squares, *sums = add_up(torch.cat(parts)).tolist()
     F = F.cpu()
     if not (math.isfinite(total + squares) and F.isfinite().all()):
         return HealthSample(math.nan, math.nan, math.nan, {})
-    spread = math.sqrt(max(0, squares / count - sum(each**2 for each in sums) / count**2))
+    spread = math.sqrt(max(0, squares / count - sum(value**2 for value in sums) / count**2))
     values = torch.linalg.eigvalsh(F.double()).flip(0).clamp(min=0)
     places = np.unique(np.geomspace(1, len(values), 32).round().astype(int)).tolist()
     relative = (values / values[0].clamp(min=1e-300)).tolist()
@@ -62,8 +62,8 @@ class Monitor:
         # A few images, or a narrow output, cannot have a high rank.
         self._room = min(1, min(images, s.batch_size, s.projector_dim) / 48)
         # While a target that began from its own weights forgets them, the rank is low in a sound run too.
-        own = s.own_target and s.from_scratch and s.tau < 1 and s.averaged
-        self._rank_counts_from = _FORGETTING / (1 - s.tau) if own and s.tau else 0
+        random_target = s.own_target and s.from_scratch and s.tau < 1 and s.averaged
+        self._rank_counts_from = _FORGETTING / (1 - s.tau) if random_target and s.tau else 0
         self.peak = 0.0
         self.collapsed_since: int | None = None
 
@@ -97,7 +97,7 @@ class Monitor:
 
 
 def diagnosis(s: Settings, step: int, reading: HealthSample, degenerate: str = "") -> str:
-    """What happened, and what to change, in the theory's terms."""
+    """Return a message that says what went wrong and what to change, in the theory's terms."""
     if math.isnan(reading.loss):
         scale = " Give F a norm (--norm spectral)." if s.norm == "none" and s.loss != "unigrad" else ""
         return (

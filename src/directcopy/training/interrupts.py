@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """An event that is set by the first signal. A second Ctrl-C stops at once."""
+    """Yield an event that the first signal sets. A second Ctrl-C stops at once."""
     requested = threading.Event()
 
     def handle(number: int, frame: object) -> None:

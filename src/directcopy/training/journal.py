@@ -1,4 +1,4 @@
-"""`metrics.jsonl`, and the same numbers for TensorBoard."""
+"""Writing the logged steps to `metrics.jsonl`, and to TensorBoard."""
 
 import json
 import math

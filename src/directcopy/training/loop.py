@@ -13,7 +13,7 @@ from directcopy.core.process_group import ProcessGroup
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.file import save_encoder
 from directcopy.encoder.run_folder import CHECKPOINT, ENCODER, RunFolder
-from directcopy.encoder.versions import damaged
+from directcopy.encoder.versions import refusing_damage
 from directcopy.training import checkpoint, health
 from directcopy.training.batches import Batches
 from directcopy.training.budget import Budget
@@ -34,7 +34,7 @@ class Loop:
     def __init__(
         self, learner: Learner, batches: Batches, run: RunFolder, group: ProcessGroup, degenerate: str = ""
     ) -> None:
-        """`degenerate` says what is wrong with the data, if anything is."""
+        """Begin at step 0. `degenerate` says what is wrong with the data, if anything is."""
         self.degenerate = degenerate
         self.learner, self.batches, self.run, self.group = learner, batches, run, group
         self.settings, self.images = learner.settings, len(batches.pixels)
@@ -92,7 +92,7 @@ class Loop:
                 task.update(self.spent)
 
     def _log_is_due(self) -> bool:
-        """Also at steps 1, 2, 4 and so on, where things change fastest."""
+        """Return whether to log this step. Steps 1, 2, 4 and so on count too, as things change fast."""
         every = self.settings.log_every
         return self.step % every == 0 or (self.step < every and self.step.bit_count() == 1)
 
@@ -123,7 +123,7 @@ class Loop:
             self.run.record(status="diverged" if math.isnan(reading.loss) else "collapsed", diagnosis=message)
             self.load_state_dict(checkpoint.back_to_healthy(self.run))
             save_encoder(self.learner.encoder, self.run.path / ENCODER)
-        self.group.largest(0)  # torchrun kills the rest as soon as one process exits
+        self.group.wait()  # torchrun kills the rest as soon as one process exits
         raise CollapseError(
             f"{message} The run folder keeps the last healthy checkpoint, from step {self.step:,}."
         )
@@ -144,16 +144,14 @@ class Loop:
                 f"Could not save step {self.step:,} in {self.run.path}: {error.strerror}. "
                 "The last checkpoint is whole. Make room, then add --resume to the same command."
             ) from error
-        self.group.largest(0)
+        self.group.wait()
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"step": self.step, "seconds": self.seconds, "effective_rank": self.rank}
-        return own | {"monitor": self.monitor.state_dict()} | self.learner.state_dict()
+        position = {"step": self.step, "seconds": self.seconds, "effective_rank": self.rank}
+        return position | {"monitor": self.monitor.state_dict()} | self.learner.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        try:
+        with refusing_damage(self.run.path / CHECKPOINT):
             self.step, self.seconds, self.rank = state["step"], state["seconds"], state["effective_rank"]
             self.monitor.load_state_dict(state["monitor"])
             self.learner.load_state_dict(state)
-        except (KeyError, RuntimeError, ValueError) as error:
-            raise damaged(self.run.path / CHECKPOINT) from error

@@ -16,13 +16,14 @@ from directcopy.core.sizes import Size, area, grid, shown
 from directcopy.data.cache import human_bytes
 from directcopy.encoder.encoder import multiplications
 from directcopy.encoder.networks.backbones import build_backbone, timm_config, trained_part
+from directcopy.encoder.runners import evaluating
 
 _PROBED_SIDE = 64
 _MOST_REPEATS, _ANY_BATCH_UP_TO = 16, 4096
 
 
 def cost(backbone: str, size: Size) -> tuple[int, int]:
-    """For one image: a forward pass's multiplications, and the bytes that it keeps for the backward pass."""
+    """Return the multiplications of one image's forward pass, and the bytes kept for its backward pass."""
     with torch.random.fork_rng(devices=[]):
         network = build_backbone(backbone, 3, size).eval()
     return multiplications(network, 3, size), _kept_bytes(network, 3, size)
@@ -36,17 +37,16 @@ def _kept_bytes(network: nn.Module, channels: int, size: Size) -> int:
             kept[id(tensor)] = tensor
         return tensor.detach()
 
-    training = network.training
-    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        network.eval()(torch.zeros(1, channels, *grid(size)))
-    network.train(training)
+    hooks = torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor)
+    with evaluating(network), torch.enable_grad(), hooks:
+        network(torch.zeros(1, channels, *grid(size)))
     return sum(tensor.nbytes for tensor in kept.values())
 
 
 def require_room(
     s: Settings, backbone: nn.Module, channels: int, images: int, device: torch.device, processes: int
 ) -> None:
-    """By the least that a step can need, so that nothing is refused which would run."""
+    """Refuse a step that cannot fit. The estimate is low, so nothing is refused which would run."""
     if s.steps == 0:
         return
     if s.batch_size > max(_ANY_BATCH_UP_TO, _MOST_REPEATS * images):
@@ -57,8 +57,8 @@ def require_room(
     probed = s.view_size if timm_config(s.backbone).get("fixed_input_size") else _PROBED_SIDE
     kept = _kept_bytes(trained_part(backbone), channels, probed) * area(s.view_size) / area(probed)
     kept *= pick_precision(device, s.precision).itemsize / 4
-    each = s.views * (kept + 4 * channels * area(s.view_size))
-    needed, limit = each * s.batch_size / (s.accumulate * processes), memory_limit(device)
+    per_image = s.views * (kept + 4 * channels * area(s.view_size))
+    needed, limit = per_image * s.batch_size / (s.accumulate * processes), memory_limit(device)
     if needed > limit:
         passes = 2 ** math.ceil(math.log2(2 * s.accumulate * needed / limit))
         split = f"--accumulate {passes}, " if s.batch_size >= 2 * passes * processes else ""

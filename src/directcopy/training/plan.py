@@ -57,11 +57,8 @@ def plan(request: Request, facts: Facts) -> Settings:
     decided = _for_auto(request, named, facts) if base.recipe == "auto" else _for_paper(request, named, facts)
     if start.encoder:
         decided["resize"] = start.encoder.format.resize
-    heavy = (
-        base.recipe == "auto"
-        and "optimizer" not in request
-        and _is_heavy(base, decided | request.asked, facts)
-    )
+    chooses_optimiser = base.recipe == "auto" and "optimizer" not in request
+    heavy = chooses_optimiser and _is_heavy(base, decided | request.asked, facts)
     if heavy and "lr" in request:
         progress.note('--lr is for Muon. AdamW is faster here: for that, set optimizer = "adamw".')
     s = resolve(request.asked, decided, ["adamw"] if heavy and "lr" not in request else [])
@@ -116,7 +113,7 @@ def _for_auto(request: Request, backbone: str | None, facts: Facts) -> Layer:
 
 
 def _stored_size(s: Settings, size: Size, view_size: Size, facts: Facts) -> Size:
-    """Of the copy that views are cut from: so large that the smallest crop is not blown up.
+    """Return the size of the copy that views are cut from, at which no crop is blown up.
 
     It has a typical image's proportions, and no more pixels than one. A large collection gets less.
     """
@@ -126,19 +123,19 @@ def _stored_size(s: Settings, size: Size, view_size: Size, facts: Facts) -> Size
     width, height = sides(size)[0] * max(1, longer), sides(size)[1] * max(1, 1 / longer)
     affordable = min(_MOST_STORED_PIXELS / facts.images, _MOST_PIXELS, facts.side**2) / (width * height)
     factor = min(wanted, affordable**0.5)
-    stored = [max(side, round(own * factor)) for side, own in zip(sides(size), (width, height), strict=True)]
+    stored = np.maximum(sides(size), [round(width * factor), round(height * factor)]).tolist()
     return as_size(stored) if stored[0] * stored[1] <= _MOST_PIXELS and max(stored) <= 8192 else size
 
 
 def _batch_for_gpus(s: Settings, facts: Facts) -> int:
-    """The recipe's batch fills a small card. A larger one, or several, would idle on it."""
+    """Return a batch that fills the cards. The recipe's fills only one small card."""
     doublings = min(2, int(math.log2(max(1, facts.multiprocessors / _MULTIPROCESSORS_FOR_A_BATCH))))
     wanted = s.batch_size * 2**doublings * facts.processes
     return min(wanted, max(s.batch_size, 2 * facts.processes, facts.images // _LEAST_BATCHES))
 
 
 def require_divisible(s: Settings, processes: int) -> None:
-    """Batch norm needs two images in a pass, and each process needs one."""
+    """Refuse a batch that leaves a pass fewer than batch norm's two images, or a process none."""
     least = s.accumulate * max(2, processes)
     if s.batch_size < least:
         raise InputError(
@@ -193,7 +190,7 @@ def _size(backbone: str, s: Settings, facts: Facts) -> int:
 
 
 def with_statistics(s: Settings, request: Request, pixels: Pixels, given: dict[str, Any]) -> Settings:
-    """The part of the plan that needs the pixels: `mean` and `std`.
+    """Fill in `mean` and `std`, which are the part of the plan that needs the pixels.
 
     They are the user's own, or else those `given` with the starting weights, the recipe's, or the data's.
     """
@@ -202,13 +199,13 @@ def with_statistics(s: Settings, request: Request, pixels: Pixels, given: dict[s
     if own_choice and any(value and len(value) != channels for value in stated.values()):
         raise InputError(f"These images have {channels} channel(s). Give mean and std one value for each.")
     sources: list[dict[str, Any]] = [stated if own_choice else {}, given, stated]
-    found: dict[str, tuple[float, ...]] = {}
+    chosen: dict[str, tuple[float, ...]] = {}
     for key in stated:
-        if fitting := [each[key] for each in sources if len(each.get(key) or ()) == channels]:
-            found[key] = tuple(fitting[0])
-    if len(found) < len(stated):
-        found = _measured(pixels) | found
-    return s.model_copy(update=found)
+        if fitting := [source[key] for source in sources if len(source.get(key) or ()) == channels]:
+            chosen[key] = tuple(fitting[0])
+    if len(chosen) < len(stated):
+        chosen = _measured(pixels) | chosen
+    return s.model_copy(update=chosen)
 
 
 def _measured(pixels: Pixels) -> dict[str, tuple[float, ...]]:

@@ -18,7 +18,7 @@ _STEPS_BEFORE = 2  # they make what is made only once: the optimiser's state, an
 
 
 def can_replay(learner: Learner) -> bool:
-    """Whether every step launches the same kernels, and none waits for the host or for another process."""
+    """Return whether all steps launch the same kernels, and none waits for the host or another process."""
     alone = learner.device.type == "cuda" and world_size() == 1
     return alone and not learner.optimiser.scaler.is_enabled() and is_uniform(learner.settings)
 
@@ -66,12 +66,12 @@ class Replay:
         ):
             warnings.filterwarnings("ignore", ".*capturable=True")  # AdamW asks why it is not captured yet
             self._stream.wait_stream(torch.cuda.default_stream())
-            found = self.learner.step(self._inputs, spent)
+            outputs = self.learner.step(self._inputs, spent)
         torch.cuda.synchronize()
-        return found
+        return outputs
 
     def _record(self, spent: float) -> bool:
-        """Nothing is computed while it records, so a failure leaves the weights as they were."""
+        """Record a step, and return whether that worked. Nothing is computed, so no weight changes."""
         graph, before = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
         try:
             with (

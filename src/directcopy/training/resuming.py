@@ -16,7 +16,7 @@ from directcopy.encoder.run_folder import CHECKPOINT, CONFIG, START, RunFolder
 
 
 def reopen(run: RunFolder, settings: Settings, request: Request) -> None:
-    """The weights are about to change, so what was said of them no longer holds."""
+    """Mark a run as training, and remove its scores and its report, which are about to be out of date."""
     for name in (run_folder.EVALUATION, run_folder.REPORT):
         (run.path / name).unlink(missing_ok=True)
     # With what a resume has changed.
@@ -25,23 +25,23 @@ def reopen(run: RunFolder, settings: Settings, request: Request) -> None:
 
 
 def reading(run: RunFolder | None, init: str, flags: Mapping[str, Any]) -> ReadOptions:
-    """The `flags`, over what is remembered by the `run` that is resumed or by the one that it starts from."""
-    if run and START in run.existing():
+    """Return how to read the data: by the `flags`, over what the resumed `run` or else `init` remembers."""
+    if run and START in run.existing() and run.holds_record():
         return stored_reading(run.path / START).but(flags)
     return (ReadOptions() if init in ("random", "pretrained") else reading_of(init)).but(flags)
 
 
 def request_to_resume(run: RunFolder, request: Request) -> Request:
-    """A run that was killed before its first checkpoint starts again, with the settings that it had."""
-    found = run.existing()
-    if CONFIG in found and CHECKPOINT not in found:
+    """Return the request, or the stored settings if the run was killed before its first checkpoint."""
+    names = run.existing()
+    if CONFIG in names and CHECKPOINT not in names:
         values = resumed_settings(run, request).model_dump(exclude_none=True)
         return Request(values, run.planned() & request.planned)
     return request
 
 
 def resumed_settings(run: RunFolder, request: Request) -> Settings:
-    """The stored settings, provided that nothing asked for now contradicts them."""
+    """Return the stored settings, provided that nothing asked for now contradicts them."""
     stored, names = run.settings(), dotted(request.asked)
     before, now = flat(stored), flat(request.settings)
     changes = [

@@ -1,4 +1,4 @@
-"""From a request to a finished run folder."""
+"""Training a run, from a request to a finished run folder."""
 
 import math
 from contextlib import ExitStack
@@ -40,7 +40,6 @@ _CALIBRATION_IMAGES = 256
 
 class Outcome(NamedTuple):
     encoder: Encoder
-    settings: Settings
     summary: dict[str, Any]
 
 
@@ -68,8 +67,9 @@ def train_run(
     device = check_request(request)
     group = join(device)
     with ExitStack() as held:
-        group.on_first(lambda: held.enter_context(locked(run, resume, overwrite)))
         collection = group.on_each(lambda: open_collection(data).training())
+        inputs = collection.source, *request.inputs
+        group.on_first(lambda: held.enter_context(locked(run, resume, overwrite, *inputs)))
         held.enter_context(pieces.releasing())
         # The caller's random stream is as it was afterwards.
         held.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
@@ -89,7 +89,7 @@ def train_run(
         group.on_each(lambda: require_room(s, backbone, format.channels, len(collection), device, group.size))
 
         pixels = group.on_each(lambda: load_pixels(collection, s.stored_size, format, strict=s.strict))
-        _require_usable(pixels, group)
+        group.require_same_images(fingerprint(pixels))
         s = with_statistics(s, request, pixels, statistics)
         assert s.mean and s.std  # noqa: PT018
         encoder = Encoder(backbone, s.backbone, s.size, format, s.mean, s.std, pretrained=pretrained)
@@ -113,7 +113,7 @@ def train_run(
         loop.train(watcher)
         summary = _summary(loop, pixels)
         group.on_first(lambda: run.record(status="finished", summary=summary))
-    return Outcome(encoder.cpu().eval().requires_grad_(), s, summary)
+    return Outcome(encoder.cpu().eval().requires_grad_(), summary)
 
 
 def check_request(request: Request) -> torch.device:
@@ -129,36 +129,25 @@ def check_request(request: Request) -> torch.device:
 
 
 def _fresh(request: Request, collection: Collection, device: torch.device, group: ProcessGroup) -> _Beginning:
-    start, found = open_start(request.settings), survey(collection)
+    start, surveyed = open_start(request.settings), survey(collection)
     cores = torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 0
-    typical = float(np.median(found.sizes[:, 0] / found.sizes[:, 1]))
-    s = plan(request, Facts(len(collection), found.side, device, group.size, start, cores, typical))
-    for loss in losses(found.sizes, s.size, s.resize):
+    typical = float(np.median(surveyed.sizes[:, 0] / surveyed.sizes[:, 1]))
+    s = plan(request, Facts(len(collection), surveyed.side, device, group.size, start, cores, typical))
+    for loss in losses(surveyed.sizes, s.size, s.resize):
         progress.warn(loss)
     torch.manual_seed(s.seed)
-    return _Beginning(s, *start.build(s, found.format), start.statistics(s.backbone), start.is_pretrained)
+    return _Beginning(s, *start.build(s, surveyed.format), start.statistics(s.backbone), start.is_pretrained)
 
 
 def _resumed(run: RunFolder, request: Request) -> _Beginning:
     encoder = RunFolder.open(run.path).start()
     s = resuming.resumed_settings(run, request)
-    return _Beginning(
-        s,
-        encoder.backbone,
-        encoder.format,
-        encoder.preprocessing,
-        encoder.spec.pretrained,
-        checkpoint.load(run),
-    )
-
-
-def _require_usable(pixels: Pixels, group: ProcessGroup) -> None:
-    if len(set(group.gather(fingerprint(pixels)))) > 1:
-        raise InputError("The machines of this run see different images. Give each of them the same data.")
+    state, pretrained = checkpoint.load(run), encoder.spec.pretrained
+    return _Beginning(s, encoder.backbone, encoder.format, encoder.preprocessing, pretrained, state)
 
 
 def _degenerate(collection: Collection, pixels: Pixels, resumed: bool) -> str:
-    """Warns of data with little to learn from, and returns that. With next to nothing, it refuses."""
+    """Warn of data with little to learn from, and return the warning. Refuse data with next to nothing."""
     if pixels.digests.min() == pixels.digests.max():
         raise InputError(
             f"{collection.source} holds only one distinct image. Learning needs several: add more."
@@ -195,7 +184,7 @@ def _begin_folder(
         status="training",
     )
     write_text(run.path / CONFIG, to_toml(s, request.planned))
-    run.write_json(SKIPPED, [each._asdict() for each in pixels.skipped])
+    run.write_json(SKIPPED, [skipped._asdict() for skipped in pixels.skipped])
     save_encoder(encoder, run.path / START)
     if pixels.skipped:
         progress.note(f"The skipped files are listed in {run.path / SKIPPED}.")

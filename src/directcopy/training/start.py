@@ -22,7 +22,7 @@ from directcopy.encoder.weights import load_weights, read_weights
 
 @dataclass(frozen=True)
 class InitialWeights:
-    """Random weights, unless it says otherwise."""
+    """Says where a run's starting weights come from. With no field set, they are random."""
 
     from_hub: bool = False
     model: str | None = None  # the hub's model, if it was named; otherwise that of the backbone
@@ -39,13 +39,13 @@ class InitialWeights:
         return self.encoder.spec.pretrained if self.encoder else self.from_hub
 
     def statistics(self, backbone: str) -> dict[str, Any]:
-        """The `mean` and `std` that the weights were made for, where those are known."""
+        """Return the `mean` and `std` that the weights were made for, where those are known."""
         if self.encoder:
             return self.encoder.preprocessing
         return timm_config(backbone) if self.from_hub or self.file else {}
 
     def build(self, s: Settings, format: PixelFormat) -> tuple[nn.Module, PixelFormat]:
-        """The backbone, and the pixels that it takes, for data that has `format`."""
+        """Return the backbone, and the pixel format that it takes, for data that has `format`."""
         stem = next((value for value in self.weights.values() if value.ndim == 4), None)
         if self.encoder:
             format = self.encoder.format
@@ -64,7 +64,7 @@ class InitialWeights:
 
 
 def open_start(s: Settings) -> InitialWeights:
-    """A wrong `init` is refused here, before the data is read."""
+    """Open the weights that the setting `init` names. A wrong one is refused before any long work."""
     if s.from_scratch:
         return InitialWeights()
     if s.init == "pretrained":

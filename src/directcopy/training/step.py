@@ -29,8 +29,8 @@ class Learner:
         self.precision = pick_precision(device, settings.precision)
         backbone = trained_part(encoder.backbone)
         width = feature_width(backbone, encoder.name, encoder.channels, encoder.size)
-        own = settings.own_target and settings.averaged and settings.from_scratch
-        second = trained_part(random_backbone(settings, encoder.channels)) if own else None
+        random_target = settings.own_target and settings.averaged and settings.from_scratch
+        second = trained_part(random_backbone(settings, encoder.channels)) if random_target else None
         self.model = Siamese(backbone, width, settings, second).to(device).train()
         lay_out(self.model)
         self.encoder = encoder.to(device)
@@ -45,7 +45,7 @@ class Learner:
         )
 
     def outputs(self, images: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """z and t. Nearly all the work is here, and nothing that varies by step or waits for the device."""
+        """Return z and t. Nearly all the work is here, and nothing that varies by step or waits for a GPU."""
         views = self.views(images, draws)
         with autocast(self.device, self.precision), fast_convolutions(self.device, self.precision):
             return self.model(views)  # type: ignore[no-any-return]
@@ -101,7 +101,7 @@ class Learner:
             layer.momentum = momentum
 
     def _freeze(self, frozen: bool) -> None:
-        """Hold the backbone still, batch-norm statistics and all, or let it go."""
+        """Hold the backbone still, batch-norm statistics and all, or let it learn."""
         if frozen != self.frozen:
             self.frozen = frozen
             self.model.online.backbone.requires_grad_(not frozen)

@@ -1,4 +1,4 @@
-"""The names that settings choose between. Free of slow imports, for the sake of `--help`."""
+"""The names that settings choose between. It imports nothing slow, so that `--help` stays quick."""
 
 from typing import Literal
 

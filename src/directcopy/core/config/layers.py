@@ -54,14 +54,14 @@ def read_file(path: str | Path) -> Layer:
 
 
 def to_toml(settings: Settings, planned: Set[str] = frozenset()) -> str:
-    """Every setting, and then once more those that were `planned`, by their dotted names."""
+    """Return a config file with every setting, and a record of those whose dotted names are `planned`."""
     values = settings.model_dump(exclude_none=True)
     record = nested({name: value for name, value in dotted(values).items() if name in planned})
     return tomli_w.dumps(values) + (f"\n{_ABOUT_PLANNED}{tomli_w.dumps({PLANNED: record})}" if record else "")
 
 
 def read_config(path: str | Path) -> tuple[Layer, set[str]]:
-    """A file's settings, and the names of those that were planned. A value that was edited since is not."""
+    """Return a file's settings, and the names of those that were planned and not edited since."""
     values = read_file(path)
     record, values = values.pop(PLANNED, None), _tidy(values)
     if record is None:
@@ -73,7 +73,7 @@ def read_config(path: str | Path) -> tuple[Layer, set[str]]:
 
 
 def _presumably_planned(values: Layer) -> set[str]:
-    """For a file with no record, such as an older run's: the followers that are as planning leaves them."""
+    """Guess which settings were planned, in an older run's file that has no record of it."""
     planned = {}
     with suppress(InputError):  # a wrong value is refused later, if it is still there
         if values.get("loss") in _WITHOUT_A_TARGET:
@@ -86,13 +86,13 @@ def _presumably_planned(values: Layer) -> set[str]:
 
 
 def dotted(layer: Mapping[str, Any]) -> Layer:
-    """With `augment.hue` and its like in place of the table `augment`."""
-    own = {name: value for name, value in layer.items() if name != "augment"}
-    return own | {f"augment.{key}": value for key, value in layer.get("augment", {}).items()}
+    """Flatten the table `augment` into keys such as `augment.hue`."""
+    top = {name: value for name, value in layer.items() if name != "augment"}
+    return top | {f"augment.{key}": value for key, value in layer.get("augment", {}).items()}
 
 
 def nested(values: Mapping[str, Any]) -> Layer:
-    """The reverse of `dotted`."""
+    """Gather keys such as `augment.hue` into the table `augment`."""
     layer: Layer = {}
     for name, value in values.items():
         key = name.removeprefix("augment.")
@@ -101,7 +101,7 @@ def nested(values: Mapping[str, Any]) -> Layer:
 
 
 def merge(*layers: Mapping[str, Any]) -> Layer:
-    """Later layers win, key by key. A later budget replaces an earlier one, whatever its unit."""
+    """Merge layers so that later ones win. A later budget replaces an earlier one, whatever its unit."""
     merged: Layer = {}
     for layer in layers:
         if any(name in layer for name in BUDGETS):
@@ -114,22 +114,22 @@ def merge(*layers: Mapping[str, Any]) -> Layer:
 
 
 def request(config: str | Path | None, flags: Mapping[str, Any]) -> "Request":
-    """What the user asked for, in the file and in the flags together."""
+    """Combine a config file and flags into what the user asks for."""
     (from_file, planned), from_flags = read_config(config) if config else ({}, set()), _tidy(flags)
     before, now = dotted(from_file), dotted(from_flags)
     new = {name for name in now if before.get(name) != now[name]}
     if "balance" in now and before.get("loss") == "euclidean" and "method" not in new and "loss" not in now:
         now["loss"], new = "unigrad", new | {"loss"}  # the loss in which it has a say
-    stale = {each for name in new & before.keys() for each in _BOUND.get(name, ())}
-    stale |= {each for name in new for each in _FOLLOWERS.get(name, ())} & planned
+    stale = {key for name in new & before.keys() for key in _BOUND.get(name, ())}
+    stale |= {key for name in new for key in _FOLLOWERS.get(name, ())} & planned
     asked = merge(nested({name: value for name, value in before.items() if name not in stale}), nested(now))
     if "alpha" in asked:
         asked.setdefault("method", "directset")
-    return Request(asked, planned - now.keys())
+    return Request(asked, planned - now.keys(), config)
 
 
 def patch_area(size: Size, view_size: Size) -> tuple[float, float]:
-    """The `crop_area` at which views show things at about the scale at which the encoder will see them."""
+    """Return the `crop_area` at which views show things at about the scale that the encoder will see."""
     share = min(1, area(view_size) / area(size))
     return max(0.01, round(0.65 * share, 2)), max(0.01, round(min(1, 1.45 * share**0.5), 2))
 
@@ -158,7 +158,7 @@ def _one_of(kind: str, value: Any, choices: Any) -> str:
 
 
 def variants(asked: Layer) -> dict[str, tuple[str, Layer]]:
-    """The variants that a request calls for, each with its cause and its values. Later ones win."""
+    """Return the cause and the values of each variant that a request calls for. Later ones win."""
     pretrained = asked.get("init", "random") != "random"
     named = [name for name in _OF_THE_METHOD if name in asked and asked.get("loss") not in _WITHOUT_A_TARGET]
     balanced = "balance" in asked and "loss" not in asked and not named
@@ -179,7 +179,7 @@ def _recipe(asked: Layer) -> Layer:
 
 
 def resolve(asked: Layer, decided: Layer | None = None, also: Sequence[str] = ()) -> Settings:
-    """The recipe, its variants, what was `decided` from data and hardware, and last what was `asked`."""
+    """Lay the settings over one another: the recipe, its variants, the `decided` and last the `asked`."""
     recipe = _recipe(asked)
     offered = recipe.pop("variant", {})
     preset = _one_of("augment preset", asked.get("augment", {}).get("preset", "photos"), Preset)
@@ -192,10 +192,12 @@ class Request:
 
     `settings` is the request over its recipe, before any of that is known. `inherited` names those values
     in `asked` that an earlier run planned: they bind as the others do, but are recorded as planned.
+    `inputs` are the config `file` and the starting weights, which no output may replace.
     """
 
-    def __init__(self, asked: Layer, inherited: Set[str] = frozenset()) -> None:
+    def __init__(self, asked: Layer, inherited: Set[str] = frozenset(), file: str | Path | None = None):
         self.asked, self.inherited, self.settings = asked, inherited, resolve(asked)
+        self.inputs = [file, None if (init := self.settings.init) in ("random", "pretrained") else init]
 
     def __contains__(self, name: str) -> bool:
         return name in self.asked
@@ -206,9 +208,10 @@ class Request:
         return flat(self.settings).keys() - (dotted(self.asked).keys() - self.inherited)
 
     def but(self, *changes: Layer) -> "Request":
+        """Return this request with some settings changed."""
         return Request(merge(self.asked, *changes), self.inherited - dotted(merge(*changes)).keys())
 
     def inheriting(self, values: Mapping[str, Any]) -> "Request":
-        """With an earlier run's `values`, by their dotted names, for what this leaves open."""
+        """Return this request, with an earlier run's `values` for the dotted names that it leaves open."""
         taken = {name: values[name] for name in values.keys() - dotted(self.asked).keys()}
         return Request(merge(nested(taken), self.asked), self.inherited | taken.keys())

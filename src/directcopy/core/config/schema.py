@@ -270,7 +270,7 @@ class Settings(_Frozen):
 
 
 def validate(values: dict[str, Any]) -> Settings:
-    """Settings from plain values, or an `InputError` about the first that is wrong."""
+    """Build settings from plain values, or raise an `InputError` about the first that is wrong."""
     try:
         return Settings(**values)
     except ValidationError as failure:
@@ -288,7 +288,7 @@ def validate(values: dict[str, Any]) -> Settings:
 
 
 def flat(settings: Settings) -> dict[str, Any]:
-    """Every setting under its dotted name."""
+    """Return every setting under its dotted name."""
     values = settings.model_dump()
     augment = values.pop("augment")
     return values | {f"augment.{key}": value for key, value in augment.items()}

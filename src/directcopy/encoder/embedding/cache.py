@@ -13,7 +13,6 @@ import threading
 import time
 import weakref
 from contextlib import suppress
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -31,23 +30,20 @@ ROW = np.dtype([("key", "u8"), ("digest", "u8"), ("width", "i4"), ("height", "i4
 
 
 class VectorCache:
-    """It keeps both files open, so another process that removes the entry takes nothing from this one."""
+    """Reads and extends one entry. Its files stay open, so it works on if another process removes them."""
 
     def __init__(self, name: str, source: str, record: np.dtype) -> None:
         self.record, self._name, self._source = record, name, source
         self._seeking = threading.Lock()  # for threads that read at once
         with cache.holding(_KIND, name, source) as folder:
-            self._index, self._records = (self._open(folder / file) for file in ("index", "records"))
+            self._index, self._records = ((folder / file).open("a+b") for file in ("index", "records"))
+            for file in (self._index, self._records):
+                weakref.finalize(self, file.close)
             self._repair()
             self.refresh()
         self.folder = folder
         self._unsaved: list[tuple[np.ndarray, np.ndarray]] = []
         self._saved_at = time.monotonic()
-
-    def _open(self, path: Path) -> BinaryIO:
-        file = path.open("a+b")
-        weakref.finalize(self, file.close)
-        return file
 
     def _rows_on_disk(self) -> np.ndarray:
         self._index.seek(0)
@@ -67,19 +63,19 @@ class VectorCache:
         self._sorted = {column: self._rows[column][order] for column, order in self._orders.items()}
 
     def find(self, column: str, values: np.ndarray) -> np.ndarray:
-        """The row for each `key` or `digest`. Its record is -1 if there is none."""
-        found = np.zeros(len(values), ROW)
-        found["record"] = -1
+        """Return the row for each `key` or `digest`. Its record is -1 if there is none."""
+        rows = np.zeros(len(values), ROW)
+        rows["record"] = -1
         if len(self._rows):
             at = np.searchsorted(self._sorted[column], values).clip(max=len(self._rows) - 1)
             there = self._sorted[column][at] == values
-            found[there] = self._rows[self._orders[column][at[there]]]
-        return found
+            rows[there] = self._rows[self._orders[column][at[there]]]
+        return rows
 
     def add(self, rows: np.ndarray, records: np.ndarray) -> None:
-        """`records` are for those of `rows` that have none yet."""
+        """Add rows to the index, and `records` for those of them that have none yet."""
         self._unsaved.append((rows, records))
-        large = sum(each.nbytes for _, each in self._unsaved) >= _MOST_UNSAVED_BYTES
+        large = sum(batch.nbytes for _, batch in self._unsaved) >= _MOST_UNSAVED_BYTES
         if large or time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
             self.save()
 
@@ -99,10 +95,10 @@ class VectorCache:
         self._saved_at = time.monotonic()
 
     def read(self, field: str, records: np.ndarray) -> np.ndarray:
-        """One field of these records. They are read, not mapped, so that they do not stay in memory."""
-        found = np.empty((len(records), *self.record[field].shape), self.record[field].base)
+        """Return one field of these records. They are read, not mapped, so they do not stay in memory."""
+        values = np.empty((len(records), *self.record[field].shape), self.record[field].base)
         if not len(records):
-            return found
+            return values
         order, most = np.argsort(records), max(1, _BYTES_AT_ONCE // self.record.itemsize)
         for run in np.split(order, np.flatnonzero(np.diff(records[order]) != 1) + 1):
             for at in range(0, len(run), most):
@@ -110,8 +106,8 @@ class VectorCache:
                 with self._seeking:
                     self._records.seek(int(records[rows[0]]) * self.record.itemsize)
                     content = self._records.read(len(rows) * self.record.itemsize)
-                found[rows] = np.frombuffer(content, self.record)[field]
-        return found
+                values[rows] = np.frombuffer(content, self.record)[field]
+        return values
 
     def add_alias(self, alias: str) -> None:
         with suppress(OSError):  # another process removed the entry
@@ -134,7 +130,7 @@ class VectorCache:
 
 
 def aliased(alias: str) -> list[tuple[str, int]]:
-    """The names of the entries that have this alias, each with the width of its vectors."""
+    """Return the names of the entries that have this alias, each with the width of its vectors."""
     files = sorted((cache.cache_folder() / _KIND).glob(f"*/alias-{alias}-*"))
     return [(file.parent.name, int(file.name.rpartition("-")[2])) for file in files]
 

@@ -31,14 +31,14 @@ class StoredRows:
         return self.read(self.records[rows])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds the rows themselves, so that it outlives the cache."""
+        """Pickle the rows themselves, so that the pickle outlives the cache."""
         return StoredRows, (partial(np.take, self[:], axis=0), np.arange(len(self)), self.row_shape)
 
     def select(self, rows: np.ndarray) -> "StoredRows":
         return replace(self, records=self.records[rows])
 
     def remembering(self) -> "StoredRows":
-        """The same rows, each of which stays in memory once it has been read."""
+        """Return the same rows, each of which stays in memory once it has been read."""
         kept, is_kept = np.empty(self.shape, self[:0].dtype), np.zeros(len(self), bool)
 
         def read(rows: np.ndarray) -> np.ndarray:
@@ -50,10 +50,10 @@ class StoredRows:
 
     def followed_by(self, other: "StoredRows") -> "StoredRows":
         def read(rows: np.ndarray) -> np.ndarray:
-            first = self[rows[own := rows < len(self)]]
-            found = np.empty((len(rows), *self.row_shape), first.dtype)
-            found[own], found[~own] = first, other[rows[~own] - len(self)]
-            return found
+            first = self[rows[in_first := rows < len(self)]]
+            values = np.empty((len(rows), *self.row_shape), first.dtype)
+            values[in_first], values[~in_first] = first, other[rows[~in_first] - len(self)]
+            return values
 
         return StoredRows(read, np.arange(len(self) + len(other)), self.row_shape) if len(other) else self
 
@@ -92,7 +92,7 @@ class Embeddings:
         return f"Embeddings({len(self):,} images, {self.stored.shape[1]} numbers each)"
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without `vectors`, which `stored` holds too."""
+        """Leave `vectors` out of a pickle, since `stored` holds them too."""
         return {name: value for name, value in vars(self).items() if name != "vectors"}
 
     @cached_property

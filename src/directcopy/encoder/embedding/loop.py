@@ -69,7 +69,7 @@ def embed(
     title: str = "Embedding",
     saved: Saved | None = None,
 ) -> Embeddings:
-    """The vectors of all readable images. The processes of `group` share the new ones out.
+    """Return the vectors of all readable images. The processes of `group` share the new ones out.
 
     Args:
         strict: Refuse an unreadable file instead of skipping it.
@@ -81,8 +81,7 @@ def embed(
     frozen = with_adapter(encoder, None)
     record = _record(encoder.width, encoder.channels)
     keys = collection.items["key"]
-    if len(set(group.gather(len(collection)))) > 1:
-        raise InputError("The machines of this run see different images. Give each of them the same data.")
+    group.require_same_images(len(collection))
 
     def look_up() -> tuple[VectorCache, np.ndarray]:
         store = group.on_each(lambda: VectorCache(_cache_name(frozen, view), encoder.name, record))
@@ -113,24 +112,24 @@ def embed(
                         break
             finally:
                 store.save()
-        group.largest(0)
+        group.wait()
         store.refresh()
         store.prune_others()
 
     rows = store.find("key", keys)
-    found = rows["record"] >= 0
-    if not found.any():
+    is_embedded = rows["record"] >= 0
+    if not is_embedded.any():
         raise nothing_readable(collection)
     skipped = [Skipped(collection.paths[row], reason) for row, reason in sorted(reasons.items())]
     warn_of_skipped(skipped, len(collection))
     if saved:
         store.add_alias(_alias(saved, encoder.device))
-    readable = collection if found.all() else collection.select(found)
-    return _embeddings(readable, store, rows[found], encoder.adapter, judging, skipped)
+    readable = collection if is_embedded.all() else collection.select(is_embedded)
+    return _embeddings(readable, store, rows[is_embedded], encoder.adapter, judging, skipped)
 
 
 def cached(saved: Saved, device: torch.device, collection: Collection, judging: bool) -> Embeddings | None:
-    """What `embed` would give, if it has given all of it for this file before. No backbone is built."""
+    """Return the vectors without building a backbone, or None unless all are cached for this file."""
     for name, width in aliased(_alias(saved, device)):
         store = VectorCache(name, saved.spec.backbone, _record(width, saved.spec.format.channels))
         rows = store.find("key", collection.items["key"])
@@ -169,10 +168,9 @@ def _alias(saved: Saved, device: torch.device) -> str:
 
 
 def _cache_name(frozen: Encoder, view: View | None) -> str:
-    """Float32 goes unnamed, so that what earlier releases have cached still serves."""
-    named = [content_key(frozen), decoder_version(), view and repr(view)]
-    if (runner := runner_of(frozen)).dtype != torch.float32:
-        named.append(f"{runner.name} on {runner.device.type}")
+    runner = runner_of(frozen)
+    way = f"{runner.name} on {runner.device.type}"
+    named = [content_key(frozen), decoder_version(), view and repr(view), way]
     return f"{hash64(json.dumps(named).encode()):016x}"
 
 
@@ -196,13 +194,13 @@ def _new_records(
     group: ProcessGroup,
     view: View | None,
 ) -> Generator[tuple[np.ndarray, np.ndarray, dict[int, str], int], None, None]:
-    """Batch by batch: rows for the cache, records for the new pixels, faults, and how many files that was."""
+    """Yield for each batch the index rows, the new records, the faults and the number of files."""
     size = group.on_first(partial(batch_size, encoder))  # machines may differ in their cores
     ends = np.cumsum([len(batch) for batch in batches(collection.items[missing], size, 10**8)])
     parts = np.split(missing, ends[:-1])
     parts += [missing[:0]] * (-len(parts) % group.size)
-    own = parts[group.rank :: group.size]
-    jobs = [(collection.items[rows], [collection.paths[row] for row in rows.tolist()]) for rows in own]
+    share = parts[group.rank :: group.size]
+    jobs = [(collection.items[rows], [collection.paths[row] for row in rows.tolist()]) for rows in share]
     # Where a few cores run the network, one thread decodes faster than they can use it.
     few = encoder.device.type == "cpu" and cpu_count() <= _CORES_FED_BY_A_THREAD * group.size
     prepare = partial(prepare_batch, view.source_size if view else encoder.size, encoder.format)
@@ -224,7 +222,7 @@ def _new_records(
             records = _records(encoder, batch, rows["record"] < 0, store.record, view)
             return places[batch.readable], rows, records, faults
 
-        for places in own:
+        for places in share:
             # Another machine has other keys for its copy of a file, so rows travel by their places.
             for read, rows, records, faults in group.gather(group.on_each(partial(step, places))):
                 rows["key"] = collection.items["key"][read]
@@ -232,11 +230,7 @@ def _new_records(
 
 
 def _records(
-    encoder: Encoder,
-    batch: Prepared,
-    new: np.ndarray,
-    dtype: np.dtype,
-    view: View | None,
+    encoder: Encoder, batch: Prepared, new: np.ndarray, dtype: np.dtype, view: View | None
 ) -> np.ndarray:
     records = np.empty(int(new.sum()), dtype)
     if len(records):
@@ -262,7 +256,7 @@ def _read(
 
 
 def _finite(vectors: np.ndarray, judging: bool) -> np.ndarray:
-    """The one rule for NaN and infinity: they are never handed on.
+    """Return the vectors with no NaN or infinity in them.
 
     A command that is `judging` the encoder gets zeros for those images, which score as knowing nothing.
     Any other refuses the encoder.

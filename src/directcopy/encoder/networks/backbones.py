@@ -7,24 +7,24 @@ import re
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from directcopy.core.config.schema import Settings
 from directcopy.core.errors import InputError, did_you_mean
 from directcopy.core.sizes import Size, grid, shown
 from directcopy.encoder.networks.plain import NETWORKS, PlainNetwork, Tapped
+from directcopy.encoder.runners import evaluating
 
 CIFAR_RESNET = "resnet18-cifar"
 
 
 def is_timm(name: str) -> bool:
-    """Whether stock timm builds this backbone."""
+    """Return whether stock timm builds this backbone."""
     return name not in NETWORKS and name != CIFAR_RESNET
 
 
 def timm_config(name: str) -> dict[str, Any]:
-    """What timm knows of a model: `input_size`, `fixed_input_size`, `mean`, `std`, `hf_hub_id`."""
+    """Return what timm knows of a model: `input_size`, `fixed_input_size`, `mean`, `std`, `hf_hub_id`."""
     if not is_timm(name):
         return {}
     import timm  # slow, and not needed for our own networks
@@ -43,24 +43,22 @@ def timm_config(name: str) -> dict[str, Any]:
 
 
 def timm_options(name: str, channels: int, size: Size) -> dict[str, Any]:
-    """The arguments of `timm.create_model` that make this backbone."""
-    sized = (
-        {"img_size": size if isinstance(size, int) else grid(size)}
-        if timm_config(name).get("fixed_input_size")
-        else {}
-    )
-    return {"num_classes": 0, "in_chans": channels, **sized}
+    """Return the arguments of `timm.create_model` that make this backbone."""
+    options: dict[str, Any] = {"num_classes": 0, "in_chans": channels}
+    if timm_config(name).get("fixed_input_size"):
+        options["img_size"] = size if isinstance(size, int) else grid(size)
+    return options
 
 
 def size_step(name: str) -> int | None:
-    """What the side of the backbone's images should be a multiple of. None if it cannot be changed."""
+    """Return what the sides of the backbone's images are multiples of, or None if its size is fixed."""
     if patch := re.search(r"^(?:vit|deit|beit|eva).*_patch(\d+)", name):
         return int(patch[1])
     return None if timm_config(name).get("fixed_input_size") else 16
 
 
 def build_backbone(name: str, channels: int, size: Size, pretrained: bool | Path = False) -> nn.Module:
-    """`pretrained` asks for timm's weights: from the hub, or from a copy of their file."""
+    """Build a backbone by name. `pretrained` asks for timm's weights, from the hub or from a file."""
     if name in NETWORKS:
         shape = NETWORKS[name]
         return (Tapped if shape.depths or shape.grids else PlainNetwork)(channels, shape)
@@ -89,20 +87,17 @@ def random_backbone(s: Settings, channels: int) -> nn.Module:
 
 
 def trained_part(backbone: nn.Module) -> nn.Module:
-    """What feeds the projector. It holds all of the backbone's weights."""
+    """Return the part that feeds the projector. It holds all of the backbone's weights."""
     return backbone.plain if isinstance(backbone, Tapped) else backbone
 
 
-@torch.no_grad()
 def feature_width(backbone: nn.Module, name: str, channels: int, size: Size) -> int:
-    """Found by trying an image, which also shows whether the backbone takes that size."""
-    training = backbone.training
+    """Return the number of features, by trying an image. A size that the backbone fails at is refused."""
     try:
-        return int(backbone.eval()(next(backbone.parameters()).new_zeros(1, channels, *grid(size))).shape[1])
+        with evaluating(backbone):
+            return int(backbone(next(backbone.parameters()).new_zeros(1, channels, *grid(size))).shape[1])
     except (RuntimeError, AssertionError, ValueError) as error:
         raise InputError(
             f"The backbone {name} cannot take images of {shown(size)} pixels ({str(error).splitlines()[0]}). "
             "Give a larger --size, or another --backbone."
         ) from error
-    finally:
-        backbone.train(training)

@@ -19,7 +19,7 @@ from directcopy.encoder.networks.backbones import build_backbone
 
 
 class Layout(NamedTuple):
-    """With its weights, all that it takes to build a `Depths` again."""
+    """Holds all that it takes to build a `Depths` again, apart from its weights."""
 
     backbone: str
     size: Size
@@ -32,14 +32,14 @@ class Layout(NamedTuple):
 
 
 def is_transformer(network: nn.Module) -> bool:
-    """Whether all of its blocks work at one resolution."""
+    """Return whether all of the network's blocks work at one resolution."""
     reductions = [stage["reduction"] for stage in getattr(network, "feature_info", ())]
     return len(reductions) > 1 and len(set(reductions)) == 1
 
 
 @torch.no_grad()
 def later_depths(network: nn.Module, channels: int, size: Size) -> list[int]:
-    """Half, three quarters and all of a transformer's blocks, or a CNN's last three stages.
+    """Return the depths to read: ½, ¾ and all of a transformer's blocks, or a CNN's last three stages.
 
     There are none unless one pass gives both them and the network's own output. Some of timm's networks
     cannot do that, each in its own way, so it is tried.
@@ -51,26 +51,26 @@ def later_depths(network: nn.Module, channels: int, size: Size) -> list[int]:
         return []
     x = torch.linspace(-2, 2, channels * area(size)).view(1, channels, *grid(size))
     try:
-        own = Depths(network, Layout("", size, channels, [0], [1], depths, True), size).pieces(x)[0]
-        return depths if torch.allclose(own, network(x), rtol=1e-3, atol=1e-3) else []
+        output = Depths(network, Layout("", size, channels, [0], [1], depths, True), size).pieces(x)[0]
+        return depths if torch.allclose(output, network(x), rtol=1e-3, atol=1e-3) else []
     except Exception:
         return []
 
 
 def _stages_of(network: nn.Module, indices: list[int]) -> nn.Module:
-    """For runs before format 4, whose networks may have no `forward_intermediates`."""
+    """Wrap a network so that it gives its stages. Runs before format 4 may have no other way."""
     from timm.models import FeatureListNet
 
     return FeatureListNet(network, tuple(indices), flatten_sequential=True)
 
 
 def _resampler(side: int, size: int) -> Tensor:
-    """Resizing along one axis as a matrix, because ONNX's own does not antialias in every runtime."""
+    """Return a matrix that resizes one axis, since ONNX's own resizing does not always antialias."""
     return interpolate(torch.eye(side)[None, None], (size, side), mode="bicubic", antialias=True)[0, 0]
 
 
 class Depths(nn.Module):
-    """Images (N, C, H, W) of `size`, in 0..1, to features (N, d).
+    """Turns images (N, C, H, W) of `size`, in 0..1, into features (N, d) from several depths.
 
     A CNN's stage gives its mean over positions. A transformer's block gives its class token, and the mean and
     the standard deviation of its patch tokens.
@@ -99,14 +99,14 @@ class Depths(nn.Module):
         self.network = network
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(getattr(layout, name)).view(-1, 1, 1), persistent=False)
-        for name, given, own in zip(("across", "down"), sides(size), sides(layout.size), strict=True):
-            self.register_buffer(name, _resampler(given, own), persistent=False)
+        for name, given, taken in zip(("across", "down"), sides(size), sides(layout.size), strict=True):
+            self.register_buffer(name, _resampler(given, taken), persistent=False)
 
     def pieces(self, x: Tensor) -> list[Tensor]:
-        """The features, depth by depth and kind by kind."""
+        """Return the features in pieces, depth by depth and kind by kind."""
         if x.shape[1] != self.layout.channels:  # grey for colour, or the other way
             x = x.mean(1, keepdim=True).expand(-1, self.layout.channels, -1, -1)
-        if any(len(each) != each.shape[1] for each in (self.down, self.across)):
+        if any(len(matrix) != matrix.shape[1] for matrix in (self.down, self.across)):
             x = self.down @ x @ self.across.T
         x = ((x - self.mean) / self.std).contiguous(memory_format=memory_format(x.device))
         if not self.layout.depths:
@@ -135,7 +135,7 @@ class Depths(nn.Module):
 
 
 class Joined(nn.Module):
-    """The features of several networks, one after another."""
+    """Concatenates the features of several networks."""
 
     def __init__(self, parts: Sequence[Depths]) -> None:
         super().__init__()
@@ -143,11 +143,11 @@ class Joined(nn.Module):
 
     @classmethod
     def from_layout(cls, stored: list[dict[str, Any]], size: Size) -> "Joined":
-        layouts = [Layout(**each)._replace(size=as_size(each["size"])) for each in stored]
+        layouts = [Layout(**fields)._replace(size=as_size(fields["size"])) for fields in stored]
         return cls([Depths(build_backbone(e.backbone, e.channels, e.size), e, size) for e in layouts])
 
     def layout(self) -> list[dict[str, Any]]:
-        """An `output` that is false is left out, so that older encoders keep their content keys."""
+        """Return the layouts to store. A false `output` is left out, so older runs keep their `eval.json`."""
         return [{k: v for k, v in part.layout._asdict().items() if v is not False} for part in self.parts]
 
     def pieces(self, x: Tensor) -> list[Tensor]:

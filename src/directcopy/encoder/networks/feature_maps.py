@@ -20,7 +20,7 @@ _CANNOT = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError,
 
 
 class FeatureMaps:
-    """Standardised images (N, C, H, W) to a map (N, H / `step`, W / `step`, d) for each of some depths.
+    """Turns standardised images (N, C, H, W) into a map (N, H / `step`, W / `step`, d) for each depth.
 
     A transformer gives its last block and, with `earlier`, also half and three quarters of its blocks. A CNN
     gives its last two stages, or three, all on the grid of the last but one. The network is in eval mode.
@@ -32,7 +32,7 @@ class FeatureMaps:
 
     def __init__(self, network: Any, name: str, channels: int, size: Size, earlier: bool = False) -> None:
         self.network: Any = network.plain if isinstance(network, Tapped) else network
-        self._own, self._resized = grid(size), LRUCache[tuple[int, ...], nn.Module](8)
+        self._usual, self._resized = grid(size), LRUCache[tuple[int, ...], nn.Module](8)
         self._of_tokens, self._plain = is_transformer(network), isinstance(self.network, PlainNetwork)
         count = len(self.network if self._plain else getattr(network, "feature_info", ()))
         if self._of_tokens:
@@ -40,7 +40,7 @@ class FeatureMaps:
         else:
             depths = list(range(count - 1 - earlier, count + 1))
         self._indices = sorted({depth - 1 for depth in depths if depth > 0})
-        blank = next(network.parameters()).new_zeros(1, channels, *self._own)
+        blank = next(network.parameters()).new_zeros(1, channels, *self._usual)
         try:
             across = self._stages(blank)[-2:][0].shape[3]
         except _CANNOT as error:
@@ -48,13 +48,13 @@ class FeatureMaps:
                 f"The backbone {name} gives no feature maps. Name another model, such as "
                 "facebook/dinov2-small."
             ) from error
-        ratio = self._own[1] / across
+        ratio = self._usual[1] / across
         self.step = round(ratio) if self._of_tokens else 2 ** round(math.log2(ratio))
         self.fixed: tuple[int, int] | None = None
         try:
             self._stages(blank.new_zeros(1, channels, 4 * self.step, 5 * self.step))
         except _CANNOT:
-            self.fixed = self._own
+            self.fixed = self._usual
 
     def __call__(self, x: Tensor) -> list[Tensor]:
         patches = [side // self.step for side in x.shape[2:]]
@@ -70,11 +70,11 @@ class FeatureMaps:
         )
 
     def _sized(self, shape: tuple[int, ...]) -> Any:
-        """A transformer with its position embeddings resampled. It shares all its other weights."""
-        if shape == self._own or not (self._of_tokens and hasattr(self.network, "set_input_size")):
+        """Return the network for this shape. A transformer gets resampled position embeddings."""
+        if shape == self._usual or not (self._of_tokens and hasattr(self.network, "set_input_size")):
             return self.network
         if shape not in self._resized:
-            other = copy.deepcopy(self.network, {id(each): each for each in self.network.parameters()})
+            other = copy.deepcopy(self.network, {id(weight): weight for weight in self.network.parameters()})
             other.set_input_size(img_size=shape)
             self._resized[shape] = other
         return self._resized[shape]

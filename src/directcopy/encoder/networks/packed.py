@@ -20,7 +20,7 @@ _MOST_ATTENTION_SCORES = 2**25  # beyond this, only torch's own attention stays 
 
 
 class Converted:
-    """What has been made from a network's weights. It is made again when they change, as in fine-tuning."""
+    """Keeps what is made from a network's weights, and makes it again when they change."""
 
     def __init__(self) -> None:
         self._made: dict[tuple[int, int], tuple[Any, Tensor, Any]] = {}
@@ -34,7 +34,7 @@ class Converted:
 
 
 def version_of(tensor: Tensor) -> tuple[int, int]:
-    """Changes when the tensor is replaced or edited in place."""
+    """Return a stamp that changes when the tensor is replaced or edited in place."""
     return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
 
 
@@ -46,9 +46,7 @@ class PackedLayers(TorchFunctionMode):
         self._floats, self._pack = floats, _in_int8 if int8 else _in_floats
         self._layers = Converted()
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is linear and len(args) == 3 and _is_packable(args[1]):
             x, weight, bias = args
@@ -59,7 +57,7 @@ class PackedLayers(TorchFunctionMode):
 
 
 def _is_packable(weight: Tensor) -> bool:
-    """Some networks compute a layer's weights anew in each pass, and those are no parameters."""
+    """Return whether a weight is large, and is stored. Some networks compute theirs in each pass."""
     is_stored = isinstance(weight, nn.Parameter) and weight.dtype == torch.float32
     return is_stored and weight.ndim == 2 and weight.numel() >= _FEWEST_WEIGHTS
 
@@ -76,7 +74,7 @@ def _in_floats(weight: Tensor, dtype: torch.dtype) -> Layer:
 
 
 def _in_int8(weight: Tensor, floats: torch.dtype) -> Layer:
-    """Only each token's difference from its image's mean token is rounded, on a scale of its own.
+    """Return a linear layer in int8, which rounds only each token's difference from the mean token.
 
     That mean and the first token, which is the class token, are multiplied in `floats`. So the result is
     nearly as close as bfloat16's, needs no calibration, and does not depend on the other images of a batch.
@@ -106,7 +104,7 @@ def _in_int8(weight: Tensor, floats: torch.dtype) -> Layer:
 
 
 def _steps(weight: Tensor) -> Tensor:
-    """For each row, the weight that the integer 1 stands for.
+    """Return, for each row, the weight that the integer 1 stands for.
 
     Without VNNI, the CPU adds the products of two neighbouring weights in 16 bits. With inputs of up to 255,
     that overflows unless the two integers add up to 128 at most.
@@ -128,6 +126,6 @@ def _is_plain(q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor | None = None, 
 
 
 def _attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """In bfloat16, two plain products take half the time of torch's fused kernel."""
+    """Compute attention by two plain products, which in bfloat16 is twice as fast as torch's kernel."""
     scores = (q * q.shape[-1] ** -0.5) @ k.contiguous().mT
     return torch.softmax(scores, -1, out=scores) @ v

@@ -69,7 +69,7 @@ def _mean(maps: Tensor) -> Tensor:
 
 
 class PlainNetwork(nn.Sequential):
-    """Convolutions, then the mean over positions."""
+    """A stack of convolutions, whose output is the mean over positions."""
 
     def __init__(self, channels: int, shape: Shape) -> None:
         widths = shape.widths
@@ -84,7 +84,7 @@ class PlainNetwork(nn.Sequential):
 
 
 class Tapped(nn.Module):
-    """A plain network's features, and after them what its `Shape` reads from the earlier layers.
+    """Gives a plain network's features, and after them what its `Shape` reads from the earlier layers.
 
     Only `plain` is trained. Views are random crops, so they would disagree about the rest.
     """
@@ -113,7 +113,7 @@ class Tapped(nn.Module):
 
 
 def _cells(maps: Tensor, axis: int) -> Tensor:
-    """Weights (GRID, positions) that average over each cell. MPS's adaptive pooling needs whole cells."""
+    """Return weights (GRID, positions) that average each cell. MPS's adaptive pooling needs whole cells."""
     side = maps.shape[axis]
     positions, cells = (torch.arange(n, device=maps.device) for n in (side, GRID))
     inside = (positions >= (cells * side // GRID)[:, None]) & (GRID * positions < (cells[:, None] + 1) * side)

@@ -7,7 +7,6 @@ size on an 8×8 map, which is less than a GPU's default, TF32, loses.
 """
 
 import math
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -28,7 +27,7 @@ _LARGEST_KERNELS = 10**7  # numbers, once transformed
 @cache
 @torch.inference_mode(False)
 def _transforms(side: int, tiled: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-    """Matrices from a flattened map to the points, from a kernel to the points, and from them to a map.
+    """Return the matrices from a flattened map to the points, from a kernel to them, and back to a map.
 
     A tile comes with a border of its neighbours' pixels in place of padding, which transposes the method.
     """
@@ -49,7 +48,7 @@ def _transforms(side: int, tiled: bool = False) -> tuple[Tensor, Tensor, Tensor]
 
 
 def convolve(x: Tensor, weight: Tensor) -> Tensor:
-    """`conv2d(x, weight, padding=1)` for x (N, C, S, S) and weight (K, C, 3, 3). Channels-last is fastest."""
+    """Compute `conv2d(x, weight, padding=1)` for x (N, C, S, S), best channels-last, and a 3×3 kernel."""
     count, channels, side, _ = x.shape
     of_map, of_kernel, back = _transforms(side)
     maps = of_map.expand(count, -1, -1).bmm(x.flatten(2).mT)  # (N, points, C)
@@ -59,7 +58,7 @@ def convolve(x: Tensor, weight: Tensor) -> Tensor:
 
 
 def to_one_position(x: Tensor, weight: Tensor) -> Tensor:
-    """The same with a stride of S, for S of 1 or 2. The taps that fall on the padding are left out."""
+    """Convolve a map of side S = 1 or 2 with a stride of S, without the taps that fall on padding."""
     side = x.shape[-1]
     taps = torch.tensor([4] if side == 1 else [4, 5, 7, 8])
     kernels = weight.flatten(2).mT.index_select(1, taps)  # (K, S², C)
@@ -67,31 +66,33 @@ def to_one_position(x: Tensor, weight: Tensor) -> Tensor:
 
 
 def fast_convolutions(device: torch.device, precision: torch.dtype) -> AbstractContextManager[Any]:
-    """Within this, any network's convolutions go through `convolve` where that is faster."""
+    """Return a context in which convolutions go through `convolve` where that is faster."""
     suited = device.type == "cpu" and precision == torch.float32 and not torch.compiler.is_compiling()
     return _Intercept() if suited and torch.backends.mkl.is_available() else nullcontext()
 
 
 class _Intercept(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if func is torch.conv2d and len(args) == 7:  # as `nn.Conv2d` calls it
-            x, weight, bias, stride, *padding_dilation_groups = args
-            if bias is None and padding_dilation_groups == [(1, 1), (1, 1), 1] and _suits(x, weight):
-                if stride == x.shape[2:] and stride in ((1, 1), (2, 2)):
-                    return to_one_position(x, weight)
-                if stride == (1, 1):
-                    return convolve(x, weight)
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (stride := _stride_of_plain_3x3(func, args)) and _suits(*args[:2]):
+            x, weight = args[:2]
+            if stride == x.shape[2:] and stride in ((1, 1), (2, 2)):
+                return to_one_position(x, weight)
+            if stride == (1, 1):
+                return convolve(x, weight)
         return func(*args, **(kwargs or {}))
+
+
+def _stride_of_plain_3x3(func: Any, args: Any) -> tuple[int, int] | None:
+    """Return the stride if this call is a padded 3×3 `nn.Conv2d` in float32 with no bias, or else None."""
+    if func is not torch.conv2d or len(args) != 7 or args[2] is not None or args[4:] != ((1, 1), (1, 1), 1):
+        return None
+    x, weight, _, stride = args[:4]
+    return stride if weight.shape[2:] == (3, 3) and x.ndim == 4 and x.dtype == torch.float32 else None
 
 
 def _suits(x: Tensor, weight: Tensor) -> bool:
     return (
-        weight.shape[2:] == (3, 3)
-        and x.ndim == 4
-        and x.dtype == torch.float32
-        and x.shape[-1] == x.shape[-2] <= _LARGEST_SIDE
+        x.shape[-1] == x.shape[-2] <= _LARGEST_SIDE
         and min(weight.shape[:2]) >= _FEWEST_CHANNELS
         and len(x) >= _FEWEST_IMAGES
         and (x.shape[-1] + 2) ** 2 * weight.shape[:2].numel() <= _LARGEST_KERNELS
@@ -99,16 +100,13 @@ def _suits(x: Tensor, weight: Tensor) -> bool:
 
 
 def frozen_convolutions(device: torch.device, size: int) -> AbstractContextManager[Any]:
-    """For embedding images of this size in float32, with weights that stay as they are."""
-    return (
-        _Tiles()
-        if device.type == "cpu" and size >= _SMALLEST_TILED_IMAGE and torch.backends.mkl.is_available()
-        else nullcontext()
-    )
+    """Return a context that speeds up float32 convolutions whose weights stay as they are."""
+    suited = device.type == "cpu" and size >= _SMALLEST_TILED_IMAGE
+    return _Tiles() if suited and torch.backends.mkl.is_available() else nullcontext()
 
 
 class _Tiles(TorchFunctionMode):
-    """Wide layers, tile by tile, with each kernel transformed only once.
+    """Convolves wide layers tile by tile, with each kernel transformed only once.
 
     Such a layer is 1.6 times as fast, and exact to 3e-6 of its size. Narrower ones would wait for memory.
     """
@@ -117,28 +115,13 @@ class _Tiles(TorchFunctionMode):
         super().__init__()
         self._kernels = Converted()
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if (
-            func is torch.conv2d
-            and len(args) == 7
-            and args[2] is None
-            and args[3:] == ((1, 1), (1, 1), (1, 1), 1)
-        ):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _stride_of_plain_3x3(func, args) == (1, 1):
             x, weight = args[:2]
-            wide = (
-                min(weight.shape[:2]) >= _FEWEST_TILED_CHANNELS
-                and 36 * weight.shape[:2].numel() <= _LARGEST_KERNELS
-            )
-            if (
-                wide
-                and weight.shape[2:] == (3, 3)
-                and x.ndim == 4
-                and x.dtype == torch.float32
-                and isinstance(weight, nn.Parameter)
-                and len(x) > 1  # one image would wait for the kernels, which are four times as large
-            ):
+            wide = min(weight.shape[:2]) >= _FEWEST_TILED_CHANNELS
+            fits = 36 * weight.shape[:2].numel() <= _LARGEST_KERNELS
+            # One image would wait for the kernels, which are four times as large.
+            if wide and fits and isinstance(weight, nn.Parameter) and len(x) > 1:
                 return self._convolve(x, weight)
         return func(*args, **(kwargs or {}))
 
@@ -150,9 +133,7 @@ class _Tiles(TorchFunctionMode):
             weight, lambda: of_kernel @ weight.permute(2, 3, 1, 0).reshape(9, -1), tile
         )
         padded = pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1 + -width % tile, 1, 1 + -height % tile))
-        tiles = padded.unfold(1, tile + 2, tile).unfold(
-            2, tile + 2, tile
-        )  # (N, down, across, C, rows, columns)
+        tiles = padded.unfold(1, tile + 2, tile).unfold(2, tile + 2, tile)  # (N, down, across, C, h, w)
         points = of_map @ tiles.permute(4, 5, 0, 1, 2, 3).reshape(len(of_map), -1)
         products = points.view(len(of_map), -1, channels).bmm(kernels.view(-1, channels, len(weight)))
         y = (back @ products.flatten(1)).view(tile, tile, *tiles.shape[:3], -1).permute(2, 3, 0, 4, 1, 5)

@@ -20,7 +20,7 @@ _CROP_ATTEMPTS = 10
 
 
 def draw(augment: Augment, seed: int, step: int, views: int, aspects: np.ndarray, stored: Size) -> np.ndarray:
-    """float32 (views, batch, WIDTH), for images of the size `stored`.
+    """Draw the parameters of one step's views, as float32 (views, batch, WIDTH), for images of `stored` size.
 
     `aspects` are their true widths over their heights, as multiples of a view's.
     """
@@ -48,7 +48,7 @@ def draw(augment: Augment, seed: int, step: int, views: int, aspects: np.ndarray
 def _boxes(
     rng: np.random.Generator, augment: Augment, shape: tuple[int, int], aspects: np.ndarray, stored: Size
 ) -> np.ndarray:
-    """As torchvision draws them: the first of ten attempts that fits, or else a centred box."""
+    """Draw crops as torchvision does: the first of ten attempts that fits, or else a centred box."""
     side = np.array(grid(stored))[:, None, None]
     share = rng.uniform(*augment.crop_area, (_CROP_ATTEMPTS, *shape))
     narrowest, widest = np.log(augment.crop_ratio)
@@ -57,17 +57,15 @@ def _boxes(
     fits = (attempts <= side[:, None]).all(axis=0)
     first = np.take_along_axis(attempts, fits.argmax(axis=0)[None, None], axis=1)[:, 0]
     nearest = aspects.clip(*augment.crop_ratio) / aspects
-    largest = np.rint(side[:, 0].astype(nearest.dtype) * np.minimum([1 / nearest, nearest], 1)).clip(min=1)[
-        :, None
-    ]
-    found = fits.any(axis=0)
-    extent = np.where(found, first, largest)
-    corner = np.floor(np.where(found, rng.random(extent.shape), 0.5) * (side - extent + found))
+    largest = np.rint(side[:, 0].astype(nearest.dtype) * np.minimum([1 / nearest, nearest], 1)).clip(min=1)
+    any_fits = fits.any(axis=0)
+    extent = np.where(any_fits, first, largest[:, None])
+    corner = np.floor(np.where(any_fits, rng.random(extent.shape), 0.5) * (side - extent + any_fits))
     return np.moveaxis(np.concatenate([corner, extent]), 0, -1)
 
 
 def _tones(rng: np.random.Generator, augment: Augment, jittered: np.ndarray) -> np.ndarray:
-    """Each factor, put in the pass that gives it its place in the order of the four jitters."""
+    """Draw the factors of `colour.tone`, and put each in the pass that is its turn among the four jitters."""
     shape = jittered.shape
     strength = [augment.brightness, augment.contrast, augment.saturation]
     factors = 1 + jittered[..., None] * strength * rng.uniform(-1, 1, (*shape, 3))

@@ -12,7 +12,7 @@ from directcopy.core.sizes import Size, grid
 
 
 def resampler(start: Tensor, length: Tensor, flip: Tensor, source: int, size: int) -> Tensor:
-    """Triangle-filter weights (..., size, source) that stretch `length` pixels from `start` to `size`."""
+    """Return triangle-filter weights (..., size, source) that stretch `length` pixels to `size`."""
     start, length, flip = start[..., None, None], length[..., None, None], flip[..., None, None]
     outputs = torch.arange(size, device=start.device)[:, None] + (0.5 - size / 2)
     inputs = torch.arange(source, device=start.device) + 0.5
@@ -55,7 +55,7 @@ def rotate(images: Tensor, angles: Tensor) -> Tensor:
 
 
 def blur(images: Tensor, sigmas: Tensor, kernel: int) -> Tensor:
-    """Gaussian blur of images (N, C, H, W) with σ (N,) in pixels. σ = 0 leaves an image alone."""
+    """Blur images (N, C, H, W) by a Gaussian with σ (N,) in pixels. σ = 0 leaves an image alone."""
     height, width = images.shape[-2:]
     down = _blurring(sigmas, kernel, height)
     return down @ images @ (down if width == height else _blurring(sigmas, kernel, width)).mT

@@ -1,4 +1,4 @@
-"""`adapt`."""
+"""`adapt`, which fits a pretrained model to a collection."""
 
 import time
 from collections.abc import Sequence
@@ -96,7 +96,8 @@ def adapt(
         tune_process(chosen)
         group, how = join(chosen), (reading_of(named[0]) if named else ReadOptions()).but(reading)
         if run:
-            group.on_first(lambda: lock.enter_context(locked(run, resume=False, overwrite=overwrite)))
+            inputs = data, *named, *(labels if isinstance(labels, list | tuple) else [labels])
+            group.on_first(lambda: lock.enter_context(locked(run, False, overwrite, *inputs)))
         whole = group.on_each(lambda: read_data(data, how))
         images, labelled = whole.training(), None if labels is None else choosing_labels(labels, whole)
         facts = group.on_each(lambda: survey(images))
@@ -128,7 +129,7 @@ def adapt(
 
 
 def _sources(named: Sequence[Any], format: PixelFormat, options: Options) -> tuple[list[Source], str]:
-    """The models to adapt. If the default one cannot be used, there are none, and the reason is given."""
+    """Open the models to adapt. If the default one cannot be used, return none, and the reason."""
     try:
         return open_sources(named or [DINOV2], format, options), ""
     except NoWeights as error:
@@ -138,7 +139,7 @@ def _sources(named: Sequence[Any], format: PixelFormat, options: Options) -> tup
 
 
 def _train_beside(images: Collection, beside: Source, options: Options, minutes: float) -> Source:
-    """In the cache folder, so that an `adapt` that was killed goes on from its checkpoint."""
+    """Train a small network, in the cache folder so that a killed `adapt` goes on from its checkpoint."""
     format = beside.format
     key = hash64(repr((listing_key(images.items), options.seed, options.minutes, format.resize)).encode())
     run = RunFolder(cache_folder() / "trained" / f"{key:016x}")

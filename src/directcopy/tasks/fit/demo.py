@@ -78,13 +78,13 @@ def demo(
 
 
 def _default_folder(overwrite: bool) -> Path:
-    """The demo can be run again and again, and replaces nothing unasked."""
+    """Return a folder that does not exist yet, so that the demo can be run again and again."""
     names = itertools.chain(["directcopy-demo"], (f"directcopy-demo-{n}" for n in itertools.count(2)))
     return next(Path(name) for name in names if overwrite or not Path(name).exists())
 
 
 def _digits() -> Path:
-    """The images, kept in the cache folder so that `eval`, `embed` and `similar` can be tried on them."""
+    """Return the folder of digits, which stays in the cache so that other commands can be tried on it."""
     folder = cache_folder() / "demo-digits-1"
     if not folder.exists():
         require_writable(folder.with_name("probe"))

@@ -1,10 +1,10 @@
-"""`train` and `reproduce`."""
+"""`train`, which learns an encoder by gradient."""
 
 import tempfile
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from directcopy.core.config.layers import Request, request
 from directcopy.core.errors import CollapseError
@@ -18,9 +18,6 @@ from directcopy.encoder.run_folder import RunFolder
 from directcopy.tasks.report.report import write_quick_report
 from directcopy.training import resuming
 from directcopy.training.run import Outcome, check_request, train_run
-
-if TYPE_CHECKING:
-    pass
 
 
 def train(
@@ -64,7 +61,7 @@ def train(
 def train_in(
     out: PathLike | None, data: Data, asked: Request, resume: bool, overwrite: bool, flags: Mapping[str, Any]
 ) -> Outcome:
-    """With no `out`, in a folder that is removed afterwards. A resumed run remembers its `flags`."""
+    """Train in `out`, or else in a folder that is then removed. A resumed run remembers its `flags`."""
     group, run = join(check_request(asked)), out is not None and RunFolder(user_path(out))
     reading = group.on_first(
         lambda: resuming.reading(run if resume and run else None, asked.settings.init, flags)

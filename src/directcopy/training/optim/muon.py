@@ -13,7 +13,7 @@ _POLYNOMIAL = (3.4445, -4.7750, 2.0315)
 
 
 def orthogonalise(matrices: Tensor, steps: int) -> Tensor:
-    """Newton-Schulz steps, which keep the singular vectors and bring the singular values towards 1.
+    """Take Newton-Schulz steps, which keep the singular vectors and bring the singular values towards 1.
 
     For a stack (k, m, n), best with m ≤ n. Columns of zeros stay zero and change nothing else.
     """
@@ -32,7 +32,7 @@ def orthogonalise(matrices: Tensor, steps: int) -> Tensor:
 
 
 def _wide(weight: Tensor) -> Tensor:
-    """As a matrix with no more rows than columns. For a channels-last weight that needs no copy."""
+    """Return a weight as a matrix with no more rows than columns. Channels-last needs no copy."""
     matrix = weight.movedim(1, -1).flatten(1)
     return matrix.T if _tallness(weight) > 1 else matrix
 
@@ -42,8 +42,8 @@ def _tallness(weight: Tensor) -> float:
 
 
 def _updates(directions: list[Tensor], precision: torch.dtype, stacked: bool) -> list[Tensor]:
-    """Each, orthogonalised. If `stacked`, all matrices of one height are padded and go through together."""
-    matrices = [_wide(each) for each in directions]
+    """Orthogonalise each direction. If `stacked`, matrices of one height are padded and go together."""
+    matrices = [_wide(direction) for direction in directions]
     stacks: dict[int, list[int]] = {}
     for index, matrix in enumerate(matrices):
         stacks.setdefault(len(matrix) if stacked else index, []).append(index)
@@ -53,15 +53,15 @@ def _updates(directions: list[Tensor], precision: torch.dtype, stacked: bool) ->
         stack = directions[0].new_zeros(len(members), height, width, dtype=precision)
         for place, index in zip(stack, members, strict=True):
             place[:, : matrices[index].shape[1]] = matrices[index]
-        for found, index in zip(orthogonalise(stack, steps=3), members, strict=True):
-            found, like = found[:, : matrices[index].shape[1]], directions[index]
-            shaped = (found.T if _tallness(like) > 1 else found).reshape(like.movedim(1, -1).shape)
+        for update, index in zip(orthogonalise(stack, steps=3), members, strict=True):
+            update, like = update[:, : matrices[index].shape[1]], directions[index]
+            shaped = (update.T if _tallness(like) > 1 else update).reshape(like.movedim(1, -1).shape)
             updates[index] = shaped.movedim(-1, 1)
     return updates
 
 
 class Muon(torch.optim.Optimizer):
-    """For weights with two axes or more, with Nesterov momentum and decoupled weight decay."""
+    """Optimises weights with two axes or more, with Nesterov momentum and decoupled weight decay."""
 
     def __init__(
         self, params: Iterable[Any], lr: float, momentum: float, weight_decay: float, precision: torch.dtype

@@ -18,7 +18,7 @@ _BETAS = (0.9, 0.99)
 
 
 def _for_muon(backbone: nn.Module, stem: bool) -> set[nn.Parameter]:
-    """Not biases, norms or depthwise layers. The first layer, with its few inputs, only if `stem`."""
+    """Return the weights for Muon: no bias, norm or depthwise layer, and the first layer only if `stem`."""
     first = [p for p in backbone.parameters() if p.ndim == 4][:1] if stem else []
     return {*first, *(p for p in backbone.parameters() if p.ndim > 1 and min(p.shape[:2]) > 3)}
 
@@ -35,25 +35,17 @@ class Optimiser:
         self._recording = False
         in_backbone = set(backbone.parameters())
 
-        def groups(
-            parameters: list[nn.Parameter], lr: float, decay_all: bool = False
-        ) -> list[dict[str, Any]]:
-            kinds: dict[tuple[bool, bool], list[nn.Parameter]] = {}
+        def groups(parameters: list[nn.Parameter], lr: float) -> list[dict[str, Any]]:
+            kinds: dict[tuple[bool, bool], dict[str, Any]] = {}
             for p in parameters:
-                kinds.setdefault((p in in_backbone, decay_all or p.ndim > 1), []).append(p)
-            return [
-                {
-                    "params": members,
-                    "peak_lr": lr,
-                    "backbone": inside,
-                    "weight_decay": s.weight_decay * decays,
-                }
-                for (inside, decays), members in kinds.items()
-            ]
+                inside, decays = p in in_backbone, s.optimizer == "sgd" or p.ndim > 1  # the paper decays all
+                group = {"peak_lr": lr, "backbone": inside, "weight_decay": s.weight_decay * decays}
+                kinds.setdefault((inside, decays), group | {"params": []})["params"].append(p)
+            return list(kinds.values())
 
         self.parts: list[torch.optim.Optimizer]
-        if s.optimizer == "sgd":  # the paper decays every parameter
-            self.parts = [torch.optim.SGD(groups(self.parameters, lr, True), lr, s.momentum, foreach=True)]
+        if s.optimizer == "sgd":
+            self.parts = [torch.optim.SGD(groups(self.parameters, lr), lr, s.momentum, foreach=True)]
         elif s.optimizer == "lars":
             self.parts = [LARS(groups(self.parameters, lr), lr, s.momentum)]
         elif s.optimizer == "adamw":
@@ -98,7 +90,7 @@ class Optimiser:
 
     @contextmanager
     def rates_on_device(self, spent: float) -> Iterator[None]:
-        """For a step that a CUDA graph records: it reads its rates from tensors, which `set_rates` fills."""
+        """Let a step that a CUDA graph records read its rates from tensors, which `set_rates` fills."""
         if not self._device_rates and self.settings.optimizer not in ("sgd", "lars"):
             self._device_rates = [torch.zeros((), device=self.parameters[0].device) for _ in self._groups]
         self.set_rates(spent)
@@ -114,7 +106,7 @@ class Optimiser:
                 group |= stored
 
     def _unscale(self, gradients: list[Tensor]) -> None:
-        """Gradients that overflowed float16 count as zero. Skipping their step would stall the GPU."""
+        """Unscale the gradients, and zero them if they overflowed. Skipping the step would stall a GPU."""
         for part in self.parts:
             self.scaler.unscale_(part)
         self.scaler.update()

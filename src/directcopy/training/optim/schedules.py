@@ -6,7 +6,7 @@ from directcopy.core.config.schema import Settings
 
 
 def lr_factor(s: Settings, spent: float) -> float:
-    """A linear warm-up, then the decay."""
+    """Return the share of the peak learning rate: a linear warm-up, and then the decay."""
     if spent < s.warmup:
         return spent / s.warmup
     decay = (min(spent, 1) - s.warmup) / (1 - s.warmup)
@@ -14,7 +14,7 @@ def lr_factor(s: Settings, spent: float) -> float:
 
 
 def backbone_factor(s: Settings, spent: float) -> float:
-    """The backbone's share of the learning rate. After a frozen start it has a warm-up of its own."""
+    """Return the backbone's share of the learning rate. After a frozen start it warms up anew."""
     if not s.frozen:
         return s.backbone_lr_scale
     return s.backbone_lr_scale * min(1, max(0, spent - s.frozen) / max(s.warmup, 1e-9))

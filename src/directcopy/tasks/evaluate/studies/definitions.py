@@ -1,4 +1,4 @@
-"""What each study varies. Free of slow imports, for the sake of `--help`."""
+"""What each study varies. It imports nothing slow, so that `--help` stays quick."""
 
 from typing import Any
 

@@ -20,7 +20,7 @@ _REPLICATION = "approximate, read off the curves of github.com/miszkur/SelfSuper
 
 
 def _at_paper_epochs(*accuracies: float) -> dict[int, Figure]:
-    return {epoch: Figure(each, _DIRECTPRED) for epoch, each in zip((100, 300, 500), accuracies, strict=True)}
+    return {epoch: Figure(top1, _DIRECTPRED) for epoch, top1 in zip((100, 300, 500), accuracies, strict=True)}
 
 
 # Recipe -> setting of the study `methods` -> epoch -> figure.
@@ -54,20 +54,20 @@ _DATA_SETS = {
 
 
 def recipe_for(collection: Collection) -> str | None:
-    """The paper's recipe for this data, if it has the shape of one of the paper's data sets."""
+    """Return the paper's recipe for this data, if it has the shape of one of the paper's data sets."""
     shape = (len(collection.training()), len(collection.classes))
     return next((recipe for recipe, expected in _DATA_SETS.items() if expected == shape), None)
 
 
 def figures(request: Request, collection: Collection) -> dict[str, dict[int, Figure]]:
-    """The published figures whose setting this is: the original files, and the method's recipe unchanged."""
+    """Return the published figures that apply: those for the original files and an unchanged recipe."""
     recipe = request.settings.recipe
     original = recipe == "paper-imagenet" or "#" in collection.paths[0]  # rows, not a JPEG copy
     if not (original and recipe_for(collection) == recipe):
         return {}
     return {
-        name: own
-        for name, own in PUBLISHED.get(recipe, {}).items()
+        name: by_epoch
+        for name, by_epoch in PUBLISHED.get(recipe, {}).items()
         if _is_unchanged(request.but(STUDIES["methods"][name]).settings, STUDIES["methods"][name])
     }
 

@@ -22,15 +22,17 @@ from directcopy.tasks.evaluate.studies.trial import Trial
 RECORD = "study.json"
 
 
+def is_study(out: Path) -> bool:
+    return RunFolder(out).holds_record(RECORD, "study")
+
+
 def begin_or_go_on(study: str, request: Request, collection: Collection, out: Path) -> Request:
     """Record a new study. For one that has runs, return the request with the defaults that it began with."""
     require_writable(out / RECORD)
     folder, now = RunFolder(out), _learning(request.settings)
     images = json.dumps([*collection.paths, *collection.labels.tolist()]).encode()
-    facts, asked = (
-        {"study": study, "data": hashlib.sha256(images).hexdigest()[:8]},
-        now.keys() - request.planned,
-    )
+    facts = {"study": study, "data": hashlib.sha256(images).hexdigest()[:8]}
+    asked = now.keys() - request.planned
     if not (any(out.glob(f"*/{CHECKPOINT}")) and (out / RECORD).exists()):
         folder.write_json(RECORD, facts | now | {"asked": sorted(asked)})
         return request
@@ -55,13 +57,13 @@ def begin_or_go_on(study: str, request: Request, collection: Collection, out: Pa
 
 
 def as_begun(trial: Trial, trials: list[Trial]) -> Trial:
-    """With what was planned for the run most like it: its own, another seed's, or else another setting's.
+    """Give a trial the plan of the run most like it: its own, another seed's, or another setting's.
 
     Another setting passes on only what differs from today's recipe, so a method keeps its own variant.
     """
-    if not (begun := [each for each in trials if CHECKPOINT in each.run.existing()]):
+    if not (begun := [other for other in trials if CHECKPOINT in other.run.existing()]):
         return trial
-    model = min(begun, key=lambda each: (each.run != trial.run, each.setting != trial.setting))
+    model = min(begun, key=lambda other: (other.run != trial.run, other.setting != trial.setting))
     stored = model.run.settings()
     planned = _differing(_learning(stored), _learning(model.request.settings))
     if planned.get("sum_views") is False:  # formats 1 and 2, in which no method had a rate of its own
@@ -70,7 +72,7 @@ def as_begun(trial: Trial, trials: list[Trial]) -> Trial:
 
 
 def _learning(s: Settings) -> Layer:
-    """The settings that all of a study's seeds share, as JSON holds them."""
+    """Return the settings that all of a study's seeds share, as JSON holds them."""
     shared = {name: value for name, value in flat(s).items() if name not in (*MAY_CHANGE, "seed")}
     return json.loads(json.dumps(shared))  # type: ignore[no-any-return]
 

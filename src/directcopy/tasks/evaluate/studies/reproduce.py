@@ -49,10 +49,7 @@ def reproduce(
     """
     reading = ReadOptions().but(pop_reading_flags(settings))
     asked = request(config, settings)
-    from directcopy.tasks.evaluate.studies import results
     from directcopy.tasks.evaluate.studies.study import run_study
 
-    if user_path(out).is_dir() and not overwrite:
-        results.claim(user_path(out))
     with speaking(quiet):
         return run_study(study, data, reading, user_path(out), asked, seeds, paper_probe, overwrite)

@@ -14,12 +14,13 @@ from directcopy.core.errors import InputError
 from directcopy.core.outputs import OutputFolder, Outputs
 from directcopy.tasks.evaluate.studies.definitions import PAPER_EPOCHS
 from directcopy.tasks.evaluate.studies.published import Figure
-from directcopy.tasks.evaluate.studies.record import RECORD
+from directcopy.tasks.evaluate.studies.record import is_study
 from directcopy.tasks.evaluate.studies.trial import PEEKING
 
 Row = dict[str, Any]
 Figures = dict[str, dict[int, Figure]]
 
+FILES = ("results.csv", "results.md", "results.png")
 _TITLES = {"linear": "linear", "knn": "kNN", PEEKING: "paper's probe (peeks at the test set)"}
 
 
@@ -30,10 +31,10 @@ class Results(NamedTuple):
 
 def claim(out: Path) -> OutputFolder:
     """Return the study's folder, or refuse it if someone has changed its results."""
-    folder, names = Outputs().folder(out), ("results.csv", "results.md", "results.png")
-    if (out / RECORD).exists():
-        folder.adopt(names)
-    for name in names:
+    folder = Outputs().folder(out)
+    if is_study(out):
+        folder.adopt(FILES)
+    for name in FILES:
         try:
             folder.claim([name])
         except InputError as error:  # whose advice, --overwrite, would discard the runs too
@@ -55,7 +56,7 @@ def write(
     writer.writerows(rows)
     folder.write_text("results.csv", table.getvalue())
 
-    groups = {name: own for name in settings if (own := [row for row in rows if row["setting"] == name])}
+    groups = {name: runs for name in settings if (runs := [row for row in rows if row["setting"] == name])}
     budget = next((f", {getattr(s, name):g} {name}" for name in BUDGETS if getattr(s, name) is not None), "")
     title = f"{study}: {s.recipe}{f', {s.backbone}' if s.recipe != 'auto' else ''}{budget}"
     markdown = _markdown(title, groups, figures)
@@ -66,7 +67,7 @@ def write(
 
 
 def _reached(figures: Figures, setting: str, rows: list[Row]) -> dict[int, Figure]:
-    """The published figures for the epochs that these runs got to."""
+    """Return the published figures for the epochs that these runs got to."""
     return {
         e: f for e, f in figures.get(setting, {}).items() if any(f"linear_epoch{e}" in row for row in rows)
     }
@@ -84,7 +85,7 @@ def _mean_std(values: list[float], digits: int = 2) -> str:
 
 
 def _markdown(title: str, groups: dict[str, list[Row]], figures: Figures) -> str:
-    rows = [row for own in groups.values() for row in own]
+    rows = [row for runs in groups.values() for row in runs]
     columns = {name: heading for name, heading in _TITLES.items() if name != PEEKING or _values(rows, name)}
     for epoch in PAPER_EPOCHS:
         for name, heading in {
@@ -96,15 +97,15 @@ def _markdown(title: str, groups: dict[str, list[Row]], figures: Figures) -> str
                 columns[f"{name}_epoch{epoch}"] = f"{heading}, epoch {epoch}"
     lines = [["setting", "seeds", *columns.values(), "effective rank", "collapsed or diverged"]]
     lines.append(["---"] * len(lines[0]))
-    for setting, own in groups.items():
-        cells = [_mean_std(_values(own, c)[: 1 if c.startswith("published") else None]) for c in columns]
-        failed = sum(row["status"] != "finished" for row in own)
+    for setting, runs in groups.items():
+        cells = [_mean_std(_values(runs, c)[: 1 if c.startswith("published") else None]) for c in columns]
+        failed = sum(row["status"] != "finished" for row in runs)
         lines.append(
-            [setting, str(len(own)), *cells, _mean_std(_values(own, "effective_rank"), 1), str(failed)]
+            [setting, str(len(runs)), *cells, _mean_std(_values(runs, "effective_rank"), 1), str(failed)]
         )
     sources: dict[str, list[str]] = {}
-    for setting, own in groups.items():
-        for source in {figure.source for figure in _reached(figures, setting, own).values()}:
+    for setting, runs in groups.items():
+        for source in {figure.source for figure in _reached(figures, setting, runs).values()}:
             sources.setdefault(source, []).append(setting)
     notes = [f"Published figures for {', '.join(names)}: {source}." for source, names in sources.items()]
     return "\n".join(
@@ -121,15 +122,15 @@ def _markdown(title: str, groups: dict[str, list[Row]], figures: Figures) -> str
 def _plot(title: str, groups: dict[str, list[Row]], figures: Figures) -> Plot:
     plot = Plot(figsize=(7, 1.6 + 0.45 * len(groups)), layout="constrained")
     axes = plot.subplots()
-    for place, (setting, own) in enumerate(groups.items()):
-        values = _values(own, "linear")
+    for place, (setting, runs) in enumerate(groups.items()):
+        values = _values(runs, "linear")
         if values:
             axes.plot(values, [place] * len(values), "o", color="tab:blue", alpha=0.45, label="one seed")
             axes.plot(statistics.fmean(values), place, "|", color="tab:blue", ms=18, mew=2, label="mean")
-        for epoch, figure in _reached(figures, setting, own).items():
-            if epoch == int(own[0]["epochs"]):
+        for epoch, figure in _reached(figures, setting, runs).items():
+            if epoch == int(runs[0]["epochs"]):
                 axes.plot(figure.accuracy, place, "D", color="tab:orange", label="published")
-        if failed := [row["status"] for row in own if row["status"] != "finished"]:
+        if failed := [row["status"] for row in runs if row["status"] != "finished"]:
             where = axes.get_yaxis_transform()
             axes.text(
                 0.01, place, f"{len(failed)} {failed[0]}", color="tab:red", va="center", transform=where

@@ -1,17 +1,21 @@
 """Running a whole study, in a folder that it can be started in again."""
 
 import itertools
-import statistics
 import tempfile
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from directcopy.core import progress
 from directcopy.core.config.layers import Request, merge
 from directcopy.core.errors import CollapseError, InputError
 from directcopy.core.process_group import ProcessGroup, join
 from directcopy.data import Data, ReadOptions, read_data
-from directcopy.encoder.lock import locked
+from directcopy.data.labels.class_folders import with_record
+from directcopy.encoder.lock import locked, require_replaceable
 from directcopy.encoder.run_folder import CHECKPOINT, RunFolder
 from directcopy.tasks.evaluate.splits import require_labels
 from directcopy.tasks.evaluate.studies import published, record, results
@@ -42,14 +46,14 @@ def run_study(
     if fixed := sorted({name for change in STUDIES[study].values() for name in change if name in request}):
         raise InputError(f"The study {study} sets {fixed[0]} itself. Leave that setting out.")
     group = join(check_request(request))
-    collection = group.on_each(lambda: read_data(data, reading))
+    collection = group.on_each(lambda: with_record(read_data(data, reading)))
     require_labels(collection.labels, data)
+    inputs = collection.source, *request.inputs
     defaults = {"recipe": published.recipe_for(collection) or "paper-cifar10", "report": False}
     request = Request(merge(defaults, request.asked))
     trials = _trials(study, out, request, seeds)
     open_start(request.settings)  # refuses a wrong --init while nothing is lost
-    if overwrite:
-        group.on_first(lambda: _discard_runs(out))
+    group.on_first(lambda: _take_folder(out, [trial.run for trial in trials], overwrite, inputs))
     request = group.on_first(lambda: record.begin_or_go_on(study, request, collection, out))
     trials = group.on_first(lambda: [record.as_begun(trial, trials) for trial in trials])
     figures = published.figures(request, collection)
@@ -71,7 +75,7 @@ def run_study(
 
 
 def _trials(study: str, out: Path, request: Request, seeds: int) -> list[Trial]:
-    """Seed by seed, so that a study that is cut short has every setting."""
+    """List the trials seed by seed, so that a study that is cut short has every setting."""
     return [
         Trial(name, request.but(change, {"seed": seed}), RunFolder(out / f"{name}-seed{seed}"))
         for seed in range(request.settings.seed, request.settings.seed + seeds)
@@ -79,15 +83,26 @@ def _trials(study: str, out: Path, request: Request, seeds: int) -> list[Trial]:
     ]
 
 
-def _discard_runs(out: Path) -> None:
-    for suffix in ("csv", "md", "png"):
-        (out / f"results.{suffix}").unlink(missing_ok=True)
-    for checkpoint in out.glob(f"*-seed*/{CHECKPOINT}"):
-        run = RunFolder(checkpoint.parent)
-        with locked(run, resume=False, overwrite=True):
-            run.clear()
-            for file in (run.path / RESULT, *run.path.glob("encoder-epoch*.safetensors")):
-                file.unlink(missing_ok=True)
+def _take_folder(out: Path, runs: list[RunFolder], overwrite: bool, inputs: Sequence[Any]) -> None:
+    """Refuse a folder whose files the study may not replace. With `overwrite`, discard its runs."""
+    summaries = [out / name for name in (*results.FILES, record.RECORD)]
+    require_replaceable(summaries, record.is_study(out), overwrite, inputs)
+    if not overwrite:
+        results.claim(out)
+    earlier = [RunFolder(path.parent) for path in out.glob(f"*-seed*/{CHECKPOINT}")]
+    files = {
+        run: [run.path / RESULT, *run.path.glob("encoder-epoch*.safetensors"), *run.files()]
+        for run in (*runs, *earlier)
+        if run.path.exists() and (overwrite or not run.holds_record())
+    }
+    for run, paths in files.items():
+        require_replaceable(paths, run.holds_record(), overwrite, inputs)
+    if overwrite:
+        with ExitStack() as held:
+            for run in files:
+                held.enter_context(locked(run, resume=False, overwrite=True))
+            for path in itertools.chain(*files.values(), summaries):
+                path.unlink(missing_ok=True)
 
 
 def _state_time(waiting: list[Trial], total: int, data: Data, images: int, group: ProcessGroup) -> None:
@@ -106,11 +121,9 @@ def _state_time(waiting: list[Trial], total: int, data: Data, images: int, group
                 with suppress(CollapseError):
                     train_run(data, scratch, brief)
                 ends = group.on_first(lambda: [row["seconds"] for row in RunFolder(Path(scratch)).metrics()])
-            each = statistics.median(
-                b - a for a, b in itertools.pairwise([0, *ends])
-            )  # the first step is slow
+            step_seconds = float(np.median(np.diff([0, *ends])))  # the first step is slow
             steps = Budget(s, images).steps
-            seconds = 60 * DEFAULT_MINUTES if steps is None else steps * each
+            seconds = 60 * DEFAULT_MINUTES if steps is None else steps * step_seconds
     progress.note(
         f"{len(waiting)} of {total} runs are left. Expected time: about "
         f"{progress.duration(seconds * len(untrained))} of training, plus scoring."

@@ -35,7 +35,7 @@ class Trial(NamedTuple):
         return CHECKPOINT in self.run.existing() and self.run.about()["status"] != "training"
 
     def result(self, paper_probe: bool) -> dict[str, Any] | None:
-        """The row of `results.csv`, if this trial is finished."""
+        """Return the row of `results.csv`, or None if this trial is not finished."""
         if not (self.trained and (self.run.path / RESULT).exists()):
             return None
         row: dict[str, Any] = self.run.read_json(RESULT)
@@ -82,8 +82,8 @@ def _score_run(trial: Trial, data: Data, paper_probe: bool) -> dict[str, Any]:
         row |= scored(trial.run.encoder())
     for epoch in PAPER_EPOCHS:
         if epoch <= row["epochs"] and trial.snapshot(epoch).exists():
-            found = scored(load_encoder(trial.snapshot(epoch)))
-            row |= {f"{name}_epoch{epoch}": value for name, value in found.items()}
+            scores = scored(load_encoder(trial.snapshot(epoch)))
+            row |= {f"{name}_epoch{epoch}": value for name, value in scores.items()}
     return row
 
 
@@ -93,8 +93,8 @@ def accuracies(encoder: Encoder, trial: Trial, data: Data, paper_probe: bool) ->
     labels, splits = embedded.collection.labels, embedded.collection.splits
     folds = make_splits(labels, splits, merge_groups(embedded.digests, *embedded.collection.groupings()))
     x, y, split = probe_inputs(embedded.stored, labels, folds[0], device)
-    found = {
+    scores = {
         "linear": percent(linear_test(x, y, split)[0] == y[split.test]),
         "knn": percent(knn_test(x, y, split)[0] == y[split.test]),
     }
-    return found | ({PEEKING: best_test_accuracy(x, y, split)} if paper_probe else {})
+    return scores | ({PEEKING: best_test_accuracy(x, y, split)} if paper_probe else {})
