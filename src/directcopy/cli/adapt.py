@@ -1,7 +1,6 @@
 """`directcopy adapt`."""
 
 import argparse
-import shlex
 from typing import get_args
 
 import directcopy
@@ -18,6 +17,7 @@ from directcopy.cli.parser import (
 from directcopy.core.config.choices import Preset
 from directcopy.core.launch import is_first_process
 from directcopy.core.progress import counted, duration
+from directcopy.core.shell import quote
 
 JSON_KEYS = "model, size, images, seconds, adapted, reason, agreement and candidates"
 
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> Result:
         return Result({}, "")
     data, out, summary = args.data, args.out, summary_of(RunFolder.open(args.out))
     done = f"Adapted {summary['model']} to" if summary["adapted"] else f"Made {summary['model']} ready for"
-    run, images = shlex.quote(out), shlex.quote(data)
+    run, images = quote(out), quote(data)
     return Result(
         summary,
         f"{done} {counted(summary['images'], 'image')} in {duration(summary['seconds'])}. The run is in "

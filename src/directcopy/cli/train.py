@@ -1,11 +1,11 @@
 """`directcopy train`."""
 
 import argparse
-import shlex
 
 from directcopy.cli.parser import DATA_HELP, Result, reading_flags
 from directcopy.cli.settings import add_settings_flags, asked_for
 from directcopy.core.progress import duration
+from directcopy.core.shell import quote
 
 JSON_KEYS = "steps, epochs, images, seconds, images_per_second, effective_rank and skipped"
 
@@ -28,5 +28,5 @@ def run(args: argparse.Namespace) -> Result:
         summary,
         f"Trained for {summary['steps']:,} steps in {duration(summary['seconds'])} on {summary['images']:,} "
         f"images ({summary['images_per_second']:,.0f} images/s{rank}). The run is in {args.out}.\n"
-        f"To score it: directcopy eval {shlex.quote(args.out)} LABELLED_IMAGES",
+        f"To score it: directcopy eval {quote(args.out)} LABELLED_IMAGES",
     )
