@@ -1,9 +1,12 @@
 import csv
 import json
+import os
+import re
 import shutil
 import urllib.error
 import urllib.request
 from contextlib import ExitStack
+from functools import cache
 from itertools import count
 from typing import NamedTuple
 
@@ -95,3 +98,51 @@ def few(tinted, tmp_path):
         for index in range(4):
             shutil.copy(tinted / "train" / name / f"0{index}.png", folder / f"{name}{index}.png")
     return folder
+
+
+@pytest.fixture
+def one_wrong(start):
+    """A server with twelve labels each of red and green, and the red image that is labelled green."""
+    paths = [f"train/{name}/{index:02}.png" for name in ("red", "green") for index in range(12)]
+    client = start(labels={path: path.split("/")[1] for path in paths} | {"train/red/00.png": "green"})
+    return client, list(client.project.session.images.paths).index("train/red/00.png")
+
+
+@pytest.fixture(scope="module")
+def launch():
+    """Start an installed browser, once for a file of tests. Stock Firefox is driven by WebDriver BiDi."""
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+
+        @cache
+        def launched(name):
+            if not (
+                path := next(filter(None, map(shutil.which, (name, f"{name}-esr", f"{name}-browser"))), "")
+            ):
+                pytest.skip(f"there is no {name} on PATH")
+            channel = "moz-firefox" if name == "firefox" else None
+            return getattr(driver, name).launch(executable_path=path, channel=channel)
+
+        yield launched
+
+
+@pytest.fixture
+def browser(request, launch):
+    """Chromium, unless the test or DIRECTCOPY_TEST_BROWSER names Firefox."""
+    return launch(getattr(request, "param", os.environ.get("DIRECTCOPY_TEST_BROWSER", "chromium")))
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a new tab. A script's error, or a request that the page's policy stops, fails the test."""
+    context, faults = browser.new_context(viewport={"width": 1024, "height": 600}), []
+    context.on("weberror", lambda error: faults.append(error.error))
+    context.on("console", lambda line: re.search("Content.Security", line.text) and faults.append(line.text))
+
+    def tab(address):
+        page = context.new_page()
+        page.goto(address)
+        return page
+
+    yield tab
+    context.close()
+    assert faults == []

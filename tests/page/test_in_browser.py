@@ -1,91 +1,23 @@
-"""The real server, driven through its page in Chromium."""
+"""The real server, driven through its page in Chromium and Firefox."""
 
 import errno
+import io
 import os
 import re
-import shutil
 
+import numpy as np
 import pytest
+from browsing import add_class, expect, in_both_browsers, listed, look, press, saved, selected, tile
+from PIL import Image
 
 import directcopy
-
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("there is no chromium on PATH")
-    expect.set_options(timeout=20_000)
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(browser):
-    """Open a new tab. A script's error, or a request that the page's policy stops, fails the test."""
-    context, faults = browser.new_context(viewport={"width": 1024, "height": 600}), []
-    context.on("weberror", lambda error: faults.append(error.error))
-    context.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
-
-    def tab(address):
-        page = context.new_page()
-        page.goto(address)
-        return page
-
-    yield tab
-    context.close()
-    assert faults == []
-
-
-def listed(page):
-    """The images of the grid's tiles, in order."""
-    expect(page.locator(".tile").first).to_be_visible()
-    tiles = page.eval_on_selector_all(
-        ".tile", "all => all.map(each => [+each.id.slice(6), +each.dataset.image])"
-    )
-    return [image for _, image in sorted(tiles)]
-
-
-def tile(page, place):
-    return page.locator(f"#place-{place}")
-
-
-def selected(page):
-    ids = page.eval_on_selector_all("[aria-selected=true]", "all => all.map(each => each.id)")
-    return sorted(int(each.removeprefix("place-")) for each in ids)
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def add_class(page, key, name):
-    press(page, key)
-    page.keyboard.insert_text(name)
-    press(page, "Enter")
-
-
-def saved(page):
-    expect(page.locator("#saving")).to_have_text("Saved")
-
-
-def look(page):
-    """Wait until the page counts the guesses as seen, which is 700 ms after they came.
-
-    The wait is on the page's own timers, which fire in order however fast or busy the machine is.
-    """
-    saved(page)
-    expect(page.locator("body.refitting")).to_have_count(0)
-    page.evaluate("new Promise(resolve => setTimeout(resolve, 700))")
 
 
 def colour(client, image):
     return client.path(image).split("/")[1]
 
 
+@in_both_browsers
 def test_from_nothing_to_an_export_by_keyboard_alone(start, visit):
     client = start()
     page, keys = visit(client.address), {}
@@ -199,14 +131,6 @@ def test_selecting_and_changing_classes(start, visit):
     expect(page.locator(".give")).to_have_text([f"1{names[0]}", "2second", f"3{names[1]}"])
 
 
-@pytest.fixture
-def one_wrong(start):
-    """A server with twelve labels each of red and green, and the red image that is labelled green."""
-    paths = [f"train/{name}/{index:02}.png" for name in ("red", "green") for index in range(12)]
-    client = start(labels={path: path.split("/")[1] for path in paths} | {"train/red/00.png": "green"})
-    return client, list(client.project.session.images.paths).index("train/red/00.png")
-
-
 def test_each_view_lists_what_the_session_says(one_wrong, visit):
     client, wrong = one_wrong
     session = client.project.session
@@ -298,6 +222,7 @@ def test_a_refit_takes_neither_the_focus_nor_a_click_from_a_button(one_wrong, vi
     expect(page.locator(".stage.actual")).to_be_visible()
 
 
+@in_both_browsers
 def test_unsaved_labels_outlast_a_full_disk_a_reload_and_a_stopped_server(start, visit, few, monkeypatch):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -361,6 +286,7 @@ def test_a_start_that_fails_says_why_on_the_page(start, visit, few):
     expect(pages[0].locator("#waiting .advice")).to_contain_text("red0.png")
 
 
+@in_both_browsers
 def test_the_brush_paints_where_the_pointer_is_and_the_overlay_follows(start, few, visit):
     client = start(few)
     page = visit(client.address)
@@ -387,3 +313,100 @@ def test_the_brush_paints_where_the_pointer_is_and_the_overlay_follows(start, fe
     expect(page.locator("#overlay")).to_be_hidden()
     expect(page.locator(".give").first).to_be_focused()
     assert {row["label"] for row in client.rows("marks.csv")} == {"<b>top"}
+
+
+def strike(page, key, code, **more):
+    """Send a key as another keyboard, or an input method, does."""
+    send = """(sent) => document.activeElement.dispatchEvent(
+        new KeyboardEvent("keydown", {...sent, bubbles: true, cancelable: true}))"""
+    page.evaluate(send, {"key": key, "code": code, **more})
+
+
+@in_both_browsers
+def test_other_keyboards_and_input_methods(start, few, visit):
+    client = start(few)
+    page = visit(f"{client.address}#view=all")
+    listed(page)
+    for digit in "12345":
+        add_class(page, digit, f"class {digit}")
+    press(page, "6")
+    page.keyboard.insert_text("よう")
+    strike(page, "Enter", "Enter", keyCode=229)  # Safari, as the characters are confirmed
+    page.keyboard.insert_text("せい")
+    press(page, "Enter")
+    size = int(page.locator("#size").input_value())
+    strike(page, "-", "Digit6")  # French
+    expect(page.locator("#toast")).to_contain_text("For ようせい, hold Shift")
+    assert int(page.locator("#size").input_value()) < size
+    strike(page, "+", "Digit1")  # Czech
+    assert int(page.locator("#size").input_value()) == size
+    strike(page, "6", "Digit6", shiftKey=True)
+    strike(page, "&", "Digit1")
+    strike(page, "ě", "Digit2")
+    strike(page, "г", "KeyU")  # Russian
+    strike(page, "#", "Digit3", modifierAltGraph=True)
+    strike(page, "4", "Numpad4")
+    strike(page, "z", "KeyW", ctrlKey=True)  # French again
+    saved(page)
+    names = [*(f"class {digit}" for digit in "12345"), "ようせい", "ようせい", "class 1", "class 2", ""]
+    assert client.labels() == dict(enumerate(names))
+
+    page.get_by_role("link", name="Brush").click()
+    expect(page.locator("#title")).to_have_text("blue0.png")
+    for digit in "123":
+        press(page, "/")
+        page.keyboard.insert_text("class")
+        strike(page, "Enter", "Enter", keyCode=229)
+        page.keyboard.insert_text(f" {digit}")
+        press(page, "Enter")
+    for key, digit in (("&", 1), ('"', 3), ("é", 2)):
+        strike(page, key, f"Digit{digit}")
+        expect(page.locator(".active .give")).to_have_text(f"{digit}class {digit}")
+
+
+@in_both_browsers
+def test_the_brush_on_a_large_image(start, tmp_path, visit):
+    def drag(*places):
+        page.mouse.move(*places[0])
+        page.mouse.down()
+        for place in places[1:]:
+            page.mouse.move(*place)
+        page.mouse.up()
+        saved(page)
+
+    (folder := tmp_path / "large").mkdir()
+    stripes = np.tile(np.array([0, 255], np.uint8), (1000, 2200))  # grey, unless every pixel shows
+    Image.fromarray(stripes).save(folder / "wide.png")
+    Image.fromarray(stripes[:40, :40]).save(folder / "small.png")
+    client = start(folder)
+    page = visit(f"{client.address}brush")
+    expect(page.locator("#title")).to_have_text("small.png")
+    press(page, "i")
+    page.get_by_label("Find an image").fill("WID")
+    press(page, "Enter")
+    expect(page.locator("#title")).to_contain_text("wide.png, part")
+    add_class(page, "1", "a")
+
+    press(page, *"+++++")
+    overview = page.locator("#overview").bounding_box()
+    page.mouse.click(overview["x"] + overview["width"] * 0.85, overview["y"] + overview["height"] / 2)
+    expect(page.locator("#title")).to_have_text("wide.png, part 2 of 2")
+    expect(page.locator("#detail")).to_be_visible()
+    box = page.locator("#easel").bounding_box()
+    x, y = round(box["x"] + box["width"] / 2), round(box["y"] + box["height"] / 2)
+    shot = page.screenshot(clip={"x": x, "y": y, "width": 40, "height": 4})
+    assert np.asarray(Image.open(io.BytesIO(shot)).convert("L")).std() > 40
+
+    # Up and out of sight, across above the picture, and back in: two strokes, and nothing between them.
+    drag((x, y), (x, 20), (x + 200, 20), (x + 200, y))
+    marks = np.array([(int(row["x"]), int(row["y"])) for row in client.rows("marks.csv")])
+    zoom = page.locator("#canvas").bounding_box()["width"] / 2200
+    assert marks[0] == pytest.approx((3740, 500), abs=20)  # where the overview was clicked
+    assert len({row["stroke"] for row in client.rows("marks.csv")}) == 2
+    assert np.abs(np.abs(marks[:, 0] - marks[0, 0] - 100 / zoom) - 100 / zoom).max() < 4
+    assert marks[0, 1] - marks[:, 1].min() == pytest.approx(box["height"] / 2 / zoom, abs=12)
+
+    press(page, "ArrowLeft")
+    expect(page.locator("#title")).to_have_text("wide.png, part 1 of 2")
+    press(page, "Control+z")
+    expect(page.locator("#title")).to_have_text("wide.png, part 2 of 2")

@@ -4,10 +4,11 @@ import base64
 import io
 import json
 import shlex
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -15,14 +16,20 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from directcopy.core.progress import legible
+from directcopy.data.decoding.picture import Box
+from directcopy.page import pictures
 from directcopy.page.brush import Brush
 from directcopy.page.edits import Refused
+from directcopy.page.picture_routes import display_of, drawn
+from directcopy.page.replies import number_of
 
 if TYPE_CHECKING:
+    from directcopy.data.raster import Raster
     from directcopy.page.easel import BrushSession
 
 SEGMENTER = "segmenter.safetensors"
 _NOT_KEPT = {"Cache-Control": "no-store"}
+_BOX, _LARGEST_OVERVIEW = TypeAdapter(Box), 1024
 
 
 class Asked(BaseModel):
@@ -61,13 +68,36 @@ async def marks(request: Request) -> Response:
 
 
 async def about(request: Request) -> Response:
-    return _json((await _brush(request).easel()).about(await _view(request)))
+    easel = await _brush(request).easel()
+    image, box = easel.views[view := await _view(request)]
+    return _json(easel.about(image) | {"view": view, "box": box})
+
+
+async def images(request: Request) -> Response:
+    easel = await _brush(request).easel()
+    return _json(await run_in_threadpool(lambda: [easel.about(image) for image in range(len(easel.rasters))]))
 
 
 async def picture(request: Request) -> Response:
-    view = await _view(request)
-    content = await _brush(request).do(lambda easel: _encoded(easel.picture(view), "jpeg", quality=92))
-    return Response(content, headers=_NOT_KEPT, media_type="image/jpeg")
+    """Draw the `box` of an image. It waits for no fit, and is lossless if it shows every pixel."""
+    easel, raster = await _brush(request).easel(), await _raster(request)
+    left, top, width, height = box = _BOX.validate_python(request.query_params.get("box", "").split(","))
+    if not (0 <= left < left + width <= raster.width and 0 <= top < top + height <= raster.height):
+        raise Refused("`box` must lie within the image.")
+    if width * height > easel.largest_view:
+        raise Refused("`box` must be no larger than a view.")
+    side = number_of(request, "side", pictures.LARGEST_SIDE)
+    draw = partial(pictures.window, raster, easel.patches.format, display_of(request), box, side)
+    return await drawn(request, raster.name, draw, lossless=side >= max(width, height))
+
+
+async def whole(request: Request) -> Response:
+    from directcopy.page.overview import overview  # it is slow to import
+
+    easel, raster = await _brush(request).easel(), await _raster(request)
+    side = number_of(request, "side", _LARGEST_OVERVIEW)
+    draw = partial(overview, raster, easel.patches.format, display_of(request), side)
+    return await drawn(request, raster.name, draw)
 
 
 async def overlay(request: Request) -> Response:
@@ -107,8 +137,10 @@ ROUTES = [
     Route("/marks", marks, methods=["GET", "POST"]),
     Route("/doubt", doubt, methods=["POST"]),
     Route("/export", export, methods=["POST"]),
+    Route("/images", images),
+    Route("/images/{image:int}/picture", picture),
+    Route("/images/{image:int}/overview", whole),
     Route("/views/{view:int}", about),
-    Route("/views/{view:int}/picture", picture),
     Route("/views/{view:int}/overlay", overlay, methods=["POST"]),
 ]
 
@@ -123,6 +155,13 @@ async def _view(request: Request) -> int:
     if (view := int(request.path_params["view"])) >= len((await _brush(request).easel()).views):
         raise HTTPException(404, "There is no view of that number.")
     return view
+
+
+async def _raster(request: Request) -> "Raster":
+    rasters = (await _brush(request).easel()).rasters
+    if (image := int(request.path_params["image"])) >= len(rasters):
+        raise HTTPException(404, "There is no image of that number.")
+    return rasters[image]
 
 
 def _encoded(image: Image.Image, format: str, **options: Any) -> bytes:

@@ -1,6 +1,7 @@
 """What the brush paints on: views of the images, and the segmenter that the strokes so far give."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,13 +14,13 @@ from torch import Tensor
 
 from directcopy.core import progress
 from directcopy.data.decoding.picture import Box
-from directcopy.data.items import hash64
-from directcopy.data.raster import Rasters, WindowPixels
+from directcopy.data.items import Unreadable, hash64
+from directcopy.data.raster import Raster, Rasters, WindowPixels
 from directcopy.data.sources.memory import SOURCE
 from directcopy.page.edits import Refused
 from directcopy.page.marks_file import MARKS, MarksFile
 from directcopy.tasks.drawing.mask_files import class_colours
-from directcopy.tasks.drawing.overlays import as_colour, tinted
+from directcopy.tasks.drawing.overlays import tinted
 from directcopy.tasks.segment import fitting
 from directcopy.tasks.segment.grid import WINDOW, Grid, usual_patch
 from directcopy.tasks.segment.learning import doubts, learn
@@ -62,37 +63,49 @@ class BrushSession:
     """Only `marks` may be used from several threads."""
 
     def __init__(self, folder: Path, images: Rasters, patches: Patches) -> None:
-        self._images, self._rasters, self.patches = images, list(images.readable), patches
+        self._images, self.rasters, self.patches = images, list(images.readable), patches
         source = images.collection.source
         self.origin = "" if source == SOURCE else source.as_posix()
-        self.marks = MarksFile(folder / MARKS, self._rasters, self.origin)
-        self._usual, self.scales = usual_patch(self._rasters), fitting.scales_for(self._rasters)
+        self.marks = MarksFile(folder / MARKS, self.rasters, self.origin)
+        self._usual, self.scales = usual_patch(self.rasters), fitting.scales_for(self.rasters)
         self.views = [
             Viewport(image, (left, top, width, height))
-            for image, raster in enumerate(self._rasters)
+            for image, raster in enumerate(self.rasters)
             for top, height in _parts(raster.height, self._usual)
             for left, width in _parts(raster.width, self._usual)
         ]
-        self.key = hash64(ascii([folder.resolve(), [(r.name, r.size) for r in self._rasters]]).encode())
+        self.largest_view = max(width * height for _, (_, _, width, height) in self.views)  # in pixels
+        self.key = hash64(ascii([folder.resolve(), [(r.name, r.size) for r in self.rasters]]).encode())
         self._scales: dict[float, Scale] = {}
         self._fitted: tuple[Any, Segmenter | None] = None, None
         self._doubts: Callable[[Points], Tensor]  # of that fit
+        self._painted, self._lost = set[Raster](), set[Raster]()  # images with strokes, and those unreadable
         self._pictures = LRUCache[int, WindowPixels](8)
 
-    def about(self, view: int) -> dict[str, Any]:
-        image, box = self.views[view]
-        raster = self._rasters[image]
-        part = "" if box[2:] == raster.size else f", from x={box[0]}, y={box[1]}"
-        return {"view": view, "image": image, "box": box, "name": progress.legible(raster.name) + part}
-
-    def picture(self, view: int) -> Image.Image:
-        pixels, valid = self._shown(view)
-        return as_colour(pixels if valid is None else pixels * valid[..., None])
+    def about(self, image: int) -> dict[str, Any]:
+        """Describe an image and its views, which start at `first` and go row by row."""
+        raster = self.rasters[image]
+        lefts, tops = ([start for start, _ in _parts(length, self._usual)] for length in raster.size)
+        return {
+            "number": image,
+            "image": image,
+            "name": progress.legible(raster.name, ""),
+            "size": raster.size,
+            "first": bisect_left(self.views, image, key=lambda view: view.image),
+            "lefts": lefts,
+            "tops": tops,
+        }
 
     def overlay(self, view: int, patch: float) -> tuple[Image.Image | None, dict[str, float]]:
         """Also each class's share of the view, in percent. It takes strokes of two classes."""
+        try:
+            return self._overlay(view, patch)
+        except Unreadable as error:
+            raise Refused(f"{self.rasters[self.views[view].image].name} {error}.") from error
+
+    def _overlay(self, view: int, patch: float) -> tuple[Image.Image | None, dict[str, float]]:
         image, box = self.views[view]
-        grid, scale = Grid(self._rasters[image], patch), self._scale(patch)
+        grid, scale = Grid(self.rasters[image], patch), self._scale(patch)
         if not (segmenter := self.segmenter(patch)):
             scale.describe(self._window(view, patch))  # so that the first strokes need not wait for it
             return None, {}
@@ -105,9 +118,25 @@ class BrushSession:
         return tinted(mask, palette), dict(zip(segmenter.classes, shares, strict=True))
 
     def segmenter(self, patch: float) -> Segmenter | None:
+        """Fit to the strokes. Those on an image that cannot be read now are left out, with a warning."""
+        self._lost = {raster for raster in self._lost if _fault(raster)}
+        try:
+            return self._segmenter(patch)
+        except Unreadable:
+            faults = {raster: fault for raster in self._painted - self._lost if (fault := _fault(raster))}
+            if not faults:
+                raise
+        self._lost |= faults.keys()
+        for raster, fault in faults.items():
+            progress.warn(f"{raster.name} {fault}. Its strokes are kept, but are not used until it is back.")
+        return self._segmenter(patch)
+
+    def _segmenter(self, patch: float) -> Segmenter | None:
         revision, strokes = self.marks.current()
-        if self._fitted[0] != (revision, patch):
-            clicks = [Click(self._rasters[s.image], x, y, s.label) for s in strokes for x, y in s.points]
+        self._painted = {self.rasters[stroke.image] for stroke in strokes}
+        strokes = [stroke for stroke in strokes if self.rasters[stroke.image] not in self._lost]
+        if self._fitted[0] != (state := (revision, patch, frozenset(self._lost))):
+            clicks = [Click(self.rasters[s.image], x, y, s.label) for s in strokes for x, y in s.points]
             painted = {stroke.label for stroke in strokes}
             # In the page's order, so that the masks have the page's colours.
             marks = marks_of(clicks, [name for name in self.marks.classes if name in painted])
@@ -117,7 +146,7 @@ class BrushSession:
                 rule, settings = learn(scale.space, scale.pool, examples)
                 self._doubts = partial(doubts, scale.space, examples, settings)
                 segmenter = Segmenter(patch, marks.classes, marks.values, scale.space, rule)
-            self._fitted = (revision, patch), segmenter
+            self._fitted = state, segmenter
         return self._fitted[1]
 
     def most_in_doubt(self, patch: float, seen: Sequence[int]) -> tuple[int | None, int]:
@@ -125,11 +154,11 @@ class BrushSession:
         if not self.segmenter(patch):
             raise Refused("Paint two classes first.")
         scale = self._scale(patch)
-        known = {self._rasters.index(grid.raster) for grid, _ in scale.windows}
+        known = {self.rasters.index(grid.raster) for grid, _ in scale.windows}
         order = np.random.default_rng(0).permutation(len(self.views)).tolist()
         waiting = [view for view in order if view not in scale.samples and view not in seen]
         # The images that the fit has looked at cost next to nothing.
-        whole = len(self.views) == len(self._rasters)
+        whole = len(self.views) == len(self.rasters)
         cheap = [view for view in waiting if whole and view in known]
         for view in [*cheap, *[view for view in waiting if view not in cheap][:_NEW_VIEWS]]:
             window = self._window(view, patch)
@@ -155,7 +184,7 @@ class BrushSession:
     def _window(self, view: int, patch: float) -> Window:
         """The one nearest to the view's middle."""
         image, (left, top, width, height) = self.views[view]
-        grid = Grid(self._rasters[image], patch)
+        grid = Grid(self.rasters[image], patch)
         x, y = (left + width / 2) / grid.across, (top + height / 2) / grid.down
         regions = self.patches.regions(grid)
         return Window(
@@ -168,8 +197,17 @@ class BrushSession:
             zoom = min(max(width, height, _SMALLEST), _LARGEST) / max(width, height)
             size = max(1, round(width * zoom)), max(1, round(height * zoom))
             edges = left, top, left + width, top + height
-            self._pictures[view] = self._rasters[image].resampled(edges, size, self.patches.format)
+            self._pictures[view] = self.rasters[image].resampled(edges, size, self.patches.format)
         return self._pictures[view]
+
+
+def _fault(raster: Raster) -> str:
+    """Return why an image cannot be read now, or "" if it can."""
+    try:
+        raster.stored((0, 0, 1, 1))
+    except Unreadable as error:
+        return str(error)
+    return ""
 
 
 def _parts(length: int, patch: float) -> list[tuple[int, int]]:

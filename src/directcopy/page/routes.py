@@ -1,8 +1,5 @@
 """The page's addresses. Each one asks the project or its session, and gives the answer as JSON."""
 
-import asyncio
-import json
-from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +9,6 @@ import numpy as np
 from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
@@ -21,12 +17,11 @@ from starlette.types import ASGIApp
 
 from directcopy.core.errors import InputError
 from directcopy.core.progress import legible
-from directcopy.data.items import Unreadable, item_at
 from directcopy.data.labels import AUDIT, FIRST, LATER
-from directcopy.page import brush_routes, pictures
+from directcopy.page import brush_routes, picture_routes
 from directcopy.page.edits import Edit, Refused
 from directcopy.page.guard import Guard
-from directcopy.page.project import Project
+from directcopy.page.replies import as_json, image_of, number_of, project_of
 from directcopy.page.start import Startup
 from directcopy.tasks.classify.estimates import Estimate, proportion
 from directcopy.tasks.classify.predictions import Predictions
@@ -47,7 +42,7 @@ def build_app(start: Startup, token: str, decoders: Executor) -> ASGIApp:
         Route("/brush", lambda request: _static_file(STATIC / "brush.html")),
         Mount("/brush", routes=brush_routes.ROUTES),
         Mount("/static", _Static(directory=STATIC)),
-        Route("/start", lambda request: _json(start.to_dict())),
+        Route("/start", lambda request: as_json(start.to_dict())),
         Route("/status", status),
         Route("/labels", labels),
         Route("/edits", edits, methods=["POST"]),
@@ -56,10 +51,8 @@ def build_app(start: Startup, token: str, decoders: Executor) -> ASGIApp:
         Route("/picks", picks),
         Route("/audit", audit),
         Route("/export", export, methods=["POST"]),
-        Route("/images/{image:int}", about),
         Route("/images/{image:int}/neighbours", neighbours),
-        Route("/images/{image:int}/picture", picture),
-        Route("/images/{image:int}/surroundings", surroundings),
+        *picture_routes.ROUTES,
     ]
     app = Starlette(
         routes=[Mount(f"/{token}", routes=routes)], exception_handlers=dict.fromkeys(_STATUSES, _failure)
@@ -69,84 +62,51 @@ def build_app(start: Startup, token: str, decoders: Executor) -> ASGIApp:
 
 
 def status(request: Request) -> Response:
-    return _json({"revision": _project(request).revision(), "notices": request.app.state.start.warnings})
+    return as_json({"revision": project_of(request).revision(), "notices": request.app.state.start.warnings})
 
 
 def labels(request: Request) -> Response:
-    return _json(_project(request).labels())
+    return as_json(project_of(request).labels())
 
 
 async def edits(request: Request) -> Response:
     edit = Edit.model_validate_json(await request.body())
-    before, revision = await run_in_threadpool(_project(request).edit, edit)
-    return _json({"before": before, "revision": revision, "notices": request.app.state.start.warnings})
+    before, revision = await run_in_threadpool(project_of(request).edit, edit)
+    return as_json({"before": before, "revision": revision, "notices": request.app.state.start.warnings})
 
 
 def answers(request: Request) -> Response:
-    latest = _project(request).session.answers()
-    return _json(latest and _as_dict(latest))
+    latest = project_of(request).session.answers()
+    return as_json(latest and _as_dict(latest))
 
 
 def gain(request: Request) -> Response:
     """Apart from the other answers, since it costs a second fit."""
-    latest = _project(request).session.answers()
-    return _json(latest and latest.gain and latest.gain._asdict())
+    latest = project_of(request).session.answers()
+    return as_json(latest and latest.gain and latest.gain._asdict())
 
 
 def picks(request: Request) -> Response:
-    session = _project(request).session
+    session = project_of(request).session
     chosen = LATER if session.labels.classes else FIRST
-    count, seed = _number(request, "count", MOST_LISTED), _number(request, "seed", 10**6, least=0)
+    count, seed = number_of(request, "count", MOST_LISTED), number_of(request, "seed", 10**6, least=0)
     images = session.side_by_side(session.pick(count, seed))
-    return _json({"images": images.tolist(), "chosen": chosen})
+    return as_json({"images": images.tolist(), "chosen": chosen})
 
 
 def audit(request: Request) -> Response:
-    session = _project(request).session
-    sample = session.audit(_number(request, "count", MOST_LISTED), seed=len(session.labels))
-    return _json([[image, {"chosen": AUDIT, "drawn_from": size}] for image, size in sample.items()])
+    session = project_of(request).session
+    sample = session.audit(number_of(request, "count", MOST_LISTED), seed=len(session.labels))
+    return as_json([[image, {"chosen": AUDIT, "drawn_from": size}] for image, size in sample.items()])
 
 
 def export(request: Request) -> Response:
-    return _json(_project(request).export())
-
-
-def about(request: Request) -> Response:
-    images, image = _project(request).session.images, _image(request)
-    width, height = images.sizes[image].tolist()
-    is_tile = pictures.is_tile(item_at(images.collection.items, image))
-    return _json(
-        {"path": legible(images.paths[image], ""), "width": width, "height": height, "is_tile": is_tile}
-    )
+    return as_json(project_of(request).export())
 
 
 def neighbours(request: Request) -> Response:
-    session = _project(request).session
-    return _json(session.neighbours(_image(request), _number(request, "count", MOST_LISTED)).tolist())
-
-
-async def picture(request: Request) -> Response:
-    return await _drawn(request, pictures.picture, _number(request, "side", pictures.LARGEST_SIDE))
-
-
-async def surroundings(request: Request) -> Response:
-    images, image = _project(request).session.images, _image(request)
-    if not pictures.is_tile(item_at(images.collection.items, image)):
-        raise HTTPException(404, "Only a tile has surroundings.")
-    return await _drawn(request, pictures.surroundings, images.sizes[image].tolist())
-
-
-async def _drawn(request: Request, draw: Callable[..., pictures.Encoded], size: Any) -> Response:
-    session, image = _project(request).session, _image(request)
-    item = item_at(session.images.collection.items, image)
-    try:
-        content, media_type = await asyncio.wrap_future(
-            request.app.state.decoders.submit(draw, item, session.spec.format, size)
-        )
-    except Unreadable as reason:
-        raise HTTPException(410, legible(f"{session.images.paths[image]} {reason}.")) from reason
-    # Each start has another token, so a picture's address never comes to mean another image.
-    return Response(content, headers={"Cache-Control": "private, max-age=86400"}, media_type=media_type)
+    session = project_of(request).session
+    return as_json(session.neighbours(image_of(request), number_of(request, "count", MOST_LISTED)).tolist())
 
 
 def _as_dict(answers: Predictions) -> dict[str, Any]:
@@ -169,30 +129,6 @@ def _with_rates(estimate: Estimate) -> dict[str, Any]:
     """Each confusion gains its share of all guesses."""
     confusions = [[*each, proportion(each.count, estimate.labels)] for each in estimate.confusions]
     return asdict(estimate) | {"confusions": confusions}
-
-
-def _project(request: Request) -> Project:
-    if project := request.app.state.start.project:
-        return project  # type: ignore[no-any-return]
-    raise HTTPException(503, "The images are not ready yet.")
-
-
-def _image(request: Request) -> int:
-    if (image := int(request.path_params["image"])) >= len(_project(request).session.images):
-        raise HTTPException(404, "There is no image of that number.")
-    return image
-
-
-def _number(request: Request, name: str, most: int, least: int = 1) -> int:
-    text = request.query_params.get(name, "0")
-    if not (text.isdecimal() and len(text) < 10 and least <= int(text) <= most):
-        raise Refused(f"`{name}` must be a whole number from {least} to {most:,}.")
-    return int(text)
-
-
-def _json(value: Any) -> Response:
-    content = json.dumps(value, separators=(",", ":"), allow_nan=False)
-    return Response(content, headers={"Cache-Control": "no-store"}, media_type="application/json")
 
 
 def _failure(request: Request, error: Exception) -> Response:

@@ -3,11 +3,11 @@
 import { counted } from "./dom.js";
 import * as edits from "./edits.js";
 import { pictureState, reveal, screenful, scrollToTop } from "./grid.js";
-import { extendTo, imageAtCursor, select, selection, span, targetPlaces, targets } from "./selection.js";
+import { extendTo, imageAtCursor, leftOut, select, selection, span, targetPlaces, targets } from "./selection.js";
 import { emit, isSteady, on, proposalOf, store } from "./store.js";
 import { go, isAudit, workspace } from "./workspace.js";
 
-const isOpen = (image) => workspace.listing.isOpen?.(image) ?? !store.labels.has(image);
+const isOpen = (image) => workspace.listing.isOpen?.(image) ?? !(store.labels.has(image) || leftOut.has(image));
 const firstOpen = (after = -1) => selection.images.findIndex((image, place) => place > after && isOpen(image));
 
 export const isDone = () => selection.images.length > 0 && firstOpen() < 0;
@@ -19,6 +19,7 @@ const asAccepted = () => ({ chosen: "corrected" });
 /** On to the next image that has no label. After a selection the grid stays still, since the hand is on it. */
 function advance() {
   const last = targetPlaces().at(-1);
+  selection.held.delete(last); // it has been dealt with alone
   if (isAudit()) return isDone() ? go("accuracy") : select([], firstOpen());
   const open = firstOpen(last);
   const next = open >= 0 ? open : Math.min(last + 1, selection.images.length - 1);
@@ -62,11 +63,23 @@ function accept(images) {
 /** A guess replaces a person's label only in the view that is there for it. */
 export function acceptableTargets() {
   if (isAudit()) return [];
-  return targets().filter((image) => proposalOf(image) && (isOpen(image) || workspace.view === "suspects"));
+  return targets().filter((image) => proposalOf(image) && (!store.labels.has(image) || workspace.view === "suspects"));
 }
 
 export function acceptTargets() {
   if (hasVisibleTarget() && acceptableTargets().length && !accept(acceptableTargets())) advance();
+}
+
+/** The targets that have a guess to pass over, or that were left out. */
+export const omissibleTargets = () => (isAudit() ? [] : targets().filter((image) => !store.labels.has(image) && (proposalOf(image) || leftOut.has(image))));
+
+/** Leave the targets out of what A accepts, or take them back in. Nothing is saved: they stay without a label. */
+export function toggleLeftOut() {
+  const images = hasVisibleTarget() ? omissibleTargets() : [];
+  const returning = images.every((image) => leftOut.has(image));
+  for (const image of images) leftOut[returning ? "delete" : "add"](image);
+  if (returning) select(selection.places);
+  else advance();
 }
 
 function placesOnScreen() {

@@ -1,15 +1,20 @@
 // The brush's page: its classes, buttons and keys.
 
+import { startDisplay, toggleDisplay } from "./display.js";
 import { breakable, byId, counted, dialog, element, fill, key, number, percent, refill } from "./dom.js";
-import { colourOf, easel, refreshOverlay, show, showNext, startEasel } from "./easel.js";
+import { colourOf, easel, refreshOverlay, show, showNext, showRow, startEasel } from "./easel.js";
+import { openImageList } from "./image-list.js";
+import { explainSign, isInForm, nameOf } from "./keyboard.js";
 import { outbox } from "./outbox.js";
+import { startOverview } from "./overview.js";
 import { get, post } from "./server.js";
 import { startStatus } from "./status.js";
 import { emit, on, store } from "./store.js";
 import { change, history, keepStrokesSaved, marks, step } from "./strokes.js";
 import { waitForProject } from "./waiting.js";
+import { startZoom, zoomBy } from "./zoom.js";
 
-const [search, canvas, zoom] = ["search", "canvas", "size"].map(byId);
+const [search, canvas] = ["search", "canvas"].map(byId);
 const tidy = (name) => name.normalize().replace(/\s+/g, " ").trim();
 const classNamed = (name) => store.classes.find((each) => each.toLowerCase() === name.toLowerCase());
 const strokesOf = (name) => marks.strokes.filter(({ label }) => label === name);
@@ -91,33 +96,43 @@ async function exportSegmenter() {
   dialog("The segmenter", text, element("h3", {}, "In a terminal"), element("div.command", {}, element("code", {}, command), copy));
 }
 
-/** What is in the middle stays there. */
-function setZoom(steps) {
-  const frame = byId("easel");
-  const across = (frame.scrollLeft + frame.clientWidth / 2) / frame.scrollWidth;
-  const down = (frame.scrollTop + frame.clientHeight / 2) / frame.scrollHeight;
-  zoom.stepUp(steps);
-  canvas.style.setProperty("--zoom", zoom.value);
-  frame.scrollTo(across * frame.scrollWidth - frame.clientWidth / 2, down * frame.scrollHeight - frame.clientHeight / 2);
+function chooseByKey(digit) {
+  const name = store.classes[(Number(digit) + 9) % 10];
+  if (name) choose(name);
+  else search.focus();
 }
 
+const press = (id) => byId(id).click();
+
+const KEYS = {
+  ...Object.fromEntries([..."1234567890"].map((digit) => [digit, () => chooseByKey(digit)])),
+  "/": () => search.focus(),
+  e: () => press("erase"),
+  h: () => press("bare"),
+  n: () => press("primary"),
+  i: () => press("list"),
+  b: toggleDisplay,
+  "+": () => zoomBy(0.5),
+  "=": () => zoomBy(0.5),
+  "-": () => zoomBy(-0.5),
+  ArrowLeft: () => press("previous"),
+  ArrowRight: () => press("next"),
+  ArrowUp: () => easel.view && told(showRow(-1)),
+  ArrowDown: () => easel.view && told(showRow(1)),
+  "Ctrl+z": ({ shiftKey }) => press(shiftKey ? "redo" : "undo"),
+  "Ctrl+y": () => press("redo"),
+};
+
 function onKey(event) {
-  if (event.altKey || event.target.closest("dialog, #search, select") || (event.target === zoom && event.key.startsWith("Arrow"))) return;
-  const press = (id) => () => byId(id).click();
-  const name = /^(Key|Digit)/.test(event.code) && !/^[ -~]$/.test(event.key) ? event.code.at(-1) : event.key;
-  const plain = { e: press("erase"), h: press("bare"), n: press("primary"), arrowleft: press("previous"), arrowright: press("next") };
-  const others = { "/": () => search.focus(), "+": () => setZoom(2), "=": () => setZoom(2), "-": () => setZoom(-2) };
-  const held = { z: press(event.shiftKey ? "redo" : "undo"), y: press("redo") };
-  const named = store.classes[(Number(name) + 9) % 10];
-  const byDigit = /^\d$/.test(name) && (() => (named ? choose(named) : search.focus()));
-  const action = event.ctrlKey || event.metaKey ? held[name.toLowerCase()] : byDigit || { ...plain, ...others }[name.toLowerCase()];
-  if (!action) return;
+  const name = nameOf(event);
+  if (!Object.hasOwn(KEYS, name) || byId("app").hidden || isInForm(event) || (event.target.matches("input") && name.startsWith("Arrow"))) return;
   event.preventDefault();
-  action();
+  explainSign(event);
+  KEYS[name](event);
 }
 
 function addClass(event) {
-  if (event.isComposing || !["Enter", "Escape"].includes(event.key)) return;
+  if (!["Enter", "Escape"].includes(event.key)) return;
   const name = event.key === "Enter" && tidy(search.value);
   if (name && !classNamed(name)) store.classes.push(name);
   if (name) choose(classNamed(name));
@@ -138,6 +153,7 @@ async function start() {
   const clicks = {
     previous: () => told(showNext(-1, views)),
     next: () => told(showNext(1, views)),
+    list: () => told(openImageList()),
     undo: () => step("undo"),
     redo: () => step("redo"),
     erase: () => paint((easel.erasing = !easel.erasing)),
@@ -146,21 +162,26 @@ async function start() {
     "export-button": () => told(exportSegmenter()),
   };
   for (const [id, onclick] of Object.entries(clicks)) byId(id).onclick = onclick;
-  zoom.oninput = () => setZoom(0);
   search.onkeydown = addClass;
   addEventListener("keydown", onKey);
   on("labels refitting view", paint);
-  on("classless", () => emit("toast", "Name a class first, in the box on the right."));
+  on("classless", () => emit("toast", "Name a class first, in the box that says “Add a class”."));
   on("view", () => {
-    byId("title").textContent = easel.view.name;
-    byId("place").textContent = `${number(easel.view.view + 1)} of ${number(views)}`;
+    const { name, view, first, lefts, tops } = easel.view;
+    const parts = lefts.length * tops.length;
+    byId("title").textContent = parts > 1 ? `${name}, part ${number(view - first + 1)} of ${number(parts)}` : name;
+    byId("place").textContent = `${number(view + 1)} of ${number(views)}`;
   });
+  await startDisplay(() => document.activeElement.blur());
+  startZoom();
   startEasel();
+  startOverview();
   keepStrokesSaved(projectKey);
   await show(Math.min(views, Math.max(1, Number.parseInt(location.hash.slice(1)) || 1)) - 1);
 }
 
-byId("project").textContent = (await waitForProject()).name;
+store.project = await waitForProject();
+byId("project").textContent = store.project.name;
 byId("app").hidden = false;
 startStatus();
 await start().catch((failure) => emit("connection", failure));

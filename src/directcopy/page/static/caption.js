@@ -1,9 +1,10 @@
 // What is said of an image. A person's label is a solid tag with a tick, and a guess is slanted and asks.
 
 import { breakable, element, wordsOf } from "./dom.js";
+import { leftOut } from "./selection.js";
 import { confidenceOf, guessOf, hueOf, proposalOf, store } from "./store.js";
 
-/** {kind, text, hue, figure, unsaved}, where the kind is label, unsure, guess, unknown or blank. */
+/** {kind, text, hue, figure, unsaved}, where the kind is label, unsure, guess, left (out), unknown or blank. */
 export function captionOf(image, hideGuesses = false) {
   const label = store.labels.get(image);
   if (label) {
@@ -12,6 +13,7 @@ export function captionOf(image, hideGuesses = false) {
     return { kind: "label", text: label.name, hue: hueOf(label.name), unsaved };
   }
   if (hideGuesses) return { kind: "blank", text: "" };
+  if (leftOut.has(image)) return { kind: "left", text: "Left out" };
   if (guessOf(image) === null) return { kind: "unknown", text: "None of these" };
   const guess = proposalOf(image);
   if (!guess) return { kind: "blank", text: "" };

@@ -25,7 +25,7 @@ export function fill(parent, ...children) {
  * A child that has not changed stays, so a click on it counts. The focus keeps its place among the controls.
  */
 export function refill(parent, ...children) {
-  const controls = () => [...parent.querySelectorAll("a, button")];
+  const controls = () => [...parent.querySelectorAll("a, button, select")];
   const focused = controls().indexOf(document.activeElement);
   const fresh = [...element("div", {}, ...children).childNodes];
   const earlier = [...parent.childNodes];
@@ -35,6 +35,15 @@ export function refill(parent, ...children) {
     else if (!node.isEqualNode(earlier[place])) earlier[place].replaceWith(node);
   });
   if (!parent.contains(document.activeElement)) controls()[focused]?.focus({ preventScroll: true });
+}
+
+export const field = (text, control) => element("label.field", {}, element("span", {}, text), control);
+export const option = (value, text, selected = false) => element("option", { value, selected }, text);
+
+export function shape(tag, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  made.append(...children);
+  return made;
 }
 
 /** A modal dialog, which is removed when it closes. */

@@ -1,9 +1,11 @@
 // The image that is being painted: its strokes, the pointer, and the overlay that follows them.
 
-import { byId } from "./dom.js";
+import { displayed } from "./display.js";
+import { byId, element, fill, shape } from "./dom.js";
 import { get, post } from "./server.js";
 import { emit, on, store } from "./store.js";
 import { change, marks, newId } from "./strokes.js";
+import { bring, FIRST_SIDE, inSight, magnification, pointOf, zoomOn } from "./zoom.js";
 
 const SPACING = 5; // screen pixels between a stroke's points
 const MOST_POINTS = 2000;
@@ -11,18 +13,13 @@ const MOST_POINTS = 2000;
 export const easel = { view: null, patch: 0, colours: [], chosen: null, erasing: false, shares: {}, seen: new Set() };
 const [canvas, drawing, overlay] = ["canvas", "strokes", "overlay"].map(byId);
 let wet = null; // the stroke under the pointer
+let pen = null; // while the pointer is down: {label, at}, where `at` is the last point that it has passed
 let wanted = 0; // the view last asked for
 
 /** A class that has no saved stroke yet has the colour that it will get. */
 export function colourOf(name) {
   const order = [...new Set([...marks.classes, ...marks.strokes.map(({ label }) => label), ...store.classes])];
   return easel.colours[order.indexOf(name) % easel.colours.length];
-}
-
-function shape(tag, ...children) {
-  const made = document.createElementNS(drawing.namespaceURI, tag);
-  made.append(...children);
-  return made;
 }
 
 function drawn(stroke) {
@@ -39,18 +36,33 @@ function paintStrokes() {
   drawing.replaceChildren(...[...marks.strokes, wet].filter((stroke) => stroke && stroke.image === easel.view?.image).map(drawn));
 }
 
-/** Add points up to the pointer, evenly, however fast it has moved. */
-function extend({ clientX, clientY }) {
-  const [frame, [left, top, width, height]] = [canvas.getBoundingClientRect(), easel.view.box];
-  const zoom = frame.width / width;
-  const end = [left + (clientX - frame.left) / zoom, top + (clientY - frame.top) / zoom];
-  const from = wet.points.at(-1) ?? end;
-  const steps = wet.points.length ? Math.floor(Math.hypot(end[0] - from[0], end[1] - from[1]) / Math.max(1.5, SPACING / zoom)) : 1;
-  for (let count = 1; count <= steps && wet.points.length < MOST_POINTS; count++) {
-    const [x, y] = end.map((place, axis) => Math.floor(from[axis] + ((place - from[axis]) * count) / steps));
-    if (x >= left && x < left + width && y >= top && y < top + height) wet.points.push([x, y]);
+/** Add points up to the pointer, evenly, however fast it has moved. A stroke ends where it leaves what can be seen. */
+function extend(event) {
+  const [end, [left, top, right, bottom]] = [pointOf(event), inSight()];
+  const from = pen.at ?? end;
+  const spacing = Math.max(1.5, SPACING / magnification());
+  const steps = pen.at ? Math.floor(Math.hypot(end[0] - from[0], end[1] - from[1]) / spacing) : 1;
+  for (let count = 1; count <= steps; count++) {
+    const [x, y] = (pen.at = end.map((place, axis) => from[axis] + ((place - from[axis]) * count) / steps));
+    const isSeen = x >= left && x < right && y >= top && y < bottom;
+    if (!isSeen || wet?.points.length === MOST_POINTS) finishStroke();
+    if (!isSeen) continue;
+    wet ??= { id: newId(), image: easel.view.image, label: pen.label, points: [] };
+    wet.points.push([Math.floor(x), Math.floor(y)]);
   }
-  if (wet.points.length) paintStrokes();
+  paintStrokes();
+}
+
+function finishStroke() {
+  const done = wet;
+  wet = null;
+  if (done) change([], [done]);
+}
+
+/** When the image moves under a pointer that is down, no line joins its two places. */
+function lift() {
+  finishStroke();
+  if (pen) pen.at = null;
 }
 
 function erase({ clientX, clientY }) {
@@ -63,14 +75,13 @@ function press(event) {
   if (easel.erasing) return erase(event);
   if (easel.chosen === null) return emit("classless");
   canvas.setPointerCapture(event.pointerId);
-  wet = { id: newId(), image: easel.view.image, label: easel.chosen, points: [] };
+  pen = { label: easel.chosen, at: null };
   extend(event);
 }
 
 function release() {
-  const done = wet;
-  wet = null;
-  if (done?.points.length) change([], [done]);
+  finishStroke();
+  pen = null;
 }
 
 let stale = false;
@@ -84,6 +95,7 @@ export async function refreshOverlay() {
   while (stale) {
     stale = false;
     const { view } = easel;
+    if (canvas.hidden) break;
     try {
       const { picture, shares } = await post(`brush/views/${view.view}/overlay`, { patch: easel.patch });
       if (view !== easel.view) continue;
@@ -97,18 +109,30 @@ export async function refreshOverlay() {
   emit("refitting");
 }
 
+/** The picture of a view, or else the reason why there is none. */
+async function load({ number, box }) {
+  const address = `brush/images/${number}/picture`;
+  const picture = element("img", { id: "picture", alt: "The image to paint on", draggable: false, src: displayed(address, { box, side: FIRST_SIDE }) });
+  return picture.decode().then(
+    () => ({ picture }),
+    () => get(address, { box, side: 1 }).catch(({ message }) => ({ reason: message })),
+  );
+}
+
 export async function show(number) {
   wanted = number;
-  const picture = Object.assign(new Image(), { id: "picture", alt: "The image to paint on", draggable: false, src: `brush/views/${number}/picture` });
   const view = await get(`brush/views/${number}`);
+  if (wanted !== number) return;
   // Strokes must never land on another image than the one that shows.
-  await picture.decode().catch(() => emit("toast", `${view.name} cannot be read.`));
+  const { picture, reason } = await load(view);
   if (wanted !== number) return;
   release();
-  byId("picture").replaceWith(picture);
+  if (picture) byId("picture").replaceWith(picture);
+  [canvas.hidden, byId("unreadable").hidden] = [!picture, Boolean(picture)];
+  fill(byId("unreadable"), element("h2", {}, "This image cannot be shown"), element("p", {}, reason));
   Object.assign(easel, { view, shares: {} }).seen.add(number);
   overlay.hidden = true;
-  canvas.style.setProperty("--aspect", view.box[2] / view.box[3]);
+  zoomOn(view);
   drawing.setAttribute("viewBox", view.box.join(" "));
   window.history.replaceState(null, "", `#${number + 1}`);
   paintStrokes();
@@ -118,10 +142,52 @@ export async function show(number) {
 
 export const showNext = (direction, count) => show((wanted + direction + count) % count);
 
+let listed = null;
+/** Each is {image, number, name, size, first, lefts, tops}: its views start at `first`, and go row by row. */
+export const allImages = async () => (listed ??= await get("brush/images"));
+
+let wantedPoint = null;
+
+/** Show the part of an image that holds a point, and bring that into the middle. */
+export async function showPoint({ first, lefts, tops }, point) {
+  const [column, row] = [lefts, tops].map((edges, axis) => Math.max(0, edges.findLastIndex((edge) => edge <= point[axis])));
+  const number = first + row * lefts.length + column;
+  wantedPoint = point;
+  if (number !== wanted) await show(number).catch((failure) => emit("toast", failure.message));
+  if (number === easel.view?.view) bring(wantedPoint);
+}
+
+/** Go to the part above or below, in a large image. */
+export function showRow(direction) {
+  const { first, lefts, tops } = easel.view;
+  const number = wanted + direction * lefts.length;
+  return number >= first && number < first + lefts.length * tops.length ? show(number) : Promise.resolve();
+}
+
+/** Undo and redo bring their place into sight. */
+async function showReplayed({ image, point }) {
+  if (!point || !easel.view) return;
+  const [left, top, right, bottom] = inSight();
+  const isSeen = point[0] + 1 > left && point[0] < right && point[1] + 1 > top && point[1] < bottom;
+  if (image === easel.view.image && isSeen) return;
+  const images = image === easel.view.image ? [easel.view] : await allImages().catch(() => []);
+  const holder = images.find((each) => each.image === image);
+  if (holder) showPoint(holder, point);
+}
+
+async function redraw() {
+  const { view } = easel;
+  const { picture } = view ? await load(view) : {};
+  if (picture && view === easel.view) byId("picture").replaceWith(picture);
+}
+
 export function startEasel() {
   canvas.onpointerdown = press;
-  canvas.onpointermove = (event) => event.isPrimary && (wet ? extend(event) : easel.erasing && event.buttons === 1 && erase(event));
+  canvas.onpointermove = (event) => event.isPrimary && (pen ? extend(event) : easel.erasing && event.buttons === 1 && erase(event));
   canvas.onpointerup = canvas.onpointercancel = release;
+  on("sight", lift);
   on("labels", paintStrokes);
+  on("replayed", (place) => showReplayed(place ?? {}));
+  on("display", redraw);
   on("marks reconnected", refreshOverlay);
 }

@@ -3,9 +3,10 @@
 import * as actions from "./actions.js";
 import { byId, counted, element, fill, key, number } from "./dom.js";
 import { redo, steps, undo } from "./edits.js";
+import { cellsOf } from "./filter.js";
 import { screenful } from "./grid.js";
 import { labelByKey } from "./palette.js";
-import { imageAtCursor, selection } from "./selection.js";
+import { imageAtCursor, leftOut, selection } from "./selection.js";
 import { get } from "./server.js";
 import { on, store } from "./store.js";
 import { focusPanel, isAudit, refresh, toggleLarge, workspace } from "./workspace.js";
@@ -41,7 +42,8 @@ function paintTarget() {
   if (image === undefined) return;
   naming = setTimeout(async () => {
     const { path } = await get(`images/${image}`).catch(() => ({}));
-    if (path && image === named) fill(byId("target"), element("bdi", { title: path }, path));
+    const text = [path, ...cellsOf(image)].join("  ·  ");
+    if (path && image === named) fill(byId("target"), element("bdi", { title: text }, text));
   }, 100);
 }
 
@@ -53,6 +55,9 @@ function paint() {
   primary.disabled = !step;
   for (const id of ["unsure", "unlabel", "similar", "enlarge"]) byId(id).disabled = !selection.images.length;
   for (const id of ["similar", "enlarge", "primary"]) byId(id).hidden = isAudit();
+  const omissible = actions.omissibleTargets();
+  byId("omit").hidden = !omissible.length;
+  byId("omit").ariaPressed = omissible.every((image) => leftOut.has(image));
   byId("size").disabled = workspace.panel !== "grid";
   for (const [id, verb, list] of [["undo", "Undo", steps.done], ["redo", "Redo", steps.undone]]) {
     byId(id).disabled = !list.length;
@@ -65,6 +70,7 @@ export function startFooter() {
   const buttons = {
     undo,
     redo,
+    omit: actions.toggleLeftOut,
     unsure: () => actions.labelAs(""),
     unlabel: actions.clearLabels,
     similar: actions.showSimilar,
@@ -73,6 +79,7 @@ export function startFooter() {
   };
   for (const [id, action] of Object.entries(buttons)) byId(id).onclick = (event) => (focusPanel(), action(event));
   byId("size").onpointerup = focusPanel;
+  on("filter", () => (named = null));
   let frame = 0;
   on("view labels answers selection screenful", () => {
     frame ||= requestAnimationFrame(() => {

@@ -1,9 +1,9 @@
 // The grid. Only the rows near the screen exist, so a long list costs no more than a short one.
 
 import { captionOf, suggestionOf, inWords, tag } from "./caption.js";
+import { pictureOf } from "./display.js";
 import { byId, element, fill } from "./dom.js";
 import { selection } from "./selection.js";
-import { pictureOf } from "./server.js";
 import { emit, on, store } from "./store.js";
 
 const [GAP, MARGIN, TAG, LINE, LETTER] = [8, 12, 23, 13, 6]; // pixels
@@ -84,7 +84,10 @@ function create(place) {
 }
 
 function loadPictures() {
-  for (const { picture, image } of tiles.values()) if (!picture.src) picture.src = pictureOf(image, layout.side);
+  for (const { picture, image } of tiles.values()) {
+    const src = pictureOf(image, layout.side);
+    if (picture.getAttribute("src") !== src) picture.src = src;
+  }
 }
 
 function render() {
@@ -112,6 +115,7 @@ function paint() {
       fill(tile.caption, tag(caption), suggestion && element("div.suggestion", {}, tag(suggestion)));
       tile.node.ariaLabel = inWords(caption) + (suggestion ? `, but looks like ${suggestion.text}` : "");
     }
+    tile.node.classList.toggle("left-out", caption.kind === "left");
     tile.node.ariaSelected = selection.places.has(place);
     tile.node.classList.toggle("cursor", place === selection.cursor);
   }
@@ -131,6 +135,16 @@ export const pictureState = (place) => tiles.get(place)?.node.dataset.picture;
 
 export function scrollToTop(place) {
   scrollTo(rowTop(place) - MARGIN);
+  render();
+}
+
+/** How far the grid is scrolled, in images, so that it holds at another size too. */
+export const scrollPosition = () => (lastTop / layout.down) * layout.columns;
+
+export function scrollToPosition(position) {
+  if (!grid.clientWidth) return;
+  measure();
+  scrollTo((position / layout.columns) * layout.down);
   render();
 }
 
@@ -183,6 +197,7 @@ export function startGrid() {
   grid.onscroll = render;
   new ResizeObserver(measure).observe(grid);
   on("labels answers selection", paint);
+  on("display", render);
   on("reconnected", () => (clear(), render()));
   on("images", () => {
     room.tags = selection.images.every(suggestionOf) ? 2 : 1;

@@ -1,12 +1,16 @@
 // The keyboard. One table gives both the keys' actions and the help that lists them.
 
 import * as actions from "./actions.js";
+import { toggleDisplay } from "./display.js";
 import { byId, dialog, element, key } from "./dom.js";
 import { redo, undo } from "./edits.js";
+import { openFilter } from "./filter.js";
 import { columns, resize, screenful } from "./grid.js";
+import { explainSign, isInForm, nameOf } from "./keyboard.js";
 import { findClass, labelByKey } from "./palette.js";
 import { select, selectAll, selection, toggle } from "./selection.js";
 import { toggleOption } from "./viewer.js";
+import { views } from "./views.js";
 import { focusPanel, go, isAudit, refresh, stepClass, stepView, toggleLarge, workspace } from "./workspace.js";
 
 const inGrid = () => workspace.panel === "grid";
@@ -25,6 +29,13 @@ function escape() {
   else select([]);
 }
 
+async function filter() {
+  if (isAudit()) return;
+  if (workspace.panel === "viewer") toggleLarge();
+  if (!views[workspace.view].filters) await go("all");
+  openFilter();
+}
+
 const MOVES = ["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown", "PageUp", "PageDown", "Home", "End"];
 
 // [as shown, what it does, names, action]
@@ -34,6 +45,7 @@ const KEYS = {
     ["/", "Find or add a class", ["/", "l"], () => findClass()],
     ["Enter", "Accept the selected guesses", ["Enter"], actions.acceptTargets],
     ["A", "Accept the screenful, and show the next", ["a"], actions.acceptScreenful],
+    ["O", "Leave out of what A accepts", ["o"], actions.toggleLeftOut],
     ["U", "Not sure", ["u"], () => actions.labelAs("")],
     ["Del", "Clear the label", ["Delete", "Backspace"], actions.clearLabels],
     ["Ctrl Z", "Undo; with Shift, redo", ["Ctrl+z", "Ctrl+y"], (name, event) => (event.shiftKey || name === "Ctrl+y" ? redo() : undo())],
@@ -50,6 +62,8 @@ const KEYS = {
     ["S", "In it, a tile’s surroundings", ["s"], () => toggleOption("surroundings")],
     ["M", "More like this", ["m"], actions.showSimilar],
     ["+ −", "Larger or smaller images", ["+", "=", "-"], (name) => resize(name === "-" ? -2 : 2)],
+    ["B", "Brightness, contrast and bands", ["b"], toggleDisplay],
+    ["F", "Filter and sort", ["f"], filter],
   ],
   Go: [
     ["N", "Next round, or list the view anew", ["n"], () => isAudit() || refresh()],
@@ -65,25 +79,19 @@ function showHelp() {
   const line = ([shown, text]) => [element("dt", {}, shown.split(" ").map((each) => (each === "…" ? each : key(each)))), element("dd", {}, text)];
   const group = ([heading, lines]) => element("section", {}, element("h3", {}, heading), element("dl", {}, lines.flatMap(line)));
   const keys = element("div.keys", {}, Object.entries(KEYS).map(group));
-  dialog("Keys", keys, element("p", {}, "On a Mac, ⌘ stands for Ctrl.")).addEventListener("close", focusPanel);
-}
-
-/** Keys go by what they type. Digits, and letters of other scripts, go by their place on the keyboard. */
-function nameOf({ key: typed, code, shiftKey, ctrlKey, metaKey }) {
-  const byPlace = (/^Digit/.test(code) && !shiftKey) || (/^Key/.test(code) && /^[^ -~]$/.test(typed));
-  const name = byPlace ? code.at(-1) : typed;
-  return (ctrlKey || metaKey ? "Ctrl+" : "") + (name.length === 1 ? name.toLowerCase() : name);
+  dialog("Keys", keys, element("p", {}, "On a Mac, ⌘ stands for Ctrl. Where a number key types + or −, hold Shift for its number.")).addEventListener("close", focusPanel);
 }
 
 function onKey(event) {
   const name = nameOf(event);
   const moves = MOVES.includes(event.key);
   const { target } = event;
-  if (!ACTIONS.has(name) || event.altKey || event.defaultPrevented || target.closest("dialog, #search")) return;
+  if (!ACTIONS.has(name) || event.defaultPrevented || isInForm(event)) return;
   if (byId("app").hidden) return;
   if (target.closest("a, button") && ["Enter", " "].includes(name)) return;
   if ((moves || name === " ") && (target.matches("input") || !selection.images.length)) return;
   event.preventDefault();
+  explainSign(event);
   // A key that is held down must not label images that nobody has seen.
   if (!event.repeat || moves) ACTIONS.get(name)(name, event);
 }

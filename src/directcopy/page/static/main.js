@@ -1,8 +1,10 @@
 // Starts the page's parts, once the server has the images ready.
 
 import { startAccuracy } from "./accuracy.js";
+import { startDisplay } from "./display.js";
 import { byId } from "./dom.js";
 import { startExport } from "./export.js";
+import { startFilter } from "./filter.js";
 import { startFooter } from "./footer.js";
 import { startGrid } from "./grid.js";
 import { startKeys } from "./keys.js";
@@ -14,9 +16,10 @@ import { startSync } from "./sync.js";
 import { startToolbar } from "./toolbar.js";
 import { startViewer } from "./viewer.js";
 import { waitForProject } from "./waiting.js";
-import { startWorkspace, toggleLarge } from "./workspace.js";
+import { focusPanel, startWorkspace, toggleLarge } from "./workspace.js";
 
 store.project = await waitForProject();
+await Promise.all([startDisplay(focusPanel), startFilter(focusPanel)]);
 byId("app").hidden = false;
 startStatus();
 startToolbar();

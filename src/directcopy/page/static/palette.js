@@ -2,10 +2,10 @@
 
 import { labelAs } from "./actions.js";
 import { openClassDialog } from "./class-dialog.js";
+import { pictureOf } from "./display.js";
 import { breakable, byId, counted, element, fill, key, number } from "./dom.js";
 import { addClass, classNamed, tidy } from "./edits.js";
 import { selection } from "./selection.js";
-import { pictureOf } from "./server.js";
 import { hueOf, keyOf, listedClasses, on, store, tally } from "./store.js";
 import { addressOf, focusPanel, go, isAudit, workspace } from "./workspace.js";
 
@@ -33,6 +33,7 @@ function paintAdvice() {
   const labels = clickLabels() && selection.images.length > 0;
   byId("advice").textContent = !store.classes.length ? "" : labels ? `Choose a class for ${count}` : "Click a class to see its images";
   byId("advice").classList.toggle("armed", labels);
+  list.classList.toggle("armed", labels);
 }
 
 function leave() {
@@ -65,9 +66,10 @@ function paintRow(name, row) {
   const isOpen = workspace.view === "class" && workspace.listing.title === name;
   if (isOpen && !row.node.matches(".open")) row.node.scrollIntoView({ block: "nearest" });
   row.node.classList.toggle("open", isOpen);
-  if (row.shown !== String(examples)) {
-    row.shown = String(examples);
-    fill(row.examples, examples.map((image) => element("img", { loading: "lazy", alt: "", src: pictureOf(image, 40) })));
+  const pictures = examples.map((image) => pictureOf(image, 40));
+  if (row.shown !== String(pictures)) {
+    row.shown = String(pictures);
+    fill(row.examples, pictures.map((src) => element("img", { loading: "lazy", alt: "", src })));
   }
   if (row.said === said) return;
   row.said = said;
@@ -143,7 +145,7 @@ function paint() {
 
 function onKey(event) {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (event.isComposing || !(step || ["Enter", "Escape"].includes(event.key))) return;
+  if (!(step || ["Enter", "Escape"].includes(event.key))) return;
   event.preventDefault();
   if (event.key === "Escape") leave();
   else if (!options.length) return;
@@ -179,6 +181,6 @@ export function startPalette() {
     paintOptions();
   };
   list.onmousedown = (event) => event.target.closest(".give") && event.preventDefault(); // the list holds still until the click
-  on("labels answers view", paint);
+  on("labels answers view display", paint);
   on("selection", paintAdvice);
 }

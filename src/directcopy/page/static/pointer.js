@@ -7,7 +7,10 @@ import { extendTo, select, selection, toggle } from "./selection.js";
 const DRAG_PIXELS = 6;
 const grid = byId("grid");
 
+let earlier = []; // the selection before each of the last two clicks
+
 function click(event) {
+  earlier = [earlier.at(-1), selection.places];
   const [place] = placesWithin(pointOf(event), pointOf(event));
   const adding = event.ctrlKey || event.metaKey;
   if (place === undefined) select([]);
@@ -58,5 +61,9 @@ function press(down) {
 
 export function startPointer(enlarge) {
   grid.onpointerdown = press;
-  grid.ondblclick = (event) => event.target.closest(".tile") && !event.target.closest(".check") && enlarge();
+  grid.ondblclick = ({ target }) => {
+    if (!target.closest(".tile") || target.closest(".check")) return;
+    if (earlier[0]?.size > 1) select(earlier[0]); // as with Space, a look costs no selection
+    enlarge();
+  };
 }

@@ -2,11 +2,14 @@
 
 import { emit } from "./store.js";
 
-/** `cursor`, `anchor` and the members of `places` are places in `images`. */
-export const selection = { images: [], cursor: 0, anchor: 0, places: new Set() };
+/** `cursor`, `anchor` and the members of the sets are places in `images`. `held` is what the large view has put aside. */
+export const selection = { images: [], cursor: 0, anchor: 0, places: new Set(), held: new Set() };
+
+/** The images whose guesses are passed over when a screenful is accepted. */
+export const leftOut = new Set();
 
 export function setImages(images) {
-  Object.assign(selection, { images, cursor: 0, anchor: 0, places: new Set() });
+  Object.assign(selection, { images, cursor: 0, anchor: 0, places: new Set(), held: new Set() });
   emit("images");
   emit("selection");
 }
@@ -33,6 +36,18 @@ export function toggle(place) {
   const places = new Set(selection.places);
   if (!places.delete(place)) places.add(place);
   select(places, place);
+}
+
+/** In the large view, keys act on the one image that shows, so the selection waits until the grid is back. */
+export function holdSelection() {
+  const { places, cursor } = selection;
+  selection.held = new Set(places.size === 1 && places.has(cursor) ? [] : places);
+  select([]);
+}
+
+export function releaseSelection() {
+  select(selection.held);
+  selection.held = new Set();
 }
 
 export const selectAll = () => select(selection.images.keys());

@@ -2,6 +2,7 @@
 
 import { currentEstimate } from "./accuracy.js";
 import { byId, element, fill, key, number, range } from "./dom.js";
+import { isFiltering, openFilter, paintFilter } from "./filter.js";
 import { selection } from "./selection.js";
 import { on, store } from "./store.js";
 import { unknownImages, views } from "./views.js";
@@ -16,7 +17,7 @@ function paintTabs() {
   badges.unknown.textContent = count(answers && unknownImages());
   badges.accuracy.textContent = answers && currentEstimate() ? range(currentEstimate().accuracy) : "";
   for (const [name, badge] of Object.entries(badges)) {
-    badge.parentNode.ariaCurrent = name === (isAudit() ? "accuracy" : workspace.view) ? "page" : null;
+    badge.parentNode.ariaCurrent = name === (views[workspace.view].under ?? workspace.view) ? "page" : null;
   }
 }
 
@@ -39,10 +40,13 @@ function controls() {
   if (isAudit()) return [element("span.place"), button("Stop and see the result", "Esc", () => go("accuracy"))];
   if (panel === "viewer") return [element("span.place"), button("Back to the grid", "Esc", toggleLarge)];
   if (view === "accuracy" || (view === "class" && !store.classes.length)) return [];
-  if (view === "similar") return [button("Back", "", () => history.back())];
+  const back = !views[view].tab && button("Back", "", () => history.back());
+  if (view === "similar") return [back];
   return [
+    back,
     view === "class" && classStepper(),
     views[view].choice && choice(views[view].choice),
+    views[view].filters && !isFiltering() && button("Filter", "F", openFilter),
     button(view === "next" ? "Next round" : "Refresh", "N", () => (refresh(), focusPanel())),
   ];
 }
@@ -54,11 +58,13 @@ function paintPlace() {
 
 function paintView() {
   const { title } = workspace.listing;
-  const hint = workspace.panel === "viewer" && !isAudit() ? "← and → go to the previous and the next image." : (workspace.listing.hint ?? "");
+  const large = selection.held.size ? "Keys act on this image alone. Your selection waits in the grid." : "← and → go to the previous and the next image.";
+  const hint = workspace.panel === "viewer" && !isAudit() ? large : (workspace.listing.hint ?? "");
   document.querySelector("main").dataset.view = workspace.view;
   fill(byId("title"), element("bdi", {}, title));
   byId("hint").textContent = byId("hint").title = hint;
   fill(byId("controls"), controls());
+  paintFilter(views[workspace.view].filters && workspace.panel !== "viewer", workspace.listing);
   paintPlace();
 }
 
@@ -69,6 +75,6 @@ export function startToolbar() {
     if (tab) byId("tabs").append(element("a", { href: addressOf(name) }, tab, (badges[name] = element("small"))));
   }
   on("view answers", paintTabs);
-  on("view", paintView);
+  on("view filtering", paintView);
   on("selection", paintPlace);
 }

@@ -1,9 +1,10 @@
 // The large view: one image, what is said of it, and images to compare it with. An audit hides all but the first.
 
 import { captionOf, suggestionOf, tag } from "./caption.js";
+import { displayed, pictureOf } from "./display.js";
 import { byId, element, fill, key, number, refill } from "./dom.js";
 import { imageAtCursor, selection } from "./selection.js";
-import { get, pictureOf } from "./server.js";
+import { get } from "./server.js";
 import { hueOf, on, proposalOf, runnerUpOf, store, tally } from "./store.js";
 import { addressOf, isAudit, workspace } from "./workspace.js";
 
@@ -25,7 +26,7 @@ export function toggleOption(name) {
 function paintPicture() {
   const { image, about } = shown;
   const around = options.surroundings && about?.is_tile;
-  const src = around ? `images/${image}/surroundings` : pictureOf(image, options.actualSize ? FULL_SIZE : 1024);
+  const src = around ? displayed(`images/${image}/surroundings`) : pictureOf(image, options.actualSize ? FULL_SIZE : 1024);
   stage.classList.toggle("actual", options.actualSize);
   if (stage.firstChild?.getAttribute("src") === src) return;
   const picture = element("img", { src, alt: "The image", "data-image": image });
@@ -102,5 +103,5 @@ async function paint() {
 
 export function startViewer() {
   fill(viewer, element("div.picture", {}, stage, facts), compare);
-  on("view selection labels answers", paint);
+  on("view selection labels answers display", paint);
 }

@@ -94,7 +94,7 @@ function all({ show = "all" }) {
   };
   const images = Object.hasOwn(lists, show) ? lists[show]() : imagesWhere(() => true);
   const empty = ["No such images", "Choose All above to see the whole collection."];
-  return { title: "All images", hint: `${counted(images.length, "image")}, in the order of the data.`, images, empty };
+  return { title: "All images", hint: `${counted(images.length, "image")}.`, images, empty };
 }
 
 async function similar({ image }) {
@@ -121,21 +121,24 @@ async function audit() {
   };
 }
 
+// Picks and audits cannot be filtered, since they must stand for the whole collection.
 export const views = {
   next: { tab: "Next", list: nextRound },
   class: {
     tab: "Classes",
     list: ofClass,
+    filters: true,
     choice: ["order", { surest: "Surest", doubtful: "Least sure", labelled: "Labelled" }],
   },
-  suspects: { tab: "Looks wrong", list: suspects },
-  unknown: { tab: "None of these", list: unknown },
+  suspects: { tab: "Looks wrong", list: suspects, filters: true },
+  unknown: { tab: "None of these", list: unknown, filters: true },
   all: {
     tab: "All",
     list: all,
+    filters: true,
     choice: ["show", { all: "All", unlabelled: "Unlabelled", labelled: "Labelled", unsure: "Not sure" }],
   },
   accuracy: { tab: "Accuracy", list: () => ({ title: "Accuracy", hint: "How far the guesses can be trusted." }) },
   similar: { list: similar },
-  audit: { list: audit },
+  audit: { list: audit, under: "accuracy" },
 };

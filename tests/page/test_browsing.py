@@ -1,0 +1,152 @@
+"""Finding one's way on the page: filters, Back, the selection, the display, and narrow windows."""
+
+import io
+import re
+
+import numpy as np
+import pytest
+from browsing import expect, listed, look, press, saved, selected, tile
+from PIL import Image
+
+
+def colour_on_screen(locator):
+    shot = Image.open(io.BytesIO(locator.screenshot())).convert("RGB")
+    return shot.getpixel((shot.width // 2, shot.height // 2))
+
+
+def test_filtering_and_sorting_by_folder_name_and_a_column(start, few, visit):
+    ages = {"red0": 9, "red1": 100, "red2": "", "red3": 20, "blue0": 35, "green0": 10}
+    for name in ages:
+        (folder := few / ("a/deep" if name.startswith("red") else "ab")).mkdir(parents=True, exist_ok=True)
+        (few / f"{name}.png").rename(folder / f"{name}.png")
+    rows = [f"{file.relative_to(few)},,{ages.get(file.stem, '')}" for file in sorted(few.rglob("*.png"))]
+    (table := few / "table.csv").write_text("\n".join(["path,label,age", *rows]))
+    client = start(table)
+    number = {client.path(image).rpartition("/")[2][:-4]: image for image in range(12)}
+    page = visit(client.address)
+
+    def shows(names):
+        images = [str(number[name]) for name in names.split()]
+        expect(page.locator(".tile")).to_have_count(len(images))
+        for place, image in enumerate(images):
+            expect(tile(page, place)).to_have_attribute("data-image", image)
+
+    listed(page)
+    press(page, "f")  # picks cannot be filtered, so All opens
+    page.get_by_label("Value").select_option(label="a")
+    shows("red0 red1 red2 red3")
+    page.get_by_label("Sort by").select_option("age")
+    shows("red0 red3 red1 red2")
+    page.get_by_label("Direction").select_option("descending")
+    shows("red1 red3 red0 red2")
+    page.get_by_label("Filter by").select_option("age")
+    expect(page.locator(".tile")).to_have_count(12)
+    page.get_by_label("Condition").select_option("is at least")
+    page.get_by_label("Value").fill("10")
+    shows("red1 blue0 red3 green0")
+    expect(page.locator("#filter output")).to_have_text("4 of 12")
+    expect(page.locator("#target")).to_have_text("a/deep/red1.png · age: 100")
+
+    page.reload()
+    shows("red1 blue0 red3 green0")
+    press(page, "Control+a", "u")
+    saved(page)
+    assert set(client.labels()) == {number[name] for name in ("red1", "blue0", "red3", "green0")}
+    page.get_by_label("Filter by").select_option("File name")
+    expect(page.get_by_label("Condition")).to_have_value("contains")
+    page.get_by_label("Value").press_sequentially("PURPLE1")  # these keys are no shortcuts here
+    page.locator("#empty").get_by_role("button", name="Remove the filter").click()
+    expect(page.locator(".tile")).to_have_count(12)
+    assert len(client.labels()) == 4
+
+
+def test_back_the_large_view_and_the_counts_keep_the_place_and_the_selection(one_wrong, visit):
+    client, _ = one_wrong
+    page = visit(f"{client.address}#view=class&name=red&order=doubtful")
+    listed(page)
+    press(page, *["ArrowDown"] * 6, "Shift+ArrowRight", "Shift+ArrowRight")
+    images, top = listed(page), page.evaluate("grid.scrollTop")
+    assert (selected(page), top > 300) == ([36, 37, 38], True)
+    chosen = [int(tile(page, place).get_attribute("data-image")) for place in selected(page)]
+
+    press(page, "m")
+    expect(page.locator("#title")).to_have_text("More like this")
+    assert listed(page)[0] == chosen[2]
+    press(page, "ArrowRight", "2")  # a new list of the class would lack this image
+    look(page)
+    page.get_by_role("button", name="Back").click()
+    expect(page.locator("#title")).to_have_text("red")
+    assert (listed(page), selected(page), page.evaluate("grid.scrollTop")) == (images, [36, 37, 38], top)
+
+    # In the large view a key acts on the image that shows, which then leaves the selection.
+    before = client.labels()
+    press(page, "Space", "u", "Space")
+    saved(page)
+    assert client.labels() == before | {chosen[2]: ""}
+    assert (selected(page), page.evaluate("grid.scrollTop")) == ([36, 37], top)
+    counts = page.locator(".class", has_text="green").locator(".counts").bounding_box()
+    page.mouse.click(counts["x"] + 20, counts["y"] + 10)
+    saved(page)
+    assert [client.labels()[image] for image in chosen] == ["green", "green", ""]
+
+
+def test_accepting_the_screen_passes_over_what_is_left_out(one_wrong, visit):
+    client, _ = one_wrong
+    page = visit(f"{client.address}#view=class&name=red")
+    images, before = listed(page), set(client.labels())
+    press(page, "ArrowRight", "o", "o", "ArrowLeft", "o")  # the second is taken back in
+    expect(tile(page, 1)).to_have_accessible_name("Left out")
+    expect(page.locator(".tile:not([data-picture])")).to_have_count(0)
+    look(page)
+    press(page, "a")
+    saved(page)
+    accepted = set(client.labels()) - before
+    assert accepted == set(images[: len(accepted) + 1]) - {images[1]}
+    assert len(accepted) > 5
+
+
+def test_brightness_contrast_and_a_band_change_what_is_seen(start, tmp_path, visit):
+    (folder := tmp_path / "plain").mkdir()
+    for index in range(4):
+        Image.fromarray(np.full((32, 32, 3), (40, 80, 100 + index), np.uint8)).save(folder / f"{index}.png")
+    page = visit(f"{start(folder).address}#view=all")
+    picture = tile(page, 0).locator("img")
+    expect(picture).to_be_visible()
+    press(page, "b")
+    page.get_by_role("slider", name="Brightness").fill("1")
+    assert colour_on_screen(picture) == pytest.approx((80, 160, 200), abs=2)
+    page.get_by_role("slider", name="Contrast").fill("1")
+    page.get_by_label("Show").select_option(label="Green alone")
+    expect(picture).to_have_attribute("src", re.compile("band=1"))
+
+    page.goto(page.url.partition("#")[0] + "brush")  # the choice lasts, and holds for the brush too
+    expect(page.locator("#title")).to_have_text("0.png")
+    assert colour_on_screen(page.locator("#canvas")) == pytest.approx([2 * 160 - 127.5] * 3, abs=2)
+    page.get_by_role("button", name="Brightness").click()
+    page.get_by_role("button", name="Reset").click()
+    expect(page.locator("#picture")).not_to_have_attribute("src", re.compile("band"))
+    assert colour_on_screen(page.locator("#canvas")) == pytest.approx((40, 80, 100), abs=2)
+
+
+def test_no_window_scrolls_sideways_or_hides_a_button(one_wrong, visit):
+    outside = """() => [...document.querySelectorAll("button, a, select, input, dialog, .card")]
+        .filter((each) => each.checkVisibility({visibilityProperty: true}))
+        .filter((each, _, __, box = each.getBoundingClientRect()) => box.right > innerWidth || box.left < 0)
+        .map((each) => each.outerHTML)"""
+    client, _ = one_wrong
+    page = visit(client.address)
+    for address, keys, shown in (
+        ("#view=class&name=red", ["f"], "#filter"),
+        ("#view=suspects", ["Space"], ".stage"),
+        ("#view=accuracy", ["?"], "dialog"),
+        ("brush", ["i"], "dialog"),
+    ):
+        page.goto(client.address + address)
+        page.reload()
+        expect(page.locator(".tile, .card, #picture[src]").first).to_be_visible()
+        press(page, *keys)
+        expect(page.locator(shown)).to_be_visible()
+        for width in (961, 701, 360):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate(outside) == []
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
