@@ -4,6 +4,8 @@ import io
 import shutil
 import tarfile
 import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import fsspec
@@ -11,6 +13,7 @@ import numpy as np
 import pytest
 import rasterio
 import s3fs
+import tifffile
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.s3.models import s3_backends
 from moto.server import create_backend_app
@@ -20,7 +23,9 @@ from werkzeug.serving import make_server
 import directcopy
 from directcopy import InputError
 from directcopy.data import ReadOptions, decoding, open_collection, survey
-from directcopy.data.items import item_at
+from directcopy.data.buckets import as_path
+from directcopy.data.checksums import checksums
+from directcopy.data.items import each, item_at
 
 SECRET = "never-to-be-shown"
 
@@ -123,12 +128,64 @@ def test_commands_after_the_first_fetch_only_what_they_copy(cli, tinted_run, tmp
     vectors = directcopy.embed(tinted_run, url).vectors
     assert len(fetches(server)) == 6
     np.testing.assert_allclose(vectors, directcopy.embed(tinted_run, tmp_path / "a").vectors, atol=1e-6)
-    assert cli("classify", tinted_run, url, "--labels", url, "--out", tmp_path / "c.csv").status == 0
-    assert len(fetches(server)) == 6
-    assert len(open_collection(tmp_path / "c.csv").labelled()) == 6
+    for _ in range(2):  # once more for the table's checksums, and then not again
+        assert cli("classify", tinted_run, url, "--labels", url, "--out", tmp_path / "c.csv").status == 0
+        assert len(open_collection(tmp_path / "c.csv").labelled()) == 6
+        assert len(fetches(server)) == 12
     directcopy.pick(tinted_run, url, 2, tmp_path / "todo.csv", copy_to=tmp_path / "sort")
     copies = {file.read_bytes() for file in (tmp_path / "sort").iterdir()}
     assert len(copies & {file.read_bytes() for file in (tmp_path / "a").rglob("*.jpg")}) == 2
+
+
+def test_labels_follow_their_images_in_a_bucket(tmp_path, make, upload):
+    make(tmp_path / "a", "0.png", "1.png", "2.png")
+    images = open_collection(url := upload(tmp_path / "a"))
+    rows = [f"{n}.png,class {n},{url},{cell}" for n, cell in enumerate(checksums(images))]
+    assert checksums(images) == checksums(open_collection(tmp_path / "a"))
+    (tmp_path / "l.csv").write_text("\n".join(["path,label,found_in,checksum", *rows]))
+    (tmp_path / "a/0.png").rename(tmp_path / "a/moved.png")
+    make(tmp_path / "other", "new.png")
+    for name in ("0.png", "1.png"):
+        shutil.copy(tmp_path / "other/new.png", tmp_path / "a" / name)
+    upload(tmp_path / "a")
+    labelled = open_collection(tmp_path / "l.csv").labelled()
+    assert (labelled.paths, labelled.label_names()) == (["moved.png", "2.png"], ["class 0", "class 2"])
+
+
+def test_a_url_answers_for_itself_what_it_is(tmp_path, make, upload):
+    """Python 3.14's `Path` asks the disk, so `Url` must not inherit these."""
+    make(tmp_path, "cat/a.png")
+    top = as_path(upload(tmp_path))
+    assert {"exists", "is_dir", "is_file"} <= vars(type(top)).keys()
+    answers = [(p.exists(), p.is_dir(), p.is_file()) for p in (top / "cat", top / "cat/a.png", top / "dog")]
+    assert answers == [(True, True, False), (True, False, True), (False, False, False)]
+    assert as_path("file:///C:/photos").as_posix() == "C:/photos"
+
+
+@pytest.mark.parametrize("tells_size", [True, False])
+def test_a_web_server_that_ignores_ranges(tmp_path, rng, tells_size):
+    pixels, sent = rng.integers(0, 256, (3, 700, 700, 3), "u1"), []
+    np.save(tmp_path / "x.npy", pixels)
+    tifffile.imwrite(tmp_path / "a.tif", pixels[0], tile=(64, 64))
+
+    class Handler(SimpleHTTPRequestHandler):
+        def send_header(self, name, value):
+            if tells_size or name != "Content-Length":
+                super().send_header(name, value)
+
+        def log_message(self, *_):
+            sent.append(self.command)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as served:
+        threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            for name, expected in (("a.tif", pixels[:1]), ("x.npy", pixels)):
+                images = open_collection(f"http://127.0.0.1:{served.server_port}/{name}")
+                read = [decoding.decode(item).pixels for item in each(images.items)]
+                np.testing.assert_array_equal(read, expected)
+        finally:
+            served.shutdown()
+    assert not tells_size or sent.count("GET") == 3  # each file once, and the folder for the labels
 
 
 def test_a_large_map_is_fetched_by_its_windows(tmp_path, rng, upload, server):

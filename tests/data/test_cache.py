@@ -13,7 +13,7 @@ from PIL import Image
 
 from directcopy import InputError
 from directcopy.core.errors import RunError
-from directcopy.data import PixelFormat, load_pixels, open_collection, pixels, survey, workers
+from directcopy.data import PixelFormat, load_pixels, open_collection, pixels, store, survey, workers
 from directcopy.data.cache import holding
 
 NAMES = [f"{number:02}.png" for number in range(12)]
@@ -226,3 +226,28 @@ def test_the_cache_command(tmp_path, make, load, cache, cli):
     assert cleared["freed"] == listed[0]["bytes"] + listed[1]["bytes"]
     assert [entry["source"] for entry in cleared["entries"]] == ["busy", "mnist"]
     assert len(list(cache.rglob("*.png"))) == 3
+
+
+def test_a_mapped_file_is_never_cut_short_or_needed_gone(tmp_path, monkeypatch):
+    """As on Windows, which refuses both."""
+
+    def block(*values):
+        rows = np.zeros(len(values), store.ROW)
+        rows["readable"] = True
+        return store.Block(rows, np.uint8(values).reshape(-1, 1, 1, 1), {})
+
+    def unlink(path, missing_ok=False, real=Path.unlink):
+        if path.suffix == ".u8" and path.exists():
+            raise PermissionError
+        real(path, missing_ok)
+
+    shape = (1, 1, 1)
+    monkeypatch.setattr(Path, "unlink", unlink)
+    store.extend(tmp_path, store.nothing(shape), [block(1, 2)])
+    (tmp_path / "pixels.u8").write_bytes(bytes([1, 2, 9, 9, 9]))  # as a killed build leaves it
+    store.extend(tmp_path, store.read(tmp_path, shape), [block(3)])
+    assert (tmp_path / "pixels.u8").stat().st_size == 5
+    earlier = store.read(tmp_path, shape)
+    store.extend(tmp_path, store.nothing(shape), [block(7, 8)])
+    assert earlier.images.ravel().tolist() == [1, 2, 3]
+    assert store.read(tmp_path, shape).images.ravel().tolist() == [7, 8]

@@ -1,17 +1,24 @@
 """Tables that directcopy wrote and people edited, and labels that are easy to misread."""
 
+import csv
 import logging
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from PIL import Image
+from pyarrow import parquet
 
 from directcopy import InputError
 from directcopy.data import ReadOptions, open_collection
 from directcopy.data.checksums import checksum
 from directcopy.data.collection import concatenate
 from directcopy.data.items import each
+from directcopy.data.labels import read_labels
+from directcopy.data.tables.parsing import read_table
+from directcopy.data.tables.schema import LABEL_TABLE
+from directcopy.data.tables.writing import write_table
 
 
 @pytest.fixture
@@ -53,7 +60,7 @@ def test_guesses_are_no_labels(photos, caplog, true, false):
         f"5.png,3,1,{false},3.0,guess,1,0",
     )
     assert found.label_names() == ["cat", "", "dog", "cat", "", ""]
-    assert found.notes["chosen"].tolist() == ["first", "guess", "corrected", "corrected", "guess", "guess"]
+    assert found.notes["chosen"].tolist() == ["first", "guess", "corrected", "accepted", "guess", "guess"]
     assert [record.message[:17] for record in caplog.records] == ["Left out 2 labels"]
 
 
@@ -75,7 +82,7 @@ def test_labels_follow_their_images_and_no_others(photos, tmp_path, make, caplog
     assert read(new / "l.csv", "path,label,found_in,checksum", *rows).label_names() == ["", *["cat"] * 5]
 
     shutil.copy(photos / "2.png", photos / "0.png")
-    open_collection(new / "l.csv")
+    assert open_collection(new / "l.csv").label_names() == ["", *["cat"] * 5]
     assert "1 image in" in caplog.text
     (photos / "0.png").unlink()
     caplog.clear()
@@ -153,3 +160,91 @@ def test_pandas(photos, tmp_path, make, monkeypatch):
     assert open_collection(frame["File"]).paths == ["0.png", "here.png", str(photos / "1.png")]
     ids = pandas.DataFrame({"id": [4, 2], "class": ["a", "b"]})
     assert open_collection(ids, beside=open_collection(photos)).paths == ["4.png", "2.png"]
+
+
+@pytest.mark.parametrize("column", ["set", "Subset", "usage", "split", "class", "file", "tile", "guess"])
+def test_a_column_that_a_person_adds_to_our_table(photos, column):
+    rows = [f"{n}.png,cat,first,{photos},{cell}" for n, cell in enumerate(["cat", "A3", "test tube"])]
+    (photos / "l.csv").write_text("\n".join([f"path,label,chosen,found_in,{column}", *rows]))
+    labelled = read_labels(photos / "l.csv", ReadOptions(), 3)
+    assert (labelled.label_names(), labelled.splits.tolist()) == (["cat"] * 3, [""] * 3)
+
+
+def test_a_column_called_set_holds_splits_only_if_it_names_them(photos):
+    def splits(*cells):
+        rows = [f"{number}.png,cat,{cell}" for number, cell in enumerate(cells)]
+        return read(photos / "l.csv", "path,label,set", *rows).splits.tolist()
+
+    assert (splits("A", "B"), splits("Train", "test")) == (["", ""], ["train", "test"])
+    with pytest.raises(InputError, match="tset"):
+        splits("train", "tset")
+
+
+def test_cells_come_back_as_they_were_written(photos):
+    cells = ["＋陽性", "-1", "-", "=A1", "'=A1", "@home"]
+    numbers = ["-33.92", "+18,42", "-1.5e-3", "-5%", "-", "-1-2"]
+    columns = {"path": [f"{n}.png" for n in range(6)], "label": cells, "note": cells, "lat": numbers}
+    write_table(photos / "l.csv", columns)
+    stored = list(csv.DictReader((photos / "l.csv").read_text("utf-8-sig").splitlines()))
+    assert [row["lat"] for row in stored] == [*numbers[:-1], "'-1-2"]
+    assert all(row["label"].startswith("'") for row in stored)
+    records = read_table(photos / "l.csv").records(LABEL_TABLE)
+    assert {title: [record[title] for record in records] for title in columns} == columns
+    images = open_collection(photos / "l.csv")
+    assert (images.label_names(), images.column("lat")) == (cells, numbers)
+
+
+def test_an_audit_answer_stays_one_unless_it_takes_the_guess(photos):
+    rows = ["0.png,cat,false,,audit", "1.png,cat,true,dog,audit", "2.png,dog,true,dog,audit"]
+    images = read(photos / "l.csv", "path,label,given,guess,chosen", *rows)
+    assert images.label_names() == ["cat", "cat", "dog"]
+    assert images.notes["chosen"].tolist() == ["audit", "audit", "accepted"]
+
+
+@pytest.mark.parametrize(
+    ("written", "meant", "remark"),
+    [
+        (["-", "1+", "2+"], ["-", "1+", "2+"], ""),
+        (["-", "±"], ["-", "±"], ""),
+        (["'-", "-", "weak"], ["-", "-", "weak"], ""),
+        (["-", "cat", "dog"], ["", "cat", "dog"], "The label - is read as no label: 1 row"),
+        (["null", "cat", "null"], ["", "cat", ""], "null is read as no label: 2 rows"),
+        (["a b", "a  b", "a\u2009b", "a\u200b b"], ["a b"] * 4, ""),
+        (["x\u2013ray", "x-ray", "it\u2019s", "it's"], ["x-ray", "x-ray", "it's", "it's"], ""),
+        (["a\xa0b", "c"], ["a\xa0b", "c"], ""),
+        (["cat", "\u0441at"], ["cat", "\u0441at"], "count as two classes"),
+        (["01", "1"], ["01", "1"], "01 and 1 count as two classes"),
+        (["1-2", "04-Mar"], ["1-2", "04-Mar"], "04-Mar looks like a date"),
+    ],
+)
+def test_names_that_are_easy_to_misread(photos, caplog, written, meant, remark):
+    caplog.set_level(logging.INFO)
+    rows = [f"{number}.png,{name}" for number, name in enumerate(written)]
+    (photos / "l.csv").write_text("\n".join(["path,label", *rows]), "utf-8")
+    assert open_collection(photos / "l.csv").label_names() == meant
+    assert remark in caplog.text if remark else not caplog.text
+
+
+def test_numbers_that_a_spreadsheet_respelt_between_rounds(photos):
+    rounds = [{"0.png": "1.50", "1.png": "007"}, {"2.png": "1.5", "3.png": 7, "4.png": "70"}]
+    labelled = read_labels(rounds, ReadOptions(), 3, open_collection(photos))
+    assert labelled.label_names() == ["1.50", "007", "1.50", "007", "70"]
+    assert sorted(labelled.classes) == ["007", "1.50", "70"]
+
+
+def test_the_columns_of_data(tmp_path, make):
+    make(tmp_path, "a/0.png", "b.png")
+    Image.effect_noise((16, 8), 60).save(tmp_path / "a/0.png")
+    (tmp_path / "metadata.csv").write_text("file_name,label,Patient ID\na/0.png,cat,7\nb.png,,9")
+    for data in (tmp_path, tmp_path / "metadata.csv"):
+        tiles = open_collection(data, reading=ReadOptions(tile=8)).select([2, 0, 1])
+        assert tiles.titles() == ["label", "Patient ID"]
+        assert tiles.column("patient_id") == ["9", "7", "7"]
+        assert tiles.column("file") == ["b.png", "a/0.png", "a/0.png"]
+        assert tiles.column("folder") == [".", "a", "a"]
+    with pytest.raises(InputError, match="Name one of label, Patient ID, file, folder"):
+        tiles.column("site")
+    image = (tmp_path / "b.png").read_bytes()
+    parquet.write_table(pa.table({"image": [image] * 2, "site": [3, None]}), tmp_path / "p.parquet")
+    rows = open_collection(tmp_path / "p.parquet")
+    assert (rows.column("site"), rows.column("file")) == (["3", ""], ["p.parquet"] * 2)

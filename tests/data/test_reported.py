@@ -39,6 +39,7 @@ def test_pixels(given, tmp_path, caplog):
         ("overview_first", [tissue(256)], 8),
         ("missing_tiles", [holed], 8),
         ("ycbcr_slide", [tissue()], 4),
+        ("channels_in_files", [np.dstack([scan(0), scan(1)])], 0),
         ("display_colours", [scene(0)[..., :2]], 0),
         ("lossless_dicom", [scan()], 0),
         ("headless_dicom", [scan()], 0),
@@ -69,7 +70,7 @@ def test_frames(given, tmp_path, caplog, name):
 @pytest.mark.parametrize(
     ("name", "images", "classes", "said"),
     [
-        ("channels_in_files", 2, {}, "one of several files of an OME image"),
+        ("channels_in_files", 1, {}, ""),
         ("img2dataset", 6, {}, ""),
         ("unlabelled_folder", 6, PETS, ""),
         ("one_hot_table", 12, {"cat": 6, "dog": 6}, ""),

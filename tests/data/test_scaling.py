@@ -5,8 +5,11 @@ import pytest
 import tifffile
 from PIL import Image
 
+import directcopy
 from directcopy import InputError
 from directcopy.data import PixelFormat, load_pixels, open_collection, prepare, read_image, survey
+from directcopy.data.surveys import with_ranges
+from directcopy.data.tables.parsing import read_table
 
 
 @pytest.fixture
@@ -152,3 +155,38 @@ def test_the_stored_format():
     for damaged in ({}, stored | {"channels": 2}, stored | {"ranges": [[1, 1]]}):
         with pytest.raises(InputError, match="damaged"):
             PixelFormat.from_dict(damaged)
+
+
+def test_a_pretrained_model_takes_one_range_from_the_data(tmp_path, rng, make):
+    make(tmp_path, "photo.png")
+    colour = PixelFormat.plain(3)
+    assert with_ranges(colour, open_collection(tmp_path)) == colour
+    for number, (level, spread) in enumerate([(100, 3), (1000, 900), (2000, 1900)]):
+        Image.fromarray(np.uint16(level + rng.uniform(-spread, spread, (16, 16)))).save(
+            tmp_path / f"{number}.png"
+        )
+    format = with_ranges(colour, open_collection(tmp_path))
+    empty, dim, bright = (prepare(tmp_path / f"{number}.png", 16, format) for number in range(3))
+    assert np.ptp(empty) <= 1
+    assert bright.mean() == pytest.approx(2 * dim.mean(), rel=0.1)
+    assert bright.max() > 230
+    Image.fromarray(np.uint16(np.linspace(90, 3910, 256).reshape(16, 16))).save(tmp_path / "3.png")
+    assert with_ranges(colour, open_collection(tmp_path)) == format  # so the cached vectors still serve
+
+
+def test_dim_against_bright_with_a_model_by_name(tmp_path, rng, dinov2):
+    """The two classes have the same pictures, so only their brightness tells them apart."""
+    (photos := tmp_path / "photos").mkdir()
+    for number, picture in enumerate(rng.uniform(0.2, 1, (8, 28, 28))):
+        for name, top in (("dim", 800), ("bright", 4000)):
+            Image.fromarray(np.uint16(picture * top)).save(photos / f"{name}-{number}.png")
+    labels = {f"{name}-{number}.png": name for name in ("dim", "bright") for number in range(3)}
+    saved = tmp_path / "saved.safetensors"
+    directcopy.classify(
+        dinov2, photos, labels=labels, out=tmp_path / "a.csv", save=saved, size=28, quiet=True
+    )
+    directcopy.classify(saved, photos, out=tmp_path / "b.csv", include="dim-*", quiet=True)
+    for table, count in (("a.csv", 16), ("b.csv", 8)):  # a batch of dim images is not stretched anew
+        rows = read_table(tmp_path / table)
+        assert rows.cells("label") == [path.partition("-")[0] for path in rows.cells("path")]
+        assert len(rows.rows) == count

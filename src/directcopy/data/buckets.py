@@ -6,7 +6,7 @@ import re
 import stat
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -17,7 +17,18 @@ from directcopy.core.files import user_path
 
 _URL = re.compile(r"([a-z][a-z0-9+]+::)*[a-z][a-z0-9+]+://")
 _BLOCK_BYTES, _KEPT_BLOCKS = 1 << 20, 128
-_VERSIONS = ("ETag", "etag", "md5Hash", "blob_id", "mtime", "LastModified", "last_modified", "created")
+_VERSIONS = (
+    "ETag",
+    "etag",
+    "md5Hash",
+    "blob_id",
+    "mtime",
+    "LastModified",
+    "last_modified",
+    "Last-Modified",
+    "created",
+)
+_last_whole: dict[str, bytes] = {}  # the last file that a server sent whole, by its URL
 
 
 def is_url(file: object) -> bool:
@@ -33,7 +44,8 @@ def as_path(file: Any) -> Path:
             "A URL may hold no password or query, since it is stored with the results, and no chain of `::`. "
             "Give a plain one, and put the credentials where your other tools find them."
         )
-    return Path(str(file).removeprefix("file://")) if str(file).startswith("file://") else Url(file)
+    local = re.sub(r"^file://(/(?=[A-Za-z]:))?", "", str(file))  # Windows writes file:///C:/photos
+    return Url(file) if local == str(file) else Path(local)
 
 
 class Status(NamedTuple):
@@ -58,7 +70,25 @@ class Url(type(Path())):  # type: ignore[misc]
 
     def stat(self, **_: Any) -> Status:
         with _reaching(str(self)) as (files, path):
-            return _status(files.info(path))
+            info = files.info(path)
+        if info["size"] is None and info["type"] != "directory":  # a server that streams does not say
+            info["size"] = len(_whole(str(self)))
+        return _status(info)
+
+    # From Python 3.14 on, Path's own versions of these three ask the disk, and not `stat`.
+    def exists(self, **_: Any) -> bool:
+        return self.is_dir() or self.is_file()
+
+    def is_dir(self, **_: Any) -> bool:
+        return self._kind() == stat.S_IFDIR
+
+    def is_file(self, **_: Any) -> bool:
+        return self._kind() == stat.S_IFREG
+
+    def _kind(self) -> int:
+        with suppress(FileNotFoundError):
+            return self.stat().st_mode
+        return 0
 
     def open(self, *_: Any, **__: Any) -> Any:
         return stream(str(self), self.stat().st_size)
@@ -75,9 +105,33 @@ def listing(url: str, depth: int | None = None) -> dict[str, Any]:
     return {name.removeprefix(top): _status(info) for name, info in objects.items() if name[-1] != "/"}
 
 
+def forget() -> None:
+    """Drop what is remembered of servers, whose files may have changed since."""
+    listing.cache_clear()
+    _last_whole.clear()
+
+
 def fetch(url: str, start: int, end: int) -> bytes:
-    with _reaching(url) as (files, path):
-        return files.cat_file(path, start=start, end=end) if end > start else b""
+    """Read a range of a file, also from a server that ignores `Range` and sends all of it."""
+    if (data := _last_whole.get(url)) is None:
+        with _reaching(url) as (files, path):
+            data = files.cat_file(path, start=start, end=end) if end > start else b""
+        if len(data) <= max(0, end - start):
+            return data  # type: ignore[no-any-return]
+        _keep(url, data)
+    return data[start:end]
+
+
+def _whole(url: str) -> bytes:
+    if (data := _last_whole.get(url)) is None:
+        with _reaching(url) as (files, path):
+            _keep(url, data := files.cat_file(path))
+    return data
+
+
+def _keep(url: str, data: bytes) -> None:
+    _last_whole.clear()
+    _last_whole[url] = data
 
 
 def stream(url: str, size: int) -> Any:

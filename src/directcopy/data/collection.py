@@ -1,5 +1,6 @@
 """The index of a data set: names, labels, splits and where the bytes are. No pixels."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,8 +12,9 @@ import numpy as np
 
 from directcopy.core.errors import InputError
 from directcopy.core.progress import counted, legible
-from directcopy.data.items import are_pieces
+from directcopy.data.items import are_pieces, parse_region
 from directcopy.data.reading import ReadOptions
+from directcopy.data.tables.columns import columns_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +32,9 @@ class Collection:
     left_out: tuple[str, ...] = ()  # such as "3 side files"
     damaged: Sequence[tuple[str, str]] = ()  # videos of which some frames are lost, and why
     uncut: "Collection | None" = field(default=None, repr=False)  # the files, if these are their parts
-    # From our own tables, the columns `chosen`, `drawn_from`, `tile` and `found_in`. "" is a blank cell.
+    # From our own tables, `found_in` and the columns of `schema.NOTES`. "" is a blank cell.
     notes: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # the user's own, by title
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -47,7 +50,27 @@ class Collection:
             items=self.items[rows],
             groups=None if self.groups is None else self.groups[rows],
             notes={name: cells[rows] for name, cells in self.notes.items()},
+            columns={title: cells[rows] for title, cells in self.columns.items()},
         )
+
+    def titles(self) -> list[str]:
+        """List the columns that say something of some image: label, group, split, and the user's own."""
+        filled = {"label": self.labels >= 0, "group": self.groups, "split": self.splits, **self.columns}
+        return [title for title, cells in filled.items() if cells is not None and any(cells.tolist())]
+
+    def column(self, title: str) -> list[str]:
+        """Return each image's cell in one of the `titles`, or else its `file` or its `folder`."""
+        titles = [*self.titles(), "file", "folder"]
+        if not (places := columns_for("", titles, title)):
+            raise InputError(f"{self.source} has no column `{title}`. Name one of {', '.join(titles):.400}.")
+        if (title := titles[places[0]]) == "label":
+            return self.label_names()
+        if (cells := {"group": self.groups, "split": self.splits, **self.columns}.get(title)) is not None:
+            return cells.tolist()  # type: ignore[no-any-return]
+        parts = zip(self.paths, are_pieces(self.items).tolist(), strict=True)
+        files = (parse_region(path)[0] if is_part else path for path, is_part in parts)
+        files = (re.sub(r"#\d+$", "", file) for file in files)  # a row of an array
+        return [file if title == "file" else Path(file).parent.as_posix() for file in files]
 
     def groupings(self) -> list[np.ndarray]:
         """Return arrays in which images of one group, or parts of one file, share a number."""
@@ -76,9 +99,9 @@ class Collection:
     def rows(self) -> "SourceRows":
         """Return the images in the form that `assemble` takes."""
         groups = [] if self.groups is None else self.groups.tolist()
-        notes = {name: cells.tolist() for name, cells in self.notes.items()}
+        notes, columns = ({t: cells.tolist() for t, cells in by.items()} for by in (self.notes, self.columns))
         names, splits = self.label_names(), self.splits.tolist()
-        return SourceRows(self.paths, self.items, names, splits, groups=groups, notes=notes)
+        return SourceRows(self.paths, self.items, names, splits, groups=groups, notes=notes, columns=columns)
 
     def split_counts(self) -> dict[str, int]:
         names = ("train", "unlabeled", "val", "test", "")
@@ -112,6 +135,7 @@ class SourceRows(NamedTuple):
     groups: Sequence[str] = ()
     side_files: int = 0  # that were left out
     notes: Mapping[str, Sequence[str]] = {}
+    columns: Mapping[str, Sequence[str]] = {}
 
 
 def concatenate(collections: Sequence[Collection]) -> Collection:
@@ -142,8 +166,6 @@ def assemble(source: Path, parts: Sequence[SourceRows]) -> Collection:
     items = np.concatenate([part.items for part in parts])
     groups = chain.from_iterable(part.groups or [""] * len(part.paths) for part in parts)
     side_files = sum(part.side_files for part in parts)
-    titles = dict.fromkeys(name for part in parts for name in part.notes)
-    notes = {name: [part.notes.get(name, [""] * len(part.paths)) for part in parts] for name in titles}
     return Collection(
         source=source,
         paths=list(chain.from_iterable(part.paths for part in parts)),
@@ -154,8 +176,21 @@ def assemble(source: Path, parts: Sequence[SourceRows]) -> Collection:
         source_keys=items["key"].copy(),
         groups=np.array(list(groups)) if any(any(part.groups) for part in parts) else None,
         left_out=(counted(side_files, "side file"),) if side_files else (),
-        notes={name: np.array([*chain(*cells)], str) for name, cells in notes.items()},
+        notes=_joined_columns([(part.notes, len(part.paths)) for part in parts], str),
+        columns=_joined_columns([(part.columns, len(part.paths)) for part in parts], object),
     )
+
+
+def _joined_columns(
+    parts: list[tuple[Mapping[str, Sequence[str]], int]], kind: type
+) -> dict[str, np.ndarray]:
+    """Join the columns of sources with so many rows each. A source that lacks a column has it blank."""
+    return {
+        title: np.array(
+            [*chain.from_iterable(cells.get(title, [""] * count) for cells, count in parts)], kind
+        )
+        for title in dict.fromkeys(title for cells, _ in parts for title in cells)
+    }
 
 
 def _one_spelling(uses: set[tuple[str, str]]) -> dict[str, str]:

@@ -12,7 +12,6 @@ from directcopy.core import progress
 from directcopy.core.errors import InputError, import_extra
 from directcopy.data import decoding, limits
 from directcopy.data.blanks import is_blank_tile
-from directcopy.data.buckets import is_url
 from directcopy.data.collection import Collection
 from directcopy.data.decoding import pieces
 from directcopy.data.decoding.files import EXTRAS, IMAGE_SUFFIXES, VIDEO_SUFFIXES, head_of
@@ -27,11 +26,10 @@ from directcopy.data.items import (
     parse_region,
 )
 from directcopy.data.reading import ReadOptions
-from directcopy.data.workers import for_each, remembered
+from directcopy.data.stacks import find_stacks
+from directcopy.data.workers import remembered
 
 EVERY = 1.0  # seconds, for data that is nothing but videos
-_ONE_PLANE = (".jpg", ".jpeg", ".bmp", ".npy", ".npz", *VIDEO_SUFFIXES)
-_LOOKED_AT = 64
 
 _Sized = tuple[Region, int, int]  # a file's part before any tiling, with its width and height
 
@@ -39,9 +37,9 @@ _Sized = tuple[Region, int, int]  # a file's part before any tiling, with its wi
 def cut(files: Collection, reading: ReadOptions) -> Collection:
     """Replace files by their parts, which keep the file's label, split and group. Unreadable files stay."""
     files, split = replace(files, reading=reading), reading.planes in ("each", "max", "bands")
+    files = find_stacks(files, warn_of_planes=reading.planes is None)
     named = are_pieces(files.items)  # by a manifest
     films, stills = _films(files)
-    _remark_on_planes(files, named, reading.planes is None)
     videos = films & ~named & bool(reading.every or not stills)  # among photos they are skipped
     if videos.any():
         import_extra(*EXTRAS["VIDEO"], "Reading a video")
@@ -56,7 +54,9 @@ def cut(files: Collection, reading: ReadOptions) -> Collection:
     pictures = {row: _pictures(outline, reading) for row, (outline, _) in read.items()}
     _check(files, pictures, reading)
     damaged = [(files.paths[row], remark) for row, (_, remark) in read.items() if remark]
-    _warn(damaged)
+    for path, remark in damaged[:1]:
+        more = f" Files with such a fault: {len(damaged):,}." if damaged[1:] else ""
+        progress.warn(f"{path} {remark}.{more}")
     rows, paths, items = [], [], []
     for row, (path, item) in enumerate(zip(files.paths, each(files.items), strict=True)):
         if row in pictures:
@@ -151,12 +151,6 @@ def _check(files: Collection, pictures: dict[int, list[_Sized]], reading: ReadOp
         )
 
 
-def _warn(remarks: list[tuple[str, str]]) -> None:
-    for remark in remarks[:1]:
-        more = f" Files with such a fault: {len(remarks):,}." if remarks[1:] else ""
-        progress.warn(f"{remark[0]} {remark[1]}.{more}")
-
-
 def _without_blanks(parts: Collection, cut_here: np.ndarray) -> Collection:
     tiles = np.array([row for row in np.flatnonzero(cut_here) if parts.items["piece"][row].corner], int)
     answers = remembered("Looking for blank tiles", is_blank_tile, parts.items[tiles], parts.source)
@@ -166,27 +160,3 @@ def _without_blanks(parts: Collection, cut_here: np.ndarray) -> Collection:
         return parts
     kept = parts.select(np.setdiff1d(np.arange(len(parts)), blank))
     return replace(kept, left_out=(*parts.left_out, progress.counted(len(blank), "blank tile")))
-
-
-def _remark_on_planes(files: Collection, named: np.ndarray, unread: bool) -> None:
-    """Warn of planes that go unread, from the largest files and a spread of the others."""
-    rows = np.flatnonzero(~named & [not path.lower().endswith(_ONE_PLANE) for path in files.paths])
-    rows = rows[[raw is None for raw in files.items["raw"][rows]]]
-    largest = rows[np.argsort(-files.items["length"][rows], kind="stable")]
-    sampled = len(rows) > _LOOKED_AT
-    rows = np.union1d(largest[: _LOOKED_AT // 2], largest[:: 1 + sampled * len(rows) // 32])
-    look = partial(remembered, source=files.source) if is_url(files.source) else for_each
-    answers = zip(rows.tolist(), look("Counting planes", pieces.count_planes, files.items[rows]), strict=True)
-    known = [
-        (files.paths[row], answer[0], answer[1])
-        for row, answer in answers
-        if isinstance(answer, list | tuple)
-    ]
-    _warn([(path, remark) for path, _, remark in known if remark])
-    if stacks := {path: count for path, count, _ in known if count > 1 and unread}:
-        path, count = next(iter(stacks.items()))
-        progress.warn(
-            f"{'At least ' * sampled}{progress.counted(sum(stacks.values()) - len(stacks), 'plane')} of "
-            f"{progress.counted(len(stacks), 'file')} went unread: {path} has {count:,}, and only the first "
-            "counts. Give --planes each, max or bands to use them, or --planes first if that is meant."
-        )

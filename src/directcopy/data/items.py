@@ -20,6 +20,7 @@ from directcopy.data.buckets import as_path, is_url
 WHOLE_FILE = -1
 MISSING = (0, 0, 0)  # the stamp of a file that is not there
 _PIECE_BYTES = 100_000  # a guess at the work of one, since its `length` is that of its file
+_MAP_SUFFIXES = (".tif", ".tiff", ".jp2", ".TIF", ".TIFF", ".JP2")
 _INT63 = 2**63 - 1  # some file systems report times that are centuries off
 
 # `key` changes whenever the bytes may have: the caches are built on it.
@@ -158,12 +159,25 @@ def whole_files(files: Sequence[str], stamps: Sequence[int]) -> np.ndarray:
 
 
 def _identity(file: str) -> bytes:
-    """Hash a file's name, and an array's content too: an edit through an open memory map changes no time."""
+    """Hash a file's name, with whatever can change its pixels while its stamp stays the same.
+
+    That is a map's side file, and an array's content: an edit through an open memory map changes no time.
+    """
     name = file.encode("utf-8", "surrogatepass")
     if file.endswith(".npy") and not is_url(file):
         with suppress(OSError, ValueError), Path(file).open("rb") as opened:
             name += hashlib.file_digest(opened, "sha256").digest()
+    elif file.endswith(_MAP_SUFFIXES):
+        name += b"".join(stated_no_data(file))
     return hashlib.blake2s(name).digest()
+
+
+def stated_no_data(file: str) -> list[bytes]:
+    """Return the no-data values in the `.aux.xml` beside a file, as they are written there."""
+    if os.path.isfile(side_file := f"{file}.aux.xml"):  # noqa: PTH113  (a Path would slow every start)
+        with suppress(OSError):
+            return re.findall(rb"<NoDataValue[^>]*>[^<]*", Path(side_file).read_bytes())
+    return []
 
 
 def stamp(stat: os.stat_result) -> tuple[int, int, int]:

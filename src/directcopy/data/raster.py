@@ -18,7 +18,10 @@ from directcopy.core import progress
 from directcopy.data import Collection, PixelFormat, Skipped, decoding, scaling
 from directcopy.data.decoding import pieces
 from directcopy.data.decoding.picture import Box
+from directcopy.data.decoding.pillow import Photo
+from directcopy.data.decoding.side_files import side_no_data
 from directcopy.data.items import Item, Region, Unreadable, each
+from directcopy.data.metadata import Metadata, metadata_of
 from directcopy.data.pixels import nothing_readable, refuse_skipped, warn_of_skipped
 from directcopy.data.placement import Placement, placement_of
 from directcopy.data.preprocess import require_bands, resized, with_channels
@@ -53,6 +56,19 @@ class Raster:
     def placement(self) -> Placement:
         return placement_of(pieces.reader_of(self._part(0, 0, 8)).source, self.item, self.size)
 
+    @cached_property
+    def metadata(self) -> Metadata:
+        return metadata_of(self.item)
+
+    @property
+    def band_names(self) -> tuple[str, ...]:
+        return self.metadata.band_names
+
+    @cached_property
+    def planes(self) -> int:
+        """The number of planes in the image's file."""
+        return pieces.count_planes(self._file, split=self._piece.plane is not None)[0]
+
     def stored(self, box: Box) -> WindowPixels:
         """Read a window with the values that the file stores."""
         left, top, width, height = box
@@ -60,6 +76,8 @@ class Raster:
         values, reader = decoding.decode(part).pixels[:height, :width], pieces.reader_of(part)
         gaps = np.isnan(values) if values.dtype.kind == "f" else reader.gaps(box)
         valid: Any = np.True_ if gaps is None else ~gaps.all(2)
+        if isinstance(reader, Photo) and self._no_data:  # the readers of maps know of it themselves
+            valid = valid & ~(values == self._no_data[: self.bands]).all(2)
         source = reader.source
         is_map = isinstance(source, rasterio.DatasetReader)
         if is_map and source.count > self.bands and source.colorinterp[-1] == ColorInterp.alpha:
@@ -106,6 +124,10 @@ class Raster:
         parts = [part[seeded_rows(len(part), 8192 // len(parts))] for part in parts]
         mixed = len({part.dtype for part in parts}) > 1  # a window with gaps comes as floats
         return np.concatenate([scaling.unit(part) for part in parts] if mixed else parts)
+
+    @cached_property
+    def _no_data(self) -> list[float] | None:
+        return side_no_data(self.item)
 
     def _part(self, left: int, top: int, side: int) -> Item:
         return self._file.cut(self._piece._replace(corner=(left, top), side=side))

@@ -2,6 +2,7 @@
 
 import fnmatch
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -10,6 +11,7 @@ from typing import Any, TypedDict, get_args
 
 from directcopy.core.config.choices import Planes
 from directcopy.core.errors import InputError
+from directcopy.core.shell import quote
 from directcopy.data import limits
 
 _COLUMN = re.compile(r", *(\w+) *=(.*?)(?=, *\w+ *=|$)")
@@ -72,7 +74,7 @@ class ReadOptions:
     def flags(self) -> str:
         """Return the options as they would be typed on the command line."""
         return " ".join(
-            f"--{name} {single!r}" if isinstance(value, tuple) else f"--{name} {single}"
+            f"--{name} {typed_glob(single)}" if isinstance(value, tuple) else f"--{name} {single}"
             for name, value in self.to_dict().items()
             for single in (value if isinstance(value, tuple) else [value])
         )
@@ -83,6 +85,11 @@ class ReadOptions:
 
 
 WHOLE = ReadOptions()
+
+
+def typed_glob(glob: str) -> str:
+    """Return a glob in quotes that the user's shell takes."""
+    return repr(glob) if os.name == "posix" else quote(glob)
 
 
 def matcher(globs: Iterable[str]) -> re.Pattern[str]:
@@ -106,9 +113,11 @@ def _checked(name: str, value: Any) -> Any:
     elif name == "columns":
         pairs = value.items() if isinstance(value, Mapping) else _COLUMN.findall(f",{value}")
         titles = tuple((role, str(title).strip()) for role, title in pairs)
-        if titles and all(role in ("path", "label", "split", "group", "x", "y") for role, _ in titles):
+        if titles and all(
+            role in ("path", "label", "split", "group", "x", "y", "plane") for role, _ in titles
+        ):
             return titles
-        wanted = "the titles for any of path, label, split, group, x and y, as in path=id,label=breed"
+        wanted = "the titles for any of path, label, split, group, x, y and plane, as in path=id,label=breed"
     elif name == "tile":
         if isinstance(value, Integral) and (number == 0 or limits.MIN_TILE <= number <= limits.MAX_TILE):
             return int(value)

@@ -9,6 +9,7 @@ an 8-bit image as it is. For an encoder of 8-bit data, a deep image is stretched
 unless it spans a quarter of a customary range: 0..65535, 0..1 or 0..255.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -62,6 +63,13 @@ def _shared_range(extents: np.ndarray) -> Range:
     if high <= low:  # nearly all are blank
         low, high = float(extents.min()), float(extents.max())
     return (low, high) if high > low else (low, low + max(1.0, abs(low)))
+
+
+def rounded_outwards(values: Range) -> Range:
+    """Widen a range to the next multiples of a power of two that is at most a sixteenth of its width."""
+    low, high = values
+    step = 2.0 ** math.floor(math.log2((high - low) / 16))
+    return math.floor(low / step) * step, math.ceil(high / step) * step
 
 
 def ranges_for(pixels: np.ndarray, stored: Sequence[Range] | None) -> Sequence[Range]:

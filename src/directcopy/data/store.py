@@ -41,7 +41,7 @@ def read(folder: Path, shape: tuple[int, int, int]) -> Block:
         count = int(rows["readable"].sum())
         if not count:
             return Block(rows, np.empty((0, *shape), np.uint8), reasons)
-        return Block(rows, np.memmap(folder / "pixels.u8", np.uint8, "r", shape=(count, *shape)), reasons)
+        return Block(rows, np.memmap(_pixels_file(folder), np.uint8, "r", shape=(count, *shape)), reasons)
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return nothing(shape)
 
@@ -50,12 +50,17 @@ def extend(folder: Path, held: Block, blocks: Iterable[Block]) -> None:
     """Append to what `read` gave. Whatever interrupts it, the work done is kept."""
     for litter in folder.glob(f"{PARTIAL}*"):
         litter.unlink()
+    path = _pixels_file(folder)
     if not len(held.rows):  # a new file, in case another process has the old one mapped
         (folder / "rows.npz").unlink(missing_ok=True)
-        (folder / "pixels.u8").unlink(missing_ok=True)
+        try:
+            path.unlink(missing_ok=True)
+        except PermissionError:  # Windows keeps a file that is mapped
+            path = path.with_stem(f"{path.stem}+")
     rows, reasons = [held.rows], dict(held.reasons)
-    with (folder / "pixels.u8").open("ab") as file:
-        file.truncate(held.images.size)
+    path.touch()
+    with path.open("rb+") as file:
+        file.seek(held.images.size)  # over what a killed build left: Windows cannot cut a mapped file short
 
         def save() -> None:
             file.flush()
@@ -75,3 +80,8 @@ def extend(folder: Path, held: Block, blocks: Iterable[Block]) -> None:
                     saved = time.monotonic()
         finally:
             save()
+
+
+def _pixels_file(folder: Path) -> Path:
+    """Return the newest file of pixels. Each that could not be removed gives the next a longer name."""
+    return max(folder.glob("pixels*.u8"), key=lambda path: len(path.name), default=folder / "pixels.u8")

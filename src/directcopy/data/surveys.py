@@ -1,5 +1,7 @@
 """Measuring a collection's images: their bands, their range of values and their usual size."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,12 +9,13 @@ import numpy as np
 from directcopy.core.errors import InputError
 from directcopy.data import cache, decoding, scaling
 from directcopy.data.collection import Collection
-from directcopy.data.items import Item, Unreadable, hash64, listing_key, may_pass
+from directcopy.data.items import Item, Raw, Unreadable, hash64, listing_key, may_pass
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.pixels import decoder_version, nothing_readable
 from directcopy.data.workers import for_each
 
 _SAMPLED_IMAGES = 256
+_NEVER_DEEP = (".jpg", ".jpeg", ".gif", ".bmp", ".webp")
 # `bands` is 0 for an unreadable file, or -1 if that may pass.
 # `content` is a hash of the bytes, for deep images only.
 _HEADER = np.dtype(
@@ -93,3 +96,20 @@ def _header(item: Item) -> tuple[Any, ...]:
 def _extents(item: Item) -> tuple[list[scaling.Range], bool]:
     pixels, rgb, _, _ = decoding.decode(item)
     return scaling.band_extents(pixels), rgb or pixels.shape[2] != 3
+
+
+def with_ranges(format: PixelFormat, collection: Collection) -> PixelFormat:
+    """Give a pretrained model's format the collection's range of 16-bit and float values, if it has any.
+
+    The range is rounded outwards, so that it seldom moves when images are added: cached vectors depend on it.
+    """
+    raws, ranges = collection.items["raw"], None
+    rows = [row for row, path in enumerate(collection.paths) if not path.lower().endswith(_NEVER_DEEP)]
+    if rows := [row for row in rows if not (isinstance(raws[row], Raw) and raws[row].dtype[-2:] == "u1")]:
+        with suppress(InputError):  # unreadable files and conflicting bands are reported when they are read
+            ranges = survey(collection.select(rows)).format.ranges
+    if not ranges or not (len(ranges) == format.channels or {len(ranges), format.channels} == {1, 3}):
+        return format
+    if len(ranges) != format.channels:
+        ranges = ((min(low for low, _ in ranges), max(high for _, high in ranges)),) * format.channels
+    return replace(format, ranges=tuple(map(scaling.rounded_outwards, ranges)))

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from directcopy.core.config.choices import Precision, Resize
 from directcopy.core.errors import InputError, did_you_mean
 from directcopy.core.files import user_path
 from directcopy.core.sizes import Size, shown
-from directcopy.data import ReadOptions
+from directcopy.data import Collection, ReadOptions
+from directcopy.data.surveys import with_ranges
 from directcopy.encoder.encoder import Encoder, reshaped, with_precision
 from directcopy.encoder.file import Saved, is_encoder, read_encoder, stored_reading
 from directcopy.encoder.networks.backbones import is_timm
@@ -35,6 +36,7 @@ class Model:
     _encoder: Encoder | Callable[[], Encoder]
     run: RunFolder | None = None
     saved: Saved | None = None  # if the encoder is exactly that of a file
+    needs_range: bool = False
 
     @property
     def encoder(self) -> Encoder:
@@ -54,6 +56,12 @@ class Model:
     def dim(self) -> int:
         return self.saved.adapter.out_features if self.saved and self.saved.adapter else self.encoder.dim
 
+    def measure(self, images: Collection) -> None:
+        """Give a model that was opened by name the range of the first data's 16-bit and float values."""
+        if self.needs_range:
+            self.needs_range = False
+            self.encoder.spec = replace(self.spec, format=with_ranges(self.spec.format, images))
+
     def start(self) -> Encoder:
         """Return the encoder that this one was made from, or this one if its past is unknown."""
         load = self.encoder.load_start
@@ -69,6 +77,7 @@ def open_model(
 ) -> Model:
     """Open a MODEL, with another `size`, `resize` or `precision` if given. A path wins over a name."""
     device, name, run = device or torch.device("cpu"), str(model), None
+    by_name = not isinstance(model, Encoder) and locate(model) is None
     if isinstance(model, Encoder):
         name, encoder = model.name, model if model.device == device else copy.deepcopy(model).to(device)
     elif (path := locate(model)) is None:
@@ -81,7 +90,7 @@ def open_model(
     if size and size != encoder.size and _was_rounded_from(size, encoder):
         size = encoder.size
         progress.note(f"The nearest size that {name} takes is {shown(size)}.")
-    return Model(name, with_precision(reshaped(encoder, size, resize), precision), run)
+    return Model(name, with_precision(reshaped(encoder, size, resize), precision), run, needs_range=by_name)
 
 
 def _was_rounded_from(size: Size, encoder: Encoder) -> bool:

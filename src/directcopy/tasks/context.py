@@ -58,17 +58,19 @@ class Context:
         """The encoder's description, which is known without building its network."""
         return self.model.spec
 
-    def open(self, data: Data) -> Collection:
-        """List the images of `data`, leaving out this command's earlier outputs."""
+    def open(self, data: Data, measure: bool = True) -> Collection:
+        """List the images of `data`, leaving out this command's earlier outputs. See `Model.measure`."""
         collection = self.group.on_each(lambda: read_data(data, self.reading, self.spec.format.channels))
         files = collection.items["file"]
         if earlier := self.outputs.reads_data(collection.source, files):
-            return collection.select(np.array([file not in earlier for file in files]))
+            collection = collection.select(np.array([file not in earlier for file in files]))
+        if measure:
+            self.group.on_each(lambda: self.model.measure(collection))
         return collection
 
-    def open_other(self, data: Data) -> Collection:
+    def open_other(self, data: Data, measure: bool = True) -> Collection:
         """List images that are given beside DATA, to which `--include` and `--exclude` do not apply."""
-        return replace(self, reading=self.reading.of_all_files()).open(data)
+        return replace(self, reading=self.reading.of_all_files()).open(data, measure)
 
     def read_labels(self, labels: Any, beside: Collection | None = None) -> Collection:
         labelled = read_labels(labels, self.reading, self.spec.format.channels, beside, self.strict)
@@ -77,6 +79,7 @@ class Context:
 
     def embed(self, collection: Collection, encoder: Encoder | None = None, **options: Any) -> Embeddings:
         """Return the vectors of `collection`, from the cache if it has them."""
+        self.model.measure(collection)
         saved = None if encoder or options.get("view") or self.group.size > 1 else self.model.saved
         if saved and (embeddings := cached(saved, self.device, collection, options.get("judging", False))):
             return embeddings

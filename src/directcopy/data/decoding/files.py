@@ -19,6 +19,7 @@ import PIL
 from directcopy.core.errors import InputError, import_extra
 from directcopy.data import buckets
 from directcopy.data.buckets import is_url
+from directcopy.data.decoding.other_formats import reason_for
 from directcopy.data.items import CANNOT_OPEN, NOT_THERE, WHOLE_FILE, Item, Unreadable, each, hash64
 
 VIDEO_SUFFIXES = (
@@ -110,6 +111,8 @@ def image_kind(item: Item, head: bytes) -> str:
     kind = "VIDEO" if name.endswith(VIDEO_SUFFIXES) and (item.piece or not kind) else kind
     if kind is None and head.startswith(b"PK\3\4") and name.endswith(".npz"):
         return "NPZ"
+    if kind is None and (reason := reason_for(name, head)):
+        raise Unreadable(reason)
     if kind is None and head.startswith((b"PK\3\4", b"PAR1", b"\x1f\x8b")):
         raise Unreadable("is an archive or a table from which no images were read")
     if kind is None or kind == "RAW":

@@ -12,7 +12,17 @@ import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
-from directcopy.data.decoding.picture import Box, Header, Picture, Reader, on_white, picture, with_gaps
+from directcopy.data.decoding.picture import (
+    Box,
+    Header,
+    Picture,
+    Reader,
+    equal_to,
+    on_white,
+    picture,
+    with_gaps,
+)
+from directcopy.data.decoding.side_files import side_no_data
 from directcopy.data.items import Item
 
 # GDAL would otherwise keep a twentieth of all memory, and open neighbouring files of any format.
@@ -24,6 +34,7 @@ class Map(Reader):
 
     def __init__(self, item: Item, file: BinaryIO, driver: str, rgb: bool, window: Any = None) -> None:
         self._window, self._sidecar, self._palette = window, None, None
+        self._no_data = side_no_data(item)
         with rasterio.Env(**_SETTINGS):
             named = item.is_on_disk and item.file.isprintable()
             opener = None if named else partial(_FileForGdal, file)
@@ -55,9 +66,13 @@ class Map(Reader):
         return True
 
     def gaps(self, box: Box) -> np.ndarray | None:
-        if not (self._sidecar or self._masked):
+        if not (self._sidecar or self._masked or self._no_data):
             return None
         with rasterio.Env(**_SETTINGS):
+            has_mask = self._sidecar or self.source.mask_flag_enums[0] == [MaskFlags.per_dataset]
+            if self._no_data and not has_mask:
+                values = self.source.read(window=Window(*box)).transpose(1, 2, 0)
+                return equal_to(values, self._no_data)[..., : self._bands]
             read = self._sidecar.read if self._sidecar else self.source.read_masks
             return read(window=Window(*box))[: self._bands].transpose(1, 2, 0) == 0
 

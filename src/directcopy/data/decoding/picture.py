@@ -1,6 +1,6 @@
 """The pictures that every decoder returns, and the arithmetic on pixels that decoders share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,7 @@ class Reader:
     planes = 1
     source: Any = None  # the library's own open object, which knows the file's place and scale
     remark = ""  # what a user should know; it reads on from the file's name
+    files: Sequence[str] = ()  # the names of the files that its image is spread over, if they are several
 
     def header(self, plane: Any) -> Header:
         raise NotImplementedError
@@ -103,6 +104,11 @@ def on_white(pixels: np.ndarray, premultiplied: bool = False) -> np.ndarray:
     laid = np.minimum(shown + (full - alpha), full).astype(pixels.dtype)
     vanished = laid.min() >= _NEARLY_WHITE * full and alpha.min() < full // 2 < alpha.max()
     return shown.astype(pixels.dtype) if vanished else laid
+
+
+def equal_to(pixels: np.ndarray, values: Any) -> np.ndarray:
+    """Return where pixels hold a value, or their band's, which for floats is first rounded as they were."""
+    return pixels == np.asarray(values, pixels.dtype if pixels.dtype.kind == "f" else float)  # type: ignore[no-any-return]
 
 
 def with_gaps(pixels: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:

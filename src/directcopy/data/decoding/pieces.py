@@ -37,12 +37,14 @@ def releasing() -> Iterator[None]:
         _recent.pictures.clear()
 
 
-def count_planes(item: Item, split: bool = False) -> tuple[int, str]:
-    """Return a file's number of planes, and what a user should know about the file, if anything."""
-    if item.raw or kind_of(head := head_of(item)) in ("JPEG", "VIDEO", None):
-        return 1, ""
+def count_planes(item: Item, split: bool = False) -> tuple[int, Sequence[str]]:
+    """Return a file's number of planes, and the names of the files of its image if they are several."""
+    if item.raw or (kind := kind_of(head := head_of(item))) in ("JPEG", "VIDEO", None):
+        return 1, ()
+    if kind == "PNG" and b"acTL" not in head and b"IDAT" in head:  # an animation says so before its pixels
+        return 1, ()
     with (file := ImageFile(item, head, split)).explained():
-        return file.reader.planes, file.reader.remark
+        return file.reader.planes, file.reader.files
 
 
 def outline(split: bool, every: float, item: Item) -> tuple[list[tuple[Any, ...]], str]:

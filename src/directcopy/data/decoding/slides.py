@@ -8,6 +8,8 @@ import numpy as np
 import openslide
 from PIL import Image
 
+from directcopy.data.decoding.files import head_of
+from directcopy.data.decoding.other_formats import BIO_FORMATS
 from directcopy.data.decoding.picture import Box, Header, Picture, Reader, picture
 from directcopy.data.items import Item, Unreadable
 
@@ -16,7 +18,14 @@ class Slide(Reader):
     def __init__(self, item: Item) -> None:
         if not item.is_on_disk:
             raise Unreadable("is a kind of slide that can only be read from a disk: copy it there")
-        self.source = slide = openslide.OpenSlide(item.file)
+        try:
+            self.source = slide = openslide.OpenSlide(item.file)
+        except openslide.OpenSlideError as error:
+            if not head_of(item).startswith(b"ZISRAWFILE"):
+                raise
+            raise Unreadable(
+                f"is a CZI file, of which only whole colour slides are read ({error}): {BIO_FORMATS}"
+            ) from error
         whole = zip(("x", "y", "width", "height"), (0, 0, *slide.dimensions), strict=True)
         self._bounds = [int(slide.properties.get(f"openslide.bounds-{name}", value)) for name, value in whole]
 

@@ -6,10 +6,10 @@ such as a saved array of three axes, offers its channels to `--planes each` and 
 """
 
 import math
-import re
+import weakref
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -21,13 +21,14 @@ from cachetools import LRUCache
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from directcopy.data.axes import band_order
-from directcopy.data.decoding import pillow
+from directcopy.data.decoding import ome, pillow
 from directcopy.data.decoding.files import IS_RAW, module
 from directcopy.data.decoding.picture import (
     Box,
     Header,
     Picture,
     Reader,
+    equal_to,
     joined,
     on_white,
     picture,
@@ -35,6 +36,7 @@ from directcopy.data.decoding.picture import (
     upright,
     with_gaps,
 )
+from directcopy.data.decoding.side_files import side_no_data
 from directcopy.data.items import Item, Unreadable
 from directcopy.data.limits import MAX_VALUES, check_dimensions
 
@@ -47,11 +49,25 @@ _KEPT_BYTES = 128_000_000  # of decoded segments: neighbouring tiles share them,
 
 
 def open_tiff(item: Item, file: BinaryIO, split: bool) -> Reader:
-    # The name's suffix tells a large NDPI. A neighbouring file is never read.
-    tiff = tifffile.TiffFile(file, name=f"image{Path(item.file).suffix}", _multifile=False)
+    """Open a TIFF. The first file of an OME image in several files reads the others too, if all are there."""
+    path = Path(item.file)  # its suffix tells a large NDPI
+    tiff = tifffile.TiffFile(file, name=f"image{path.suffix}", _multifile=False)
+    spread = ome.spread_image(tiff, path)
+    is_first = spread and item.is_on_disk and spread.files[0] == path.name
+    if spread and is_first and all(path.with_name(name).is_file() for name in spread.files):
+        whole = tifffile.TiffFile(path, omexml=spread.xml)
+        reader: Reader = _Stack(whole, whole.series[:1], split)
+        weakref.finalize(reader, whole.close)
+    else:
+        reader = _reader(item, file, tiff, split)
+    reader.files = spread.files if spread else ()
+    return reader
+
+
+def _reader(item: Item, file: BinaryIO, tiff: Any, split: bool) -> Reader:
     if not tiff.series:
         raise Unreadable("is a damaged or truncated TIFF file")
-    first, *others = tiff.series
+    first, *others = ome.without_asides(tiff.series) if tiff.series[0].kind == "ome" else tiff.series
     page = first.keyframe
     file.seek(8)
     sensor = any(other.keyframe.photometric in _SENSORS for other in tiff.series[:8])
@@ -69,15 +85,16 @@ def open_tiff(item: Item, file: BinaryIO, split: bool) -> Reader:
     if page.bitspersample in (1, 2, 4) or not (plain or page.photometric == PHOTOMETRIC.MINISWHITE):
         return pillow.Photo(file, "TIFF")
     simple = plain and sum(map(len, series)) == 1 and _orientation(page) == 1 and page.compression in _GDALS
-    if simple and (_is_map(page) or others):  # those others are masks
+    no_data = side_no_data(item)
+    if simple and first is tiff.series[0] and (_is_map(page) or no_data or others):  # those others are masks
         # GDAL takes 1.5 times as long over deflate, and 3 times over JPEG, of which it gives other pixels.
         faster = page.compression in (COMPRESSION.JPEG, COMPRESSION.ADOBE_DEFLATE)
-        window = partial(_Pages(tiff).window, page) if faster else None
+        window = partial(_Pages().window, page) if faster else None
         return module("maps").Map(item, file, "GTiff", _is_rgb(page), window)
-    # Among channels, a palette is only the colour in which a viewer shows them.
-    if page.photometric == PHOTOMETRIC.PALETTE and "C" not in first.axes:
+    # Among channels or in deep data, a palette is only the colour in which a viewer shows the values.
+    if page.photometric == PHOTOMETRIC.PALETTE and "C" not in first.axes and page.bitspersample <= 8:
         return pillow.Photo(file, "TIFF")
-    return _Stack(tiff, series, split)
+    return _Stack(tiff, series, split, no_data)
 
 
 def _is_map(page: Any) -> bool:
@@ -139,19 +156,15 @@ class _Series:
 
 
 class _Stack(Reader):
-    def __init__(self, tiff: Any, series: list[Any], split: bool) -> None:
+    def __init__(self, tiff: Any, series: list[Any], split: bool, no_data: Any = None) -> None:
+        self._no_data = no_data  # by band, from a side file
         self.source, self._pages, self._series = (
             tiff,
-            _Pages(tiff),
+            _Pages(),
             [_Series(source, split) for source in series],
         )
         self._starts = [0, *accumulate(source.planes for source in self._series)]
         self.planes, self._whole = self._starts[-1], dict[_Series, np.ndarray]()
-        if tiff.is_ome and len(set(re.findall('UUID FileName="([^"]*)', tiff.ome_metadata))) > 1:
-            self.remark = (
-                "is one of several files of an OME image, but each is read as an image of its own. To have "
-                "its channels as bands, join the files first, as Bio-Formats' bfconvert does"
-            )
 
     def _find(self, plane: float) -> tuple[_Series, int]:
         at = bisect_right(self._starts, plane) - 1
@@ -178,7 +191,8 @@ class _Stack(Reader):
             pixels = np.atleast_3d(self._whole[series][series.index(within)].transpose(order))
         if series.alpha:
             pixels = on_white(pixels, premultiplied=page.extrasamples[0] == EXTRASAMPLE.ASSOCALPHA)
-        gaps = None if series.no_data is None else pixels == series.no_data
+        no_data = np.resize(self._no_data, pixels.shape[2]) if self._no_data else series.no_data
+        gaps = None if no_data is None else equal_to(pixels, no_data)
         if page.photometric == PHOTOMETRIC.MINISWHITE:
             pixels = (2**page.bitspersample - 1) - pixels if pixels.dtype.kind == "u" else -pixels
         return picture(upright(with_gaps(pixels, gaps), series.turn), series.header.rgb)
@@ -187,19 +201,18 @@ class _Stack(Reader):
 class _Pages:
     """Reads windows of pages: on JPEG tiles, three times as fast as GDAL and six times as OpenSlide."""
 
-    def __init__(self, tiff: Any) -> None:
-        self._tiff = tiff
+    def __init__(self) -> None:
         self._kept = LRUCache[Any, np.ndarray](_KEPT_BYTES, lambda kept: min(kept.nbytes, _KEPT_BYTES))
 
     def window(self, page: Any, box: Box) -> np.ndarray:
         form, (left, top, width, height) = page.keyframe, box
         apart, _, rows, columns, together = form.shaped
         if form.is_final and not form.is_tiled:  # bare rows, often as one strip
-            stored = form.dtype.newbyteorder(self._tiff.byteorder)
+            stored = form.dtype.newbyteorder(page.parent.byteorder)
             pixel, run = together * stored.itemsize, height if width == columns else 1
             lines = (sample * rows + y for sample in range(apart) for y in range(top, top + height, run))
             starts = (page.dataoffsets[0] + (line * columns + left) * pixel for line in lines)
-            data = b"".join(self._bytes(start, run * width * pixel) for start in starts)
+            data = b"".join(self._bytes(page, start, run * width * pixel) for start in starts)
             samples = [*np.frombuffer(data, stored).reshape(-1, height, width, together).astype(form.dtype)]
         else:
             high, wide = (form.tilelength, form.tilewidth) if form.is_tiled else (form.rowsperstrip, columns)
@@ -208,21 +221,25 @@ class _Pages:
             samples = [stitched(box, wide, high, segment) for segment in segments]
         return joined(samples, axis=2)
 
-    def _bytes(self, start: int, count: int) -> bytes:
-        if start + count > self._tiff.filehandle.size:
+    def _bytes(self, page: Any, start: int, count: int) -> bytes:
+        if (file := page.parent.filehandle).closed:  # a further file of an OME image, which may have hundreds
+            file.open()
+            with closing(file):
+                return self._bytes(page, start, count)
+        if start + count > file.size:
             raise Unreadable("is a truncated TIFF file")
-        self._tiff.filehandle.seek(start)
-        return self._tiff.filehandle.read(count)  # type: ignore[no-any-return]
+        file.seek(start)
+        return file.read(count)  # type: ignore[no-any-return]
 
     def _segment(self, page: Any, high: int, wide: int, sample: int, row: int, column: int) -> np.ndarray:
         form = page.keyframe
         down, across = math.ceil(form.imagelength / high), math.ceil(form.imagewidth / wide)
         index = (sample * down + row) * across + column
-        key = page.dataoffsets[index], page.databytecounts[index]
-        if not key[1]:  # a slide leaves out its glass, and a sparse file what is empty
+        key = id(page.parent), page.dataoffsets[index], page.databytecounts[index]
+        if not key[2]:  # a slide leaves out its glass, and a sparse file what is empty
             glass = _is_rgb(form) and form.dtype == np.uint8 and not _is_map(form)
             return np.full((high, wide, form.shaped[4]), 255 if glass else form.nodata, form.dtype)
         if (segment := self._kept.get(key)) is None:
             tables = {"jpegtables": page.jpegtables, "jpegheader": form.jpegheader}
-            segment = self._kept[key] = form.decode(self._bytes(*key), index, **tables)[0][0]
+            segment = self._kept[key] = form.decode(self._bytes(page, *key[1:]), index, **tables)[0][0]
         return segment

@@ -21,27 +21,23 @@ from PIL import Image
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import (
-    PathLike,
-    naming_a_full_disk,
-    partial_name,
-    user_path,
-)
+from directcopy.core.files import PathLike, naming_a_full_disk, partial_name, user_path
 from directcopy.core.outputs import RECORD, OutputFolder, Outputs, read_record
 from directcopy.data import Collection, decoding
-from directcopy.data.buckets import as_path
-from directcopy.data.collection import SourceRows, assemble
+from directcopy.data.buckets import as_path, is_url, listing
+from directcopy.data.collection import assemble
+from directcopy.data.decoding import pieces
 from directcopy.data.items import WHOLE_FILE, Item, each, listing_key
-from directcopy.data.labels.labels import CORRECTED, GUESS
+from directcopy.data.labels.labels import AUDIT, CORRECTED, GUESS
 from directcopy.data.sources.walk import is_litter
+from directcopy.data.tables.schema import NOTES
 
 _EARLIER_RECORD = ".directcopy.json"  # of folders that earlier releases wrote
 _LISTING = "/listing"  # the record's key for the images that were copied, which no file can be called
-_NOTES = ("chosen", "drawn_from", "tile")
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # by Windows
 _LONGEST_NAME = 200  # bytes
 
-# What the record holds for one file: `_NOTES` and `group`. A file that was put in a class's folder also has
+# What the record holds for one file: `NOTES` and `group`. A file that was put in a class's folder also has
 # `folder` and `label`.
 Entry = dict[str, str]
 
@@ -122,7 +118,11 @@ def with_record(labelled: Collection) -> Collection:
         return labelled
     places = [PurePosixPath(path) for path in labelled.paths]
     folders = {above for parent in {place.parent for place in places} for above in (parent, *parent.parents)}
-    if not (records := {each: read for each in folders if (read := _read_entries(labelled.source / each))}):
+    below = listing(str(labelled.source)) if is_url(labelled.source) else [RECORD]
+    if not any(name.endswith((RECORD, _EARLIER_RECORD)) for name in below):
+        folders = {PurePosixPath()}  # which saves a bucket many requests
+    records = {place: read for place in folders if (read := _read_entries(labelled.source / place))}
+    if not records:
         return labelled
     class_in = {
         folder / entry["folder"]: entry.get("label", "")
@@ -135,7 +135,8 @@ def with_record(labelled: Collection) -> Collection:
         folder = next((above for above in place.parents if above in records), place)
         record = records.get(folder, {})
         entry = dict(record.get(place.name) or record.get(place.name.partition("#")[0], {}))
-        if entry.get("chosen") == GUESS and place.parent != folder / entry["folder"]:
+        was_moved = "folder" in entry and place.parent != folder / entry["folder"]
+        if was_moved and entry.get("chosen") in (GUESS, AUDIT):
             entry["chosen"] = CORRECTED
         names.append("" if entry.get("chosen") == GUESS else class_in.get(place.parent, name))
         entries.append(entry)
@@ -145,9 +146,9 @@ def with_record(labelled: Collection) -> Collection:
             "them. Those are guesses, so they do not count as labels."
         )
     groups = [entry.get("group", "") for entry in entries]
-    part = SourceRows(labelled.paths, labelled.items, names, labelled.splits.tolist(), groups=groups)
-    notes = {key: np.array([entry.get(key, "") for entry in entries]) for key in _NOTES}
-    return replace(assemble(labelled.source, [part]), notes=notes, reading=labelled.reading)
+    notes = {key: [entry.get(key, "") for entry in entries] for key in NOTES}
+    part = labelled.rows()._replace(names=names, groups=groups, notes=notes)
+    return replace(assemble(labelled.source, [part]), reading=labelled.reading)
 
 
 def _record_of(folder: Path, name: str) -> Path:
@@ -180,7 +181,7 @@ def _file_name(name: str) -> str:
 
 def _write(item: Item, file: Path) -> str:
     """Return the suffix of the format, or "" if the image is a file of its own and was copied as it is."""
-    if item.offset == WHOLE_FILE and not item.piece:
+    if item.offset == WHOLE_FILE and not item.piece and not _is_spread(item):
         with as_path(item.file).open("rb") as source, file.open("wb") as target:
             shutil.copyfileobj(source, target)
         return ""
@@ -193,6 +194,11 @@ def _write(item: Item, file: Path) -> str:
     return ".tif"
 
 
+def _is_spread(item: Item) -> bool:
+    """Whether an image has further files, without which a copy of its first would be another image."""
+    return item.file.lower().endswith((".tif", ".tiff")) and bool(pieces.count_planes(item)[1])
+
+
 def _safe(text: str) -> str:
     name = re.sub(r'[\x00-\x1f<>:"/\\|?*#]', "_", text)[-100:]
     while len(name.encode(errors="replace")) > _LONGEST_NAME:
@@ -202,7 +208,7 @@ def _safe(text: str) -> str:
 
 
 def _free(stem: str, suffix: str, taken: set[str]) -> str:
-    """The first of `stem`, `stem-2` and so on that is not `taken`, which it then is."""
+    """Take and return the first of `stem`, `stem-2` and so on that is not yet `taken`."""
     names = (f"{stem}{f'-{number}' * (number > 1)}{suffix}" for number in range(1, len(taken) + 2))
     taken.add((name := next(name for name in names if name.casefold() not in taken)).casefold())
     return name

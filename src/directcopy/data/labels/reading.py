@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data import Collection, ReadOptions, Skipped, read_data
 from directcopy.data.collection import assemble, concatenate
@@ -17,7 +16,7 @@ from directcopy.data.labels.class_folders import with_record
 from directcopy.data.labels.labels import GUESS, note
 from directcopy.data.pixels import refuse_skipped
 from directcopy.data.sources.memory import SOURCE
-from directcopy.data.tables.class_names import checked_names, label_names
+from directcopy.data.tables.class_names import checked_names, label_names, merged_rounds
 from directcopy.data.tables.parsing import is_table
 
 MOST_LONE_CLASSES = 1000
@@ -46,7 +45,10 @@ def read_labels(
     labelled = concatenate(
         [batch.select((batch.labels >= 0) | (note(batch, "offered") != "")) for batch in rounds]
     )
-    _warn_of_spellings(rounds)
+    if rounds[1:]:
+        spelling = merged_rounds([set(batch.label_names()) for batch in rounds])
+        names = [spelling.get(name, name) for name in labelled.label_names()]
+        labelled = labelled.with_labels(names, [*dict.fromkeys(spelling.get(c, c) for c in labelled.classes)])
     _refuse_ids(labelled)
     return labelled
 
@@ -122,24 +124,12 @@ def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
 
 def _require_same_tiles(labelled: Collection, reading: ReadOptions) -> None:
     sides = {side.removesuffix(".0") for side in note(labelled, "tile").tolist()}
-    for side in sorted(sides - {"", str(reading.tile)}):
+    for side in sorted(filter(str.isdecimal, sides - {str(reading.tile)})):  # a user's own column has words
         now = f"cut into tiles of {reading.tile} pixels" if reading.tile else "not cut into tiles"
         raise InputError(
             f"The labels in {labelled.source} were given to tiles of {side} pixels, but the images are now "
             f"{now}. Add --tile {side}, or pick and label again."
         )
-
-
-def _warn_of_spellings(rounds: list[Collection]) -> None:
-    """Warn of class names that differ only in case from one round of labels to another."""
-    first_use: dict[str, tuple[int, str]] = {}
-    for at, batch in enumerate(rounds):
-        for name in sorted(set(batch.label_names())):
-            earlier, other = first_use.setdefault(name.casefold(), (at, name))
-            if len(name) > 1 and earlier != at and other != name:
-                first, second = sorted((name, other))
-                progress.warn(f"The labels {first} and {second} count as two classes.")
-                first_use[name.casefold()] = (at, name)
 
 
 def _refuse_ids(labelled: Collection) -> None:

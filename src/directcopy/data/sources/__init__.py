@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import compress
+from itertools import compress, islice
 from pathlib import Path
 from stat import S_ISDIR
 from typing import Any
@@ -14,10 +15,11 @@ from directcopy.core import progress
 from directcopy.core.errors import InputError, did_you_mean
 from directcopy.data import decoding
 from directcopy.data.axes import is_one_image
-from directcopy.data.buckets import as_path, is_url, listing
+from directcopy.data.buckets import as_path, forget, is_url
 from directcopy.data.collection import Collection, SourceRows, assemble, summary
 from directcopy.data.cutting import cut
 from directcopy.data.decoding.files import VIDEO_SUFFIXES
+from directcopy.data.decoding.other_formats import reason_for
 from directcopy.data.items import Unreadable, as_items, file_item, first_bytes, refusing
 from directcopy.data.reading import WHOLE, ReadOptions
 from directcopy.data.sources import (
@@ -41,6 +43,7 @@ from directcopy.data.tables.parsing import is_table, read_table
 _WHAT_DATA_IS = (
     "a folder of images, a zip or tar archive, a .npy, .npz, idx or Parquet file, or a CSV manifest"
 )
+_MOST_EXPLAINED = 200  # files of a folder with no images, among which a known format is looked for
 _BUCKET_ADVICE = (
     "Check the address, and the credentials that your other tools use, such as AWS_PROFILE. For a public "
     "bucket on S3, set FSSPEC_S3_ANON=true."
@@ -110,7 +113,7 @@ def _locate(data: str | os.PathLike[str]) -> Path:
     if data == "":
         raise InputError(f"DATA is empty. Name {_WHAT_DATA_IS}.")
     if is_url(path := as_path(data)):
-        listing.cache_clear()
+        forget()
         return path
     if os.path.isdir(path):  # noqa: PTH112  (Path's own raises for a name that is too long)
         return path.resolve()
@@ -151,7 +154,16 @@ def _file(file: Path, bands: int | None, beside: Collection | None, chosen: Path
         return [_shards({"": file})]
     if archives.is_archive(file):
         return _folder(*walk(archives.unpack(file)), file, chosen)
+    _refuse_other_format(file, str(file))
     raise Unreadable("is not an image or a data set" if file.stat().st_size else "is empty")
+
+
+def _refuse_other_format(file: Path, subject: str) -> None:
+    head = b""
+    with suppress(OSError):
+        head = b"" if is_url(file) else first_bytes(file, decoding.SIGNATURE_BYTES)
+    if reason := reason_for(str(file), head):
+        raise InputError(f"{subject} {reason}.")
 
 
 def _origin(bands: int | None, source: str) -> Collection:
@@ -176,7 +188,11 @@ def _folder(
         for path, reason in failed.items():
             raise InputError(f"In {source}, {path} {reason}. Copy or save it again.")
         files = dict(zip(paths, map(as_path, items["file"]), strict=True))
-        return _packed(files, source, chosen) if look_in_archives else []
+        if look_in_archives and (parts := _packed(files, source, chosen)):
+            return parts
+        for path, file in islice(files.items(), _MOST_EXPLAINED):
+            _refuse_other_format(file, f"There are no images that can be read in {source}. {path}")
+        return []
     loose, images = folders.image_files(paths, items, likely, chosen.columns), set(compress(paths, likely))
     paths, likely = list(loose.paths), [path in images for path in loose.paths]
     loose_images = compress(paths, likely), list(compress(loose.splits, likely))

@@ -15,7 +15,7 @@ import zlib
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import IO
 
 from directcopy.core import progress
@@ -121,7 +121,7 @@ class _Writer:
                 f"The archive nests folders {len(parts) - 1:,} deep, over the limit of {limits.MAX_DEPTH}. "
                 "Pack its images in a flatter tree."
             )
-        if ".." in parts or (os.name == "nt" and any(PureWindowsPath(part).drive for part in parts)):
+        if ".." in parts or (os.name == "nt" and any(":" in part or not part.strip(". ") for part in parts)):
             progress.warn(f"Left out {name}, which points outside its archive.")
             return None
         return self._folder.joinpath(*parts) if parts and not any(map(is_litter, parts)) else None

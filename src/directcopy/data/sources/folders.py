@@ -21,6 +21,7 @@ from directcopy.data.tables import manifest, parsing
 _SIDE_SUFFIXES = (
     *(".xml", ".json", ".geojson", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".cls", ".names", ".cache"),
     *(".xmp", ".aae", ".tfw", ".jgw", ".pgw", ".j2w", ".prj", ".ovr", ".msk", ".srt", ".log", ".dat"),
+    *(".wld", ".tifw", ".tiffw", ".jpgw", ".pngw", ".bpw", ".gfw", ".tab", ".aux", ".ome"),
     *(".md", ".rst", ".html", ".pdf", ".py", ".ipynb", ".sh", "readme", "license", "licence"),
     *parsing.SUFFIXES,
 )
@@ -69,6 +70,7 @@ def _with_tables(part: SourceRows, side: dict[str, Path], columns: Mapping[str, 
     """Apply the tables of Hugging Face and Roboflow to their folders, and warn of any other table."""
     listed: dict[str, tuple[str, str, str]] = {}
     labelled: dict[str, bool] = {}
+    further: dict[str, dict[str, str]] = {}  # the cells of the other columns, by title and path
     for path, file in side.items():
         if file.name in HUB_TABLES:
             try:
@@ -78,7 +80,10 @@ def _with_tables(part: SourceRows, side: dict[str, Path], columns: Mapping[str, 
                 continue
             labelled[path.removesuffix(file.name)] = any(table.names)
             facts = zip(table.names, table.splits, table.groups or [""] * len(table.paths), strict=True)
-            listed |= zip((path.removesuffix(file.name) + name for name in table.paths), facts, strict=True)
+            paths = [path.removesuffix(file.name) + name for name in table.paths]
+            listed |= zip(paths, facts, strict=True)
+            for title, cells in table.columns.items():
+                further.setdefault(title, {}).update(zip(paths, cells, strict=True))
     _point_to_labels({path: file for path, file in side.items() if file.name not in HUB_TABLES}, columns)
     if not listed:
         return part
@@ -90,6 +95,7 @@ def _with_tables(part: SourceRows, side: dict[str, Path], columns: Mapping[str, 
         names=[name if path.startswith(spoken_for) else old for path, name, old in rows],
         splits=[of_table or of_folder for of_table, of_folder in zip(splits, part.splits, strict=True)],
         groups=groups,
+        columns={title: [cells.get(path, "") for path in part.paths] for title, cells in further.items()},
     )
 
 

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from directcopy.core.progress import counted
+from directcopy.data.reading import typed_glob
 from directcopy.data.sources.naming import CONTAINERS, beside_split, is_bare_split, split_of, words
 
 Folder = tuple[str, ...]
@@ -141,8 +142,8 @@ def doubts(layout: Layout, paths: Sequence[str]) -> Iterator[str]:
             place = "/".join(folder[: held[0] + 1])
             yield (
                 f"{place}/ is named like a {split_of(folder[held[0]])} split but is not read as one, so its "
-                f"images are trained on. If it is one, put it beside a train/, give --exclude {place!r}, "
-                "or list the images in a manifest."
+                f"images are trained on. If it is one, put it beside a train/, give "
+                f"--exclude {typed_glob(place)}, or list the images in a manifest."
             )
             break
     if not has_splits and any(map(_TRAINING_FILE.search, paths[:: 1 + len(paths) // 5000])):
@@ -170,7 +171,8 @@ def _doubted_splits(layout: Layout) -> Iterator[str]:
         first = "/".join(owners[-1])
         yield (
             f"{len(owners):,} folders, such as {first}/, have splits of their own. They are read as one data "
-            f"set, with the classes that lie within the splits. For one alone, give --include {first!r}."
+            f"set, with the classes that lie within the splits. For one alone, give "
+            f"--include {typed_glob(first)}."
         )
 
 
@@ -180,11 +182,12 @@ def _masks(layout: Mapping[Folder, object], paths: Sequence[str]) -> Iterator[st
 
     for name in sorted({name for folder in layout for name in folder if is_masks(name)}):
         if not all(name in folder for folder in layout):
-            yield f"{name}/ seems to hold masks, but they count as images. If so, give --exclude {name!r}."
+            flag = f"--exclude {typed_glob(name)}"
+            yield f"{name}/ seems to hold masks, but they count as images. If so, give {flag}."
             return
     marks = [match[0] for path in paths if (match := _MASK_FILE.search(path))]
     if marks and len(marks) < len(paths):
         yield (
             f"{counted(len(marks), 'file')} named *{marks[0]}* may be masks, but they count as images. "
-            f"If so, give --exclude '*{marks[0]}*'."
+            f"If so, give --exclude {typed_glob(f'*{marks[0]}*')}."
         )

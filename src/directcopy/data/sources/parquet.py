@@ -21,6 +21,8 @@ from directcopy.data.sources.unpacking import SizeLimit, unpacked
 from directcopy.data.tables.class_names import label_names, plain_names
 from directcopy.data.tables.columns import column_among, column_key
 
+_SIMPLE_TYPES = ("string", "large_string", "int", "uint", "bool", "date", "dictionary<values=string")
+
 
 class _Table:
     """Reads a Parquet or an Arrow file, a few rows at a time."""
@@ -42,6 +44,15 @@ class _Table:
         batches = self._parquet and self._parquet.iter_batches(64, columns=[column], use_threads=False)
         for batch in batches or self._stream():
             yield from batch.column(column).to_pylist()
+
+    def texts(self, titles: list[str]) -> dict[str, list[str]]:
+        """Read several columns in one pass, as text."""
+        batches = self._parquet.iter_batches(columns=titles) if self._parquet else self._stream()
+        columns: dict[str, list[str]] = {title: [] for title in titles}
+        for batch in batches if titles else ():
+            for title, cells in columns.items():
+                cells += batch.column(title).cast(pa.string()).fill_null("").to_pylist()
+        return columns
 
     def class_names(self, column: str | None) -> list[str]:
         feature = self.features.get(column or "") or {}
@@ -83,6 +94,9 @@ def _read(name: str, file: Path, table: _Table, split: str, given: Mapping[str, 
         words = label_names(list(table.cells(column)), table.class_names(column))
         splits = {word: split_named(word, name) for word in set(words)}
         part = part._replace(splits=[splits[word] for word in words])
+    simple = (field.name for field in table.schema if str(field.type).startswith(_SIMPLE_TYPES))
+    further = [title for title in simple if title != label and column_key(title) not in ("split", "group")]
+    part = part._replace(columns=table.texts(further))
     column = column_among(plain, "group", given.get("group"))
     return part._replace(groups=plain_names(list(table.cells(column)))) if column else part
 

@@ -9,7 +9,7 @@ import numpy as np
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data.collection import Collection
-from directcopy.data.reading import ReadOptions, matcher
+from directcopy.data.reading import ReadOptions, matcher, typed_glob
 from directcopy.data.sources import archives, folders
 
 
@@ -51,5 +51,6 @@ class PathFilter:
             globs = ReadOptions(include=self.reading.include, exclude=self.reading.exclude).flags()
             remembered = "" if self.reading.asked & {"include", "exclude"} else ", which the run remembers,"
             raise InputError(
-                f"{globs}{remembered} leaves no image of {source}. For all, give --include '*' --exclude ''."
+                f"{globs}{remembered} leaves no image of {source}. For all, give "
+                f"--include {typed_glob('*')} --exclude {typed_glob('')}."
             )

@@ -52,7 +52,7 @@ def unpacked(file: Path, unpack: Callable[[Path, SizeLimit], None], part: str = 
                 cache.discard(earlier)
             done.unlink(missing_ok=True)
             shutil.rmtree(content, ignore_errors=True)
-            content.mkdir()
+            content.mkdir(exist_ok=True)  # Windows keeps the files that are open
             try:
                 unpack(content, SizeLimit(file))
             except BaseException:

@@ -1,6 +1,7 @@
 """Listing the files under a folder, without hidden files, system files and run folders."""
 
 import os
+import re
 from array import array
 from pathlib import Path
 
@@ -16,6 +17,8 @@ _LITTER = frozenset(
     {"__macosx", "__pycache__", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "@eadir", "lost+found"}
     | {"$recycle.bin", "system volume information"}
 )
+_PLACEHOLDER = re.compile(r"\.(.+)\.icloud|(.+)\.(?:nextcloud|owncloud|cloudf?)")
+_PLACEHOLDER_SUFFIXES = ("cloud", "cloudf")
 _RUN_FILES = frozenset({"metrics.jsonl", "checkpoint.pt", "encoder.safetensors"})
 _STUDY_FILES = frozenset({"results.csv", "results.md", "results.png"})
 
@@ -28,7 +31,7 @@ def walk(root: Path) -> tuple[list[str], np.ndarray]:
     """Return the sorted paths below `root`, and their items. Links are followed, but no folder twice."""
     if is_url(root):
         return _objects(root)
-    paths: list[str] = []
+    paths, in_cloud = list[str](), list[str]()
     stamps = array("q")
     seen = {str(cache_folder()), *map(str, root.parents)} - {str(root)}
     folders, links = [(str(root), "")], list[tuple[str, str]]()
@@ -38,7 +41,8 @@ def walk(root: Path) -> tuple[list[str], np.ndarray]:
         if (real := os.path.realpath(folder)) in seen:
             continue
         seen.add(real)
-        entries = _listing(folder, top=not prefix)
+        entries, absent = _listing(folder, top=not prefix)
+        in_cloud += [prefix + name for name in absent]
         while entries:
             entry = entries.pop()  # let go of each, since it keeps its status
             try:
@@ -53,7 +57,13 @@ def walk(root: Path) -> tuple[list[str], np.ndarray]:
             except OSError:  # a link to itself, or removed just now
                 continue
     base = str(root).rstrip(os.sep) + os.sep
-    items = whole_files([base + path for path in paths], stamps)
+    items = whole_files([base + path.replace("/", os.sep) for path in paths], stamps)
+    if in_cloud:
+        progress.warn(
+            f"Left out {progress.counted(len(in_cloud), 'file')} of which iCloud, Nextcloud or the like has "
+            f"put only a placeholder here, such as {min(in_cloud)}. Download the folder, as with "
+            "Download Now in the Finder."
+        )
     order = sorted(range(len(paths)), key=paths.__getitem__)
     return [paths[row] for row in order], items[order]
 
@@ -66,20 +76,23 @@ def _objects(root: Path) -> tuple[list[str], np.ndarray]:
     return paths, whole_files([f"{str(root).rstrip('/')}/{path}" for path in paths], stamps)
 
 
-def _listing(folder: str, top: bool) -> list[os.DirEntry[str]]:
+def _listing(folder: str, top: bool) -> tuple[list[os.DirEntry[str]], list[str]]:
+    """Return a folder's entries that may be data, and the names of the files that are still in a cloud."""
     try:
         with os.scandir(folder) as scan:
-            entries = [entry for entry in scan if not is_litter(entry.name)]
+            entries = list(scan)
     except OSError as error:
         if top:
             raise InputError(f"Cannot read {folder}: {error.strerror}. Check its permissions.") from error
         progress.warn(f"Left out the folder {folder}: {error.strerror}.")
-        return []
+        return [], []
     names = {entry.name for entry in entries}
     if names & {"config.toml", "run.json"} and names & _RUN_FILES:
         if top:
             raise InputError(f"{folder} is a run folder. Name the folder that holds the images.")
-        return []
-    if {"results.csv", "results.md"} <= names:
-        return [entry for entry in entries if entry.name not in _STUDY_FILES]
-    return entries
+        return [], []
+    matches = (_PLACEHOLDER.fullmatch(name) for name in names if name.endswith(_PLACEHOLDER_SUFFIXES))
+    placeholders = {match[0]: match[1] or match[2] for match in matches if match}
+    ignored = {*placeholders, *(_STUDY_FILES if {"results.csv", "results.md"} <= names else ())}
+    entries = [entry for entry in entries if not (is_litter(entry.name) or entry.name in ignored)]
+    return entries, [name for name in placeholders.values() if name not in names and not is_litter(name)]

@@ -1,7 +1,9 @@
 """Turning the values of a label column or array into class names."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Context, Decimal
 
 from directcopy.core import progress
 
@@ -10,6 +12,14 @@ _MISSING_AS_SPELT = frozenset({"NA", "nan", "NaN", "NAN"})  # `Na` is sodium, an
 # pandas writes 3 as 3.0 once a column has a gap, and numpy.savetxt as 3.00e+00.
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
 _EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][+-]\d\d")
+_GRADE = re.compile(r"'?(\d?\++|[+＋±]+|\+/?-|-/?\+|--+)")  # beside a stain's + or 2+, - is a class too
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+")
+_DATE = re.compile(
+    r"(?i)\d+[-. ]+(jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])|\d{4}-\d\d-\d\d"
+)
+# What pasting and word processors change, unseen. Joiners stay, since they spell Persian and emoji.
+_TYPOGRAPHY = str.maketrans("‐‑‒–—−‘’ʼ“”", "------'''\"\"", "\xad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff")
+_LIKE_LATIN = str.maketrans("авекмнорстухіοαν", "abekmhopctyxioav")
 
 
 def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str]:
@@ -22,6 +32,9 @@ def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str
         return [""] * len(values)
     values = [(*value, None)[0] if isinstance(value, list) else value for value in values]
     names = {value: _name(value) for value in set(values) if value == value}
+    if any(map(_GRADE.fullmatch, names.values())):
+        names |= {value: "-" for value in names if _text(value) == "-"}
+    _remark_on_missing(values, {value for value, name in names.items() if not name and _is_word(value)})
     others = set(names.values()) - {"", "-1"}
     if "-1" in names.values() and (known or not (others == {"1"} or "-2" in others)):
         if not known:
@@ -35,6 +48,19 @@ def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str
     return [names.get(value, "") for value in values]
 
 
+def _is_word(value: object) -> bool:
+    return isinstance(value, str | bytes) and bool(_text(value))
+
+
+def _remark_on_missing(values: Sequence[object], words: set[object]) -> None:
+    for word in sorted(words, key=_text):
+        rows = progress.counted(sum(value == word for value in values), "row")
+        if _text(word) == "-":
+            progress.warn(f"The label - is read as no label: {rows}. If it is a class, write '- or a word.")
+        else:
+            progress.note(f"{_text(word)} is read as no label: {rows}. If it is a class, rename it.")
+
+
 def plain_names(values: Sequence[object]) -> list[str]:
     """Read groups or splits as `label_names` reads classes, but with no remarks."""
     with progress.only_tasks():
@@ -42,16 +68,15 @@ def plain_names(values: Sequence[object]) -> list[str]:
 
 
 def checked_names(names: Sequence[str]) -> list[str]:
-    """Strip class names, blank those that join several classes, and warn of likely slips."""
-    classes = sorted({name.strip() for name in set(names)} - {""})
-    spellings: dict[str, list[str]] = {}
-    for name in classes:
-        spellings.setdefault(name.casefold(), []).append(name)
-    if alike := [forms for key, forms in spellings.items() if len(key) > 1 and forms[1:]]:
+    """Join class names that look the same, blank those that list several classes, and warn of slips."""
+    plainest = _plainest_spellings({name.strip() for name in set(names)} - {""})
+    classes = sorted(set(plainest.values()))
+    spellings = {name.casefold() for name in classes}
+    _warn_of_alike(classes)
+    if (dates := list(filter(_DATE.fullmatch, classes))) and len(dates) < len(classes):
         progress.warn(
-            f"The labels {' and '.join(alike[0])} count as {'two' if len(alike[0]) == 2 else 'different'} "
-            "classes. If they are one, spell them alike."
-            + (f" So it is with {len(alike) - 1:,} more." if alike[1:] else "")
+            f"The label {dates[0]} looks like a date that a spreadsheet made of a name such as 3-4. If so, "
+            "format the column as text, and type the name again."
         )
 
     def is_several(name: str) -> bool:
@@ -66,7 +91,60 @@ def checked_names(names: Sequence[str]) -> list[str]:
         )
     elif lists := [name for name in classes if ";" in name]:
         progress.warn(f"{lists[0]} counts as one class, since an image can have only one.")
-    return ["" if name in several else name for name in map(str.strip, names)]
+    return ["" if name in several else plainest.get(name, name) for name in map(str.strip, names)]
+
+
+def merged_rounds(rounds: Sequence[set[str]]) -> dict[str, str]:
+    """Map each class name of several rounds of labels to its one spelling.
+
+    A spreadsheet makes 1 of 01 and 1.5 of 1.50. Such names are one class, unless one round has both.
+    """
+    plainest = _plainest_spellings(set[str]().union(*rounds) - {""})
+    numbers = _grouped(filter(_NUMBER.fullmatch, plainest), _slip_key)
+    for forms in numbers.values():
+        if forms[1:] and all(len(names.intersection(forms)) < 2 for names in rounds):
+            longest = max(forms, key=len)
+            progress.note(f"The labels {' and '.join(forms)} count as one class, {longest}.")
+            plainest |= dict.fromkeys(forms, longest)
+    _warn_of_alike(set(plainest.values()), rounds)
+    return plainest
+
+
+def _warn_of_alike(classes: Iterable[str], checked: Sequence[set[str]] = ()) -> None:
+    """Warn of class names that may be slips for each other, unless they were `checked` together already."""
+    groups = _grouped(classes, _slip_key)
+    alike = [forms for key, forms in groups.items() if forms[1:] and (len(key) > 1 or key.isdecimal())]
+    if alike := [forms for forms in alike if not any(names.issuperset(forms) for names in checked)]:
+        progress.warn(
+            f"The labels {' and '.join(alike[0])} count as {'two' if len(alike[0]) == 2 else 'different'} "
+            "classes. If they are one, spell them alike."
+            + (f" So it is with {len(alike) - 1:,} more." if alike[1:] else "")
+        )
+
+
+def _grouped(names: Iterable[str], key: Callable[[str], str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name in sorted(names):
+        groups.setdefault(key(name), []).append(name)
+    return groups
+
+
+def _as_seen(name: str) -> str:
+    """Return a name as a reader sees it, with plain spaces, dashes and quotes, and nothing invisible."""
+    return " ".join(unicodedata.normalize("NFC", name).translate(_TYPOGRAPHY).split())
+
+
+def _plainest_spellings(names: set[str]) -> dict[str, str]:
+    """Map names that look the same to one of them. A name with no such twin stays as it is."""
+    groups = _grouped(names, _as_seen).items()
+    return {name: seen if seen in forms else forms[0] for seen, forms in groups for name in forms}
+
+
+def _slip_key(name: str) -> str:
+    """Return what names share that differ only in case, width, alphabet or a number's zeros."""
+    if _NUMBER.fullmatch(name):
+        return f"{Decimal(name.replace(',', '.')).normalize(Context(prec=len(name))):f}"
+    return unicodedata.normalize("NFKC", _as_seen(name)).casefold().translate(_LIKE_LATIN)
 
 
 def class_list(values: Sequence[object]) -> list[str]:

@@ -1,11 +1,11 @@
 """Finding which column of a table has which role, such as the path or the label."""
 
 import re
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from directcopy.core.errors import InputError
+from directcopy.core.shell import quote
 from directcopy.data.tables.schema import LABEL_TABLE
 
 if TYPE_CHECKING:
@@ -54,11 +54,13 @@ def column_among(
     return typed[0] if len(typed) == 1 and given is None else None
 
 
-def find_columns(table: "Table", roles: Sequence[str], required: Sequence[str] = ("path",)) -> dict[str, int]:
+def find_columns(
+    table: "Table", roles: Sequence[str], required: Sequence[str] = ("path",), ignored: Sequence[int] = ()
+) -> dict[str, int]:
     """Return the place of each role's column. Refuse a table in which two columns could have one role."""
     titles, at = table.header.cells, dict[str, int]()
     for role in roles:
-        free = ["" if place in at.values() else title for place, title in enumerate(titles)]
+        free = ["" if place in (*at.values(), *ignored) else title for place, title in enumerate(titles)]
         places = columns_for(role, free, given := table.given.get(role))
         if given and not places:  # --columns may be meant for another table of the same command
             if "foundin" not in table.keys and len(titles) > len(at):
@@ -84,7 +86,7 @@ def find_columns(table: "Table", roles: Sequence[str], required: Sequence[str] =
 
 def spare_columns(table: "Table", at: Mapping[str, int]) -> list[int]:
     """Return the places of the columns that have no role, and that directcopy did not write."""
-    ours = [*map(column_key, LABEL_TABLE)] if {"foundin", "chosen"} & set(table.keys) else []
+    ours = [*map(column_key, LABEL_TABLE)] if table.is_ours else []
     free = (place for place in range(len(table.keys)) if place not in at.values())
     return [place for place in free if table.keys[place] not in ("", *ours)]
 
@@ -98,4 +100,4 @@ def advice(table: "Table", at: Mapping[str, int], required: Sequence[str] = ()) 
         at["label"] = spare[-1]
     flag = ",".join(f"{role}={table.header.cells[place]}" for role, place in at.items())
     titles = f"{', '.join(table.header.cells):.400}"
-    return f"Its columns are {titles}. Say which is which, as in --columns {shlex.quote(flag)}"
+    return f"Its columns are {titles}. Say which is which, as in --columns {quote(flag)}"

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data.buckets import as_path, is_url, listing
-from directcopy.data.checksums import have_checksums
+from directcopy.data.checksums import current_paths, have_checksums, is_checksum
 from directcopy.data.collection import Collection
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
 from directcopy.data.items import Item, each, file_item, item_at, parse_region, stamp, whole_files
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from directcopy.data.tables.parsing import Table
 
 FRAME = Path("the DataFrame")  # stands for the file of a table that has none
+_CHECKED_GUESSES = 20  # with the labelled rows, enough to tell whether a table's images were replaced
 OpenData = Callable[[str], Collection]
 Located = tuple[str, Item | os.stat_result | None]  # the path as results show it, and the image if it exists
 _Place = Callable[[str], Located]
@@ -119,45 +120,90 @@ def _ending_in(file: Path, paths: Sequence[str], ends: Sequence[str]) -> list[st
 
 def _find_within(
     file: Path, origin: str, paths: list[str], sums: list[str], open_data: OpenData, beside: Collection | None
-) -> tuple[Path, list[Located]]:
-    """Return where the data `origin` is now, and the images of the paths in it."""
-
-    def look_in(data: Collection) -> tuple[list[Located], list[bool]]:
-        places = [_in_data(data)]
-        located = [_first(file, places, path) for path in paths]
-        rows = [row for row, (_, image) in enumerate(located) if sums[row] and isinstance(image, Item)]
-        items: Any = [located[row][1] for row in rows]
-        return located, have_checksums(items, [sums[row] for row in rows], data.source)
+) -> tuple[Collection, list[Located]]:
+    """Return the data `origin`, wherever it is now, and the images that have the paths in it."""
 
     def existing(written: str) -> list[Path]:
         places = (file.parent / form for form in spellings(written))
         return [place for place in places if (is_url(place) or os.path.exists(place)) and place != file][:1]  # noqa: PTH110
 
+    def look_in(data: Collection) -> list[Located]:
+        places = [_in_data(data)]
+        return [_first(file, places, path) for path in paths]
+
+    refusal = InputError(
+        f"{file} lists images in {origin}, which is not there now. Put their new place in its "
+        "found_in column."
+    )
     for place in [origin] if is_url(origin) else existing(origin):
-        located, same = look_in(data := open_data(str(place)))
-        if not all(same):
-            progress.warn(
-                f"{progress.counted(same.count(False), 'image')} in {origin} changed after {file.name} was "
-                "written. If other images have taken their names, its labels are wrong."
-            )
-        return data.source, located
-    moved = [open_data(str(place)) for place in existing(Path(spellings(origin)[0]).name)]
+        try:
+            return (data := open_data(str(place))), look_in(data)
+        except InputError as error:  # such as a folder from which all images were moved
+            refusal = error
+    moved = []
+    for place in existing(Path(spellings(origin)[0]).name):
+        with suppress(InputError):
+            moved.append(open_data(str(place)))
+    summed = [row for row, cell in enumerate(sums) if cell]
     for data in [*moved, *([beside] if beside else [])]:
-        located, same = look_in(data)
-        if same and all(same):
+        located = look_in(data)
+        now = current_paths(data, [located[row][0] for row in summed], [sums[row] for row in summed])
+        if 2 * sum(map(bool, now)) > len(now):
             progress.note(f"The images that {file.name} lists in {origin} are now in {data.source}.")
-            return data.source, located
-        if data in moved and not any(sums) and all(image for _, image in located):
+            return data, located
+        if data in moved and not summed and all(image for _, image in located):
             progress.warn(
                 f"{origin} is gone, so {file.name} is taken to mean the images of the same names in "
                 f"{data.source}. If those are other images, every label is wrong: put the right place in "
                 "its found_in column."
             )
-            return data.source, located
-    raise InputError(
-        f"{file} lists images in {origin}, which is not there now. Put their new place in its "
-        "found_in column."
-    )
+            return data, located
+    raise refusal
+
+
+def _follow(
+    file: Path, located: list[Located], sums: list[str], places: Sequence[Collection]
+) -> tuple[list[Located], dict[int, Path]]:
+    """Replace each image that lacks its row's checksum by the one in `places` that has it, or else by None.
+
+    Also returns the data in which each moved image was found, by its row.
+    """
+    named = {
+        row: image if isinstance(image, Item) else file_item(file.parent / path)
+        for row, (path, image) in enumerate(located)
+        if image and sums[row]
+    }
+    source = places[0].source if places else file
+    agree = have_checksums(list(named.values()), [sums[row] for row in named], source)
+    kept = {row for row, same in zip(named, agree, strict=True) if same}
+    summed = [row for row, cell in enumerate(sums) if cell]
+    followed, moved_to = [*located], dict[int, Path]()
+    for data in places:
+        if not (lost := set(summed) - kept - moved_to.keys()):
+            break
+        now = current_paths(data, [located[row][0] for row in summed], [sums[row] for row in summed])
+        place = _in_data(data)
+        for row, path in zip(summed, now, strict=True):
+            if path and row in lost:
+                followed[row], moved_to[row] = _first(file, [place], path), data.source
+    if moved := {located[row][0]: followed[row][0] for row in moved_to}:
+        progress.note(
+            f"Of the images in {file.name}, {len(moved):,} had been moved or renamed, and were found by "
+            f"their checksums: {min(moved)} is now {moved[min(moved)]}."
+        )
+    # If most names have passed to other pictures, a row with no checksum cannot be trusted either.
+    kept_names, still_named = ({located[row][0] for row in rows} for rows in (kept, named))
+    unsummed = [row for row, cell in enumerate(sums) if not cell and 2 * len(kept_names) < len(still_named)]
+    replaced = [row for row in named if row not in kept and row not in moved_to]
+    for row in (*replaced, *unsummed):
+        followed[row] = located[row][0], None
+    if changed := sorted({located[row][0] for row in replaced} - kept_names):
+        progress.warn(
+            f"{progress.counted(len(changed), 'image')} in {file.name}, such as {changed[0]}, changed after "
+            "the table was written, so their rows are left out. Label them again or, if they are the same "
+            "pictures saved anew, empty the checksum column."
+        )
+    return followed, moved_to
 
 
 def _in_folder(folder: Path) -> _Place:
@@ -196,18 +242,26 @@ def _first(file: Path, places: Sequence[_Place], written: str) -> Located:
 def locate_rows(
     table: "Table", column: int, names: list[str], open_data: OpenData | None, beside: Collection | None
 ) -> tuple[list[Located], list[str]]:
-    """Return each row's image, and the data that it lies within."""
+    """Return each row's image, and the data that it lies within. `names` holds the rows' labels.
+
+    A row with a checksum gets the image that has it, under whatever name, and never another.
+    """
     paths, origins = table.cells(column), table.cells("foundin" if open_data else None)
-    # In a long table of guesses, the labels and a few more rows are enough to tell its own images.
-    sums = [cell if names[row] or row < 20 else "" for row, cell in enumerate(table.cells("checksum"))]
-    located, sources = dict[int, Located](), {"": ""}
+    rows_of = zip(table.cells("checksum"), names, table.cells("chosen"), strict=True)
+    sums = [
+        cell if is_checksum(cell) and (name or chosen != "guess" or row < _CHECKED_GUESSES) else ""
+        for row, (cell, name, chosen) in enumerate(rows_of)
+    ]
+    located, sources = list[Located]([("", None)] * len(paths)), [""] * len(paths)
     for origin in dict.fromkeys(origins):
         rows = [row for row, cell in enumerate(origins) if cell == origin]
-        written, written_sums = [paths[row] for row in rows], [sums[row] for row in rows]
+        written, stored, data = [paths[row] for row in rows], [sums[row] for row in rows], None
         if origin and open_data:
-            source, images = _find_within(table.file, origin, written, written_sums, open_data, beside)
-            sources[origin] = source.as_posix()
+            data, images = _find_within(table.file, origin, written, stored, open_data, beside)
         else:
             images = _find_by_name(table.file, written, beside)
-        located |= zip(rows, images, strict=True)
-    return [located[row] for row in range(len(paths))], [sources[origin] for origin in origins]
+        images, moved_to = _follow(table.file, images, stored, [place for place in (data, beside) if place])
+        for at, (row, image) in enumerate(zip(rows, images, strict=True)):
+            source = moved_to.get(at, data.source if data else None)
+            located[row], sources[row] = image, source.as_posix() if source else ""
+    return located, sources

@@ -10,8 +10,8 @@ skipped. Two columns that could be the label, an unknown split, and one file wit
 """
 
 import ast
+import os
 import re
-import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -20,24 +20,20 @@ import numpy as np
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
+from directcopy.core.shell import quote
+from directcopy.data.buckets import is_url
 from directcopy.data.collection import Collection, SourceRows
 from directcopy.data.items import MISSING, Item, as_items, stamp, whole_files
-from directcopy.data.sources.naming import split_named
+from directcopy.data.sources.naming import split_named, split_of
 from directcopy.data.tables import schema
 from directcopy.data.tables.class_names import label_names, plain_names
-from directcopy.data.tables.columns import advice, column_key, find_columns, spare_columns
-from directcopy.data.tables.locating import Located, OpenData, locate_rows
+from directcopy.data.tables.columns import TITLES, advice, column_key, find_columns, spare_columns
+from directcopy.data.tables.locating import Located, OpenData, locate_rows, spellings
 from directcopy.data.tables.parsing import Table, read_table
 
 _ROLES = ("path", "label", "split", "group")
 _LIKE_GROUPS = re.compile(r"(patient|subject|slide|video|case|lesion|scene)(id)?")
 _START_BYTES = 1 << 16
-# As people type it, and as spreadsheets save it in their languages.
-_TRUE = re.compile(
-    "true|t|yes|y|x|1([.,]0+)?|wahr|ja|vrai|oui|verdader[oa]|verdadeiro|vero|s[ií]m?|waar|san[dnt]|tosi|"
-    "pra[vw]da|igaz|doğru|adevărat|[иі]стина|αληθ[εέ][ςσ]",
-    re.IGNORECASE,
-)
 
 
 def offer(file: Path, columns: Mapping[str, str]) -> str | None:
@@ -48,7 +44,7 @@ def offer(file: Path, columns: Mapping[str, str]) -> str | None:
             return None
         at: dict[str, int] = {}
         with suppress(InputError):
-            at = find_columns(table, _ROLES)
+            at = _find_roles(table)
             if any(_labels(table, at)):
                 return "holds labels, which are not read from a folder. To use them, name that file."
     if "label" in at or {"foundin", "score"} & set(table.keys):  # a result, or still to be filled in
@@ -60,7 +56,7 @@ def read_manifest(
     table: Table, open_data: OpenData | None = None, beside: Collection | None = None
 ) -> SourceRows:
     """Return a table's images. Paths that name no file next to the table are looked for in `beside`."""
-    file, at = table.file, find_columns(table, _ROLES)
+    file, at = table.file, _find_roles(table)
     if blank := [row.line for row in table.rows if not row.cells[at["path"]]]:
         progress.warn(
             f"Left out {len(blank):,} of the lines of {file.name} for want of a path, as line {blank[0]}."
@@ -94,36 +90,87 @@ def read_manifest(
             f"Left out {progress.counted(len(lost), 'label')} of {file.name} for want of the image, such "
             f"as {lost[0][0]}." + (f" No image is left of: {', '.join(gone[:5])}." if gone else "")
         )
-    first: dict[str, int] = {}
-    for row, (path, _) in enumerate(located):
-        other = first.setdefault(path, row)
-        if (names[other], splits[other]) != (names[row], splits[row]):
-            raise InputError(
-                f"Lines {table.rows[other].line} and {table.rows[row].line} of {file} give {path} different "
-                "labels or splits. Keep one row per image."
-            )
+    kept = _one_row_for_each_image(table, at["path"], located, sources, names, splits)
 
     def once(cells: list[str]) -> list[str]:
-        return [cells[row] for row in first.values()]
+        return [cells[row] for row in kept]
 
-    items = _items(file.parent.absolute(), [located[row] for row in first.values()])
+    items = _items(file.parent.absolute(), [located[row] for row in kept])
     groups = once(plain_names([*map(schema.undefused, table.cells(at.get("group")))]))
-    notes = {key: once(cells) for key, cells in notes.items()}
-    return SourceRows(list(first), items, once(names), once(splits), groups=groups, notes=notes)
+    further = spare_columns(table, {"path": at["path"]})
+    columns = {table.header.cells[p]: once([*map(schema.undefused, table.cells(p))]) for p in further}
+    return SourceRows(
+        [located[row][0] for row in kept],
+        items,
+        once(names),
+        once(splits),
+        groups=groups,
+        notes={key: once(cells) for key, cells in notes.items()},
+        columns={title: cells for title, cells in columns.items() if column_key(title) not in _ROLES},
+    )
+
+
+def _find_roles(table: Table) -> dict[str, int]:
+    """Find a manifest's columns. One called `set` or the like holds splits only if its cells name them."""
+    if "split" in table.given:
+        return find_columns(table, _ROLES)
+    titles, passed_over = table.header.cells, []
+    for place in (place for place, key in enumerate(table.keys) if key in TITLES["split"].split()):
+        cells = set(plain_names(table.cells(place))) - {""}
+        others = sorted(cell for cell in cells if not split_of(cell))
+        if table.is_ours and others and len(others) < len(cells):
+            progress.warn(
+                f"In {table.file.name}, `{titles[place]}` gives no splits, as it holds {others[0]!r}."
+            )
+        names_no_split = len(others) == len(cells) and table.keys[place] != "split"
+        if names_no_split or (table.is_ours and others):
+            passed_over.append(place)
+    return find_columns(table, _ROLES, ignored=passed_over)
+
+
+def _one_row_for_each_image(
+    table: Table, column: int, located: list[Located], sources: list[str], names: list[str], splits: list[str]
+) -> list[int]:
+    """Choose among the rows that name one image. Refuse two that disagree, unless one is only left over.
+
+    Left over are the rows of a picture that once had the name, a guess, and the row of a vanished copy.
+    """
+    written, sums, chosen = (table.cells(title) for title in (column, "checksum", "chosen"))
+
+    def is_left_over(row: int) -> bool:
+        path, image = located[row]
+        was_followed = bool(sums[row]) and path not in spellings(written[row])
+        return not image or was_followed or (chosen[row] == "guess" and not names[row])
+
+    folders = sorted(set(sources))
+    best: dict[tuple[str, str], int] = {}
+    for row, (path, _) in enumerate(located):
+        # Two folders may each have a picture of this name. A typed row, with no folder, may mean either.
+        key = path, sources[row] or next((s for s in folders if (path, s) in best), "")
+        if (other := best.setdefault(key, row)) == row:
+            continue
+        if is_left_over(row) or is_left_over(other):
+            best[key] = min(other, row, key=lambda r: (not located[r][1], not names[r], is_left_over(r)))
+        elif (names[other], splits[other]) != (names[row], splits[row]):
+            raise InputError(
+                f"Lines {table.rows[other].line} and {table.rows[row].line} of {table.file} give {path} "
+                "different labels or splits. Keep one row per image."
+            )
+    return list(best.values())
 
 
 def _labels(table: Table, at: Mapping[str, int]) -> list[str]:
     name, titles, spare = table.file.name, table.header.cells, spare_columns(table, at)
     like = [place for place in spare if _LIKE_GROUPS.fullmatch(table.keys[place])]
     if like and "group" not in at:
-        flag = shlex.quote(f"group={titles[like[0]]}")
+        flag = quote(f"group={titles[like[0]]}")
         progress.note(f"To keep each group of {name} on one side of a drawn split, give --columns {flag}")
         spare.remove(like[0])
     if "label" in at or "label" in table.given or not spare:
-        return _names(table, table.cells(at.get("label")))
+        return _names(table.cells(at.get("label")))
     cells = {place: plain_names(table.cells(place)) for place in spare}
     ticks = [place for place in spare if set(cells[place]) <= {"", "0", "1", "True", "False"}]
-    ticked = [[titles[p] for p in ticks if _TRUE.fullmatch(cells[p][row])] for row in range(len(table.rows))]
+    ticked = [[titles[p] for p in ticks if schema.is_true(cells[p][row])] for row in range(len(table.rows))]
     if ticks[1:] and (any(ticked) if ticks == spare else all(len(names) == 1 for names in ticked)):
         classes = ", ".join(titles[place] for place in ticks)
         progress.note(f"In {name}, each of these columns is a class: {classes:.400}.")
@@ -133,39 +180,45 @@ def _labels(table: Table, at: Mapping[str, int]) -> list[str]:
     if like_classes and not spare[1:]:
         title = titles[spare[0]]
         progress.note(f"In {name}, the column {title} is read as the label. For none: --columns label=")
-        return _names(table, table.cells(spare[0]))
+        return _names(table.cells(spare[0]))
     say = progress.warn if like_classes else progress.note
     say(f"{name} has no `label` column, so it gives no labels. {advice(table, at)}")
     return [""] * len(table.rows)
 
 
-def _names(table: Table, cells: list[str]) -> list[str]:
-    # We write the class -1 with a quote in front. Beside that, a typed -1 is the same class.
-    values: list[object] = ["'-1" if cell == "-1" else cell for cell in cells] if "'-1" in cells else [*cells]
+def _names(cells: list[str]) -> list[str]:
+    # We write the classes -1 and - with a quote in front. Beside that, a typed one is the same class.
+    quoted = {cell[1:]: cell for cell in {"'-1", "'-"} & set(cells)}
+    values: list[object] = [quoted.get(cell, cell) for cell in cells]
     for at, cell in enumerate(cells):
         if cell.startswith("[") and cell.endswith("]"):  # as JSON and pandas write a list
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 values[at] = [str(value) for value in ast.literal_eval(cell)]
-    if count := cells.count("NA"):
-        progress.note(f"In {table.file.name}, NA is read as no label: {progress.counted(count, 'row')}.")
     return [*map(schema.undefused, label_names(values))]
 
 
 def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -> None:
     """Blank the names that `classify` only guessed, and that no person has changed or confirmed."""
     keys, chosen = set(table.keys), notes.get("chosen", [""] * len(names))
-    given = [bool(_TRUE.fullmatch(cell)) for cell in table.cells("given")]
+    given = [schema.is_true(cell) for cell in table.cells("given")]
     guesses, doubted = [*names], [how == "guess" for how in chosen]
     if comparable := "guess" in keys and bool(keys & {"given", "chosen", "foundin"}):
         with progress.only_tasks():
-            guesses = _names(table, table.cells("guess"))
-        doubted = [bool(guess) or doubt for guess, doubt in zip(guesses, doubted, strict=True)]
+            guesses = _names(table.cells("guess"))
+        doubted = [
+            how == "guess" or bool(guess and not how) for guess, how in zip(guesses, chosen, strict=True)
+        ]
+        for row, how in enumerate(chosen):  # an audit's answer that now agrees with the guess is not blind
+            if how == "audit" and guesses[row] and guesses[row] == names[row]:
+                chosen[row] = "accepted"
     elif "given" in keys and keys & {"confidence", "lookslike", "foundin"}:
-        doubted = [not is_given or doubt for is_given, doubt in zip(given, doubted, strict=True)]
+        doubted = [
+            how == "guess" or not (is_given or how) for is_given, how in zip(given, chosen, strict=True)
+        ]
     dropped = 0
     for row in np.flatnonzero(doubted).tolist():
         if names[row] and (given[row] or names[row] != guesses[row]):
-            chosen[row] = "corrected"
+            chosen[row] = "accepted" if comparable and names[row] == guesses[row] else "corrected"
         else:
             dropped, names[row], chosen[row] = dropped + bool(names[row]), "", "guess"
     notes |= {"chosen": chosen} if any(doubted) else {}
@@ -180,7 +233,11 @@ def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -
 
 def _items(folder: Path, located: list[Located]) -> np.ndarray:
     stamps = (MISSING if image is None or isinstance(image, Item) else stamp(image) for _, image in located)
-    items = whole_files([str(folder / path) for path, _ in located], [n for image in stamps for n in image])
+    files = [str(folder / path) for path, _ in located]
+    for row, (_, image) in enumerate(located):
+        if image is None and (is_url(folder) or os.path.exists(files[row])):  # noqa: PTH110
+            files[row] += " as it was"  # so that no other picture of its name is read in its place
+    items = whole_files(files, [number for numbers in stamps for number in numbers])
     borrowed = {row: image for row, (_, image) in enumerate(located) if isinstance(image, Item)}
     items[list(borrowed)] = as_items(list(borrowed.values()))
     return items

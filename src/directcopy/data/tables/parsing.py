@@ -20,6 +20,7 @@ from directcopy.data.decoding.files import IMAGE_SUFFIXES
 from directcopy.data.items import first_bytes
 from directcopy.data.tables.columns import TITLES, column_key
 from directcopy.data.tables.locating import FRAME, locate, repaired
+from directcopy.data.tables.schema import undefused
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", *WORKBOOKS)
@@ -45,6 +46,11 @@ class Table(NamedTuple):
     def keys(self) -> list[str]:
         return list(map(column_key, self.header.cells))
 
+    @property
+    def is_ours(self) -> bool:
+        """Whether directcopy wrote the table, whatever people have added since."""
+        return not {"foundin", "chosen"}.isdisjoint(self.keys)
+
     def cells(self, column: int | str | None) -> list[str]:
         """Return a column by its place or its title. One that the table lacks is blank."""
         if isinstance(column, str):
@@ -52,10 +58,11 @@ class Table(NamedTuple):
         return ["" if column is None else row.cells[column] for row in self.rows]
 
     def records(self, ours: Sequence[str]) -> list[dict[str, str]]:
-        """Return each row's cells by title. Those of the titles `ours` are spelt as `ours` has them."""
+        """Return each row's undefused cells by title. Titles that are among `ours` get its spelling."""
         spelling = {column_key(title): title for title in ours}
         titles = [spelling.pop(column_key(title), title) for title in self.header.cells]
-        return [{key: cell for key, cell in zip(titles, row.cells, strict=True) if key} for row in self.rows]
+        rows = (zip(titles, row.cells, strict=True) for row in self.rows)
+        return [{title: undefused(cell, title) for title, cell in row if title} for row in rows]
 
     def files_in(self, place: int) -> int:
         """Count the first cells of a column that name a file."""

@@ -1,7 +1,6 @@
-"""Files of results: vectors as .npz, .parquet or .csv, written block by block, and tables of answers."""
+"""Writing results: vectors as .npz, .parquet or .csv, block by block, and tables of answers."""
 
 import codecs
-import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,12 +11,13 @@ import pyarrow as pa
 from numpy.lib import format as npy_format
 from pyarrow import csv, parquet
 
+from directcopy.data.tables.schema import defused
+
 # By column ("path", "label", "split", "image"): a text for each row, "" where there is none.
 # Parquet also takes arrays of numbers ("x", "y").
 Texts = dict[str, Any]
 
 TABLE_SUFFIXES = (".csv", ".parquet")
-_PATH_COLUMNS = ("path", "found_in", "mask", "heat")
 
 _TEXTS_AT_ONCE = 4096
 
@@ -72,7 +72,7 @@ def _write_csv(file: IO[bytes], texts: Texts, dim: int, blocks: Iterable[np.ndar
 
 
 def write_table(file: Path, columns: dict[str, Sequence[str] | np.ndarray]) -> None:
-    """Lists are text, and arrays are numbers, in which NaN is an empty cell."""
+    """Write a CSV or Parquet table. Lists are text, and arrays are numbers, in which NaN is an empty cell."""
     as_csv = file.suffix.lower() == ".csv"
     table = pa.table(
         {
@@ -90,18 +90,11 @@ def write_table(file: Path, columns: dict[str, Sequence[str] | np.ndarray]) -> N
 
 
 def _defused(column: str, texts: Iterable[str]) -> pa.Array:
-    """Text that no spreadsheet takes for a formula. With `./` in front, a path names the same file."""
-
-    def defused(text: str) -> str:
-        first = unicodedata.normalize("NFKC", text[:1])  # Excel also takes the full-width signs
-        risky = first.isspace() or first in ("=", "+", "-", "@")
-        return text if not risky else f"./{text}" if column in _PATH_COLUMNS else f"'{text}"
-
-    return _strings(map(defused, texts))
+    return _strings(defused(column, text) for text in texts)
 
 
 def _strings(texts: Iterable[str]) -> pa.Array:
-    """Arrow holds only UTF-8, so bytes of a file name that are not Unicode come out escaped."""
+    """Make an Arrow column, in which the bytes of a file name that are not Unicode come out escaped."""
     return pa.array([text.encode(errors="backslashreplace") or None for text in texts], pa.string())
 
 
