@@ -1,157 +1,258 @@
-"""How often the intervals that `classify` prints hold the truth, over seeded repeats on cached vectors.
+"""How often the intervals of `classify` and the page hold the truth, over seeded repeats on cached vectors.
 
-    python benchmarks/intervals.py COLLECTIONS [--runs FOLDER] [--repeats 200] [--only eurosat]
+    python benchmarks/intervals.py COLLECTIONS [--runs FOLDER] [--repeats 200] [--only eurosat] [--study user]
 
-Each case takes up to 1,000 images of a training split, and labels some as a user would. The truth is the
-accuracy on the images that are left without a label, and each class's real share and recall.
+user    A simulated user labels up to 1,000 training images. After the first picks come six moves in a random
+        order, and every interval that is shown after any move is checked. Every other repeat has exact
+        copies: a heap of one image, and a second file of one image in ten.
+guide   The guide's steps on up to 2,100 training images: 50 picks and an audit of 100. The audit is then
+        enlarged to 300 for `--accept 95`.
+
+The accuracy on new images is checked against the test split. Each repeat has its own order for the audit.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 from labelled import Sample, arguments, samples
 from shared import table
-from sklearn.cluster import KMeans
 
-from directcopy.data.labels import AUDIT, FIRST, LATER, Label, Labels
-from directcopy.tasks.classify.estimates import Estimate, wilson
+from directcopy.data.labels import ACCEPTED, AUDIT, Label, Labels, relabelled
+from directcopy.tasks.classify.audit import Population
+from directcopy.tasks.classify.estimates import Interval
+from directcopy.tasks.classify.predictions import Predictions
+from directcopy.vectors.anchor_graph import locate
 
-IMAGES, ROUND, AUDITED = 1000, 20, 100
-Case = Callable[[Sample, np.random.Generator], Iterator[tuple[str, dict[int, Label]]]]
-
-
-def audited(sample: Sample, labels: dict[int, Label], rng: np.random.Generator) -> dict[int, Label]:
-    sample.session.relabel(Labels(labels))
-    drawn = sample.session.audit(AUDITED, int(rng.integers(2**31)))
-    return labels | {image: Label(sample.truth[image], AUDIT, pool) for image, pool in drawn.items()}
-
-
-def rounds(sample: Sample, rng: np.random.Generator) -> Iterator[tuple[str, dict[int, Label]]]:
-    labels: dict[int, Label] = {}
-    for number in range(3):
-        sample.session.relabel(Labels(labels))
-        picked = sample.session.pick(ROUND * (2 - bool(number)), int(rng.integers(2**31)))
-        labels = labels | sample.labels(picked, LATER if number else FIRST)
-        if not number:
-            yield "first picks", labels
-    yield "three rounds", labels
-    yield "three rounds, as a dictionary", sample.labels(list(labels))
-    yield "three rounds and an audit", audited(sample, labels, rng)
+COLLECTIONS = (
+    "eurosat",
+    "histology",
+    "malaria",
+    "plankton",
+    "caltech",
+    "aerial",
+    "flowers",
+    "solar",
+    "knees",
+    "radar",
+)
+KINDS = ("no audit", "new images", "guesses", "shares", "recall", "baseline", "summary", "accept")
+MOVES, MOST_ACCEPTED = 6, 150
+Tally = dict[str, list[float]]
 
 
-def given(sample: Sample, rng: np.random.Generator) -> Iterator[tuple[str, dict[int, Label]]]:
-    yield "100 at random", sample.labels(rng.choice(len(sample.truth), 100, replace=False))
-    yield "5 a class", sample.labels(sample.draw(5, rng))
+class World:
+    """A collection to label, and the new images that come later."""
+
+    def __init__(self, train: Sample, test: Sample) -> None:
+        self.session, self.truth, self.test_truth = train.session, train.truth, test.truth
+        locators = [block.locator for block in self.session.graph().blocks]
+        self.test_places = locate(locators, test.session.images.stored)
+
+    @cached_property
+    def novel(self) -> np.ndarray:
+        """The first repeat's `unknown` serves for all, since it takes longer than the rest of a repeat."""
+        return self.session.required_predictions().unknown
 
 
-def lone(sample: Sample, rng: np.random.Generator) -> Iterator[tuple[str, dict[int, Label]]]:
-    favoured = rng.choice(np.unique(sample.truth), 2, replace=False)
-    more = rng.permutation(np.flatnonzero(np.isin(sample.truth, favoured)))[:30]
-    yield "one label for most classes", (labels := sample.labels([*sample.draw(1, rng), *more]))
-    yield "the same, and an audit", audited(sample, labels, rng)
+class User:
+    """Each public method is one move. The user knows the truth, but is not always careful."""
+
+    def __init__(self, world: World, seed: int) -> None:
+        self.world, self.session, self.rng = world, world.session, np.random.default_rng(seed)
+        self.truth, self.test_truth = world.truth.copy(), world.test_truth.copy()
+        self.deleted: list[str] = []  # classes whose images the user now leaves blank
+        population = Population.of(self.session.images.digests, seed)
+        self.session._indexed = self.session._indexed._replace(population=population)
+        self.session.relabel(Labels())
+
+    def _give(self, labels: dict[int, Label]) -> None:
+        earlier = self.session.labels
+        self._set({image: relabelled(earlier.get(image), label) for image, label in labels.items()})
+
+    def _set(self, changes: dict[int, Label | None]) -> None:
+        self.session.relabel(self.session.labels.changed(changes))
+
+    def _fill_in(self, blanks: dict[int, Label], skipped: Iterable[int] = ()) -> None:
+        skipped = {*skipped, *(image for image in blanks if self.truth[image] in self.deleted)}
+        self._give(
+            {
+                i: label._replace(name="" if i in skipped else str(self.truth[i]))
+                for i, label in blanks.items()
+            }
+        )
+
+    def _guesses(self) -> np.ndarray:
+        predictions = self.session.required_predictions()
+        return np.array(predictions.classes)[predictions.guesses]  # type: ignore[no-any-return]
+
+    def _hardest(self, images: Iterable[int]) -> list[int]:
+        """Return up to 30% of the images: those that are guessed wrong, and then the most doubtful."""
+        images, confidence = np.array(list(images), int), self.session.required_predictions().confidence
+        order = np.lexsort((confidence[images], (self._guesses() == self.truth)[images]))
+        return images[order[: int(len(images) * self.rng.uniform(0, 0.3))]].tolist()  # type: ignore[no-any-return]
+
+    def _take_guesses(self, images: np.ndarray | list[int]) -> None:
+        guesses = self._guesses()
+        self._give({int(image): Label(str(guesses[image]), ACCEPTED) for image in images[:MOST_ACCEPTED]})
+
+    def _unlabelled(self) -> np.ndarray:
+        return self.rng.permutation(np.flatnonzero(self.session.required_predictions().example_of < 0))
+
+    def _audited(self) -> list[int]:
+        return [image for image, label in self.session.labels.items() if label.chosen == AUDIT and label.name]
+
+    def pick(self, count: int = 20) -> None:
+        self._fill_in(self.session.offer(count, int(self.rng.integers(2**31))))
+
+    def audit(self, count: int = 0) -> None:
+        self._fill_in(self.session.audit(count or int(self.rng.choice([30, 60, 100]))))
+
+    def audit_but_skip_the_hardest(self) -> None:
+        blanks = self.session.audit(100, skipped=False)
+        self._fill_in(blanks, self._hardest(blanks))
+
+    def accept_one_class_where_right(self) -> None:
+        images, guesses = self._unlabelled(), self._guesses()
+        self._take_guesses(images[(guesses == self.truth)[images] & (guesses[images] == guesses[images[0]])])
+
+    def accept_one_class_unseen(self) -> None:
+        images, guesses = self._unlabelled(), self._guesses()
+        self._take_guesses(images[guesses[images] == guesses[images[0]]])
+
+    def accept_any_unseen(self) -> None:
+        self._take_guesses(self._unlabelled())
+
+    def accept_what_looks_wrong(self) -> None:
+        """Also give way on the audit's hardest answers, which a confusion on the page leads to."""
+        suspects = [suspect.image for suspect in self.session.required_predictions().suspects]
+        self._take_guesses(suspects + self._hardest(self._audited()))
+
+    def remove_the_hardest_labels(self) -> None:
+        self._set(dict.fromkeys(self._hardest(self._audited() or self.session.labels)))
+
+    def merge_classes(self) -> None:
+        if len(classes := self.session.labels.classes) > 2:
+            old, new = self.rng.choice(classes, 2, replace=False).tolist()
+            self.truth[self.truth == old], self.test_truth[self.test_truth == old] = new, new
+            self._set(
+                {i: label._replace(name=new) for i, label in self.session.labels.items() if label.name == old}
+            )
+
+    def delete_a_class(self) -> None:
+        if len(classes := self.session.labels.classes) > 2:
+            self.deleted.append(name := str(self.rng.choice(classes)))
+            self._set({image: None for image, label in self.session.labels.items() if label.name == name})
 
 
-def rare(sample: Sample, rng: np.random.Generator) -> Iterator[tuple[str, dict[int, Label]]]:
-    yield "95 to 5: 100 at random", sample.labels(rng.choice(len(sample.truth), 100, replace=False))
-    yield "95 to 5: 10 a class", (labels := sample.labels(sample.draw(10, rng)))
-    yield "95 to 5: the same, and an audit", audited(sample, labels, rng)
-
-
-def files(sample: Sample, rng: np.random.Generator) -> Iterator[tuple[str, dict[int, Label]]]:
-    groups = sample.session.data.groups
-    within = np.flatnonzero(np.isin(groups, rng.choice(np.unique(groups), 6, replace=False)))
-    yield "tiles of six files", (labels := sample.labels(rng.choice(within, 120, replace=False)))
-    yield "tiles of six files, and an audit", audited(sample, labels, rng)
-
-
-def in_files(sample: Sample) -> Sample:
-    """Twelve made-up files, each with one cluster of every class: as in real ones, their tiles are alike."""
-    groups, images = np.zeros(len(sample.truth), int), sample.session.images
-    for name in np.unique(sample.truth):
-        rows = np.flatnonzero(sample.truth == name)
-        groups[rows] = KMeans(12, n_init=1, random_state=0).fit_predict(images.stored[rows])
-    return sample.of(replace(images, collection=replace(images.collection, groups=groups.astype(str))))
-
-
-def covered(sample: Sample, estimate: Estimate, guesses: np.ndarray) -> dict[str, list[float]]:
-    """For each kind of interval, whether each one holds the truth. `width` is that of the shares'."""
-    labels, truth = sample.session.labels, sample.truth
-    rest = np.array([image not in labels for image in range(len(truth))])
-    drawn = np.array([image not in labels or labels[image].chosen == AUDIT for image in range(len(truth))])
-    accuracy = 100 * np.mean((guesses == truth)[rest])
-    found = {"accuracy": [abs(accuracy - estimate.accuracy.value) <= estimate.accuracy.margin]}
-    found["margin"] = [estimate.accuracy.margin]
-    if estimate.shares and estimate.recall and estimate.baseline:
-
-        def holds(interval: tuple[float, float, float], share: float) -> bool:
-            return interval[1] - 0.05 <= 100 * share <= interval[2] + 0.05  # they are rounded
-
-        found["shares"] = [holds(each, np.mean(truth == name)) for name, each in estimate.shares.items()]
-        found["recall"] = [
-            holds(each, np.mean(guesses[members] == name))
-            for name, each in estimate.recall.items()
-            if (members := drawn & (truth == name)).any()
+def shown(user: User, predictions: Predictions) -> dict[str, list[tuple[Interval, float]]]:
+    """Return each interval that the user is shown, beside the true share."""
+    if not (estimate := predictions.estimate):
+        return {}
+    truth, classes = user.truth, np.array(predictions.classes)
+    is_right = classes[predictions.guesses] == truth
+    figures = {}
+    if estimate.accuracy:
+        kind = "guesses" if estimate.source == "audit" else "no audit"
+        figures[kind] = [(estimate.accuracy, is_right[predictions.example_of < 0].mean())]
+    if estimate.new_images:
+        later = classes[predictions.weights.logits(user.world.test_places).argmax(1).numpy()]
+        figures["new images"] = [(estimate.new_images, np.mean(later == user.test_truth))]
+    if (
+        (results := predictions.assessment.audit)
+        and estimate.shares
+        and estimate.recall
+        and estimate.baseline
+    ):
+        is_found = classes[predictions.blind_guesses().numbers] == truth
+        figures["shares"] = [(share, np.mean(truth == name)) for name, share in estimate.shares.items()]
+        figures["recall"] = [
+            (recall, is_found[truth == name].mean()) for name, recall in estimate.recall.items()
         ]
-        commonest = np.unique(truth[drawn], return_counts=True)[1].max() / drawn.sum()
-        found["baseline"] = [holds(estimate.baseline, commonest)]
-        found["width"] = [each.high - each.low for each in estimate.shares.values()]
-    return found  # type: ignore[return-value]
-
-
-def measure(name: str, sample: Sample, case: Case, repeats: int) -> list[list[object]]:
-    results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for seed in range(repeats):
-        for title, labels in case(sample, np.random.default_rng(seed)):
-            sample.session.relabel(Labels(labels))
-            predictions = sample.session.predictions()
-            results[title]["printed"].append(bool(predictions and predictions.estimate))
-            if predictions and predictions.estimate:
-                for kind, values in covered(sample, predictions.estimate, sample.guesses()).items():
-                    results[title][kind] += values
-    kinds = {
-        "printed": 100,
-        "accuracy": 100,
-        "shares": 100,
-        "recall": 100,
-        "baseline": 100,
-        "margin": 1,
-        "width": 1,
-    }
-    return [
-        [
-            f"{name}: {title}",
-            *(f"{by * np.mean(found[kind]):.1f}" if found[kind] else "" for kind, by in kinds.items()),
+        figures["baseline"] = [
+            (estimate.baseline, np.unique(truth, return_counts=True)[1].max() / len(truth))
         ]
-        for title, found in results.items()
+        part = (
+            np.arange(len(truth)) < len(truth) / 3
+        )  # as the files are sorted by class, it is no typical third
+        by_class = zip(results.classes, map(Interval.of, *results.shares(part)), strict=True)
+        figures["summary"] = [(share, np.mean(truth[part] == name)) for name, share in by_class]
+    return figures
+
+
+def check(user: User, tally: Tally) -> None:
+    """Add to `tally` whether each interval holds the truth, and its width."""
+    for kind, figures in shown(user, user.session.required_predictions()).items():
+        tally[kind] += [
+            low - 0.05 <= 100 * true <= high + 0.05 for (_, low, high), true in figures
+        ]  # rounded
+        tally[f"width of {kind}"] += [(high - low) / 100 for (_, low, high), _ in figures]
+
+
+def check_acceptance(user: User, tally: Tally, percent: float) -> None:
+    predictions = user.session.required_predictions()
+    is_open = predictions.example_of < 0
+    predictions.unknown = user.world.novel & is_open
+    accepted = predictions.accept(percent).accepted
+    is_right = (np.array(predictions.classes)[predictions.guesses] == user.truth)[accepted]
+    tally["accept"].append(100 * is_right.sum() >= percent * len(is_right))
+    tally["accepted"].append(accepted.sum() / is_open.sum())
+
+
+def any_moves(user: User, tally: Tally) -> None:
+    moves: list[Callable[[User], None]] = [move for name, move in vars(User).items() if name[0] != "_"]
+    chosen = [User.audit, *(moves[at] for at in user.rng.integers(len(moves), size=MOVES - 1))]
+    user.pick(50)
+    check(user, tally)
+    for at in user.rng.permutation(MOVES):
+        chosen[at](user)
+        if not user.session.predictions():  # the labels that are left are of one class
+            return
+        check(user, tally)
+    check_acceptance(user, tally, 90)
+
+
+def guide(user: User, tally: Tally) -> None:
+    user.pick(50)
+    user.audit(100)
+    check(user, tally)
+    user.audit(200)
+    check_acceptance(user, tally, 95)
+
+
+def with_copies(sample: Sample) -> Sample:
+    """Return the sample with a fifth of it as a heap of one image, and a second file of one image in ten."""
+    rng, count = np.random.default_rng(0), len(sample.truth)
+    rows = [
+        np.arange(count),
+        rng.choice(count, count // 10, replace=False),
+        rng.integers(count).repeat(count // 4),
     ]
+    return sample.select(np.concatenate(rows))
 
 
-def plain_width(truth: np.ndarray, repeats: int) -> float:
-    """Of the classes' Wilson intervals from a plain random sample."""
-    draws = (np.random.default_rng(seed).choice(truth, AUDITED, replace=False) for seed in range(repeats))
-    worth = AUDITED / (1 - AUDITED / len(truth))  # none is drawn twice
-    bounds = [wilson(np.mean(draw == name), worth) for draw in draws for name in np.unique(truth)]
-    return 100 * float(np.diff(bounds).mean())
+def measure(whole: Sample, study: str, repeats: int) -> Tally:
+    train, test, tally = whole.split("train"), whole.split("test"), defaultdict(list)
+    train = train.select(
+        np.random.default_rng(0).permutation(len(train.truth))[: 1000 if study == "user" else 2100]
+    )
+    worlds = [World(train, test)] + ([World(with_copies(train), test)] if study == "user" else [])
+    for seed in range(repeats):
+        (any_moves if study == "user" else guide)(User(worlds[seed % len(worlds)], seed), tally)
+    return tally
 
 
 def main() -> None:
-    args = arguments(__doc__, ("eurosat", "histology", "malaria", "plankton"), repeats=200)
-    titles = ["", "printed", "accuracy", "shares", "recall", "baseline", "margin", "shares' width"]
+    args = arguments(__doc__, COLLECTIONS, repeats=200, study=("user", "guide"))
+    widths = [f"width of {kind}" for kind in KINDS[1:6]]
+    columns = [*KINDS, "accepted", *widths]
+    print(table(["", *columns], []), end="")
     for name, whole in samples(args):
-        whole, rng = whole.split("train"), np.random.default_rng(0)
-        sample = whole.select(rng.permutation(len(whole.truth))[:IMAGES])
-        classes, sizes = np.unique(sample.truth, return_counts=True)
-        cases: list[tuple[Sample, Case]] = [(sample, rounds), (sample, given)]
-        if len(classes) == 2:
-            cases.append((whole.thinned(classes[0], 0.05), rare))
-        else:
-            cases += [(sample, lone)] + ([(in_files(sample), files)] if sizes.min() >= 12 else [])
-        rows = [row for each, case in cases for row in measure(name, each, case, args.repeats)]
-        print(table(titles, rows))
-        width = plain_width(sample.truth, args.repeats)
-        print(f"From {AUDITED} plain random images, the shares' width is {width:.1f}.\n", flush=True)
+        for study in args.study:
+            tally = measure(whole, study, args.repeats)
+            cells = [f"{100 * np.mean(tally[column]):.1f}" if tally[column] else "" for column in columns]
+            print(f"| {name}, {study} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

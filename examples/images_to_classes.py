@@ -22,6 +22,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import directcopy.cli
+from directcopy.core.shell import quote
 from directcopy.data.digits import draw_digit
 
 MOST_IMAGES = 1500
@@ -100,7 +101,7 @@ def main() -> None:
     print(
         f"\nThis script knows every answer: {np.mean(right):.1%} of the {len(right):,} guesses are right.\n"
         f"The classes are in {folder.name}/classes.csv. To see them on the labelling page, run:\n"
-        f"  cd {folder.name} && {shlex.quote(sys.executable)} -m directcopy label run images "
+        f"  cd {folder.name}\n  {quote(sys.executable)} -m directcopy label run images "
         "--labels labels.csv --labels audit.csv --out project"
     )
 

@@ -1,51 +1,16 @@
-"""Intervals, against populations whose truth is known."""
-
-from collections import Counter
+"""Intervals from labels that are no audit."""
 
 import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from directcopy.tasks.classify.estimates import Checked, NoEstimate, from_audit, from_labels, wilson
-from directcopy.tasks.classify.selection import audit_sample
+from directcopy.tasks.classify.estimates import Checked, NoEstimate, from_labels, wilson
 
 
 @pytest.mark.parametrize(("right", "count"), [(0, 10), (7, 10), (88, 100)])
 def test_wilsons_interval_is_scipys(right, count):
     expected = binomtest(right, count).proportion_ci(method="wilson")
     assert wilson(right / count, count) == pytest.approx(expected, abs=1e-4)
-
-
-@pytest.mark.parametrize("shares", [(0.95, 0.05), (0.4, 0.3, 0.2, 0.1)])
-def test_an_audit_holds_the_truth_though_the_classifiers_counts_are_wrong(shares):
-    rng, names = np.random.default_rng(0), np.array(list("abcd"[: len(shares)]))
-    truth = rng.choice(names, 2000, p=shares)
-    guessed = np.where(rng.random(2000) < 0.25, names[-1], truth)  # the rarest class is far too large
-    held, values = Counter(), []
-    for seed in range(60):
-        rest = np.ones(2000, bool)
-        rest[rows := audit_sample(guessed, rng.random(2000), 100, seed)] = False
-        found = from_audit(truth[rows], guessed[rows], Counter(guessed[rest]), Counter(truth[rows]))
-        values.append(found.shares[names[-1]].value)
-        for kind, interval, share in (
-            ("accuracy", found.accuracy, np.mean((truth == guessed)[rest])),
-            ("baseline", found.baseline, np.mean(truth == "a")),
-            ("share", found.shares[names[-1]], np.mean(truth == names[-1])),
-            ("recall", found.recall["a"], np.mean(guessed[truth == "a"] == "a")),
-        ):
-            held[kind] += interval.low <= 100 * share <= interval.high
-        assert found.confusions[0][:2] == ("a", names[-1]) or len(shares) > 2
-    assert min(held.values()) >= 54
-    assert np.mean(values) == pytest.approx(100 * np.mean(truth == names[-1]), abs=1)
-
-
-def test_an_audit_of_every_image_gives_the_shares_exactly():
-    truth, guessed = list("aaaaaabbbc"), list("aaaaabbbac")
-    found = from_audit(truth, guessed, {}, Counter(truth))
-    assert found.shares == {"a": (60, 60, 60), "b": (30, 30, 30), "c": (10, 10, 10)}
-    assert found.recall["b"] == (66.7, 66.7, 66.7)
-    assert found.recall["c"][1:] == (0, 100)  # its one label says nothing of further members
-    assert found.confusions == [("a", "b", 1), ("b", "a", 1)]
 
 
 def checked(labels, right, groups=None, confidence=0.9):

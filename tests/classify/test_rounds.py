@@ -62,23 +62,115 @@ def test_later_picks_give_no_figure_until_an_audit(cli, tinted_run, data, few):
     for name, share in (("red", 24), ("green", 20), ("blue", 56)):
         assert found["shares"][name]["low"] <= share <= found["shares"][name]["high"] < share + 15
     assert found["recall"]["green"]["value"] == 100
-    assert found["baseline"]["low"] < 58 < found["baseline"]["high"]
+    assert found["baseline"]["low"] < 56 < found["baseline"]["high"]
     assert {found["confusions"][0][key] for key in ("label", "guess")} == {"red", "blue"}
 
 
-@pytest.mark.parametrize("audit", [False, True], ids=["first picks", "audit"])
-def test_an_accuracy_tells_of_the_rows_that_were_left_blank(cli, tinted_run, data, few, audit):
-    def classified(*tables):
-        return cli("classify", tinted_run, data, *(f"--labels={each}" for each in tables), "--out", "out.csv")
+@pytest.fixture
+def hard(data):
+    """A fifth of the images are of another class than their colour says. Returns their paths."""
+    moved = {}
+    for old, new in (("red", "green"), ("green", "blue"), ("blue", "red")):
+        for path in sorted((data / old).glob("4?.png")):
+            moved[path] = data / new / f"hard-{path.name}"
+    return {path.rename(target).relative_to(data).as_posix() for path, target in moved.items()}
 
-    whole = filled(directcopy.pick(tinted_run, data, 47, labels=few if audit else None, audit=audit))
-    whole.assign(label=whole.label.mask(whole.index % 7 == 0)).to_csv("gaps.csv", index=False)
-    whole[::7].to_csv("rest.csv", index=False)
-    said = classified("gaps.csv")
-    assert ("By the audit" if audit else "Expect an accuracy") in said.out
-    assert "leaves out 7 picked images with no label" in said.err
-    said = classified("gaps.csv", "rest.csv")
-    assert (said.status, "leaves out" in said.err) == (0, False)
+
+@pytest.mark.parametrize("way", ["blank", "deleted", "corrected", "in the table of classes"])
+def test_an_audit_without_its_hardest_answers_allows_for_them_and_asks_again(
+    tinted_run, data, few, hard, way
+):
+    whole = filled(directcopy.pick(tinted_run, data, 80, labels=few, audit=True))
+    is_hard, honest = whole.path.isin(hard), directcopy.classify(tinted_run, data, [few, whole])
+    guesses = honest.to_frame().set_index("path").runner_up[whole.path[is_hard]]
+    labels = {
+        "blank": [few, whole.assign(label=whole.label.mask(is_hard))],
+        "deleted": [few, whole[~is_hard]],
+        "corrected": [few, whole, guesses],
+        "in the table of classes": honest.to_frame().assign(
+            label=lambda t: t.path.map(guesses).fillna(t.label)
+        ),
+    }[way]
+    result = directcopy.classify(tinted_run, data, labels)
+    assert not hard & {suspect.path for suspect in honest.suspects}
+    assert result.new_images.low < 80 < result.new_images.high
+    assert result.unanswered == pytest.approx(is_hard.sum(), abs=3)
+    assert set(directcopy.pick(tinted_run, data, is_hard.sum(), labels=labels, audit=True).paths) == set(
+        guesses.index
+    )
+
+
+def test_first_picks_that_were_left_blank_or_deleted_widen_their_range(tinted_run, data):
+    whole = filled(directcopy.pick(tinted_run, data, 47))
+    results = [
+        directcopy.classify(tinted_run, data, table)
+        for table in (
+            whole,
+            whole.assign(label=whole.label.mask(whole.index % 7 == 0)),
+            whole[whole.index % 7 > 0],
+        )
+    ]
+    assert [result.unanswered for result in results] == [0, 7, 7]
+    assert results[1].margin == results[2].margin
+    assert 100 - results[1].margin <= (100 - results[0].margin) * 40 / 47 + 1
+
+
+def test_a_saved_classifier_is_not_judged_by_the_labels_that_it_learned(
+    cli, tinted_run, data, few, hard, week2
+):
+    filled(directcopy.pick(tinted_run, data, 80, labels=few, audit=True)).to_csv("audit.csv", index=False)
+    first = directcopy.classify(tinted_run, data, [few, "audit.csv"], save="kept.safetensors")
+    again = directcopy.classify("kept.safetensors", data, "audit.csv")
+    assert again.new_images is None or again.new_images == first.new_images
+
+
+def test_accept_and_summary(cli, tinted_run, data, few):
+    pd.Series(few, name="label").rename_axis("path").to_csv("few.csv")
+    words = ("classify", tinted_run, data, "--labels", "few.csv", "--out", "classes.csv", "--accept")
+    assert "in percent" in cli(*words, 0.9).refusal
+    said = cli(*words, 90, "--summary", "summary.csv").out
+    assert not pd.read_csv("classes.csv").accepted.any()
+    summary = pd.read_csv("summary.csv")
+    assert list(summary) == ["group", "label", "count", "share", "low", "high"]
+    assert (summary["count"].tolist(), summary.share.tolist(), summary.low.count()) == (
+        [50] * 3,
+        [33.3] * 3,
+        0,
+    )
+
+    assert cli(*[line for line in said.splitlines() if "--audit" in line][-1].split()[1:]).status == 0
+    audit = pd.read_csv("audit.csv")
+    audit.assign(label=truth(audit.path)).to_csv("audit.csv", index=False)
+    result = cli(
+        *words, 90, "--labels", "audit.csv", "--summary", "summary.csv", "--by", "folder", "--json"
+    ).json
+    table, summary = pd.read_csv("classes.csv"), pd.read_csv("summary.csv")
+    assert table.accepted.equals(~table.given & ~table.unknown)
+    assert (result["accepted"], len(summary)) == (table.accepted.sum(), 9)
+    true = 100 * (summary.group == summary.label)
+    assert (summary["count"] == true / 2).all()
+    assert (true.between(summary.low, summary.high) & (summary.high - summary.low < 25)).all()
+    assert "--summary" in cli(*words, 90, "--by", "folder").refusal
+    assert "folder" in cli(*words, 90, "--summary", "other.csv", "--by", "patient").refusal
+
+
+def test_a_folder_as_out_gets_a_new_table_each_time(tinted_run, data, few):
+    tables = [directcopy.classify(tinted_run, data, few, ".").out for _ in range(2)]
+    assert [(table.name, len(pd.read_csv(table))) for table in tables] == [
+        ("data.csv", 150),
+        ("data-2.csv", 150),
+    ]
+
+
+def test_a_map_shows_a_class_that_only_the_audit_names(tinted_run, data, few):
+    directcopy.classify(tinted_run, data, few, save="kept.safetensors")
+    Path("scene").mkdir()
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (96, 96, 3), np.uint8)).save("scene/a.png")
+    audit = (
+        directcopy.pick("kept.safetensors", "scene", 6, audit=True, tile=32).to_frame().assign(label="noise")
+    )
+    assert "noise" in directcopy.classify("kept.safetensors", "scene", audit, map="map.png", tile=32).labels
+    assert Image.open("map.png").width >= 96
 
 
 def test_an_audit_checks_a_saved_classifier_on_new_images_and_changes_nothing(tinted_run, data, few, week2):
@@ -87,7 +179,7 @@ def test_an_audit_checks_a_saved_classifier_on_new_images_and_changes_nothing(ti
     plain = directcopy.classify("kept.safetensors", week2, probabilities=True)
     found = directcopy.classify("kept.safetensors", week2, audit, probabilities=True)
     np.testing.assert_array_equal(found.probabilities, plain.probabilities)
-    assert found.expected_accuracy == pytest.approx(100 * (audit.label != "foreign").mean(), abs=0.1)
+    assert found.new_images.value == pytest.approx(100 * (audit.label != "foreign").mean(), abs=0.1)
     assert found.shares["foreign"].low <= 100 * 5 / 65 <= found.shares["foreign"].high
 
 
@@ -96,7 +188,11 @@ def test_an_audit_of_another_collection_says_nothing_of_this_one(tinted_run, dat
     assert directcopy.classify(tinted_run, data, [few, audit]).estimate_from == "audit"
     assert directcopy.classify(tinted_run, week2, audit).shares is None
     shutil.copytree(week2, data / "more")
-    assert "since the audit was drawn" in directcopy.classify(tinted_run, data, [few, audit]).no_estimate
+    grown = directcopy.classify(tinted_run, data, [few, audit])
+    assert grown.shares is None or grown.shares["red"].high - grown.shares["red"].low > 20
+    more = filled(directcopy.pick(tinted_run, data, 30, labels=[few, audit], audit=True))
+    assert any(path.startswith("more/") for path in more.path)
+    assert directcopy.classify(tinted_run, data, [few, audit, more]).unanswered == 0
 
 
 def test_series_and_frames_go_in_and_results_pickle(tinted_run, data, few):

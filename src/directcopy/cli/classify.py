@@ -1,83 +1,89 @@
 """`directcopy classify`."""
 
 import argparse
-import itertools
 import os
-import shlex
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import directcopy
-from directcopy.cli.parser import Result, add_labels, add_map, add_model_and_data, add_table, keywords
+from directcopy.cli.parser import Result, add_labels, add_map, add_model_and_data, add_overwrite, keywords
 from directcopy.cli.pick import next_command
 from directcopy.core.progress import counted, legible
+from directcopy.core.shell import quote
 
 if TYPE_CHECKING:
     from directcopy import Classification
-    from directcopy.tasks.classify.estimates import Interval
+    from directcopy.tasks.classify.estimates import Estimate, Interval
 
 _SHOWN, _SHOWN_CONFUSIONS = 12, 5
 
 JSON_KEYS = (
-    "out, images, labelled, class_counts, unknown, expected_accuracy, margin, estimate_from, confusions, "
-    "suspects, gain and, after an audit, shares, recall and baseline"
+    "out, images, labelled, class_counts, unknown, unlike, new_images, expected_accuracy, margin, "
+    "estimate_from, unanswered, confusions, suspects, more_labels, gain, after an audit shares, recall, "
+    "baseline and beats_baseline, and with --accept accepted and acceptance"
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_and_data(parser)
     add_labels(parser, "a filled-in table, or a folder for each class (a saved classifier needs none)")
-    add_table(parser)
+    help = "the table to write, as .csv or .parquet, or an existing folder in which to write a new one"
+    parser.add_argument("--out", required=True, metavar="FILE", help=help)
+    add_overwrite(parser)
     parser.add_argument(
         "--save", metavar="CLASSIFIER", help="keep the classifier in this .safetensors file, to use as MODEL"
     )
     parser.add_argument(
         "--probabilities", action="store_true", help="add a column with the probability of each class"
     )
+    help = "mark the guesses that can be taken unseen at this accuracy, as far as an audit can promise it"
+    parser.add_argument("--accept", type=float, metavar="PERCENT", help=help)
+    parser.add_argument(
+        "--summary", metavar="FILE", help="also write each class's count and share, as a table"
+    )
+    parser.add_argument(
+        "--by", metavar="COLUMN", help="give the summary for each file, folder or value of a column of DATA"
+    )
     parser.add_argument("--copy-to", metavar="FOLDER", help="copy the images into a folder for each class")
     add_map(parser)
 
 
 def run(args: argparse.Namespace) -> Result:
-    found = directcopy.classify(**keywords(args))
-    counts, unknown = dict(Counter(found.labels).most_common()), int(found.unknown.sum())
-    source = f"from {counted(found.labelled, 'label')}" if args.labels else f"with {args.model}"
+    result = directcopy.classify(**keywords(args))
+    counts, unknown = dict(Counter(result.labels).most_common()), int(result.unknown.sum())
+    source = f"from {counted(result.labelled, 'label')}" if args.labels else f"with {args.model}"
+    out = str(result.out) if os.path.isdir(args.out) else args.out  # noqa: PTH112
     paragraphs = [
-        [
-            f"Classified {counted(len(found.paths), 'image')} {source}, in {args.out}.",
-            *_classes(found, counts),
-        ],
+        [result.why_unlike] * result.unlike,
+        [f"Classified {counted(len(result.paths), 'image')} {source}, in {out}.", *_classes(result, counts)],
         [f"Marked `unknown`, for being unlike the images that the classifier knows: {unknown:,}."]
         * bool(unknown),
-        _accuracy(found, args),
-        _gain(found),
-        _suspects(found),
-        _kept(args),
+        _accuracy(result, args),
+        [result.more_labels.advice] if result.more_labels else [],
+        _acceptance(result, args),
+        _mistakes(result),
+        _suspects(result),
+        _written(args),
     ]
-    data = {
-        "out": args.out,
-        "images": len(found.paths),
-        "labelled": found.labelled,
-        "class_counts": counts,
-        "unknown": unknown,
-        "expected_accuracy": found.expected_accuracy,
-        "margin": found.margin,
-        "estimate_from": found.estimate_from,
-        "confusions": [each._asdict() for each in found.confusions],
-        "suspects": [each._asdict() for each in found.suspects],
-        "gain": found.gain._asdict() if found.gain else None,
-    }
+    keys = ["unlike", "new_images", "expected_accuracy", "margin", "estimate_from", "unanswered"]
+    keys += ["confusions", "suspects", "more_labels", "gain"]
+    keys += ["shares", "recall", "baseline", "beats_baseline"] * bool(result.shares)
+    data = {"out": out, "images": len(result.paths), "labelled": result.labelled, "class_counts": counts}
+    data |= {"unknown": unknown} | {key: _plain(getattr(result, key)) for key in keys}
+    if result.acceptance:
+        promise = {key: getattr(result.acceptance, key) for key in ("threshold", "more", "advice")}
+        data |= {"accepted": int(result.acceptance.accepted.sum()), "acceptance": promise}
     text = "\n\n".join("\n".join(legible(line, "") for line in lines) for lines in paragraphs if lines)
-    return Result(data | _audited(found), text)
+    return Result(data, text)
 
 
-def _audited(found: "Classification") -> dict[str, Any]:
-    if not (found.shares and found.recall and found.baseline):
-        return {}
-    by_class = {"shares": found.shares, "recall": found.recall}
-    return {"baseline": found.baseline._asdict()} | {
-        key: {name: each._asdict() for name, each in figures.items()} for key, figures in by_class.items()
-    }
+def _plain(value: Any) -> Any:
+    """Return `value` with its named tuples as dictionaries."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return value._asdict() if hasattr(value, "_asdict") else value
 
 
 def _span(figure: "Interval") -> str:
@@ -85,83 +91,111 @@ def _span(figure: "Interval") -> str:
     return "{1:.{0}f}% ({2:.{0}f} to {3:.{0}f})".format(digits, *figure)
 
 
-def _classes(found: "Classification", counts: dict[str, int]) -> list[str]:
-    if (shares := found.shares) and (recall := found.recall):
+def _classes(result: "Classification", counts: dict[str, int]) -> list[str]:
+    if (shares := result.shares) and (recall := result.recall):
         names = sorted(shares, key=lambda name: -shares[name].value)
-        lines = [f"{'images':>9}  {'true share':<22}{'recall':<22}class"] + [
-            f"{counts.get(name, 0):>9,}  {_span(shares[name]):<22}"
-            f"{'too few audited' if recall[name][1:] == (0, 100) else _span(recall[name]):<22}{name}"
+        lines = [f"  {'true share':<22}{'images':>9}  {'recall':<25}class"] + [
+            f"  {_span(shares[name]):<22}{counts.get(name, 0):>9,}  "
+            f"{'too few audited' if recall[name][1:] == (0, 100) else _span(recall[name]):<25}{name}"
             for name in names[:_SHOWN]
         ]
     else:
         names = list(counts)
         lines = [f"{counts[name]:>9,}  {name}" for name in names[:_SHOWN]]
-    return lines + [f"{'':>9}  and {len(names) - _SHOWN:,} more classes"] * (len(names) > _SHOWN)
+    return lines + [f"  and {len(names) - _SHOWN:,} more classes"] * (len(names) > _SHOWN)
 
 
-def _accuracy(found: "Classification", args: argparse.Namespace) -> list[str]:
-    guesses = sum(not given for given in found._columns["given"])
-    audit = _audit_command(args, guesses)
-    if found.expected_accuracy is None:
-        if not guesses:
-            return []
-        why = found.no_estimate if args.labels else "None of these images has been checked."
-        return [why, "To measure the accuracy, label a random sample, and add it as --labels:", audit]
-    figure = f"{found.expected_accuracy:.0f}% ± {found.margin:.0f}"
-    if found.baseline:
+def _accuracy(result: "Classification", args: argparse.Namespace) -> list[str]:
+    estimate = result._estimate
+    if estimate and estimate.source == "audit":
+        return _audited(result, estimate, args)
+    figure = _span(estimate.accuracy) if estimate and estimate.accuracy else ""
+    if all(result._columns["given"]):
+        return [f"Every image has a label. Each left out in turn, {figure} are guessed as labelled."] * bool(
+            figure
+        )
+    if estimate:
+        lines = [f"Expect an accuracy of {figure}, if the {estimate.source} are typical of their classes."]
+        lines += [f"That range allows for {counted(estimate.blank, 'pick')} with no label."] * bool(
+            estimate.blank
+        )
+    elif result.new_images:
         lines = [
-            f"By the audit, {figure} of the guesses are right. Always answering the commonest class would "
-            f"score {_span(found.baseline)}."
+            f"By its own audit, its accuracy on new images of the same kind is {_span(result.new_images)}."
         ]
-    elif not guesses:
-        lines = [f"Every image has a label. Each left out in turn, {figure} of them are guessed as labelled."]
+        lines += [result.no_estimate] * bool(args.labels)
     else:
-        lines = [
-            f"Expect an accuracy of {figure}, if the {found.estimate_from} are typical of their classes. To "
-            "be sure, label a random sample:",
-            audit,
-        ]
-    mistakes = [
-        f"  {each.label} taken for {each.guess}: {each.count:,}"
-        for each in found.confusions[:_SHOWN_CONFUSIONS]
+        lines = [result.no_estimate if args.labels else "None of these images has been checked."]
+    advice = "To measure the accuracy on these images, label a random sample, and add it as --labels:"
+    return [*lines, advice, _audit_command(result, args, 100)]
+
+
+def _audited(result: "Classification", estimate: "Estimate", args: argparse.Namespace) -> list[str]:
+    assert estimate.baseline
+    basis = f"The audit of {counted(estimate.labels, 'image')}"
+    lines = [
+        f"{basis} puts the accuracy on new images at {_span(estimate.new_images)}."
+        if estimate.new_images
+        else f"{basis} cannot speak for new images. That takes one of the whole collection, over "
+        "many files or groups."
     ]
-    return lines + (["Its commonest mistakes on those labels:", *mistakes] if mistakes else [])
+    if estimate.accuracy:
+        lines += [f"Of the guesses in this table, {_span(estimate.accuracy)} are right."]
+    lines += [f"Always answering the commonest class would score {_span(estimate.baseline)}."]
+    lines += ["As far as the audit can tell, the classifier is no better than that."] * (
+        not estimate.beats_baseline
+    )
+    if estimate.blank:
+        lines += [
+            f"The ranges allow for {counted(estimate.blank, 'image')} of the audit with no blind answer. "
+            "To narrow them, go on with it:",
+            _audit_command(result, args, estimate.blank),
+        ]
+    return lines
 
 
-def _audit_command(args: argparse.Namespace, guesses: int) -> str:
-    """It asks for no more images than have no label, and names no table that exists."""
-    names = itertools.chain(["audit.csv"], (f"audit-{number}.csv" for number in itertools.count(2)))
-    out = next(name for name in names if not os.path.lexists(name))
+def _audit_command(result: "Classification", args: argparse.Namespace, count: int) -> str:
+    """Return the command that asks for `count` more images of the audit, or for all that are left."""
+    from directcopy.tasks.classify.classify import unused_table
+
+    command = next_command("pick", args, args.labels or [])
+    count = min(count, result._unaudited)
     return (
-        f"  {next_command('pick', args, args.labels or [])} --audit --count {min(100, guesses)} --out {out}"
+        f"  {command} --audit --count {count} --out {unused_table('audit')}"
+        if count
+        else "  (No image is left.)"
     )
 
 
-def _gain(found: "Classification") -> list[str]:
-    if not (gain := found.gain):
+def _acceptance(result: "Classification", args: argparse.Namespace) -> list[str]:
+    if not (acceptance := result.acceptance):
         return []
-    verdict = {"better": "Adapting helped.", "worse": "Adapting did harm.", "same": "That is within chance."}
-    return [
-        f"Of {counted(gain.labels, 'label')}, each left out in turn, adapting puts {gain.better:,} right "
-        f"that the frozen model alone gets wrong, and {gain.worse:,} the other way round. "
-        f"{verdict[gain.verdict]}"
+    return [acceptance.advice] + ([_audit_command(result, args, acceptance.more)] if acceptance.more else [])
+
+
+def _mistakes(result: "Classification") -> list[str]:
+    lines = [
+        f"  {label} taken for {guess}: {count:,}"
+        for label, guess, count in result.confusions[:_SHOWN_CONFUSIONS]
+    ]
+    return ["Its commonest mistakes:", *lines] if lines else []
+
+
+def _suspects(result: "Classification") -> list[str]:
+    if not result.suspects:
+        return []
+    return [f"Worth a second look, since the other labels speak against them: {len(result.suspects):,}"] + [
+        f"  {suspect.path} is labelled {suspect.label}, but looks like {suspect.looks_like}"
+        for suspect in result.suspects[:_SHOWN]
     ]
 
 
-def _suspects(found: "Classification") -> list[str]:
-    if not found.suspects:
-        return []
-    return [f"Worth a second look, since the other labels speak against them: {len(found.suspects):,}"] + [
-        f"  {each.path} is labelled {each.label}, but looks like {each.looks_like}"
-        for each in found.suspects[:_SHOWN]
-    ]
-
-
-def _kept(args: argparse.Namespace) -> list[str]:
-    lines = [f"Copied the images into {args.copy_to}."] if args.copy_to else []
+def _written(args: argparse.Namespace) -> list[str]:
+    lines = [f"Wrote the counts and shares in {args.summary}."] if args.summary else []
+    lines += [f"Copied the images into {args.copy_to}."] if args.copy_to else []
     if args.save:
         lines += [
-            "Saved the classifier. For new images, run:",
-            f"  directcopy classify {shlex.quote(args.save)} NEW_IMAGES --out new.csv",
+            "Saved the classifier. Put a folder in place of NEW_IMAGES, and this writes a new table for it:",
+            f"  directcopy classify {quote(args.save)} NEW_IMAGES --out .",
         ]
     return lines

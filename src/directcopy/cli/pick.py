@@ -1,7 +1,6 @@
 """`directcopy pick`."""
 
 import argparse
-import shlex
 from collections.abc import Sequence
 
 import directcopy
@@ -15,6 +14,7 @@ from directcopy.cli.parser import (
     reading_flags,
 )
 from directcopy.core.progress import counted
+from directcopy.core.shell import command_line
 
 JSON_KEYS = "out, images and paths"
 
@@ -25,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_table(parser)
     add_labels(parser, "the labels so far")
     parser.add_argument(
-        "--audit", action="store_true", help="draw a random sample, to measure the classifier's accuracy"
+        "--audit",
+        action="store_true",
+        help="take a random sample, to measure the accuracy; an audit among --labels is continued",
     )
     parser.add_argument(
         "--copy-to",
@@ -39,7 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    found = directcopy.pick(**keywords(args))
+    from directcopy.tasks.classify.classify import unused_table
+
+    picks = directcopy.pick(**keywords(args))
     task = (
         f"Sort the copies in {args.copy_to} into a folder for each class"
         if args.copy_to
@@ -48,17 +52,17 @@ def run(args: argparse.Namespace) -> Result:
     command = next_command("classify", args, [*(args.labels or ()), args.copy_to or args.out])
     how = " at random" if args.audit else ""
     return Result(
-        {"out": args.out, "images": found.images, "paths": found.paths},
-        f"Picked {len(found.paths):,} of {counted(found.images, 'image')}{how}, and listed them in "
-        f"{args.out}.\n{task}, and then run:\n  {command} --out classes.csv",
+        {"out": args.out, "images": picks.images, "paths": picks.paths},
+        f"Picked {len(picks.paths):,} of {counted(picks.images, 'image')}{how}, and listed them in "
+        f"{args.out}.\n{task}, and then run:\n  {command} --out {unused_table('classes')}",
     )
 
 
 def next_command(name: str, args: argparse.Namespace, labels: Sequence[str]) -> str:
-    """Another command on the same model and data, which reads and embeds the images as this one did."""
+    """Return another command on the same model and data, which reads the images as this one did."""
     flags = reading_flags(args) | {key: getattr(args, key) for key in ("size", "resize", "precision")}
     words = ["directcopy", name, args.model, args.data]
     for flag, given in (flags | {"labels": list(dict.fromkeys(labels))}).items():
         for value in given if isinstance(given, list) else [] if given is None else [given]:
             words += [f"--{flag}={value}"] if str(value).startswith("-") else [f"--{flag}", str(value)]
-    return shlex.join(words)
+    return command_line(*words)

@@ -8,8 +8,9 @@ import numpy as np
 from directcopy.core import progress
 from directcopy.data import Collection
 from directcopy.data.collection import concatenate
-from directcopy.data.labels.labels import AUDIT, Label, Labels, note
+from directcopy.data.labels.labels import Label, Labels, note
 from directcopy.encoder.embedding.embeddings import Embeddings
+from directcopy.tasks.classify.examples import merge_labels
 
 
 def join(
@@ -28,7 +29,7 @@ def join(
     labels: dict[int, Label] = {}
     for key, label in zip(keys, _labels_of(labelled), strict=True):
         if (image := by_key.get(key)) is not None:  # and otherwise it could not be read
-            labels[image] = _merged(labels.pop(image), label) if image in labels else label
+            labels[image] = merge_labels(labels.pop(image), label) if image in labels else label
     _warn_of_conflicts(labelled, images, by_key)
     return images, Labels(labels)
 
@@ -59,28 +60,27 @@ def _extended(images: Embeddings, others: Embeddings, by_key: dict[int, int]) ->
 
 def _labels_of(labelled: Collection) -> list[Label]:
     groups = [""] * len(labelled) if labelled.groups is None else labelled.groups.tolist()
-    columns = (note(labelled, "chosen").tolist(), note(labelled, "drawn_from").tolist())
+    notes = (note(labelled, title).tolist() for title in ("chosen", "drawn_from", "position", "confirmed"))
     return [
-        Label(name, chosen.lower(), _count(drawn_from), group, split)
-        for name, chosen, drawn_from, group, split in zip(
-            labelled.label_names(), *columns, groups, labelled.splits.tolist(), strict=True
+        Label(
+            name,
+            chosen.lower(),
+            _count(drawn_from),
+            group,
+            split,
+            _count(position),
+            confirmed.lower() == "true",
+        )
+        for name, group, split, chosen, drawn_from, position, confirmed in zip(
+            labelled.label_names(), groups, labelled.splits.tolist(), *notes, strict=True
         )
     ]
 
 
 def _count(cell: str) -> int:
-    """pandas writes 2950 as 2950.0 once its column has a gap."""
+    """Return the whole number in a cell, or 0. pandas writes 2950 as 2950.0 once its column has a gap."""
     whole = cell.removesuffix(".0")
-    return int(whole) if whole.isdecimal() else 0
-
-
-def _merged(earlier: Label, later: Label) -> Label:
-    """A correction changes the class, but not the way in which the image was chosen."""
-    if not later.name:
-        return earlier
-    if not earlier.name or later.chosen == AUDIT:
-        return later if later.chosen else earlier._replace(name=later.name)
-    return earlier._replace(name=later.name, group=later.group or earlier.group)
+    return int(whole) if whole.isdecimal() and len(whole) < 16 else 0
 
 
 def _warn_of_conflicts(labelled: Collection, images: Embeddings, by_key: dict[int, int]) -> None:

@@ -7,11 +7,11 @@ from directcopy.core.files import PathLike
 from directcopy.core.outputs import Outputs
 from directcopy.data import Data
 from directcopy.data.items import each
-from directcopy.data.labels import AUDIT, FIRST, LATER, Label, Labels
+from directcopy.data.labels import Labels
 from directcopy.data.labels.class_folders import claim_picks_folder
 from directcopy.data.tables.writing import TABLE_SUFFIXES
 from directcopy.encoder.model import ModelLike
-from directcopy.tasks.classify.opening import open_session, saved_head
+from directcopy.tasks.classify.opening import open_session
 from directcopy.tasks.classify.results import Picks
 from directcopy.tasks.classify.sorting import copy_picks
 from directcopy.tasks.classify.tables import labels_table
@@ -43,10 +43,11 @@ def pick(
         count: How many images to pick.
         out: A table to write, .csv or .parquet, with a blank `label` column.
         labels: The labels so far, as for `classify`. The picks then favour images that are in doubt.
-        audit: Draw a random sample instead, whose labels measure the classifier's accuracy.
+        audit: Take a random sample instead, whose labels measure the classifier's accuracy. With an earlier
+            audit among the `labels`, this fills its gaps and enlarges it.
         copy_to: A folder to copy the images into, to be sorted into a folder for each class.
         sheet: A .png or .jpg file that shows the images, each with its row in the table.
-        seed: Another number gives other random choices.
+        seed: Another number gives other picks. An audit's order never changes.
         overwrite, device, strict, quiet, flags: See `help(directcopy)`.
 
     Returns:
@@ -69,17 +70,15 @@ def pick(
         _require_enough(count, len(collection), "images")
         folder = None if copy_to is None else claim_picks_folder(outputs, copy_to, collection)
         labelled = None if labels is None else context.read_labels(labels, collection)
-        session = open_session(
-            context, collection, labelled, saved_head(context, labelled) if audit else None
-        )
-        _require_enough(
-            count, len(session.offered(audit)), "different images that have not been labelled or passed"
-        )
+        session = open_session(context, collection, labelled)
         if audit:
-            picked = {image: Label("", AUDIT, pool) for image, pool in session.audit(count, seed).items()}
+            picked = session.audit(count)
+            _require_enough(count, len(picked), "different images that the audit has no answer for")
         else:
-            blank = Label("", LATER if session.labels.classes else FIRST)
-            picked = dict.fromkeys(session.pick(count, seed).tolist(), blank)
+            _require_enough(
+                count, len(session.offered()), "different images that have not been labelled or passed"
+            )
+            picked = session.offer(count, seed)
         table, images = labels_table(session, Labels(picked)), session.data.select(list(picked))
         context.write(path, table)
         if folder and context.group.first:

@@ -1,73 +1,26 @@
 """What one set of labels makes of every image of a session: classes, doubts, and how far to trust them."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from directcopy.data.labels import AUDIT, FIRST, Label, Labels
-from directcopy.encoder.embedding.embeddings import Embeddings, StoredRows
-from directcopy.tasks.classify import estimates, fitting
-from directcopy.tasks.classify.estimates import Checked, Estimate, NoEstimate
+from directcopy.data.labels import AUDIT, Labels
+from directcopy.tasks.classify import fitting
+from directcopy.tasks.classify.acceptance import Acceptance
+from directcopy.tasks.classify.assessment import Assessment, MoreLabels
+from directcopy.tasks.classify.audit_results import Guesses
+from directcopy.tasks.classify.estimates import Estimate
+from directcopy.tasks.classify.examples import Examples, SessionImages
 from directcopy.tasks.classify.head import ClassName, Head
 from directcopy.tasks.classify.novelty import NoveltyDetector, novel_images
 from directcopy.tasks.classify.suspects import doubted
-from directcopy.tasks.explore.duplicates.search import near_copies
 from directcopy.vectors.anchor_graph import AnchorGraph, AnchorNeighbours
-from directcopy.vectors.grouping import merge_groups
+from directcopy.vectors.paired_test import compare
 
 _VALUES_AT_ONCE = 2**22
-_STALE = 0.1  # an audit no longer speaks for the images without a label once this share of them has changed
-
-
-class SessionImages(NamedTuple):
-    """A session's images, with what tells their copies and their groups."""
-
-    embedded: Embeddings
-    own: int  # how many are the data's
-    original: np.ndarray  # for each image, the first that has the same pixels
-    distinct: np.ndarray  # those first ones
-    groups: np.ndarray  # equal for copies, for the tiles or frames of a file, and within a table's `group`
-    sketches: StoredRows  # each is read from the disk once
-
-    @classmethod
-    def of(cls, embedded: Embeddings, own: int) -> "SessionImages":
-        _, first, copy_of = np.unique(embedded.digests, return_index=True, return_inverse=True)
-        original = first[copy_of]
-        groups = merge_groups(original, *embedded.collection.groupings())
-        return cls(embedded, own, original, np.sort(first), groups, embedded.sketches.remembering())
-
-    def near_copies(self, rows: np.ndarray) -> np.ndarray:
-        """A number for each of `rows`, which it shares with its near-copies among them."""
-        return near_copies(self.sketches.select(rows), self.embedded.digests[rows])
-
-
-class Examples(NamedTuple):
-    """The labels to learn from: one for each picture, the latest. Arrays have an entry for each."""
-
-    classes: list[str]
-    rows: np.ndarray
-    numbers: np.ndarray  # of their classes
-    labels: list[Label]
-
-    @classmethod
-    def of(cls, labels: Labels, images: SessionImages) -> "Examples":
-        latest = {int(images.original[image]): image for image, label in labels.items() if label.name}
-        rows = sorted(latest.values())
-        classes = sorted({labels[image].name for image in rows})
-        number = {name: at for at, name in enumerate(classes)}
-        numbers = np.array([number[labels[image].name] for image in rows], int)
-        return cls(classes, np.array(rows, int), numbers, [labels[image] for image in rows])
-
-    def groupings(self, images: SessionImages) -> tuple[np.ndarray, np.ndarray]:
-        """What would vouch for itself: near-copies, files and groups together, and near-copies alone."""
-        copies = images.near_copies(self.rows)
-        named = [label.group or f"\0{at}" for at, label in enumerate(self.labels)]
-        return merge_groups(copies, images.groups[self.rows], np.array(named)), copies
 
 
 class OutOfFold(NamedTuple):
@@ -76,7 +29,8 @@ class OutOfFold(NamedTuple):
     held_out: np.ndarray  # probabilities, with the example's group left out too
     alone: np.ndarray  # and with only the example left out
     checkable: np.ndarray  # whether its class was still known then
-    groups: np.ndarray | None  # None if too many classes lie in one group for groups to be left out
+    groups: np.ndarray  # equal for the examples of a file, a patient or a burst of near-copies
+    by_groups: bool  # False if too many classes lie in one group for groups to have been left out
 
 
 class Gain(NamedTuple):
@@ -103,209 +57,208 @@ class Novelty(NamedTuple):
 
 
 class Predictions:
-    """`guesses`, `confidence`, `runner_up` and `unknown` have an entry for every image.
+    """A classifier's answers. `guesses`, `confidence`, `runner_up` and `unknown` have one for every image.
 
     For an image that has a label, they are what the other labels say of it.
     """
+
+    check: OutOfFold | None = None  # None for a saved classifier, which has not learned from these labels
+    unlike = ""  # in what way the images are unlike a saved classifier's own
 
     def __init__(
         self,
         classes: Sequence[ClassName],
         weights: fitting.Weights,
-        head: Callable[[], Head],
-        is_novel: Callable[[], np.ndarray],
         places: list[AnchorNeighbours],
         images: SessionImages,
         labels: Labels,
         examples: Examples,
-        check: OutOfFold | None = None,
-        gain: Callable[[], Gain | None] = lambda: None,
     ) -> None:
         self.classes, self.labels, self.examples = [str(name) for name in classes], labels, examples
-        self._weights, self._head, self._is_novel = weights, head, is_novel
-        self._places, self._images, self._check, self._gain = places, images, check, gain
+        self.images, self.weights, self._places = images, weights, places
         example_of = np.full(len(images.original), -1)
         example_of[images.original[examples.rows]] = np.arange(len(examples.rows))
         self.example_of: np.ndarray = example_of[images.original]  # the place of each image's label, or -1
 
-        best = [torch.from_numpy(self.probabilities(rows)).topk(2) for rows in self._blocks()]
-        chances, numbers = (torch.cat(each).numpy() for each in zip(*best, strict=True))
-        self.guesses, self.runner_up, self.confidence = numbers[:, 0], numbers[:, 1], chances[:, 0]
-
-    def _blocks(self) -> list[slice]:
         step = _VALUES_AT_ONCE // max(512, len(self.classes))
-        return [slice(at, at + step) for at in range(0, len(self.example_of), step)]
+        blocks = (slice(at, at + step) for at in range(0, len(example_of), step))
+        best = [torch.from_numpy(self.probabilities(rows)).topk(2) for rows in blocks]
+        chances, numbers = (torch.cat(parts).numpy() for parts in zip(*best, strict=True))
+        self.guesses, self.runner_up, self.confidence = numbers[:, 0], numbers[:, 1], chances[:, 0]
+        self.assessment = Assessment(self)
+
+    def fitted_probabilities(self, rows: slice | np.ndarray) -> np.ndarray:
+        """Return the probabilities that the classifier would give to these images if they came again."""
+        return self.weights.logits([block.select(rows) for block in self._places]).softmax(1).numpy()
 
     def probabilities(self, rows: slice | np.ndarray) -> np.ndarray:
-        found = self._weights.logits([each.select(rows) for each in self._places]).softmax(1).numpy()
-        if self._check:
+        chances = self.fitted_probabilities(rows)
+        if self.check:
             example = self.example_of[rows]
-            checked = (example >= 0) & self._check.checkable[example]
-            found[checked] = self._check.held_out[example[checked]]
-        return found
+            checked = (example >= 0) & self.check.checkable[example]
+            chances[checked] = self.check.held_out[example[checked]]
+        return chances
 
-    @cached_property
+    def blind_guesses(self, without_group: bool = False) -> Guesses:
+        """Return what the classifier says of each of the data's images without that image's label."""
+        raise NotImplementedError
+
+    def refitted(self, places: np.ndarray) -> "Predictions | None":
+        """Return the predictions from only these examples, or None if no classifier can be fitted to them."""
+        return None
+
+    @property
+    def learned(self) -> np.ndarray:
+        """Whether each of the data's images had a label when a saved classifier was fitted."""
+        return np.zeros(self.images.own, bool)
+
+    @property
     def head(self) -> Head:
         """The classifier, as it is saved."""
-        return self._head()
+        raise NotImplementedError
 
-    @cached_property
-    def support(self) -> np.ndarray:
-        """For each example, the probability that the other labels give to it. 1 if they cannot judge."""
-        number = {name: at for at, name in enumerate(self.classes)}
-        own = np.array([number.get(label.name, -1) for label in self.examples.labels], int)
-        found = self.probabilities(self.examples.rows)[np.arange(len(own)), own]
-        return np.where(self._check.checkable if self._check else own >= 0, found, 1)
+    @property
+    def gain(self) -> Gain | None:
+        """None unless the encoder has both frozen and adapted features, and some labels can be checked."""
+        return None
+
+    def _is_novel(self) -> np.ndarray:
+        raise NotImplementedError
 
     @cached_property
     def unknown(self) -> np.ndarray:
         return self._is_novel() & (self.example_of < 0)  # type: ignore[no-any-return]
 
     @cached_property
-    def suspects(self) -> list[SuspectLabel]:
-        """The labels that the others speak against, the most doubtful first."""
-        if not self._check:
-            return []
-        found = np.flatnonzero(doubted(self._check.held_out, self.examples.numbers, self._check.checkable))
-        return [
-            SuspectLabel(
-                image := int(self.examples.rows[at]),
-                int(self.guesses[image]),
-                round(float(self.support[at]), 4),
-            )
-            for at in found[np.argsort(self.support[found], kind="stable")]
-        ]
+    def support(self) -> np.ndarray:
+        """For each example, the probability that the other labels give to it. 1 if they cannot judge."""
+        number = {name: at for at, name in enumerate(self.classes)}
+        given = np.array([number.get(label.name, -1) for label in self.examples.labels], int)
+        chances = self.probabilities(self.examples.rows)[np.arange(len(given)), given]
+        return np.where(self.check.checkable if self.check else given >= 0, chances, 1)
 
     @cached_property
-    def gain(self) -> Gain | None:
-        """None unless the encoder has both frozen and adapted features, and some labels can be checked."""
-        return self._gain()
+    def suspects(self) -> list[SuspectLabel]:
+        """The labels that the classifier speaks against, the most doubtful first.
+
+        An audit's answers are left alone: to question only those that it disputes would flatter it.
+        """
+        if not self.check:
+            return []
+        is_open = np.array([label.chosen != AUDIT and not label.confirmed for label in self.examples.labels])
+        places = np.flatnonzero(
+            doubted(self.check.held_out, self.examples.numbers, self.check.checkable & is_open)
+        )
+        places = places[np.argsort(self.support[places], kind="stable")]
+        return [
+            SuspectLabel(image, int(self.guesses[image]), round(support, 4))
+            for image, support in zip(
+                self.examples.rows[places].tolist(), self.support[places].tolist(), strict=True
+            )
+        ]
 
     @property
     def estimate(self) -> Estimate | None:
-        return self._estimated if isinstance(self._estimated, Estimate) else None
+        return self.assessment.estimate
 
     @property
     def no_estimate(self) -> str:
         """Why the labels cannot tell the accuracy, or "" if they can."""
-        return "" if self.estimate else f"These labels cannot tell the accuracy, because {self._estimated}."
+        return self.assessment.no_estimate
+
+    @property
+    def more_labels(self) -> MoreLabels | None:
+        return self.assessment.more_labels
+
+    def accept(self, percent: float) -> Acceptance:
+        """Return the guesses that can be taken unseen at this accuracy."""
+        return self.assessment.accept(percent)
+
+    def confused(self, label: str, guess: str) -> list[int]:
+        """Return the images behind one of the estimate's confusions."""
+        return self.assessment.confused(label, guess)
+
+
+class FittedPredictions(Predictions):
+    """The predictions of a classifier that is fitted to the `examples`, which are of two classes or more."""
+
+    check: OutOfFold
+
+    def __init__(
+        self,
+        graph: AnchorGraph,
+        novelty: Callable[[], Novelty],
+        images: SessionImages,
+        labels: Labels,
+        examples: Examples,
+        groupings: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> None:
+        groups, copies = self._groupings = groupings or examples.groupings(images)
+        by_groups = 2 * fitting.are_checkable(examples.numbers, groups).sum() >= len(groups)
+        by_groups |= len(np.unique(groups)) == len(np.unique(copies))
+        self._graph, self._novelty, self._left_out = graph, novelty, groups if by_groups else copies
+        fit = self._fit = fitting.fit(graph, examples.rows, examples.numbers, self._left_out)
+        self.check = OutOfFold(
+            fit.held_out.numpy(), fit.alone.numpy(), fit.checkable, groups, bool(by_groups)
+        )
+        super().__init__(examples.classes, fit.weights, graph.places(slice(None)), images, labels, examples)
+
+    def blind_guesses(self, without_group: bool = False) -> Guesses:
+        chances = self.check.held_out if without_group else self.check.alone
+        example = self.example_of[: self.images.own]
+        return Guesses(
+            np.where(example >= 0, chances.argmax(1)[example], self.guesses[: len(example)]),
+            np.where(example >= 0, chances.max(1)[example], self.confidence[: len(example)]),
+        )
+
+    def refitted(self, places: np.ndarray) -> Predictions | None:
+        if len((examples := self.examples.select(places := np.sort(places))).classes) < 2:
+            return None
+        groups, copies = (numbers[places] for numbers in self._groupings)
+        return FittedPredictions(
+            self._graph, self._novelty, self.images, self.labels, examples, (groups, copies)
+        )
 
     @cached_property
-    def _estimated(self) -> Estimate | NoEstimate:
-        try:
-            return self._from_audit() or self._from_labels()
-        except NoEstimate as reason:
-            return reason
+    def head(self) -> Head:
+        locators = [block.locator for block in self._graph.blocks]
+        return Head(self.examples.classes, locators, self.weights, self._novelty().familiar)
 
-    def _from_audit(self) -> Estimate | None:
-        own, examples = self._images.own, self.examples
-        audited = [
-            at
-            for at, label in enumerate(examples.labels)
-            if label.chosen == AUDIT and examples.rows[at] < own
-        ]
-        if not audited:
+    @cached_property
+    def gain(self) -> Gain | None:
+        fit, examples = self._fit, self.examples
+        if len(self._graph.blocks) < 2 or not fit.checkable.any():
             return None
-        is_open = self.example_of[:own] < 0
-        left = len(np.unique(self._images.original[:own][is_open]))
-        least, most = (1 - _STALE) * left, (left + len(audited)) / (1 - _STALE)
-        if not (audited := [at for at in audited if least <= examples.labels[at].drawn_from <= most]):
-            raise NoEstimate("many images have been labelled, added or removed since the audit was drawn")
-        chances = self._check.alone[audited] if self._check else self.probabilities(examples.rows[audited])
-        pool = np.bincount(self.guesses[:own][is_open], minlength=len(self.classes))
-        surer = self.confidence[:own][is_open].mean() - chances.max(1).mean() if left and self._check else 0
-        estimate = estimates.from_audit(
-            [examples.labels[at].name for at in audited],
-            [self.classes[number] for number in chances.argmax(1)],
-            dict(zip(self.classes, pool.tolist(), strict=True)),
-            Counter(examples.labels[at].name for at in self.example_of[:own][~is_open].tolist()),
-            float(surer),
-        )
-        blank = [label for label in self._blank(AUDIT) if least <= label.drawn_from <= most]
-        return replace(estimate, blank=len(blank))
-
-    def _from_labels(self) -> Estimate:
-        if not self._check:
-            raise NoEstimate("none of these images has been checked")
-        chosen = {label.chosen for label in self.examples.labels}
-        if chosen - {FIRST, AUDIT, ""}:
-            raise NoEstimate("some were chosen by the classifier's opinion, and so are unlike typical images")
-        if self._check.groups is None:
-            raise NoEstimate("most classes have only one label, or all their labels in one file or group")
-        others = np.flatnonzero(self.example_of[: self._images.own] < 0)
-        from_elsewhere = self.examples.rows.max() >= self._images.own
-        if from_elsewhere and len(others) and self.unknown[others].mean() > 0.25:
-            raise NoEstimate("many of the images are unlike any that has a label")
-        others = others if len(others) >= estimates.FEWEST_OBSERVATIONS else self.examples.rows
-        held_out, numbers = self._check.held_out, self.examples.numbers
-        checked = Checked(
-            numbers, held_out.argmax(1), held_out.max(1), self._check.groups, self._check.checkable
-        )
-        shares = np.bincount(self.guesses[others], minlength=len(self.classes)) / len(others)
-        accuracy = estimates.from_labels(checked, shares, float(self.confidence[others].mean()))
-        truth, guessed = (
-            [self.classes[n] for n in each[checked.checkable]] for each in (numbers, checked.guesses)
-        )
-        source = "first picks" if chosen == {FIRST} else "given labels"
-        confusions = estimates.confusions(truth, guessed)
-        return Estimate(accuracy, source, len(numbers), confusions, blank=len(self._blank(FIRST)))
-
-    def _blank(self, chosen: str) -> list[Label]:
-        """The empty labels of the data's images that were chosen in this way."""
-        return [
-            label
-            for image, label in self.labels.items()
-            if label.chosen == chosen and image < self._images.own and self.example_of[image] < 0
-        ]
-
-
-def fitted(
-    graph: AnchorGraph,
-    novelty: Callable[[], Novelty],
-    images: SessionImages,
-    labels: Labels,
-    examples: Examples,
-) -> Predictions:
-    """Fit the classifier to the `examples`, which are of two classes or more."""
-    groups, copies = examples.groupings(images)
-    by_groups = 2 * fitting.are_checkable(examples.numbers, groups).sum() >= len(groups)
-    left_out = groups if by_groups else copies
-    fit = fitting.fit(graph, examples.rows, examples.numbers, left_out)
-
-    def gain() -> Gain | None:
-        from scipy.stats import binomtest
-
-        if len(graph.blocks) < 2 or not fit.checkable.any():
-            return None
-        frozen = fitting.fit(graph, examples.rows, examples.numbers, left_out, blend=0)
+        frozen = fitting.fit(self._graph, examples.rows, examples.numbers, self._left_out, blend=0)
         now, before = (
-            (each.held_out.argmax(1).numpy() == examples.numbers)[fit.checkable] for each in (fit, frozen)
+            (one.held_out.argmax(1).numpy() == examples.numbers)[fit.checkable] for one in (fit, frozen)
         )
+        verdict = compare(now, before, self.check.groups[fit.checkable]).verdict
         better, worse = int((now & ~before).sum()), int((before & ~now).sum())
-        is_clear = better + worse > 0 and binomtest(better, better + worse).pvalue < 0.05
-        verdict = "same" if not is_clear else "better" if better > worse else "worse"
         return Gain(len(now), better, worse, verdict, round(fit.settings.blend, 2))
 
-    def head() -> Head:
-        locators = [block.locator for block in graph.blocks]
-        return Head(examples.classes, locators, fit.weights, novelty().familiar)
-
-    check = OutOfFold(fit.held_out.numpy(), fit.alone.numpy(), fit.checkable, groups if by_groups else None)
-    return Predictions(
-        examples.classes,
-        fit.weights,
-        head,
-        lambda: novelty().is_novel,
-        graph.places(slice(None)),
-        images,
-        labels,
-        examples,
-        check,
-        gain,
-    )
+    def _is_novel(self) -> np.ndarray:
+        return self._novelty().is_novel
 
 
-def of_saved(head: Head, images: SessionImages, labels: Labels) -> Predictions:
-    places, examples = head.places(images.embedded.stored), Examples.of(labels, images)
-    is_novel = partial(novel_images, head.familiar, places)
-    return Predictions(head.classes, head.weights, lambda: head, is_novel, places, images, labels, examples)
+class SavedPredictions(Predictions):
+    """The predictions of a saved classifier, which the `labels` only check."""
+
+    def __init__(self, head: Head, images: SessionImages, labels: Labels) -> None:
+        self._head, places = head, head.places(images.embedded.stored)
+        super().__init__(head.classes, head.weights, places, images, labels, Examples.of(labels, images))
+
+    @cached_property
+    def learned(self) -> np.ndarray:
+        return (self._places[0].similarity[: self.images.own, 0] > 0.9999).numpy()
+
+    def blind_guesses(self, without_group: bool = False) -> Guesses:
+        own = self.images.own
+        return Guesses(np.where(self.learned, -1, self.guesses[:own]), self.confidence[:own])
+
+    @property
+    def head(self) -> Head:
+        return self._head
+
+    def _is_novel(self) -> np.ndarray:
+        return novel_images(self._head.familiar, self._places)

@@ -1,12 +1,15 @@
 """What `pick` and `classify` return. Both can be pickled."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from directcopy.data.tables.frames import Columns, frame
-from directcopy.tasks.classify.estimates import Confusion, Interval
+from directcopy.tasks.classify.acceptance import Acceptance
+from directcopy.tasks.classify.assessment import MoreLabels
+from directcopy.tasks.classify.estimates import Confusion, Estimate, Interval
 from directcopy.tasks.classify.predictions import Gain
 from directcopy.tasks.classify.session import Session
 
@@ -61,13 +64,25 @@ class Classification:
         labelled: The number of labels that were given.
         suspects: The given labels that look wrong, the most doubtful first. Each has `path`, `label`,
             `looks_like` and `confidence`.
-        expected_accuracy, margin: The accuracy on images without a label, and its 95% margin. They are None
-            if the labels cannot tell, and then `no_estimate` says why.
+        new_images: The accuracy on further images of the same kind, by this audit or a saved classifier's
+            own. It has a `value`, and the `low` and `high` end of its 95% interval. None without an audit.
+        unlike: Whether the images are unlike a saved classifier's own, so that its accuracy does not hold.
+            `why_unlike` says in what way.
+        expected_accuracy, margin: The accuracy of the guesses for these images, and its 95% margin. They are
+            None if the labels cannot tell, and then `no_estimate` says why.
+        unanswered: How many images of the audit or the first picks have no answer. They widen the intervals.
         estimate_from: The labels that the accuracy rests on: "audit", "first picks" or "given labels".
         confusions: The mistakes on those labels, the commonest first. Each has `label`, `guess` and `count`.
         shares, recall: After an audit, for each class: its true share of the images, and how much of the
-            class the classifier finds. Each has a `value`, and the `low` and `high` end of its 95% interval.
+            class the classifier finds, in the form of `new_images`.
         baseline: After an audit, what always answering the commonest class scores, in the same form.
+        beats_baseline: After an audit, whether the classifier is better than that by more than chance.
+        more_labels: Whether more labels are likely to help. It has `helps`, the `gain` in points that the
+            last doubling of the labels brought, and `advice` in words.
+        accepted: With `accept`, whether each image's guess can be taken unseen.
+        acceptance: With `accept`: the least confidence that is accepted, as `threshold`; the `more` labels
+            that the audit needs if nothing can be promised yet; and `advice` in words.
+        out: The table that was written.
         gain: For an adapted encoder, what adapting gained. Of a number of `labels`, `better` are right only
             with the adapter, and `worse` only without. It also has a `verdict`, and the `blend`: the share
             that the classifier gives to the adapter's features.
@@ -96,6 +111,17 @@ class Classification:
     recall: dict[str, Interval] | None = field(default=None, repr=False)
     baseline: Interval | None = field(default=None, repr=False)
     gain: Gain | None = field(default=None, repr=False)
+    new_images: Interval | None = None
+    unlike: bool = False
+    why_unlike: str = field(default="", repr=False)
+    unanswered: int = field(default=0, repr=False)
+    beats_baseline: bool | None = field(default=None, repr=False)
+    more_labels: MoreLabels | None = field(default=None, repr=False)
+    accepted: np.ndarray | None = field(default=None, repr=False)
+    acceptance: Acceptance | None = field(default=None, repr=False)
+    out: Path | None = field(default=None, repr=False)
+    _unaudited: int = field(default=0, repr=False, compare=False)  # pictures
+    _estimate: Estimate | None = field(default=None, repr=False, compare=False)
     _columns: Columns = field(default_factory=dict, repr=False, compare=False)
 
     def to_frame(self) -> "pandas.DataFrame":
@@ -103,10 +129,13 @@ class Classification:
         return frame(self._columns)
 
 
-def classification(session: Session, columns: Columns) -> Classification:
-    """`columns` is the session's `classes_table`."""
-    predictions = session.predictions()
-    assert predictions
+def classification(
+    session: Session, columns: Columns, accept: float | None, out: Path | None
+) -> Classification:
+    """Return the result of `classify`, given the session's `classes_table`."""
+    predictions = session.required_predictions()
+    record = predictions.assessment.record
+    accuracy = predictions.estimate.accuracy if predictions.estimate else None
     estimate, names = predictions.estimate, predictions.classes
     chances = [columns[title] for name in names if (title := f"p({name})") in columns]
     suspects = [
@@ -118,8 +147,8 @@ def classification(session: Session, columns: Columns) -> Classification:
         labels=list(columns["label"]),
         confidence=np.asarray(columns["confidence"]),
         labelled=len(predictions.examples.rows),
-        expected_accuracy=estimate.accuracy.value if estimate else None,
-        margin=estimate.accuracy.margin if estimate else None,
+        expected_accuracy=accuracy.value if accuracy else None,
+        margin=accuracy.margin if accuracy else None,
         suspects=suspects,
         runner_up=list(columns["runner_up"]),
         unknown=np.asarray(columns["unknown"]),
@@ -132,5 +161,16 @@ def classification(session: Session, columns: Columns) -> Classification:
         recall=estimate.recall if estimate else None,
         baseline=estimate.baseline if estimate else None,
         gain=predictions.gain,
+        new_images=record.new_images if record else None,
+        unlike=bool(predictions.unlike),
+        why_unlike=predictions.unlike,
+        unanswered=estimate.blank if estimate else 0,
+        beats_baseline=estimate.beats_baseline if estimate else None,
+        more_labels=predictions.more_labels,
+        accepted=np.asarray(columns["accepted"]) if accept else None,
+        acceptance=predictions.accept(accept) if accept else None,
+        out=out,
+        _unaudited=predictions.assessment.unaudited,
+        _estimate=estimate,
         _columns=columns,
     )

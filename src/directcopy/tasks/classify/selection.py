@@ -1,4 +1,4 @@
-"""Which images to label: the most telling ones to learn from, and random ones to check by."""
+"""Which images are most worth labelling, and in which order to show them."""
 
 import numpy as np
 import torch
@@ -13,23 +13,34 @@ _SECOND = 0.03  # the weight of the next nearest label, without which a large cl
 
 
 def facility_location(
+    graph: AnchorGraph, offered: np.ndarray, weights: np.ndarray, count: int, seen: np.ndarray, seed: int
+) -> np.ndarray:
+    """Return the `count` images that bring a label closest to all those `offered`, the most telling first.
+
+    An image costs its cosine distance from the nearest image that a person has `seen`, times its weight. Each
+    pick is the one that lowers the sum of those costs most. So a small class that is far from every label
+    counts for more than the middle of a large class that has one. Many picks are made in rounds, each among a
+    sample of the images, so that memory does not grow with `count`.
+    """
+    rng, picked = np.random.default_rng(seed), offered[:0]
+    while len(picked) < count:
+        left, step = ~np.isin(offered, picked), min(count - len(picked), _MOST_CONSIDERED // 2)
+        more = _round(graph, offered[left], weights[left], step, np.concatenate([seen, picked]), rng)
+        picked = np.concatenate([picked, more])
+    return picked
+
+
+def _round(
     graph: AnchorGraph,
     offered: np.ndarray,
+    weights: np.ndarray,
     count: int,
     seen: np.ndarray,
-    doubt: np.ndarray | None,
-    seed: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """Of the images `offered`, `count` that bring a label closest to all of them, the most telling first.
-
-    An image costs its cosine distance from the nearest image that a person has `seen`, times the squared
-    `doubt` in its class. Each pick is the one that lowers the sum of those costs most. So a small class
-    that is far from every label counts for more than the middle of a large class that has one.
-    """
-    weights = np.ones(len(offered)) if doubt is None else doubt[offered].astype(float) ** 2 + 1e-6
     chances = weights**0.5  # of many images, the doubtful ones are considered more often
-    size = min(max(_MOST_CONSIDERED, 2 * count), max(count, round(_CANDIDATES * len(offered))))
-    some = np.random.default_rng(seed).choice(len(offered), size, replace=False, p=chances / chances.sum())
+    size = min(_MOST_CONSIDERED, max(count, round(_CANDIDATES * len(offered))))
+    some = rng.choice(len(offered), size, replace=False, p=chances / chances.sum())
     if size >= _MOST_CONSIDERED:
         weights = weights / chances
     rows, weight = offered[some], torch.from_numpy(weights[some]).float()
@@ -40,7 +51,7 @@ def facility_location(
         lowest = _two_lowest(lowest, _cost(points @ _points(graph, block).T))
     costs, picked, shares = _cost(gram(points)), [], (1 - _SECOND, _SECOND)
     savings = torch.tensor(shares) @ torch.stack(
-        [weight @ (own[:, None] - costs).relu_() for own in lowest.T]
+        [weight @ (cost[:, None] - costs).relu_() for cost in lowest.T]
     )
     for _ in range(count):
         picked.append(best := int(savings.argmax()))
@@ -63,24 +74,12 @@ def _cost(similarity: Tensor) -> Tensor:
 
 
 def _points(graph: AnchorGraph, rows: np.ndarray) -> Tensor:
-    """Every block's two descriptions of each image, side by side."""
-    return normalize(torch.cat([each for block in graph.blocks for each in block.features(rows)], 1))
-
-
-def audit_sample(guesses: np.ndarray, confidence: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """`count` rows in a random order, for which every row has the same chance.
-
-    The rows are lined up by their guess and their confidence, and one is drawn from each of `count` equal
-    stretches of that line. So every class and every degree of doubt gets its share.
-    """
-    rng = np.random.default_rng(seed)
-    line = np.roll(np.lexsort((confidence, guesses)), rng.integers(len(guesses)))
-    ends = np.arange(count + 1) * len(line) // count
-    return rng.permutation(line[rng.integers(ends[:-1], ends[1:])])
+    """Return every block's two descriptions of each image, side by side."""
+    return normalize(torch.cat([part for block in graph.blocks for part in block.features(rows)], 1))
 
 
 def side_by_side(graph: AnchorGraph, rows: np.ndarray) -> np.ndarray:
-    """The same rows, in an order in which like images follow one another."""
+    """Return the same rows, in an order in which like images follow one another."""
     from scipy.cluster.hierarchy import leaves_list, linkage
 
     if len(rows) < 3:

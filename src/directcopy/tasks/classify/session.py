@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 import torch
@@ -14,24 +14,20 @@ from directcopy.data.labels import FIRST, LATER, Label, Labels
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.model import Model
-from directcopy.tasks.classify import selection
+from directcopy.tasks.classify import audit, selection
+from directcopy.tasks.classify.examples import Examples, SessionImages
 from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.joining import join
-from directcopy.tasks.classify.novelty import fit_novelty_detector, novel_images
-from directcopy.tasks.classify.predictions import (
-    Examples,
-    Novelty,
-    Predictions,
-    SessionImages,
-    fitted,
-    of_saved,
-)
+from directcopy.tasks.classify.novelty import NoveltyDetector, fit_novelty_detector, novel_images
+from directcopy.tasks.classify.predictions import FittedPredictions, Novelty, Predictions, SavedPredictions
 from directcopy.vectors.anchor_graph import AnchorGraph, fit_anchor_graph
 from directcopy.vectors.grouping import merge_groups
 
+_SEEDS = 16  # labelled images
+
 
 class Session:
-    """A refit reads and hashes nothing. Threads may share a session: a refit never holds up `relabel`.
+    """A collection that is being labelled. Threads may share it: a refit never holds up `relabel`.
 
     Images are known by their numbers in `images`. The data's own are the first `count`, and labelled images
     from elsewhere follow. Given a `saved` classifier, labels only check it, and nothing is fitted.
@@ -48,13 +44,13 @@ class Session:
 
     @cached_property
     def encoder(self) -> Encoder:
-        """To be saved with the classifier, which must cut new images as these were cut."""
+        """The encoder to save with the classifier, which must cut new images as these were cut."""
         encoder = copy.copy(self._model.encoder if isinstance(self._model, Model) else self._model)
         encoder.reading = self.data.reading.of_all_files().remembered()
         return encoder
 
     def join(self, labelled: Collection, embed: Callable[[Collection], Embeddings]) -> Labels:
-        """The labels of `labelled`, by image number. Those of its images that are new here are added."""
+        """Return the labels of `labelled` by image number, adding those of its images that are new here."""
         with self._lock:
             images, labels = join(labelled, self.images, embed)
             if images is not self.images:
@@ -73,16 +69,18 @@ class Session:
             return self._graph
 
     def predictions(self) -> Predictions | None:
-        """What the labels make of every image. None if they name fewer than two classes."""
+        """Return what the labels make of every image, or None if they name fewer than two classes."""
         with self._lock:
             labels = self.labels
             if self._predictions is None or self._predictions.labels is not labels:
                 if self.saved:
-                    self._predictions = of_saved(self.saved, self._indexed, labels)
+                    self._predictions = SavedPredictions(self.saved, self._indexed, labels)
                 elif len((examples := Examples.of(labels, self._indexed)).classes) > 1:
                     self._novelty = self._novelty or _NoveltyCache(self.graph(), self._indexed)
                     novelty = cache(partial(self._novelty.given, examples.rows))
-                    self._predictions = fitted(self.graph(), novelty, self._indexed, labels, examples)
+                    self._predictions = FittedPredictions(
+                        self.graph(), novelty, self._indexed, labels, examples
+                    )
                 else:
                     self._predictions = None
             return self._predictions
@@ -97,25 +95,23 @@ class Session:
 
     answers, required_answers, landscape = predictions, required_predictions, graph
 
-    def offered(self, audit: bool = False) -> np.ndarray:
-        """The data's images that can be picked: one for each picture that has no label.
-
-        A picture that a person left blank is not offered again, except to an audit, which must be fair.
-        """
+    def offered(self) -> np.ndarray:
+        """Return the data's images that can be picked: one for each picture that no person has seen."""
         indexed = self._indexed
-        seen = [image for image, label in self.labels.items() if label.name or not audit]
-        own = indexed.distinct[indexed.distinct < self.count]
-        return np.setdiff1d(own, indexed.original[seen])  # type: ignore[no-any-return]
+        return np.setdiff1d(indexed.population.order, indexed.original[list(self.labels)])  # type: ignore[no-any-return]
 
     def pick(self, count: int, seed: int = 0) -> np.ndarray:
-        """The images most worth labelling, at most `count`, the most telling first."""
+        """Return the images most worth labelling, at most `count`, the most telling first."""
         with self._lock:
             offered, seen, predictions = self.offered(), np.array(list(self.labels), int), self.predictions()
-            graph = self.graph()
-        if not (count := min(count, len(offered))):
-            return offered[:0]
-        doubt = 1 - predictions.confidence if predictions else None
-        return selection.facility_location(graph, offered, count, seen, doubt, seed)
+            graph, population = self.graph(), self._indexed.population
+        reserved = population.reserved()
+        reserved = reserved[np.isin(reserved, offered)][: max(0, len(offered) - count)]
+        if not len(offered := np.setdiff1d(offered, reserved)):
+            return offered
+        doubt = 1 - predictions.confidence[offered] if predictions else np.ones(len(offered))
+        weights = (doubt.astype(float) ** 2 + 1e-6) * population.copies[offered]
+        return selection.facility_location(graph, offered, weights, min(count, len(offered)), seen, seed)
 
     def offer(self, count: int, seed: int = 0) -> dict[int, Label]:
         """Return the images of `pick`, each with the blank label that a person is to fill in."""
@@ -128,38 +124,40 @@ class Session:
             for position, image in enumerate(picked, start)
         }
 
-    def audit(self, count: int, seed: int = 0) -> dict[int, int]:
-        """A random sample in a random order: for each image, the number of images that it was drawn from."""
-        with self._lock:
-            offered, predictions = self.offered(audit=True), self.predictions()
-        if not (count := min(count, len(offered))):
-            return {}
-        guesses, confidence = (
-            (predictions.guesses[offered], predictions.confidence[offered])
-            if predictions
-            else (offered, offered)
-        )
-        drawn = offered[selection.audit_sample(guesses, confidence, count, seed)]
-        return dict.fromkeys(drawn.tolist(), len(offered))
+    def audit(self, count: int, skipped: bool = True, seed: int | None = None) -> dict[int, Label]:
+        """Return the audit's next images, at most `count`, each with the blank label for a person to fill in.
+
+        Args:
+            skipped: Ask again about the images that a person left blank.
+        """
+        indexed = self._indexed
+        if seed is not None:  # the page's present call
+            return {image: label.drawn_from for image, label in self.audit(count).items()}  # type: ignore[misc]
+        return audit.next_images(indexed.population, indexed.of_own_pictures(self.labels), count, skipped)
 
     def neighbours(self, image: int, count: int) -> np.ndarray:
-        """The data's images that are most like `image`, the nearest first."""
+        """Return the data's images that are most like `image`, the nearest first."""
         places = self.graph().places(slice(None))
         similarity = torch.stack([each.points @ each.points[image] for each in places]).sum(0)[: self.count]
         nearest = similarity.topk(min(count + 1, self.count)).indices.numpy()
         return nearest[nearest != image][:count]  # type: ignore[no-any-return]
 
     def side_by_side(self, images: np.ndarray) -> np.ndarray:
-        """The same images, in an order in which like ones follow one another."""
+        """Return the same images, in an order in which like ones follow one another."""
         return selection.side_by_side(self.graph(), np.asarray(images, int))
 
 
 class _NoveltyCache:
-    """Finds which images are familiar, and keeps the answer for as long as further labels leave it true."""
+    """Finds which images are familiar. The same labelled images always give the same answer.
+
+    A fit is slow, so it starts from a few seeds that seldom change: the labelled images whose pixels have the
+    lowest hashes. A second fit adds the labelled images that the first finds novel. Most new labels change
+    neither set, and so cost no fit.
+    """
 
     def __init__(self, graph: AnchorGraph, images: SessionImages) -> None:
         self._graph, self._images = graph, images
-        self._last: tuple[np.ndarray, Novelty] | None = None
+        self._fitted, self._applied = lru_cache(4)(self._fit), lru_cache(2)(self._apply)
 
     @cached_property
     def _groups(self) -> np.ndarray:
@@ -169,12 +167,14 @@ class _NoveltyCache:
         return groups
 
     def given(self, labelled: np.ndarray) -> Novelty:
-        if last := self._last:
-            earlier, novelty = last
-            is_fitted = np.isin(earlier, labelled).all() and novelty.familiar.limit.isfinite()
-            if is_fitted and not novelty.is_novel[np.setdiff1d(labelled, earlier)].any():
-                return novelty
-        familiar = fit_novelty_detector(self._graph, labelled, self._groups)
-        novelty = Novelty(familiar, novel_images(familiar, self._graph.places(slice(None))))
-        self._last = labelled, novelty
-        return novelty
+        labelled = self._images.original[labelled]
+        seeds = frozenset(labelled[self._images.embedded.digests[labelled].argsort()[:_SEEDS]].tolist())
+        is_novel = novel_images(self._fitted(seeds), self._graph.places(labelled))
+        return self._applied(seeds.union(labelled[is_novel].tolist()))
+
+    def _fit(self, seeds: frozenset[int]) -> NoveltyDetector:
+        return fit_novelty_detector(self._graph, np.array(sorted(seeds)), self._groups)
+
+    def _apply(self, seeds: frozenset[int]) -> Novelty:
+        familiar = self._fitted(seeds)
+        return Novelty(familiar, novel_images(familiar, self._graph.places(slice(None))))

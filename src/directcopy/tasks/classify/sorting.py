@@ -7,6 +7,7 @@ from directcopy.data import Collection
 from directcopy.data.items import parse_region
 from directcopy.data.labels.class_folders import Entry, copy_images, folder_names
 from directcopy.data.tables.frames import Columns
+from directcopy.data.tables.schema import NOTES
 
 UNKNOWN = "unknown"
 
@@ -28,7 +29,7 @@ def copy_by_class(images: Collection, table: Columns, folder: OutputFolder) -> N
 
 def _entries(images: Collection, table: Columns) -> list[Entry]:
     """Return what to record of each copy. The group of a tile or frame is the file that it came from."""
-    kept = {name: table[name] for name in ("chosen", "drawn_from", "tile", "group") if name in table}
+    kept = {name: table[name] for name in (*NOTES, "group") if name in table}
     entries: list[Entry] = [
         {name: str(cells[row]) for name, cells in kept.items()} for row in range(len(images))
     ]

@@ -5,19 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from directcopy.data import Collection
+from directcopy.data.buckets import is_url
+from directcopy.data.checksums import checksums
 from directcopy.data.items import Region, each
-from directcopy.data.labels import GUESS, Label, Labels
+from directcopy.data.labels import AUDIT, GUESS, Label, Labels
 from directcopy.data.labels.labels import note
-from directcopy.data.sources.locating import checksum
 from directcopy.data.sources.memory import SOURCE
 from directcopy.data.tables.frames import Columns
 from directcopy.tasks.classify.session import Session
 
-_ALWAYS_SUMMED = 20  # rows; with the labelled ones, enough to tell the images from others of the same names
+_ALWAYS_SUMMED = 20  # rows of a bucket; with the labelled ones, enough to tell it from another
 
 
 def labels_table(session: Session, labels: Labels) -> Columns:
-    """A row for each label, in their order. A blank one is for a person to fill in."""
+    """Return a row for each label, in their order. A blank one is for a person to fill in."""
     rows, given = np.array(list(labels), int), list(labels.values())
     return {
         "path": _lasting_paths(session, rows),
@@ -26,10 +27,13 @@ def labels_table(session: Session, labels: Labels) -> Columns:
     }
 
 
-def classes_table(session: Session, probabilities: bool = False) -> Columns:
-    """A row for each of the data's images. One that has a label keeps it."""
-    predictions, rows = session.predictions(), np.arange(session.count)
-    assert predictions
+def classes_table(session: Session, probabilities: bool = False, accept: float | None = None) -> Columns:
+    """Return a row for each of the data's images. One that has a label keeps it.
+
+    Args:
+        accept: Mark the guesses that can be taken unseen at this accuracy, in percent.
+    """
+    predictions, rows = session.required_predictions(), np.arange(session.count)
     example = predictions.example_of[rows]
     is_given = example >= 0
     guesses, second = (
@@ -55,28 +59,36 @@ def classes_table(session: Session, probabilities: bool = False) -> Columns:
         ],
         "unknown": predictions.unknown[rows],
     }
+    if accept is not None:
+        columns["accepted"] = predictions.accept(accept).accepted[rows]
     if probabilities:
         chances = predictions.probabilities(slice(session.count)).astype(float).round(6)
         columns |= {f"p({name})": chances[:, at].copy() for at, name in enumerate(predictions.classes)}
-    # A copy of each guess, by which a row that a person has changed can be told later.
-    columns["guess"] = [label.name * (label.chosen == GUESS) for label in labels]
-    return columns | _origin(session, rows, labels, is_given | (rows < _ALWAYS_SUMMED))
+    # By this copy, a guess that a person has changed can be told later, as can an audit's answer that was
+    # changed to agree with the classifier.
+    columns["guess"] = [
+        guess * (label.chosen == GUESS or (label.chosen == AUDIT and guess != label.name))
+        for label, guess in zip(labels, guesses, strict=True)
+    ]
+    is_local = np.array([not is_url(file) for file in session.data.items["file"]])
+    return columns | _origin(session, rows, labels, is_local | is_given | (rows < _ALWAYS_SUMMED))
 
 
 def _origin(session: Session, rows: np.ndarray, labels: Sequence[Label], summed: np.ndarray) -> Columns:
-    """How each image was chosen, and all that finds it again. A column that would be blank is left out."""
+    """Return how each image was chosen, and all that finds it again. Blank columns are left out."""
     images = session.images.collection.select(rows)
     groups = [""] * len(rows) if images.groups is None else images.groups.tolist()
     sources = _sources(session, rows, images)
-    items = list(each(images.items))
+    items, sums = list(each(images.items)), np.full(len(rows), "", object)
+    summed = summed & (np.array(sources, str) != "")
+    sums[summed] = checksums(images.select(summed))
     columns = {
         "drawn_from": [str(label.drawn_from or "") for label in labels],
-        "group": [label.group or own for label, own in zip(labels, groups, strict=True)],
+        "position": [str(label.position or "") for label in labels],
+        "confirmed": ["true" * label.confirmed for label in labels],
+        "group": [label.group or group for label, group in zip(labels, groups, strict=True)],
         "tile": [str(item.piece.side) if item.piece and item.piece.corner else "" for item in items],
-        "checksum": [
-            checksum(item) if wanted and source else ""
-            for item, wanted, source in zip(items, summed, sources, strict=True)
-        ],
+        "checksum": sums.tolist(),
         "found_in": sources,
     }
     return {"chosen": [label.chosen for label in labels]} | {
@@ -85,16 +97,16 @@ def _origin(session: Session, rows: np.ndarray, labels: Sequence[Label], summed:
 
 
 def _sources(session: Session, rows: np.ndarray, images: Collection) -> list[str]:
-    """The data that each image lies in, or "" for an image that was given by its own path or in memory."""
-    own = "" if session.data.source == SOURCE else session.data.source.as_posix()
+    """Return the data that each image lies in, or "" if it was given by its own path or in memory."""
+    source = "" if session.data.source == SOURCE else session.data.source.as_posix()
     return [
-        own if row < session.count else other
+        source if row < session.count else other
         for row, other in zip(rows.tolist(), note(images, "found_in").tolist(), strict=True)
     ]
 
 
 def _lasting_paths(session: Session, rows: np.ndarray) -> list[str]:
-    """A path that lies within no data is absolute, so that it holds wherever the table is kept."""
+    """Return the images' paths. One that lies within no data is absolute, so the table can move."""
     images = session.images.collection.select(rows)
     return [
         path if source or not item.file else (item.piece or Region()).name(item.file)

@@ -1,0 +1,38 @@
+"""`--summary`: how many images of each class there are in each file, folder, patient or other group."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from directcopy.data.tables.frames import Columns
+from directcopy.tasks.classify.audit_results import AuditResults
+from directcopy.tasks.classify.estimates import FEWEST_OBSERVATIONS, Interval
+
+
+def summary_table(groups: Sequence[str], labels: Sequence[str], audit: AuditResults | None) -> Columns:
+    """Return a row for each group and class, given each image's group and label.
+
+    `count` is that of the labels. A classifier may err more in one group than in another, so only a group's
+    own audited images correct its shares and give them intervals. Other groups' shares are as counted.
+    """
+    names, group_of = np.unique(np.array(groups, str), return_inverse=True)
+    classes = audit.classes if audit else sorted(set(labels))
+    number = {name: at for at, name in enumerate(classes)}
+    counts = np.zeros((len(names), len(classes)), int)
+    np.add.at(counts, (group_of, [number[label] for label in labels]), 1)
+    sizes, figures = counts.sum(1), np.full((*counts.shape, 3), np.nan)
+    figures[..., 0] = (100 * counts / sizes[:, None]).round(1)
+    if audit:
+        is_answered = np.isin(audit.picture, audit.audit.pictures[audit.truth >= 0])
+        answers = np.bincount(group_of, is_answered)
+        for group in np.flatnonzero(answers >= np.minimum(FEWEST_OBSERVATIONS, sizes)):
+            figures[group] = list(map(Interval.of, *audit.shares(group_of == group)))
+    share, low, high = figures.reshape(-1, 3).T.copy()
+    return {
+        "group": names.repeat(len(classes)).tolist(),
+        "label": classes * len(names),
+        "count": counts.ravel(),
+        "share": share,
+        "low": low,
+        "high": high,
+    }
