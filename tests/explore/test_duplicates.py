@@ -139,3 +139,14 @@ def test_only_our_own_pictures_are_replaced(cli, tinted_run, tinted, tmp_path):
     # An earlier map is replaced, and is not taken for a normal image.
     first, second = (cli(*outliers, "--map", normal / "map.png", "--json").json for _ in range(2))
     assert first == second
+
+
+@pytest.mark.parametrize(("count", "suffix", "noise"), [(3, "png", 2), (30, "png", 1), (12, "jpg", 1)])
+def test_flawless_parts_are_no_copies_of_one_another(tinted_run, tmp_path, count, suffix, noise):
+    rng, radius = np.random.default_rng(0), np.hypot(*(np.indices((128, 128)) - 64))
+    washer = 40 + 150 * np.clip(50 - radius, 0, 1) * np.clip(radius - 20, 0, 1)
+    for number in range(count):
+        Image.fromarray(np.uint8(rng.normal(washer, noise))).save(tmp_path / f"{number}.{suffix}")
+    shutil.copy(tmp_path / f"1.{suffix}", tmp_path / f"copy.{suffix}")
+    groups = directcopy.duplicates(tinted_run, tmp_path, quiet=True).groups
+    assert [{copy.path for copy in group} for group in groups] == [{f"1.{suffix}", f"copy.{suffix}"}]

@@ -4,6 +4,7 @@ The two are aligned to a fraction of a pixel and matched in tone. Resizing and c
 that is spread over the whole image, and is largest at edges. A scratch, a stain or a caption leaves one in a
 single place. So each place's error is compared with the error in the rest of this very pair. Two parts from
 one line may instead differ a little everywhere, which shows in the means of patches and in their grain.
+Even two flawless parts differ in the camera's noise, which a copy either shares or has lost.
 """
 
 from collections.abc import Iterator
@@ -27,6 +28,8 @@ _WINDOW = 9  # pixels: a JPEG block spreads its error this far
 _INVISIBLE, _DETAIL, _EDGE, _STAIN = 3.0, 3.0, 6.0, 7.0  # grey levels, of 255
 # About 99 in 100 true copies stay under each of these and _STAIN, down to a JPEG quality of 20.
 _STANDS_OUT, _UNSHARED = 4.0, 0.35
+_ROUNDING = 0.3  # grey levels: the noise of rounding to whole ones
+_UNRELATED = 0.05  # a correlation
 
 
 class Overlap(NamedTuple):
@@ -181,6 +184,7 @@ def _differ(one: np.ndarray, other: np.ndarray) -> bool:
     patch, texture = _worst_patch(grey(a), grey(b)) / _STAIN, _unshared_texture(grey(a), grey(b)) / _UNSHARED
     return (
         max(patch, texture, (patch + texture) / 1.5) > 1  # compression seldom comes near both limits
+        or _are_two_exposures(grey(one), grey(other))
         or _worst_place(grey(one), grey(other)) > _STANDS_OUT
         or _worst_place(grey(a), grey(b)) > _STANDS_OUT
         or (a.shape[2] > 1 and _worst_place(a - grey(a), b - grey(b)) > _STANDS_OUT)
@@ -209,6 +213,20 @@ def _unshared_texture(one: np.ndarray, other: np.ndarray) -> float:
     of_a, of_b, of_error = (uniform_filter(x * x, _WINDOW).clip(min=0) for x in (a, b, a - b))
     weights = 1 - 1 / (1 + np.minimum(of_a, of_b))
     return float((weights * of_error / (of_a + of_b + 1e-3)).sum() / (weights.sum() + 1))
+
+
+def _are_two_exposures(one: np.ndarray, other: np.ndarray) -> bool:
+    """Return whether the flattest parts of two grey images hold noise of like strength that is unrelated."""
+    if min(one.shape[:2]) < _WINDOW:
+        return False
+    slope = maximum_filter(np.hypot(*np.gradient(_blurred(_blurred(one + other))[..., 0])), _WINDOW)
+    is_unclipped = (np.minimum(one, other)[..., 0] > 0) & (np.maximum(one, other)[..., 0] < 255)
+    if not is_unclipped.any():
+        return False
+    is_flat = is_unclipped & (slope <= np.quantile(slope[is_unclipped], 0.3))
+    a, b = ((x - _blurred(x))[..., 0][is_flat] for x in (one, other))
+    weaker, stronger = sorted((a.std(), b.std()))
+    return bool(weaker > max(_ROUNDING, 0.5 * stronger) and (a * b).mean() < _UNRELATED * weaker * stronger)
 
 
 def _length(planes: np.ndarray) -> np.ndarray:

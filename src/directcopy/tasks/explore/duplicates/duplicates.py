@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 
-from directcopy.core import progress
 from directcopy.core.files import PathLike
 from directcopy.core.outputs import Outputs
 from directcopy.data import Data, PixelFormat
@@ -18,9 +17,6 @@ from directcopy.tasks.explore.duplicates.groups import copy_groups
 
 if TYPE_CHECKING:
     import pandas
-
-
-_MANY_VERSIONS = 8
 
 
 class Copy(NamedTuple):
@@ -107,11 +103,6 @@ def find_duplicates(embedded: Embeddings, format: PixelFormat) -> Duplicates:
         return Copy(embedded.paths[row], keep, width, height, length, cropped)
 
     groups = copy_groups(embedded, format)
-    if large := sum(len(set(embedded.digests[list(group)].tolist())) >= _MANY_VERSIONS for group in groups):
-        progress.warn(
-            f"A picture has {_MANY_VERSIONS} or more versions in {progress.counted(large, 'group')}. If "
-            "these are flawless parts that are made to look alike, they may be different parts."
-        )
     return Duplicates(
         [[copy(row, not at, group[row]) for at, row in enumerate(group)] for group in groups], len(embedded)
     )

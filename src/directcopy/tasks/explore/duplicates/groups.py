@@ -18,6 +18,9 @@ from directcopy.tasks.explore.duplicates.search import LOOK_SIDE, NEIGHBOURS, fi
 from directcopy.vectors.arrays import blocks
 from directcopy.vectors.neighbours import nearest_others
 
+_SERIES = 8  # images
+_SAME_TONES = 8  # grey levels
+
 
 def copy_groups(embedded: Embeddings, format: PixelFormat, crops: bool = True) -> list[dict[int, bool]]:
     """Return the groups of copies, the largest first.
@@ -99,7 +102,27 @@ def _true_copies(
         return [dict.fromkeys(ranked, False)]
     equals = {rows[0]: rows for rows in by_content.values()}
     groups = sort_out(list(equals), wholes, lambda row: _in_full(item_at(items, row)))
+    groups = [part for group in groups for part in _without_series(group, embedded)]
     return [{row: cropped for first, cropped in group.items() for row in equals[first]} for group in groups]
+
+
+def _without_series(group: dict[int, bool], embedded: Embeddings) -> list[dict[int, bool]]:
+    """Split a group of different files into single ones if it looks like a series from a fixed camera.
+
+    Compression can hide all that tells flawless parts apart. But copies of a picture seldom come in many
+    versions that all have its size, its way up and its brightness.
+    """
+    rows = np.array(list(group))
+    sketches = embedded.sketches[rows].astype(float)
+    is_alike = np.abs(sketches - sketches[0]).mean((1, 2, 3)) < _SAME_TONES
+    is_alike &= (embedded.sizes[rows] == embedded.sizes[rows[0]]).all(1)
+    if is_alike.sum() < _SERIES:
+        return [group]
+    progress.note(
+        f"{len(rows):,} images such as {embedded.paths[rows[0]]} look the same, as flawless parts from one "
+        "line do. Among them, only equal files count as copies."
+    )
+    return [{row: False} for row in group]
 
 
 def _looks(collection: Collection, format: PixelFormat, rows: np.ndarray) -> np.ndarray:
