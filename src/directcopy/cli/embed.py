@@ -1,12 +1,12 @@
 """`directcopy embed`."""
 
 import argparse
-import shlex
 
 import directcopy
 from directcopy.cli.parser import Result, add_model_and_data, add_overwrite, keywords
 from directcopy.core.files import user_path
 from directcopy.core.progress import counted
+from directcopy.core.shell import quote
 
 JSON_KEYS = "out, images, dim and skipped"
 
@@ -31,6 +31,6 @@ def run(args: argparse.Namespace) -> Result:
     if args.thumbnails:
         text += (
             "\nTo browse them as a map:\n  pip install embedding-atlas\n  embedding-atlas "
-            f"{shlex.quote(out)} --x x --y y --image image"
+            f"{quote(out)} --x x --y y --image image"
         )
     return Result({"out": out, "images": len(embedded), "dim": dim, "skipped": skipped}, text)

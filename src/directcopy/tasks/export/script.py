@@ -49,6 +49,8 @@ def unknown(paths):  # image files to True for each that is none of these classe
 _PICTURES = """
 def preprocess(path):
     with Image.open(path) as image:
+        if image.mode.startswith(("I", "F")):  # converting would clip it to white
+            raise ValueError(f"{{path}} has more than 8 bits, and this model knows no range for such images.")
         if max(image.size) > 256:
             image.draft(None, ({draft}, {draft}))  # decode large JPEGs at a reduced size
         image = ImageOps.exif_transpose(image).convert("RGBA")

@@ -1,6 +1,5 @@
 """One offline page, from what was found."""
 
-import shlex
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from markupsafe import Markup
 from directcopy import __version__
 from directcopy.core import progress
 from directcopy.core.config.schema import Settings, flat
+from directcopy.core.shell import quote
 from directcopy.data import Collection, Skipped
 from directcopy.data.preprocess import shown_bands
 from directcopy.encoder.embedding.embeddings import Embeddings
@@ -83,7 +83,7 @@ def draw_page(findings: Findings) -> str:
     content = {
         "version": __version__,
         "name": model.run.path.resolve().name if model.run else model.name,
-        "run": shlex.quote(str(model.run.path) if model.run else model.name),
+        "run": quote(str(model.run.path) if model.run else model.name),
         "encoder": model.encoder,
         "bands": shown_bands(model.encoder.channels),
         "last": metrics[-1] if metrics else {},

@@ -9,7 +9,6 @@ of these very weights, labels in the run's own data, or else the run's health al
 """
 
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -28,6 +27,7 @@ from directcopy.core.files import PathLike, user_path
 from directcopy.core.launch import is_first_process
 from directcopy.core.outputs import OutputFolder, Outputs
 from directcopy.core.process_group import ALONE
+from directcopy.core.shell import quote
 from directcopy.core.sizes import area, aspect
 from directcopy.data import Collection, Data, Skipped, load_pixels
 from directcopy.data.labels.class_folders import with_record
@@ -128,7 +128,7 @@ def report(
             there = os.path.exists(source)  # noqa: PTH110  (Path's own raises in another user's home)
             gone = "were given from Python." if source == str(SOURCE) else f"are not at {source} now."
             missing = "The run's images " + (f"cannot be read: {error}" if there else gone)
-            progress.warn(f"{missing} To show them, run: directcopy report {shlex.quote(str(model))} DATA")
+            progress.warn(f"{missing} To show them, run: directcopy report {quote(str(model))} DATA")
         html = _page(context, sample, context.model.start(), named=data is not None, missing=missing)
         if path and context.group.first:
             folder.write_text(REPORT, html) if folder else outputs.write_text(path, html)
