@@ -219,7 +219,7 @@ def test_the_demo_goes_from_images_to_classes_with_proof(script, world, monkeypa
         import_module("directcopy.tasks.fit.adapt"), "DINOV2", str(world / "facebook/dinov2-small")
     )
     said = script("images_to_classes.py", "sorted")
-    assert "By the audit" in said
+    assert "accuracy on new images" in said
     assert float(re.search(r"([\d.]+)% of the 60 guesses are right", said)[1]) > 90
 
 

@@ -23,7 +23,8 @@ WRITTEN = {
     "embed run data --out v.parquet": ["v.parquet"],
     "embed run data --out v.csv": ["v.csv"],
     "pick run data --count 3 --out t.csv --sheet s.jpg": ["t.csv", "s.jpg"],
-    f"{CLASSIFY} --out t.parquet --save c.safetensors --copy-to sorted": [
+    f"{CLASSIFY} --out t.parquet --save c.safetensors --copy-to sorted --summary s.csv": [
+        "s.csv",
         "t.parquet",
         "c.safetensors",
         "sorted/red/red_00.png",
@@ -32,7 +33,11 @@ WRITTEN = {
     f"cluster {MOSAIC} --groups 2 --out t.csv --sheet s.png --map m.png": ["t.csv", "s.png", "m.png"],
     "duplicates run labelled --out t.csv": ["t.csv"],
     f"outliers {MOSAIC} --out t.csv --map m.tif": ["t.csv", "m.tif"],
-    f"similar {MOSAIC} --query data/red/00.png --sheet s.png --map m.jpg": ["s.png", "m.jpg"],
+    f"similar {MOSAIC} --query data/red/00.png --sheet s.png --map m.jpg --out t.csv": [
+        "s.png",
+        "m.jpg",
+        "t.csv",
+    ],
     f"{SEGMENT} --save s.safetensors": [
         "s.safetensors",
         *(f"out/{name}" for name in ("masks/mosaic.png", "overlays/mosaic.jpg", "classes.txt", "areas.csv")),

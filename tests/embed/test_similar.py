@@ -1,3 +1,4 @@
+import csv
 import os
 import shutil
 
@@ -117,7 +118,7 @@ def test_a_vector_of_zeros_is_like_nothing():
         (["--query", "data"], "data cannot be opened"),
         (["--query", "bands.tif"], "bands.tif has 5 bands"),
         (["--top", "0"], "at least 1"),
-        (["--sheet", "s.pdf"], ".png or .jpg"),
+        (["--sheet", "s.pdf"], ".png, .jpg or .jpeg"),
         (["--sheet", "notes.png/s.png"], "Cannot write"),
         (["--sheet", f"data/{QUERY}"], "is read by this command"),
         (["--sheet", "data/test/cat/00.png"], "not as directcopy wrote it"),
@@ -160,3 +161,17 @@ def test_the_sheet_replaces_no_image_that_the_data_knows_by_another_name(cli, ru
     for source in ("linked", "listed/a.csv"):
         flags = ("--query", data / QUERY, "--sheet", data / "test/cat/00.png")
         assert "not as directcopy wrote it" in cli("similar", run, tmp_path / source, *flags).refusal
+
+
+def test_several_queries_search_by_their_mean(cli, run, data, tmp_path):
+    embedded = directcopy.embed(run, data, quiet=True)
+    vectors = embedded.vectors / np.linalg.norm(embedded.vectors, axis=1, keepdims=True)
+    mean = vectors[[0, -1]].mean(0)
+    cosines = vectors @ mean / np.linalg.norm(mean)
+    queries = ("--query", embedded.paths[0], "--query", embedded.paths[-1])
+    results = cli("similar", run, data, *queries, "--out", tmp_path / "like.csv", "--json").json["results"]
+    np.testing.assert_allclose(
+        [each["similarity"] for each in results], np.sort(cosines)[::-1][:10], atol=1e-5
+    )
+    with (tmp_path / "like.csv").open() as table:
+        assert [row["path"] for row in csv.DictReader(table)] == [each["path"] for each in results]

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 _MOST_CLASSES_SHOWN = 20
 
 JSON_KEYS = (
-    "trained, start, verdict, gain, margin, p_value, train_images, test_images, test_groups, test_split, skipped, "
-    "sampled, against, adapted, folds, majority and too_small"
+    "trained, start, verdict, gain, margin, p_value, train_images, test_images, test_groups, test_split, "
+    "skipped, sampled, against, adapted, folds, majority and too_small"
 )
 
 

@@ -27,9 +27,9 @@ class Cell(NamedTuple):
 
 
 def write_sheet(
-    outputs: Outputs, path: Path, cells: Sequence[Cell | None], format: PixelFormat, framed: bool = False
+    outputs: Outputs, path: Path, cells: Sequence[Cell | None], format: PixelFormat, framed: int = 0
 ) -> None:
-    """Draw the `cells` in rows of `COLUMNS`. None leaves a gap, and `framed` marks the first as a query."""
+    """Draw the `cells` in rows of `COLUMNS`. None leaves a gap, and the first `framed` are queries."""
     from matplotlib import get_data_path  # for its font: Pillow's own has few letters beyond ASCII
 
     font = ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 12)
@@ -37,11 +37,11 @@ def write_sheet(
     size = (GAP + across * min(COLUMNS, len(cells)), GAP + down * math.ceil(len(cells) / COLUMNS))
     sheet = Image.new("RGB", size, "white")
     draw = ImageDraw.Draw(sheet)
-    if framed:
-        draw.rectangle((GAP - 4, GAP - 4, GAP + SIDE + 3, GAP + SIDE + 3), outline=_ACCENT, width=3)
     for index, cell in enumerate(cells):
         if cell:
             left, top = GAP + across * (index % COLUMNS), GAP + down * (index // COLUMNS)
+            if index < framed:
+                draw.rectangle((left - 4, top - 4, left + SIDE + 3, top + SIDE + 3), outline=_ACCENT, width=3)
             picture = small_picture(cell.item, format, SIDE).convert("RGB")
             scale = SIDE / max(picture.size)
             width, height = (max(1, round(side * scale)) for side in picture.size)
@@ -49,7 +49,7 @@ def write_sheet(
             sheet.paste(
                 picture.resize((width, height)), (left + (SIDE - width) // 2, top + (SIDE - height) // 2)
             )
-            draw.text((left, top + SIDE + 6), cell.title, _ACCENT if framed and not index else _INK, font)
+            draw.text((left, top + SIDE + 6), cell.title, _ACCENT if index < framed else _INK, font)
             draw.text((left, top + SIDE + 21), _shortened(cell.path, font), _FAINT, font)
     with outputs.writing(path) as partial:
         sheet.save(partial, quality=92)

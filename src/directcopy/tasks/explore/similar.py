@@ -16,10 +16,12 @@ from directcopy.data.cutting import cut
 from directcopy.data.items import as_items, item_at, parse_region
 from directcopy.data.preprocess import ImageLike, prepare_batch
 from directcopy.data.sources.memory import SOURCE, read_memory
+from directcopy.data.tables.writing import TABLE_SUFFIXES
 from directcopy.encoder.model import ModelLike
 from directcopy.tasks.context import Context, Flags, open_context, whole_number
 from directcopy.tasks.drawing import sheet as sheets
-from directcopy.tasks.drawing.maps import claim_map, claim_tile_maps, draw_map
+from directcopy.tasks.drawing.maps import claim_map, claim_tile_maps, draw_map, tile_columns
+from directcopy.vectors.arrays import unit
 from directcopy.vectors.neighbours import nearest
 
 
@@ -41,7 +43,8 @@ class Match(NamedTuple):
 def similar(
     model: ModelLike,
     data: Data,
-    query: ImageLike,
+    query: ImageLike | list[ImageLike],
+    out: PathLike | None = None,
     *,
     top: int = 10,
     sheet: PathLike | None = None,
@@ -56,7 +59,9 @@ def similar(
 
     Args:
         model, data: An encoder, and the images to search. See `help(directcopy)`.
-        query: An image file or else a path within `data`, a PIL image or an array.
+        query: An image file or else a path within `data`, a PIL image or an array. Given a list of them,
+            it finds what is like all of them together: nearest to the mean of their unit vectors.
+        out: A table of the results to write, .csv or .parquet.
         top: How many images to return.
         sheet: A .png or .jpg file in which to draw the query and up to 100 results.
         map: A file that shows the tiles' similarity over their whole images: .png or .jpg, or .tif as data.
@@ -72,31 +77,32 @@ def similar(
         5
     """
     top, outputs = whole_number("top", top, 1), Outputs(overwrite, query)
+    if not (queries := list(query) if isinstance(query, list | tuple) else [query]):
+        raise InputError("The list of queries is empty. Give at least one image.")
+    path = outputs.claim(out, TABLE_SUFFIXES)
     drawing, mapped = outputs.claim(sheet, sheets.PICTURE_SUFFIXES), claim_map(outputs, map)
     with open_context(model, device, strict, quiet, flags, outputs) as context:
         collection = context.open(data)
         claim_tile_maps(outputs, mapped, collection)
-        asked = _query(query, collection, context)
-        item = item_at(asked.items, 0)
+        asked = [_query(each, collection, context) for each in queries]
         embedded = context.embed(collection)
-        similarity, rows = (
-            each[0] for each in nearest(embedded.stored, context.embed(asked).vectors, len(embedded))
-        )
+        vectors = np.concatenate([context.embed(each).vectors for each in asked])
+        mean = unit(vectors).mean(0, keepdim=True).float().numpy()
+        similarity, rows = (each[0] for each in nearest(embedded.stored, mean, len(embedded)))
         order = np.lexsort((rows, -similarity.round(6)))[:top]
         matches = [Match(embedded.paths[rows[at]], round(float(similarity[at]), 6)) for at in order]
+        if path:
+            paths = [match.path for match in matches]
+            columns = {"path": paths, "similarity": np.array([match.similarity for match in matches])}
+            context.write(path, {**columns, **tile_columns(paths, embedded.collection)})  # type: ignore[dict-item]
         if drawing and context.group.first:
-            cells = [sheets.Cell(item, "query", asked.paths[0])] + [
-                sheets.Cell(
-                    item_at(embedded.collection.items, rows[at]),
-                    f"{rank}.  {match.similarity:.3f}",
-                    match.path,
-                )
-                for rank, (at, match) in enumerate(
-                    zip(order[: sheets.MOST_MATCHES], matches, strict=False), 1
-                )
-            ]
-            sheets.write_sheet(outputs, drawing, cells, context.spec.format, framed=True)
-            progress.note(f"Drew the query and the nearest {len(cells) - 1} in {drawing}.")
+            cells = [sheets.Cell(item_at(each.items, 0), "query", each.paths[0]) for each in asked]
+            shown = list(zip(rows[order], matches, strict=True))[: sheets.MOST_MATCHES]
+            for rank, (row, match) in enumerate(shown, 1):
+                title = f"{rank}.  {match.similarity:.3f}"
+                cells.append(sheets.Cell(item_at(embedded.collection.items, row), title, match.path))
+            sheets.write_sheet(outputs, drawing, cells, context.spec.format, framed=len(asked))
+            progress.note(f"Drew the query and the nearest {len(shown)} in {drawing}.")
         draw_map(context, mapped, embedded, similarity[np.argsort(rows)], "similarity to the query")
         return matches
 
