@@ -160,7 +160,7 @@ def test_no_command_replaces_labels_that_someone_filled_in(cli, tinted_run, data
     for name in ("todo.csv", "out.csv"):
         before = (tmp_path / name).read_bytes()
         for words in (picking, classifying, *others):
-            assert "holds labels" in cli(*words, name).refusal
+            assert "Name another file" in cli(*words, name).refusal
         assert (tmp_path / name).read_bytes() == before
 
 
@@ -174,7 +174,7 @@ def test_no_command_replaces_labels_that_someone_filled_in(cli, tinted_run, data
         (["pick", "--count", 0], "at least 1"),
         (["pick", "--count", 3, "--copy-to", "data/sort"], "lies in the data"),
         (["cluster", "--groups", 151], "fewer --groups"),
-        (["cluster", "--sheet", "s.pdf"], ".png or .jpg"),
+        (["cluster", "--sheet", "s.pdf"], ".png, .jpg or .jpeg"),
         (["outliers", "--normal", "bands.npy"], "5 bands"),
         (["duplicates", "--out", "out.txt"], ".csv or .parquet"),
     ],
