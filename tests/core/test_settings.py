@@ -35,6 +35,7 @@ def test_paper_recipes(recipe, lr, eps, backbone, brightness):
     assert (s.lr, s.eps, s.backbone, s.augment.brightness) == (lr, eps, backbone, brightness)
     assert (s.batch_size, s.tau, s.mu, s.weight_decay, s.projector_dim) == (128, 0.996, 0.5, 4e-4, 128)
     assert (s.loss, s.views, s.set_first, s.output_norm, s.joint_views) == ("cosine", 2, False, False, False)
+    assert (s.random_predictor, settings().random_predictor) == (True, False)
     pred = settings(recipe=recipe, method="directpred")
     assert (pred.mu, pred.eps) == (0.3, 0.1)
     assert settings(recipe=recipe, method="directpred", eps=0.5).eps == 0.5

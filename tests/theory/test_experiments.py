@@ -101,6 +101,16 @@ def test_theorem_3_checked_errors(cli):
     assert result["raw"] == pytest.approx([0.94, 0.87, 0.72], abs=0.015)
 
 
+def test_theorem_3_the_labels_needed_follow_the_signals_dimension_and_not_the_inputs(cli):
+    narrow, wide, rich = (
+        cli("theory", "downstream", "--samples", 25, "--dim", dim, "--rank", rank, "--json").json
+        for dim, rank in ((25, 5), (100, 5), (100, 50))
+    )
+    assert wide["learned"] == pytest.approx(narrow["learned"], abs=0.02)
+    assert wide["raw"][0] > 1.5 * narrow["raw"][0]
+    assert rich["learned"][0] > 4 * wide["learned"][0]
+
+
 def test_downstream_depends_on_what_was_learned(cli):
     flags = ["theory", "downstream", "--dim", 40, "--samples", 20, "--json"]
     good, negative, kept = cli(*flags), cli(*flags, "--delta", -0.8), cli(*flags, "--eta", 0.01)

@@ -13,6 +13,7 @@ from torch.nn.functional import normalize
 from directcopy.core.config.layers import resolve
 from directcopy.encoder.networks.backbones import random_backbone
 from directcopy.encoder.run_folder import RunFolder
+from directcopy.method.siamese import build_predictor
 
 RECIPE = {
     "network": "resnet18-cifar",
@@ -48,9 +49,9 @@ def network_like(branch):
     return nn.Sequential(backbone, projector).double()
 
 
-def the_papers_loop(online, target, pairs, lr=0.02, decay=4e-4, tau=0.996, mu=0.5, eps=0.3):
+def the_papers_loop(online, target, W_p, pairs, lr=0.02, decay=4e-4, tau=0.996, mu=0.5, eps=0.3):
     identity = torch.eye(128, dtype=torch.float64)
-    W_p, F, velocities = identity, None, [torch.zeros_like(w) for w in online.parameters()]
+    F, velocities = None, [torch.zeros_like(w) for w in online.parameters()]
     for x1, x2 in pairs:
         z1, z2, t1, t2 = online(x1), online(x2), target(x1).detach(), target(x2).detach()
         loss = sum(
@@ -75,9 +76,12 @@ def test_three_steps_are_those_of_a_loop_written_from_the_paper(learning):
     online, target = network_like(learner.model.online), network_like(learner.model.target)
     start = flat(online)
     assert abs(np.corrcoef(start[:1728], flat(target)[:1728])[0, 1]) < 0.1  # the two stems are unrelated
+    first = learner.model.predictor.weight.data.double()
+    assert first.std().item() == pytest.approx(nn.Linear(128, 128).weight.std().item(), rel=0.03)
+    assert first.abs().max() <= 128**-0.5
     ours = three_steps(learner, batches)
     pairs = [learner.views(*batches[step][0][:2]) for step in range(3)]
-    W_p = the_papers_loop(online, target, pairs)
+    W_p = the_papers_loop(online, target, first, pairs)
     moved = (flat(online) - start).norm()
     assert (flat(ours.online) - flat(online)).norm() < 1e-9 * moved
     assert (flat(ours.target) - flat(target)).norm() < 1e-9 * moved
@@ -141,7 +145,8 @@ def test_methods_with_tians_figures_get_that_learning_rate(recipe):
 def test_a_run_from_before_these_settings_averages_its_views(train_tiny, shapes, tmp_path):
     train_tiny(shapes, tmp_path, recipe="paper-cifar10", size=16, steps=0)
     lines = (tmp_path / "config.toml").read_text().splitlines()
-    new = ("sum_views", "own_target", "zero_init_last")
+    new = ("sum_views", "own_target", "random_predictor", "zero_init_last")
     (tmp_path / "config.toml").write_text("\n".join(line for line in lines if not line.startswith(new)))
     s = RunFolder(tmp_path).settings()
-    assert [getattr(s, name) for name in new] == [False, False, True]
+    assert [getattr(s, name) for name in new] == [False, False, False, True]
+    assert build_predictor(s).weight.equal(torch.eye(16))

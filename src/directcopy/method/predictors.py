@@ -190,7 +190,7 @@ class DirectPred(DirectSet):
     """The predictor of Tian, Chen and Ganguli (2021). It is `DirectSet` with α = ½, by eigendecomposition.
 
     Args:
-        dim, eps, mu, norm, freq: As for `DirectSet`. The defaults are that paper's.
+        dim, eps, mu, norm, freq: As for `DirectSet`. μ is its authors', and ε is our choice.
 
     Example:
         >>> import torch

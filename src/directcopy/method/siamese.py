@@ -26,6 +26,8 @@ def build_predictor(s: Settings) -> nn.Module:
         alpha = s.alpha or {"directcopy": 1.0, "directpred": 0.5}[s.method]
         predictor = DirectSet(dim, alpha, eps=s.eps, mu=s.mu, norm=s.norm, freq=s.freq)
         predictor.patience += s.views * s.accumulate
+        if s.random_predictor:
+            predictor.weight.data.copy_(nn.Linear(dim, dim, bias=False).weight.data)
         return predictor
     return nn.Linear(dim, dim, bias=False) if s.method == "linear" else mlp(dim, s.predictor_hidden, dim)
 

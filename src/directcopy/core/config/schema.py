@@ -121,6 +121,8 @@ class Settings(_Frozen):
     """Update F before the loss is computed, instead of after the optimiser's step."""
     own_target: bool = False
     """Start the target network from random weights of its own, instead of a copy."""
+    random_predictor: bool = False
+    """Start a predictor that is set from F as a random linear layer, instead of the identity."""
 
     # The networks.
     backbone: str = "resnet18"
