@@ -4,14 +4,44 @@ directcopy export run --format timm --out exported
 python examples/finetune_export.py exported labelled/
 
 `labelled/` holds `<class>/<image>`. This is for an encoder of ordinary 8-bit images, colour or grey.
+
+The new last layer is fitted first, to the frozen features, and then the whole network follows at a low rate
+(Kumar et al. 2022). Behind a random last layer, the first gradients would wreck a model such as DINOv2.
 """
 
 import argparse
 
 import timm
 import torch
+from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, random_split
 from torchvision.datasets import ImageFolder
+
+
+def fit_last_layer(model: torch.nn.Module, batches: DataLoader, device: str) -> None:
+    """Fit the classifier by logistic regression, with the rest of the network frozen."""
+    model.eval()
+    with torch.no_grad():
+        pairs = [
+            (model.forward_head(model.forward_features(x.to(device)), pre_logits=True), y) for x, y in batches
+        ]
+    features, labels = (torch.cat(part).to(device) for part in zip(*pairs, strict=True))
+    layer, penalty = model.get_classifier(), 1e-4 * features.var(0).sum()
+    optimiser = torch.optim.LBFGS(layer.parameters(), max_iter=200, line_search_fn="strong_wolfe")
+
+    def loss() -> torch.Tensor:
+        optimiser.zero_grad()
+        value = cross_entropy(layer(features), labels) + penalty * layer.weight.square().sum()
+        value.backward()
+        return value
+
+    optimiser.step(loss)
+
+
+@torch.no_grad()
+def accuracy(model: torch.nn.Module, batches: DataLoader, device: str) -> float:
+    hits = [model(x.to(device)).argmax(1).cpu() == y for x, y in batches]
+    return 100 * torch.cat(hits).float().mean().item()
 
 
 def main() -> None:
@@ -20,7 +50,9 @@ def main() -> None:
     parser.add_argument("labelled", help="a folder with one subfolder per class")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--batch-size", type=int, default=32)
-    parser.add_argument("--lr", type=float, default=3e-4)
+    parser.add_argument(
+        "--lr", type=float, default=1e-5, help="the peak rate; a CNN can take ten times as much"
+    )
     parser.add_argument("--out", default="classifier.pt")
     args = parser.parse_args()
 
@@ -35,22 +67,21 @@ def main() -> None:
     transform, mode = timm.data.create_transform(**config), "L" if config["input_size"][0] == 1 else "RGB"
     images.transform = lambda image: transform(image.convert(mode))
     train, held_out = random_split(images, [0.8, 0.2])
-    batches = DataLoader(train, min(args.batch_size, len(train)), shuffle=True, drop_last=True)
+    batches, tests = DataLoader(train, args.batch_size, shuffle=True), DataLoader(held_out, args.batch_size)
 
+    fit_last_layer(model, batches, device)
+    print(f"last layer alone: held-out accuracy {accuracy(model, tests, device):.1f}")
+
+    # The model stays in eval mode, so that batch norm keeps the statistics that the last layer was fitted to.
     optimiser = torch.optim.AdamW(model.parameters(), args.lr)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, args.lr, max(4, args.epochs * len(batches)))
     for epoch in range(1, args.epochs + 1):
-        model.train()
         for x, y in batches:
-            loss = torch.nn.functional.cross_entropy(model(x.to(device)), y.to(device))
             optimiser.zero_grad()
-            loss.backward()
+            cross_entropy(model(x.to(device)), y.to(device)).backward()
             optimiser.step()
-        model.eval()
-        with torch.no_grad():
-            hits = [
-                model(x.to(device)).argmax(1).cpu() == y for x, y in DataLoader(held_out, args.batch_size)
-            ]
-        print(f"epoch {epoch}: held-out accuracy {100 * torch.cat(hits).float().mean():.1f}")
+            schedule.step()
+        print(f"epoch {epoch}: held-out accuracy {accuracy(model, tests, device):.1f}")
     torch.save({"classes": images.classes, "state_dict": model.cpu().state_dict()}, args.out)
 
 
