@@ -11,14 +11,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload(["pytest", "torch._dynamo", "directcopy.tasks.fit.train", "directcopy.cli"])
+import pytest
+
+context = multiprocessing.get_context("forkserver") if hasattr(os, "fork") else None
+if context:
+    context.set_forkserver_preload(
+        ["pytest", "torch._dynamo", "directcopy.tasks.fit.train", "directcopy.cli"]
+    )
 
 
 class Python:
     """Like `Popen([sys.executable, *words], text=True)` with pipes. `env` is added to the caller's own."""
 
     def __init__(self, *words, env=()):
+        if not context:
+            pytest.skip("this system cannot fork")
         self._folder = tempfile.TemporaryDirectory()
         self._outputs = [Path(self._folder.name, name) for name in ("out", "err")]
         for path in self._outputs:
