@@ -34,11 +34,11 @@ DOCUMENTED = {"directcopy": directcopy} | {
 TINTS = {"Forest": (0, 150, 0), "Highway": (150, 0, 0), "River": (0, 0, 150)}
 TINY = {"backbone": "tiny", "steps": 2, "batch_size": 16, "report": False}
 LITTLE = {
-    "adapting.run.VIEWS": 32,
-    "analysis.few_labels.DRAWS": 2,
-    "analysis.splits.CROSS_VALIDATED_BELOW": 0,
-    "api.report._QUICK_MAP_POINTS": 12,
-    "studies.study._TIMING_MINUTES": 0.001,
+    "adapting.plan.VIEWS": 32,
+    "tasks.evaluate.few_labels.DRAWS": 2,
+    "tasks.evaluate.splits.CROSS_VALIDATED_BELOW": 0,
+    "tasks.report.report._QUICK_MAP_POINTS": 12,
+    "tasks.evaluate.studies.study._TIMING_MINUTES": 0.001,
 }
 
 
@@ -250,10 +250,10 @@ def test_the_simsiam_loop_learns(script):
     assert after > before + 5
 
 
-def test_an_export_is_fine_tuned(script, cli):
-    assert cli("export", "facebook/dinov2-small", "--format", "timm", "--out", "exported").status == 0
-    said = script(
-        "finetune_export.py", "exported", "labelled", "--epochs", 8, "--batch-size", 8, "--lr", 3e-3
-    )
-    assert said.endswith("epoch 8: held-out accuracy 100.0\n")
-    assert torch.load("classifier.pt")["classes"] == list(TINTS)
+def test_an_export_of_dinov2_is_fine_tuned(dinov2, unpack, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    directcopy.export(dinov2, "exported", format="timm", size=42, quiet=True)
+    monkeypatch.setattr(sys, "argv", ["", "exported", str(unpack("eurosat", 12)), "--epochs", "1"])
+    runpy.run_path(str(ROOT / "examples/finetune_export.py"), run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) > 40  # chance is 10
+    assert len(torch.load("classifier.pt")["classes"]) == 10

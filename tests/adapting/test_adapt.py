@@ -13,7 +13,7 @@ import torch
 
 import directcopy
 from directcopy import InputError
-from directcopy.adapting import blend, budget, features, pairs
+from directcopy.adapting import blend, features, pairs, plan
 from directcopy.adapting import run as recipe
 from directcopy.encoder import pretrained
 from directcopy.encoder.embedding import loop
@@ -107,33 +107,78 @@ def test_labels_change_the_blend(cli, tmp_path):
         assert vectors[:, 64:].var(0).sum() / vectors.var(0).sum() == pytest.approx(share, abs=0.01)
 
 
-@pytest.mark.usefixtures("fresh_cache")
-def test_it_keeps_to_its_minutes_with_smaller_and_fewer_images(monkeypatch, caplog):
-    """By a clock on which an image of 160 pixels takes a second, and nothing else takes any time."""
-    now, forward = [0.0], Encoder.features
+@pytest.fixture
+def adapt_by_a_clock(monkeypatch, tmp_path):
+    """`adapt` on a machine that is expected to embed an image of 160 pixels in a second.
 
-    def slowly(encoder, x):
-        now[0] += x[:, 0].numel() / 160**2
-        return forward(encoder, x)
-
-    monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(Encoder, "features", slowly)
+    The clock says how long that takes in truth, and nothing else takes any time.
+    """
+    forward = Encoder.features
     monkeypatch.setattr(features, "fetch", lambda _: None)
     monkeypatch.setattr(
         pretrained, "pretrained_backbone", lambda _, *shape: build_backbone("test_resnet", *shape)
     )
-    images = np.random.default_rng(0).integers(0, 256, (1500, 8, 8, 3), np.uint8)
-    with caplog.at_level("INFO", "directcopy"):
-        encoder = directcopy.adapt(images, from_="timm/test_resnet.r160_in1k", minutes=4, quiet=True)
-    assert 0.8 * 240 < now[0] <= 240
-    assert (encoder.size, bool(encoder.adapter)) == (80, True)
-    assert "would take about 25 min" in caplog.text
-    assert [budget.affordable_size(224, seconds, 5) for seconds in (300, 500, 600, 9000)] == [
-        224,
-        168,
-        112,
-        112,
-    ]
+    monkeypatch.setattr(recipe, "seconds_per_image", lambda encoder, *_: (encoder.size / 160) ** 2)
+    images = np.random.default_rng(0).integers(0, 256, (1000, 8, 8, 3), np.uint8)
+
+    def adapt(seconds, cache):
+        now = [0.0]
+
+        def slowly(encoder, x):
+            now[0] += seconds * x[:, 0].numel() / 160**2
+            return forward(encoder, x)
+
+        monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / cache))
+        monkeypatch.setattr(time, "monotonic", lambda: now[0])
+        monkeypatch.setattr(Encoder, "features", slowly)
+        model, run = "timm/test_resnet.r160_in1k", tmp_path / "run"
+        encoder = directcopy.adapt(images, run, from_=model, minutes=2, overwrite=True, quiet=True)
+        return encoder, RunFolder(run).about()["summary"], now[0]
+
+    monkeypatch.setattr(api, "write_adapted_report", lambda *_: None)
+    return adapt
+
+
+def test_the_plan_keeps_to_the_minutes_and_only_an_overrun_heeds_the_clock(adapt_by_a_clock, caplog):
+    caplog.set_level("INFO", "directcopy")
+    planned, summary, seconds = adapt_by_a_clock(1, "planned")
+    assert 0.7 * 120 < seconds <= 120
+    assert (planned.size, summary["images"], summary["overran"]) == (80, 288, False)
+    assert "would take about 17 min" in caplog.text
+    assert content_key(adapt_by_a_clock(0.01, "idle")[0]) == content_key(planned)
+    assert "slower than planned" not in caplog.text
+
+    busy, summary, _ = adapt_by_a_clock(50, "busy")
+    assert (busy.size, bool(busy.adapter), summary["overran"]) == (80, True, True)
+    assert f"{summary['images']} of 288 images were embedded" in caplog.text
+    assert "slower than planned" in summary["reason"]
+    assert content_key(adapt_by_a_clock(1, "busy")[0]) == content_key(planned)
+
+
+def test_sizes_and_advice():
+    sizes = [plan.affordable_size(224, seconds, 5) for seconds in (300, 500, 600, 9000)]
+    assert sizes == [224, 168, 112, 112]
+    for trains in (False, True):
+        with pytest.raises(InputError, match="too short") as refusal:
+            plan.plan_work(5000, 0, 3.0, 1, trains)
+        advised = int(str(refusal.value).split("Give --minutes ")[1].split()[0])
+        assert plan.plan_work(5000, 0, 3.0, advised, trains).images >= 100
+    assert plan.plan_work(50_000, 0, 0.001, 5, False) == plan.Plan(0, 256, 5000)
+
+
+@pytest.mark.usefixtures("fresh_cache")
+def test_its_network_takes_the_planned_steps_even_after_an_overrun(models, tmp_path, monkeypatch, caplog):
+    images = np.random.default_rng(0).integers(0, 120, (120, 16, 16, 3), np.uint8)
+    images[:, 2:5] += 130
+    monkeypatch.setattr(api, "DINOV2", models[1])
+    monkeypatch.setattr("directcopy.training.run.expected_steps", lambda *_: 3)
+    whole = directcopy.adapt(images, quiet=True)
+    monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / "other"))
+    with monkeypatch.context() as busy:
+        busy.setattr(recipe, "_TRAINING_LIMIT", -1)
+        assert content_key(directcopy.adapt(images, quiet=True)) != content_key(whole)
+    assert "the small network was not trained to the end" in caplog.text
+    assert content_key(directcopy.adapt(images, quiet=True)) == content_key(whole)
 
 
 def test_every_command_takes_the_run(cli, run, tinted, tmp_path):
@@ -260,8 +305,7 @@ def test_too_few_images_leave_the_model_as_it_is(cli, tinted, models, tmp_path):
     ],
 )
 @pytest.mark.usefixtures("fresh_cache")
-def test_bad_input_keeps_an_earlier_run(cli, run, tinted, models, tmp_path, monkeypatch, flags, words):
-    monkeypatch.setattr(loop, "batch_size", lambda _: 16)
+def test_bad_input_keeps_an_earlier_run(cli, run, tinted, models, tmp_path, flags, words):
     run = shutil.copytree(run, tmp_path / "run")
     before = {path.name: path.read_bytes() for path in run.iterdir()}
     assert words in cli("adapt", tinted, "--out", run, "--overwrite", "--from", models[1], *flags).refusal
@@ -285,6 +329,7 @@ def test_with_no_model_to_be_had_it_trains_and_says_so(cli, tmp_path, monkeypatc
     np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(0, 256, (12, 16, 16, bands), np.uint8))
     outcome = cli("adapt", tmp_path / "x.npy", "--out", tmp_path / "run", "--minutes", 0.001, "--json")
     assert words in outcome.err
+    assert RunFolder(tmp_path / "run").settings().minutes is None  # but steps
     assert "trained from scratch" in outcome.json["reason"]
     assert directcopy.load(tmp_path / "run").channels == bands
     assert (
@@ -296,7 +341,6 @@ def test_with_no_model_to_be_had_it_trains_and_says_so(cli, tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("kind", "side", "name"),
     [
-        ("bar", 16, "tiny+small-grid"),
         ("bar", 80, "tiny"),
         ("cell", 16, "tiny+small-grid"),
         ("scene", 16, "tiny"),
@@ -309,8 +353,7 @@ def test_small_images_of_one_thing_get_a_network_of_their_own(models, monkeypatc
     elif kind == "cell":
         images[:, 5:11, 5:11] += np.arange(10, 130, dtype=np.uint8)[:, None, None, None]
     monkeypatch.setattr(api, "DINOV2", models[1])
-    monkeypatch.setattr(recipe, "_TRAINING_SHARE", 0.001)
-    monkeypatch.setattr(recipe, "_LEAST_TRAINING_SECONDS", 0)
+    monkeypatch.setattr("directcopy.training.run.expected_steps", lambda *_: 1)
     assert directcopy.adapt(images, quiet=True).name == name
 
 

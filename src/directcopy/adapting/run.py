@@ -1,5 +1,6 @@
 """From a collection to an adapted encoder: one recipe, within a budget."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,11 +9,19 @@ import numpy as np
 import torch
 
 from directcopy.adapting import blend as blending
-from directcopy.adapting.budget import Deadline, affordable_size, seconds_to_embed, smaller_size_cost
 from directcopy.adapting.features import Features, Source, features_of
 from directcopy.adapting.fitting import AdapterFit, fit_adapter, usual_strength
 from directcopy.adapting.options import Options
 from directcopy.adapting.pairs import USUAL_PRESET, Views, agreement
+from directcopy.adapting.plan import (
+    FEWEST_IMAGES,
+    FEWEST_VIEWS,
+    Plan,
+    affordable_size,
+    plan_work,
+    seconds_per_image,
+    smaller_size_cost,
+)
 from directcopy.adapting.sampling import distinct, shared_layout, shuffled
 from directcopy.core import progress
 from directcopy.core.device import tune_process
@@ -27,14 +36,12 @@ from directcopy.encoder.embedding.loop import View, embed
 from directcopy.encoder.encoder import Encoder, with_adapter
 from directcopy.method.adapter import AdapterConfig
 
-FEWEST_IMAGES, MOST_IMAGES, MOST_LABELLED = 100, 5000, 500
-VIEWS = 256  # neighbours do most of the work, and need no further forward pass
-_FEWEST_VIEWS = 32
+MOST_LABELLED = 500
 # Images this small get a network of their own, if they share this much of a layout. That measure is 0.00 for
 # pieces of a scene (eurosat, histology), 0.2 for CIFAR-10, and 0.4 to 0.8 for digits, clothes and cells.
 SMALL_SIDE, _LEAST_LAYOUT = 64, 0.05
-_TRAINING_SHARE, _USUAL_TRAINING_SECONDS, _LEAST_TRAINING_SECONDS = 0.4, 45, 20
-_VIEWS_SHARE = 0.25  # of the time that is left for embedding
+# On a slow or busy machine, these stages stop when this share of the time that is left has gone.
+_TRAINING_LIMIT, _VIEWS_LIMIT = 0.65, 0.4
 _RESERVE, _MOST_RESERVED_SECONDS = 0.15, 20  # for solving and saving
 
 
@@ -47,9 +54,16 @@ class Job:
     options: Options
     device: torch.device
     group: ProcessGroup
-    budget: Deadline
-    # Trains a network from scratch, given minutes. None if the user named the models.
-    train: Callable[[float], Source] | None = None
+    ends: float  # by `time.monotonic`
+    # Trains a network, given its planned minutes and a deadline, and says whether that was enough to finish.
+    # None if the user named the models.
+    train: Callable[[float, float], tuple[Source, bool]] | None = None
+    overruns: list[str] = field(default_factory=list)  # the work that the clock cut short
+
+    def deadline(self, share: float = 1) -> float:
+        """Return the moment at which this share of the time that is left for the stages will be gone."""
+        now, reserve = time.monotonic(), min(_RESERVE * 60 * self.options.minutes, _MOST_RESERVED_SECONDS)
+        return now + share * (self.ends - reserve - now)
 
     def distinct(self, images: Collection, most: int) -> Collection:
         return distinct(
@@ -57,10 +71,22 @@ class Job:
         )
 
     def embed(
-        self, encoder: Encoder, images: Collection, title: str, deadline: float, view: View | None = None
+        self, encoder: Encoder, images: Collection, kind: str, deadline: float, view: View | None = None
     ) -> Embeddings:
-        strict = self.options.strict
-        return embed(encoder, images, self.group, strict=strict, view=view, deadline=deadline, title=title)
+        """Embed the images until the deadline, but never fewer than the adapter needs."""
+        embedded = embed(
+            encoder,
+            images,
+            self.group,
+            strict=self.options.strict,
+            view=view,
+            deadline=deadline,
+            at_least=FEWEST_VIEWS if view else FEWEST_IMAGES,
+            title=f"Embedding {kind}",
+        )
+        if (reached := len(embedded) + len(embedded.skipped)) < len(images):
+            self.overruns.append(f"{reached:,} of {len(images):,} {kind} were embedded")
+        return embedded
 
 
 @dataclass(frozen=True)
@@ -92,18 +118,23 @@ def adapt_to(job: Job) -> Adaptation:
         lack = f"the data has only {progress.counted(len(sample), 'different image')}"
         return _left_alone(job, len(sample), lack, "Add more")
 
-    features, size, seconds, remarks = _at_affordable_size(job)
+    features, size, image_seconds, remarks = _at_affordable_size(job)
+    labelled, trains = min(len(job.labelled or ()), MOST_LABELLED), _needs_own_network(job, sample)
+    plan = plan_work(len(job.collection), labelled, image_seconds, job.options.minutes, trains)
     preset, sources = job.options.augment or USUAL_PRESET, list(job.sources)
-    if trained := _trained(job, sample, seconds):
+    if job.train and plan.training_seconds:
+        trained, finished = job.train(plan.training_seconds / 60, job.deadline(_TRAINING_LIMIT))
+        if not finished:
+            job.overruns.append("the small network was not trained to the end")
         sources.append(trained)
         features = features_of(sources, size, job.device)
     progress.note("\n".join([f"Adapting {features.description}.", *remarks]))
-    if trained:
+    if plan.training_seconds:
         remarks.append("The images are small, so a network that was trained on them is joined in.")
 
-    wholes, views, viewed = _pairs(job, features.encoder, preset)
+    wholes, views, viewed = _pairs(job, plan, features.encoder, preset)
     if len(wholes) < FEWEST_IMAGES:
-        lack, fix = f"the budget was enough for only {len(wholes)} images", "Give more --minutes"
+        lack, fix = f"the minutes were enough for only {len(wholes)} different images", "Give more --minutes"
         return _left_alone(job, len(wholes), lack, fix, wholes.skipped)
     given = {name: value for name in ("alpha", "eta") if (value := getattr(job.options, name)) is not None}
     strength, frozen_dim = usual_strength(len(wholes))._replace(**given), features.widths[0]
@@ -113,6 +144,9 @@ def adapt_to(job: Job) -> Adaptation:
             lambda: fit_adapter(wholes.stored, views, viewed, features.widths, features.weights, strength)
         )
     blend, scores, why = _blend(job, features, fit)
+    if job.overruns:
+        remarks.append(overrun_warning(job.overruns))
+        progress.warn(remarks[-1])
     layer = blending.blended(fit.weight, fit.sample, frozen_dim, blend)
     return Adaptation(
         with_adapter(features.encoder, layer.to(job.device), frozen_dim),
@@ -131,6 +165,13 @@ def adapt_to(job: Job) -> Adaptation:
     )
 
 
+def overrun_warning(overruns: Sequence[str]) -> str:
+    return (
+        f"The machine was slower than planned, and --minutes ran out: {', and '.join(overruns)}. To go on "
+        "from there to the planned run, give the same command again, with --overwrite."
+    )
+
+
 def _left_alone(job: Job, images: int, lack: str, fix: str, skipped: Sequence[Skipped] = ()) -> Adaptation:
     reason = f"The frozen model is left as it is: {lack}, and the adapter needs {FEWEST_IMAGES}. {fix}."
     progress.warn(reason)
@@ -140,55 +181,47 @@ def _left_alone(job: Job, images: int, lack: str, fix: str, skipped: Sequence[Sk
 
 
 def _at_affordable_size(job: Job) -> tuple[Features, Size | None, float, list[str]]:
-    """The features, their size, the seconds that the collection takes at full size, and what to tell."""
-    size, first = job.options.size, job.sources[0]
-    features, full = features_of(job.sources, size, job.device), first.size_near(size)
-    seconds = seconds_to_embed(features.encoder, len(job.collection), job.group)
+    """Return the features, their size, the seconds that an image is expected to take, and what to tell."""
+
+    def at(size: Size | None) -> tuple[Features, Size | None, float]:
+        features = features_of(job.sources, size, job.device)
+        seconds = seconds_per_image(features.encoder, job.side, job.group.size)
+        return features, size, job.group.largest(seconds)[0]
+
+    usual, first = at(job.options.size), job.sources[0]
+    full, seconds = first.size_near(job.options.size), usual[2] * len(job.collection)
     affordable = affordable_size(full, seconds, job.options.minutes)
-    if size or affordable == full or (smaller := first.size_near(affordable)) == full:
-        return features, size, seconds, []
-    remarks = [smaller_size_cost(full, smaller, seconds)]
-    return features_of(job.sources, smaller, job.device), smaller, seconds, remarks
+    if job.options.size or affordable == full or (smaller := first.size_near(affordable)) == full:
+        return *usual, []
+    return *at(smaller), [smaller_size_cost(full, smaller, seconds)]
 
 
-def _trained(job: Job, sample: Collection, embedding_seconds: float) -> Source | None:
-    """For small images of one thing each, a network that is trained on them and knows where their parts lie.
+def _needs_own_network(job: Job, sample: Collection) -> bool:
+    """Return whether these are small images of one thing each, whose layout a small network can learn.
 
-    It gets about as long as embedding the collection takes. Pieces of a scene, such as a satellite's, have
-    no layout to learn.
+    Pieces of a scene, such as a satellite's, have no layout.
     """
-    wanted = max(embedding_seconds, _USUAL_TRAINING_SECONDS)
-    seconds = job.group.on_first(lambda: min(wanted, _TRAINING_SHARE * job.budget.seconds_left))
-    if not job.train or job.side > SMALL_SIDE or seconds < _LEAST_TRAINING_SECONDS:
-        return None
-    if shared_layout(prepare_all(sample, 32, job.sources[0].format).images) < _LEAST_LAYOUT:
-        return None
-    return job.train(seconds / 60)
+    if not job.train or job.side > SMALL_SIDE:
+        return False
+    return shared_layout(prepare_all(sample, 32, job.sources[0].format).images) >= _LEAST_LAYOUT
 
 
-def _pairs(job: Job, encoder: Encoder, preset: str) -> tuple[Embeddings, np.ndarray, np.ndarray]:
+def _pairs(job: Job, plan: Plan, encoder: Encoder, preset: str) -> tuple[Embeddings, np.ndarray, np.ndarray]:
     """Embed whole images and views of some. Return both, and the row of the image that each view is of.
 
     Most of the time goes to whole images, whose features `embed` then finds in the cache.
     """
-    budget = Deadline(max(job.budget.after(1 - _RESERVE), job.budget.ends - _MOST_RESERVED_SECONDS))
-    images, seed = shuffled(job.collection, job.options.seed).select(slice(MOST_IMAGES)), job.options.seed
-    views, viewed_keys, deadline = [], [], budget.after(_VIEWS_SHARE)
-    some = job.distinct(job.collection, VIEWS)
-    for turn in range(-(-VIEWS // len(some))):  # few images come round again
+    images, seed = shuffled(job.collection, job.options.seed).select(slice(plan.images)), job.options.seed
+    views, viewed_keys, deadline = [], [], job.deadline(_VIEWS_LIMIT)
+    some = job.distinct(job.collection, plan.views)
+    for turn in range(-(-plan.views // len(some))):  # few images come round again
         view = Views(preset, encoder.size, encoder.format.rgb, seed + turn)
-        embedded = job.embed(
-            encoder, some.select(slice(VIEWS - turn * len(some))), "Embedding views", deadline, view
-        )
+        left = some.select(slice(plan.views - turn * len(some)))
+        embedded = job.embed(encoder, left, "views", deadline, view)
         views.append(embedded.vectors)
         viewed_keys += embedded.collection.items["key"].tolist()
-        if len(viewed_keys) < _FEWEST_VIEWS:
-            raise InputError(
-                f"--minutes is too short to put even {_FEWEST_VIEWS} images through {job.sources[0].name}. "
-                "Give at least ten times as long."
-            )
 
-    wholes = job.embed(encoder, images, "Embedding images", budget.ends)
+    wholes = job.embed(encoder, images, "images", job.deadline())
     flat = are_flat(wholes.sketches[:].transpose(0, 2, 3, 1)).mean()
     share, sentence = sameness(wholes.digests, wholes.paths, float(flat))
     if share >= DEGENERATE:
@@ -205,7 +238,7 @@ def _blend(job: Job, features: Features, fit: AdapterFit) -> tuple[float, dict[f
     if not job.labelled:
         return usual, {}, "Each vector holds the frozen model's own output beside the adapter's."
     some = job.distinct(job.labelled, MOST_LABELLED)
-    known = job.embed(features.encoder, some, "Embedding labelled images", job.budget.ends)
+    known = job.embed(features.encoder, some, "labelled images", job.ends)
     x, labels = torch.from_numpy(known.vectors), known.collection.labels
     frozen_dim = features.widths[0]
     layers = (blending.blended(fit.weight, fit.sample, frozen_dim, blend) for blend in blending.BLENDS)

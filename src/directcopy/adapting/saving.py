@@ -31,6 +31,7 @@ def save_run(run: RunFolder, job: Job, result: Adaptation, seconds: float) -> No
         "agreement": result.agreement,
         "candidates": blends or only,
         "adapted": result.strength is not None,
+        "overran": bool(job.overruns),
         "reason": result.reason,
     }
     recipe: dict[str, Any] = result.strength._asdict() | {"blend": result.blend} if result.strength else {}
@@ -65,6 +66,7 @@ def record_training(run: RunFolder, reason: str, seconds: float) -> None:
     settings = run.settings()
     summary = {"model": settings.backbone, "size": settings.size, "images": run.about()["images"]}
     summary |= {"seconds": round(seconds, 1), "agreement": None, "candidates": [], "adapted": False}
+    summary["overran"] = run.about()["status"] != "finished"
     run.record(adapt_summary=summary | {"reason": f"It was trained from scratch. {reason}"})
 
 

@@ -8,6 +8,7 @@ at once. `label` prints its result itself, since it goes on running.
 """
 
 import gc
+import io
 import json
 import os
 import sys
@@ -68,6 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     speaks = is_first_process()
+    _prepare_streams()
     prefer_huge_pages()
     # Full collections find nothing while torch is imported, and take a sixth of that time.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
@@ -78,7 +80,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with progress.listening(Terminal() if speaks else progress.Silence()):
             result = args.handler(args)
         if speaks and result:
-            _print(json.dumps(result.data, allow_nan=False) if getattr(args, "json", False) else result.text)
+            text = json.dumps(result.data, allow_nan=False) if getattr(args, "json", False) else result.text
+            print(progress.legible(text), flush=True)
     except InputError as error:
         return _fail(f"error: {error}", 2)
     except CollapseError as error:
@@ -103,10 +106,12 @@ def _explained(error: Exception) -> str:
     return str(error)
 
 
-def _print(text: str) -> None:
-    """Print a result whatever its file names hold and the terminal can show."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(progress.legible(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+def _prepare_streams() -> None:
+    """Let any character be printed. Files and pipes get UTF-8, where Windows would give them a code page."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            is_chosen = stream.isatty() or os.environ.get("PYTHONIOENCODING")
+            stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
 
 
 def _fail(message: str, status: int) -> int:

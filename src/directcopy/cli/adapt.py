@@ -19,7 +19,7 @@ from directcopy.core.launch import is_first_process
 from directcopy.core.progress import counted, duration
 from directcopy.core.shell import quote
 
-JSON_KEYS = "model, size, images, seconds, adapted, reason, agreement and candidates"
+JSON_KEYS = "model, size, images, seconds, adapted, overran, reason, agreement and candidates"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

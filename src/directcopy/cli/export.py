@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="the folder, or the .onnx, .safetensors, .pt or .pth file, to write",
     )
+    parser.add_argument("--script", metavar="FILE.py", help="write the Python lines that use it to this file")
     add_labels(parser, "fit a classifier to these labels, and export that")
     parser.add_argument(
         "--int8",
@@ -41,8 +42,8 @@ def run(args: argparse.Namespace) -> Result:
         if args.int8
         else f"to within {done.difference:.1g}"
     )
-    progress.note(
-        f"Wrote {', '.join(done.files)}.\nIn {args.format} it gives the encoder's outputs {how}. To load "
-        "it:\n"
-    )
+    written = f"Wrote {', '.join(done.files)}.\nIn {args.format} it gives the encoder's outputs {how}."
+    if args.script:
+        return Result(asdict(done), written)
+    progress.note(f"{written} To load it:\n")
     return Result(asdict(done), done.code)

@@ -48,6 +48,16 @@ def _too_old(index: int) -> str | None:
     )
 
 
+def is_untried(device: torch.device) -> bool:
+    """Return whether this kind of device has never been tested, so that it is checked against the CPU."""
+    return device.type == "mps"
+
+
+def working_cores() -> float:
+    """Return how many times as fast as one core torch's threads are expected to be."""
+    return float(min(torch.get_num_threads(), cpu_count()) ** 0.75)
+
+
 def memory_format(device: torch.device) -> torch.memory_format:
     """Return the faster channels-last, except on MPS, where batch norm errs with it before torch 2.14."""
     return torch.contiguous_format if device.type == "mps" else torch.channels_last

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,6 +17,9 @@ from directcopy.core.errors import InputError
 
 PARTIAL = ".partial-"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_WINDOWS = sys.platform == "win32"  # where a file that a program holds open cannot be replaced
+_HELD_OPEN = "Another program, such as Excel, has it open, or it is read-only"
+_WAITS = (0.01, 0.05, 0.2, 0.5)  # seconds. A virus scanner or a syncing program soon lets go of a file.
 
 
 class NoRoom(OSError):
@@ -26,14 +30,24 @@ class NoRoom(OSError):
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
-    """A path as a user gave it, with `~` for their home. Any other name that starts with `~` is kept."""
+    """Return a path as a user gave it, with `~` as their home. Other names that start with `~` are kept."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"{path!r:.60} is of type {type(path).__name__}. Give a path.")
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
+def require_not_held(path: Path) -> None:
+    """Refuse, before any long work, a file that Windows would not let us replace."""
+    try:
+        if _WINDOWS and path.is_file():
+            path.open("rb+").close()
+    except PermissionError as error:
+        raise InputError(f"Cannot write {path}. {_HELD_OPEN}. Close it, or name another file.") from error
+
+
 def require_writable(path: Path) -> None:
     """Refuse, before any long work, an output file that could not be written. Creates its folder."""
+    require_not_held(path)
     try:
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name a file to write.")
@@ -53,13 +67,27 @@ def replacing(path: Path) -> Iterator[Path]:
             yield partial
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
-        partial.replace(path)
+        put_in_place(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def put_in_place(partial: Path, path: Path) -> None:
+    """Rename a finished file to `path`. On Windows, wait a moment for a program that holds either."""
+    for wait in (*_WAITS, None):
+        try:
+            partial.replace(path)
+            return
+        except PermissionError as error:
+            if not _WINDOWS:
+                raise
+            if wait is None:
+                raise PermissionError(f"Cannot replace {path}. {_HELD_OPEN}.") from error
+            time.sleep(wait)
+
+
 def partial_name(folder: Path) -> str:
-    """How the names of this process's unfinished files begin. Those of killed processes are removed."""
+    """Return how this process's unfinished files' names begin, and remove those of killed processes."""
     for leftover in folder.glob(f"{PARTIAL}*"):
         if (owner := re.match(rf"{PARTIAL}(\d{{1,9}})-", leftover.name)) and int(owner[1]) != os.getpid():
             import psutil

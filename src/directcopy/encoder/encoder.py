@@ -16,8 +16,9 @@ from torch import Tensor, nn
 
 from directcopy.core import progress
 from directcopy.core.config.choices import Precision, Resize
-from directcopy.core.device import lay_out, memory_format
+from directcopy.core.device import is_untried, lay_out, memory_format
 from directcopy.core.errors import InputError
+from directcopy.core.memory import is_out_of_memory
 from directcopy.core.sizes import Size, area, grid, shown
 from directcopy.data import PixelFormat, ReadOptions, prepare
 from directcopy.data.preprocess import ImageLike
@@ -270,27 +271,32 @@ def runner_of(encoder: Encoder) -> Runner:
 @torch.no_grad()
 def encode(encoder: Encoder, x: Tensor) -> np.ndarray:
     """Return the float32 vectors (N, dim) of a batch. This changes no buffer, and is thread-safe."""
-    features = runner_of(encoder).on_batch(encoder.backbone, encoder.features, x).to(x.dtype)
+    features = runner_of(encoder).on_batch(encoder.backbone, encoder.features, x).to(x)
     return (encoder.adapter(features) if encoder.adapter else features).float().cpu().numpy()
 
 
 def needs_check(encoder: Encoder) -> bool:
     runner = runner_of(encoder)
-    return runner.dtype != torch.float32 and bool(encoder.adapter) not in runner.checked
+    is_doubtful = runner.dtype != torch.float32 or (is_untried(runner.device) and not runner.on_cpu)
+    return is_doubtful and bool(encoder.adapter) not in runner.checked
 
 
 def check_runner(encoder: Encoder, x: Tensor) -> None:
-    """Compare a fast runner with float32 on the first of these images, once, and fall back if need be."""
+    """Compare a fast runner or an untried device with plain float32 once, and fall back if they differ."""
     if not (needs_check(encoder) and len(x)):
         return
     runner, x = runner_of(encoder), x[:CHECKED_IMAGES]
-    with evaluating(encoder):
-        plain = encoder(x).cpu()
-    cosine = float(torch.cosine_similarity(torch.from_numpy(encode(encoder, x)), plain).mean())
-    if not cosine >= (_LOWEST_ADAPTED_COSINE if encoder.adapter else _LOWEST_COSINE):
-        progress.warn(
-            f"In {runner.name}, the vectors of these images differ from float32's (cosine {cosine:.3f}). "
-            "So float32 is used, which is slower."
-        )
-        runner.use(torch.float32)
+    expected = runner.reference(encoder, partial(encoder, x)).cpu()
+    try:
+        cosine = float(torch.cosine_similarity(torch.from_numpy(encode(encoder, x)), expected).mean())
+        agrees = cosine >= (_LOWEST_ADAPTED_COSINE if encoder.adapter else _LOWEST_COSINE)
+        fault = "" if agrees else f"the vectors of these images are off (cosine {cosine:.3f})"
+    except (RuntimeError, TypeError) as error:  # an operation that this build of torch or this device lacks
+        if is_out_of_memory(error):
+            raise
+        fault = f"the network fails ({error!s:.100})"
+    if fault:
+        tried = f"In {runner.name} on {runner.device}"
+        runner.fall_back()
+        progress.warn(f"{tried}, {fault}. So {runner.name} is used, which is slower.")
     runner.checked.add(bool(encoder.adapter))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from directcopy.core.errors import InputError
-from directcopy.core.files import locked_folder, user_path
+from directcopy.core.files import locked_folder, require_not_held, user_path
 from directcopy.core.outputs import Outputs
 from directcopy.encoder.run_folder import CHECKPOINT, ENCODER, RunFolder
 
@@ -40,5 +40,6 @@ def require_replaceable(files: list[Path], are_ours: bool, overwrite: bool, inpu
         if not are_ours and any(map(file.resolve().is_relative_to, paths)):
             outputs.reads(file)  # among the data, it may be a table of labels
         outputs.require_replaceable(file)
+        require_not_held(file)
         if not (are_ours or overwrite):
             raise InputError(f"{file} is not from a run. Choose another --out, or add --overwrite.")

@@ -52,8 +52,9 @@ class RunFolder:
 
     def holds_record(self, name: str = ABOUT, key: str = "format_version") -> bool:
         """Return whether directcopy began a run here, or whatever else keeps this `key` in its record."""
-        with suppress(InputError, TypeError):
-            return {key, "data"} <= set(self.read_json(name))
+        with suppress(InputError, LookupError, TypeError):
+            value = (record := self.read_json(name))[key]
+            return "data" in record or bool(value > FORMAT_VERSION)  # a later format may hold anything
         return False
 
     def files(self) -> list[Path]:

@@ -5,16 +5,18 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from directcopy.core import progress
 from directcopy.core.config.choices import Precision
-from directcopy.core.device import autocast, pick_precision
+from directcopy.core.device import autocast, is_untried, pick_precision
 from directcopy.encoder.networks.packed import PackedLayers
 from directcopy.encoder.networks.winograd import frozen_convolutions
 
@@ -25,6 +27,14 @@ _runners: weakref.WeakKeyDictionary[nn.Module, dict[Any, "Runner"]] = weakref.We
 _finding = threading.Lock()
 
 
+class _OnCpu(TorchFunctionMode):
+    """Within this, the CPU computes everything, from copies of tensors that lie on another device."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map_only(Tensor, Tensor.cpu, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+
 class Runner:
     """Runs one network in one `dtype`, a batch at a time, and keeps the weights that it has converted."""
 
@@ -32,10 +42,16 @@ class Runner:
         self.device, self.side = device, side
         self.checked: set[bool] = set()  # whether with an adapter
         self._lock = threading.RLock()
-        self.use(dtype)
+        self._use(dtype)
 
-    def use(self, dtype: torch.dtype) -> None:
-        self.dtype = dtype
+    def fall_back(self) -> None:
+        """Run from now on in float32, and on the CPU if the device is untried."""
+        self._use(torch.float32)
+        if is_untried(self.device):
+            self.on_cpu, self._modes = True, [_OnCpu()]
+
+    def _use(self, dtype: torch.dtype) -> None:
+        self.dtype, self.on_cpu = dtype, False
         # int8 is for the linear layers alone.
         self._floats = pick_precision(self.device) if dtype == torch.int8 else dtype
         self._modes: list[AbstractContextManager[Any]] = []
@@ -46,7 +62,7 @@ class Runner:
 
     @property
     def name(self) -> str:
-        return str(self.dtype).removeprefix("torch.")
+        return str(self.dtype).removeprefix("torch.") + " by the CPU" * self.on_cpu
 
     @property
     def streams(self) -> int:
@@ -63,6 +79,11 @@ class Runner:
         """Return the result of `forward`, which calls `network`."""
         with self._lock, evaluating(network):
             return self._run(forward)
+
+    def reference(self, network: nn.Module, forward: Callable[[], Tensor]) -> Tensor:
+        """Return the result of `forward` as torch alone gives it, on the CPU if the device is untried."""
+        with self._lock, evaluating(network), _OnCpu() if is_untried(self.device) else nullcontext():
+            return forward()
 
     def on_batch(self, network: nn.Module, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """Return the rows that `forward` gives for the images `x`, which are shared among the streams."""

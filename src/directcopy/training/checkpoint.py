@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from directcopy.core.files import replacing
+from directcopy.core.files import put_in_place, replacing
 from directcopy.encoder.run_folder import CHECKPOINT, HEALTHY_CHECKPOINT, RunFolder
 from directcopy.encoder.versions import FORMAT_VERSION, refusing_damage, require_known
 
@@ -35,5 +35,5 @@ def load(run: RunFolder) -> dict[str, Any]:
 def back_to_healthy(run: RunFolder) -> dict[str, Any]:
     """Make the last healthy checkpoint the run's checkpoint."""
     if (run.path / HEALTHY_CHECKPOINT).exists():
-        (run.path / HEALTHY_CHECKPOINT).replace(run.path / CHECKPOINT)
+        put_in_place(run.path / HEALTHY_CHECKPOINT, run.path / CHECKPOINT)
     return load(run)

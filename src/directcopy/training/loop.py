@@ -53,7 +53,8 @@ class Loop:
     def epoch(self) -> float:
         return self.step * self.settings.batch_size / self.images
 
-    def train(self, watcher: Watcher | None = None) -> None:
+    def train(self, watcher: Watcher | None = None, deadline: float = math.inf) -> None:
+        """Take steps until the budget is spent, or until the `deadline`, by `time.monotonic`."""
         s, first = self.settings, self.group.first
         if self.spent < 1:
             take_step = warm_up(self.learner, self.budget, self.batches[self.step])
@@ -70,10 +71,11 @@ class Loop:
                 middle, epoch_before = self.budget.spent(self.step + 0.5, self.seconds), self.epoch
                 loss, z = take_step(self.batches[self.step], middle or _FIRST_MOMENT)
                 self.step += 1
-                self.seconds, stopping = self.group.largest(time.monotonic() - began, stop_requested.is_set())
+                now, asked_to_stop = time.monotonic(), stop_requested.is_set()
+                self.seconds, stopping, late = self.group.largest(now - began, asked_to_stop, now > deadline)
 
                 last = self.spent == 1
-                logging, saving = last or self._log_is_due(), last or stopping or self._save_is_due()
+                logging, saving = last or self._log_is_due(), last or stopping or late or self._save_is_due()
                 if logging or saving:
                     reading = health.read(loss, z, self.learner.model.correlation.F)
                 if logging:
@@ -86,6 +88,12 @@ class Loop:
                     self._save(self.monitor.state(reading, self.step))
                 if stopping and not last:
                     raise KeyboardInterrupt(f"Stopped at step {self.step:,}. Add --resume to go on.")
+                if late and not last:
+                    progress.warn(
+                        f"The machine was slower than planned, and --minutes ran out after {self.step:,} of "
+                        f"{self.budget.steps:,} steps. `train --resume` finishes the run."
+                    )
+                    break
                 if self.step == estimate_at and self.budget.steps:
                     left = self.seconds * (1 / self.spent - 1)
                     progress.note(f"At this speed it takes {progress.duration(left)} more.")
@@ -141,8 +149,8 @@ class Loop:
                 save_encoder(self.learner.encoder, self.run.path / ENCODER)
         except OSError as error:
             raise RunError(
-                f"Could not save step {self.step:,} in {self.run.path}: {error.strerror}. "
-                "The last checkpoint is whole. Make room, then add --resume to the same command."
+                f"Could not save step {self.step:,} in {self.run.path}: {error.strerror or error}. "
+                "The last checkpoint is whole. Mend that, then add --resume to the same command."
             ) from error
         self.group.wait()
 

@@ -14,7 +14,7 @@ from directcopy.core import progress
 from directcopy.core.config.choices import BUDGETS
 from directcopy.core.config.layers import Layer, Request, patch_area, resolve
 from directcopy.core.config.schema import Settings
-from directcopy.core.device import pick_precision
+from directcopy.core.device import pick_precision, working_cores
 from directcopy.core.errors import InputError
 from directcopy.core.sizes import Size, area, as_size, aspect, scaled, sides
 from directcopy.data import Pixels
@@ -24,6 +24,7 @@ from directcopy.encoder.networks.backbones import is_timm, timm_config
 from directcopy.encoder.networks.plain import NETWORKS
 from directcopy.encoder.pretrained import RESNET, backbone_of, usual_size
 from directcopy.training.fine_tuning import affordable
+from directcopy.training.memory import cost
 from directcopy.training.start import InitialWeights
 
 DEFAULT_MINUTES = 10
@@ -32,6 +33,8 @@ _ENOUGH_EPOCHS = 500  # with no budget given, a small collection stops about her
 _SEEN_FOR_MEDIUM = 250_000  # the images that a small network could see in the budget
 _FOR_DETAIL = ("medium-depths-64", "medium-mirror-64")  # these learn from small patches of a larger image
 _IMAGES_PER_CORE_SECOND = {torch.bfloat16: 400, torch.float32: 300}
+_SMALL_NETWORK_WORK = 4e7  # the multiplications in the views of one of those images
+_GPU_STEPS_PER_SECOND = {"cuda": 25, "mps": 10}  # low guesses
 _PIXELS_THAT_REPAY_MUON = 2**19  # in a step of a ResNet
 _SAMPLED_PIXELS = 2**21
 _MOST_PIXELS, _MOST_STORED_PIXELS = 2048**2, 4 * 10**9  # in one copy, and in all of them
@@ -65,6 +68,15 @@ def plan(request: Request, facts: Facts) -> Settings:
     if _is_fixed_size(s.backbone) and s.view_size != s.size:
         raise InputError(f"The backbone {s.backbone} takes one size only. Leave view_size out.")
     return s
+
+
+def expected_steps(s: Settings, device: torch.device, processes: int) -> int:
+    """Estimate how many steps fit in the minutes of `s`."""
+    if not (steps_per_second := _GPU_STEPS_PER_SECOND.get(device.type, 0.0)):
+        work = max(1, cost(s.backbone, s.view_size)[0] * s.views / _SMALL_NETWORK_WORK)
+        images = _IMAGES_PER_CORE_SECOND[pick_precision(device)] * working_cores() * processes / work
+        steps_per_second = images / s.batch_size
+    return math.ceil(60 * (s.minutes or 0) * steps_per_second)
 
 
 def _for_paper(request: Request, backbone: str | None, facts: Facts) -> Layer:

@@ -13,7 +13,7 @@ from directcopy import __version__
 from directcopy.core import progress
 from directcopy.core.config.layers import Request, to_toml
 from directcopy.core.config.schema import Settings
-from directcopy.core.device import pick_device, pick_precision, tune_process, tuned_convolutions
+from directcopy.core.device import is_untried, pick_device, pick_precision, tune_process, tuned_convolutions
 from directcopy.core.errors import InputError, import_extra
 from directcopy.core.files import user_path, write_text
 from directcopy.core.process_group import ProcessGroup, join
@@ -29,9 +29,10 @@ from directcopy.encoder.run_folder import CHECKPOINT, CONFIG, SKIPPED, START, Ru
 from directcopy.training import checkpoint, resuming
 from directcopy.training.announce import announce
 from directcopy.training.batches import Batches, fingerprint
+from directcopy.training.device_check import checked_device
 from directcopy.training.loop import Loop, Watcher
 from directcopy.training.memory import require_room, within_memory
-from directcopy.training.plan import Facts, plan, require_divisible, with_statistics
+from directcopy.training.plan import Facts, expected_steps, plan, require_divisible, with_statistics
 from directcopy.training.start import open_start
 from directcopy.training.step import Learner
 
@@ -41,6 +42,7 @@ _CALIBRATION_IMAGES = 256
 class Outcome(NamedTuple):
     encoder: Encoder
     summary: dict[str, Any]
+    finished: bool  # False if the deadline came first
 
 
 class _Beginning(NamedTuple):
@@ -62,7 +64,13 @@ def train_run(
     resume: bool = False,
     overwrite: bool = False,
     watcher: Watcher | None = None,
+    deadline: float | None = None,
 ) -> Outcome:
+    """Train a run in the folder `out`.
+
+    With a `deadline`, by `time.monotonic`, a budget in minutes is planned as steps, so that the weights do
+    not depend on the clock. The deadline only stops the run, which can then be resumed.
+    """
     run = RunFolder(user_path(out))
     device = check_request(request)
     group = join(device)
@@ -80,7 +88,7 @@ def train_run(
             lambda: (
                 _resumed(run, request)
                 if resume and CHECKPOINT in run.existing()
-                else _fresh(request, collection, device, group)
+                else _fresh(request, collection, device, group, in_steps=deadline is not None)
             )
         )
         device = pick_device(s.device)
@@ -100,6 +108,8 @@ def train_run(
 
         held.enter_context(tuned_convolutions())
         held.enter_context(within_memory(s, device))
+        if is_untried(device) and s.steps != 0:
+            device = checked_device(encoder, s, Batches(pixels, s, torch.device("cpu"), group)[0][0], device)
         torch.manual_seed(s.seed + 1)  # every process draws the same projector
         loop = Loop(Learner(encoder, s, device), Batches(pixels, s, device, group), run, group, degenerate)
         if state:
@@ -110,10 +120,10 @@ def train_run(
         announce(loop, request)
         if group.first and loop.spent < 1:
             resuming.reopen(run, s, request)
-        loop.train(watcher)
-        summary = _summary(loop, pixels)
-        group.on_first(lambda: run.record(status="finished", summary=summary))
-    return Outcome(encoder.cpu().eval().requires_grad_(), summary)
+        loop.train(watcher, deadline or math.inf)
+        summary, finished = _summary(loop, pixels), loop.spent == 1
+        group.on_first(lambda: run.record(status="finished" if finished else "training", summary=summary))
+    return Outcome(encoder.cpu().eval().requires_grad_(), summary, finished)
 
 
 def check_request(request: Request) -> torch.device:
@@ -128,11 +138,15 @@ def check_request(request: Request) -> torch.device:
     return device
 
 
-def _fresh(request: Request, collection: Collection, device: torch.device, group: ProcessGroup) -> _Beginning:
+def _fresh(
+    request: Request, collection: Collection, device: torch.device, group: ProcessGroup, in_steps: bool
+) -> _Beginning:
     start, surveyed = open_start(request.settings), survey(collection)
     cores = torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 0
     typical = float(np.median(surveyed.sizes[:, 0] / surveyed.sizes[:, 1]))
     s = plan(request, Facts(len(collection), surveyed.side, device, group.size, start, cores, typical))
+    if in_steps and s.minutes:
+        s = s.model_copy(update={"minutes": None, "steps": expected_steps(s, device, group.size)})
     for loss in losses(surveyed.sizes, s.size, s.resize):
         progress.warn(loss)
     torch.manual_seed(s.seed)

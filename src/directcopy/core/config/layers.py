@@ -1,5 +1,6 @@
 """Putting settings together: flags beat the file, and the file beats the recipe."""
 
+import codecs
 import os
 import tomllib
 from collections.abc import Mapping, Sequence, Set
@@ -44,7 +45,9 @@ _ABOUT_PLANNED = """\
 
 def read_file(path: str | Path) -> Layer:
     try:
-        return tomllib.loads(user_path(path).read_text(encoding="utf-8-sig"))
+        content = user_path(path).read_bytes()
+        is_utf16 = content.startswith(codecs.BOM_UTF16_LE)  # as PowerShell 5 writes it
+        return tomllib.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read the config file {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:

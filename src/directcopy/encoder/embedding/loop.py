@@ -66,6 +66,7 @@ def embed(
     judging: bool = False,
     view: View | None = None,
     deadline: float = math.inf,
+    at_least: int = 0,
     title: str = "Embedding",
     saved: Saved | None = None,
 ) -> Embeddings:
@@ -76,6 +77,7 @@ def embed(
         judging: See `_finite`.
         view: Embed this view of each image in its place.
         deadline: By `time.monotonic`. The images that were not reached by then are left out.
+        at_least: Go on past the deadline until this many images are done.
         saved: The encoder's file. `cached` then finds these vectors by it.
     """
     frozen = with_adapter(encoder, None)
@@ -108,7 +110,8 @@ def embed(
                     if strict:
                         refuse_skipped([Skipped(collection.paths[row], why) for row, why in faults.items()])
                     task.advance(done)
-                    if group.largest(time.monotonic() > deadline)[0]:
+                    enough = len(collection) - len(missing) + task.done >= at_least
+                    if group.largest(enough and time.monotonic() > deadline)[0]:
                         break
             finally:
                 store.save()
@@ -175,14 +178,14 @@ def _cache_name(frozen: Encoder, view: View | None) -> str:
 
 
 def _falls_back(encoder: Encoder, images: Collection, group: ProcessGroup) -> bool:
-    """Check the runner on a few of `images`. If any process of `group` goes back to float32, all do."""
+    """Check the runner on a few of `images`. If it falls back on any process of `group`, it does on all."""
     runner = runner_of(encoder)
-    before = runner.dtype
+    before = runner.name
     if needs_check(encoder):
         few = prepare_all(images.select(slice(CHECKED_IMAGES)), encoder.size, encoder.format)
         check_runner(encoder, as_input(few.images, encoder))
-    if fell := any(group.gather(runner.dtype != before)):
-        runner.use(torch.float32)
+    if fell := any(group.gather(runner.name != before)):
+        runner.fall_back()
     return fell
 
 

@@ -35,6 +35,7 @@ def export(
     format: str,
     labels: Data = None,
     int8: bool = False,
+    script: PathLike | None = None,
     overwrite: bool = False,
     quiet: bool = False,
     **flags: Unpack[Flags],
@@ -50,6 +51,7 @@ def export(
         labels: Labelled images, to fit a classifier to first. As in `classify`, it also learns from the
             images that the labels were picked from, or else from the run's own.
         int8: Store a transformer's linear layers in 8 bits, a quarter of their size. This needs ONNX.
+        script: A .py file in which to write the Python lines that use the export.
         overwrite, quiet, flags: See `help(directcopy)`.
 
     Returns:
@@ -62,6 +64,7 @@ def export(
     """
     user_path(out)
     outputs = Outputs(overwrite)
+    script_path = outputs.claim(script, [".py"])
     with open_context(model, "cpu", False, quiet, flags, outputs) as context:
         encoder = copy.deepcopy(context.encoder).eval() if context.encoder.training else context.encoder
         labelled = None if labels is None else context.read_labels(labels)
@@ -75,7 +78,12 @@ def export(
         shown = shown or _own_images(context)
         if int8:
             extras = extras._replace(samples=_samples(encoder, shown))
-        return write_export(outputs, encoder, format, target, extras._replace(files=_files(encoder, shown)))
+        extras = extras._replace(files=_files(encoder, shown))
+        exported = write_export(outputs, encoder, format, target, extras)
+    if script_path:
+        outputs.write_text(script_path, f"{exported.code}\n")
+        exported.files.append(str(script_path))
+    return exported
 
 
 def _collection_of(labelled: Collection, context: Context) -> Collection:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
-from directcopy.adapting.budget import Deadline
 from directcopy.adapting.features import Source, open_sources
 from directcopy.adapting.options import Options
 from directcopy.adapting.run import Job, adapt_to
@@ -16,7 +15,7 @@ from directcopy.adapting.saving import record_training, save_run
 from directcopy.core import progress
 from directcopy.core.config.choices import Precision, Resize
 from directcopy.core.config.layers import request
-from directcopy.core.device import pick_device, tune_process
+from directcopy.core.device import pick_device, tune_process, working_cores
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
 from directcopy.core.process_group import join
@@ -43,6 +42,8 @@ from directcopy.encoder.run_folder import CONFIG, RunFolder
 from directcopy.tasks.fit.train import train_in
 from directcopy.tasks.report.report import write_adapted_report
 from directcopy.training.run import train_run
+
+_PLANNED_FOR_TRAINING = 0.8  # of the minutes, where there is no model to adapt
 
 
 def adapt(
@@ -105,17 +106,18 @@ def adapt(
         format, fetching = replace(format, resize=options.resize or "squash"), time.monotonic()
         sources, obstacle = group.on_each(lambda: _sources(named, format, options))
         began += time.monotonic() - fetching
+        ends = began + 60 * options.minutes
         if not sources:
             progress.warn(f"{obstacle}\nSo a small network is trained from scratch, as `train` does it.")
             lock.close()  # training takes the folder itself
-            encoder = train_in(out, images, options.for_training(), False, overwrite, {}).encoder
+            asked = options.for_training().but({"minutes": _PLANNED_FOR_TRAINING * options.minutes})
+            encoder = train_in(out, images, asked, False, overwrite, {}, ends).encoder
             if run:
                 group.on_first(lambda: record_training(run, obstacle, time.monotonic() - began))
             return encoder
 
-        budget = Deadline(began + 60 * options.minutes)
         train = None if named else partial(_train_beside, images, sources[0], options)
-        job = Job(images, facts.side, sources, labelled, options, chosen, group, budget, train)
+        job = Job(images, facts.side, sources, labelled, options, chosen, group, ends, train)
         adaptation = adapt_to(job)
         encoder = adaptation.encoder
         encoder.reading = whole.reading.remembered()
@@ -138,10 +140,13 @@ def _sources(named: Sequence[Any], format: PixelFormat, options: Options) -> tup
         return [], str(error)
 
 
-def _train_beside(images: Collection, beside: Source, options: Options, minutes: float) -> Source:
+def _train_beside(
+    images: Collection, beside: Source, options: Options, minutes: float, deadline: float
+) -> tuple[Source, bool]:
     """Train a small network, in the cache folder so that a killed `adapt` goes on from its checkpoint."""
     format = beside.format
-    key = hash64(repr((listing_key(images.items), options.seed, options.minutes, format.resize)).encode())
+    planned = options.seed, minutes, format.resize, options.device, working_cores()
+    key = hash64(repr((listing_key(images.items), *planned)).encode())
     run = RunFolder(cache_folder() / "trained" / f"{key:016x}")
     # `symbols` keeps track of where things are. In so short a time, more steps beat larger batches.
     settings = {"minutes": minutes, "augment": "symbols", "batch_size": 32, "report": False}
@@ -151,5 +156,7 @@ def _train_beside(images: Collection, beside: Source, options: Options, minutes:
         "These images are small, and pretrained models know little of such. Training a network on them."
     )
     with progress.only_tasks():
-        encoder = train_run(images, run.path, asked, resume=True).encoder
-    return replace(beside, name="a network trained on these images", encoder=encoder)
+        outcome = train_run(images, run.path, asked, resume=True, deadline=deadline)
+    return replace(
+        beside, name="a network trained on these images", encoder=outcome.encoder
+    ), outcome.finished

@@ -59,7 +59,13 @@ def train(
 
 
 def train_in(
-    out: PathLike | None, data: Data, asked: Request, resume: bool, overwrite: bool, flags: Mapping[str, Any]
+    out: PathLike | None,
+    data: Data,
+    asked: Request,
+    resume: bool,
+    overwrite: bool,
+    flags: Mapping[str, Any],
+    deadline: float | None = None,
 ) -> Outcome:
     """Train in `out`, or else in a folder that is then removed. A resumed run remembers its `flags`."""
     group, run = join(check_request(asked)), out is not None and RunFolder(user_path(out))
@@ -68,22 +74,22 @@ def train_in(
     )
     data = group.on_each(lambda: read_data(data, reading))
     if out is not None:
-        outcome = _train_and_report(data, user_path(out), asked, resume, overwrite)
+        outcome = _train_and_report(data, user_path(out), asked, resume, overwrite, deadline)
         outcome.encoder.load_start = RunFolder(user_path(out).absolute()).start
         return outcome
     with tempfile.TemporaryDirectory() as scratch:
-        outcome = train_run(data, scratch, asked)
+        outcome = train_run(data, scratch, asked, deadline=deadline)
         start = group.on_first(RunFolder(Path(scratch)).start)
         outcome.encoder.load_start = partial(Encoder.eval, start)
         return outcome
 
 
 def _train_and_report(
-    collection: Collection, out: Path, asked: Request, resume: bool, overwrite: bool
+    collection: Collection, out: Path, asked: Request, resume: bool, overwrite: bool, deadline: float | None
 ) -> Outcome:
     """Train, and then write the quick report: for a run that collapsed too, since it shows how."""
     try:
-        outcome = train_run(collection, out, asked, resume=resume, overwrite=overwrite)
+        outcome = train_run(collection, out, asked, resume=resume, overwrite=overwrite, deadline=deadline)
     except CollapseError:
         write_quick_report(RunFolder(out), collection)
         raise
