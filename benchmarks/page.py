@@ -219,11 +219,9 @@ def user(browser: Browser, run: Path, collection: Path, seeds: int) -> str:
 def key_times(page: Page, truth: list[str], labels: int) -> list[str]:
     """With `labels` true labels in place: milliseconds from a key to the label, and to new guesses."""
     chosen = np.random.default_rng(0).permutation(len(truth))[:labels].tolist()
-    groups = [
-        {"label": {"name": name, "chosen": "later"}, "images": [i for i in chosen if truth[i] == name]}
-        for name in sorted(set(truth))
-    ]
-    page.evaluate("(labels) => syncModule.submit({labels})", groups)
+    names = sorted(([image, truth[image]] for image in chosen), key=lambda pair: pair[1])
+    give = "async (names) => (await import('./static/edits.js')).label(names, () => ({chosen: 'later'}))"
+    page.evaluate(give, names)
     times = []
     for _ in range(PRESSES):
         image = next(tile["image"] for tile in page.evaluate(ON_SCREEN) if tile["cursor"])

@@ -5,7 +5,7 @@ import re
 import shutil
 import urllib.error
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import count
 from typing import NamedTuple
@@ -45,13 +45,40 @@ class Client:
             with error:
                 return Reply(error.code, error.read())
 
-    def label(self, name, *images, **more):
-        group = {"label": None if name is None else {"name": name, "chosen": "later"}, "images": images}
-        return self.ask("edits", {"id": str(next(self.ids)), "labels": [group], **more})
+    def edit(self, kind="labels", **edit):
+        self.latest = edit.setdefault("id", f"edit{next(self.ids)}")
+        return self.ask(f"edits?kind={kind}&since=0", {"kind": kind, **edit})
+
+    def changes(self, kind="labels"):
+        return self.ask(f"changes?kind={kind}&since=0").json
+
+    def classes(self, kind="labels"):
+        """The live classes by name, each with its id."""
+        listed = self.changes(kind)["classes"].items()
+        return {details["name"]: details | {"id": key} for key, details in listed if not details["deleted"]}
+
+    def used(self, name, kind):
+        class_id = name and self.classes(kind).get(name, {"id": f"class{next(self.ids)}"})["id"]
+        return class_id, {class_id: {"name": name}} if name else {}
+
+    def label(self, name, *images, **origin):
+        (class_id, uses), ids = self.used(name, "labels"), self.ask("ids").json
+        label = None if name is None else {"class": class_id, "chosen": "later", **origin}
+        return self.edit(uses=uses, items=[[label, [ids[image] for image in images]]])
+
+    def paint(self, name, image, points):
+        (class_id, uses), image = self.used(name, "marks"), self.ask("brush/images").json[image]["image"]
+        stroke = {"class": class_id, "image": image, "points": points}
+        return self.edit("marks", uses=uses, items=[[stroke, [f"s{next(self.ids)}"]]])
+
+    def change_class(self, class_name, kind="labels", **change):
+        return self.edit(kind, classes={self.classes(kind)[class_name]["id"]: change})
 
     def labels(self):
-        groups = self.ask("labels").json["labels"]
-        return {image: group["label"]["name"] for group in groups for image in group["images"]}
+        changes = self.changes()
+        names = {"": ""} | {key: details["name"] for key, details in changes["classes"].items()}
+        by_id = {key: names[item["class"]] for item, keys in changes["items"] if item for key in keys}
+        return {image: by_id[key] for image, key in enumerate(self.ask("ids").json) if key in by_id}
 
     def path(self, image):
         return self.ask(f"images/{image}").json["path"]
@@ -62,6 +89,23 @@ class Client:
 
     def on_disk(self):
         return {row["path"]: row["label"] for row in self.rows()}
+
+
+@pytest.fixture
+def full_disk():
+    """Within this block, the system refuses every write of this process to a file."""
+    resource = pytest.importorskip("resource")
+
+    @contextmanager
+    def full():
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    return full
 
 
 @pytest.fixture

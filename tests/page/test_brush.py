@@ -1,8 +1,8 @@
 """The brush, through the real server."""
 
 import base64
-import errno
 import io
+import shlex
 
 import numpy as np
 import pytest
@@ -26,80 +26,82 @@ def halves(tmp_path, monkeypatch):
     return folder
 
 
-def stroke(name, label, y, image=0):
-    return {"id": name, "image": image, "label": label, "points": [[x, y] for x in ACROSS]}
+def line(y):
+    return [[x, y] for x in ACROSS]
 
 
-def change(client, id, add=(), remove=()):
-    return client.ask("brush/marks", {"id": id, "add": list(add), "remove": list(remove)})
-
-
-def test_strokes_give_an_overlay_and_serve_segment_as_marks(start, halves, tinted_run, tmp_path):
+def test_a_class_keeps_its_colour_and_value_in_the_overlay_and_in_masks(start, halves, tinted_run, tmp_path):
     client = start(halves)
     asked = {"patch": client.ask("brush/start").json["patch"]}
-    change(client, "1", [stroke("s1", "=sky", 6)])
+    client.paint("slip", 1, line(9)), client.paint("a", 0, line(6))
+    client.change_class("slip", "marks", deleted=True)
     assert client.ask("brush/views/1/overlay", asked).json["picture"] is None
-    change(client, "2", [stroke("s2", "+草", 50)])
+    client.paint("+草", 0, line(50))
+    client.change_class("a", "marks", name="=sky")
+    (halves / "0.png").rename(halves / "00.png")
+    client = start(halves)
     reply = client.ask("brush/views/1/overlay", asked).json
     assert reply["shares"]["=sky"] == pytest.approx(100 * 26 / 64, abs=3)
     layer = Image.open(io.BytesIO(base64.b64decode(reply["picture"].partition(",")[2])))
-    assert "#" + bytes(layer.getpixel((9, 9))[:3]).hex() == client.ask("brush/start").json["colours"][0]
+    colour = client.ask("brush/start").json["colours"][1]
+    assert "#" + bytes(layer.getpixel((9, 9))[:3]).hex() == colour
     assert client.ask("brush/doubt", asked | {"seen": [0]}).json == {"view": 3, "among": 3}
 
-    assert "segmenter.safetensors" in client.ask("brush/export", asked).json["command"]
-    for model, marks in (
-        (tinted_run, client.folder / "marks.csv"),
-        (client.folder / "segmenter.safetensors", None),
+    assert client.ask("brush/export", asked).status == 200
+    for out, model, marks in (
+        (tmp_path / "fitted", tinted_run, client.folder / "marks.csv"),
+        (tmp_path / "saved", client.folder / "segmenter.safetensors", None),
     ):
-        found = directcopy.segment(model, halves, marks, tmp_path / "out", quiet=True)
-        assert found.classes == ["=sky", "+草"]  # in the page's order
-        assert found.pixels[2, 0] == pytest.approx(32 * 64, abs=130)
+        result = directcopy.segment(model, halves, marks, out, quiet=True)
+        assert result.classes == ["=sky", "+草"]
+        assert result.pixels[2, 0] == pytest.approx(32 * 64, abs=130)
+        mask = Image.open(out / "masks/2.png")
+        assert (mask.getpixel((9, 9)), mask.getpixel((9, 60))) == (1, 2)
+        assert "#" + bytes(mask.convert("RGB").getpixel((9, 9))).hex() == colour
 
 
-def test_a_renamed_class_keeps_its_place_and_so_its_colour(start, halves):
+def test_typed_marks_and_a_persons_columns_stay(start, halves):
     client = start(halves)
-    change(client, "1", [stroke("s1", "a", 6), stroke("s2", "b", 50)])
-    assert change(client, "2", [stroke("s1", "c", 6)], ["s1"]).json["classes"] == ["c", "b"]
-    assert client.rows("marks.csv")[0]["label"] == "c"
+    client.paint("a", 0, [[1, 2], [3, 4]])
+    header, first, second = (file := client.folder / "marks.csv").read_text().splitlines()
+    typed = ["1.png,5,6,b", "1.png,900,6,b", "1.png,7,8,N/A"]
+    file.write_text("\n".join([f"{header},depth", f"{first},-3.5", f"{second},", *typed]))
+    client.change_class("a", "marks", deleted=True)
+    assert "added 3 strokes" in client.edit("marks", undoes=client.latest).json["reports"][0]["text"]
+    assert [(row["x"], row["label"], row["depth"]) for row in client.rows("marks.csv")] == [
+        ("1", "a", "-3.5"), ("3", "a", ""), ("5", "b", ""), ("900", "b", ""), ("7", "N/A", "")
+    ]  # fmt: skip
+    patch = client.ask("brush/start").json["patch"]
+    assert list(client.ask("brush/views/0/overlay", {"patch": patch}).json["shares"]) == ["a", "b"]
 
 
-def test_no_stroke_is_lost(start, halves, monkeypatch):
-    client = start(halves)
-    change(client, "1", [stroke("s1", "a", 6), stroke("s2", "b", 50, image=3)])
-    change(client, "2", remove=["s1"])
-    change(client, "1", [stroke("s1", "a", 6)])  # sent again, by another tab
-    before = (file := client.folder / "marks.csv").read_bytes()
-    assert {row["stroke"] for row in client.rows("marks.csv")} == {"s2"}
-
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    with monkeypatch.context() as patch:
-        patch.setattr("directcopy.page.marks_file.write_table", full)
-        assert change(client, "3", [stroke("s3", "a", 7)]).status == 503
-    assert change(client, "4", [stroke("s4", "a", 64)]).status == 400
-    assert change(client, "5", [stroke("s5", "NA", 5)]).status == 400
-    assert file.read_bytes() == before
-
-    # The marks of an image that is gone stay, and so does a column that someone adds.
-    client.stop()
-    (halves / "3.png").unlink()
-    file.write_text(before.decode().replace("\n", ",note\n") + "0.png,1,2,typed,,,,mine\n")
-    client = start(halves)
-    assert [each["label"] for each in change(client, "3", [stroke("s3", "a", 7)]).json["strokes"]] == [
-        "typed",
-        "a",
-    ]
-    assert {(row["label"], row["note"]) for row in client.rows("marks.csv")} == {
-        ("b", "note"),
-        ("typed", "mine"),
-        ("a", ""),
-    }
-
-    # An editor saves an old state.
-    file.write_bytes(before)
-    assert "marks-replaced-1.csv" in client.ask("brush/marks").json["notices"][-1]
-    assert {row["label"] for row in client.rows("marks-replaced-1.csv")} == {"typed", "a"}
-    file.write_text("path,x\n0.png,1\n")
-    assert change(client, "6", [stroke("s6", "a", 7)]).status == 503
-    assert file.read_text() == "path,x\n0.png,1\n"
+@pytest.mark.parametrize(
+    ("source", "flags"),
+    [
+        ("", {"exclude": ["-*", "3.*"], "tile": 32, "overlap": 0.5, "size": 32}),
+        ("", {"include": "[01].png", "resize": "pad", "precision": "float32"}),
+        ("list.csv", {"columns": "path=the scan"}),
+        ("stack.tif", {"planes": "each"}),
+        ("film.avi", {"every": 1}),
+    ],
+)
+def test_the_exported_command_segments_the_images_that_the_brush_shows(start, halves, cli, source, flags):
+    frames = [Image.open(halves / f"{index}.png") for index in range(3)]
+    frames[0].save(halves / "-x.png")
+    if source == "list.csv":
+        (halves / source).write_text("file,the scan\n3.png,0.png\n2.png,1.png\n")
+    elif source == "stack.tif":
+        frames[0].save(halves / source, save_all=True, append_images=frames[1:])
+    elif source:
+        av = pytest.importorskip("av")
+        with av.open(halves / source, "w") as film:
+            stream = film.add_stream("png", 2, width=64, height=64, pix_fmt="rgb24")
+            for frame in [*map(av.VideoFrame.from_image, frames), None]:
+                film.mux(stream.encode(frame))
+    client = start(halves / source, **flags)
+    client.paint("sky", 0, line(6)), client.paint("grass", 0, line(50))
+    shown = [image["name"] for image in client.ask("brush/images").json]
+    command = client.ask("brush/export", {"patch": client.ask("brush/start").json["patch"]}).json["command"]
+    assert cli(*shlex.split(command)[1:]).status == 0
+    assert list(dict.fromkeys(row["path"] for row in client.rows("segmented/areas.csv"))) == shown
+    assert len(shown) in (2, 3)

@@ -1,8 +1,6 @@
 """The real server, driven through its page in Chromium and Firefox."""
 
-import errno
 import io
-import os
 import re
 
 import numpy as np
@@ -97,7 +95,7 @@ def test_selecting_and_changing_classes(start, visit):
         return page.locator("dialog")
 
     change("second").get_by_label("Name").fill("other")
-    page.locator("dialog").get_by_label("Key").select_option("0")
+    page.locator("dialog").get_by_label("Key").select_option("1")
     page.get_by_role("button", name="Save").click()
     expect(page.locator(".give")).to_have_text(["1other", "2first"])
     change("other").get_by_label("Merge into").select_option("first")
@@ -105,10 +103,10 @@ def test_selecting_and_changing_classes(start, visit):
     expect(page.locator(".counts span")).to_have_text(["8 labelled"])
     change("first").get_by_role("button", name="Delete it and its 8 labels").click()
     saved(page)
-    assert (client.labels(), client.ask("labels").json["classes"]) == ({0: ""}, [])
+    assert (client.labels(), list(client.classes())) == ({0: ""}, [])
     press(page, *["Control+z"] * 3)
     saved(page)
-    assert (client.labels(), client.ask("labels").json["classes"]) == (labels, ["first", "second"])
+    assert (client.labels(), list(client.classes())) == (labels, ["first", "second"])
 
     press(page, "Control+a", "/", "c", "o", "Enter")  # `co` is in `second`
     saved(page)
@@ -128,7 +126,7 @@ def test_selecting_and_changing_classes(start, visit):
     assert ending["width"] > 15  # `eggs` shows, although the name is cut short
     assert ending["x"] + ending["width"] <= whole["x"] + whole["width"]
     change("first").get_by_role("button", name="Delete it").click()
-    expect(page.locator(".give")).to_have_text([f"1{names[0]}", "2second", f"3{names[1]}"])
+    expect(page.locator(".give")).to_have_text(["2second", f"3{names[1]}", f"4{names[0]}"])
 
 
 def test_each_view_lists_what_the_session_says(one_wrong, visit):
@@ -223,38 +221,6 @@ def test_a_refit_takes_neither_the_focus_nor_a_click_from_a_button(one_wrong, vi
 
 
 @in_both_browsers
-def test_unsaved_labels_outlast_a_full_disk_a_reload_and_a_stopped_server(start, visit, few, monkeypatch):
-    def full(descriptor):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    client = start(few)
-    page, other = (visit(f"{client.address}#view=all") for _ in range(2))
-    page.on("dialog", lambda dialog: dialog.accept())
-    listed(page), listed(other)
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", full)
-        add_class(page, "1", "blue")
-        expect(page.locator(".banner.failure")).to_contain_text("No space left")
-        page.reload()
-        expect(tile(page, 0)).to_have_accessible_name("Labelled blue, not saved yet")
-        assert client.on_disk() == {}
-    tile(other, 8).click()
-    add_class(other, "1", "red")
-    for tab in (page, other):
-        expect(tab.locator(".tag.label:not(.unsaved)")).to_have_count(2)
-    other.close()
-
-    client.stop()
-    tile(page, 4).click()
-    add_class(page, "3", "green")
-    expect(page.locator(".banner.failure")).to_contain_text("1 change not saved. The server does not answer")
-    client = start(few)
-    expect(page.locator("#waiting")).to_contain_text("That page saves the 1 change")
-    press(page, "1")  # in the tab that is out of date
-    expect(visit(f"{client.address}#view=all").locator(".tag.label:not(.unsaved)")).to_have_count(3)
-    assert client.on_disk() == {"blue0.png": "blue", "red0.png": "red", "green0.png": "green"}
-
-
 def test_names_stay_text_and_faults_show(start, visit, few):
     markup = "<img src=x onerror=alert(1)>"
     (few / "blue0.png").rename(few / f"{markup}.png")
@@ -267,7 +233,7 @@ def test_names_stay_text_and_faults_show(start, visit, few):
     expect(tile(page, 1)).to_have_attribute("data-picture", "failed")
     add_class(page, "2", "NA")
     expect(page.locator(".banner")).to_contain_text("A table would not keep “NA”")
-    expect(page.locator(".give bdi")).to_have_text([f"{markup} قط"])
+    expect(page.locator(".give bdi")).to_have_text([f"{markup} قط", "Class 2"])
     tile(page, 1).dblclick()
     expect(page.locator(".stage")).to_contain_text("blue1.png")
     assert page.locator("[onerror]").count() == 0

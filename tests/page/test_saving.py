@@ -1,17 +1,20 @@
 """No label is lost: not by a kill, a full disk, an editor or a second start."""
 
-import errno
 import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
 import webbrowser
+from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import directcopy
 
@@ -25,7 +28,7 @@ def test_a_killed_command_has_saved_what_it_confirmed(start, client_of, cli, few
             while "project" not in client.ask("start").json:
                 time.sleep(0.05)
             assert "Another `directcopy label` is using" in cli(*words).refusal
-            assert client.label("red", 8, 9, classes=["red", "empty"]).status == 200
+            assert client.label("red", 8, 9).status == client.label("empty").status == 200
             assert client.label("", 0).status == 200
             assert client.label(None, 9).status == 200
         finally:
@@ -33,7 +36,7 @@ def test_a_killed_command_has_saved_what_it_confirmed(start, client_of, cli, few
         assert process.stdout.read() == ""
     again = start(few)
     assert again.labels() == {8: "red", 0: ""}
-    assert again.ask("labels").json["classes"] == ["red", "empty"]
+    assert list(again.classes()) == ["red", "empty"]
     assert sorted(again.ask("picks?count=50").json["images"]) == [1, 2, 3, 4, 5, 6, 7, 9, 10, 11]
 
 
@@ -44,8 +47,10 @@ def test_it_opens_the_browser_and_ctrl_c_ends_it_well(cli, client_of, few, tinte
         opened.append(address)
         try:
             client = client_of(address, tmp_path)
-            while client.label("red", 8).status == 503:
+            while "project" not in client.ask("start").json:
                 time.sleep(0.05)
+            client.label("red", 8)
+            client.paint("sky", 0, [[1, 1]])
         finally:
             threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
 
@@ -54,77 +59,203 @@ def test_it_opens_the_browser_and_ctrl_c_ends_it_well(cli, client_of, few, tinte
     outcome = cli("label", tinted_run, few, "--out", tmp_path / "project", "--json")
     signal.signal(signal.SIGINT, before)
     assert outcome.json == {"address": opened[0], "out": str(tmp_path / "project")}
-    assert "holds 1 label." in outcome.err
+    assert "holds 1 label and 1 stroke." in outcome.err
 
 
-def test_a_full_disk_refuses_an_edit_and_keeps_the_rest(start, few, monkeypatch):
-    def full(descriptor):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+def rewrite(file, change):
+    file.write_text(change(file.read_text("utf-8-sig")), "utf-8-sig")
 
+
+def test_a_full_disk_refuses_an_edit_and_keeps_the_rest(start, few, full_disk):
     client = start(few)
     client.label("red", 8)
-    edit = {"id": "once", "labels": [{"label": {"name": "blue"}, "images": [0]}]}
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", full)
-        reply = client.ask("edits", edit)
-    assert (reply.status, b"No space left" in reply.body) == (503, True)
+    edit = {"id": "once", "items": [[{"class": ""}, client.ask("ids").json[:1]]]}
+    with full_disk():
+        reply = client.edit(**edit)
+    assert (reply.status, b"Make room" in reply.body) == (503, True)
     assert (client.labels(), client.on_disk()) == ({8: "red"}, {"red0.png": "red"})
-    assert client.ask("edits", edit).status == 200
+    assert client.edit(**edit).status == 200
     client.label("navy", 0)
-    assert client.ask("edits", edit).status == 200  # as a second tab would send it again
+    assert client.edit(**edit).status == 200  # as a second tab would send it again
     assert client.on_disk() == {"red0.png": "red", "blue0.png": "navy"}
 
 
-def test_an_edit_of_the_file_is_taken_in_and_never_overwritten(start, few):
+def test_a_table_that_a_spreadsheet_holds_stops_no_work(start, few, monkeypatch):
+    def held(*_):
+        raise PermissionError(13, "Access is denied")
+
     client = start(few)
-    client.label("red", 8, 9, 10)
-    file = client.folder / "labels.csv"
-    header, first, second, _ = file.read_text().replace('"', "").replace(",", ";").splitlines()
-    saved_by_excel = [f"{header};note", f"{first.replace(';red;', ';rust;')};Größe", f"{second};"]
-    file.write_text("\r\n".join(saved_by_excel), encoding="utf-8-sig")
-    assert "labels-replaced" in client.label("blue", 0).json["notices"][-1]
-    assert client.on_disk() == {"red0.png": "rust", "red1.png": "red", "blue0.png": "blue"}
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", held)
+        assert "Close it in your spreadsheet" in client.label("red", 8).json["problems"][0]
+    assert (client.changes()["problems"], client.on_disk()) == ([], {"red0.png": "red"})
+
+
+def test_a_stale_sheet_that_is_saved_while_stopped_changes_only_its_own_edits(start, few):
+    client = start(few)
+    client.label("red", 8, 9, 10, 11)
+    header, *rows, _ = (file := client.folder / "labels.csv").read_text().splitlines()
+    client.label("blue", 0, 1, 10)
+    client.change_class("red", name="scarlet")
+    client.stop()
+    rows[:2] = rows[0].replace('"red"', '"rust"'), rows[1].replace('"red"', '"scarlet;blue"')
+    file.write_text("\n".join([header, *rows]))
+    client = start(few)
+    assert client.labels() == {0: "blue", 1: "blue", 8: "rust", 9: "", 10: "blue"}
+    assert client.on_disk()["red1.png"] == "scarlet;blue"
+    (report,) = (client := start(few)).changes()["reports"]  # nobody has seen it yet
+    assert "changed 2 labels and removed 1 label. “scarlet;blue” cannot be a class" in report["text"]
+    assert report["examples"][0] == "red0.png: scarlet → rust"
+    assert client.edit(undoes=report["id"]).json["reports"] == []
+    assert client.labels() == dict.fromkeys([0, 1, 10], "blue") | dict.fromkeys([8, 9, 11], "scarlet")
+    assert list(client.classes()) == ["scarlet", "blue"]
+
+
+def test_a_persons_own_columns_stay_as_they_typed_them(start, few, tinted_run):
+    client = start(few)
+    client.label("007", 8), client.label("blue", 0)
+    header, first, second = (file := client.folder / "labels.csv").read_text().splitlines()
+    first = first.replace('"007"', "7")  # as a spreadsheet saves it
+    file.write_text(f"{header},set,lat,lat,\n{first},B,-33.92,=1+1,Größe\n{second},,,,\n", "utf-8")
+    client.change_class("007", deleted=True)
+    client.edit(undoes=client.latest)
+    client = start(few)
+    assert client.labels() == {8: "007", 0: "blue"}
+    assert list(client.rows()[0].values())[-5:-1] == ["B", "-33.92", "=1+1", "Größe"]
+    assert directcopy.classify(tinted_run, few, file, quiet=True).labelled == 2
+
+
+def test_a_row_that_is_typed_or_copied_finds_its_image_now_or_later(start, few):
+    client = start(few)
     client.label("red", 8)
-    assert [row["note"] for row in client.rows()] == ["Größe", "", ""]
-    replaced = client.rows(next(client.folder.glob("labels-replaced*")).name)
-    assert {row["path"]: row["label"] for row in replaced} == {"red0.png": "red", "red2.png": "red"}
+    copied = (file := client.folder / "labels.csv").read_text().splitlines()[1].replace("red0", "red1")
+    rewrite(file, lambda text: f"{text}{copied}\ngreen0,green\n../few/green1.png,green\nlate.png,green\n")
+    assert client.labels() == {8: "red", 9: "red", 4: "green", 5: "green"}
+    assert client.on_disk()["late.png"] == "green"
+    (few / "blue0.png").rename(few / "late.png")
+    client = start(few)
+    assert (client.path(7), client.labels()[7], len(client.rows())) == ("late.png", "green", 5)
 
-    with file.open("a", encoding="utf-8") as appended:
-        for path in ("green0.png", "gren1.png"):
-            print(path, "green", *[""] * (len(client.rows()[0]) - 2), sep=",", file=appended)
-    client.label(None, 4)
-    assert client.on_disk()["gren1.png"] == "green"  # a slip can still be mended
-    assert "green0.png" not in client.on_disk()
 
-    sound = file.read_text()
-    for broken in (sound + "a,b,c,d,e,f,g,h,i,j,k,l\n", sound.replace('"path"', '"where"'), ""):
+def test_a_table_that_cannot_be_read_is_left_alone_until_it_is_mended(start, few):
+    client = start(few)
+    client.label("red", 8)
+    sound = (file := client.folder / "labels.csv").read_text().replace('"red"', '"rust"')
+    guesses = sound.replace('"later"', '"guess"')
+    for image, broken in enumerate((sound + "a," * 20, sound.replace('"path"', '"where"'), guesses)):
         file.write_text(broken)
-        assert client.label("blue", 1).status == 503
-        assert file.read_text() == broken
+        assert "cannot be taken in" in client.label("blue", image).json["problems"][0]
+    client = start(few)
+    assert file.read_text() == guesses
     file.write_text(sound)
-    assert client.label("blue", 1).status == 200
-    file.unlink()
-    client.label("blue", 2)
-    assert len(client.on_disk()) == 6
+    assert client.labels() == {8: "rust", 0: "blue", 1: "blue", 2: "blue"}
 
 
-def test_a_deleted_file_is_written_again(start, few):
+def test_the_log_and_the_tables_each_bring_back_the_other(start, few):
     client = start(few)
     client.label("red", 8)
-    (client.folder / "labels.csv").unlink()
-    assert "written again" in client.ask("status").json["notices"][0]
-    assert client.on_disk() == {"red0.png": "red"}
-
-
-def test_the_label_of_a_missing_image_waits_for_it(start, few, tmp_path):
-    start(few).label("red", 8, 9)
-    (few / "red0.png").rename(tmp_path / "away.png")
-    client = start(few)
-    assert client.labels() == {8: "red"}
+    client.paint("gone", 0, [[1, 1]]), client.paint("sky", 0, [[2, 3]])
+    client.change_class("gone", "marks", deleted=True)
+    shutil.rmtree(client.folder)
+    assert ["written again" in notice for notice in client.changes()["notices"]] == [True] * 3
     client.label("blue", 0)
     client.stop()
-    (tmp_path / "away.png").rename(few / "red0.png")
-    assert start(few.rename(tmp_path / "moved")).labels() == {0: "blue", 8: "red", 9: "red"}
+    with sqlite3.connect(log := client.folder / "project.sqlite") as database:
+        assert database.execute("SELECT count(*) FROM entries WHERE kind = 'marks'").fetchone() == (3,)
+        with pytest.raises(sqlite3.IntegrityError):
+            database.execute("DELETE FROM entries")
+    database.close()
+    log.write_bytes(b"damaged" * 999)
+    with pytest.raises(directcopy.InputError, match="Move it out"):
+        start(few)
+    log.unlink()
+    client = start(few)
+    assert (client.labels(), client.classes("marks")["sky"]["value"]) == ({8: "red", 0: "blue"}, 1)
+
+
+def test_a_replaced_image_is_neither_shown_for_the_old_one_nor_given_its_label(start, few, tinted_run):
+    client = start(few)
+    client.label("red", 8, 9), client.label("blue", 0)
+    Image.open(few / "green0.png").rotate(90).save(few / "red0.png")
+    (few / "red1.png").write_bytes((few / "red1.png").read_bytes())
+    assert [client.ask(f"images/{image}/picture?side=64").status for image in (8, 9)] == [410, 200]
+    client = start(few)
+    assert client.labels() == {9: "red", 0: "blue"}
+    assert "1 missing or changed image, such as red0.png" in client.changes()["notices"][0]
+    client.label("green", 8)
+    result = directcopy.classify(tinted_run, few, client.folder / "labels.csv", quiet=True)
+    assert (result.labelled, result.labels[8]) == (3, "green")
+
+
+def test_it_starts_with_every_labelled_image_gone_and_with_a_thousand_lone_classes(start, few, tmp_path):
+    start(few).label("red", 8)
+    images = np.random.default_rng(0).integers(0, 256, (1001, 8, 8, 3), np.uint8)
+    (moved := few.rename(tmp_path / "moved")), np.save(other := tmp_path / "other.npy", images)
+    client = start(other)
+    assert client.labels() == {}
+    ids = client.ask("ids").json
+    client.edit(uses={i: {"name": f"id {i}"} for i in ids}, items=[[{"class": i}, [i]] for i in ids])
+    assert len(set(start(other).labels().values())) == 1001
+    other.unlink()
+    assert start(moved).labels() == {8: "red"}
+
+
+def test_a_project_from_before_the_log_opens_whole(start, tmp_path):
+    """Its images have moved since, and one is missing at first."""
+    stored = Path(__file__).parent / "stored/tables-only"
+    photos = shutil.copytree(stored / "photos", tmp_path / "pictures")
+    shutil.copytree(stored / "project", tmp_path / "project")
+    (photos / "red1.png").rename(tmp_path / "away.png")
+    client = start(photos)
+    assert client.changes()["reports"] == []
+    assert client.labels() == {4: "red", 5: "red", 0: "＋陽性", 1: "＋陽性", 2: ""}
+    (tmp_path / "away.png").rename(photos / "red1.png")
+    client = start(photos, labels={"red3.png": "red"})  # which was brought in then, and cleared
+    assert {name: own["key"] for name, own in client.classes().items()} == {
+        "red": "1",
+        "empty": "2",
+        "＋陽性": "3",
+    }
+    columns = ("label", "chosen", "drawn_from", "note")
+    assert {row["path"]: tuple(map(row.get, columns)) for row in client.rows()} == {
+        "red0.png": ("red", "first", "", "seen twice"),
+        "red1.png": ("red", "first", "", ""),
+        "red2.png": ("red", "later", "", ""),
+        "blue0.png": ("'＋陽性", "audit", "5", ""),
+        "blue1.png": ("'＋陽性", "corrected", "", ""),
+        "blue2.png": ("", "later", "", ""),
+    }
+    assert client.labels()[5] == "red"
+    columns = ("path", "x", "y", "label", "value", "stroke")
+    assert [" ".join(map(row.get, columns)) for row in client.rows("marks.csv")] == [
+        "blue0.png 1 2 sky 0 s1",
+        "blue0.png 3 2 sky 0 s1",
+        "red1.png 5 20 earth 1 s2",
+        "red1.png 7 21 earth 1 s2",
+    ]
+    assert client.project.painting().strokes[1].image == client.ask("ids").json[5]
+
+
+def test_a_label_that_is_confirmed_no_longer_looks_wrong(one_wrong, start):
+    client, wrong = one_wrong
+    assert [image for image, _ in client.ask("answers").json["suspects"]] == [wrong]
+    client.label("green", wrong, confirmed=True)
+    client = start()
+    assert (client.labels()[wrong], client.ask("answers").json["suspects"]) == ("green", [])
+
+
+def test_an_audits_answer_outlasts_a_rename_but_not_a_correction(start, few):
+    client = start(few)
+    client.label("red", 8, 9, 10, chosen="audit", drawn_from=12, position=3)
+    client.change_class("red", name="rust")
+    client.label("blue", 9, chosen="accepted")
+    rewrite(client.folder / "labels.csv", lambda text: text.replace('red2.png","rust', 'red2.png","blue'))
+    client.changes()
+    assert [(row["chosen"], row["position"]) for row in client.rows()] == [
+        ("audit", "3"),
+        ("accepted", ""),
+        ("corrected", ""),
+    ]
 
 
 def test_labels_from_elsewhere_come_in_once_and_undo_no_work(start, few, tinted, tmp_path):
@@ -144,17 +275,22 @@ def test_labels_from_elsewhere_come_in_once_and_undo_no_work(start, few, tinted,
     assert start(few, labels=sorted_by_hand).labels() == {8: "rust", 12: "green"}
     client = start(few, labels={"red0.png": "red", "red1.png": "red"})
     assert client.labels() == {8: "rust", 9: "red", 12: "green"}
-    assert "differ on 1 image" in client.ask("status").json["notices"][-1]
+    assert "differ on 1 image" in client.changes()["notices"][-1]
 
 
-def test_a_name_is_refused_or_comes_back_as_it_was(start, few):
-    good = ["猫", "عِقاب", "=1+1", "-1", 'a "b", c', "<b>", "#1", "None", "007", "A", "a", "می\u200cرود"]
-    bad = ["NA", "null", "1.0", "[1]", "'=x", " x", "a\nb", "A;a", "x" * 101, "GrÃ¶ÃŸe", "\u202ex"]
+def test_a_name_comes_back_as_it_was_or_is_not_given(start, few):
+    good = ["猫", "عِقاب", "=1+1", "-1", 'a "b", c', "＋陽性", "'=x", "None", "007", "A", "a", "می\u200cرود"]
+    bad = ["NA", "null", "1.0", "[1]", " x", "a\nb", "A;a", "x" * 101, "GrÃ¶ÃŸe", "\u202ex"]
     client = start(few)
-    assert [client.label(name, image).status for image, name in enumerate(good)] == [200] * len(good)
-    assert [client.label(name, 0).status for name in bad] == [400] * len(bad)
+    assert not any(client.label(name, image).json["remarks"] for image, name in enumerate(good))
+    assert [client.change_class("None", name=name).status for name in bad] == [400] * len(bad)
     assert not any(row["label"].startswith("=") for row in client.rows())
-    assert start(few).labels() == dict(enumerate(good))
+    client.stop()
+    (client.folder / "project.sqlite").unlink()
+    client = start(few)
+    assert client.labels() == dict(enumerate(good))
+    assert "It is called “Class 13”" in client.label("N/A", 0).json["remarks"][0]
+    assert client.labels()[0] == "Class 13"
 
 
 @pytest.mark.parametrize("name", ["=cmd.png", ' a,b".png', "Größe 猫.png", os.fsdecode(b"\xff.png")])

@@ -13,6 +13,7 @@ from scipy.stats import binomtest
 
 import directcopy
 from directcopy.page.guard import MOST_BYTES
+from directcopy.tasks.classify.tables import classes_table
 
 
 def pixels(reply):
@@ -23,9 +24,12 @@ def pixels(reply):
 def test_only_its_own_page_is_answered(start, few):
     client = start(few)
     address = urlsplit(client.address)
-    root, edit = f"http://{address.netloc}", {"id": "1", "labels": [{"label": {"name": "a"}, "images": [0]}]}
+    root, edit = (
+        f"http://{address.netloc}",
+        {"id": "1", "kind": "labels", "items": [[{"class": ""}, client.ask("ids").json]]},
+    )
     assert address.hostname == "127.0.0.1"
-    for route in ("", "static/main.js", "labels", "images/0/picture?side=64"):
+    for route in ("", "static/main.js", "ids", "images/0/picture?side=64"):
         assert client.ask(route).status == 200
         assert client.ask(f"{root}/{route}").status == 403
         assert client.ask(f"{root}/{'0' * 32}/{route}").status == 403
@@ -36,10 +40,10 @@ def test_only_its_own_page_is_answered(start, few):
         {"Origin": f"http://127.0.0.1:{address.port + 1}"},
         {"Origin": "null"},
     ):
-        assert client.ask("edits", edit, headers).status == 403
+        assert client.ask("edits?kind=labels&since=0", edit, headers).status == 403
     assert client.labels() == {}
     tunnelled = {"Host": "localhost:9000", "Origin": "http://localhost:9000"}
-    assert client.ask("edits", edit, tunnelled).status == 200
+    assert client.ask("edits?kind=labels&since=0", edit, tunnelled).status == 200
     assert urlsplit(start(few).address).path != address.path
 
 
@@ -58,8 +62,14 @@ def test_bad_requests_are_refused_and_change_nothing(start, few):
     assert client.ask("images/0/surroundings").status == 404
     for route in ("images/0/picture?side=99999", "images/0/picture", "picks?count=0", "audit?count=x"):
         assert client.ask(route).status == 400
-    assert client.ask("edits", b"{").status == 400
-    assert [client.label("a", 0, image).status for image in (12, -1, "x")] == [400] * 3
+    assert client.ask("edits?kind=labels&since=0", b"{").status == 400
+    first = client.ask("ids").json[0]
+    for label, images in (
+        ({"class": ""}, [first, "unseen"]),
+        ({"class": ""}, [0]),
+        ({"class": "c"}, [first]),
+    ):
+        assert client.edit(items=[[label, images]]).status == 400
     assert b"two classes" in client.ask("export", {}).body
 
     address = urlsplit(client.address)
@@ -108,7 +118,7 @@ def test_a_tile_of_a_deep_multiband_image_shows_in_its_surroundings(start, tmp_p
     assert around[600, 397].min() > 230  # the frame
 
 
-def test_export_gives_what_classify_gives_from_the_labels(start, tinted, tinted_run, cli, tmp_path):
+def test_export_gives_what_classify_gives_from_the_labels(start, tinted, tinted_run, cli):
     client = start()
     for image in client.ask("picks?count=12").json["images"]:
         client.label(client.path(image).split("/")[1], image)
@@ -119,8 +129,22 @@ def test_export_gives_what_classify_gives_from_the_labels(start, tinted, tinted_
     again = directcopy.classify(tinted_run, tinted, client.folder / "labels.csv", quiet=True)
     assert (again.labelled, again.labels) == (12, [row["label"] for row in rows])
     assert command[3:5] == ["NEW_IMAGES", "--out"]
-    counts = cli(*command[1:3], tinted / "test", "--out", tmp_path / "new.csv", "--json").json["class_counts"]
+    for batch in ("test", "train", "test"):
+        counts = cli(*command[1:3], tinted / batch, *command[4:], "--json").json["class_counts"]
     assert counts == {"red": 20, "green": 20, "blue": 20}
+    assert len(list((client.folder / "batches").iterdir())) == 3
+    assert (
+        "--overwrite"
+        in cli(
+            "classify",
+            tinted_run,
+            tinted,
+            "--labels",
+            tinted / "train",
+            "--out",
+            client.folder / "labels.csv",
+        ).refusal
+    )
 
     assert client.ask("export", {}).status == 200
     table = client.folder / "classes.csv"
@@ -129,6 +153,19 @@ def test_export_gives_what_classify_gives_from_the_labels(start, tinted, tinted_
     assert table.read_text() == typed
     assert start(overwrite=True).ask("export", {}).status == 200
     assert client.rows("classes.csv") == rows
+
+
+def test_both_exported_files_come_from_the_same_labels(start, few, monkeypatch):
+    def labelling_meanwhile(*arguments):
+        client.label("green", 4, 5)
+        return classes_table(*arguments)
+
+    client = start(few)
+    client.label("red", 8), client.label("blue", 0)
+    monkeypatch.setattr("directcopy.page.exporting.classes_table", labelling_meanwhile)
+    assert client.ask("export", {}).status == 200
+    saved = directcopy.classify(client.folder / "classifier.safetensors", few, quiet=True)
+    assert {row["label"] for row in client.rows("classes.csv")} == set(saved.classes) == {"red", "blue"}
 
 
 def test_a_copy_of_a_labelled_image_is_guessed_as_it_is_exported(start, few):
@@ -148,11 +185,8 @@ def test_a_confusion_has_the_interval_of_its_share(start):
     sample = client.ask("audit?count=20").json
     names = [client.path(image).split("/")[1] for image, _ in sample]
     names[names.index("red")] = "blue"
-    groups = [
-        {"label": {"name": name, **origin}, "images": [image]}
-        for name, (image, origin) in zip(names, sample, strict=True)
-    ]
-    client.ask("edits", {"id": "audit", "labels": groups})
+    for name, (image, origin) in zip(names, sample, strict=True):
+        client.label(name, image, **origin)
     wilson = binomtest(1, 20).proportion_ci(method="wilson")
     expected = pytest.approx([5, 100 * wilson.low, 100 * wilson.high], abs=0.06)
     assert client.ask("answers").json["estimate"]["confusions"] == [["blue", "red", 1, expected]]

@@ -1,17 +1,17 @@
-"""The brush's own thread. It opens the easel only when somebody first wants to paint."""
+"""The brush's own thread, which opens its session only when somebody first wants to paint."""
 
 import asyncio
 import contextvars
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.data import Data
+from directcopy.data import ReadOptions
 from directcopy.data.items import Unreadable
+from directcopy.page.project import Project
 from directcopy.tasks.context import Context
 
 if TYPE_CHECKING:
@@ -20,10 +20,15 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
+def uncut(reading: ReadOptions) -> ReadOptions:
+    """Return how the brush reads the data. It paints on whole images, whatever tiles the page labels."""
+    return replace(reading, tile=0, overlap=0, asked=reading.asked - {"tile", "overlap"})
+
+
 class Brush:
-    def __init__(self, folder: Path, context: Context, data: Data, flags: Mapping[str, Any]) -> None:
-        self.folder, self._data, self._flags = folder, data, flags
-        self._work = replace(context, reading=context.reading.but({"tile": 0}))
+    def __init__(self, project: Project, context: Context, flags: Mapping[str, Any]) -> None:
+        self.project, self._flags = project, flags
+        self._context = replace(context, reading=uncut(context.reading))
         self._thread = ThreadPoolExecutor(1)
         self._easel: BrushSession | None = None
 
@@ -31,7 +36,7 @@ class Brush:
         return self._easel or await self.do(lambda easel: easel)
 
     async def do(self, job: Callable[["BrushSession"], Result]) -> Result:
-        """After the jobs before it."""
+        """Run a job in the brush's thread, after the jobs before it."""
         return await asyncio.wrap_future(self._thread.submit(contextvars.copy_context().run, self._run, job))
 
     def close(self) -> None:
@@ -43,9 +48,8 @@ class Brush:
 
         if not self._easel:
             with progress.only_tasks():  # the page has said all of that already
-                self._easel = BrushSession(
-                    self.folder, *open_patches(self._work, self._work.open(self._data), self._flags)
-                )
+                images = self.project.catalog("marks").data
+                self._easel = BrushSession(self.project, *open_patches(self._context, images, self._flags))
         try:
             return job(self._easel)
         except Unreadable as error:

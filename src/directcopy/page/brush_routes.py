@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import shlex
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +14,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from directcopy.core.progress import legible
 from directcopy.data.decoding.picture import Box
 from directcopy.page import pictures
 from directcopy.page.brush import Brush
+from directcopy.page.draft import MASK_VALUES
 from directcopy.page.edits import Refused
+from directcopy.page.exporting import export_segmenter
 from directcopy.page.picture_routes import display_of, drawn
 from directcopy.page.replies import number_of
 
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from directcopy.data.raster import Raster
     from directcopy.page.easel import BrushSession
 
-SEGMENTER = "segmenter.safetensors"
 _NOT_KEPT = {"Cache-Control": "no-store"}
 _BOX, _LARGEST_OVERVIEW = TypeAdapter(Box), 1024
 
@@ -40,31 +39,15 @@ class Asked(BaseModel):
 async def start(request: Request) -> Response:
     easel = await _brush(request).easel()
     from directcopy.tasks.drawing.mask_files import class_colours
-    from directcopy.tasks.segment.marks import MOST_CLASSES
 
     return _json(
         {
-            "key": f"{easel.key:x}",
             "views": len(easel.views),
             "scales": list(easel.scales),
             "patch": max(easel.scales, key=easel.scales.__getitem__),
-            "colours": [f"#{bytes(colour).hex()}" for colour in class_colours(MOST_CLASSES)],
+            "colours": [f"#{bytes(colour).hex()}" for colour in class_colours(MASK_VALUES)],
         }
     )
-
-
-async def marks(request: Request) -> Response:
-    """A change is saved at once, whatever the brush's thread is busy with."""
-    file = (await _brush(request).easel()).marks
-    if request.method == "POST":
-        from directcopy.page.marks_file import Change
-
-        await run_in_threadpool(file.apply, Change.model_validate_json(await request.body()))
-    revision, strokes = await run_in_threadpool(file.current)
-    reply = {"revision": revision, "notices": request.app.state.start.warnings}
-    if request.query_params.get("known") == str(revision):
-        return _json(reply)
-    return _json(reply | {"classes": file.classes, "strokes": [stroke.model_dump() for stroke in strokes]})
 
 
 async def about(request: Request) -> Response:
@@ -88,7 +71,7 @@ async def picture(request: Request) -> Response:
         raise Refused("`box` must be no larger than a view.")
     side = number_of(request, "side", pictures.LARGEST_SIDE)
     draw = partial(pictures.window, raster, easel.patches.format, display_of(request), box, side)
-    return await drawn(request, raster.name, draw, lossless=side >= max(width, height))
+    return await drawn(request, "marks", raster.name, raster.item, draw, lossless=side >= max(width, height))
 
 
 async def whole(request: Request) -> Response:
@@ -97,7 +80,7 @@ async def whole(request: Request) -> Response:
     easel, raster = await _brush(request).easel(), await _raster(request)
     side = number_of(request, "side", _LARGEST_OVERVIEW)
     draw = partial(overview, raster, easel.patches.format, display_of(request), side)
-    return await drawn(request, raster.name, draw)
+    return await drawn(request, "marks", raster.name, raster.item, draw)
 
 
 async def overlay(request: Request) -> Response:
@@ -120,21 +103,17 @@ async def doubt(request: Request) -> Response:
 async def export(request: Request) -> Response:
     asked, brush = Asked.model_validate_json(await request.body()), _brush(request)
 
-    def save(easel: "BrushSession") -> str:
-        from directcopy.tasks.segment.segmenter import segmenter_path
-
+    def save(easel: "BrushSession") -> dict[str, str]:
+        brush.project.sync_tables()
         if not (segmenter := easel.segmenter(asked.patch)):
             raise Refused("Paint two classes first.")
-        segmenter.save(path := segmenter_path(brush.folder.absolute() / SEGMENTER), easel.patches.encoder)
-        words = path, easel.origin or "IMAGES", "--out", path.with_name("segmented")
-        return legible(shlex.join(["directcopy", "segment", *map(str, words)]))
+        return export_segmenter(brush.project, easel.patches.encoder, segmenter)
 
-    return _json({"command": await brush.do(save)})
+    return _json(await brush.do(save))
 
 
 ROUTES = [
     Route("/start", start),
-    Route("/marks", marks, methods=["GET", "POST"]),
     Route("/doubt", doubt, methods=["POST"]),
     Route("/export", export, methods=["POST"]),
     Route("/images", images),

@@ -4,7 +4,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +13,10 @@ from torch import Tensor
 
 from directcopy.core import progress
 from directcopy.data.decoding.picture import Box
-from directcopy.data.items import Unreadable, hash64
+from directcopy.data.items import Unreadable
 from directcopy.data.raster import Raster, Rasters, WindowPixels
-from directcopy.data.sources.memory import SOURCE
 from directcopy.page.edits import Refused
-from directcopy.page.marks_file import MARKS, MarksFile
+from directcopy.page.project import Project
 from directcopy.tasks.drawing.mask_files import class_colours
 from directcopy.tasks.drawing.overlays import tinted
 from directcopy.tasks.segment import fitting
@@ -60,13 +58,16 @@ class Scale:
 
 
 class BrushSession:
-    """Only `marks` may be used from several threads."""
+    """The views of a project's images, and the segmenter that its strokes give."""
 
-    def __init__(self, folder: Path, images: Rasters, patches: Patches) -> None:
+    def __init__(self, project: Project, images: Rasters, patches: Patches) -> None:
         self._images, self.rasters, self.patches = images, list(images.readable), patches
-        source = images.collection.source
-        self.origin = "" if source == SOURCE else source.as_posix()
-        self.marks = MarksFile(folder / MARKS, self.rasters, self.origin)
+        self._project, ids = (
+            project,
+            dict(zip(images.collection.paths, project.catalog("marks").ids, strict=False)),
+        )
+        self._ids = [ids[raster.name] for raster in self.rasters]
+        self._by_id = dict(zip(reversed(self._ids), reversed(self.rasters), strict=True))
         self._usual, self.scales = usual_patch(self.rasters), fitting.scales_for(self.rasters)
         self.views = [
             Viewport(image, (left, top, width, height))
@@ -75,7 +76,6 @@ class BrushSession:
             for left, width in _parts(raster.width, self._usual)
         ]
         self.largest_view = max(width * height for _, (_, _, width, height) in self.views)  # in pixels
-        self.key = hash64(ascii([folder.resolve(), [(r.name, r.size) for r in self.rasters]]).encode())
         self._scales: dict[float, Scale] = {}
         self._fitted: tuple[Any, Segmenter | None] = None, None
         self._doubts: Callable[[Points], Tensor]  # of that fit
@@ -88,7 +88,7 @@ class BrushSession:
         lefts, tops = ([start for start, _ in _parts(length, self._usual)] for length in raster.size)
         return {
             "number": image,
-            "image": image,
+            "image": self._ids[image],
             "name": progress.legible(raster.name, ""),
             "size": raster.size,
             "first": bisect_left(self.views, image, key=lambda view: view.image),
@@ -111,9 +111,8 @@ class BrushSession:
             return None, {}
         window_scores = segmenter.window_scores(self.patches, grid)
         mask = segmenter.block(self.patches, grid, window_scores, box, self._shown(view)).mask
-        order, counts = self.marks.classes, np.bincount(mask.ravel(), minlength=256)[segmenter.values]
-        colours = class_colours(len(order))
-        palette = {value: colours[order.index(name)] for value, name in enumerate(segmenter.classes)}
+        counts = np.bincount(mask.ravel(), minlength=256)[segmenter.values]
+        palette = dict(enumerate(class_colours(max(segmenter.values) + 1)))
         shares = (100 * counts / max(1, counts.sum())).round(1).tolist()
         return tinted(mask, palette), dict(zip(segmenter.classes, shares, strict=True))
 
@@ -132,14 +131,18 @@ class BrushSession:
         return self._segmenter(patch)
 
     def _segmenter(self, patch: float) -> Segmenter | None:
-        revision, strokes = self.marks.current()
-        self._painted = {self.rasters[stroke.image] for stroke in strokes}
-        strokes = [stroke for stroke in strokes if self.rasters[stroke.image] not in self._lost]
+        revision, values, strokes = self._project.painting()
+        placed = [(self._by_id[stroke.image], stroke) for stroke in strokes if stroke.image in self._by_id]
+        self._painted = {raster for raster, _ in placed}
         if self._fitted[0] != (state := (revision, patch, frozenset(self._lost))):
-            clicks = [Click(self.rasters[s.image], x, y, s.label) for s in strokes for x, y in s.points]
-            painted = {stroke.label for stroke in strokes}
-            # In the page's order, so that the masks have the page's colours.
-            marks = marks_of(clicks, [name for name in self.marks.classes if name in painted])
+            clicks = [
+                Click(raster, x, y, stroke.label)
+                for raster, stroke in placed
+                for x, y in stroke.points
+                if raster not in self._lost and x < raster.width and y < raster.height
+            ]
+            painted = {click.label for click in clicks}
+            marks = marks_of(clicks, {name: value for name, value in values.items() if name in painted})
             segmenter, scale = None, self._scale(patch)
             if len(marks.classes) > 1:
                 examples = fitting.examples(self.patches, marks.thinned(_MOST_MARKS), patch, scale.describe)

@@ -1,68 +1,185 @@
-"""What the page sends when a person changes labels or classes, and which class names it may use."""
+"""What the page sends when a person changes labels, strokes or classes, and which names a class may have."""
 
 import re
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from collections.abc import Callable, Collection
+from itertools import count
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
 from directcopy.core import progress
-from directcopy.data.labels import Label
-from directcopy.data.sources.labels import checked_names, label_names
-from directcopy.data.sources.locating import repaired
+from directcopy.data.labels import Label, relabelled
+from directcopy.data.tables.class_names import checked_names, label_names
+from directcopy.data.tables.parsing import repaired
+from directcopy.page.draft import Draft
 
 LONGEST_NAME = 100
+MOST_POINTS = 2000  # of a stroke
+STROKE_ID = r"^s[0-9a-z]{1,40}$"  # no spreadsheet takes that for a number
 
-# A table's reader takes these for a list, for a defused formula, or for stray space.
-_MISREAD = re.compile(r"\[.*\]|'[=+\-@].*|[\s\u200b\ufeff].*|.*[\s\u200b\ufeff]")
+# A table's reader takes these for a list, or for stray space.
+_MISREAD = re.compile(r"\[.*\]|[\s\u200b\ufeff].*|.*[\s\u200b\ufeff]")
+
+Id = Annotated[str, Field(min_length=1, max_length=64)]
+Key = Annotated[str, Field(pattern=r"^[0-9]?$")]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
 
 
 class Refused(ValueError):
     """A request that would fail however often it were sent."""
 
 
-class SentLabel(BaseModel):
+class UsedClass(BaseModel):
     name: str
-    chosen: str = ""
-    drawn_from: Annotated[int, Field(ge=0, lt=2**53)] = 0
-    group: str = ""
-    split: Literal["", "train", "val", "test", "unlabeled"] = ""
+    key: Key = ""
 
 
-class Group(BaseModel):
-    label: SentLabel | None  # None takes the label away
-    images: list[int]
+class ClassChange(BaseModel):
+    name: str | None = None
+    key: Key | None = None
+    deleted: bool = False
+    into: str = ""
 
 
-class Edit(BaseModel):
-    id: Annotated[str, Field(max_length=64)]  # an edit that is sent twice counts once
-    labels: list[Group] = []
-    classes: list[str] = []  # in their new order; those that the page did not know of follow
-    dropped: list[str] = []  # classes that go, if they have no label left
-
-    def changes(self, images: int) -> dict[int, Label | None]:
-        changes: dict[int, Label | None] = {}
-        for group in self.labels:
-            label = Label(**group.label.model_dump()) if group.label else None
-            changes |= dict.fromkeys(group.images, label)
-        if changes and not 0 <= min(changes) <= max(changes) < images:
-            raise Refused(f"The images are numbered from 0 to {images - 1:,}.")
-        return changes
+class SentLabel(BaseModel):
+    class_id: str = Field(alias="class")  # "" for "not sure"
+    chosen: Annotated[str, Field(pattern=r"^[a-z]{0,20}$")] = ""
+    drawn_from: Count = 0
+    position: Count = 0
+    confirmed: bool = False
 
 
-def require_names(classes: Sequence[str], known: Sequence[str]) -> None:
-    """Refuse a new class that would not come back from labels.csv as it was written."""
-    new = sorted(set(classes) - set(known))
+class SentStroke(BaseModel):
+    class_id: Id = Field(alias="class")
+    image: Id
+    points: Annotated[list[tuple[Count, Count]], Field(min_length=1, max_length=MOST_POINTS)]
+
+
+class _Edit(BaseModel):
+    """An edit needs no other: it names images by their content, and describes the classes that it uses."""
+
+    id: Id  # an edit that is sent twice counts once
+    uses: dict[Id, UsedClass] = {}  # those that the project lacks are made
+    classes: dict[Id, ClassChange] = {}
+    undoes: str = ""  # an earlier edit, or an edit of a table. To redo is to undo an undo.
+    dismisses: str = ""  # the report of an edit of a table
+
+
+class LabelsEdit(_Edit):
+    kind: Literal["labels"]
+    items: list[tuple[SentLabel | None, list[Id]]] = []  # a label, or None to clear it, and its images
+
+
+class MarksEdit(_Edit):
+    kind: Literal["marks"]
+    items: list[tuple[SentStroke | None, list[Annotated[str, Field(pattern=STROKE_ID)]]]] = []
+
+
+Edit = LabelsEdit | MarksEdit
+parse_edit: Callable[[bytes], Edit] = TypeAdapter(Annotated[Edit, Field(discriminator="kind")]).validate_json
+
+
+def carry_out(edit: Edit, draft: Draft) -> list[str]:
+    """Put an edit's changes in `draft`. Return what to tell the person, if all did not go as they asked."""
+    remarks = []
+    if edit.undoes and (kept := draft.undo(edit.undoes)):
+        noun = "label" if edit.kind == "labels" else "stroke"
+        remarks.append(f"Undo left {progress.counted(kept, noun)} alone that had been changed since.")
+    if edit.dismisses:
+        draft.set("reports", edit.dismisses, None)
+    for class_id, used in edit.uses.items():
+        if not draft.get("classes", class_id):
+            remarks += _add_class(draft, class_id, used)
+    for sent, keys in edit.items:
+        if sent is None:
+            draft.changes["items"] |= dict.fromkeys(keys)
+        elif isinstance(sent, SentStroke):
+            stroke = {
+                "class": _class(draft, sent.class_id),
+                "image": sent.image,
+                "points": [list(point) for point in sent.points],
+            }
+            draft.changes["items"] |= dict.fromkeys(keys, stroke)
+        else:
+            label = Label(_class(draft, sent.class_id), **sent.model_dump(exclude={"class_id"}))
+            give_label(draft, keys, label)
+    for class_id, change in edit.classes.items():
+        _change_class(draft, class_id, change)
+    if edit.kind == "marks" and draft.changes["classes"]:
+        from directcopy.tasks.segment.marks import MOST_CLASSES  # it is slow to import
+
+        if len(draft.by_name) > MOST_CLASSES:
+            raise Refused(f"The brush can have {MOST_CLASSES} classes at most.")
+    return remarks
+
+
+def give_label(draft: Draft, images: list[str], label: Label) -> None:
+    """Label these images. `label.name` is a class's id."""
+    made: dict[int, Any] = {}  # images that had the same label share the new one too
+    for image in images:
+        if id(earlier := draft.get("items", image)) not in made:
+            made[id(earlier)] = earlier, label_item(relabelled(earlier and item_label(earlier), label))
+        draft.set("items", image, made[id(earlier)][1])
+
+
+def label_item(label: Label) -> dict[str, Any]:
+    """Return a label as the record holds it. `label.name` is a class's id."""
+    origin = zip(Label._fields[1:], label[1:], strict=True)
+    return {"class": label.name, **{field: value for field, value in origin if value}}
+
+
+def item_label(item: dict[str, Any]) -> Label:
+    """Return the label that the record holds as `item`. Its `name` is a class's id."""
+    return Label(item["class"], **{field: item[field] for field in Label._fields[1:] if field in item})
+
+
+def _class(draft: Draft, class_id: str) -> str:
+    if class_id and not draft.get("classes", class_id):
+        raise Refused("The project has no such class.")
+    return draft.usable_class(class_id)
+
+
+def _add_class(draft: Draft, class_id: str, used: UsedClass) -> list[str]:
+    """A class whose name cannot be kept gets another, so that the labels that were given to it are kept."""
+    name, fault = used.name, name_fault(used.name, draft.by_name)
+    if fault:
+        names = (f"Class {number}" for number in count(len(draft.by_name) + 1))
+        name = next(name for name in names if name not in draft.by_name)
+    draft.add_class(name, class_id, used.key)
+    return [f"{fault} It is called “{name}” until you rename it."] if fault else []
+
+
+def _change_class(draft: Draft, class_id: str, change: ClassChange) -> None:
+    if not draft.get("classes", class_id) or (change.into and not draft.get("classes", change.into)):
+        raise Refused("The project has no such class.")
+    if change.into:
+        draft.merge(class_id, change.into)
+    elif change.deleted:
+        draft.delete(class_id)
+    if change.name is not None and draft.by_name.get(change.name) != class_id:
+        if change.name in draft.by_name:
+            raise Refused(f"There is a class “{change.name}” already.")
+        if fault := name_fault(change.name, draft.by_name.keys() - {draft.get("classes", class_id)["name"]}):
+            raise Refused(f"{fault} Choose another name.")
+        draft.rename(class_id, change.name)
+    if change.key is not None:
+        draft.give_key(class_id, change.key)
+
+
+def name_fault(name: str, others: Collection[str]) -> str:
+    """Return why a table would not give back `name` as a class beside `others`, or "" if it would."""
+    if name in others:
+        return ""
+    if not 0 < len(name) <= LONGEST_NAME:
+        return f"A class's name has 1 to {LONGEST_NAME} characters."
     with progress.only_tasks():
-        for name in new:
-            if not 0 < len(name) <= LONGEST_NAME:
-                raise Refused(f"A class's name has 1 to {LONGEST_NAME} characters.")
-            is_plain = progress.legible(name, "") == name == repaired(name) and not _MISREAD.fullmatch(name)
-            if not is_plain or (name != "-1" and label_names([name]) != [name]):
-                raise Refused(
-                    f"A table would not keep “{progress.legible(name, '')}” as a class. Choose another name."
-                )
-        if new and "" in (checked := checked_names(classes)):
-            raise Refused(
-                f"A table would read “{classes[checked.index('')]}” as several classes. Join them with +."
-            )
+        is_plain = progress.legible(name, "") == name == repaired(name)
+        if not is_plain or _MISREAD.fullmatch(name) or (name != "-1" and label_names([name]) != [name]):
+            return f"A table would not keep “{progress.legible(name, '')}” as a class."
+        names = [*others, name]
+        for spelt, after, before in zip(
+            names, checked_names(names), [*checked_names(names[:-1]), name], strict=True
+        ):
+            if before and not after:
+                return f"A table would read “{spelt}” as several classes, unless they are joined with +."
+    return ""

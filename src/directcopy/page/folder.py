@@ -1,39 +1,34 @@
-"""The folder of a labelling project: its files, and what it remembers beside the labels."""
+"""The files in a project's folder."""
 
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
 from directcopy.core.files import write_text
 
-LABELS, CLASSES, CLASSIFIER, RUN = "labels.csv", "classes.csv", "classifier.safetensors", "run"
-_STATE, LOCK = ".label.json", ".label.lock"
+LOG, LABELS, MARKS, RUN, LOCK = "project.sqlite", "labels.csv", "marks.csv", "run", ".label.lock"
+CLASSES, CLASSIFIER, SEGMENTER = "classes.csv", "classifier.safetensors", "segmenter.safetensors"
+BATCHES = "batches"
+_SETTINGS = ".label.json"
 
 
-class State(BaseModel):
-    """No label is in here, so it can be lost."""
+class Settings(BaseModel):
+    """What a project remembers outside its log. No label is in here, so it can be lost."""
 
-    classes: list[str] = []  # in the order of their keys, with those that have no label yet
     port: int = Field(default=0, ge=0, le=65535)
-    brought_in: list[int] = []  # a hash of each --labels so far
+    # Only a project from before the log has these two.
+    classes: list[str] = []  # in the order of their keys
+    brought_in: list[int] = []  # a hash of each --labels
 
 
-class Folder:
-    def __init__(self, path: Path) -> None:
-        self.path, self.state = path, State()
-        with suppress(FileNotFoundError, ValidationError):
-            self.state = State.model_validate_json((path / _STATE).read_bytes())
-
-    def remember(self, **facts: Any) -> None:
-        if (state := self.state.model_copy(update=facts)) != self.state:
-            write_text(self.path / _STATE, state.model_dump_json(indent=1))
-            self.state = state
+def read_settings(folder: Path) -> Settings:
+    with suppress(FileNotFoundError, ValidationError):
+        return Settings.model_validate_json((folder / _SETTINGS).read_bytes())
+    return Settings()
 
 
-def name_for_replaced(path: Path) -> Path:
-    """A free name beside `path`, for what would otherwise be lost from it."""
-    names = (path.with_stem(f"{path.stem}-replaced-{number}") for number in count(1))
-    return next(name for name in names if not name.exists())
+def remember_port(folder: Path, port: int) -> None:
+    if (settings := read_settings(folder)).port != port:
+        settings.port = port
+        write_text(folder / _SETTINGS, settings.model_dump_json(indent=1, exclude_defaults=True))

@@ -7,7 +7,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MOST_BYTES = 16_000_000  # an edit takes about seven for each image
+MOST_BYTES = 16_000_000  # an edit takes 15 for each image
 
 # Any port will do, since an SSH tunnel may use another one at its near end.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?")

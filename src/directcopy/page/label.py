@@ -20,12 +20,12 @@ from directcopy.data import Data, ReadFlags, ReadOptions, read_data
 from directcopy.encoder.model import ModelLike
 from directcopy.encoder.run_folder import ENCODER
 from directcopy.page.brush import Brush
-from directcopy.page.folder import LABELS, LOCK, RUN, Folder
+from directcopy.page.folder import LABELS, LOCK, RUN, read_settings, remember_port
+from directcopy.page.opening import open_project
 from directcopy.page.project import Project
 from directcopy.page.routes import build_app
 from directcopy.page.server import HOST, listen, serving
 from directcopy.page.start import Startup
-from directcopy.tasks.classify.session import Session
 from directcopy.tasks.context import Flags, open_context, whole_number
 
 
@@ -85,15 +85,14 @@ def label(
     )
     with speaking(quiet):
         with served(cast(ModelLike | None, model), data, path.parent, show, labels, port, options) as project:
-            progress.note(f"Ready. Each label is saved at once in {path}. Ctrl-C stops the page.")
+            progress.note(f"Ready. Your work is saved at once in {path.parent}. Ctrl-C stops the page.")
             with suppress(KeyboardInterrupt):
-                project.session.landscape()  # the picks need it, and the browser is still starting
+                project.session.graph()  # the picks need it, and the browser is still starting
                 while True:
                     time.sleep(1)
-        count = sum(bool(each.name) for each in project.session.labels.values())
-        progress.note(
-            f"{path} holds {progress.counted(count, 'label')}. The same command goes on from there."
-        )
+        for problem in project.problems():
+            progress.warn(problem)
+        progress.note(f"{path.parent} holds {_work_in(project)}. The same command goes on from there.")
     return path
 
 
@@ -107,32 +106,33 @@ def served(
     port: int | None,
     options: Mapping[str, Any],
 ) -> Iterator[Project]:
-    """`show` is given the address after the quick checks of the input, and before any long work."""
+    """Serve a project's page. `show` gets the address after the quick checks, and before any long work."""
     with ExitStack() as held:
         busy = f"Another `directcopy label` is using {out}. Open the address that it printed, or stop it."
         held.enter_context(locked_folder(out, LOCK, busy))
-        folder = Folder(out)
-        listener = held.enter_context(listen(port, folder.state.port))
+        listener = held.enter_context(listen(port, read_settings(out).port))
         start, token, port = Startup(), secrets.token_hex(16), listener.getsockname()[1]
         decoders = held.enter_context(ThreadPoolExecutor(2))
         held.enter_context(progress.listening(start))
-        held.enter_context(serving(build_app(start, token, decoders), listener))
+        server = held.enter_context(ExitStack())
+        server.enter_context(serving(build_app(start, token, decoders), listener))
 
         def show_page() -> None:
-            folder.remember(port=port)
+            remember_port(out, port)
             show(f"http://{HOST}:{port}/{token}/")
 
         flags = dict(options)
         outputs = Outputs(flags.pop("overwrite", False), model, labels)
         adapting = dict(flags)
         device, strict = flags.pop("device", "auto"), flags.pop("strict", False)
-        if model is None:  # the project's own run has the nearest size that its network takes
-            flags.pop("size", None)
+        # The project's own run has the size nearest to --size that its network takes.
+        if model is None and flags.pop("size", None) and (out / RUN / ENCODER).exists():
+            progress.note(f"The model in {out / RUN} keeps the size at which it was adapted.")
         try:
             if adapts := model is None and not (out / RUN / ENCODER).exists():
                 _adapt(data, out / RUN, start, show_page, adapting)
             context = held.enter_context(
-                open_context(out / RUN if model is None else model, device, strict, True, flags)
+                open_context(out / RUN if model is None else model, device, strict, True, flags, outputs)
             )
             collection = context.open(data)
             if collection.classes and labels is None and not (out / LABELS).exists():
@@ -141,14 +141,22 @@ def served(
             start.advice = "Each image goes through the model once. The next start is quicker."
             if not adapts:
                 show_page()
-            start.brush = held.enter_context(closing(Brush(out, context, data, flags)))
-            start.project = Project(
-                folder, Session(context.model, context.embed(collection)), context, labels, outputs
-            )
+            project = held.enter_context(open_project(out, context, data, collection, labels))
+            start.brush = held.enter_context(closing(Brush(project, context, flags)))
+            start.project = project
         except Exception as error:
             start.fail(error)
             raise
-        yield start.project
+        with server:  # it stops first, so that no request finds the project closed
+            yield project
+
+
+def _work_in(project: Project) -> str:
+    labels = sum(bool(label.name) for label in project.session.labels.values())
+    counts = {"label": labels, "stroke": len(project.painting().strokes)}
+    return (
+        " and ".join(progress.counted(count, noun) for noun, count in counts.items() if count) or "no labels"
+    )
 
 
 def _adapt(

@@ -1,127 +1,148 @@
-"""`labels.csv`, which the page writes after every edit and which people may edit too.
+"""`labels.csv`: a row for each labelled image, and for each exact copy of it."""
 
-The table is kept as rows of text, and an edit replaces only its own rows. So a column that someone has added
-stays, and so does the label of an image that is missing today.
-"""
-
-from collections.abc import Iterable
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
-from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import replacing
-from directcopy.data.items import stamp
-from directcopy.data.labels import Labels
-from directcopy.data.sources import table
-from directcopy.data.sources.labels import column_key
-from directcopy.data.sources.locating import spellings
-from directcopy.data.tables.writing import write_table
-from directcopy.page.folder import name_for_replaced
-from directcopy.tasks.classify.session import Session
-from directcopy.tasks.classify.tables import labels_table
-from directcopy.tasks.context import Context
+from directcopy.data.labels import CORRECTED, GUESS, Label, relabelled
+from directcopy.data.tables.schema import LABEL_TABLE, undefused
+from directcopy.page.catalog import Place
+from directcopy.page.edits import item_label, label_item
+from directcopy.page.record import Record
+from directcopy.page.table_file import (
+    IMAGE,
+    Revision,
+    Row,
+    Sheet,
+    TableFile,
+    is_same_label,
+    label_cell,
+    present_image,
+)
 
-Row = dict[str, str]
+_ORIGIN = [field for field in Label._fields[1:] if field in LABEL_TABLE]
 
 
-def read_labels(source: Any, session: Session, context: Context) -> Labels:
-    return session.join(context.read_labels(source, session.data), context.embed)
+class LabelsFile(TableFile):
+    noun, titles, required = "label", LABEL_TABLE, ("path", "label")
 
-
-class LabelsFile:
-    def __init__(self, path: Path, session: Session, context: Context) -> None:
-        self.path, self._session, self._work = path, session, context
-        self._rows: dict[int, Row] = {}
-        self._missing: list[Row] = []  # of images that are not in the session
-        self._added_titles: list[str] = []
-        self._stamp: tuple[int, int, int] | None = None
-
-    def was_edited(self) -> bool:
-        """Whether something else has written the file since it was last read or written here."""
-        return self._stamp_now() not in (None, self._stamp)
-
-    def read(self) -> Labels:
-        before = self._stamp_now()
-        stored = table.parse(self.path, table.read_text(self.path), {}) if before else None
-        if stored and not {"path", "label"} <= set(stored.keys):
-            raise InputError(
-                f"{self.path} lacks the column `path` or `label`. Put it back or, if that table is from "
-                "elsewhere, move it and give it as --labels."
+    def sheet(self, record: Record) -> Sheet:
+        """An image that has lost its label keeps its row while a person's own columns say anything."""
+        items, notes, places = (record.sections[name] for name in ("items", "notes", "places"))
+        sheet, cells_of = Sheet(), dict[int, Row]()
+        for image in items | notes:
+            if not (item := items.get(image)) and not notes.get(image):
+                continue
+            if id(item) not in cells_of:
+                cells_of[id(item)] = _cells(record, item) if item else {}
+            place = places[image]
+            by_path = _notes_by_path(notes[image], _paths_of(place)) if notes.get(image) else {}
+            known = {IMAGE: image, "checksum": place["checksum"], "tile": place["tile"], **cells_of[id(item)]}
+            rows = (
+                {"path": path, "found_in": found_in, "group": group, **known, **by_path.get(path, {})}
+                for path, found_in, group in place["copies"]
             )
-        labels = read_labels(self.path, self._session, self._work) if stored and stored.rows else Labels()
-        self._rows, self._missing, self._added_titles = self._rows_of(labels, labels), [], []
-        if stored:
-            self._keep_the_rest(stored)
-        self._stamp = before
-        return labels
+            sheet[image] = [{title: cell for title, cell in row.items() if cell} for row in rows]
+        return sheet
 
-    def write(self, labels: Labels, changed: Iterable[int]) -> None:
-        """Replace the file whole or not at all. `changed` holds the images whose label is new."""
-        rows = {image: row for image, row in self._rows.items() if image in labels}
-        for image, row in self._rows_of(labels, changed).items():
-            added = {title: rows.get(image, {}).get(title, "") for title in self._added_titles}
-            rows[image] = row | added
-        with replacing(self.path) as partial:
-            self._write_rows(partial, rows)
-            if self.was_edited():
-                raise InputError(f"{self.path} is being edited.")
-            written = partial.stat().st_mtime_ns
-        self._rows, after = rows, self.path.stat()
-        self._stamp = stamp(after) if after.st_mtime_ns == written else None
-
-    def reread(self, known: Labels) -> Labels:
-        """Take in an edit. An editor may have saved an old state, so the labels that it undid are kept."""
-        state = dict(vars(self))
-        try:
-            labels = self.read()
-            undone = [i for i, label in known.items() if i not in labels or labels[i].name != label.name]
-            if undone:
-                with replacing(copy := name_for_replaced(self.path)) as partial:
-                    write_table(partial, labels_table(self._session, Labels({i: known[i] for i in undone})))
-                progress.warn(
-                    f"{self.path.name} was edited, which changed or removed "
-                    f"{progress.counted(len(undone), 'label')}. The earlier ones are in {copy.name}."
+    def keyed(self, rows: list[tuple[int, Row]]) -> Sheet:
+        sheet = Sheet()
+        for line, row in rows:
+            if row.get("chosen") == GUESS:
+                raise InputError(
+                    f"Line {line} of {self.path} is a guess. Move that table, and give it as --labels."
                 )
-        except (InputError, OSError):
-            vars(self).update(state)
-            raise
-        return labels
+            sheet.setdefault(row[IMAGE], []).append(row)
+        return sheet
 
-    def _stamp_now(self) -> tuple[int, int, int] | None:
-        try:
-            return stamp(self.path.stat())
-        except FileNotFoundError:
-            return None
+    def take(self, revision: Revision, key: str, before: list[Row], after: list[Row]) -> None:
+        draft, image = revision.draft, present_image(revision.draft, key)
+        item, notes = draft.get("items", image), draft.get("notes", image)
+        new_item, new_notes = item, notes
+        if not after and (not item or self._has_label(revision, item, before[-1].get("label", ""))):
+            new_item = new_notes = None  # but a label that the page has changed since then stays
+        unmatched = list(before)
+        for row in after:
+            earlier = next((other for other in unmatched if other["path"] == row["path"]), {})
+            if earlier:
+                unmatched.remove(earlier)
+            new_item = _revised(revision, new_item, earlier, row)
+            own = [title for title in revision.titles if title not in self.titles]
+            if cells := {title: row.get(title, "") for title in own if row.get(title) != earlier.get(title)}:
+                new_notes = _with_cells(new_notes or {}, self._paths(revision, image), row["path"], cells)
+        if new_item != item:
+            draft.set("items", image, new_item)
+            revision.tell((after or before)[0]["path"], item, new_item)
+        if new_notes != notes:
+            draft.set("notes", image, new_notes)
+            revision.counts["notes"] += 1
 
-    def _rows_of(self, labels: Labels, images: Iterable[int]) -> dict[int, Row]:
-        some = Labels({image: labels[image] for image in images if image in labels})
-        columns = labels_table(self._session, some)
-        return {
-            image: dict(zip(columns, map(str, cells), strict=True))
-            for image, *cells in zip(some, *columns.values(), strict=True)
-        }
+    def _paths(self, revision: Revision, image: str) -> list[str]:
+        catalog = self._catalog()
+        place = catalog.place(image) if image in catalog.numbers else revision.draft.get("places", image)
+        return _paths_of(place) if place else []
 
-    def _keep_the_rest(self, stored: table.Table) -> None:
-        known = ("path", "label", "chosen", "drawn_from", "group", "tile", "found_in", "checksum")
-        ours = {column_key(title): title for title in known}
-        titles = [ours.get(column_key(title), title) for title in stored.header.cells]
-        self._added_titles = [title for title in titles if title and title not in known]
-        by_path = {row["path"]: row for row in self._rows.values()}
-        present, source = set(self._session.images.paths), self._session.data.source.as_posix()
-        stems = {Path(path).stem for path in by_path}
-        for _, cells in stored.rows:
-            row = {title: cell for title, cell in zip(titles, cells, strict=True) if title}
-            path = next((each for each in spellings(row["path"]) if each in present), row["path"])
-            if path in by_path:
-                by_path[path] |= {title: row[title] for title in self._added_titles}
-            elif row.get("found_in") and path not in present:
-                moved = not (self.path.parent / row["found_in"]).exists()
-                self._missing.append(row | {"found_in": source} if moved else row)
-            elif row["label"] and Path(spellings(path)[0]).stem not in stems:  # typed in, and not found
-                self._missing.append(row)
+    @staticmethod
+    def _has_label(revision: Revision, item: dict[str, Any], cell: str) -> bool:
+        if class_id := revision.known_class(cell):
+            return bool(revision.draft.merged_into(class_id) == item["class"])
+        return not item["class"]
 
-    def _write_rows(self, path: Path, rows: dict[int, Row]) -> None:
-        every = [*self._missing, *rows.values()]
-        titles = dict.fromkeys(["path", "label", *(title for row in every for title in row)])
-        write_table(path, {title: [row.get(title, "") for row in every] for title in titles})
+
+def _cells(record: Record, item: dict[str, Any]) -> Row:
+    origin = {
+        field: "true" if item[field] is True else str(item[field]) for field in _ORIGIN if field in item
+    }
+    return {"label": label_cell(record, item), **origin}
+
+
+def _origin(row: Row) -> dict[str, Any]:
+    """Return what a row says of how its label was given, each field in the type that `Label` has."""
+    origin = {field: Label._field_defaults[field] for field in _ORIGIN}
+    for field in origin.keys() & row.keys():
+        if isinstance(origin[field], bool):
+            origin[field] = row[field].lower() not in ("0", "false", "no")
+        elif isinstance(origin[field], int):
+            with suppress(ValueError, OverflowError):
+                origin[field] = min(2**52, max(0, int(float(row[field]))))
+        else:
+            origin[field] = (
+                undefused(row[field])
+                if field == "group"
+                else "".join(filter(str.isalpha, row[field].lower()))
+            )
+    return origin
+
+
+def _revised(revision: Revision, item: Any, before: Row, after: Row) -> Any:
+    """Return a label with those of its cells changed that differ between two rows."""
+    old, new = _origin(before), _origin(after)
+    origin = {field: new[field] for field in _ORIGIN if field in revision.titles and old[field] != new[field]}
+    cell = after.get("label", "")
+    if is_same_label(before.get("label", ""), cell):
+        if not origin or not (item or (origin.get("chosen") and not cell)):
+            return item
+        item = item or {"class": ""}
+        return {field: value for field, value in (item | origin).items() if value or field == "class"}
+    if not cell and not new["chosen"]:
+        return None
+    named, earlier = revision.class_of(cell), item and item_label(item)
+    label = relabelled(earlier, Label(named["class"], CORRECTED if earlier and earlier.name else ""))
+    return label_item(label._replace(**origin)) | named
+
+
+def _paths_of(place: Place) -> list[str]:
+    return [path for path, _, _ in place["copies"]]
+
+
+def _notes_by_path(notes: dict[str, Row], paths: list[str]) -> dict[str, Row]:
+    """Return an image's notes under the paths that it has now. A copy that has moved takes its own along."""
+    moved = [path for path in notes if path not in paths]
+    renamed = dict(zip(moved, (path for path in paths if path not in notes), strict=False))
+    return {renamed.get(path, path): cells for path, cells in notes.items()}
+
+
+def _with_cells(notes: dict[str, Row], paths: list[str], path: str, cells: Row) -> dict[str, Row] | None:
+    notes, path = _notes_by_path(notes, paths), paths[0] if paths and path not in paths else path
+    notes[path] = {title: cell for title, cell in (notes.get(path, {}) | cells).items() if cell}
+    return {path: cells for path, cells in notes.items() if cells} or None

@@ -11,11 +11,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from directcopy.core.progress import legible
-from directcopy.data.items import Unreadable, item_at
+from directcopy.data.items import Item, Unreadable, item_at
 from directcopy.data.preprocess import shown_bands
 from directcopy.page import pictures
 from directcopy.page.columns import columns_of, encoded_column
-from directcopy.page.folder import LABELS
+from directcopy.page.record import Kind
 from directcopy.page.replies import as_json, image_of, number_of, project_of
 
 
@@ -39,7 +39,7 @@ def bands(request: Request) -> Response:
 def columns(request: Request) -> Response:
     """Give the columns' titles or, with `title`, that column."""
     project = project_of(request)
-    known = columns_of(project.session.images.collection, project.folder.path / LABELS)
+    known = columns_of(project.session.images.collection, project.own_columns())
     if (title := request.query_params.get("title")) is None:
         return as_json(list(known))
     if title not in known:
@@ -73,12 +73,21 @@ def display_of(request: Request) -> pictures.Display:
 
 
 async def drawn(
-    request: Request, name: str, draw: Callable[[], Image.Image], lossless: bool = False
+    request: Request,
+    kind: Kind,
+    name: str,
+    item: Item,
+    draw: Callable[[], Image.Image],
+    lossless: bool = False,
 ) -> Response:
     """Reply with a picture, which one of the decoding threads draws. `name` is its image's."""
+
+    def checked() -> pictures.Encoded:
+        project_of(request).catalog(kind).require_unchanged(item)  # or its label would go to another picture
+        return pictures.encoded(draw(), lossless)
+
     try:
-        job = request.app.state.decoders.submit(lambda: pictures.encoded(draw(), lossless))
-        content, media_type = await asyncio.wrap_future(job)
+        content, media_type = await asyncio.wrap_future(request.app.state.decoders.submit(checked))
     except Unreadable as reason:
         raise HTTPException(410, legible(f"{name} {reason}.")) from reason
     # Each start has another token, so a picture's address never comes to mean another image.
@@ -89,4 +98,4 @@ async def _of_image(request: Request, draw: Callable[..., Image.Image], size: ob
     session, image = project_of(request).session, image_of(request)
     item = item_at(session.images.collection.items, image)
     job = partial(draw, item, session.spec.format, display_of(request), size)
-    return await drawn(request, session.images.paths[image], job)
+    return await drawn(request, "labels", session.images.paths[image], item, job)

@@ -1,139 +1,198 @@
-"""A session whose labels are kept in a folder. Every change is on the disk before it counts."""
+"""A project: the log of a person's labels and strokes, kept in step with its tables and with a session."""
 
-import os
-import shlex
-import subprocess
 import threading
-from collections import OrderedDict
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from directcopy.core import progress
-from directcopy.core.errors import InputError
 from directcopy.core.outputs import Outputs
-from directcopy.data.items import hash64
-from directcopy.data.labels import Label, Labels
+from directcopy.data import Collection
+from directcopy.data.labels import Label
 from directcopy.data.sources.naming import split_of
-from directcopy.data.tables.writing import write_table
-from directcopy.page.edits import Edit, Refused, require_names
-from directcopy.page.folder import CLASSES, CLASSIFIER, LABELS, Folder
-from directcopy.page.labels_file import LabelsFile, read_labels
-from directcopy.tasks.classify.file import save_classifier
+from directcopy.page.catalog import Catalog
+from directcopy.page.draft import Draft
+from directcopy.page.edits import Edit, Refused, carry_out, item_label
+from directcopy.page.folder import LABELS, MARKS
+from directcopy.page.labels_file import LabelsFile
+from directcopy.page.log import Log
+from directcopy.page.marks_file import MarksFile
+from directcopy.page.record import KINDS, Kind, Record, grouped
+from directcopy.page.table_file import IMAGE, TableFile
 from directcopy.tasks.classify.session import Session
-from directcopy.tasks.classify.tables import classes_table
-from directcopy.tasks.context import Context
 
-_REMEMBERED_EDITS = 10_000
+
+class Stroke(NamedTuple):
+    image: str  # its id
+    label: str
+    points: list[list[int]]
+
+
+class Painting(NamedTuple):
+    revision: int
+    values: dict[str, int]  # of the classes in masks, by name and in that order
+    strokes: list[Stroke]
 
 
 class Project:
+    """Every change is in the log before it counts. Threads may share a project. `opening.py` makes one.
+
+    Args:
+        outputs: The guard of what Export writes. The two tables are people's work, and no outputs.
+        list_whole_images: Returns the data as the brush sees it, which is not cut into tiles.
+    """
+
     def __init__(
-        self, folder: Folder, session: Session, context: Context, brought_in: Any, outputs: Outputs
+        self,
+        folder: Path,
+        log: Log,
+        session: Session,
+        outputs: Outputs,
+        list_whole_images: Callable[[], Collection],
     ) -> None:
-        self._outputs = outputs
-        self.folder, self.session, self._work = folder, session, context
-        self._file = LabelsFile(folder.path / LABELS, session, context)
-        self._lock, self._exporting = threading.Lock(), threading.Lock()
-        self._applied: OrderedDict[str, None] = OrderedDict()
-        self._revision = 0  # counts the changes, so that a page can tell when it has missed one
-        session.relabel(self._file.read())
-        if not self._file.path.exists():
-            self._file.write(session.labels, ())
-            folder.remember(classes=[], brought_in=[])
-        if brought_in is not None:
-            self._bring_in(read_labels(brought_in, session, context))
-        # Unsaved edits name images by number, so they hold only for the same images in the same order.
-        key = hash64(bytes(folder.path.resolve()) + session.images.digests[: session.count].tobytes())
-        source = session.data.source.absolute()
-        name = progress.legible("/".join(source.parts[-2:]) if split_of(source.name) else source.name)
-        self.facts = {"name": name, "key": f"{key:x}", "count": session.count}
+        self.folder, self.session, self._log, self._list_whole_images = (
+            folder,
+            session,
+            log,
+            list_whole_images,
+        )
+        self.outputs = outputs
+        self._lock, self._catalogs = threading.RLock(), dict[Kind, Catalog]()
+        self.records = {kind: Record(kind, log.entries(kind)) for kind in KINDS}
+        self.tables: dict[Kind, TableFile] = {
+            "labels": LabelsFile(folder / LABELS, self.records["labels"], partial(self.catalog, "labels")),
+            "marks": MarksFile(folder / MARKS, self.records["marks"], partial(self.catalog, "marks")),
+        }
 
-    def _bring_in(self, given: Labels) -> None:
-        """Only once, and only for images with no label, so that the same command undoes no work."""
-        paths, own = self.session.images.paths, self.session.labels
-        key = hash64(ascii([(paths[image], label.name) for image, label in given.items()]).encode())
-        if key in self.folder.state.brought_in:
-            return
-        named = {image: label.name for image, label in own.items() if label.name}
-        new = {image: label for image, label in given.items() if image not in named}
-        if differing := [
-            i for i, label in given.items() if label.name and named.get(i, label.name) != label.name
-        ]:
-            progress.warn(
-                f"--labels and {LABELS} differ on {progress.counted(len(differing), 'image')}, such as "
-                f"{paths[differing[0]]}. The labels in {LABELS} count."
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The project's `key` lasts as long as its log, and a browser keeps unsaved edits under it."""
+        source = self.session.data.source.absolute()
+        return {
+            "name": progress.legible("/".join(source.parts[-2:]) if split_of(source.name) else source.name),
+            "key": self.records["labels"].entries[0]["id"],
+            "listing": self.catalog("labels").listing,
+            "count": self.session.count,
+        }
+
+    def catalog(self, kind: Kind) -> Catalog:
+        """Return the images that can be labelled, or those that can be painted."""
+        catalog, images = self._catalogs.get(kind), self.session.images.collection
+        if catalog and (kind == "marks" or catalog.collection is images):
+            return catalog
+        with self._lock:
+            data = self.session.data
+            if kind == "marks":
+                data = images = self._list_whole_images() if data.reading.tile else data
+            labelled = self._catalogs.get("labels")
+            catalog = labelled if labelled and labelled.collection is images else Catalog(data, images)
+            self._log.add_images(catalog.listing, catalog.places())
+            self._catalogs[kind] = catalog
+            return catalog
+
+    def edit(self, edit: Edit) -> list[str]:
+        """Carry out an edit from the page, after any from the tables. Return what to tell the person."""
+        with self._lock:
+            self._read_tables()
+            if (record := self.records[edit.kind]).has_entry(edit.id):
+                return []
+            remarks = carry_out(edit, draft := Draft(record, edit.id))
+            self.commit(draft)
+            return remarks
+
+    def commit(self, draft: Draft) -> None:
+        record = draft.record
+        items = {key: item for key, item in draft.changes["items"].items() if item}
+        images = items if record.kind == "labels" else [stroke["image"] for stroke in items.values()]
+        for image in (*images, *draft.changes["notes"]):
+            if not draft.get("places", image):
+                catalog = self.catalog(record.kind)
+                place = catalog.place(image) if image in catalog.numbers else self._log.place_of(image)
+                if not place:
+                    raise Refused("The project has never had that image.")
+                draft.set("places", image, place)
+        self._log.append(record.kind, entry := draft.entry())
+        record.apply(entry)
+        if record.kind == "labels":
+            self.relabel_session(None if draft.changes["classes"] else draft.changes["items"])
+
+    def relabel_session(self, items: dict[str, Any] | None = None) -> None:
+        """Give the session these items of the record, or else all. It refits only if its labels change."""
+        record, numbers = self.records["labels"], self.catalog("labels").numbers
+        items = record.sections["items"] if items is None else items
+        labels: dict[int, Label | None] = {}
+        for item, images in grouped(items):
+            label = item and item_label(item)._replace(name=record.class_name(item))
+            labels |= {number: label for image in images for number in numbers.get(image, ())}
+        if changed := {at: label for at, label in labels.items() if label != self.session.labels.get(at)}:
+            self.session.relabel(self.session.labels.changed(changed))
+
+    def sync_tables(self) -> None:
+        """Take in what people have saved in the tables, and write the tables anew if they are behind."""
+        with self._lock:
+            self._read_tables()
+            for table in self.tables.values():
+                table.write()
+
+    def changes(self, kind: Kind, since: int) -> dict[str, Any]:
+        """Return what a page that has the record up to revision `since` lacks, and what it should say."""
+        with self._lock:
+            self.sync_tables()
+            record = self.records[kind]
+            return {
+                "revision": record.revision,
+                "classes": record.changed_since(since, "classes"),
+                "items": grouped(record.changed_since(since, "items")),
+                "reports": [
+                    {"id": entry_id, "kind": other.kind, **report}
+                    for other in self.records.values()
+                    for entry_id, report in other.present("reports")
+                ],
+                "problems": self.problems(),
+            }
+
+    def problems(self) -> list[str]:
+        return [progress.legible(table.problem) for table in self.tables.values() if table.problem]
+
+    def own_columns(self) -> dict[str, Callable[[], list[str]]]:
+        """Return the columns that a person has filled in labels.csv. Each gives a cell for every image."""
+        with self._lock:
+            self.sync_tables()
+            table, catalog = self.tables["labels"], self.catalog("labels")
+            rows = {
+                (image, row["path"]): row for image, own in table.sheet(table.record).items() for row in own
+            }
+
+        def column(title: str) -> list[str]:
+            return [
+                rows.get(key, {}).get(title, "")
+                for key in zip(catalog.ids, catalog.collection.paths, strict=True)
+            ]
+
+        titles = dict.fromkeys(title for row in rows.values() for title in row)
+        return {
+            title: partial(column, title)
+            for title in titles
+            if title == "group" or title not in (IMAGE, *table.titles)
+        }
+
+    def painting(self) -> Painting:
+        with self._lock:
+            record = self.records["marks"]
+            classes = sorted(record.live_classes().values(), key=lambda details: details["value"])
+            strokes = [
+                Stroke(stroke["image"], record.class_name(stroke), stroke["points"])
+                for _, stroke in record.present("items")
+                if stroke["class"]
+            ]
+            return Painting(
+                record.revision, {details["name"]: details["value"] for details in classes}, strokes
             )
-        self._save(own.changed(new), new)
-        self.folder.remember(brought_in=[*self.folder.state.brought_in, key])
-        progress.note(f"Brought in {progress.counted(len(new), 'label')}.")
 
-    def _save(self, labels: Labels, changes: dict[int, Any]) -> None:
-        self._file.write(labels, changes)
-        self.session.relabel(labels)
-        self._revision += 1
-
-    def _catch_up(self) -> None:
-        if not self._file.path.exists():  # the page says that the labels are saved
-            self._file.write(self.session.labels, ())
-            progress.warn(f"{LABELS} was moved or deleted, so it has been written again.")
-        elif self._file.was_edited():
-            try:
-                self.session.relabel(self._file.reread(self.session.labels))
-            except InputError as error:
-                raise InputError(f"{LABELS} was edited, and cannot be read now. {error}") from error
-            self._revision += 1
-
-    def _classes(self) -> list[str]:
-        return list(dict.fromkeys([*self.folder.state.classes, *self.session.labels.classes]))
-
-    def revision(self) -> int:
-        with self._lock:
-            self._catch_up()
-            return self._revision
-
-    def labels(self) -> dict[str, Any]:
-        """In the form of an edit that would make them from nothing."""
-        with self._lock:
-            labels, classes, revision = self.session.labels, self._classes(), self._revision
-        groups: dict[Label, list[int]] = {}
-        for image, label in labels.items():
-            groups.setdefault(label, []).append(image)
-        listed = [{"label": label._asdict(), "images": images} for label, images in groups.items()]
-        return {"revision": revision, "classes": classes, "labels": listed}
-
-    def edit(self, edit: Edit) -> tuple[int, int]:
-        """Return the revision that the edit was applied to, or -1 if it was earlier, and the present one."""
-        with self._lock:
-            self._catch_up()
-            if edit.id in self._applied:
-                return -1, self._revision
-            before, known = self._revision, self._classes()
-            changes = edit.changes(len(self.session.images))
-            labels = self.session.labels.changed(changes)
-            kept = (name for name in known if name not in edit.dropped)
-            classes = list(dict.fromkeys([*edit.classes, *kept, *labels.classes]))
-            require_names(classes, known)
-            if changes:
-                self._save(labels, changes)
-            self.folder.remember(classes=classes)
-            self._revision += 1
-            self._applied[edit.id] = None
-            if len(self._applied) > _REMEMBERED_EDITS:
-                self._applied.popitem(last=False)
-            return before, self._revision
-
-    def export(self) -> dict[str, str]:
-        """Write the classes and the classifier, and say how to use the latter."""
-        self.revision()
-        folder = self.folder.path.absolute()
-        with self._exporting:
-            if not (answers := self.session.answers()):
-                raise Refused("There is no classifier yet. Label images of at least two classes first.")
-            exports = self._outputs.folder(folder)
-            exports.claim([CLASSES, CLASSIFIER])
-            with exports.writing(CLASSES) as partial:
-                write_table(partial, classes_table(self.session))
-            with exports.writing(CLASSIFIER) as partial:
-                save_classifier(partial, self.session.encoder, answers.head)
-        words = ["directcopy", "classify", str(folder / CLASSIFIER), "NEW_IMAGES", "--out", "new-classes.csv"]
-        command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-        return {"folder": progress.legible(str(folder)), "command": progress.legible(command)}
+    def _read_tables(self) -> None:
+        with suppress(OSError):
+            self._log.restore()
+        for table in self.tables.values():
+            table.read(self.commit)

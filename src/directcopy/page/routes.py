@@ -19,8 +19,10 @@ from directcopy.core.errors import InputError
 from directcopy.core.progress import legible
 from directcopy.data.labels import AUDIT, FIRST, LATER
 from directcopy.page import brush_routes, picture_routes
-from directcopy.page.edits import Edit, Refused
+from directcopy.page.edits import Refused, parse_edit
+from directcopy.page.exporting import export_classifier
 from directcopy.page.guard import Guard
+from directcopy.page.record import KINDS, Kind
 from directcopy.page.replies import as_json, image_of, number_of, project_of
 from directcopy.page.start import Startup
 from directcopy.tasks.classify.estimates import Estimate, proportion
@@ -43,8 +45,8 @@ def build_app(start: Startup, token: str, decoders: Executor) -> ASGIApp:
         Mount("/brush", routes=brush_routes.ROUTES),
         Mount("/static", _Static(directory=STATIC)),
         Route("/start", lambda request: as_json(start.to_dict())),
-        Route("/status", status),
-        Route("/labels", labels),
+        Route("/ids", lambda request: as_json(project_of(request).catalog("labels").ids)),
+        Route("/changes", changes),
         Route("/edits", edits, methods=["POST"]),
         Route("/answers", answers),
         Route("/gain", gain),
@@ -61,28 +63,30 @@ def build_app(start: Startup, token: str, decoders: Executor) -> ASGIApp:
     return Guard(app, token)
 
 
-def status(request: Request) -> Response:
-    return as_json({"revision": project_of(request).revision(), "notices": request.app.state.start.warnings})
-
-
-def labels(request: Request) -> Response:
-    return as_json(project_of(request).labels())
+def changes(request: Request) -> Response:
+    return as_json(_changes(request))
 
 
 async def edits(request: Request) -> Response:
-    edit = Edit.model_validate_json(await request.body())
-    before, revision = await run_in_threadpool(project_of(request).edit, edit)
-    return as_json({"before": before, "revision": revision, "notices": request.app.state.start.warnings})
+    """Save one edit. The reply is that of `changes`, with any `remarks` on the edit."""
+    body = await request.body()
+    _since(request)  # a request that is refused must change nothing
+
+    def save() -> Response:
+        remarks = project_of(request).edit(parse_edit(body))
+        return as_json(_changes(request) | {"remarks": remarks})
+
+    return await run_in_threadpool(save)
 
 
 def answers(request: Request) -> Response:
-    latest = project_of(request).session.answers()
+    latest = project_of(request).session.predictions()
     return as_json(latest and _as_dict(latest))
 
 
 def gain(request: Request) -> Response:
     """Apart from the other answers, since it costs a second fit."""
-    latest = project_of(request).session.answers()
+    latest = project_of(request).session.predictions()
     return as_json(latest and latest.gain and latest.gain._asdict())
 
 
@@ -101,12 +105,25 @@ def audit(request: Request) -> Response:
 
 
 def export(request: Request) -> Response:
-    return as_json(project_of(request).export())
+    return as_json(export_classifier(project_of(request)))
 
 
 def neighbours(request: Request) -> Response:
     session = project_of(request).session
     return as_json(session.neighbours(image_of(request), number_of(request, "count", MOST_LISTED)).tolist())
+
+
+def _since(request: Request) -> tuple[Kind, int]:
+    """Return which record a page shows, and the revision up to which it has that record."""
+    for kind in KINDS:
+        if request.query_params.get("kind") == kind:
+            return kind, number_of(request, "since", 10**9 - 1, least=0)
+    raise Refused(f"`kind` must be {' or '.join(KINDS)}.")
+
+
+def _changes(request: Request) -> dict[str, Any]:
+    changes = project_of(request).changes(*_since(request))
+    return changes | {"notices": request.app.state.start.warnings}
 
 
 def _as_dict(answers: Predictions) -> dict[str, Any]:

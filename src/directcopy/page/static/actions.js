@@ -39,13 +39,13 @@ function hasVisibleTarget() {
   return false;
 }
 
-/** `name` is "" for "not sure". */
-export function labelAs(name) {
+/** `name` is "" for "not sure". A new class gets `key`, if that is free. */
+export function labelAs(name, key = "") {
   if (!hasVisibleTarget()) return;
   const images = targets();
   const changed = images.filter((image) => (store.labels.get(image)?.name || name) !== name).length;
   if (changed && images.length > 1) emit("toast", `This changed ${counted(changed, "earlier label")}. Undo takes it back.`);
-  edits.label(images.map((image) => [image, name]), originOf);
+  edits.label(images.map((image) => [image, name]), originOf, key);
   advance();
 }
 

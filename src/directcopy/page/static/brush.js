@@ -1,23 +1,23 @@
 // The brush's page: its classes, buttons and keys.
 
+import { openClassDialog } from "./class-dialog.js";
 import { startDisplay, toggleDisplay } from "./display.js";
-import { breakable, byId, counted, dialog, element, fill, key, number, percent, refill } from "./dom.js";
+import { breakable, byId, counted, element, fill, key, number, percent, refill } from "./dom.js";
 import { colourOf, easel, refreshOverlay, show, showNext, showRow, startEasel } from "./easel.js";
+import { addClass, classNamed, redo, steps, tidy, undo } from "./edits.js";
+import { exportSegmenter } from "./export.js";
 import { openImageList } from "./image-list.js";
 import { explainSign, isInForm, nameOf } from "./keyboard.js";
 import { outbox } from "./outbox.js";
 import { startOverview } from "./overview.js";
 import { get, post } from "./server.js";
 import { startStatus } from "./status.js";
-import { emit, on, store } from "./store.js";
-import { change, history, keepStrokesSaved, marks, step } from "./strokes.js";
+import { classWithKey, emit, keyOf, listedClasses, marks, on, store } from "./store.js";
+import { startSync } from "./sync.js";
 import { waitForProject } from "./waiting.js";
 import { startZoom, zoomBy } from "./zoom.js";
 
 const [search, canvas] = ["search", "canvas"].map(byId);
-const tidy = (name) => name.normalize().replace(/\s+/g, " ").trim();
-const classNamed = (name) => store.classes.find((each) => each.toLowerCase() === name.toLowerCase());
-const strokesOf = (name) => marks.strokes.filter(({ label }) => label === name);
 const told = (job) => job.catch((failure) => emit("toast", failure.message));
 
 const welcome = element(
@@ -33,28 +33,10 @@ function choose(name) {
   paint();
 }
 
-function rename(name) {
-  const input = element("input", { value: name, maxLength: 100, dir: "auto" });
-  function finish(label) {
-    const own = strokesOf(name);
-    store.classes = [...new Set(store.classes.map((each) => (each === name ? label : each)))].filter(Boolean);
-    if (own.length) change(own, label ? own.map((stroke) => ({ ...stroke, label })) : []);
-    choose(label || (store.classes[0] ?? null));
-    box.close();
-  }
-  function onsubmit(event) {
-    event.preventDefault();
-    if (tidy(input.value)) finish(tidy(input.value));
-  }
-  const remove = element("button.danger", { type: "button", onclick: () => finish("") }, "Delete it, and its strokes");
-  const buttons = element("div.buttons", {}, remove, element("button.primary", {}, "Rename"));
-  const box = dialog("Class", element("form", { onsubmit }, element("label.field", {}, "Name", input), buttons));
-}
-
-function classRow(name, place) {
+function classRow(name) {
   const share = name in easel.shares && element("small", { title: "Its share of this image" }, percent(easel.shares[name]));
-  const pick = element("button.give", { onclick: () => choose(name) }, key(place < 10 ? String((place + 1) % 10) : ""), breakable(name), share);
-  const edit = element("button.icon.edit", { "data-icon": "more", ariaLabel: `Rename or delete ${name}`, onclick: () => rename(name) });
+  const pick = element("button.give", { onclick: () => choose(name) }, key(keyOf(name)), breakable(name), share);
+  const edit = element("button.icon.edit", { "data-icon": "more", ariaLabel: `Rename, merge or delete ${name}`, onclick: () => openClassDialog(name) });
   return element(`li.class${name === easel.chosen && !easel.erasing ? ".active" : ""}`, { "--colour": colourOf(name) }, pick, edit);
 }
 
@@ -66,14 +48,14 @@ function hint(painted) {
 
 function paint() {
   const painted = new Set(marks.strokes.map(({ label }) => label));
-  store.classes = [...new Set([...store.classes, ...painted])];
-  easel.chosen ??= store.classes[0] ?? null;
-  refill(byId("classes"), store.classes.length ? store.classes.map(classRow) : welcome);
+  easel.chosen ??= listedClasses()[0] ?? null;
+  refill(byId("classes"), store.classes.length ? listedClasses().map(classRow) : welcome);
   const images = new Set(marks.strokes.map(({ image }) => image));
   byId("totals").textContent = `${counted(marks.strokes.length, "stroke")} on ${counted(images.size, "image")}`;
   byId("hint").textContent = hint(painted.size);
   byId("erase").ariaPressed = String(canvas.classList.toggle("erasing", easel.erasing));
-  for (const name of ["undo", "redo"]) byId(name).disabled = !history[name].length;
+  byId("undo").disabled = !steps.done.length;
+  byId("redo").disabled = !steps.undone.length;
   byId("primary").disabled = byId("export-button").disabled = painted.size < 2 || outbox.length > 0;
 }
 
@@ -89,17 +71,13 @@ async function showMostInDoubt() {
   emit("toast", view === null ? "You have seen them all. Press N to go round again." : `The most in doubt of ${number(among)} that you have not seen.`);
 }
 
-async function exportSegmenter() {
-  const { command } = await post("brush/export", { patch: easel.patch });
-  const copy = element("button", { onclick: () => navigator.clipboard.writeText(command) }, "Copy");
-  const text = element("p", {}, "It is saved as you see it. This command writes a mask for every image, and each class’s area.");
-  dialog("The segmenter", text, element("h3", {}, "In a terminal"), element("div.command", {}, element("code", {}, command), copy));
-}
+let wantedKey = ""; // that was pressed for the class which is being named
 
 function chooseByKey(digit) {
-  const name = store.classes[(Number(digit) + 9) % 10];
-  if (name) choose(name);
-  else search.focus();
+  const name = classWithKey(digit);
+  if (name) return choose(name);
+  search.focus();
+  wantedKey = digit;
 }
 
 const press = (id) => byId(id).click();
@@ -131,17 +109,18 @@ function onKey(event) {
   KEYS[name](event);
 }
 
-function addClass(event) {
+function nameClass(event) {
   if (!["Enter", "Escape"].includes(event.key)) return;
   const name = event.key === "Enter" && tidy(search.value);
-  if (name && !classNamed(name)) store.classes.push(name);
+  if (name && !classNamed(name)) addClass(name, wantedKey);
   if (name) choose(classNamed(name));
   search.value = "";
   search.blur();
 }
 
 async function start() {
-  const { key: projectKey, views, scales, patch, colours } = await get("brush/start");
+  await startSync("marks");
+  const { views, scales, patch, colours } = await get("brush/start");
   Object.assign(easel, { patch, colours });
   fill(byId("scale"), scales.map((each) => element("option", { value: each, selected: each === patch }, `${each} px patches`)));
   byId("scale").onchange = ({ target }) => {
@@ -154,15 +133,17 @@ async function start() {
     previous: () => told(showNext(-1, views)),
     next: () => told(showNext(1, views)),
     list: () => told(openImageList()),
-    undo: () => step("undo"),
-    redo: () => step("redo"),
+    undo,
+    redo,
     erase: () => paint((easel.erasing = !easel.erasing)),
     bare: () => (byId("bare").ariaPressed = String(canvas.classList.toggle("bare"))),
     primary: () => told(showMostInDoubt()),
-    "export-button": () => told(exportSegmenter()),
+    "export-button": () => exportSegmenter(easel.patch),
   };
   for (const [id, onclick] of Object.entries(clicks)) byId(id).onclick = onclick;
-  search.onkeydown = addClass;
+  search.onkeydown = nameClass;
+  search.onblur = () => (wantedKey = "");
+  on("renamed", ([name, renamed]) => easel.chosen === name && choose(renamed));
   addEventListener("keydown", onKey);
   on("labels refitting view", paint);
   on("classless", () => emit("toast", "Name a class first, in the box that says “Add a class”."));
@@ -176,7 +157,6 @@ async function start() {
   startZoom();
   startEasel();
   startOverview();
-  keepStrokesSaved(projectKey);
   await show(Math.min(views, Math.max(1, Number.parseInt(location.hash.slice(1)) || 1)) - 1);
 }
 

@@ -1,35 +1,32 @@
-// Renaming, merging and deleting a class, and choosing its key.
+// Renaming, merging and deleting a class, and choosing its key. The page and the brush both use it.
 
-import { counted, dialog, element } from "./dom.js";
+import { counted, dialog, element, field, option } from "./dom.js";
 import { classNamed, deleteClass, editClass, mergeClass, tidy } from "./edits.js";
-import { emit, keyOf, store, tally } from "./store.js";
-import { focusPanel } from "./workspace.js";
+import { record } from "./record.js";
+import { classWithKey, emit, keyOf, KEYS, listedClasses, marks, store, tally } from "./store.js";
 
-const field = (text, ...controls) => element("label.field", {}, element("span", {}, text), ...controls);
-const option = (value, text, selected = false) => element("option", { value, selected }, text);
+function keyOption(digit, name) {
+  const holder = classWithKey(digit);
+  return option(digit, holder && holder !== name ? `${digit}, in place of ${holder}` : digit, holder === name);
+}
 
-export function openClassDialog(name) {
-  const place = store.classes.indexOf(name);
-  const labels = counted(tally(0).get(name).labelled, "label");
-  const others = store.classes.filter((each) => each !== name);
+/** `returnFocus` is called when a change has been made. */
+export function openClassDialog(name, returnFocus = () => document.activeElement.blur()) {
+  const { id } = store.details.get(name);
+  const strokes = marks.strokes.filter(({ label }) => label === name);
+  const work = record.kind === "marks" ? counted(strokes.length, "stroke") : counted(tally(0).get(name).labelled, "label");
+  const others = listedClasses().filter((other) => other !== name);
 
   const text = element("input", { value: name, maxLength: 100, required: true, dir: "auto", spellcheck: false });
-  const keys = element(
-    "select",
-    {},
-    !keyOf(name) && option(place, "None", true),
-    store.classes.slice(0, 10).map((each, at) => option(at, each === name ? keyOf(each) : `${keyOf(each)}, in place of ${each}`, at === place)),
-  );
-  const into = element("select", {}, option("", "No other class"), others.map((each) => option(each, each)));
+  const keys = element("select", {}, !keyOf(name) && option("", "None", true), KEYS.map((digit) => keyOption(digit, name)));
+  const into = element("select", {}, option("", "No other class"), others.map((other) => option(other, other)));
 
   function finish(change, told) {
     made.close();
-    focusPanel();
-    if (!store.classes.includes(name)) return emit("toast", `${name} was changed in another tab.`);
-    const [key, last] = [keyOf(name), store.classes.at(-1)];
+    returnFocus();
+    if (store.details.get(name)?.id !== id || (into.value && !store.details.has(into.value))) return emit("toast", "The classes were changed in another tab.");
     change();
-    const moved = key && last !== name ? ` The key ${key} now gives ${last}.` : "";
-    if (told) emit("toast", `${told} Undo brings it back.${moved}`);
+    if (told) emit("toast", `${told} Undo brings it back.`);
   }
 
   /** Renaming a class to another's name merges the two. */
@@ -42,10 +39,10 @@ export function openClassDialog(name) {
     event.preventDefault();
     const other = mergedInto();
     if (other) finish(() => mergeClass(name, other), `Merged ${name} into ${other}.`);
-    else finish(() => editClass(name, tidy(text.value) || name, Number(keys.value)));
+    else finish(() => editClass(name, tidy(text.value) || name, keys.value));
   }
 
-  const remove = () => finish(() => deleteClass(name), `Deleted ${name} and its ${labels}.`);
+  const remove = () => finish(() => deleteClass(name), `Deleted ${name} and its ${work}.`);
   const submit = element("button.primary", {}, "Save");
   const made = dialog(
     "Change a class",
@@ -55,7 +52,7 @@ export function openClassDialog(name) {
       field("Name", text),
       field("Key", keys),
       others.length > 0 && field("Merge into", into),
-      element("div.buttons", {}, element("button.danger", { type: "button", onclick: remove }, `Delete it and its ${labels}`), submit),
+      element("div.buttons", {}, element("button.danger", { type: "button", onclick: remove }, `Delete it and its ${work}`), submit),
     ),
   );
   text.select();

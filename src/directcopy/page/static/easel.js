@@ -2,9 +2,9 @@
 
 import { displayed } from "./display.js";
 import { byId, element, fill, shape } from "./dom.js";
+import { addStroke, removeStrokes } from "./edits.js";
 import { get, post } from "./server.js";
-import { emit, on, store } from "./store.js";
-import { change, marks, newId } from "./strokes.js";
+import { emit, marks, on, store, valueOf } from "./store.js";
 import { bring, FIRST_SIDE, inSight, magnification, pointOf, zoomOn } from "./zoom.js";
 
 const SPACING = 5; // screen pixels between a stroke's points
@@ -16,11 +16,7 @@ let wet = null; // the stroke under the pointer
 let pen = null; // while the pointer is down: {label, at}, where `at` is the last point that it has passed
 let wanted = 0; // the view last asked for
 
-/** A class that has no saved stroke yet has the colour that it will get. */
-export function colourOf(name) {
-  const order = [...new Set([...marks.classes, ...marks.strokes.map(({ label }) => label), ...store.classes])];
-  return easel.colours[order.indexOf(name) % easel.colours.length];
-}
+export const colourOf = (name) => easel.colours[valueOf(name) % easel.colours.length];
 
 function drawn(stroke) {
   const group = shape("g", shape("polyline"), shape("polyline"));
@@ -28,7 +24,7 @@ function drawn(stroke) {
   for (const line of group.children) line.setAttribute("points", points);
   group.style.setProperty("--colour", colourOf(stroke.label));
   group.classList.toggle("unsaved", marks.unsaved.has(stroke.id));
-  group.dataset.id = stroke.id;
+  if (stroke.id) group.dataset.id = stroke.id;
   return group;
 }
 
@@ -47,7 +43,7 @@ function extend(event) {
     const isSeen = x >= left && x < right && y >= top && y < bottom;
     if (!isSeen || wet?.points.length === MOST_POINTS) finishStroke();
     if (!isSeen) continue;
-    wet ??= { id: newId(), image: easel.view.image, label: pen.label, points: [] };
+    wet ??= { image: easel.view.image, label: pen.label, points: [] };
     wet.points.push([Math.floor(x), Math.floor(y)]);
   }
   paintStrokes();
@@ -56,7 +52,7 @@ function extend(event) {
 function finishStroke() {
   const done = wet;
   wet = null;
-  if (done) change([], [done]);
+  if (done) addStroke(done);
 }
 
 /** When the image moves under a pointer that is down, no line joins its two places. */
@@ -67,7 +63,7 @@ function lift() {
 
 function erase({ clientX, clientY }) {
   const id = document.elementFromPoint(clientX, clientY)?.closest("#strokes g")?.dataset.id;
-  if (id) change(marks.strokes.filter((stroke) => stroke.id === id), []);
+  if (id) removeStrokes([id]);
 }
 
 function press(event) {

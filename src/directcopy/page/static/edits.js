@@ -1,102 +1,118 @@
-// What a person can change, with undo and redo.
+// What a person can change, on the page and with the brush, and the undo and redo of both.
 
 import { counted } from "./dom.js";
-import { emit, on, store } from "./store.js";
+import { itemAt, itemKeys, liveClass, record } from "./record.js";
+import { classWithKey, emit, freeKeys, keyOf, on, store } from "./store.js";
 import { submit } from "./sync.js";
 
 const MOST_UNDONE = 500;
 
+/** A step's `id` is that of its latest edit, and its `place` is where it happened: an image, or a stroke's {image, point}. */
 export const steps = { done: [], undone: [] };
 
-on("refused", () => Object.assign(steps, { done: [], undone: [] }));
+on("refused", (id) => {
+  for (const list of ["done", "undone"]) steps[list] = steps[list].filter((step) => step.id !== id);
+});
 
-function asEdit(labels, from, to) {
-  const groups = new Map();
-  for (const [image, label] of labels) {
-    const text = JSON.stringify(label);
-    if (!groups.has(text)) groups.set(text, { label, images: [] });
-    groups.get(text).images.push(image);
-  }
-  const classes = to === from ? {} : { classes: to, dropped: from.filter((name) => !to.includes(name)) };
-  return { labels: [...groups.values()], ...classes };
+const newId = (start) => start + [...crypto.getRandomValues(new Uint32Array(2))].map((part) => part.toString(36)).join("");
+const idOf = (name) => store.details.get(name).id;
+
+/** From a list of [key, item] to one of [item, keys]. */
+function grouped(items) {
+  const groups = Map.groupBy(items, ([, item]) => JSON.stringify(item));
+  return [...groups.values()].map((group) => [group[0][1], group.map(([key]) => key)]);
 }
 
-/** `labels` is a list of [image, label or null]. */
-function change(description, labels, classes = store.classes) {
-  const before = labels.map(([image]) => [image, store.labels.get(image) ?? null]);
-  const step = {
-    description,
-    image: labels[0]?.[0],
-    forward: asEdit(labels, store.classes, classes),
-    back: asEdit(before, classes, store.classes),
+/** `items` is a list of [key, item or null]. `also` holds the keys of the items that the change of `classes` takes along. */
+function change(description, { uses = {}, classes = {}, items = [], also = [], place }) {
+  const made = Object.keys(uses).filter((id) => !record.classes.has(id));
+  const asBefore = (id) => [id, { deleted: false, into: "", ...record.classes.get(id) }];
+  const back = {
+    classes: Object.fromEntries([...Object.keys(classes).map(asBefore), ...made.map((id) => [id, { deleted: true }])]),
+    items: grouped([...items.map(([key]) => key), ...also].map((key) => [key, itemAt(key)])),
   };
+  const edit = { uses, classes, items: grouped(items) };
+  const forward = { ...edit, classes: { ...classes, ...Object.fromEntries(made.map((id) => [id, { deleted: false }])) } };
+  const step = { description, place, forward, back };
   steps.done = [...steps.done.slice(1 - MOST_UNDONE), step];
   steps.undone = [];
-  submit(step.forward);
+  step.id = submit(edit);
 }
 
+/** The server takes back only what nobody has changed since. Until it has, the page shows a `preview`. */
 function replay(from, to, direction, verb) {
   const step = from.pop();
   if (!step) return;
   to.push(step);
-  submit(step[direction]);
-  emit("replayed", step.image);
+  step.id = submit({ undoes: step.id, preview: step[direction] });
+  emit("replayed", step.place);
   emit("toast", `${verb}: ${step.description}`);
 }
 
 export const undo = () => replay(steps.done, steps.undone, "back", "Undone");
 export const redo = () => replay(steps.undone, steps.done, "forward", "Redone");
 
-/**
- * `names` is a list of [image, class], and `originOf(image)` says how the image came to be shown.
- * A label that is only corrected keeps its origin, since the estimates rest on that. An audit outranks any other.
- */
-export function label(names, originOf) {
-  const added = [...new Set(names.map(([, name]) => name))].filter((name) => name && !store.classes.includes(name));
-  change(
-    `labelling ${counted(names.length, "image")}`,
-    names.map(([image, name]) => {
-      const [earlier, origin] = [store.labels.get(image), originOf(image)];
-      return [image, { ...origin, ...earlier, ...(origin.chosen === "audit" && origin), name }];
-    }),
-    added.length ? [...store.classes, ...added] : store.classes,
-  );
+/** Describe the classes that an edit uses, by their ids. A new one gets `wantedKey`, or else a free key. */
+function used(names, wantedKey) {
+  const keys = [...new Set([wantedKey, ...freeKeys()])].filter((key) => key && !classWithKey(key));
+  const ids = new Map([...new Set(names)].filter(Boolean).map((name) => [name, store.details.get(name)?.id ?? newId("c")]));
+  const describe = ([name, id]) => [id, { name, key: store.details.has(name) ? keyOf(name) : (keys.shift() ?? "") }];
+  return { uses: Object.fromEntries([...ids].map(describe)), classOf: (name) => ids.get(name) ?? "" };
+}
+
+/** `names` is a list of [image, class], and `originOf(image)` says how the image came to be shown. */
+export function label(names, originOf, key = "", description = `labelling ${counted(names.length, "image")}`) {
+  const { uses, classOf } = used(names.map(([, name]) => name), String(key));
+  const items = names.map(([image, name]) => [record.ids[image], { ...originOf(image), name: undefined, class: classOf(name) }]);
+  change(description, { uses, items, place: names[0]?.[0] });
+}
+
+/** "My label is right": it no longer counts as one that looks wrong. */
+export function confirm(images) {
+  const names = images.map((image) => [image, store.labels.get(image)?.name]).filter(([, name]) => name);
+  if (names.length) label(names, () => ({ confirmed: true }), "", `confirming ${counted(names.length, "label")}`);
 }
 
 export function unlabel(images) {
   const labelled = images.filter((image) => store.labels.has(image));
-  if (labelled.length) change(`clearing ${counted(labelled.length, "label")}`, labelled.map((image) => [image, null]));
+  const items = labelled.map((image) => [record.ids[image], null]);
+  if (items.length) change(`clearing ${counted(items.length, "label")}`, { items, place: labelled[0] });
 }
 
-const members = (name) => [...store.labels].filter(([, each]) => each.name === name);
-const moved = (name, other) => members(name).map(([image, each]) => [image, { ...each, name: other }]);
+const placeOf = ({ image, points }) => ({ image, point: points[0] });
 
-/** The last class takes the freed place, so that the other classes keep their keys and their colours. */
-const without = (name) => store.classes.with(store.classes.indexOf(name), store.classes.at(-1)).slice(0, -1);
+export function addStroke({ image, label, points }) {
+  const { uses, classOf } = used([label]);
+  change("a stroke", { uses, items: [[newId("s"), { class: classOf(label), image, points }]], place: placeOf({ image, points }) });
+}
 
-export const addClass = (name) => change(`adding ${name}`, [], [...store.classes, name]);
+export function removeStrokes(ids) {
+  const items = ids.filter(itemAt).map((id) => [id, null]);
+  if (items.length) change(`erasing ${counted(items.length, "stroke")}`, { items, place: placeOf(itemAt(items[0][0])) });
+}
 
-/** It changes places with the class that has `place` now. */
-export function editClass(name, renamed, place) {
-  const classes = store.classes.with(store.classes.indexOf(name), store.classes[place]).with(place, renamed);
-  change(`changing ${name}`, renamed === name ? [] : moved(name, renamed), classes);
-  emit("renamed", [name, renamed]);
+const members = (name) => itemKeys().filter((key) => liveClass(itemAt(key)?.class)?.name === name);
+
+export const addClass = (name, key = "") => change(`adding ${name}`, { uses: used([name], String(key)).uses });
+
+/** The class that has `key` now takes this one's in exchange. */
+export function editClass(name, renamed, key) {
+  const classes = { [idOf(name)]: { ...(renamed !== name && { name: renamed }), ...(key !== keyOf(name) && { key }) } };
+  const holder = key && key !== keyOf(name) && classWithKey(key);
+  if (holder) classes[idOf(holder)] = { key: keyOf(name) };
+  if (renamed !== name || key !== keyOf(name)) change(`changing ${name}`, { classes });
 }
 
 export function mergeClass(name, into) {
-  change(`merging ${name} into ${into}`, moved(name, into), without(name));
-  emit("renamed", [name, into]);
+  change(`merging ${name} into ${into}`, { classes: { [idOf(name)]: { deleted: true, into: idOf(into) } }, also: members(name) });
 }
 
-export function deleteClass(name) {
-  change(`deleting ${name}`, members(name).map(([image]) => [image, null]), without(name));
-  emit("renamed", [name, null]);
-}
+export const deleteClass = (name) => change(`deleting ${name}`, { classes: { [idOf(name)]: { deleted: true } }, also: members(name) });
 
 export const tidy = (text) => text.normalize("NFC").replace(/\s+/g, " ").trim();
 
 /** The class of that name. `Cat` and `cat` are one class, but the letters `A` and `a` are two. */
 export function classNamed(name) {
-  if (store.classes.includes(name)) return name;
-  return store.classes.find((each) => name.length > 1 && each.toLowerCase() === name.toLowerCase());
+  if (store.details.has(name)) return name;
+  return store.classes.find((other) => name.length > 1 && other.toLowerCase() === name.toLowerCase());
 }

@@ -1,44 +1,68 @@
-// The Export button: it has the files written, and shows how to use them.
+// The Export buttons of the page and the brush: they have the files written, and show how to use them.
 
-import { byId, counted, dialog, element, fill } from "./dom.js";
+import { counted, dialog, element, fill } from "./dom.js";
 import { post } from "./server.js";
 import { store } from "./store.js";
 import { saved } from "./sync.js";
-import { focusPanel } from "./workspace.js";
 
-function written({ folder, command }) {
-  const file = (name, text) => [element("dt", {}, element("code", {}, name)), element("dd", {}, text)];
+const PLACEHOLDER = "NEW_IMAGES";
+
+const code = (text) => element("code", {}, text);
+const file = (name, text) => [element("dt", {}, code(name)), element("dd", {}, text)];
+const where = (folder) => element("p", {}, "These files are in ", element("bdi", {}, code(folder)), ".");
+
+function commandBox(command) {
   const copy = element("button", {}, "Copy");
   copy.onclick = () => navigator.clipboard.writeText(command).then(() => (copy.textContent = "Copied"));
+  const advice = element("p", {}, "Put the folder of those images in place of ", code(PLACEHOLDER), ", and run this in a terminal.");
+  const parts = command.split(/(--\w+)/).map((part) => element("span", {}, part));
+  return [command.includes(` ${PLACEHOLDER} `) && advice, element("div.command", {}, code(parts), copy)];
+}
+
+function classifierFiles({ folder, command }) {
+  const unsure = [...store.labels.values()].filter(({ name }) => !name).length;
+  const guessed = `Those without a label get their guesses${unsure ? `, and so do the ${counted(unsure, "image")} marked “not sure”` : ""}.`;
   return [
-    element("p", {}, "These files are in ", element("bdi", {}, element("code", {}, folder)), "."),
+    where(folder),
     element(
       "dl",
       {},
-      file("classes.csv", `A class for each of the ${counted(store.project.count, "image")}`),
+      file("classes.csv", `A class for each of the ${counted(store.project.count, "image")}. ${guessed}`),
       file("classifier.safetensors", "The classifier, with its encoder"),
       file("labels.csv", "Your labels, saved as you work"),
     ),
     element("h3", {}, "To classify new images"),
-    element("div.command", {}, element("code", {}, command.split(/(--\w+)/).map((part) => element("span", {}, part))), copy),
+    ...commandBox(command),
+    element("p", {}, "Each run writes a new table in the folder ", code("batches"), "."),
   ];
 }
 
-async function exportAll() {
+function segmenterFiles({ folder, command }) {
+  return [
+    where(folder),
+    element("dl", {}, file("segmenter.safetensors", "The segmenter, as you see it"), file("marks.csv", "Your strokes, saved as you work")),
+    element("h3", {}, "To write a mask for every image, and each class’s area"),
+    ...commandBox(command),
+  ];
+}
+
+/** Returns the dialog. */
+function run(address, request, describe) {
   const doing = element("p", {}, "Waiting until your changes are saved…");
   const body = element("div", { role: "status" }, doing, element("progress"));
   const box = dialog("Export", body);
-  const heading = box.querySelector("h2");
-  box.addEventListener("close", focusPanel); // or Space and Enter would export again
-  try {
-    await saved();
-    doing.textContent = "Writing the files…";
-    fill(body, written(await post("export")));
-    heading.textContent = "Exported";
-  } catch (failure) {
-    fill(body, element("p", {}, failure.message));
-    heading.textContent = "Not exported";
+  function finish(heading, content) {
+    fill(body, content);
+    box.querySelector("h2").textContent = heading;
   }
+  saved()
+    .then(() => {
+      doing.textContent = "Writing the files…";
+      return post(address, request);
+    })
+    .then((reply) => finish("Exported", describe(reply)), (failure) => finish("Not exported", element("p", {}, failure.message)));
+  return box;
 }
 
-export const startExport = () => (byId("export-button").onclick = exportAll);
+export const exportClassifier = () => run("export", {}, classifierFiles);
+export const exportSegmenter = (patch) => run("brush/export", { patch }, segmenterFiles);

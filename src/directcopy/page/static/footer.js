@@ -8,7 +8,7 @@ import { screenful } from "./grid.js";
 import { labelByKey } from "./palette.js";
 import { imageAtCursor, leftOut, selection } from "./selection.js";
 import { get } from "./server.js";
-import { on, store } from "./store.js";
+import { freeKey, on, store } from "./store.js";
 import { focusPanel, isAudit, refresh, toggleLarge, workspace } from "./workspace.js";
 
 const guesses = (count) => counted(count, "guess", "guesses");
@@ -17,8 +17,8 @@ const guesses = (count) => counted(count, "guess", "guesses");
 function mainStep() {
   if (isAudit() || !selection.images.length) return null;
   if (store.classes.length < 2) {
-    const digit = store.classes.length + 1;
-    return [digit === 1 ? "Name the first class" : "Name a second class", String(digit), () => labelByKey(digit)];
+    const digit = freeKey();
+    return [!store.classes.length ? "Name the first class" : "Name a second class", digit, () => labelByKey(digit)];
   }
   const chosen = actions.acceptableTargets().length;
   if (chosen && (selection.places.size > 1 || workspace.panel === "viewer" || workspace.view === "suspects")) {

@@ -3,7 +3,7 @@
 import { displayed, sideFor } from "./display.js";
 import { counted, dialog, element, fill, number } from "./dom.js";
 import { allImages, easel, showPoint } from "./easel.js";
-import { marks } from "./strokes.js";
+import { marks } from "./store.js";
 
 const AT_ONCE = 60;
 

@@ -3,7 +3,7 @@
 import { startAccuracy } from "./accuracy.js";
 import { startDisplay } from "./display.js";
 import { byId } from "./dom.js";
-import { startExport } from "./export.js";
+import { exportClassifier } from "./export.js";
 import { startFilter } from "./filter.js";
 import { startFooter } from "./footer.js";
 import { startGrid } from "./grid.js";
@@ -29,7 +29,7 @@ startViewer();
 startAccuracy();
 startPalette();
 startFooter();
-startExport();
+byId("export-button").onclick = () => exportClassifier().addEventListener("close", focusPanel); // or Enter would export again
 startKeys();
 await startSync();
 await startWorkspace();

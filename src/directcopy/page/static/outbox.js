@@ -1,4 +1,6 @@
 // The edits that the server has not saved yet. The browser's storage keeps them through a reload or a restart.
+//
+// Both pages share it, so whichever is opened next saves the labels and the strokes that are left.
 
 let prefix = "";
 export const outbox = [];
@@ -7,11 +9,13 @@ export const outbox = [];
 export function openOutbox(projectKey) {
   prefix = `unsaved ${projectKey} `;
   const left = Object.keys(localStorage).filter((name) => name.startsWith(prefix));
-  outbox.push(...left.sort().map((name) => JSON.parse(localStorage.getItem(name))));
+  outbox.push(...left.sort().map((name) => JSON.parse(localStorage.getItem(name))).filter(Boolean));
+  latest = Number.parseInt(outbox.at(-1)?.id) || 0;
 }
 
 let latest = 0;
 
+/** Returns the edit's id. Ids sort in the order in which the edits were made. */
 export function enqueue(edit) {
   latest = Math.max(latest + 1, Date.now());
   const entry = { ...edit, id: `${latest}-${crypto.getRandomValues(new Uint32Array(1))[0]}` };
@@ -21,6 +25,7 @@ export function enqueue(edit) {
   } catch {
     // The storage is full. The edit still waits in memory, and the tab asks before it closes.
   }
+  return entry.id;
 }
 
 export function dequeue() {

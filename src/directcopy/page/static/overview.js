@@ -3,8 +3,7 @@
 import { displayed } from "./display.js";
 import { byId, shape } from "./dom.js";
 import { colourOf, easel, showPoint } from "./easel.js";
-import { on } from "./store.js";
-import { marks } from "./strokes.js";
+import { marks, on } from "./store.js";
 import { inSight, isZoomed } from "./zoom.js";
 
 const SIDE = 512;

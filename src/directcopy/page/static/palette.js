@@ -6,7 +6,7 @@ import { pictureOf } from "./display.js";
 import { breakable, byId, counted, element, fill, key, number } from "./dom.js";
 import { addClass, classNamed, tidy } from "./edits.js";
 import { selection } from "./selection.js";
-import { hueOf, keyOf, listedClasses, on, store, tally } from "./store.js";
+import { classWithKey, hueOf, keyOf, listedClasses, on, store, tally } from "./store.js";
 import { addressOf, focusPanel, go, isAudit, workspace } from "./workspace.js";
 
 const EXAMPLES = 4;
@@ -16,12 +16,12 @@ const rows = new Map(); // by class
 let counts = new Map();
 let options = []; // the names that the search offers; the last may be a new class
 let active = 0;
-let adding = false; // the box was opened by a number key that has no class yet
+let adding = ""; // the number key that opened the box, if it has no class yet
 
 function choose(name, toSee = false) {
-  if (selection.images.length && !toSee) labelAs(name);
+  if (selection.images.length && !toSee) labelAs(name, adding);
   else if (store.classes.includes(name)) go("class", { name });
-  else addClass(name);
+  else addClass(name, adding);
   leave();
 }
 
@@ -37,7 +37,7 @@ function paintAdvice() {
 }
 
 function leave() {
-  [search.value, adding, active] = ["", false, 0];
+  [search.value, adding, active] = ["", "", 0];
   focusPanel();
   paintOptions();
 }
@@ -54,7 +54,7 @@ function createRow(name) {
     "data-icon": "more",
     ariaLabel: `Rename, merge or delete ${name}`,
     title: "Rename, merge or delete",
-    onclick: () => openClassDialog(name),
+    onclick: () => openClassDialog(name, focusPanel),
   });
   row.node = element("li.class", {}, main, edit, row.counts);
   return row;
@@ -62,7 +62,7 @@ function createRow(name) {
 
 function paintRow(name, row) {
   const { labelled, guessed, examples } = counts.get(name);
-  const said = JSON.stringify([labelled, guessed, hueOf(name), isAudit()]);
+  const said = JSON.stringify([labelled, guessed, keyOf(name), hueOf(name), isAudit()]);
   const isOpen = workspace.view === "class" && workspace.listing.title === name;
   if (isOpen && !row.node.matches(".open")) row.node.scrollIntoView({ block: "nearest" });
   row.node.classList.toggle("open", isOpen);
@@ -157,23 +157,23 @@ function onKey(event) {
   }
 }
 
-export function findClass(isNew = false) {
-  [adding, active, list.scrollTop] = [isNew, 0, 0];
+export function findClass(digit = "") {
+  [adding, active, list.scrollTop] = [digit, 0, 0];
   search.focus();
 }
 
 /** A key that has no class yet asks for a new one. */
 export function labelByKey(digit) {
-  const name = store.classes[(digit + 9) % 10];
+  const name = classWithKey(digit);
   if (name) labelAs(name);
-  else findClass(true);
+  else findClass(String(digit));
 }
 
 export function startPalette() {
   search.onkeydown = onKey;
   search.onfocus = paintOptions;
   search.onblur = () => {
-    adding = false;
+    adding = "";
     paintOptions();
   };
   search.oninput = () => {

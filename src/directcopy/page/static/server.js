@@ -24,9 +24,3 @@ export const get = (address, query = {}) => request(`${address}?${new URLSearchP
 
 export const post = (address, body = {}) =>
   request(address, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
-
-/** The address of a picture that is sharp at `pixels`. Sizes are rounded up, so that the browser can reuse one. */
-export function pictureOf(image, pixels) {
-  const side = 2 ** Math.ceil(Math.log2(Math.max(128, pixels * devicePixelRatio)));
-  return `images/${image}/picture?side=${Math.min(side, 4096)}`;
-}

@@ -3,12 +3,14 @@
 import { byId, counted, element, fill } from "./dom.js";
 import { outbox } from "./outbox.js";
 import { emit, on, store } from "./store.js";
+import { submit } from "./sync.js";
 
 const TOAST_MILLISECONDS = 4000;
+const MOST_REPORTS = 2; // at once, the latest
 
 let failure = null;
-let notices = [];
-const refusals = [];
+let latest = { notices: [], problems: [], reports: [] }; // from the server
+const remarks = []; // on this tab's edits
 const dismissed = new Set(JSON.parse(sessionStorage.getItem(location.pathname)));
 let said = "";
 
@@ -24,6 +26,17 @@ function dismiss(text) {
   paint();
 }
 
+const closer = (onclick) => element("button.icon", { "data-icon": "close", ariaLabel: "Dismiss", onclick });
+const notice = (text) => element("div.banner", {}, element("p", {}, text), closer(() => dismiss(text)));
+const warning = (text) => element("div.banner.failure", { "data-icon": "warning" }, element("p", {}, text));
+
+/** What an edit of a table changed. It shows, in every tab and at every start, until a person has dealt with it. */
+function report({ id, kind, text, examples }) {
+  const listed = examples.length > 0 && element("small", {}, examples.map((example) => [" ", element("bdi", {}, `${example}.`)]).flat());
+  const takeBack = element("button", { onclick: () => submit({ kind, undoes: id }) }, "Take it back");
+  return element("div.banner.report", {}, element("p", {}, text, listed), takeBack, closer(() => submit({ kind, dismisses: id })));
+}
+
 function paint() {
   const [icon, text] = outbox.length ? (failure ? ["warning", "Not saved"] : ["clock", "Saving"]) : ["tick", "Saved"];
   const saving = byId("saving");
@@ -31,21 +44,20 @@ function paint() {
   if (saving.textContent !== text) saving.textContent = text;
   document.body.classList.toggle("refitting", store.refitting);
 
-  const shown = [...notices, ...refusals].filter((each) => !dismissed.has(each));
-  const saying = JSON.stringify([shown, failure && [failure.message, outbox.length]]);
+  const shown = [...latest.notices, ...remarks].filter((text) => !dismissed.has(text));
+  const reports = latest.reports.filter(({ id }) => !outbox.some(({ undoes, dismisses }) => id === (undoes ?? dismisses)));
+  const saying = JSON.stringify([shown, reports, latest.problems, failure && [failure.message, outbox.length]]);
   if (saying === said) return;
   said = saying;
-  const notice = (each) =>
-    element("div.banner", {}, element("p", {}, each), element("button.icon", { "data-icon": "close", ariaLabel: "Dismiss", onclick: () => dismiss(each) }));
-  fill(byId("banners"), failure && element("div.banner.failure", { "data-icon": "warning" }, element("p", {}, failureText())), shown.map(notice));
+  fill(byId("banners"), failure && warning(failureText()), latest.problems.map(warning), reports.slice(-MOST_REPORTS).map(report), shown.map(notice));
 }
 
 export function startStatus() {
   on("labels refitting", paint);
-  on("notices", (given) => (notices = given));
-  on("refused", (message) => {
-    const text = `A change was not made. ${message}`;
-    if (!dismissed.delete(text) && !refusals.includes(text)) refusals.push(text);
+  on("notices", ({ notices, problems, reports }) => (latest = { notices, problems, reports }));
+  on("remark", (text) => {
+    dismissed.delete(text);
+    if (!remarks.includes(text)) remarks.push(text);
   });
   on("connection", (now) => {
     if (failure?.status === 0 && !now) emit("reconnected");

@@ -3,16 +3,21 @@
 // An image is its number in the collection. A label is {name, chosen, …}, and its name is "" for "not sure".
 
 const STEADY_MILLISECONDS = 700;
+export const KEYS = [..."1234567890"];
 const TYPICAL = 90; // percent of confidence
 
 export const store = {
   project: null,
-  classes: [], // in the order of their number keys
+  classes: [], // their names, the oldest first
+  details: new Map(), // of each class by its name: {id, key, value}, which it keeps for good
   labels: new Map(),
   unsaved: new Set(), // images whose label is not on the disk yet
   answers: null, // of the latest refit
   refitting: false,
 };
+
+/** The brush's strokes, each {id, image, label, points}, and the ids of those that are not on the disk yet. */
+export const marks = { strokes: [], unsaved: new Set() };
 
 const events = new EventTarget();
 export const emit = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
@@ -45,8 +50,9 @@ export function guessOf(image, answers = store.answers) {
 /** The class that accepting would give: the guess, or for a label that looks wrong, what it looks like. */
 export function proposalOf(image, from = { answers: store.answers, suspects }) {
   const label = store.labels.get(image);
+  if (label?.confirmed) return null;
   const name = label ? from.answers?.classes[from.suspects.get(image)] : guessOf(image, from.answers);
-  return name && name !== label?.name && store.classes.includes(name) ? name : null;
+  return name && name !== label?.name && store.details.has(name) ? name : null;
 }
 
 /** A proposal that has only just appeared or changed may not have been seen. */
@@ -56,15 +62,20 @@ export const allSteady = () => replaced.length === 0;
 export const confidenceOf = (image) => store.answers.confidence[image] / 100;
 export const runnerUpOf = (image) => store.answers.classes[store.answers.runner_up[image]];
 
-export const hueOf = (name) => (255 + 137.5 * store.classes.indexOf(name)) % 360;
+/** A class's value in masks, from which its colour follows. */
+export const valueOf = (name) => store.details.get(name)?.value ?? 0;
+export const hueOf = (name) => (255 + 137.5 * valueOf(name)) % 360;
+
+export const keyOf = (name) => store.details.get(name)?.key ?? "";
+export const classWithKey = (digit) => store.classes.find((name) => keyOf(name) === String(digit));
+export const freeKeys = () => KEYS.filter((digit) => !classWithKey(digit));
+export const freeKey = () => freeKeys()[0] ?? "";
 
 /** Those that have a key, and then the others by the alphabet. */
-export const listedClasses = () => [...store.classes.slice(0, 10), ...store.classes.slice(10).sort(new Intl.Collator().compare)];
-
-export function keyOf(name) {
-  const place = store.classes.indexOf(name);
-  return place >= 0 && place < 10 ? String((place + 1) % 10) : "";
-}
+export const listedClasses = () => [
+  ...KEYS.map(classWithKey).filter(Boolean),
+  ...store.classes.filter((name) => !keyOf(name)).sort(new Intl.Collator().compare),
+];
 
 /** For each class: how many images have it as a label and as a guess, and a few `examples`, typical ones if it has any. */
 export function tally(examples) {

@@ -1,8 +1,9 @@
-// Keeping the page and the server in step: edits go out in order, and labels and answers come back.
+// Keeping a page and the server in step: edits go out in order, and changes and answers come back.
 //
-// An edit is {labels: [{label, images}], classes, dropped}. It shows at once, marked as unsaved.
+// page/edits.py describes an edit. It shows at once, marked as unsaved.
 
 import { dequeue, enqueue, openOutbox, outbox } from "./outbox.js";
+import { openRecord, record, show } from "./record.js";
 import { get, post } from "./server.js";
 import { emit, setAnswers, store } from "./store.js";
 
@@ -10,22 +11,26 @@ const POLL_MILLISECONDS = 1500;
 const REFUSALS = [400, 413];
 const WRONG_TOKEN = 403;
 
-let revision = null; // of the server's labels, as far as the page has them
-let answered = null; // the revision that `store.answers` is of
+let revision = 0; // of the server's record, as far as the page has it
+let answered = null; // the revision that `store.answers`, or the brush's overlay, is of
 let wake = () => {};
 let whenSaved = [];
 
-export async function startSync() {
+/** `kind` is the record that this page shows: "labels" or "marks". */
+export async function startSync(kind = "labels") {
   openOutbox(store.project.key);
-  await loadLabels();
+  const [ids, changes] = await Promise.all([kind === "labels" ? get("ids") : [], get("changes", { kind, since: 0 })]);
+  openRecord(kind, ids);
+  takeIn(changes, true);
   keepInStep();
 }
 
+/** Returns the edit's id. */
 export function submit(edit) {
-  enqueue(edit);
-  apply(edit);
-  labelsChanged();
+  const id = enqueue({ kind: record.kind, ...edit });
+  show();
   wake();
+  return id;
 }
 
 /** Resolves once the server has every edit. */
@@ -37,45 +42,29 @@ export async function answersAreCurrent() {
   await refit();
 }
 
-function apply({ labels, classes = [], dropped = [] }) {
-  const names = new Set([...classes, ...store.classes.filter((name) => !dropped.includes(name))]);
-  for (const { label, images } of labels) {
-    if (label?.name) names.add(label.name);
-    for (const image of images) {
-      if (label) store.labels.set(image, label);
-      else store.labels.delete(image);
-    }
-  }
-  store.classes = [...names];
+const position = () => ({ kind: record.kind, since: revision });
+
+function takeIn(changes, outboxChanged) {
+  const isNew = outboxChanged || changes.revision !== revision;
+  revision = changes.revision;
+  if (isNew) show(changes);
+  emit("notices", changes);
 }
 
-function labelsChanged() {
-  store.unsaved = new Set(outbox.flatMap((edit) => edit.labels.flatMap((each) => each.images)));
-  emit("labels");
-}
-
-async function loadLabels() {
-  const current = await get("labels");
-  Object.assign(store, { labels: new Map(), classes: [] });
-  [current, ...outbox].forEach(apply);
-  revision = current.revision;
-  labelsChanged();
-}
-
+/** An edit that is refused is dropped alone. The later ones need nothing of it. */
 async function saveNext() {
+  const [edit] = outbox;
   try {
-    const reply = await post("edits", outbox[0]);
-    // Otherwise another tab or an editor has changed the labels too, and all are loaded again.
-    if (reply.before === revision && !outbox[0].dropped?.length) revision = reply.revision;
+    const changes = await post(`edits?${new URLSearchParams(position())}`, { ...edit, preview: undefined });
     dequeue();
-    labelsChanged();
-    return reply;
+    takeIn(changes, true);
+    changes.remarks.forEach((text) => emit("remark", text));
   } catch (failure) {
     if (!REFUSALS.includes(failure.status)) throw failure;
     dequeue();
-    revision = null;
-    emit("refused", failure.message);
-    return get("status");
+    emit("refused", edit.id);
+    emit("remark", `A change was not made. ${failure.message}`);
+    show();
   }
 }
 
@@ -83,10 +72,10 @@ async function keepInStep() {
   for (;;) {
     let failure = null;
     try {
-      const status = await (outbox.length ? saveNext() : get("status"));
-      if (status.revision !== revision) await loadLabels();
-      emit("notices", status.notices);
-      refit();
+      if (outbox.length) await saveNext();
+      else takeIn(await get("changes", position()));
+      if (record.kind === "labels") refit();
+      else if (!outbox.length && answered !== revision) emit("marks", (answered = revision));
     } catch (error) {
       failure = error;
     }

@@ -18,7 +18,7 @@ export const unknownImages = () => imagesWhere((image) => guessOf(image) === nul
 
 let round = null; // {images, chosen}; it outlasts other views, and the browser keeps it through a reload
 let seed = 0;
-const roundKey = () => `round ${store.project.key}`;
+const roundKey = () => `round ${store.project.key} ${store.project.listing}`;
 
 export function endRound() {
   round = null;

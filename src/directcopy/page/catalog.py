@@ -1,0 +1,108 @@
+"""The images that a project has today, each known by its content."""
+
+import base64
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from directcopy.data import Collection
+from directcopy.data.checksums import checksum, checksums, find_by_content
+from directcopy.data.items import Item, Region, Unreadable, file_item
+from directcopy.data.labels.labels import note
+from directcopy.data.sources.memory import SOURCE
+from directcopy.data.tables.locating import spellings
+
+# An image's `checksum`, its `tile` side as text, and for each of its `copies` the path, found_in and group.
+Place = dict[str, Any]
+
+
+def short_hash(text: str) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:9]).decode()
+
+
+class Catalog:
+    """An image's id comes from its file's checksum and its place within the file. Exact copies share one.
+
+    `collection` begins with the images of `data`. Any others were labelled elsewhere.
+    """
+
+    def __init__(self, data: Collection, collection: Collection) -> None:
+        self.data, self.collection, self._checksums = data, collection, checksums(collection)
+        self.source = "" if data.source == SOURCE else data.source.as_posix()
+        self._pieces: list[Region | None] = collection.items["piece"].tolist()
+        self.ids = [
+            short_hash(f"{content or path}{piece.name('') + self._tile(piece) if piece else ''}")
+            for content, path, piece in zip(self._checksums, collection.paths, self._pieces, strict=True)
+        ]
+        self.listing = short_hash("".join(self.ids))  # changes whenever a number means another image
+        self.numbers: dict[str, list[int]] = {}
+        for number, image in enumerate(self.ids):
+            self.numbers.setdefault(image, []).append(number)
+
+    def place(self, image: str) -> Place:
+        first = (numbers := self.numbers[image])[0]
+        tile, copies = self._tile(self._pieces[first]), [self._copy(number) for number in numbers]
+        return {"checksum": self._checksums[first], "tile": tile, "copies": copies}
+
+    def places(self) -> Iterable[tuple[str, Place]]:
+        return ((image, self.place(image)) for image in self.numbers)
+
+    def find(self, rows: Sequence[Mapping[str, str]], folder: Path) -> list[str | None]:
+        """Return the id of the image that each row of a table in `folder` means, or None if it is absent."""
+        if not rows:
+            return []
+        paths, contents = ([row.get(title, "") for row in rows] for title in ("path", "checksum"))
+        ids: list[str | None] = []
+        numbers = find_by_content(self.data, paths, contents)
+        if None in numbers and len(self.collection) > len(self.data):
+            others = find_by_content(self.collection, paths, contents)
+            numbers = [
+                other if number is None else number for number, other in zip(numbers, others, strict=True)
+            ]
+        for row, number in zip(rows, numbers, strict=True):
+            if number is None and not row.get("checksum"):
+                number = self._typed(row["path"], folder)
+            tile = row.get("tile", "").removesuffix(".0")
+            is_same = number is not None and tile in ("", self._tile(self._pieces[number]))
+            ids.append(self.ids[number] if is_same and number is not None else None)
+        return ids
+
+    def require_unchanged(self, item: Item) -> None:
+        """Raise `Unreadable` if another picture has taken an image's file since the command started."""
+        if item.is_on_disk and not item.raw:
+            now = file_item(item.file)
+            if now.length and now.key != item.whole.key:
+                rows = np.flatnonzero(self.collection.items["file"] == item.file)
+                if checksum(now) not in ("", self._checksums[rows[0]]):
+                    raise Unreadable("has changed since the command started. Start it again to see it")
+
+    @staticmethod
+    def _tile(piece: Region | None) -> str:
+        return str(piece.side) if piece and piece.corner else ""
+
+    def _copy(self, number: int) -> list[str]:
+        """An image that lies within no data has an absolute path, which holds wherever the table is kept."""
+        path, groups = self.collection.paths[number], self.collection.groups
+        found_in = self.source if number < len(self.data) else str(note(self.collection, "found_in")[number])
+        if not found_in and (file := self.collection.items["file"][number]):
+            path = (self._pieces[number] or Region()).name(file)
+        return [path, found_in, "" if groups is None else str(groups[number])]
+
+    def _typed(self, path: str, folder: Path) -> int | None:
+        """People also type a path from the table's folder, or a bare name, which counts if it is unique."""
+        names = [*spellings(path), str((folder / spellings(path)[0].replace("\0", "")).resolve())]
+        return next((self._by_name[name] for name in names if name in self._by_name), None)
+
+    @cached_property
+    def _by_name(self) -> dict[str, int | None]:
+        numbers: dict[str, int | None] = {}
+        for number, (path, file) in enumerate(
+            zip(self.collection.paths, self.collection.items["file"], strict=True)
+        ):
+            for name in {file, PurePosixPath(path).name, PurePosixPath(path).stem}:
+                numbers[name] = None if name in numbers else number
+        return numbers

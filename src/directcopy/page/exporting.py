@@ -1,0 +1,87 @@
+"""Writing a project's classifier, its classes and its segmenter, and the commands that use them."""
+
+import copy
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from directcopy.core.errors import InputError
+from directcopy.core.outputs import Outputs
+from directcopy.core.progress import legible
+from directcopy.core.shell import command_line
+from directcopy.data import ReadOptions
+from directcopy.data.tables.writing import write_table
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.head_file import StorableHead, kind_of, save_head
+from directcopy.page.edits import Refused
+from directcopy.page.folder import BATCHES, CLASSES, CLASSIFIER, SEGMENTER
+from directcopy.page.project import Project
+from directcopy.tasks.classify.tables import classes_table
+
+NEW_IMAGES = "NEW_IMAGES"
+_exporting = threading.Lock()
+
+
+def export_classifier(project: Project) -> dict[str, str]:
+    """Write a class for every image and the classifier, both from the labels as they are now."""
+    project.sync_tables()
+    project.session.predictions()  # so that the copy starts with this fit, and the page keeps it
+    session = copy.copy(project.session)  # later labels do not reach it
+    if not (predictions := session.predictions()):
+        raise Refused("There is no classifier yet. Label images of at least two classes first.")
+    with _exporting:
+        outputs, folder = project.outputs, project.folder.absolute()
+        table, classifier = (
+            _claim(outputs, folder / CLASSES),
+            _claim(outputs, folder / CLASSIFIER, "classifier"),
+        )
+        with outputs.writing(table) as partial:  # the table appears only if the classifier does
+            write_table(partial, classes_table(session))
+            save_head(outputs, classifier, session.encoder, predictions.head)
+    # Given a folder, `classify` writes a new table in it, so no batch replaces an earlier one.
+    (folder / BATCHES).mkdir(exist_ok=True)
+    words = classifier, NEW_IMAGES, *_exclusions(session.data.reading), "--out", folder / BATCHES
+    return {"folder": legible(str(folder)), "command": _command("classify", *words)}
+
+
+def export_segmenter(project: Project, encoder: Encoder, segmenter: StorableHead) -> dict[str, str]:
+    """Write the segmenter. Its command reads exactly the images that the brush shows."""
+    with _exporting:
+        outputs, folder = project.outputs, project.folder.absolute()
+        save_head(outputs, _claim(outputs, folder / SEGMENTER, "segmenter"), encoder, segmenter)
+    catalog = project.catalog("marks")
+    reading = catalog.data.reading
+    flags = [*(f"--include={glob}" for glob in reading.include), *_exclusions(reading)]
+    if reading.columns:
+        flags.append("--columns=" + ",".join(f"{role}={title}" for role, title in reading.columns))
+    words = folder / SEGMENTER, catalog.source or NEW_IMAGES, *flags, "--out", folder / "segmented"
+    return {"folder": legible(str(folder)), "command": _command("segment", *words)}
+
+
+def adopt_exports(folder: Path) -> None:
+    """Let Export replace the models that it saved before projects had logs, when it kept no receipts."""
+    outputs = Outputs(overwrite=True)
+    for path, kind in ((folder / CLASSIFIER, "classifier"), (folder / SEGMENTER, "segmenter")):
+        with suppress(InputError):
+            if path.is_file() and kind_of(path) == kind:
+                outputs.claim(path, kind=kind)
+                outputs.remember(path, path)
+
+
+def _claim(outputs: Outputs, path: Path, kind: str = "") -> Path:
+    try:
+        if path not in outputs.claimed:
+            outputs.claim(path, kind=kind)
+        outputs.require_replaceable(path)
+    except InputError as error:
+        raise Refused(f"{error} On this page, you can also rename that file and export again.") from error
+    return path
+
+
+def _exclusions(reading: ReadOptions) -> list[str]:
+    """A saved model remembers how images are cut, but not which files were left out."""
+    return [f"--exclude={glob}" for glob in reading.exclude]
+
+
+def _command(*words: str | Path) -> str:
+    return legible(command_line("directcopy", *words))

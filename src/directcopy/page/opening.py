@@ -1,0 +1,209 @@
+"""Opening a project: finding its images again, and taking in what happened while the command was stopped."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.data import Collection, Data, read_data
+from directcopy.data.buckets import is_url
+from directcopy.data.checksums import find_by_content
+from directcopy.data.items import hash64, parse_region
+from directcopy.data.labels import Labels
+from directcopy.data.tables.schema import undefused
+from directcopy.page.brush import uncut
+from directcopy.page.catalog import Place
+from directcopy.page.draft import Draft
+from directcopy.page.edits import give_label
+from directcopy.page.exporting import adopt_exports
+from directcopy.page.folder import LABELS, LOG, read_settings
+from directcopy.page.log import Log
+from directcopy.page.project import Project
+from directcopy.page.record import KINDS, Kind
+from directcopy.tasks.classify.session import Session
+from directcopy.tasks.context import Context
+
+
+@contextmanager
+def open_project(
+    folder: Path, context: Context, data: Data, collection: Collection, labels: Any = None
+) -> Iterator[Project]:
+    """Open the project in `folder`, which the caller has locked. `labels` are brought in from elsewhere."""
+
+    def list_whole_images() -> Collection:
+        with progress.only_tasks():  # the page has said all of that already
+            return read_data(data, uncut(context.reading), context.spec.format.channels)
+
+    session = Session(context.model, context.embed(collection))
+    with closing(Log(folder / LOG)) as log:
+        project = Project(folder, log, session, context.outputs, list_whole_images)
+        if not project.records["labels"].entries:
+            _begin(project)
+        for table in project.tables.values():
+            table.read(project.commit)
+        _require_same_tiles(project)
+        _join_images_from_elsewhere(project, context)
+        given = (
+            None if labels is None else session.join(context.read_labels(labels, session.data), context.embed)
+        )
+        for kind in KINDS:
+            _follow_images(project, kind)
+        project.relabel_session()
+        if given is not None:
+            _bring_in(project, given)
+        project.sync_tables()
+        try:
+            yield project
+        finally:
+            project.sync_tables()
+
+
+def _begin(project: Project) -> None:
+    """Make the log's first entries, from the classes and the tables that the folder may hold already."""
+    draft = Draft(project.records["labels"])
+    if (project.folder / LABELS).exists():
+        for name in dict.fromkeys(map(undefused, read_settings(project.folder).classes)):
+            draft.add_class(name)
+    adopt_exports(project.folder)
+    project.commit(draft)
+    for table in project.tables.values():
+        table.read(project.commit, report=False)
+
+
+def _waiting(project: Project, kind: Kind) -> dict[str, Place]:
+    """Return the places of the images that have labels, notes or strokes, and are not in the catalog."""
+    record = project.records[kind]
+    items = dict(record.present("items"))
+    used = (
+        [*items, *dict(record.present("notes"))] if kind == "labels" else [s["image"] for s in items.values()]
+    )
+    return {
+        image: record.sections["places"][image]
+        for image in used
+        if image not in project.catalog(kind).numbers
+    }
+
+
+def _require_same_tiles(project: Project) -> None:
+    tile = project.session.data.reading.tile
+    sides = {place["tile"].removesuffix(".0") for place in _waiting(project, "labels").values()}
+    for side in sorted(sides - {"", str(tile)}):
+        now = f"cut into tiles of {tile} pixels" if tile else "not cut into tiles"
+        raise InputError(
+            f"The labels in {project.folder} were given to tiles of {side} pixels, but the images are now "
+            f"{now}. Add --tile {side}, or name another --out."
+        )
+
+
+def _join_images_from_elsewhere(project: Project, context: Context) -> None:
+    """Add to the session the labelled images that lie outside the data, or that --exclude leaves out."""
+    by_source: dict[str, list[tuple[str, str]]] = {}
+    for place in _waiting(project, "labels").values():
+        path, found_in, _ = place["copies"][0]
+        by_source.setdefault(place.get("was_in", found_in), []).append((path, place["checksum"]))
+    if not (context.reading.include or context.reading.exclude):
+        by_source.pop(project.catalog("labels").source or "\0", None)
+    for source, wanted in by_source.items():
+        paths, checksums = map(list, zip(*wanted, strict=True))
+        with suppress(InputError, OSError, ValueError), progress.only_tasks():
+            if source:
+                others = context.open_other(source if is_url(source) else project.folder / source)
+            else:
+                paths = [str((project.folder / path).resolve()) for path in paths]
+                if not (files := {file for path in paths if Path(file := parse_region(path)[0]).is_file()}):
+                    continue
+                others = context.open_other(sorted(files))
+                named = zip(others.items["file"], others.items["piece"], strict=True)
+                others = replace(
+                    others, paths=[piece.name(file) if piece else file for file, piece in named], uncut=None
+                )
+            if rows := sorted({row for row in find_by_content(others, paths, checksums) if row is not None}):
+                found_in = np.full(len(rows), others.source.as_posix() if source else "")
+                project.session.join(
+                    replace(others.select(rows), notes={"found_in": found_in}), context.embed
+                )
+
+
+def _follow_images(project: Project, kind: Kind) -> None:
+    """Note where each image is now. Those that a table named before they were here get their true ids."""
+    if not (places := dict(project.records[kind].present("places"))):
+        return
+    catalog, draft = project.catalog(kind), Draft(project.records[kind])
+    absent = {image: place for image, place in places.items() if image not in catalog.numbers}
+    for image in places.keys() - absent.keys():
+        if (place := catalog.place(image)) != places[image]:
+            draft.set("places", image, place)
+    rows = [{"path": place["copies"][0][0], **place} for place in absent.values()]
+    for (image, place), true_id in zip(absent.items(), catalog.find(rows, project.folder), strict=True):
+        found_in = place["copies"][0][1]
+        if true_id:
+            _move(draft, image, true_id)
+            place = place | {"became": true_id}
+        elif found_in not in ("", catalog.source) and not (
+            is_url(found_in) or (project.folder / found_in).exists()
+        ):
+            # Other commands refuse a table that lists images in a folder which is gone.
+            copies = [[path, catalog.source, group] for path, _, group in place["copies"]]
+            place = {"was_in": found_in} | place | {"copies": copies}
+        if place != absent[image]:
+            draft.set("places", image, place)
+    if any(draft.changes.values()):
+        project.commit(draft)
+    if waiting := _waiting(project, kind):
+        table, example = project.tables[kind], next(iter(waiting.values()))["copies"][0][0]
+        progress.warn(
+            f"{table.path.name} names {progress.counted(len(waiting), 'missing or changed image')}, such as "
+            f"{example}. The {table.noun}s are kept, and count again if the images come back."
+        )
+
+
+def _move(draft: Draft, image: str, true_id: str) -> None:
+    if draft.record.kind == "marks":
+        for key, stroke in draft.items().items():
+            if stroke["image"] == image:
+                draft.set("items", key, stroke | {"image": true_id})
+        return
+    for section in ("items", "notes"):
+        if value := draft.get(section, image):
+            own = draft.get(section, true_id)
+            if own and section == "items" and own["class"] not in ("", value["class"]):
+                path = draft.get("places", image)["copies"][0][0]
+                progress.warn(f"{path} is an image that has another label already. That label counts.")
+                value = own
+            draft.set(section, true_id, value | (own or {}) if section == "notes" else value)
+            draft.set(section, image, None)
+
+
+def _bring_in(project: Project, given: Labels) -> None:
+    """A label comes in once, and only for an image with no class, so the same command undoes no work."""
+    paths, ids = project.session.images.paths, project.catalog("labels").ids
+    draft, own = Draft(project.records["labels"]), project.session.labels
+    key = hash64(ascii([(paths[image], label.name) for image, label in given.items()]).encode())
+    by_id = {ids[image]: image for image in given}
+    if not (
+        new := {i: image for i, image in by_id.items() if draft.get("brought_in", i) != given[image].name}
+    ):
+        return
+    draft.changes["brought_in"] = {image_id: given[image].name for image_id, image in new.items()}
+    if key in read_settings(project.folder).brought_in:  # they came in before the project had a log
+        return project.commit(draft)
+    named = {image: label.name for image, label in own.items() if label.name}
+    wanted = {image_id: given[image] for image_id, image in new.items() if image not in named}
+    for name in sorted({label.name for label in wanted.values()} - {"", *draft.by_name}):
+        draft.add_class(name)
+    for image_id, label in wanted.items():
+        give_label(draft, [image_id], label._replace(name=draft.by_name.get(label.name, "")))
+    project.commit(draft)
+    progress.note(f"Brought in {progress.counted(len(wanted), 'label')}.")
+    if differing := [
+        image for image, label in given.items() if label.name not in ("", named.get(image, label.name))
+    ]:
+        progress.warn(
+            f"--labels and {LABELS} differ on {progress.counted(len(differing), 'image')}, such as "
+            f"{paths[differing[0]]}. The labels in {LABELS} count."
+        )

@@ -1,0 +1,99 @@
+"""What a project's log adds up to. There is one record for the labels, and one for the brush's marks.
+
+A record is a few sections, each a dictionary. An entry of the log sets some of their keys, and None stands
+for a key that was removed. No value is ever changed in place.
+
+| section | key | value |
+| --- | --- | --- |
+| `classes` | a class's id | `name`, `key`, `value`, `deleted`, and `into` if it was merged |
+| `items`, of labels | an image's id | `class`, and the fields of `Label` that say how it was given |
+| `items`, of marks | a stroke's id | `class`, `image`, `points`, and the `notes` beside each point |
+| `notes` | an image's id | the cells of a person's own columns, by the path of each copy |
+| `columns` | a title | true, for each of those columns |
+| `places` | an image's id | its `checksum`, `tile` and `copies`, as last seen |
+| `reports` | an entry's id | what that edit of a table changed, until a person has seen it |
+| `brought_in` | an image's id | the class that `--labels` gave it |
+
+An item's `class` is "" for "not sure", and for a `typed` text that cannot be a class.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+Kind = Literal["labels", "marks"]
+KINDS: tuple[Kind, ...] = ("labels", "marks")
+Changes = dict[str, dict[str, Any]]  # by section and key
+# An entry has an `id` and `changes`. It may name the entry that it `undoes`, or the `sheet` it came from.
+Entry = dict[str, Any]
+
+
+class Replaced(NamedTuple):
+    """What an entry found under one key, and which entries count as the key's writer before and after."""
+
+    value: Any
+    writer_before: str
+    writer_after: str
+
+
+class Record:
+    def __init__(self, kind: Kind, entries: Iterable[Entry] = ()) -> None:
+        self.kind, self.entries = kind, list[Entry]()
+        self.sections: Changes = defaultdict(dict)
+        self._writers: dict[str, dict[str, str]] = defaultdict(dict)
+        self._replaced: dict[str, dict[str, dict[str, Replaced]]] = {}  # by entry, section and key
+        for entry in entries:
+            self.apply(entry)
+
+    @property
+    def revision(self) -> int:
+        return len(self.entries)
+
+    def has_entry(self, entry_id: str) -> bool:
+        return entry_id in self._replaced
+
+    def present(self, section: str) -> Iterator[tuple[str, Any]]:
+        """Yield a section's keys with their values, leaving out those that were removed."""
+        return ((key, value) for key, value in self.sections[section].items() if value is not None)
+
+    def live_classes(self) -> dict[str, dict[str, Any]]:
+        return {key: value for key, value in self.present("classes") if not value["deleted"]}
+
+    def class_name(self, item: Mapping[str, Any]) -> str:
+        return self.sections["classes"][item["class"]]["name"] if item["class"] else ""
+
+    def apply(self, entry: Entry) -> None:
+        """Take in the next entry. An undo also hands each key back to its earlier writer."""
+        replaced = self._replaced[entry["id"]] = {}
+        for section, groups in entry["changes"].items():
+            values, writers = self.sections[section], self._writers[section]
+            undone = self._replaced.get(entry.get("undoes", ""), {}).get(section, {})
+            replaced[section] = {}
+            for value, keys in groups:
+                for key in keys:
+                    before = writers.get(key, "")
+                    is_undone = key in undone and undone[key].writer_after == before
+                    writers[key] = undone[key].writer_before if is_undone else entry["id"]
+                    replaced[section][key] = Replaced(values.get(key), before, writers[key])
+                    values[key] = value
+        self.entries.append(entry)
+
+    def reversal(self, entry_id: str, section: str) -> tuple[dict[str, Any], int]:
+        """Return the values that would undo an entry, and how many keys stay because they changed since."""
+        replaced, writers = self._replaced.get(entry_id, {}).get(section, {}), self._writers[section]
+        values = {key: old.value for key, old in replaced.items() if writers[key] == old.writer_after}
+        return values, len(replaced) - len(values)
+
+    def changed_since(self, revision: int, section: str) -> dict[str, Any]:
+        """Return the present value of each key that an entry after `revision` has set."""
+        values = self.sections[section]
+        later = (self._replaced[entry["id"]].get(section, ()) for entry in self.entries[revision:])
+        return {key: values[key] for keys in later for key in keys}
+
+
+def grouped(values: Mapping[str, Any]) -> list[tuple[Any, list[str]]]:
+    """Return each value once, with its keys. One label often goes to thousands of images."""
+    groups: dict[int, tuple[Any, list[str]]] = {}
+    for key, value in values.items():
+        groups.setdefault(id(value), (value, []))[1].append(key)
+    return list(groups.values())

@@ -1,0 +1,327 @@
+"""A table that is written from a record, and that people may edit too.
+
+The title of its last column names the version of the record that it shows. When someone saves the table, it
+is compared with that version, and only the differences become an entry of the log. So a spreadsheet that has
+been open for hours undoes none of the work that was done on the page meanwhile.
+"""
+
+import csv
+import hashlib
+import io
+import re
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.core.files import replacing
+from directcopy.data.items import stamp
+from directcopy.data.tables.class_names import checked_names, label_names
+from directcopy.data.tables.columns import column_key
+from directcopy.data.tables.locating import spellings
+from directcopy.data.tables.parsing import read_table
+from directcopy.data.tables.schema import defused, undefused
+from directcopy.page.catalog import Catalog, short_hash
+from directcopy.page.draft import Draft
+from directcopy.page.record import Entry, Record
+
+Row = dict[str, str]  # cells by title, without the blank ones
+Sheet = dict[str, list[Row]]  # the rows of each item
+IMAGE = ""  # no column has this title, so a row keeps its image's id under it
+
+SETTLE_SECONDS = 0.1  # an editor may still be writing a file that is younger
+_VERSION = re.compile(r"version_[0-9a-f]{12}")
+_MOST_EXAMPLES = 5
+
+
+class Revision:
+    """One save of a table, while its differences are being put in a draft."""
+
+    def __init__(self, draft: Draft, base: Record, titles: list[str], cells: Iterable[str]) -> None:
+        self.draft, self.titles = draft, titles
+        self.counts, self.examples, self.unusable = Counter[str](), list[str](), dict[str, None]()
+        self._known = draft.by_name | {details["name"]: key for key, details in base.live_classes().items()}
+        self._folded = {name.casefold(): class_id for name, class_id in self._known.items() if name[1:]}
+        with progress.only_tasks():
+            names = {cell: undefused(label_names([cell])[0]) for cell in set(cells)}
+            checked = checked_names([*names.values(), *draft.by_name])
+        self._names = dict(zip(names, checked, strict=False))
+
+    def known_class(self, cell: str) -> str | None:
+        """Return the class that a cell named when the table was written, or that it names now."""
+        for name in (undefused(cell), self._names.get(cell, "")):
+            if class_id := self._known.get(name) or self._folded.get(name.casefold()):
+                return class_id
+        return None
+
+    def class_of(self, cell: str, value: int | None = None, most: int | None = None) -> dict[str, str]:
+        """Return the `class` of an item with this label, making it if it is new, or else the `typed` text."""
+        if class_id := self.known_class(cell):
+            return {"class": self.draft.usable_class(class_id)}
+        name, live = self._names.get(cell, ""), self.draft.by_name
+        if name and (name in live or most is None or len(live) < most):
+            return {"class": live.get(name) or self.draft.add_class(name, value=value)}
+        if cell:
+            self.unusable[cell] = None
+        return {"class": "", "typed": cell} if cell else {"class": ""}
+
+    def tell(self, path: str, before: Any, after: Any) -> None:
+        """Count one item's change for the report."""
+        if before != after:
+            self.counts["added" if not before else "changed" if after else "removed"] += 1
+            if len(self.examples) < _MOST_EXAMPLES:
+                self.examples.append(f"{path}: {self._shown(before)} → {self._shown(after)}")
+
+    def _shown(self, item: Any) -> str:
+        if item and item["class"]:
+            return str(self.draft.get("classes", item["class"])["name"])
+        return item.get("typed", "not sure") if item else "none"
+
+
+class TableFile(ABC):
+    noun: str  # for one item
+    titles: Sequence[str]  # of our own columns
+    required: Sequence[str]
+
+    def __init__(self, path: Path, record: Record, catalog: Callable[[], Catalog]) -> None:
+        self.path, self.record, self._catalog = path, record, catalog
+        self.problem = ""  # why the file cannot be read or written just now
+        self._read_stamp: tuple[int, int, int] | None = None  # of the file as it was last read or written
+        self._written_revision: int | None = None
+        self._unreadable: tuple[int, int, int] | None = None
+
+    @abstractmethod
+    def sheet(self, record: Record) -> Sheet:
+        """Return the rows that show `record`."""
+
+    @abstractmethod
+    def keyed(self, rows: list[tuple[int, Row]]) -> Sheet:
+        """Sort rows, each with its line, by their items. Raise `InputError` for one that cannot be right."""
+
+    @abstractmethod
+    def take(self, revision: Revision, key: str, before: list[Row], after: list[Row]) -> None:
+        """Put in the draft what a person did to one item's rows."""
+
+    def read(self, commit: Callable[[Draft], None], report: bool = True) -> None:
+        """Take in any edit of the file. One that cannot be read is left as it is, and `problem` says why."""
+        try:
+            if (now := self._stamp()) in (None, self._read_stamp, self._unreadable):
+                return
+            if 0 <= time.time() - now[1] / 1e9 < SETTLE_SECONDS:
+                time.sleep(SETTLE_SECONDS)
+            try:
+                is_current = self.path.read_bytes() == self._content()
+                draft = None if is_current else self._edits(report)
+            except InputError:
+                self._unreadable = now
+                raise
+            if self._stamp() != now:
+                return
+            if draft:
+                commit(draft)
+                if told := draft.get("reports", draft.id):
+                    progress.note(told["text"])
+            self._read_stamp, self.problem = now, ""
+            self._written_revision = self.record.revision if is_current else None
+        except (InputError, OSError) as error:
+            self.problem = f"{self.path.name} was edited, and cannot be taken in. {error}"
+
+    def write(self) -> None:
+        """Bring the file up to date, unless it holds an edit that has not been taken in."""
+        try:
+            now = self._stamp()
+            if now not in (None, self._read_stamp) or (
+                now and self._written_revision == self.record.revision
+            ):
+                return
+            if not now and not self.record.entries:
+                return
+            with replacing(self.path) as partial:
+                partial.write_bytes(self._content())
+                if self._stamp() != now:
+                    raise OSError("Another program is saving it.")
+                written = partial.stat().st_mtime_ns
+            if self._read_stamp and not now:
+                progress.warn(f"{self.path.name} was moved or deleted, so it has been written again.")
+            after = self.path.stat()
+            self._read_stamp = stamp(after) if after.st_mtime_ns == written else None
+            self._written_revision, self.problem = self.record.revision, ""
+        except OSError as error:
+            advice = " Close it in your spreadsheet." if isinstance(error, PermissionError) else ""
+            self.problem = f"Your work is saved, but {self.path.name} is out of date. {error}{advice}"
+
+    def _stamp(self) -> tuple[int, int, int] | None:
+        with suppress(FileNotFoundError):
+            return stamp(self.path.stat())
+        return None
+
+    def _content(self) -> bytes:
+        """Our own cells are made harmless to a spreadsheet. A person's own columns stay as typed."""
+        rows = [row for item_rows in self.sheet(self.record).values() for row in item_rows]
+        used = dict.fromkeys(title for row in rows for title in row if title)
+        ours = [title for title in self.titles if title in used or title in self.required]
+        titles = list(dict.fromkeys([*ours, *dict(self.record.present("columns")), *used]))
+        columns = [[row.get(title, "") for row in rows] for title in titles]
+        for title, cells in zip(ours, columns, strict=False):
+            if title in ("path", "found_in", "group"):
+                safe = {cell: defused(title, cell) for cell in set(cells)}
+                cells[:] = map(safe.__getitem__, cells)
+        writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="\n")
+        writer.writerow([*titles, _version(self.record.entries[-1] if self.record.entries else None)])
+        writer.writerows(zip(*columns, [""] * len(rows), strict=True))
+        # Without the mark at its start, Excel reads UTF-8 in a local code page.
+        return text.getvalue().encode(
+            "ascii" if text.getvalue().isascii() else "utf-8-sig", "backslashreplace"
+        )
+
+    def _edits(self, report: bool) -> Draft | None:
+        """Return a draft of what a person changed in the file, or None if that is nothing."""
+        version, titles, rows = self._parse()
+        base, before, titles_before = self._base(version)
+        is_dated = base is not self.record
+        draft = Draft(self.record)
+        self._identify([row for _, row in rows], before, is_dated, draft)
+        after = self.keyed(rows)
+        # A table that does not say what it started from cannot say what was removed from it.
+        keys = [key for key in (before | after if is_dated else after) if before.get(key) != after.get(key)]
+        own = [title for title in titles if title not in self.titles]
+        removed = [title for title in titles_before if title not in own] if is_dated else []
+        added = [title for title in own if title not in titles_before]
+        revision = Revision(draft, base, [*titles, *removed], (row.get("label", "") for _, row in rows))
+        draft.changes["columns"] |= dict.fromkeys(removed) | dict.fromkeys(added, True)
+        for key in keys:
+            self.take(revision, key, before.get(key, []), after.get(key, []))
+        if not (keys or added or removed):
+            return None
+        if is_dated:
+            draft.facts["sheet"] = {
+                "version": version,
+                "titles": own,
+                "rows": {k: after.get(k) for k in keys},
+            }
+        if report and (told := self._report(revision)):
+            draft.set("reports", draft.id, told)
+        return draft
+
+    def _parse(self) -> tuple[str, list[str], list[tuple[int, Row]]]:
+        """Return the file's version, its other titles, and its rows with their lines."""
+        table, spelling = read_table(self.path), {column_key(title): title for title in self.titles}
+        versions = list(filter(_VERSION.fullmatch, table.header.cells))
+        titles: dict[int, str] = {}
+        for place, title in enumerate(table.header.cells):
+            if any(row.cells[place] for row in table.rows) or (title and title not in versions):
+                if title in self.titles or spelling.get(column_key(title)) not in table.header.cells:
+                    title = spelling.get(column_key(title), title)
+                while not title or title in (*titles.values(), *versions):  # its cells must not be lost
+                    title = f"{'column' if title in ('', *versions) else title} {place + 1}"
+                titles[place] = title
+        if missing := [title for title in self.required if title not in titles.values()]:
+            raise InputError(
+                f"{self.path} lacks the column `{missing[0]}`. Put it back, or move the file: it is then "
+                "written anew."
+            )
+        rows = [(line, {t: cells[at] for at, t in titles.items() if cells[at]}) for line, cells in table.rows]
+        for line, row in rows:
+            if "path" not in row:
+                raise InputError(f"Line {line} of {self.path} has no path. Give it one, or remove the line.")
+        return versions[0] if len(versions) == 1 else "", list(titles.values()), rows
+
+    def _base(self, version: str) -> tuple[Record, Sheet, list[str]]:
+        """Return the record, the rows and a person's own titles that an editor of this version last had.
+
+        A spreadsheet stays open after it is saved, so its earlier saves count. If the version is unknown,
+        the present record stands in.
+        """
+        entries = self.record.entries
+        ends = [end for end, entry in enumerate([None, *entries]) if _version(entry) == version]
+        base = Record(self.record.kind, entries[: ends[0]]) if ends else self.record
+        sheet, titles = self.sheet(base), [title for title, _ in base.present("columns")]
+        for save in (entry["sheet"] for entry in entries if entry.get("sheet", {}).get("version") == version):
+            sheet, titles = sheet | save["rows"], save["titles"]
+        return base, {key: rows for key, rows in sheet.items() if rows}, titles
+
+    def _identify(self, rows: list[Row], before: Sheet, is_dated: bool, draft: Draft) -> None:
+        """Give each row its image's id. A row that we wrote means the image that it was written for."""
+        written: dict[str, dict[tuple[str, str], set[str]]] = {}  # by path, then by image and checksum
+        for row in (row for item_rows in before.values() for row in item_rows):
+            identity = row[IMAGE], row.get("checksum", "")
+            written.setdefault(row["path"], {}).setdefault(identity, set()).add(_hint(row))
+        has_checksums, unknown = any("checksum" in row for row in rows), []
+        used: set[tuple[str, str]] = set()
+        for row in rows:
+            path = next((form for form in spellings(row["path"]) if form in written), "")
+            choices = [
+                (_hint(row) not in hints, "stroke" not in row and (path, image) in used, -at, image)
+                for at, ((image, checksum), hints) in enumerate(written.get(path, {}).items())
+                if checksum == row.get("checksum", "") or not has_checksums
+            ]
+            if choices:
+                row["path"], row[IMAGE] = path, min(choices)[-1]
+                used.add((path, row[IMAGE]))
+            else:
+                unknown.append(row)
+        # A row that was copied and given another path means that path, whatever checksum came with it.
+        copied = {row.get("checksum") for row in rows if IMAGE in row} if is_dated else set()
+        asked = [{**row, "checksum": ""} if row.get("checksum") in copied else row for row in unknown]
+        found = self._catalog().find(asked, self.path.parent) if asked else []
+        for row, question, image in zip(unknown, asked, found, strict=True):
+            path, checksum, tile = (
+                spellings(row["path"])[0],
+                question.get("checksum", ""),
+                row.get("tile", ""),
+            )
+            row[IMAGE] = image or short_hash(ascii([path, checksum, tile]))
+            if not image and not draft.get("places", row[IMAGE]):
+                copy = [path, row.get("found_in", ""), ""]
+                draft.set("places", row[IMAGE], {"checksum": checksum, "tile": tile, "copies": [copy]})
+
+    def _report(self, revision: Revision) -> dict[str, Any] | None:
+        counts = revision.counts
+        parts = [
+            f"{how} {progress.counted(counts[how], self.noun)}"
+            for how in ("changed", "added", "removed")
+            if counts[how]
+        ]
+        if counts["notes"] or revision.draft.changes["columns"]:
+            parts.append("changed your own columns")
+        if not parts:
+            return None
+        text = f"An edit of {self.path.name} {', '.join(parts[:-1])}{' and ' * (len(parts) > 1)}{parts[-1]}."
+        if revision.unusable:
+            text += (
+                f" “{next(iter(revision.unusable)):.100}” cannot be a class, so it stays in the table unused."
+            )
+        return {
+            "text": progress.legible(text),
+            "examples": [progress.legible(e[:300]) for e in revision.examples],
+        }
+
+
+def label_cell(record: Record, item: dict[str, Any]) -> str:
+    return item.get("typed") or defused("label", record.class_name(item))
+
+
+def is_same_label(before: str, after: str) -> bool:
+    """A spreadsheet saves `007` as `7` and `true` as `TRUE`, although nobody touched the cell."""
+    before, after = undefused(before), undefused(after)
+    with suppress(ValueError):
+        return before == after or (float(before) == float(after) and len(after) < len(before))
+    return before == after or (before.lower() in ("true", "false") and before.upper() == after)
+
+
+def present_image(draft: Draft, image: str) -> str:
+    """Return an image's id. One that was missing when a table named it has had a stand-in until it came."""
+    return str((draft.get("places", image) or {}).get("became", image))
+
+
+def _hint(row: Row) -> str:
+    return row.get("stroke") or row.get("label", "")
+
+
+def _version(entry: Entry | None) -> str:
+    return "version_" + (hashlib.sha256(entry["id"].encode()).hexdigest()[:12] if entry else "0" * 12)
