@@ -20,10 +20,11 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.preprocessing import normalize
 
 import directcopy
+from directcopy.core.outputs import Outputs
 from directcopy.data import prepare
 from directcopy.data.labels import FIRST, LATER, Label, Labels
 from directcopy.encoder.encoder import as_input, encode
-from directcopy.tasks.classify.file import save_classifier
+from directcopy.encoder.head_file import save_head
 
 NAMES = ("eurosat", "histology", "malaria", "plankton", "caltech", "aerial", "flowers", "solar")
 SMALL_CLASS, FOREIGN, EXPORTED, TIMED = 14, 40, 200, 20
@@ -70,7 +71,9 @@ def few(every: Samples, args: argparse.Namespace) -> str:
 def suspects(every: Samples, args: argparse.Namespace) -> str:
     def flagged(sample: Sample, labels: dict[int, Label]) -> np.ndarray:
         sample.guesses(labels)
-        return np.isin(list(labels), [doubt.image for doubt in sample.session.required_answers().suspects])
+        return np.isin(
+            list(labels), [doubt.image for doubt in sample.session.required_predictions().suspects]
+        )
 
     cases, rows = {name: whole.split("train") for name, whole in every.items()}, []
     if "malaria" in cases:
@@ -101,7 +104,7 @@ def unknown(every: Samples, args: argparse.Namespace) -> str:
         vectors[name], marked = whole.split("test").session.images.stored[:], []
         for rng in list(seeds(args))[:3]:
             sample.guesses(sample.labels(sample.draw(5, rng)))
-            head = sample.session.required_answers().head
+            head = sample.session.required_predictions().head
             marked.append({other: head.predict(each).unknown.mean() for other, each in vectors.items()})
         others = {other: np.mean([each[other] for each in marked]) for other in vectors}
         own, least = others.pop(name), min(others, key=others.get)
@@ -119,7 +122,7 @@ def saved(every: Samples, args: argparse.Namespace) -> str:
         later = whole.session.data.splits == "test"
         for rng in seeds(args):
             sample.guesses(sample.labels(drawn := sample.draw(5, rng)))
-            head = sample.session.required_answers().head
+            head = sample.session.required_predictions().head
             kept = np.array(head.classes)[head.predict(whole.session.images.stored[:][later])[0].argmax(1)]
             again = whole.guesses(whole.labels(np.flatnonzero(~later)[drawn]))[later]
             results.append([each == whole.truth[later] for each in (kept, again)])
@@ -161,7 +164,7 @@ def _kept(every: Samples, folder: str) -> tuple[Path, list[str]]:
     sample, rng = whole.split("train"), np.random.default_rng(0)
     sample.guesses(sample.labels(sample.draw(5, rng)))
     path = Path(folder, "kept.safetensors")
-    save_classifier(path, sample.session.encoder, sample.session.required_answers().head)
+    save_head(Outputs(), path, sample.session.encoder, sample.session.required_predictions().head)
     return path, list(rng.permutation(whole.split("test").session.data.items["file"]))
 
 

@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 from directcopy.method.ridge import Problem, fit_ridge
 from directcopy.tasks.classify import fitting
 from directcopy.tasks.classify.novelty import fit_novelty_detector
-from directcopy.tasks.classify.selection import audit_sample, facility_location
+from directcopy.tasks.classify.selection import facility_location
 from directcopy.tasks.classify.suspects import doubted
 from directcopy.tasks.explore.duplicates import search
 from directcopy.vectors.anchor_graph import fit_anchor_graph, locate
@@ -22,8 +22,8 @@ def blobs(y, apart, width=12, seed=0):
     return np.float32(noise + apart * np.eye(y.max() + 1, width)[y])
 
 
-def chances(landscape, fit):
-    return fit.weights.logits(landscape.places(slice(None))).softmax(1).numpy()
+def chances(graph, fit):
+    return fit.weights.logits(graph.places(slice(None))).softmax(1).numpy()
 
 
 @pytest.mark.parametrize("width", [3, 12, 40])  # fewer features than a group, than the labels, and more
@@ -61,39 +61,65 @@ def test_sifting_first_loses_no_near_copy(monkeypatch):
 @pytest.mark.parametrize("apart", [1.2, 2.5])
 def test_confidence_is_the_chance_of_being_right(apart):
     y = np.arange(2000) % 4
-    landscape = fit_anchor_graph(blobs(y, apart))
-    found = chances(landscape, fitting.fit(landscape, np.arange(200), y[:200]))[200:]
+    graph = fit_anchor_graph(blobs(y, apart))
+    found = chances(graph, fitting.fit(graph, np.arange(200), y[:200]))[200:]
     assert found.max(1).mean() == pytest.approx((found.argmax(1) == y[200:]).mean(), abs=0.05)
 
 
-def test_coin_flips_give_little_confidence():
-    landscape, rng = fit_anchor_graph(blobs(np.arange(600) % 6, 4)), np.random.default_rng(0)
-    fits = (
-        fitting.fit(landscape, rng.choice(600, 10, replace=False), rng.permutation(10) % 2) for _ in range(20)
+@pytest.mark.parametrize(("classes", "rows"), [(40, 50), (10, 20)])
+def test_confidence_holds_from_few_picks_and_with_classes_that_have_none(classes, rows):
+    y, gaps = np.random.default_rng(0).integers(classes, size=1200), []
+    graph = fit_anchor_graph(blobs(y, 6, 64))
+    for seed in range(5):  # with 10 classes, only half have labels
+        among = np.flatnonzero(y < (classes if classes > 10 else 5))
+        labelled = np.random.default_rng(seed).choice(among, rows, replace=False)
+        names, numbers = np.unique(y[labelled], return_inverse=True)
+        given = chances(graph, fitting.fit(graph, labelled, numbers, picked=True))
+        right = names[given.argmax(1)] == y
+        assert right.mean() < 0.8
+        assert right[given.max(1) > 0.97].sum() >= 0.9 * (given.max(1) > 0.97).sum()
+        gaps.append(given.max(1).mean() - right.mean())
+    assert abs(np.mean(gaps)) < 0.1
+
+
+def test_calibrating_keeps_the_classes_in_order():
+    y = np.arange(600) % 6
+    graph = fit_anchor_graph(blobs(y, 8))
+    plain, calibrated = (
+        fitting.fit(graph, np.arange(30), y[:30], calibrated=flag).weights.logits(graph.places(slice(None)))
+        for flag in (False, True)
     )
-    assert np.mean([chances(landscape, fit).max(1).mean() for fit in fits]) < 0.68
+    assert calibrated.softmax(1).topk(2).indices.equal(plain.topk(2).indices)
+
+
+def test_coin_flips_give_little_confidence():
+    graph, rng = fit_anchor_graph(blobs(np.arange(600) % 6, 4)), np.random.default_rng(0)
+    fits = (
+        fitting.fit(graph, rng.choice(600, 10, replace=False), rng.permutation(10) % 2) for _ in range(20)
+    )
+    assert np.mean([chances(graph, fit).max(1).mean() for fit in fits]) < 0.68
 
 
 @pytest.mark.parametrize("telling", ["frozen", "adapted"])
 def test_the_labels_choose_the_block_that_tells_the_classes_apart(telling):
     y = np.arange(600) % 3
     blocks = [blobs(y, 2.5), blobs(y, 0, seed=1)]
-    landscape = fit_anchor_graph(np.hstack(blocks if telling == "frozen" else blocks[::-1]), frozen_dim=12)
-    fit = fitting.fit(landscape, np.arange(30), y[:30])
+    graph = fit_anchor_graph(np.hstack(blocks if telling == "frozen" else blocks[::-1]), frozen_dim=12)
+    fit = fitting.fit(graph, np.arange(30), y[:30])
     assert (fit.settings.blend < 0.35) if telling == "frozen" else (fit.settings.blend > 0.6)
 
 
 def test_with_one_label_a_class_the_blend_stays_near_a_half():
     y = np.arange(300) % 3
-    landscape = fit_anchor_graph(np.hstack([blobs(y, 3), blobs(y, 0, seed=1)]), frozen_dim=12)
-    assert fitting.fit(landscape, np.arange(3), y[:3]).settings.blend == pytest.approx(0.45, abs=0.1)
+    graph = fit_anchor_graph(np.hstack([blobs(y, 3), blobs(y, 0, seed=1)]), frozen_dim=12)
+    assert fitting.fit(graph, np.arange(3), y[:3]).settings.blend == pytest.approx(0.45, abs=0.1)
 
 
 def test_many_small_classes_fare_no_worse_than_by_plain_ridge():
     y, results = np.arange(45 * 14) % 45, []
     for seed in range(5):
-        landscape, points = fit_anchor_graph(x := blobs(y, 3.5, 64, seed)), normalize(x - x.mean(0))
-        ours = chances(landscape, fitting.fit(landscape, np.arange(225), y[:225]))
+        graph, points = fit_anchor_graph(x := blobs(y, 3.5, 64, seed)), normalize(x - x.mean(0))
+        ours = chances(graph, fitting.fit(graph, np.arange(225), y[:225]))
         plain = Ridge(1).fit(points[:225], np.eye(45)[y[:225]]).predict(points)
         results.append([(each.argmax(1) == y)[225:].mean() for each in (ours, plain)])
     ours, plain = np.mean(results, 0)
@@ -102,9 +128,9 @@ def test_many_small_classes_fare_no_worse_than_by_plain_ridge():
 
 def test_a_rare_class_is_found_and_its_labels_are_not_doubted():
     y = (np.arange(2000) % 20 == 0).astype(int)
-    landscape = fit_anchor_graph(blobs(y, 2.5))
-    fit = fitting.fit(landscape, np.arange(400), y[:400])
-    guesses = chances(landscape, fit).argmax(1)
+    graph = fit_anchor_graph(blobs(y, 2.5))
+    fit = fitting.fit(graph, np.arange(400), y[:400])
+    guesses = chances(graph, fit).argmax(1)
     assert guesses[y == 1].mean() > 0.7
     assert guesses.mean() < 0.08
     assert doubted(fit.held_out.numpy(), y[:400], fit.checkable)[y[:400] == 1].sum() <= 2
@@ -112,18 +138,16 @@ def test_a_rare_class_is_found_and_its_labels_are_not_doubted():
 
 def test_a_later_image_gets_the_answer_that_it_would_have_had_in_the_collection():
     y = np.arange(400) % 4
-    landscape = fit_anchor_graph(x := blobs(y, 2, width=600))  # wide enough to be cut down to its main axes
-    fit = fitting.fit(landscape, np.arange(20), y[:20])
-    later = fit.weights.logits(locate([block.locator for block in landscape.blocks], x[77:78]))
-    np.testing.assert_allclose(later.softmax(1), chances(landscape, fit)[77:78], atol=1e-4)
+    graph = fit_anchor_graph(x := blobs(y, 2, width=600))  # wide enough to be cut down to its main axes
+    fit = fitting.fit(graph, np.arange(20), y[:20])
+    later = fit.weights.logits(locate([block.locator for block in graph.blocks], x[77:78]))
+    np.testing.assert_allclose(later.softmax(1), chances(graph, fit)[77:78], atol=1e-4)
 
 
 def test_a_batch_of_foreign_images_does_not_vouch_for_itself():
     y = np.concatenate([np.arange(900) % 3, np.full(100, 3)])
-    landscape = fit_anchor_graph(blobs(y, 12, width=32))
-    novelty = fit_novelty_detector(landscape, np.arange(30), np.arange(1000)).novelty(
-        landscape.places(slice(None))
-    )
+    graph = fit_anchor_graph(blobs(y, 12, width=32))
+    novelty = fit_novelty_detector(graph, np.arange(30), np.arange(1000)).novelty(graph.places(slice(None)))
     assert (novelty[900:] > 1).all()
     assert (novelty[:900] > 1).float().mean() < 0.05
 
@@ -131,15 +155,7 @@ def test_a_batch_of_foreign_images_does_not_vouch_for_itself():
 def test_picks_reach_small_classes_that_chance_would_miss():
     y = np.repeat(np.arange(8), [500, 300, 150, 10, 10, 10, 10, 10])
     picked = facility_location(
-        fit_anchor_graph(blobs(y, 15)), np.arange(1000), 14, np.arange(0), None, seed=0
+        fit_anchor_graph(blobs(y, 15)), np.arange(1000), np.ones(1000), 14, np.arange(0), seed=0
     )
     assert len(set(picked)) == 14
     assert set(y[picked]) == set(range(8))
-
-
-def test_an_audit_gives_every_image_the_same_chance_and_every_guess_its_share():
-    guesses, confidence = np.repeat([2, 0, 1], [61, 31, 11]), np.random.default_rng(0).random(103)
-    draws = np.stack([audit_sample(guesses, confidence, 20, seed) for seed in range(3000)])
-    assert all(len(set(rows)) == 20 for rows in draws)
-    np.testing.assert_allclose(np.bincount(draws.ravel()) / 3000, 20 / 103, atol=0.03)
-    assert np.abs((guesses[draws] == 2).sum(1) - 61 * 20 / 103).max() < 2

@@ -60,7 +60,7 @@ def test_an_export_takes_the_later_of_two_labels(tinted_run, data, few):
     assert "CLASSES = ['blue', 'green', 'red']" in done.code
 
 
-@pytest.mark.parametrize("classes", [(2, 10, -1), (0.5, 1.0, 2.0), ("b", "Größe", "=1")])
+@pytest.mark.parametrize("classes", [(2, 10, -3), (0.5, 1.0, 2.0), ("b", "Größe", "=1")])
 def test_labels_come_back_in_their_own_type(tinted_run, data, classes):
     files = sorted(data.rglob("*.png"))[::5]
     y = np.repeat(classes, 10)
@@ -81,6 +81,14 @@ def test_it_is_a_scikit_learn_estimator(tinted_run, data):
     assert fitted.score(images, y) == 1
     with pytest.raises(NotFittedError):
         clone(fitted).predict(images)
+
+
+def test_minus_one_is_no_label_and_one_array_is_one_image(tinted_run, data):
+    images, y = np.stack([Image.open(path) for path in sorted(data.rglob("*.png"))[::5]]), np.arange(30) // 10
+    fitted = Classifier(tinted_run).fit(images, np.where(np.arange(30) % 5, -1, y))
+    assert fitted.predict(images).tolist() == y.tolist()
+    assert fitted.predict(images[25]).tolist() == [2]
+    assert Classifier(tinted_run).fit(images[:20], 2 * y[:20] - 1).classes_.tolist() == [-1, 1]
 
 
 @pytest.mark.parametrize(

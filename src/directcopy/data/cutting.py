@@ -13,6 +13,7 @@ from directcopy.core.errors import InputError, import_extra
 from directcopy.data import decoding, limits
 from directcopy.data.blanks import is_blank_tile
 from directcopy.data.collection import Collection
+from directcopy.data.conforming import for_file, in_band_order, settle
 from directcopy.data.decoding import pieces
 from directcopy.data.decoding.files import EXTRAS, IMAGE_SUFFIXES, VIDEO_SUFFIXES, head_of
 from directcopy.data.items import (
@@ -38,13 +39,14 @@ def cut(files: Collection, reading: ReadOptions) -> Collection:
     """Replace files by their parts, which keep the file's label, split and group. Unreadable files stay."""
     files, split = replace(files, reading=reading), reading.planes in ("each", "max", "bands")
     files = find_stacks(files, warn_of_planes=reading.planes is None)
-    named = are_pieces(files.items)  # by a manifest
+    reading, stated = settle(files, reading)
+    files, named = replace(files, reading=reading), are_pieces(files.items)  # named by a manifest
     films, stills = _films(files)
     videos = films & ~named & bool(reading.every or not stills)  # among photos they are skipped
     if videos.any():
         import_extra(*EXTRAS["VIDEO"], "Reading a video")
     chosen = ~named & (videos | (~films & bool(reading.tile or split)))
-    if not (chosen.any() or named.any()):
+    if not (chosen.any() or named.any() or any(file.band_order(reading) for file in stated.values())):
         return files
 
     look = partial(pieces.outline, split, reading.every or EVERY)
@@ -59,16 +61,17 @@ def cut(files: Collection, reading: ReadOptions) -> Collection:
         progress.warn(f"{path} {remark}.{more}")
     rows, paths, items = [], [], []
     for row, (path, item) in enumerate(zip(files.paths, each(files.items), strict=True)):
+        local = for_file(reading, stated.get(row))
         if row in pictures:
-            tiles = (tile for sized in pictures[row] for tile in _tiles(*sized, reading))
+            tiles = (tile for sized in pictures[row] for tile in _tiles(*sized, local))
             regions = [(tile.name(path), item.cut(tile) if tile != Region() else item) for tile in tiles]
         elif named[row]:
-            regions = _named(path, item, reading, files.notes["tile"][row] if "tile" in files.notes else "")
+            regions = _named(path, item, local, files.notes["tile"][row] if "tile" in files.notes else "")
         else:  # a video's own reason says more than that it is one
             regions = [(path, item.cut(Region(time=0)) if videos[row] else item)]
         rows += [row] * len(regions)
         paths += [name for name, _ in regions]
-        items += [part for _, part in regions]
+        items += [in_band_order(part, reading, stated.get(row)) for _, part in regions]
     parts = as_items(items)
     cut_up = replace(files.select(rows), paths=paths, items=parts, source_keys=parts["key"].copy())
     cut_up = replace(cut_up, uncut=files, damaged=damaged)

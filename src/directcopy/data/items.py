@@ -88,6 +88,7 @@ class Region(NamedTuple):
     corner: tuple[int, int] | None = None  # a tile's left and top
     side: int = 0
     file_key: int = 0
+    bands: tuple[int, ...] = ()  # the order in which the file's bands are read, if not its own
 
     def name(self, path: str) -> str:
         fields = [f"plane={self.plane}"] if isinstance(self.plane, int) else []
@@ -127,7 +128,7 @@ class Item(NamedTuple):
         return self._replace(key=self.piece.file_key or self.key, piece=None) if self.piece else self
 
     def cut(self, piece: Region) -> "Item":
-        key = hash64(f"{self.key} {piece[:4]}".encode())
+        key = hash64(f"{self.key} {piece[:4]}{piece.bands or ''}".encode())
         return self._replace(key=key, piece=piece._replace(file_key=self.key))
 
 

@@ -33,6 +33,8 @@ def metadata_of(item: Item) -> Metadata:
     with suppress(ElementTree.ParseError, LookupError, TypeError, ValueError):
         names = _band_names(reader.source, size, bands)
     are_named = all(names) and len(set(names)) == len(names) == bands
+    if are_named and region.bands:
+        names = [names[band] for band in region.bands]
     placement = placement_of(reader.source, item, size)
     (across, down), unit = placement.pixel_size, placement.unit.removesuffix("²")
     if not placement.profile and unit in _MICRONS:

@@ -38,6 +38,9 @@ class ReadOptions:
     every: float | None = None  # seconds
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    # No flags set these two. They come from the files, so that other files can be read to match.
+    band_names: tuple[str, ...] = ()
+    pixel_size: float = 0  # µm, at which a tile has the side `tile`
     # No run remembers these two: (role, title) for a table's columns, and the axes of an array in memory.
     columns: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     axes: str = field(default="", compare=False)
@@ -50,6 +53,8 @@ class ReadOptions:
             raise TypeError(f"got an unexpected keyword argument {name!r}")
         given = {name: _checked(name, value) for name, value in flags.items() if value is not None}
         options = replace(self, **given, asked=frozenset(given))
+        if given.get("tile", self.tile) != self.tile:  # the new side is meant in the new files' pixels
+            options = replace(options, pixel_size=0)
         if given.get("overlap") and not options.tile:
             raise InputError(
                 "--overlap is the share that neighbouring tiles have in common. Add --tile PIXELS."
@@ -62,7 +67,13 @@ class ReadOptions:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "ReadOptions":
-        return cls().but(stored).remembered()
+        flags = dict(stored)
+        names, pixel_size = tuple(flags.pop("band_names", ())), float(flags.pop("pixel_size", 0))
+        return replace(cls().but(flags).remembered(), band_names=names, pixel_size=pixel_size)
+
+    def matching(self, other: "ReadOptions") -> "ReadOptions":
+        """Return these options with the band order and the pixel size at which `other` images were read."""
+        return replace(self, band_names=other.band_names, pixel_size=other.pixel_size)
 
     def remembered(self) -> "ReadOptions":
         return replace(self, asked=frozenset(), columns=(), axes="")
@@ -76,6 +87,7 @@ class ReadOptions:
         return " ".join(
             f"--{name} {typed_glob(single)}" if isinstance(value, tuple) else f"--{name} {single}"
             for name, value in self.to_dict().items()
+            if name in ReadFlags.__annotations__
             for single in (value if isinstance(value, tuple) else [value])
         )
 

@@ -10,10 +10,9 @@ no adapter and no parts either.
 
 import hashlib
 import json
-import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,29 +21,23 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from directcopy.core.errors import InputError
-from directcopy.core.files import replacing, require_writable, user_path
+from directcopy.core.files import replacing
 from directcopy.core.sizes import as_size
 from directcopy.data import PixelFormat, ReadOptions
 from directcopy.encoder.encoder import Encoder, description
 from directcopy.encoder.networks.backbones import build_backbone
 from directcopy.encoder.networks.depths import Joined
 from directcopy.encoder.spec import Spec
-from directcopy.encoder.versions import FORMAT_VERSION, damaged, require_known
+from directcopy.encoder.versions import FORMAT_VERSION, damaged, refusing_damage, require_known
 
 ADAPTER = "directcopy.adapter."
 EXTRA = "directcopy.classifier."
 _ZERO_TAIL = 2**14  # bytes; more than any bias or scale that starts as zeros
 
 
-def save_encoder(
-    encoder: Encoder,
-    path: Path,
-    extra_tensors: Mapping[str, Tensor] | None = None,
-    extra_metadata: Mapping[str, Any] | None = None,
-) -> None:
+def save_encoder(encoder: Encoder, path: Path) -> None:
     with replacing(path) as partial:
-        write_encoder(encoder, partial, extra_tensors or {}, extra_metadata or {})
+        write_encoder(encoder, partial, {}, {})
 
 
 def write_encoder(
@@ -65,22 +58,6 @@ def write_encoder(
     header = json.dumps(json.loads(bytes(content[8:end])), sort_keys=True, separators=(",", ":")).encode()
     with path.open("wb") as file:
         file.writelines([content[:8], header.ljust(end - 8), content[end:]])
-
-
-def has_extra(model: Any, about: str) -> bool:
-    """Whether what a user gave as MODEL is a file that was saved with the extra metadata `about`."""
-    return isinstance(model, str | os.PathLike) and about in read_metadata(user_path(model))
-
-
-def path_to_save(out: Any, kind: str, about: str) -> Path:
-    """Refuse, before any long work, a place where a `kind` of model cannot be saved or would do harm."""
-    path = user_path(out)
-    if path.suffix != ".safetensors":
-        raise InputError(f"A {kind} cannot be saved as {path}. End its name with .safetensors.")
-    require_writable(path)
-    if path.exists() and path.stat().st_size and not has_extra(path, about):
-        raise InputError(f"{path} exists, and is no {kind}. Name another file to write, or remove it.")
-    return path
 
 
 def storable(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -175,17 +152,6 @@ def _ends_in_zeros(path: Path) -> bool:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _ZERO_TAIL))
         return not any(file.read())
-
-
-@contextmanager
-def refusing_damage(path: Path, refusal: InputError | None = None) -> Iterator[None]:
-    """Turn whatever a damaged file raises in the block into one InputError."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
-        raise refusal or damaged(path) from error
 
 
 def stored_reading(path: Path) -> ReadOptions:

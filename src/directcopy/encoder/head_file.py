@@ -21,10 +21,10 @@ from directcopy.encoder.file import (
     checksum,
     read_metadata,
     read_tensors,
-    refusing_damage,
     write_encoder,
 )
 from directcopy.encoder.spec import Spec
+from directcopy.encoder.versions import READ_ERRORS, refusing_damage
 
 _FACTS = f"{EXTRA}about"
 _KIND_BY_KEY = {_FACTS: "classifier", f"{EXTRA}segmenter": "segmenter"}  # for files that state no kind
@@ -82,8 +82,7 @@ def kind_of(model: Any) -> str | None:
 
 def load_head(path: Path, head_type: type[HeadType], spec: Spec | None = None) -> HeadType:
     """Read a file's head. `spec` is its encoder's as a command opened it, which must see images as before."""
-    advice = f"Copy it again, or save the {head_type.kind} anew."
-    with refusing_damage(path, InputError(f"{path} is damaged, or is no {head_type.kind}. {advice}")):
+    try:
         facts, fitted_to = _facts(path), json.loads(read_metadata(path)["preprocessing"])
         if facts["kind"] != head_type.kind:
             raise InputError(f"{path} holds a {facts['kind']}. Name a saved {head_type.kind}.")
@@ -95,6 +94,11 @@ def load_head(path: Path, head_type: type[HeadType], spec: Spec | None = None) -
         if "checksum" in facts and facts.pop("checksum") != checksum(facts, tensors):
             raise ValueError("the checksum differs")
         return head_type.from_stored(StoredHead(facts, tensors))
+    except InputError:
+        raise
+    except READ_ERRORS as error:
+        kind = head_type.kind
+        raise InputError(f"{path} is damaged, or is no {kind}. Copy it again, or save it anew.") from error
 
 
 def _facts(path: Path) -> dict[str, Any]:

@@ -12,24 +12,26 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from directcopy.vectors.arrays import gram
 
 
 class Problem(NamedTuple):
-    targets: Tensor  # Y, in float64
+    targets: Tensor  # Y
     weights: Tensor  # the diagonal of D
     together: Sequence[Tensor] = ()  # the rows of each group of several labels, which are left out at once
 
 
 def class_problem(labels: Tensor, groups: Tensor | None = None, balance: float = 0) -> Problem:
     """Pose the regression for class numbers. A label weighs 1 / (the labels of its class)^`balance`."""
-    targets, weights = one_hot(labels).double(), labels.bincount()[labels].double() ** -balance
+    counts = labels.bincount()
+    targets = torch.full((len(labels), len(counts)), -1 / len(counts))
+    targets[torch.arange(len(labels)), labels] += 1
+    weights = counts[labels].double() ** -balance
     together: list[Tensor] = []
     if groups is not None and len(sizes := groups.unique(return_counts=True)[1]) < len(labels):
         together = [rows for rows in groups.argsort(stable=True).split(sizes.tolist()) if len(rows) > 1]
-    return Problem(targets - 1 / targets.shape[1], weights / weights.mean(), together)
+    return Problem(targets, weights / weights.mean(), together)
 
 
 class Ridge(NamedTuple):
@@ -49,7 +51,7 @@ def fit_ridge(x: Tensor, problem: Problem, ridge: float) -> Ridge:
 def fit_kernel(kernel: Tensor, problem: Problem, ridge: float) -> Ridge:
     """Solve the regression, given X Xᵀ. The result's `weight` is G Y."""
     G = torch.cholesky_inverse(torch.linalg.cholesky(kernel + (ridge / problem.weights).diag()))
-    dual = G @ problem.targets
+    dual = G @ problem.targets.double()
     alone = problem.targets - dual / G.diagonal()[:, None]
     held_out = alone.clone()
     for rows in problem.together:
@@ -60,20 +62,22 @@ def fit_kernel(kernel: Tensor, problem: Problem, ridge: float) -> Ridge:
 def _by_features(x: Tensor, problem: Problem, ridge: float) -> Ridge:
     """Solve by Xᵀ D X. The hat matrix is H = R Rᵀ, and leaving g out divides its residuals by I − H_gg."""
     scale = problem.weights.sqrt().float()[:, None]
-    x, targets = x * scale, problem.targets.float() * scale
+    x, targets = x * scale, problem.targets.float()
     covariance = torch.eye(x.shape[1], dtype=torch.float64).mul_(ridge)
     for block in x.split(2048):
         covariance += gram(block.T)
     root = torch.linalg.cholesky(covariance, upper=True).float()
     R = torch.linalg.solve_triangular(root, x, upper=True, left=False)
-    along = R.T @ targets
-    residuals = targets - R @ along
-    alone = targets - residuals / (1 - R.square().sum(1, keepdim=True))
-    held_out = alone.clone()
-    for rows in problem.together:
-        held_out[rows] = targets[rows] - _left_out_together(R[rows].double(), residuals[rows].double())
-    weight = torch.linalg.solve_triangular(root, along, upper=True)
-    return Ridge(weight, (held_out / scale).double(), (alone / scale).double())
+    # With thousands of classes, each (labels, classes) array is large, so the work is done in place.
+    residuals = targets * scale
+    along = R.T @ residuals
+    residuals.addmm_(R, along, alpha=-1)
+    held_out = [_left_out_together(R[rows].double(), residuals[rows].double()) for rows in problem.together]
+    alone = residuals.div_(scale * (R.square().sum(1, keepdim=True) - 1)).add_(targets)
+    scores = alone.clone() if problem.together else alone
+    for rows, errors in zip(problem.together, held_out, strict=True):
+        scores[rows] = targets[rows] - errors / scale[rows]
+    return Ridge(torch.linalg.solve_triangular(root, along, upper=True), scores, alone)
 
 
 def _left_out_together(R: Tensor, residuals: Tensor) -> Tensor:

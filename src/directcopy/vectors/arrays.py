@@ -66,16 +66,12 @@ def principal_axes(points: Tensor, most: int) -> Tensor:
     """Return the principal axes of centred points as columns, the strongest first."""
     if len(points) < points.shape[1]:
         return torch.linalg.svd(points, full_matrices=False).Vh[:most].T
-    return torch.linalg.eigh((points.T @ points).double().cpu()).eigenvectors[:, -most:].flip(1).to(points)
+    return torch.linalg.eigh((points.T @ points).cpu().double()).eigenvectors[:, -most:].flip(1).to(points)
 
 
-def directions(vectors: Rows, most: int, like: Rows | None = None) -> Tensor:
-    """Return a small float32 copy to work on: centred, on at most `most` principal axes, of unit length.
-
-    The centre and the axes are those of `like`, if it is given.
-    """
-    like = vectors if like is None else like
-    sample = torch.as_tensor(like[seeded_rows(len(like), 5000)]).float()
+def directions(vectors: Rows, most: int) -> Tensor:
+    """Return a small float32 copy to work on: centred, on at most `most` principal axes, of unit length."""
+    sample = torch.as_tensor(vectors[seeded_rows(len(vectors), 5000)]).float()
     centre = sample.mean(0)
     axes = principal_axes(normalize(sample - centre), most) if vectors.shape[1] > most else None
     return map_rows(

@@ -67,6 +67,12 @@ def probe(item: Item) -> Header:
 
 
 def decode(item: Item) -> Picture:
+    picture = _decode(item)
+    order = item.piece.bands if item.piece else ()
+    return picture._replace(pixels=picture.pixels[..., list(order)]) if order else picture
+
+
+def _decode(item: Item) -> Picture:
     file, piece, planes = _open(item)
     try:
         pictures = (_plane(file, plane, piece) for plane in planes)

@@ -67,7 +67,6 @@ def labelled_as(images: Collection, names: Sequence[str], groups: Sequence[str])
     checked_names(names)
     labelled = images.with_labels(names, sorted(set(names) - {""}))
     labelled = replace(labelled, groups=np.array(groups), source=Path("y"))
-    require_classes(labelled)
     _refuse_ids(labelled)
     return labelled
 
@@ -123,8 +122,12 @@ def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
 
 
 def _require_same_tiles(labelled: Collection, reading: ReadOptions) -> None:
-    sides = {side.removesuffix(".0") for side in note(labelled, "tile").tolist()}
-    for side in sorted(filter(str.isdecimal, sides - {str(reading.tile)})):  # a user's own column has words
+    sides = {
+        stated.removesuffix(".0")
+        for stated, piece in zip(note(labelled, "tile").tolist(), labelled.items["piece"], strict=True)
+        if stated.removesuffix(".0") != str(piece.side if piece and piece.corner else reading.tile)
+    }
+    for side in sorted(filter(str.isdecimal, sides)):  # a user's own column has words
         now = f"cut into tiles of {reading.tile} pixels" if reading.tile else "not cut into tiles"
         raise InputError(
             f"The labels in {labelled.source} were given to tiles of {side} pixels, but the images are now "

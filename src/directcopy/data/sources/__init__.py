@@ -72,6 +72,7 @@ def open_collection(
     `bands` is the number that the encoder takes, if there is one: it helps to tell an array's axes apart.
     A manifest's paths are also looked for in `beside`.
     """
+    reading = reading if beside is None else reading.matching(beside.reading)
     return data if isinstance(data, Collection) else cut(_whole(data, bands, beside, reading), reading)
 
 

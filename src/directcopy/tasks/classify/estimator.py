@@ -13,11 +13,13 @@ from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
 from directcopy.core.outputs import Outputs
 from directcopy.data import Data
-from directcopy.data.labels.reading import labelled_as
+from directcopy.data.labels.reading import labelled_as, require_classes
+from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.head_file import claim_head, load_head, save_head
 from directcopy.encoder.model import ModelLike, open_model
 from directcopy.tasks.classify.head import Head, HeadOutput
+from directcopy.tasks.classify.opening import go_on_from, require_every_class
 from directcopy.tasks.classify.session import Session
 from directcopy.tasks.context import open_context
 from directcopy.tasks.embed.embedder import embed_rows, vectors_of
@@ -59,7 +61,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
         Args:
             X: The images.
-            y: A name or a number for each image. None, NaN and "" are no label.
+            y: A name or a number for each image. None, NaN, "" and -1 are no label, except that -1 and
+                1 alone are two classes.
             unlabelled: More images of the same kind, as any data. They improve the classes, and help to tell
                 which images belong to none of them.
             groups: For each image, its patient, slide or the like. A group is left out whole when the labels
@@ -68,13 +71,33 @@ class Classifier(ClassifierMixin, BaseEstimator):
         Returns:
             This classifier.
         """
-        values = _column(y, "y")
+        return self._learn(self.model, None, X, y, unlabelled, groups)
+
+    def partial_fit(self, X: Data, y: Any, unlabelled: Data = None, groups: Any = None) -> Self:
+        """Add corrections or new classes to what the classifier knows, and return it.
+
+        `X`, `y`, `unlabelled` and `groups` are as for `fit`. A new label for an image replaces its old one.
+        """
+        if not hasattr(self, "classes_"):
+            return self.fit(X, y, unlabelled, groups)
+        return self._learn(self.encoder_, self._head, X, y, unlabelled, groups)
+
+    def _learn(
+        self, model: ModelLike, earlier: Head | None, X: Data, y: Any, unlabelled: Data, groups: Any
+    ) -> Self:
+        values, known = _column(y, "y"), earlier.classes if earlier else []
+        if -1 not in known and (earlier or set(values) - {None} != {-1, 1}):
+            values = [None if value == -1 else value for value in values]
+        spelling = {name: name for name in known}  # so that 1.0 is the class 1
+        values = [spelling.get(value, value) for value in values]
         try:
-            classes = sorted({value for value in values if value is not None})
+            classes = sorted({*known, *values} - {None})
         except TypeError as error:
             raise InputError("y mixes names with numbers. Give labels of one type.") from error
-        with open_context(self.model, self.device, False, True, {}) as context:
-            given = embed_rows(context.encoder, X, self.device)
+        if earlier and not earlier.memory:
+            require_every_class(earlier, set(_texts(values)), "This classifier")
+        with open_context(model, self.device, False, True, {}) as context:
+            given = self._embed(X) if earlier else embed_rows(context.encoder, X, self.device)
             of_group = [None] * len(given) if groups is None else _column(groups, "groups")
             if not len(given) == len(values) == len(of_group):
                 name, count = ("y", len(values)) if len(values) != len(given) else ("groups", len(of_group))
@@ -82,14 +105,22 @@ class Classifier(ClassifierMixin, BaseEstimator):
                     f"X has {len(given):,} images, but {name} has {count:,} entries. Give one for each."
                 )
             labelled = labelled_as(given.collection, _texts(values), _texts(of_group))
+            if not earlier:
+                require_classes(labelled)
             if unlabelled is None:
                 session = Session(context.encoder, given)
             else:
-                if given.sizes.max() > context.reading.tile:  # then X holds whole images, and not tiles
-                    context = replace(context, reading=replace(context.reading, tile=0))
-                session = Session(context.encoder, context.embed(context.open(unlabelled)))
+                # X holds whole images, and not tiles, if any is larger than a tile.
+                tile = context.reading.tile * int(given.sizes.max() <= context.reading.tile)
+                names = given.collection.reading.band_names
+                reading = replace(context.reading, tile=tile, band_names=names)
+                session = Session(
+                    context.encoder, context.embed(replace(context, reading=reading).open(unlabelled))
+                )
             session.relabel(session.join(labelled, context.embed))
-            head = session.required_answers().head
+            if earlier and earlier.memory:
+                go_on_from(session, earlier, "earlier")
+            head = session.required_predictions().head
         by_name = dict(zip(_texts(classes), classes, strict=True))
         return self._fitted(session.encoder, head.renamed([by_name[str(name)] for name in head.classes]))
 
@@ -114,8 +145,21 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Return, for each of the images `X`, whether it is unlike all that the classifier knows."""
         return self._predict(X).unknown
 
+    def unlike(self, X: Data) -> str:
+        """Say how the batch `X` is unlike the classifier's own images, or return "" if it is like them."""
+        images = self._embed(X)
+        return self._head.unlike(images, self._head.places(images.stored))
+
+    def _embed(self, X: Data) -> Embeddings:
+        check_is_fitted(self, "classes_")
+        images = embed_rows(self.encoder_, X, self.device)
+        self._head.input.require_collection(images.collection, "This classifier")
+        return images
+
     def _predict(self, X: Data) -> HeadOutput:
         check_is_fitted(self, "classes_")
+        if self._head.input.band_names or self._head.input.levels:  # the shortcut would not check these
+            return self._head.predict(self._embed(X).vectors)
         return self._head.predict(vectors_of(self.encoder_, X, self.device))
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:

@@ -1,17 +1,11 @@
 """Saving a classifier, for callers that have no `Outputs`."""
 
 from pathlib import Path
-from typing import Any
 
 from directcopy.core.outputs import Outputs
 from directcopy.encoder.encoder import Encoder
-from directcopy.encoder.file import EXTRA, path_to_save
 from directcopy.encoder.head_file import claim_head, save_head
 from directcopy.tasks.classify.head import Head
-
-
-def classifier_path(out: Any) -> Path:
-    return path_to_save(out, "classifier", f"{EXTRA}about")
 
 
 def save_classifier(path: Path, encoder: Encoder, head: Head) -> None:

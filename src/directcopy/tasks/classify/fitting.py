@@ -9,7 +9,6 @@ Its features are each block's two descriptions of an image, side by side. Three 
 The labels' leave-one-out scores choose each setting, and a prior holds it while the labels are few.
 """
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -18,18 +17,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from directcopy.method.ridge import Ridge, class_problem, fit_kernel, fit_ridge
+from directcopy.method.ridge import Problem, class_problem, fit_kernel, fit_ridge
+from directcopy.tasks.classify.confidence import Trust, fit_confidence
 from directcopy.vectors.anchor_graph import AnchorGraph, AnchorNeighbours
 from directcopy.vectors.arrays import gram, seeded_rows
-from directcopy.vectors.calibration import Calibration, calibrate, posterior_mean
+from directcopy.vectors.calibration import calibrate, posterior_mean
 
 # Each setting's values, with their prior chances.
 BLENDS = {0.0: 0.2, 0.2: 0.2, 0.5: 0.3, 0.8: 0.2, 1.0: 0.1}
-SMOOTHINGS = {0.0: 0.1, 1.0: 0.8, 1.25: 0.1}  # times `_usual_smoothing`
+SMOOTHINGS = {0.0: 0.1, 1.0: 0.8, 1.25: 0.1}  # times the usual one
 RIDGES = {0.01: 0.02, 0.07: 0.13, 0.3: 0.7, 1.5: 0.15}
 INTERCEPT = 0.3  # a constant feature; it is small, so that a class gains little from having more labels
 BALANCE = 0.5  # a label weighs 1 / (the labels of its class)^BALANCE, so that small classes are not starved
 _MOST_FOR_CHOOSING, _MOST_FOR_CALIBRATING = 300, 2000  # labels
+_UNLABELLED_SCORED = 500
 
 
 class Hyperparameters(NamedTuple):
@@ -49,12 +50,13 @@ class Weights(NamedTuple):
     own: list[Tensor]  # for each block: (width, classes)
     votes: list[Tensor]  # for each block: (anchors, classes)
     bias: Tensor
+    trust: Trust | None = None  # None leaves the scores as they are
 
     def logits(self, places: Sequence[AnchorNeighbours]) -> Tensor:
         logits = self.bias
         for where, own, votes in zip(places, self.own, self.votes, strict=True):
             logits = logits + where.points @ own + where.mean_of(votes)
-        return logits
+        return self.trust.probabilities(logits).log() if self.trust else logits
 
 
 class ClassifierFit(NamedTuple):
@@ -63,6 +65,7 @@ class ClassifierFit(NamedTuple):
     held_out: Tensor  # (labels, classes): each label's probabilities, had it been left out with its group
     alone: Tensor  # the same, had it been left out by itself
     checkable: np.ndarray  # whether a label's class has a label outside its group
+    groups: np.ndarray  # the labels that were left out together share a number
 
 
 def fit(
@@ -72,41 +75,59 @@ def fit(
     groups: np.ndarray | None = None,
     blend: float | None = None,
     smoothing: float | None = None,
+    settings: Hyperparameters | None = None,
+    picked: bool = False,
+    calibrated: bool = True,
 ) -> ClassifierFit:
     """Fit to the `labels` of the images `rows`. Labels count from 0, with no gap.
 
     Args:
         groups: A number for each label. Labels of one group are left out together.
-        blend, smoothing: Fix these settings. By default the labels choose.
+        blend, smoothing, settings: Fix one setting, or all. By default the labels choose.
+        picked: Whether the images were chosen before their classes were known. One label for each class
+            then means that more classes are to come, and otherwise that a person listed them all.
+        calibrated: False saves time where only the classes count, and gives scores for probabilities.
     """
     groups = np.arange(len(rows)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    features = [each for block in graph.blocks for each in block.features(rows)]
-    usual = _usual_smoothing(graph, labels)
-    options = {
-        "blend": BLENDS if blend is None and len(graph.blocks) == 2 else {blend or 0.0: 1.0},
-        "smoothing": {smoothing: 1.0}
-        if smoothing is not None
-        else {usual * factor: chance for factor, chance in SMOOTHINGS.items()},
-        "ridge": RIDGES,
-    }
+    features = [part for block in graph.blocks for part in block.features(rows)]
     some = seeded_rows(len(rows), _MOST_FOR_CHOOSING)
-    settings = _choose([each[some] for each in features], labels[some], groups[some], options)
+    sample = _LabelSample([part[some] for part in features], labels[some], groups[some])
+    settings = settings or sample.choose(_options(graph, labels, blend, smoothing))
 
-    scales = [math.sqrt(share) for share in settings.shares(len(graph.blocks))]
-    columns = [each * scale for each, scale in zip(features, scales, strict=True)]
-    x = torch.cat([*columns, torch.full((len(rows), 1), INTERCEPT)], 1)
-    problem = class_problem(torch.from_numpy(labels), torch.from_numpy(groups), BALANCE)
-    checkable = are_checkable(labels, groups)
-    ridge = fit_ridge(x, problem, settings.ridge)
-    scale = _calibration(ridge, labels, checkable).scale
-
-    *parts, bias = (scale * ridge.weight).split([each.shape[1] for each in columns] + [1])
-    parts = [part * each for part, each in zip(parts, scales, strict=True)]
-    votes = [block.smoothed @ part for block, part in zip(graph.blocks, parts[1::2], strict=True)]
-    held_out, alone = ((scale * each).softmax(1) for each in (ridge.held_out, ridge.alone))
-    return ClassifierFit(
-        Weights(parts[::2], votes, INTERCEPT * bias[0]), settings, held_out, alone, checkable
+    scales, widths = (
+        np.sqrt(settings.shares(len(graph.blocks))).tolist(),
+        [part.shape[1] for part in features],
     )
+    x = torch.cat([*map(torch.mul, features, scales), torch.full((len(rows), 1), INTERCEPT)], 1)
+    del features
+    y, checkable = torch.from_numpy(labels), are_checkable(labels, groups)
+    weight, held_out, alone = fit_ridge(
+        x, class_problem(y, torch.from_numpy(groups), BALANCE), settings.ridge
+    )
+    *parts, bias = weight.split([*widths, 1])
+    parts = [part * scale for part, scale in zip(parts, scales, strict=True)]
+    votes = [block.smoothed @ part for block, part in zip(graph.blocks, parts[1::2], strict=True)]
+    weights = Weights(parts[::2], votes, INTERCEPT * bias[0])
+    if not calibrated:
+        return ClassifierFit(weights, settings, held_out, alone, checkable, groups)
+
+    checked = np.flatnonzero(checkable)[seeded_rows(int(checkable.sum()), _MOST_FOR_CALIBRATING)]
+    unlabelled = np.setdiff1d(graph.anchored, rows)
+    unlabelled = unlabelled[seeded_rows(len(unlabelled), _UNLABELLED_SCORED)]
+    is_alone = np.bincount(labels)[labels] == 1
+    scale, trust = fit_confidence(
+        held_out[checked].float(),
+        y[checked],
+        sample.foreign_top(settings) - 1 / len(weights.bias),
+        weights.logits(graph.places(unlabelled)).amax(1),
+        seen_once=float(is_alone.mean()) if picked or not is_alone.all() else 0,
+    )
+    for tensor in (*weights.own, *weights.votes, weights.bias):
+        tensor.mul_(scale)
+    for scores in (held_out,) if alone is held_out else (held_out, alone):
+        for block in scores.split(512):
+            block.copy_(trust.probabilities(scale * block))
+    return ClassifierFit(weights._replace(trust=trust), settings, held_out, alone, checkable, groups)
 
 
 def are_checkable(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -115,38 +136,56 @@ def are_checkable(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.bincount(classes)[labels] > 1  # type: ignore[no-any-return]
 
 
-def _usual_smoothing(graph: AnchorGraph, labels: np.ndarray) -> float:
-    """Return the default share of the surroundings, which help as far as a class has unlabelled members."""
-    unlabelled = len(graph.anchored) * max(0.0, 1 - len(labels) / graph.images)
-    members = unlabelled / (labels.max() + 1)
-    return float(0.8 * members / (members + 30))
+def _options(
+    graph: AnchorGraph, labels: np.ndarray, blend: float | None, smoothing: float | None
+) -> dict[str, dict[float, float]]:
+    """Return each setting's values with their prior chances."""
+    # Surroundings help as far as a class has unlabelled members. In a small class they lead out of it.
+    members = len(graph.anchored) * max(0.0, 1 - len(labels) / graph.images) / (labels.max() + 1)
+    usual = float(0.8 * members / (members + 30))
+    smoothings = {usual * factor: chance for factor, chance in SMOOTHINGS.items()}
+    return {
+        "blend": BLENDS if blend is None and len(graph.blocks) == 2 else {blend or 0.0: 1.0},
+        "smoothing": smoothings if smoothing is None else {smoothing: 1.0},
+        "ridge": RIDGES,
+    }
 
 
-def _calibration(ridge: Ridge, labels: np.ndarray, checkable: np.ndarray) -> Calibration:
-    some = np.flatnonzero(checkable)[seeded_rows(int(checkable.sum()), _MOST_FOR_CALIBRATING)]
-    return calibrate(ridge.held_out[some], torch.from_numpy(labels[some]))
+class _LabelSample:
+    """A few hundred labels, on which settings are quick to try."""
 
+    def __init__(self, features: list[Tensor], labels: np.ndarray, groups: np.ndarray) -> None:
+        labels = np.unique(labels, return_inverse=True)[1]
+        self.kernels, self.labels = (
+            torch.stack([gram(part) for part in features]).double(),
+            torch.from_numpy(labels),
+        )
+        self.problem = class_problem(self.labels, torch.from_numpy(groups), BALANCE)
+        self.checkable = are_checkable(labels, groups)
 
-def _choose(
-    features: list[Tensor], labels: np.ndarray, groups: np.ndarray, options: dict[str, dict[float, float]]
-) -> Hyperparameters:
-    """Choose one setting after another, starting from the likeliest value of each."""
-    labels = np.unique(labels, return_inverse=True)[1]
-    kernels = torch.stack([gram(each) for each in features]).double()
-    problem = class_problem(torch.from_numpy(labels), torch.from_numpy(groups), BALANCE)
-    checkable = are_checkable(labels, groups)
-    settings = Hyperparameters(
-        **{name: max(values, key=values.__getitem__) for name, values in options.items()}
-    )
+    def _held_out(self, settings: Hyperparameters, problem: Problem) -> Tensor:
+        shares = torch.tensor(settings.shares(len(self.kernels) // 2), dtype=torch.float64)
+        return fit_kernel(
+            torch.tensordot(shares, self.kernels, 1) + INTERCEPT**2, problem, settings.ridge
+        ).held_out
 
-    def evidence(name: str, value: float) -> float:
-        tried = settings._replace(**{name: value})
-        shares = torch.tensor(tried.shares(len(features) // 2), dtype=torch.float64)
-        ridge = fit_kernel(torch.tensordot(shares, kernels, 1) + INTERCEPT**2, problem, tried.ridge)
-        return _calibration(ridge, labels, checkable).evidence
+    def choose(self, options: dict[str, dict[float, float]]) -> Hyperparameters:
+        """Choose one setting after another, starting from the likeliest value of each."""
+        settings = Hyperparameters(
+            **{name: max(prior, key=prior.__getitem__) for name, prior in options.items()}
+        )
 
-    for name, prior in options.items():
-        if len(prior) > 1:
-            mean = posterior_mean(prior, partial(evidence, name), geometric=name == "ridge")
-            settings = settings._replace(**{name: mean})
-    return settings
+        def evidence(name: str, value: float) -> float:
+            held_out = self._held_out(settings._replace(**{name: value}), self.problem)
+            return calibrate(held_out[self.checkable], self.labels[self.checkable]).evidence
+
+        for name, prior in options.items():
+            if len(prior) > 1:
+                mean = posterior_mean(prior, partial(evidence, name), geometric=name == "ridge")
+                settings = settings._replace(**{name: mean})
+        return settings
+
+    def foreign_top(self, settings: Hyperparameters) -> float:
+        """Return the mean top score, plus 1 / classes, of labels whose whole class is left out."""
+        scores = self._held_out(settings, class_problem(self.labels, self.labels, BALANCE))
+        return float(scores.amax(1).mean()) + 1 / scores.shape[1]

@@ -1,18 +1,27 @@
 """A fitted classifier without its encoder: from vectors to classes. This is what is saved and exported."""
 
+import copy
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
+from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.head_file import StoredHead, tensors_of
+from directcopy.tasks.classify.confidence import Trust
 from directcopy.tasks.classify.fitting import Weights
-from directcopy.tasks.classify.novelty import NoveltyDetector
+from directcopy.tasks.classify.memory import Memory
+from directcopy.tasks.classify.novelty import NoveltyDetector, have_shifted, novel_images
+from directcopy.tasks.input_description import InputDescription, exceeds_own_rate
 from directcopy.vectors.anchor_graph import AnchorIndex, AnchorNeighbours, locate
-from directcopy.vectors.arrays import Rows, map_rows
+from directcopy.vectors.arrays import Rows, map_rows, seeded_rows
+from directcopy.vectors.grouping import merge_groups
 
 ClassName = str | int | float | bool
+_SAME_IMAGE = 0.9999  # a cosine; another decoder may change an image's hash
+_MOST_COMPARED = 2000  # images of a batch
 
 
 class HeadOutput(NamedTuple):
@@ -20,11 +29,25 @@ class HeadOutput(NamedTuple):
     unknown: np.ndarray  # whether each image is none of these
 
 
+class Learned(NamedTuple):
+    """Which images a classifier may have learned from, and what it said of those without their labels."""
+
+    is_learned: np.ndarray
+    guesses: np.ndarray  # -1 where that is not known
+    confidence: np.ndarray
+
+
 class Head(nn.Module):
-    """Called on vectors, it gives the vectors themselves, the probability of each class, and `unknown`."""
+    """Called on vectors, it gives the vectors themselves, the probability of each class, and `unknown`.
+
+    Attributes:
+        memory: What it needs to go on learning. Files of version 1 have none, and describe no input.
+        input, unknown_rate: The images that it was fitted to, and the share of them that were `unknown`.
+        audit: What an audit found of its accuracy, as JSON.
+    """
 
     kind: ClassVar[str] = "classifier"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
 
     def __init__(
         self,
@@ -32,34 +55,84 @@ class Head(nn.Module):
         locators: Sequence[AnchorIndex],
         weights: Weights,
         familiar: NoveltyDetector,
+        memory: Memory | None = None,
+        input: InputDescription | None = None,
+        unknown_rate: float = 0.02,
+        audit: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self.classes, self.locators = list(classes), nn.ModuleList(locators)
-        self.weights, self.familiar = weights, familiar
+        self.classes, self._locators = list(classes), nn.ModuleList(locators)
+        self.weights, self.familiar, self.memory = weights, familiar, memory
+        self.input, self.unknown_rate, self.audit = input or InputDescription(), unknown_rate, audit
+
+    @property
+    def locators(self) -> list[AnchorIndex]:
+        return list(self._locators)  # type: ignore[arg-type]
 
     def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         places = [locator(vectors) for locator in self.locators]
         return vectors, self.weights.logits(places).softmax(1), self.familiar.novelty(places) > 1
 
     def places(self, vectors: Rows) -> list[AnchorNeighbours]:
-        return locate(list(self.locators), vectors)  # type: ignore[arg-type]
+        return locate(self.locators, vectors)
 
     def predict(self, vectors: np.ndarray) -> HeadOutput:
         return HeadOutput(*(result.numpy() for result in map_rows(lambda x: self(x)[1:], vectors)))
 
+    def learned(self, digests: np.ndarray, places: Sequence[AnchorNeighbours]) -> Learned:
+        """Recognise the images that it had labels for. Without a memory, any anchor may have had one."""
+        nearest = places[0].select(slice(len(digests)))
+        at = np.where(nearest.similarity[:, 0].numpy() > _SAME_IMAGE, nearest.anchors[:, 0].numpy(), -1)
+        if not self.memory:
+            return Learned(at >= 0, np.full(len(at), -1), np.zeros(len(at), np.float32))
+        by_digest = {digest: row for row, digest in enumerate(self.memory.digests.tolist())}
+        at = np.array(list(map(by_digest.get, digests.view(np.int64).tolist(), at.tolist())), int)
+        is_learned = (at >= 0) & (self.memory.labels.numpy()[at] >= 0)
+        guesses = np.where(is_learned, self.memory.guesses.numpy()[at], -1)
+        return Learned(is_learned, guesses, self.memory.confidence.numpy()[at] * is_learned)
+
+    def unlike(self, images: Embeddings, places: Sequence[AnchorNeighbours]) -> str:
+        """Say in what way a batch is unlike the classifier's own images, or return "" if it is like them."""
+        rows = np.unique(images.digests, return_index=True)[1]
+        rows = rows[seeded_rows(len(rows), _MOST_COMPARED)]
+        batch, places = images.collection.select(rows), [block.select(rows) for block in places]
+        unknown = novel_images(self.familiar, places)
+        if exceeds_own_rate(int(unknown.sum()), len(rows), self.unknown_rate):
+            return f"{unknown.mean():.0%} of them are `unknown`, against {self.unknown_rate:.0%} of its own"
+        groups = merge_groups(np.arange(len(rows)), *batch.groupings())
+        if have_shifted(self.familiar, self.locators[0].anchors, places[0], groups):
+            return "they all differ from its own in the same way, as with another camera, focus or light"
+        return self.input.extent_fault(batch)
+
+    def with_audit(self, audit: dict[str, Any] | None) -> "Head":
+        other = copy.copy(self)
+        other.audit = audit
+        return other
+
     def renamed(self, classes: Sequence[ClassName]) -> "Head":
         """Return the same classifier with other names for its classes, which are sorted anew."""
-        order = sorted(range(len(classes)), key=lambda at: classes[at])
-        own, votes = ([each[:, order] for each in part] for part in (self.weights.own, self.weights.votes))
-        weights = Weights(own, votes, self.weights.bias[order])
-        return Head([classes[at] for at in order], list(self.locators), weights, self.familiar)  # type: ignore[arg-type]
+        order, other = sorted(range(len(classes)), key=lambda at: classes[at]), copy.copy(self)
+        own, votes = ([block[:, order] for block in part] for part in (self.weights.own, self.weights.votes))
+        other.classes = [classes[at] for at in order]
+        other.weights = self.weights._replace(own=own, votes=votes, bias=self.weights.bias[order])
+        if memory := self.memory:
+            numbers = torch.tensor([*np.argsort(order), -1])
+            other.memory = memory._replace(labels=numbers[memory.labels], guesses=numbers[memory.guesses])
+        return other
 
     def stored(self) -> StoredHead:
-        tensors = {"bias": self.weights.bias} | tensors_of("familiar", self.familiar)
+        tensors = {"bias": self.weights.bias}
+        for name, part in (
+            ("familiar", self.familiar),
+            ("trust", self.weights.trust),
+            ("memory", self.memory),
+        ):
+            tensors |= tensors_of(name, part) if part else {}
         for at, locator in enumerate(self.locators):
             block = {"weight": self.weights.own[at], "votes": self.weights.votes[at], **locator.state_dict()}
             tensors |= {f"{at}.{name}": value for name, value in block.items()}
-        return StoredHead({"classes": self.classes}, tensors)
+        facts = {"classes": self.classes, "unknown_rate": self.unknown_rate, "audit": self.audit}
+        return StoredHead(facts | {"input": self.input.to_dict()}, tensors)
 
     @classmethod
     def from_stored(cls, stored: StoredHead) -> Self:
@@ -68,5 +141,13 @@ class Head(nn.Module):
             locators.append(AnchorIndex(start, block["centre"], block.get("axes"), block["anchors"]))
             start += len(block["centre"])
         own, votes = ([block[name] for block in blocks] for name in ("weight", "votes"))
-        weights = Weights(own, votes, stored.tensors["bias"])
-        return cls(stored.facts["classes"], locators, weights, stored.part("familiar", NoveltyDetector))
+        trust, memory, facts = stored.part("trust", dict), stored.part("memory", dict), stored.facts
+        return cls(
+            facts["classes"],
+            locators,
+            Weights(own, votes, stored.tensors["bias"], Trust(**trust) if trust else None),
+            stored.part("familiar", NoveltyDetector),
+            Memory(**memory) if memory else None,
+            InputDescription.from_dict(facts.get("input", {})),
+            **{name: facts[name] for name in ("unknown_rate", "audit") if name in facts},
+        )

@@ -9,6 +9,7 @@ from directcopy.core import progress
 from directcopy.data import Collection
 from directcopy.data.collection import concatenate
 from directcopy.data.labels.labels import Label, Labels, note
+from directcopy.data.tables.schema import is_true
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.tasks.classify.examples import merge_labels
 
@@ -69,7 +70,7 @@ def _labels_of(labelled: Collection) -> list[Label]:
             group,
             split,
             _count(position),
-            confirmed.lower() == "true",
+            is_true(confirmed),
         )
         for name, group, split, chosen, drawn_from, position, confirmed in zip(
             labelled.label_names(), groups, labelled.splits.tolist(), *notes, strict=True

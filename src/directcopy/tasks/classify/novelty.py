@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from directcopy.vectors.anchor_graph import AnchorGraph, AnchorNeighbours
 from directcopy.vectors.arrays import seeded_rows
@@ -24,6 +25,7 @@ _REACH = 1.25  # how far beyond its own limit the familiar set grows in a step
 _SHRINKAGE = 0.3  # this share of the mean variance is added in every direction
 _NEAREST, _FOLDS, _MOST_STEPS, _MOST_FITTED = 4, 5, 12, 2000
 _FEWEST = 10  # images, below which the limit says nothing
+_MOST_ALIGNED = 0.06  # a cosine; in our collections, batches of a single class mostly stay under it
 
 
 class NoveltyDetector(NamedTuple):
@@ -85,3 +87,25 @@ def _nearest(points: Tensor, asked: np.ndarray, among: np.ndarray, groups: np.nd
     similarity = points[asked] @ points[among].T
     similarity[torch.from_numpy(groups[asked, None] == groups[among])] = 0
     return similarity.topk(min(_NEAREST, len(among))).values.mean(1)
+
+
+def have_shifted(
+    familiar: NoveltyDetector, anchors: Tensor, places: AnchorNeighbours, groups: np.ndarray
+) -> bool:
+    """Return whether a batch's images all differ from their nearest anchors in one direction.
+
+    Blur or another camera does that long before images are `unknown`, and other shares of the classes do not.
+    The measure is the mean cosine between those differences, over the pairs of images in different `groups`.
+    """
+    members = torch.from_numpy(np.unique(groups, return_inverse=True)[1])
+    if (count := int(members.max()) + 1) < 2:
+        return False
+    around = normalize(places.mean_of(anchors))
+    differences = places.points - (places.points * around).sum(1, keepdim=True) * around
+    differences = normalize(differences @ familiar.whitening) / members.bincount()[members, None]
+    of_groups = torch.zeros(count, differences.shape[1]).index_add_(0, members, differences)
+    pairs = count * (count - 1)
+    cosine = (of_groups.sum(0).square().sum() - of_groups.square().sum()) / pairs
+    # Chance aligns the differences where anchors or dimensions are few, and more so in a small batch.
+    chance = 2 / len(anchors) + 2 / anchors.shape[1] + 1 / pairs**0.5
+    return bool(cosine > _MOST_ALIGNED + chance)

@@ -1,11 +1,13 @@
 """Opening a session for a command: from its model, its data and its labels."""
 
 from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.core.files import user_path
 from directcopy.data import Collection
-from directcopy.data.labels import AUDIT
+from directcopy.data.labels import AUDIT, LATER, Label, Labels
 from directcopy.data.labels.labels import note
 from directcopy.encoder.head_file import kind_of, load_head
+from directcopy.tasks.classify.examples import merge_labels
 from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.session import Session
 from directcopy.tasks.context import Context
@@ -13,22 +15,61 @@ from directcopy.tasks.context import Context
 
 def saved_head(context: Context, labelled: Collection | None = None) -> Head | None:
     """Return the head that MODEL holds, unless there are labels to learn from. An audit only checks it."""
-    if kind_of(context.model.name) != Head.kind:
-        return None
-    if labelled is not None and (note(labelled, "chosen") != AUDIT).any():
-        progress.warn(
-            f"Only the encoder of {context.model.name} is used, and the classes are learned anew from these "
-            "labels alone. To add to what it knew, give its earlier labels too."
+    head = _head_of(context)
+    if not head or labelled is None or (note(labelled, "chosen")[labelled.labels >= 0] == AUDIT).all():
+        return head
+    if not head.memory:
+        require_every_class(head, set(labelled.label_names()), context.model.name)
+    return None
+
+
+def require_every_class(head: Head, names: set[str], model: str) -> None:
+    """Refuse labels that lack a class of a classifier which remembers nothing, and so must start anew."""
+    fault = f"{model} is from an earlier release, and does not remember its labels."
+    if lost := [str(name) for name in head.classes if str(name) not in names]:
+        raise InputError(
+            f"{fault} Learning from these alone would lose {progress.counted(len(lost), 'class')}, such as "
+            f"{lost[0]}. Give its earlier labels too, and save it anew: that file can go on learning."
         )
-        return None
-    return load_head(user_path(context.model.name), Head, context.spec)
+    progress.warn(f"{fault} The classes are learned anew from these alone, so give its earlier labels too.")
 
 
 def open_session(
     context: Context, data: Collection, labelled: Collection | None, saved: Head | None = None
 ) -> Session:
-    """Embed the data and the labelled images, and join the two."""
+    """Embed the data and the labelled images, and join the two.
+
+    If MODEL is a classifier, and is not given as `saved` to be applied, the labels add to what it knows.
+    """
+    if head := saved or _head_of(context):
+        head.input.require_collection(data, context.model.name)
     session = Session(context.model, context.embed(data), saved)
     if labelled:
         session.relabel(session.join(labelled, context.embed))
+    if head and head.memory and not saved:
+        added = sorted(set(session.labels.classes) - set(map(str, head.classes)))
+        go_on_from(session, head, user_path(context.model.name).name)
+        if labelled:
+            new = f" New classes: {', '.join(added[:10])}{', ...' * (len(added) > 10)}." if added else ""
+            progress.note(progress.legible(f"These labels add to what {context.model.name} knows.{new}"))
     return session
+
+
+def go_on_from(session: Session, head: Head, name: str) -> None:
+    """Add the images and labels that `head` remembers to a session. The session's own labels win."""
+    assert head.memory
+    images = head.memory.as_images(head.locators, [*map(str, head.classes)], name, session.images)
+    labels = {
+        image: Label(label.name, LATER, group=label.group, confirmed=True)
+        for image, label in session.join(images.collection, lambda _: images).items()
+        if label.name
+    }
+    for image, label in session.labels.items():
+        labels[image] = merge_labels(labels.pop(image), label) if image in labels else label
+    session.earlier_input = head.input
+    session.relabel(Labels(labels))
+
+
+def _head_of(context: Context) -> Head | None:
+    is_classifier = kind_of(context.model.name) == Head.kind
+    return load_head(user_path(context.model.name), Head, context.spec) if is_classifier else None

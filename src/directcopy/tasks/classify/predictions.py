@@ -7,16 +7,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from directcopy.data.labels import AUDIT, Labels
+from directcopy.data.labels import AUDIT, FIRST, Labels
 from directcopy.tasks.classify import fitting
 from directcopy.tasks.classify.acceptance import Acceptance
-from directcopy.tasks.classify.assessment import Assessment, MoreLabels
+from directcopy.tasks.classify.assessment import Assessment, AuditRecord, MoreLabels
 from directcopy.tasks.classify.audit_results import Guesses
 from directcopy.tasks.classify.estimates import Estimate
 from directcopy.tasks.classify.examples import Examples, SessionImages
 from directcopy.tasks.classify.head import ClassName, Head
-from directcopy.tasks.classify.novelty import NoveltyDetector, novel_images
+from directcopy.tasks.classify.memory import remember
+from directcopy.tasks.classify.novelty import USUAL, NoveltyDetector, novel_images
 from directcopy.tasks.classify.suspects import doubted
+from directcopy.tasks.input_description import InputDescription, sample_rasters
 from directcopy.vectors.anchor_graph import AnchorGraph, AnchorNeighbours
 from directcopy.vectors.paired_test import compare
 
@@ -192,12 +194,15 @@ class FittedPredictions(Predictions):
         labels: Labels,
         examples: Examples,
         groupings: tuple[np.ndarray, np.ndarray] | None = None,
+        earlier_input: InputDescription | None = None,
     ) -> None:
+        self._earlier_input = earlier_input or InputDescription()
         groups, copies = self._groupings = groupings or examples.groupings(images)
         by_groups = 2 * fitting.are_checkable(examples.numbers, groups).sum() >= len(groups)
         by_groups |= len(np.unique(groups)) == len(np.unique(copies))
         self._graph, self._novelty, self._left_out = graph, novelty, groups if by_groups else copies
-        fit = self._fit = fitting.fit(graph, examples.rows, examples.numbers, self._left_out)
+        picked = any(label.chosen in (FIRST, AUDIT) for label in examples.labels)
+        fit = self._fit = fitting.fit(graph, examples.rows, examples.numbers, self._left_out, picked=picked)
         self.check = OutOfFold(
             fit.held_out.numpy(), fit.alone.numpy(), fit.checkable, groups, bool(by_groups)
         )
@@ -221,15 +226,39 @@ class FittedPredictions(Predictions):
 
     @cached_property
     def head(self) -> Head:
-        locators = [block.locator for block in self._graph.blocks]
-        return Head(self.examples.classes, locators, self.weights, self._novelty().familiar)
+        images, examples, novelty, record = (
+            self.images,
+            self.examples,
+            self._novelty(),
+            self.assessment.record,
+        )
+        own = InputDescription.of(sample_rasters(images.embedded.collection.select(slice(images.own))))
+        return Head(
+            examples.classes,
+            [block.locator for block in self._graph.blocks],
+            self.weights,
+            novelty.familiar,
+            remember(
+                self._graph,
+                self._fit,
+                images.embedded.digests,
+                images.groups,
+                examples.rows,
+                examples.numbers,
+            ),
+            self._earlier_input.joined(own),
+            max(1 - USUAL, float(novelty.is_novel[images.distinct].mean())),
+            record.to_json() if record else None,
+        )
 
     @cached_property
     def gain(self) -> Gain | None:
         fit, examples = self._fit, self.examples
         if len(self._graph.blocks) < 2 or not fit.checkable.any():
             return None
-        frozen = fitting.fit(self._graph, examples.rows, examples.numbers, self._left_out, blend=0)
+        frozen = fitting.fit(
+            self._graph, examples.rows, examples.numbers, self._left_out, blend=0, calibrated=False
+        )
         now, before = (
             (one.held_out.argmax(1).numpy() == examples.numbers)[fit.checkable] for one in (fit, frozen)
         )
@@ -247,18 +276,31 @@ class SavedPredictions(Predictions):
     def __init__(self, head: Head, images: SessionImages, labels: Labels) -> None:
         self._head, places = head, head.places(images.embedded.stored)
         super().__init__(head.classes, head.weights, places, images, labels, Examples.of(labels, images))
+        self._learned = head.learned(images.embedded.digests[: images.own], places)
+        if reason := head.unlike(images.embedded.select(np.arange(images.own)), places):
+            self.unlike = (
+                f"These images are unlike those that the classifier was fitted to: {reason}. So its earlier "
+                "accuracy and its confidence do not hold for them."
+            )
+        elif head.audit:
+            self.assessment.carried = AuditRecord.from_json(head.audit)
 
-    @cached_property
+    @property
     def learned(self) -> np.ndarray:
-        return (self._places[0].similarity[: self.images.own, 0] > 0.9999).numpy()
+        return self._learned.is_learned
 
     def blind_guesses(self, without_group: bool = False) -> Guesses:
-        own = self.images.own
-        return Guesses(np.where(self.learned, -1, self.guesses[:own]), self.confidence[:own])
+        is_learned, guesses, confidence = self._learned
+        return Guesses(
+            np.where(is_learned, guesses, self.guesses[: len(guesses)]),
+            np.where(guesses >= 0, confidence, self.confidence[: len(guesses)]),
+        )
 
     @property
     def head(self) -> Head:
-        return self._head
+        """The same classifier, which carries these labels' audit if they hold one."""
+        record = self.assessment.record
+        return self._head.with_audit(record.to_json()) if record and not self.unlike else self._head
 
     def _is_novel(self) -> np.ndarray:
         return novel_images(self._head.familiar, self._places)

@@ -20,6 +20,7 @@ from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.joining import join
 from directcopy.tasks.classify.novelty import NoveltyDetector, fit_novelty_detector, novel_images
 from directcopy.tasks.classify.predictions import FittedPredictions, Novelty, Predictions, SavedPredictions
+from directcopy.tasks.input_description import InputDescription
 from directcopy.vectors.anchor_graph import AnchorGraph, fit_anchor_graph
 from directcopy.vectors.grouping import merge_groups
 
@@ -36,6 +37,7 @@ class Session:
     def __init__(self, model: Model | Encoder, images: Embeddings, saved: Head | None = None) -> None:
         self._model, self.spec, self.images, self.saved = model, model.spec, images, saved
         self.data, self.count, self.labels = images.collection, len(images), Labels()
+        self.earlier_input: InputDescription | None = None  # of a classifier that goes on learning here
         self._lock = threading.RLock()  # over all that follows
         self._indexed = SessionImages.of(images, self.count)
         self._graph: AnchorGraph | None = None
@@ -79,7 +81,12 @@ class Session:
                     self._novelty = self._novelty or _NoveltyCache(self.graph(), self._indexed)
                     novelty = cache(partial(self._novelty.given, examples.rows))
                     self._predictions = FittedPredictions(
-                        self.graph(), novelty, self._indexed, labels, examples
+                        self.graph(),
+                        novelty,
+                        self._indexed,
+                        labels,
+                        examples,
+                        earlier_input=self.earlier_input,
                     )
                 else:
                     self._predictions = None

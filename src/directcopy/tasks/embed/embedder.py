@@ -60,8 +60,10 @@ def embed_rows(encoder: Encoder, X: Data, device: str) -> Embeddings:
                 f"X has the shape {X.shape}. Give paths, or images as (N, H, W) or (N, H, W, C)."
             )
         X = np.asarray(X)[:, 0]
-    elif getattr(X, "ndim", None) == 3:  # here the first axis always counts the images
-        X = X[..., None]
+    elif getattr(X, "ndim", None) == 3:  # the first axis counts grey images, unless the last holds bands
+        X = X[None] if X.shape[2] in (1, 3, 4, encoder.channels) else X[..., None]
+    elif isinstance(X, Image.Image):
+        X = [X]
     planes = None if encoder.reading.planes in ("max", "bands") else "first"
     whole: Any = {"tile": 0, "planes": planes, "include": (), "exclude": ()}
     embedded = embed(encoder, X, device=device, strict=True, quiet=True, **whole)
@@ -75,7 +77,7 @@ def vectors_of(encoder: Encoder, X: Data, device: str) -> np.ndarray:
     if isinstance(X, Image.Image) or (isinstance(X, str | os.PathLike) and _is_picture(X)):
         X = [X]
     is_list = isinstance(X, list | tuple) and not any(isinstance(each, tuple) for each in X[:_FEW])
-    if (is_list or getattr(X, "ndim", None) == 4) and 0 < len(X) <= _FEW:
+    if (is_list or getattr(X, "ndim", None) == 4) and 0 < len(X) <= _FEW and not encoder.reading.band_names:
         return encoder.embed(X)
     return embed_rows(encoder, X, device).vectors
 

@@ -66,6 +66,8 @@ def evaluate(
         )
         start, run = other.encoder if other else context.model.start(), context.model.run
         collection = with_record(context.open(data))
+        if other:
+            other.measure(collection)
         require_labels(collection.labels, collection.source)
         if run and (about := run.about()).get("status") != "finished":
             why = about.get("diagnosis") or "This run has not finished."

@@ -40,7 +40,9 @@ def few_label_accuracy(
     queries = graph.places(np.searchsorted(used, test))
 
     def accuracy(rows: np.ndarray) -> float:
-        fit = fitting.fit(graph, np.searchsorted(used, rows), np.searchsorted(classes, truth[rows]))
+        fit = fitting.fit(
+            graph, np.searchsorted(used, rows), np.searchsorted(classes, truth[rows]), calibrated=False
+        )
         return 100 * float(np.mean(classes[fit.weights.logits(queries).argmax(1)] == truth[test]))
 
     return {count: [accuracy(rows) for rows in drawn] for count, drawn in draws.items()}

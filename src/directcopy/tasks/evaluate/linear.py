@@ -13,7 +13,7 @@ def _principal_axes(rows: Tensor, whole: bool) -> tuple[Tensor, Tensor]:
     if whole and len(rows) < rows.shape[1]:
         span, within = torch.linalg.qr(rows.T)
         rows = within.T
-    variances, axes = torch.linalg.eigh((rows.T @ rows).double().cpu() / len(rows))
+    variances, axes = torch.linalg.eigh((rows.T @ rows).cpu().double() / len(rows))
     return variances.clamp(min=0).to(rows), axes.to(rows) if span is None else span @ axes.to(rows)
 
 

@@ -1,7 +1,7 @@
 """How unusual each image is: among the others, or beside normal ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
@@ -25,6 +25,7 @@ from directcopy.tasks.drawing.maps import (
     tile_columns,
 )
 from directcopy.tasks.explore.outlier_scores import FEWEST, against_normal, outlier_scores
+from directcopy.tasks.input_description import InputDescription, exceeds_own_rate, sample_rasters
 
 if TYPE_CHECKING:
     import pandas
@@ -107,6 +108,14 @@ def encoder_for_faults(model: Model) -> Encoder:
     return start
 
 
+def _warn_if_unlike(is_unusual: np.ndarray, fault: str) -> None:
+    if fault or exceeds_own_rate(int(is_unusual.sum()), len(is_unusual), own_rate=0.5):
+        progress.warn(
+            f"These images are unlike the normal ones: {fault or f'{is_unusual.mean():.0%} are unusual'}. If "
+            "they were taken in another way, the threshold does not hold: give --normal images like them."
+        )
+
+
 def outliers(
     model: ModelLike,
     data: Data,
@@ -158,16 +167,21 @@ def outliers(
         raise InputError("--patch sets the scale of masks. Add --masks FOLDER, or leave it out.")
     mapped = claim_map(outputs, map)
     with open_context(model, device, strict, quiet, flags, outputs) as context:
-        collection = context.open(data)
+        good_images = None if normal is None else context.open_other(normal)
+        reading = context.reading if good_images is None else context.reading.matching(good_images.reading)
+        collection = replace(context, reading=reading).open(data)
         claim_tile_maps(outputs, mapped, collection)
-        if normal is None:
+        if good_images is None:
             embedded = context.embed(collection)
             scores, threshold = among_themselves(embedded), None
         else:
+            description = InputDescription.of(sample_rasters(good_images))
+            description.require_collection(collection, "The limit of --normal")
             frozen = encoder_for_faults(context.model)
-            good = distinct(context.embed(context.open_other(normal), frozen))
+            good = distinct(context.embed(good_images, frozen))
             embedded = context.embed(collection, frozen)
             scores, threshold = beside_normal(embedded, good)
+            _warn_if_unlike(scores > threshold, description.extent_fault(collection))
         result = ranked(embedded.paths, scores, threshold, tile_columns(embedded.paths, embedded.collection))
         context.write(path, result.columns())
         draw_map(context, mapped, embedded, scores, "how unusual")

@@ -18,6 +18,7 @@ from directcopy.data.labels import require_classes
 from directcopy.data.labels.labels import note
 from directcopy.data.preprocess import prepare_all
 from directcopy.encoder.encoder import Encoder, as_input
+from directcopy.encoder.head_file import kind_of
 from directcopy.encoder.model import ModelLike
 from directcopy.tasks.classify.opening import open_session, saved_head
 from directcopy.tasks.context import Context, Flags, open_context
@@ -71,7 +72,8 @@ def export(
         head = saved_head(context, labelled)
         target = check_request(encoder, format, os.fspath(out), bool(head or labelled is not None or int8))
         if labelled is not None and not head:
-            require_classes(labelled)
+            if kind_of(context.model.name) is None:  # a classifier's own classes count too
+                require_classes(labelled)
             session = open_session(context, _collection_of(labelled, context), labelled)
             head = session.required_answers().head
         extras, shown = Extras(head, int8), labelled

@@ -1,0 +1,98 @@
+"""What a saved classifier remembers of its images: enough to go on learning, and to know them again.
+
+It keeps their vectors, the hashes of their pixels and their labels, but no names and no pixels. The anchors'
+vectors are in the head already, so only their lengths are added.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from directcopy.data import Collection
+from directcopy.data.items import Item, as_items
+from directcopy.encoder.embedding.embeddings import Embeddings, StoredRows
+from directcopy.tasks.classify.fitting import ClassifierFit
+from directcopy.vectors.anchor_graph import AnchorGraph, AnchorIndex
+from directcopy.vectors.grouping import merge_groups
+
+_MOST_BESIDE_ANCHORS = 20_000  # labelled images whose vectors are kept
+
+
+class Memory(NamedTuple):
+    """The images are the anchors, and then the other labelled ones, with all classes taking turns."""
+
+    digests: Tensor
+    groups: Tensor
+    labels: Tensor  # a class's number, or -1
+    guesses: Tensor  # for a labelled image, the class that the other labels gave it
+    confidence: Tensor  # in that guess
+    lengths: Tensor  # (images whose vectors are kept, blocks)
+    points: Tensor  # of those that are no anchors, with the blocks side by side
+
+    def vectors(self, locators: Sequence[AnchorIndex]) -> np.ndarray:
+        """Rebuild the vectors that were kept, as far as the locators tell them apart."""
+        others = self.points.float().split([locator.anchors.shape[1] for locator in locators], 1)
+        columns = []
+        for locator, points, lengths in zip(locators, others, self.lengths.T, strict=True):
+            centred = torch.cat([locator.anchors, points]) * lengths[:, None]
+            columns.append(locator.centre + (centred if locator.axes is None else centred @ locator.axes.T))
+        return torch.cat(columns, 1).numpy()
+
+    def as_images(
+        self, locators: Sequence[AnchorIndex], classes: Sequence[str], name: str, like: Embeddings
+    ) -> Embeddings:
+        """Return the images whose vectors were kept, with their labels, in a form that can follow `like`."""
+        vectors = self.vectors(locators)
+        count, digests = len(vectors), self.digests[: len(vectors)].numpy().view(np.uint64)
+        collection = Collection(
+            Path(name),
+            paths=[f"{name}#{row}" for row in range(count)],
+            labels=self.labels[:count].numpy(),
+            classes=tuple(classes),
+            splits=np.full(count, ""),
+            items=as_items([Item("", key=digest) for digest in digests.tolist()]),
+            source_keys=digests,
+            groups=np.array([f"{name}#{group}" for group in self.groups[:count].tolist()]),
+        )
+        # Noise is a near-copy of nothing. The true near-copies are in one group already.
+        noise = np.random.default_rng(0).integers(256, size=(count, *like.sketches.row_shape), dtype=np.uint8)
+        stored, sketches = (
+            StoredRows(x.__getitem__, np.arange(count), x.shape[1:]) for x in (vectors, noise)
+        )
+        return Embeddings(collection, stored, sketches, digests, np.zeros((count, 2), like.sizes.dtype))
+
+
+def remember(
+    graph: AnchorGraph,
+    fit: ClassifierFit,
+    digests: np.ndarray,
+    groups: np.ndarray,
+    rows: np.ndarray,
+    labels: np.ndarray,
+) -> Memory:
+    """Make the memory of a fit to the `labels` of `rows`. `digests` and `groups` cover all images."""
+    by_class = np.argsort(labels, kind="stable")
+    turns = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    others = rows[by_class[np.argsort(turns, kind="stable")]]
+    others = others[~np.isin(digests[others], digests[graph.anchored])]
+    images, others = np.concatenate([graph.anchored, others]), others[:_MOST_BESIDE_ANCHORS]
+
+    label_of = {digest: at for at, digest in enumerate(digests[rows].tolist())}
+    at = np.array([label_of.get(digest, -1) for digest in digests[images].tolist()])
+    left_out = np.where(at >= 0, fit.groups[at], -1 - np.arange(len(at)))
+    confidence, guesses = fit.held_out.max(1)
+    return Memory(
+        torch.from_numpy(digests[images].view(np.int64)),
+        torch.from_numpy(merge_groups(np.arange(len(at)), groups[images], left_out)),
+        torch.from_numpy(np.where(at >= 0, labels[at], -1)),
+        guesses[at],
+        confidence[at].float(),
+        torch.cat(
+            [block.places.lengths[np.concatenate([graph.anchored, others])] for block in graph.blocks], 1
+        ),
+        torch.cat([block.places.points[others].half() for block in graph.blocks], 1),
+    )

@@ -1,0 +1,190 @@
+"""The input that a saved model was fitted to, and comparing new input with it.
+
+What a file states can be put right: its bands are reordered by their names, and its pixel size sets the
+scale at which it is read. What cannot be put right is refused, since the answers would be wrong in silence.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from statistics import median_low
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import bdtrc
+
+from directcopy.core.errors import InputError
+from directcopy.data import Collection, scaling
+from directcopy.data.conforming import band_order, microns, zoom
+from directcopy.data.items import Unreadable, each
+from directcopy.vectors.arrays import seeded_rows
+
+if TYPE_CHECKING:
+    from directcopy.data.raster import Raster
+
+_SAMPLED = 32  # images
+_PERCENTILES = (10, 50, 90)
+_OTHER_SCALE = 1.5  # a factor beyond all of the model's own images
+_MORE_UNKNOWN = 0.12  # a share; a batch of one difficult class can reach it
+
+
+@dataclass(frozen=True)
+class InputDescription:
+    """A field is empty where the images did not state it."""
+
+    band_names: tuple[str, ...] = ()
+    pixel_size: float = 0  # µm
+    extents: tuple[float, ...] = ()  # µm: the sides of the smallest and the largest whole image
+    # For 16-bit and float images, as (2, percentiles, bands): the least and the most that any image had.
+    levels: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, rasters: Sequence[Raster]) -> InputDescription:
+        rasters = _spread(rasters)
+        names = Counter(raster.metadata.band_names for raster in rasters if raster.metadata.band_names)
+        sizes = [size for raster in rasters if (size := microns(raster.metadata))]
+        extents = [extent for raster in rasters if (extent := _extent(raster))]
+        described = cls(
+            names.most_common(1)[0][0] if names else (),
+            median_low(sizes) if sizes else 0,
+            (min(extents), max(extents)) if extents else (),
+        )
+        levels = [level for raster in rasters if (level := described._levels_of(raster)) is not None]
+        return cls(described.band_names, described.pixel_size, described.extents, _bounds(levels))
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> InputDescription:
+        return cls(
+            **{name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+        )
+
+    def joined(self, later: InputDescription) -> InputDescription:
+        """Describe a model that has gone on to learn from `later` images, which were read to suit it."""
+        extents = self.extents + later.extents
+        return InputDescription(
+            self.band_names or later.band_names,
+            self.pixel_size or later.pixel_size,
+            (min(extents), max(extents)) if extents else (),
+            _bounds([*map(np.array, self.levels + later.levels)]),
+        )
+
+    def zoom(self, raster: Raster) -> float:
+        """Return how many of the image's pixels span one of the model's, or 1 if either does not say."""
+        return zoom(self.pixel_size, microns(raster.metadata))
+
+    def band_order(self, raster: Raster, what: str = "The model") -> list[int] | None:
+        """Return the image's bands in the model's order, or None if they need no reordering."""
+        names = raster.metadata.band_names
+        order = band_order(self.band_names, names)
+        if order is None and self.band_names and names:
+            raise InputError(
+                f"{what} was fitted to the bands {', '.join(self.band_names)}, but {raster.name} has "
+                f"{', '.join(names)}. Give images with the same bands under the same names, or fit it anew."
+            )
+        return None if order is None or list(order) == sorted(order) else list(order)
+
+    def value_fault(self, raster: Raster) -> str:
+        """Say how a 16-bit or float image's values are on another scale, or return "" if they are not."""
+        if not self.levels or (levels := self._levels_of(raster)) is None:
+            return ""
+        least, most = np.array(self.levels)
+        if levels.shape[1] != least.shape[1] and 1 not in (levels.shape[1], least.shape[1]):
+            return ""
+        # A dark background stays near zero on any scale, so only the levels that stand out from it count.
+        size, smallest, largest = (
+            abs(levels),
+            np.minimum(abs(least), abs(most)),
+            np.maximum(abs(least), abs(most)),
+        )
+        tells = np.broadcast_to(
+            (smallest > 0.05 * largest.max(0)) & (least * most > 0), (size + largest).shape
+        )
+        ratios = (size > _OTHER_SCALE * largest), (size * _OTHER_SCALE < smallest)
+        is_scaled = tells.any() and any(beyond[tells].all() for beyond in ratios)
+        reach = most[-1] - least[0]
+        is_outside = (levels[1] > most[-1] + reach) | (levels[1] < least[0] - reach)
+        if not (is_scaled or (is_outside & (reach > 0)).all()):
+            return ""
+        unit = 65535 if raster.sample.dtype == np.uint16 and most.max() <= 1 else 1
+        ends = (unit * end for end in (levels[0].min(), levels[-1].max(), least[0].min(), most[-1].max()))
+        return "values mostly from {:.5g} to {:.5g}, in place of {:.5g} to {:.5g}".format(*ends)
+
+    def require_alike(self, rasters: Sequence[Raster], what: str = "The model") -> None:
+        """Refuse images with other bands, or of which most have their values on another scale."""
+        rasters = _spread(rasters)
+        for raster in rasters:
+            self.band_order(raster, what)
+        faults = [(raster.name, fault) for raster in rasters if (fault := self.value_fault(raster))]
+        if 2 * len(faults) > len(rasters):
+            raise InputError(
+                f"{what} was fitted to images on another scale: {faults[0][0]} has {faults[0][1]}. Save or "
+                "convert the images as the earlier ones were, or fit it anew."
+            )
+
+    def require_collection(self, collection: Collection, what: str) -> None:
+        """Apply `require_alike` to a sample of the files, if there is anything to compare."""
+        if self.band_names or self.levels:
+            self.require_alike(sample_rasters(collection), what)
+
+    def extent_fault(self, collection: Collection) -> str:
+        """Say how whole images show far more or less than the model's, which resizing cannot put right."""
+        if not self.extents or collection.reading.tile:
+            return ""
+        if not (extents := [extent for raster in sample_rasters(collection) if (extent := _extent(raster))]):
+            return ""
+        usual = median_low(extents)
+        if self.extents[0] / _OTHER_SCALE <= usual <= self.extents[1] * _OTHER_SCALE:
+            return ""
+        factor = usual / np.clip(usual, *self.extents)
+        return f"by their pixel size, what they show is {factor:.2g} times as wide"
+
+    def _levels_of(self, raster: Raster) -> np.ndarray | None:
+        """Return the (percentiles, bands) of an image's stored values, or None if it has 8 bits."""
+        with suppress(Unreadable):
+            if raster.deep and (sample := raster.sample[:, 0]).dtype != np.uint8:
+                order = band_order(self.band_names, raster.metadata.band_names)
+                # As in `scaling`, 16-bit values are fractions, unless the model has counts from floats.
+                as_counts = sample.dtype == np.uint16 and self.levels and np.max(self.levels) > 2
+                sample = (sample if as_counts else scaling.unit(sample))[
+                    :, list(order) if order else slice(None)
+                ]
+                if len(sample := sample[np.isfinite(sample).all(1)]):
+                    return np.percentile(sample.astype(float), _PERCENTILES, axis=0)
+        return None
+
+
+def sample_rasters(collection: Collection) -> list[Raster]:
+    """Open some of a collection's files, spread over it. Those that cannot be read are left out."""
+    from directcopy.data.raster import Raster  # slow to import
+
+    some, rasters = collection.select(seeded_rows(len(collection), _SAMPLED)), {}
+    for path, item in zip(some.paths, each(some.items), strict=True):
+        with suppress(Unreadable):
+            if (key := (item.whole.key, item.piece and item.piece.plane)) not in rasters:
+                rasters[key] = Raster(path, item)
+    return list(rasters.values())
+
+
+def exceeds_own_rate(unknown: int, count: int, own_rate: float) -> bool:
+    """Return whether `unknown` of `count` observations are far more than a model's own share explains."""
+    return unknown > 0 and bool(bdtrc(unknown - 1, count, own_rate + _MORE_UNKNOWN * (1 - own_rate)) < 0.01)
+
+
+def _spread(rasters: Sequence[Raster]) -> list[Raster]:
+    return [rasters[row] for row in seeded_rows(len(rasters), _SAMPLED)]
+
+
+def _extent(raster: Raster) -> float:
+    return microns(raster.metadata) * (raster.width * raster.height) ** 0.5  # type: ignore[no-any-return]
+
+
+def _bounds(levels: Sequence[np.ndarray]) -> tuple[Any, ...]:
+    """Return the least and the most of images' levels. A grey image counts for every band."""
+    stacked = np.stack(np.broadcast_arrays(*levels)) if levels else None
+    return () if stacked is None else (stacked.min(0).tolist(), stacked.max(0).tolist())
