@@ -289,6 +289,9 @@ def test_labels_never_attach_in_silence_to_other_images_of_the_same_names(cli, t
     )
     assert "taken for the images of those names" in cli(*words, "bare.csv").err
     data.rename(tmp_path / "elsewhere")
+    assert "found by their checksums" in cli(*words, "classes.csv").err
+    assert {row["path"]: row["label"] for row in read(tmp_path / "out.csv")}["red/00.png"] == "blue"
+    shutil.rmtree(swapped / "red"), shutil.rmtree(swapped / "blue")
     assert "is not there now" in cli(*words, "classes.csv").refusal
 
 
