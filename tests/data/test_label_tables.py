@@ -53,7 +53,7 @@ def test_guesses_are_no_labels(photos, caplog, true, false):
         photos / "classes.csv",
         "path,label,confidence,given,guess,chosen,p(cat),p(dog)",
         "0.png,cat,1,an unknown word for true,,first,1,0",
-        f"1.png,cat,1,{false},cat,guess,1,0",
+        f"1.png,cat,1,{false},cat,Guess,1,0",
         f"2.png,dog,1,{false},cat,guess,1,0",
         f"3.png,cat,1,{true},cat,guess,1,0",
         f"4.png,,1,{false},cat,guess,1,0",

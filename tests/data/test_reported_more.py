@@ -1,7 +1,9 @@
 """The inputs that the shared `reported_more.py` writes, each against the right result that it states."""
 
 import runpy
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import directcopy
@@ -50,3 +52,25 @@ def test_volume_in_another_format(given, tmp_path):
     for data in (scans, scans / "head.nii"):
         with pytest.raises(InputError, match=r"head\.nii is in the NIfTI format.*save it as a TIFF stack"):
             directcopy.check(data, quiet=True)
+
+
+def test_export_for_16_bits(given, tmp_path, dinov2):
+    """An exported script scales by the saved encoder's range, so that has to be the data's, 800 to 3,200."""
+    folder, saved = given["export_for_16_bits"](tmp_path), tmp_path / "mine.safetensors"
+    directcopy.classify(dinov2, folder / "photos", folder / "labels.csv", save=saved, size=28, quiet=True)
+    ranges = 65535 * np.array(directcopy.load(saved).format.ranges)
+    np.testing.assert_allclose(ranges, [(800, 3200)] * 3, atol=400)
+
+
+def test_every_case_is_read_and_has_a_test(given, tmp_path):
+    """Marks, masks and faults are judged beside the code that reads them."""
+    tests = "".join(file.read_text("utf-8") for file in Path(__file__).parents[1].rglob("test_*.py"))
+    for name, write in given["CASES"].items():
+        (tmp_path / name).mkdir()
+        folders = [
+            path for path in write(tmp_path / name).iterdir() if path.is_dir() and path.name != "scans"
+        ]
+        for folder in folders:
+            checked = directcopy.check(folder, quiet=True)
+            assert (checked.images > 0, checked.unreadable) == (True, []), folder
+    assert [name for name in given["CASES"] if name not in tests] == []

@@ -247,7 +247,7 @@ def locate_rows(
     A row with a checksum gets the image that has it, under whatever name, and never another.
     """
     paths, origins = table.cells(column), table.cells("foundin" if open_data else None)
-    rows_of = zip(table.cells("checksum"), names, table.cells("chosen"), strict=True)
+    rows_of = zip(table.keywords("checksum"), names, table.keywords("chosen"), strict=True)
     sums = [
         cell if is_checksum(cell) and (name or chosen != "guess" or row < _CHECKED_GUESSES) else ""
         for row, (cell, name, chosen) in enumerate(rows_of)

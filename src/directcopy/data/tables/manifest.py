@@ -32,6 +32,7 @@ from directcopy.data.tables.locating import Located, OpenData, locate_rows, spel
 from directcopy.data.tables.parsing import Table, read_table
 
 _ROLES = ("path", "label", "split", "group")
+_BY_A_PERSON = ("first", "later", "audit", "corrected", "accepted")  # in the column `chosen`
 _LIKE_GROUPS = re.compile(r"(patient|subject|slide|video|case|lesion|scene)(id)?")
 _START_BYTES = 1 << 16
 
@@ -66,7 +67,7 @@ def read_manifest(
         raise InputError(f"{file} lists no images. Add a row for each image below the header.")
     names = _labels(table, at)
     ours = "chosen" in table.keys and not {"foundin", "path"}.isdisjoint(table.keys)
-    notes = {key: table.cells(key) for key in schema.NOTES if ours and column_key(key) in table.keys}
+    notes = {key: table.keywords(key) for key in schema.NOTES if ours and column_key(key) in table.keys}
     _drop_guesses(table, names, notes)
     splits = plain_names(table.cells(at.get("split")))
     lines = {word: row.line for word, row in zip(splits[::-1], table.rows[::-1], strict=True)}
@@ -135,7 +136,7 @@ def _one_row_for_each_image(
 
     Left over are the rows of a picture that once had the name, a guess, and the row of a vanished copy.
     """
-    written, sums, chosen = (table.cells(title) for title in (column, "checksum", "chosen"))
+    written, sums, chosen = table.cells(column), table.cells("checksum"), table.keywords("chosen")
 
     def is_left_over(row: int) -> bool:
         path, image = located[row]
@@ -201,20 +202,18 @@ def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -
     """Blank the names that `classify` only guessed, and that no person has changed or confirmed."""
     keys, chosen = set(table.keys), notes.get("chosen", [""] * len(names))
     given = [schema.is_true(cell) for cell in table.cells("given")]
-    guesses, doubted = [*names], [how == "guess" for how in chosen]
+    guesses, seem_guessed = [*names], [False] * len(names)
     if comparable := "guess" in keys and bool(keys & {"given", "chosen", "foundin"}):
         with progress.only_tasks():
             guesses = _names(table.cells("guess"))
-        doubted = [
-            how == "guess" or bool(guess and not how) for guess, how in zip(guesses, chosen, strict=True)
-        ]
+        seem_guessed = list(map(bool, guesses))
         for row, how in enumerate(chosen):  # an audit's answer that now agrees with the guess is not blind
             if how == "audit" and guesses[row] and guesses[row] == names[row]:
                 chosen[row] = "accepted"
     elif "given" in keys and keys & {"confidence", "lookslike", "foundin"}:
-        doubted = [
-            how == "guess" or not (is_given or how) for is_given, how in zip(given, chosen, strict=True)
-        ]
+        seem_guessed = [not is_given for is_given in given]
+    rows = zip(seem_guessed, chosen, strict=True)
+    doubted = [how == "guess" or (seems and how not in _BY_A_PERSON) for seems, how in rows]
     dropped = 0
     for row in np.flatnonzero(doubted).tolist():
         if names[row] and (given[row] or names[row] != guesses[row]):

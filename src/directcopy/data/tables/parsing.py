@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -56,6 +57,12 @@ class Table(NamedTuple):
         if isinstance(column, str):
             column = self.keys.index(key) if (key := column_key(column)) in self.keys else None
         return ["" if column is None else row.cells[column] for row in self.rows]
+
+    def keywords(self, column: str) -> list[str]:
+        """Return a column of our own words as we spell them, however a person or a spreadsheet did."""
+        cells = self.cells(column)
+        spelling = {cell: unicodedata.normalize("NFKC", cell).lower().rstrip(".") for cell in set(cells)}
+        return [spelling[cell] for cell in cells]
 
     def records(self, ours: Sequence[str]) -> list[dict[str, str]]:
         """Return each row's undefused cells by title. Titles that are among `ours` get its spelling."""

@@ -11,6 +11,7 @@ from directcopy.core.files import PathLike
 from directcopy.core.outputs import Outputs
 from directcopy.data import Data
 from directcopy.data.cache import human_bytes
+from directcopy.data.labels.class_folders import with_record
 from directcopy.data.tables.writing import WRITERS, Texts
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder
@@ -74,7 +75,7 @@ def embed(
     if thumbnails and writer is not WRITERS[".parquet"]:
         raise InputError("Only Parquet holds thumbnails. End the name of --out with .parquet.")
     with open_context(model, device, strict, quiet, flags, outputs) as context:
-        collection = context.open(data)
+        collection = with_record(context.open(data))
         if not (path and writer):
             return context.embed(collection)
         row_bytes = context.model.dim * writer.bytes_per_value + thumbnails * _THUMBNAIL_BYTES
