@@ -21,7 +21,7 @@ from PIL import Image
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import PathLike, naming_a_full_disk, partial_name, user_path
+from directcopy.core.files import PathLike, naming_a_full_disk, partial_name, put_in_place, user_path
 from directcopy.core.outputs import RECORD, OutputFolder, Outputs, read_record
 from directcopy.data import Collection, decoding
 from directcopy.data.buckets import as_path, is_url, listing
@@ -106,7 +106,7 @@ def copy_images(images: Collection, folder: OutputFolder, entries: Sequence[Entr
                 notes = {key: value for key, value in entry.items() if value}
                 folder.enter(str(name), partial, key=name.name, result=notes)
                 (folder.path / name).parent.mkdir(exist_ok=True)
-                partial.replace(folder.path / name)
+                put_in_place(partial, folder.path / name)
                 task.advance()
     finally:
         partial.unlink(missing_ok=True)
