@@ -16,8 +16,6 @@ from directcopy.data.checksums import checksum
 from directcopy.data.collection import concatenate
 from directcopy.data.items import each
 from directcopy.data.labels import read_labels
-from directcopy.data.tables.parsing import read_table
-from directcopy.data.tables.schema import LABEL_TABLE
 from directcopy.data.tables.writing import write_table
 
 
@@ -188,10 +186,8 @@ def test_cells_come_back_as_they_were_written(photos):
     stored = list(csv.DictReader((photos / "l.csv").read_text("utf-8-sig").splitlines()))
     assert [row["lat"] for row in stored] == [*numbers[:-1], "'-1-2"]
     assert all(row["label"].startswith("'") for row in stored)
-    records = read_table(photos / "l.csv").records(LABEL_TABLE)
-    assert {title: [record[title] for record in records] for title in columns} == columns
     images = open_collection(photos / "l.csv")
-    assert (images.label_names(), images.column("lat")) == (cells, numbers)
+    assert (images.label_names(), images.column("note"), images.column("lat")) == (cells, cells, numbers)
 
 
 def test_an_audit_answer_stays_one_unless_it_takes_the_guess(photos):

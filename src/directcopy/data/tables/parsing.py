@@ -5,7 +5,7 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -21,7 +21,6 @@ from directcopy.data.decoding.files import IMAGE_SUFFIXES
 from directcopy.data.items import first_bytes
 from directcopy.data.tables.columns import TITLES, column_key
 from directcopy.data.tables.locating import FRAME, locate, repaired
-from directcopy.data.tables.schema import undefused
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", *WORKBOOKS)
@@ -63,13 +62,6 @@ class Table(NamedTuple):
         cells = self.cells(column)
         spelling = {cell: unicodedata.normalize("NFKC", cell).lower().rstrip(".") for cell in set(cells)}
         return [spelling[cell] for cell in cells]
-
-    def records(self, ours: Sequence[str]) -> list[dict[str, str]]:
-        """Return each row's undefused cells by title. Titles that are among `ours` get its spelling."""
-        spelling = {column_key(title): title for title in ours}
-        titles = [spelling.pop(column_key(title), title) for title in self.header.cells]
-        rows = (zip(titles, row.cells, strict=True) for row in self.rows)
-        return [{title: undefused(cell, title) for title, cell in row if title} for row in rows]
 
     def files_in(self, place: int) -> int:
         """Count the first cells of a column that name a file."""

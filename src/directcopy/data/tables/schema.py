@@ -31,10 +31,9 @@ def defused(column: str, text: str) -> str:
     return f"'{text}" if _needs_quote(column, text) else text
 
 
-def undefused(text: str, column: str = "label") -> str:
-    """Return the text that `defused` was given, or for a path one that names the same file."""
-    is_quoted = text.startswith("'") and column not in _PATH_COLUMNS and _is_risky(text.lstrip("'"))
-    return text[1:] if is_quoted else text
+def undefused(text: str) -> str:
+    """Undo `defused` for a cell that is no path."""
+    return text[1:] if text.startswith("'") and _is_risky(text.lstrip("'")) else text
 
 
 def _needs_quote(column: str, text: str) -> bool:

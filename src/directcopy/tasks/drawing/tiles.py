@@ -53,7 +53,7 @@ class Tiling(NamedTuple):
         for box in blocks(self.raster, _BLOCK):
             owners = self.owners(box).ravel() + 1
             pixels += np.bincount(owners, minlength=count + 1)
-            areas += np.bincount(owners, placement.areas(box).repeat(box[2]), count + 1)
+            areas += np.bincount(owners, placement.pixel_areas(box).ravel(), count + 1)
         return pixels[1:], areas[1:]
 
     def _along(self, axis: int) -> tuple[np.ndarray, np.ndarray]:

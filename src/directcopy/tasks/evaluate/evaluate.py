@@ -69,8 +69,6 @@ def evaluate(
         if other:
             other.measure(collection)
         require_labels(collection.labels, collection.source)
-        if other:
-            other.measure(collection)
         if run and (about := run.about()).get("status") != "finished":
             why = about.get("diagnosis") or "This run has not finished."
             progress.warn(f"{why} What is scored here is its last kept checkpoint.")
