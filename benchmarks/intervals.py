@@ -9,15 +9,19 @@ guide   The guide's steps on up to 2,100 training images: 50 picks and an audit 
         enlarged to 300 for `--accept 95`.
 
 The accuracy on new images is checked against the test split. Each repeat has its own order for the audit.
+Repeats are kept in benchmarks/out/intervals.jsonl, so a run can be resumed. Remove that file to start anew.
 """
 
+import json
+from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import product
 
 import numpy as np
 from labelled import Sample, arguments, samples
-from shared import table
+from shared import OUT, table
 
 from directcopy.data.labels import ACCEPTED, AUDIT, Label, Labels, relabelled
 from directcopy.tasks.classify.audit import Population
@@ -39,6 +43,7 @@ COLLECTIONS = (
 )
 KINDS = ("no audit", "new images", "guesses", "shares", "recall", "baseline", "summary", "accept")
 MOVES, MOST_ACCEPTED = 6, 150
+RECORD = OUT / "intervals.jsonl"
 Tally = dict[str, list[float]]
 
 
@@ -232,27 +237,49 @@ def with_copies(sample: Sample) -> Sample:
     return sample.select(np.concatenate(rows))
 
 
-def measure(whole: Sample, study: str, repeats: int) -> Tally:
-    train, test, tally = whole.split("train"), whole.split("test"), defaultdict(list)
-    train = train.select(
-        np.random.default_rng(0).permutation(len(train.truth))[: 1000 if study == "user" else 2100]
-    )
-    worlds = [World(train, test)] + ([World(with_copies(train), test)] if study == "user" else [])
-    for seed in range(repeats):
-        (any_moves if study == "user" else guide)(User(worlds[seed % len(worlds)], seed), tally)
-    return tally
+def worlds_of(whole: Sample, study: str) -> list[World]:
+    train, test, most = whole.split("train"), whole.split("test"), 1000 if study == "user" else 2100
+    train = train.select(np.random.default_rng(0).permutation(len(train.truth))[:most])
+    return [World(train, test)] + ([World(with_copies(train), test)] if study == "user" else [])
 
 
 def main() -> None:
     args = arguments(__doc__, COLLECTIONS, repeats=200, study=("user", "guide"))
-    widths = [f"width of {kind}" for kind in KINDS[1:6]]
-    columns = [*KINDS, "accepted", *widths]
-    print(table(["", *columns], []), end="")
-    for name, whole in samples(args):
-        for study in args.study:
-            tally = measure(whole, study, args.repeats)
-            cells = [f"{100 * np.mean(tally[column]):.1f}" if tally[column] else "" for column in columns]
-            print(f"| {name}, {study} | {' | '.join(cells)} |", flush=True)
+    OUT.mkdir(exist_ok=True)
+    RECORD.touch()
+    done = {
+        (name, study, seed): tally
+        for name, study, seed, tally in map(json.loads, RECORD.read_text().splitlines())
+    }
+    cases, worlds = list(product(args.only, args.study)), {}
+    wholes = cache(lambda name: next(samples(Namespace(**vars(args) | {"only": [name]})))[1])
+    for seed, (name, study) in product(
+        range(args.repeats), cases
+    ):  # by seed, so that a part is worth reading
+        if (name, study, seed) not in done:
+            if (name, study) not in worlds:
+                worlds[name, study] = worlds_of(wholes(name), study)
+            world, tally = worlds[name, study][seed % len(worlds[name, study])], defaultdict(list)
+            (any_moves if study == "user" else guide)(User(world, seed), tally)
+            done[name, study, seed] = {
+                kind: [float(sum(values)), len(values)] for kind, values in tally.items()
+            }
+            with RECORD.open("a") as record:
+                print(json.dumps([name, study, seed, done[name, study, seed]]), file=record)
+
+    def percent(name: str, study: str, column: str) -> str:
+        total, count = np.sum(
+            [done[name, study, seed].get(column, [0, 0]) for seed in range(args.repeats)], 0
+        )
+        return f"{100 * total / count:.1f}" if count else ""
+
+    columns = [*KINDS, "accepted", *(f"width of {kind}" for kind in KINDS[1:6])]
+    print(
+        table(
+            ["", *columns],
+            [[", ".join(case), *(percent(*case, title) for title in columns)] for case in cases],
+        )
+    )
 
 
 if __name__ == "__main__":

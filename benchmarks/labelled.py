@@ -30,20 +30,20 @@ class Sample:
         return self.select(np.flatnonzero(self.session.data.splits == name))
 
     def thinned(self, name: str, share: float) -> "Sample":
-        """With the class `name` cut down to this share of the images."""
+        """Return the sample with the class `name` cut down to this share of the images."""
         others, own = np.flatnonzero(self.truth != name), np.flatnonzero(self.truth == name)
         own = np.random.default_rng(0).permutation(own)[: round(len(others) * share / (1 - share))]
         return self.select(np.concatenate([others, own]))
 
     def frozen(self) -> "Sample":
-        """With only the frozen model's columns of an adapted encoder's vectors."""
+        """Return the sample with only the frozen model's columns of an adapted encoder's vectors."""
         encoder, images = self.session.encoder, self.session.images
         vectors = images.stored[:][:, : encoder.spec.frozen_dim].copy()
         stored = StoredRows(vectors.__getitem__, np.arange(len(vectors)), vectors.shape[1:])
         return Sample(with_adapter(encoder, None), replace(images, stored=stored))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """`count` images of each class, but never all of one that has several."""
+        """Return `count` images of each class, but never all of one that has several."""
         members = (np.flatnonzero(self.truth == name) for name in np.unique(self.truth))
         return np.concatenate(
             [rng.permutation(rows)[: min(count, max(1, len(rows) - 1))] for rows in members]
@@ -60,7 +60,7 @@ class Sample:
 
 
 def arguments(about: str | None, names: Sequence[str], repeats: int, **more: Any) -> argparse.Namespace:
-    """`more` holds further flags, each of which takes words, with their defaults."""
+    """Parse the command line. `more` holds further flags, each of which takes words, with their defaults."""
     parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("collections", type=Path)
     parser.add_argument("--runs", type=Path, default=RUNS, help="a missing run is adapted into it")
@@ -72,7 +72,7 @@ def arguments(about: str | None, names: Sequence[str], repeats: int, **more: Any
 
 
 def samples(args: argparse.Namespace) -> Iterator[tuple[str, Sample]]:
-    """Each collection with both of its splits, by the run that `adapt` made of its training split."""
+    """Yield each collection with both of its splits, by the run that `adapt` made of its training split."""
     for name in args.only:
         folder, run = collection(args.collections, name), args.runs / name
         encoder = directcopy.load(run) if run.exists() else directcopy.adapt(folder, run)
