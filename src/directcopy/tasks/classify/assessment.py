@@ -179,6 +179,7 @@ class Assessment:
             np.append(self._is_trusted, False)[example],
             *self._guesses(classes),
             predictions.learned,
+            bool(predictions.check or predictions.learned[audit.pictures].any()),
         )
 
     @cached_property

@@ -25,6 +25,7 @@ from directcopy.tasks.classify.estimates import (
 from directcopy.vectors.paired_test import compare
 
 _TAIL = 0.025
+_MOST_RARE = 3  # labels of a class
 _PRIOR_HITS = 0.4  # for a lower bound. Clopper and Pearson's interval has 0, and Jeffreys's 0.5.
 
 
@@ -65,9 +66,8 @@ class AuditResults:
     trusted: np.ndarray  # whether a person chose that class, and did not take over a guess
     guesses: Guesses
     independent: Guesses
-    learned: (
-        np.ndarray
-    )  # whether a saved classifier has seen its label, and so may answer better than `guesses`
+    learned: np.ndarray  # whether a saved classifier has seen its label, and so may beat `guesses`
+    is_fitted: bool  # whether the classifier has learned from these labels
 
     @cached_property
     def truth(self) -> np.ndarray:
@@ -88,11 +88,23 @@ class AuditResults:
     def weights(self) -> np.ndarray:
         return self.audit.weights / max(1e-9, self.audit.weights.max())  # type: ignore[no-any-return]
 
+    @cached_property
+    def labels_per_class(self) -> np.ndarray:
+        return np.bincount(self.given[np.unique(self.picture)] + 1, minlength=len(self.classes) + 1)[1:]
+
+    @cached_property
+    def independence(self) -> float:
+        """The worth of an answer, from 0 to 1. Those of a rare class vouch for each other, and count once."""
+        is_rare = (self.truth >= 0) & (self.labels_per_class[self.truth] <= _MOST_RARE) & self.is_fitted
+        groups = np.where(is_rare, self.truth, -1 - np.arange(len(is_rare)))
+        return effective_size(np.ones(len(groups)), groups) / len(groups)
+
     def outcomes(self, guesses: Guesses, independent: Guesses) -> Outcomes:
         numbers, others = (each.numbers[self.audit.pictures] for each in (guesses, independent))
         right, wrong = (numbers == self.truth) & (others == self.truth), numbers != self.truth
         confidence, answered = guesses.confidence[self.audit.pictures], self.truth >= 0
-        return Outcomes(confidence, right & answered, wrong & answered, self.weights, self.audit.lost)
+        weights, lost = self.weights * self.independence, self.audit.lost * self.independence
+        return Outcomes(confidence, right & answered, wrong & answered, weights, lost)
 
     def shortcoming(self) -> NoEstimate | None:
         """Return why the audit says too little for any figure, or None if it says enough."""
@@ -203,8 +215,7 @@ class AuditResults:
         lows = least(known_hits, hits, may_miss, files_may_miss)
         highs = 1 - least(known_misses, misses, may_hit, files_may_hit)
         # A class's recall needs a member in the audit, and a second label from which it could be learned.
-        labels = np.bincount(self.given[np.unique(self.picture)] + 1, minlength=count + 1)[1:]
-        tells = (known > 0) & ((labels > 1) | (known_misses == 0))
+        tells = (known > 0) & ((self.labels_per_class > 1) | (not self.is_fitted))
         return list(map(Interval.of, values, lows * tells, np.where(tells, highs, 1)))
 
     def accuracy(self) -> Interval | None:
@@ -246,15 +257,16 @@ class AuditResults:
                 (outcomes.wrong, fitted != self.truth),
             )
         )
-        size = effective_size(np.ones(len(groups)), groups)
+        if (size := effective_size(np.ones(len(groups)), groups)) < min(FEWEST_OBSERVATIONS, len(groups)):
+            return None
+        size *= self.independence
         lost = self.audit.lost / len(groups)
         files, pictures = (
             np.array([np.average(kind, weights=weights) for kind in kinds]) / (1 + lost)
             for kinds, weights in (((right, wrong), once * self.copies), (outcomes[1:3], once))
         )
         low, least_wrong = _lower_bound(np.minimum(files, pictures) * size, size, _TAIL, prior_hits=0)
-        accuracy = Interval.of((1 + files[0] - files[1]) / 2, low, 1 - least_wrong)
-        return accuracy if size >= min(FEWEST_OBSERVATIONS, len(groups)) else None
+        return Interval.of((1 + files[0] - files[1]) / 2, low, 1 - least_wrong)
 
 
 def _lower_bound(
