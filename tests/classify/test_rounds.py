@@ -121,7 +121,36 @@ def test_a_saved_classifier_is_not_judged_by_the_labels_that_it_learned(
     filled(directcopy.pick(tinted_run, data, 80, labels=few, audit=True)).to_csv("audit.csv", index=False)
     first = directcopy.classify(tinted_run, data, [few, "audit.csv"], save="kept.safetensors")
     again = directcopy.classify("kept.safetensors", data, "audit.csv")
-    assert again.new_images is None or again.new_images == first.new_images
+    assert again.new_images == first.new_images
+    assert first.new_images.low < 80 < first.new_images.high < 92
+    table = again.to_frame().query("not given")
+    assert abs(again.expected_accuracy - 100 * np.mean(table.label == truth(table.path))) <= again.margin
+    shutil.rmtree(week2 / "foreign")
+    later = cli("classify", "kept.safetensors", week2, "--out", "new.csv", "--json").json
+    assert (later["new_images"], later["expected_accuracy"]) == (first.new_images._asdict(), None)
+
+
+def test_an_audit_comes_back_whole_from_the_table_of_classes_and_from_sorted_copies(
+    tinted_run, data, few, hard
+):
+    audit = filled(directcopy.pick(tinted_run, data, 60, labels=few, audit=True))
+    first = directcopy.classify(tinted_run, data, [few, audit], "classes.csv", copy_to="sorted")
+    for labels in ("classes.csv", "sorted"):
+        again = directcopy.classify(tinted_run, data, labels)
+        assert (again.new_images, again.shares, again.unanswered) == (first.new_images, first.shares, 0)
+
+
+def test_a_saved_classifier_accepts_later_guesses_by_its_own_audit(tinted_run, data, few, week2):
+    directcopy.classify(
+        tinted_run,
+        data,
+        [few, filled(directcopy.pick(tinted_run, data, 80, audit=True))],
+        save="kept.safetensors",
+    )
+    shutil.rmtree(week2 / "foreign")
+    assert directcopy.classify("kept.safetensors", week2, accept=99).acceptance.more > 100
+    later = directcopy.classify("kept.safetensors", week2, accept=90)
+    assert (later.accepted == ~later.unknown).all()
 
 
 def test_accept_and_summary(cli, tinted_run, data, few):

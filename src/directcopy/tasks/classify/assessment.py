@@ -223,7 +223,8 @@ class Assessment:
             raise NoEstimate("many of the images are unlike any that has a label")
 
         # No label speaks for the images like a pick that has none, nor for a heap of copies of one picture.
-        picks = [label for label in self._labels.values() if label.chosen == FIRST]
+        labels = predictions.images.by_picture(predictions.labels).values()
+        picks = [label for label in labels if label.chosen == FIRST]
         offered = max([len(picks), *(label.position for label in picks)])
         blank = offered - sum(bool(label.name) for label in picks)
         copies = predictions.images.population.copies[others]

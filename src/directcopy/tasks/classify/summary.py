@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from directcopy.core.errors import InputError
 from directcopy.data.tables.frames import Columns
 from directcopy.tasks.classify.audit_results import AuditResults
 from directcopy.tasks.classify.estimates import FEWEST_OBSERVATIONS, Interval
+
+_MOST_ROWS = 10_000_000
 
 
 def summary_table(groups: Sequence[str], labels: Sequence[str], audit: AuditResults | None) -> Columns:
@@ -17,6 +20,11 @@ def summary_table(groups: Sequence[str], labels: Sequence[str], audit: AuditResu
     """
     names, group_of = np.unique(np.array(groups, str), return_inverse=True)
     classes = audit.classes if audit else sorted(set(labels))
+    if len(names) * len(classes) > _MOST_ROWS:
+        raise InputError(
+            f"A summary of {len(names):,} groups and {len(classes):,} classes is over the limit of "
+            f"{_MOST_ROWS:,} rows. Give a --by that has fewer values."
+        )
     number = {name: at for at, name in enumerate(classes)}
     counts = np.zeros((len(names), len(classes)), int)
     np.add.at(counts, (group_of, [number[label] for label in labels]), 1)
