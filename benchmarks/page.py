@@ -42,7 +42,7 @@ SCROLLED, STOPS = 100_000, 100
 GOAL, CONFIRMED = 95, 1000
 
 MODULES = """async () => {
-    for (const name of ["store", "grid", "selection", "sync"]) {
+    for (const name of ["store", "grid", "edits", "sync"]) {
         window[`${name}Module`] = await import(new URL(`static/${name}.js`, location));
     }
     window.painted = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
@@ -71,6 +71,10 @@ ON_SCREEN = """async () => {
         const said = tile.querySelector(".tag bdi").textContent;
         return {id: tile.id, image: +tile.dataset.image, said, cursor: tile.matches(".cursor")};
     });
+}"""
+STEADY = """async () => {
+    await syncModule.answersAreCurrent();
+    if (!storeModule.allSteady()) await new Promise((resolve) => storeModule.on("steady", resolve));
 }"""
 GUESSES = """() => Array.from({length: storeModule.store.project.count}, (_, image) => {
     const {labels, answers} = storeModule.store;
@@ -166,7 +170,7 @@ class User:
         return True
 
     def accept(self) -> None:
-        self.page.wait_for_timeout(750)  # the page accepts no guess that has only just changed
+        self.page.evaluate(STEADY)  # the page accepts no guess that has only just changed
         self.press("a")
 
     def state(self) -> tuple[int, float]:
@@ -219,14 +223,14 @@ def user(browser: Browser, run: Path, collection: Path, seeds: int) -> str:
 def key_times(page: Page, truth: list[str], labels: int) -> list[str]:
     """With `labels` true labels in place: milliseconds from a key to the label, and to new guesses."""
     chosen = np.random.default_rng(0).permutation(len(truth))[:labels].tolist()
-    names = sorted(([image, truth[image]] for image in chosen), key=lambda pair: pair[1])
-    give = "async (names) => (await import('./static/edits.js')).label(names, () => ({chosen: 'later'}))"
-    page.evaluate(give, names)
+    names = [[image, truth[image]] for image in sorted(chosen, key=truth.__getitem__)]
+    page.evaluate("(names) => editsModule.label(names, () => ({chosen: 'later'}))", names)
     times = []
     for _ in range(PRESSES):
         image = next(tile["image"] for tile in page.evaluate(ON_SCREEN) if tile["cursor"])
+        key = page.evaluate("(name) => storeModule.keyOf(name)", truth[image])
         page.evaluate(TIME_NEXT_KEY)
-        page.keyboard.press(str((sorted(set(truth)).index(truth[image]) + 1) % 10))
+        page.keyboard.press(key)
         times.append(page.evaluate("timing"))
     return [f"{np.median(each):.0f} ({max(each):.0f})" for each in np.array(times, float).T]
 

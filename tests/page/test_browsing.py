@@ -150,3 +150,61 @@ def test_no_window_scrolls_sideways_or_hides_a_button(one_wrong, visit):
             page.set_viewport_size({"width": width, "height": 700})
             assert page.evaluate(outside) == []
             assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_my_label_is_right(one_wrong, visit):
+    client, wrong = one_wrong
+    page = visit(f"{client.address}#view=suspects")
+    expect(tile(page, 0)).to_have_accessible_name("Labelled green, but looks like red")
+    page.get_by_role("button", name="My label is right").click()
+    expect(tile(page, 0)).to_have_accessible_name("Labelled green")
+    press(page, "Control+z")
+    expect(tile(page, 0)).to_have_accessible_name("Labelled green, but looks like red")
+    key = page.locator(".give", has_text="green").locator("kbd").inner_text()
+    press(page, key)  # giving the same class again says the same
+    saved(page)
+    page.reload()
+    expect(page.locator("#empty")).to_contain_text("No label looks wrong")
+    assert client.labels()[wrong] == "green"
+
+
+def test_an_audit_leads_to_its_confusions_and_to_the_guesses_that_need_a_look(start, visit, monkeypatch):
+    client = start()
+    paths = client.project.session.images.paths
+    sample = client.ask("audit?count=41").json
+    names = [paths[image].split("/")[1] for image, _ in sample]
+    names[mistake := names.index("red")] = "blue"
+    for name, (image, origin) in zip(names[:40], sample, strict=False):
+        client.label(name, image, **origin)
+    client.label(names[40], asked_again := sample[40][0], chosen="accepted")
+
+    page = visit(f"{client.address}#view=audit")
+    expect(page.locator(".stage img")).to_have_attribute("data-image", str(asked_again))
+    assert page.locator(".tag:visible").count() == 0
+    press(page, "Delete", "Enter", "a", "u", "Escape")
+    page.get_by_role("button", name="Ask the skipped ones again").click()
+    expect(page.locator(".stage img")).to_have_attribute("data-image", str(asked_again))
+    assert client.labels()[asked_again] == names[40]
+    page.locator(".give", has_text=names[40]).click()
+    press(page, "Escape")
+    page.get_by_role("link", name="blue taken for red").click()
+    assert listed(page)[0] == sample[mistake][0]
+    page.get_by_role("button", name="Back").click()
+
+    # These classes are so easy that all guesses would pass together, so half of them are held back.
+    predictions = client.project.session.predictions()
+    expect(page.locator("#accuracy")).to_contain_text(predictions.more_labels.advice)
+    expect(page.locator("#accuracy")).to_contain_text(predictions.accept(95).advice)
+    real = predictions.accept(80)
+    assert real.accepted.any()
+    half = real._replace(accepted=real.accepted & (np.arange(210) % 2 == 0))
+    monkeypatch.setattr(type(predictions), "accept", lambda _, percent: {80: half}[percent])
+    left = set(np.flatnonzero(~half.accepted).tolist()) - set(client.labels())
+    page.get_by_label("The unseen ones must be").select_option("80")
+    page.get_by_role("button", name=f"Check the other {len(left)}").click()
+    images = listed(page)
+    assert set(images) <= left
+    assert predictions.confidence[images].tolist() == sorted(predictions.confidence[[*left]])[: len(images)]
+    page.get_by_role("button", name="Export").click()
+    expect(page.locator("dialog")).to_contain_text("taken unseen at 80%")
+    assert [row["accepted"].lower() == "true" for row in client.rows("classes.csv")] == half.accepted.tolist()

@@ -1,6 +1,7 @@
 """The real server, driven through its page in Chromium and Firefox."""
 
 import io
+import math
 import re
 
 import numpy as np
@@ -41,7 +42,7 @@ def test_from_nothing_to_an_export_by_keyboard_alone(start, visit):
     saved(page)
     assert len(client.rows()) == 3 + int(count) > 8
     assert all(label == path.split("/")[1] for path, label in client.on_disk().items())
-    assert [row["chosen"] for row in client.rows()[3:]] == ["corrected"] * int(count)
+    assert [row["chosen"] for row in client.rows()[3:]] == ["accepted"] * int(count)
     press(page, "Control+z")
     saved(page)
     assert len(client.rows()) == 3
@@ -51,18 +52,19 @@ def test_from_nothing_to_an_export_by_keyboard_alone(start, visit):
     press(page, "u")
     for _ in range(12):
         image = page.locator(".stage img").get_attribute("data-image")
-        assert page.locator(".tag.guess:visible, .compare:visible, .counts i").count() == 0
+        assert page.locator(".tag:visible, .compare:visible, .counts i").count() == 0
         press(page, "ArrowRight")  # an audit's images cannot be skipped
         press(page, keys[colour(client, image)])
     press(page, "Escape")
-    expect(page.locator("#accuracy tbody tr")).to_have_count(3)
-    expect(page.locator(".figure").first).to_have_text(re.compile(r"100%\d\d–100%"))
-    expect(page.locator(".card").first).to_contain_text(
-        "12 images. It leaves out 1 image that you were not sure of"
+    expect(page.locator(".card").first.locator("tr")).to_have_count(3)
+    figure = client.project.session.predictions().estimate.new_images
+    expect(page.locator(".figure small")).to_have_text(f"{math.floor(figure.low)}–{math.ceil(figure.high)}%")
+    expect(page.locator(".card").nth(1)).to_contain_text(
+        re.compile("new images.*12 images.*wider for 1 image")
     )
     audited = [row for row in client.rows() if row["chosen"] == "audit" and row["label"]]
     assert [row["label"] for row in audited] == [row["path"].split("/")[1] for row in audited]
-    assert (len(audited), {row["drawn_from"] for row in audited}) == (12, {str(210 - 3 - int(count))})
+    assert (len(audited), {row["drawn_from"] for row in audited}) == (12, {"210"})
 
     press(page, "Shift+Tab", "Enter")
     expect(page.locator("dialog .command")).to_contain_text("classifier.safetensors NEW_IMAGES")
@@ -348,7 +350,7 @@ def test_the_brush_on_a_large_image(start, tmp_path, visit):
     page = visit(f"{client.address}brush")
     expect(page.locator("#title")).to_have_text("small.png")
     press(page, "i")
-    page.get_by_label("Find an image").fill("WID")
+    page.get_by_label("Find an image").press_sequentially("WID")
     press(page, "Enter")
     expect(page.locator("#title")).to_contain_text("wide.png, part")
     add_class(page, "1", "a")

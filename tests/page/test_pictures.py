@@ -108,3 +108,16 @@ def test_a_column_that_is_added_to_the_labels_can_be_filtered_by(start, few):
     assert client.ask("columns").json == ["File name", "File name (2)"]
     column = client.ask("columns?title=File+name+(2)").json
     assert "".join(column["values"][code] or "." for code in column["codes"]) == "b........r.."
+
+
+def test_a_missing_image_is_named_and_stops_no_other_overlay(start, few, monkeypatch):
+    monkeypatch.setattr("directcopy.tasks.segment.space._POOL", 2000)
+    client = start(few)
+    asked = {"patch": client.ask("brush/start").json["patch"]}
+    for name, image in (("blue", 0), ("green", 4), ("red", 8)):
+        client.paint(name, image, [[x, 16] for x in range(4, 28, 2)])
+    (few / "green0.png").unlink()
+    assert list(client.ask("brush/views/1/overlay", asked).json["shares"]) == ["blue", "red"]
+    assert "green0.png" in client.changes("marks")["notices"][-1]
+    for reply in client.ask("brush/views/4/overlay", asked), client.ask("brush/images/4/overview?side=64"):
+        assert (reply.status // 100, b"green0.png" in reply.body) == (4, True)

@@ -37,7 +37,7 @@ def test_a_killed_command_has_saved_what_it_confirmed(start, client_of, cli, few
     again = start(few)
     assert again.labels() == {8: "red", 0: ""}
     assert list(again.classes()) == ["red", "empty"]
-    assert sorted(again.ask("picks?count=50").json["images"]) == [1, 2, 3, 4, 5, 6, 7, 9, 10, 11]
+    assert sorted(dict(again.ask("picks?count=50").json)) == [1, 2, 3, 4, 5, 6, 7, 9, 10, 11]
 
 
 def test_it_opens_the_browser_and_ctrl_c_ends_it_well(cli, client_of, few, tinted_run, tmp_path, monkeypatch):

@@ -120,7 +120,7 @@ def test_a_tile_of_a_deep_multiband_image_shows_in_its_surroundings(start, tmp_p
 
 def test_export_gives_what_classify_gives_from_the_labels(start, tinted, tinted_run, cli):
     client = start()
-    for image in client.ask("picks?count=12").json["images"]:
+    for image, _ in client.ask("picks?count=12").json:
         client.label(client.path(image).split("/")[1], image)
     command = client.ask("export", {}).json["command"].split()
     rows = client.rows("classes.csv")

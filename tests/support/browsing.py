@@ -43,10 +43,13 @@ def saved(page):
 
 
 def look(page):
-    """Wait until the page counts the guesses as seen, which is 700 ms after they came.
-
-    The wait is on the page's own timers, which fire in order however fast or busy the machine is.
-    """
-    saved(page)
-    expect(page.locator("body.refitting")).to_have_count(0)
-    page.evaluate("new Promise(resolve => setTimeout(resolve, 700))")
+    """Wait until the guesses are those of the labels, and have shown for long enough to be accepted."""
+    page.evaluate(
+        """async () => {
+            const part = (name) => import(new URL(`static/${name}.js`, location));
+            const [{ answersAreCurrent }, { allSteady, on }] = await Promise.all(["sync", "store"].map(part));
+            await answersAreCurrent();
+            if (!allSteady()) await new Promise((resolve) => on("steady", resolve));
+            await new Promise(requestAnimationFrame);
+        }"""
+    )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from directcopy.core import progress
@@ -15,13 +16,14 @@ _MISSING = {"", "NA", "NaN", "nan", "N/A", "#N/A"}
 
 
 def columns_of(collection: Collection, added: dict[str, Column]) -> dict[str, Column]:
-    """Return each column by its title, with those `added` to labels.csv. A second use gains a number."""
+    """Return each column by its title, with those `added` to labels.csv. A title's second use gains a 2."""
     paths = collection.paths
     columns: dict[str, Column] = {}
     if len({path.rpartition("/")[0] for path in paths}) > 1:
         columns["Folder"] = lambda: [path.rpartition("/")[0] for path in paths]
     columns["File name"] = lambda: [path.rpartition("/")[2] for path in paths]
-    for title, column in added.items():
+    given = [(title, partial(collection.column, title)) for title in collection.titles()]
+    for title, column in [*given, *added.items()]:
         title = progress.legible(title, "")
         columns[f"{title} (2)" if title in {*columns, "Folder"} else title] = column
     return columns

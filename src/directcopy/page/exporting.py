@@ -22,7 +22,7 @@ NEW_IMAGES = "NEW_IMAGES"
 _exporting = threading.Lock()
 
 
-def export_classifier(project: Project) -> dict[str, str]:
+def export_classifier(project: Project, accept: float | None = None) -> dict[str, str]:
     """Write a class for every image and the classifier, both from the labels as they are now."""
     project.sync_tables()
     project.session.predictions()  # so that the copy starts with this fit, and the page keeps it
@@ -36,7 +36,7 @@ def export_classifier(project: Project) -> dict[str, str]:
             _claim(outputs, folder / CLASSIFIER, "classifier"),
         )
         with outputs.writing(table) as partial:  # the table appears only if the classifier does
-            write_table(partial, classes_table(session))
+            write_table(partial, classes_table(session, accept=accept))
             save_head(outputs, classifier, session.encoder, predictions.head)
     # Given a folder, `classify` writes a new table in it, so no batch replaces an earlier one.
     (folder / BATCHES).mkdir(exist_ok=True)

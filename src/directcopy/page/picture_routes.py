@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from PIL import Image
@@ -28,12 +29,28 @@ def about(request: Request) -> Response:
     )
 
 
-def bands(request: Request) -> Response:
+async def bands(request: Request) -> Response:
     """Tell what there is to choose from, in how the images are shown."""
-    format = project_of(request).session.spec.format
-    names = ["Red", "Green", "Blue"] if format.rgb else [f"Band {n + 1}" for n in range(format.channels)]
+    session = project_of(request).session
+    format, names = session.spec.format, ["Red", "Green", "Blue"]
+    if not format.rgb:
+        item = item_at(session.images.collection.items, 0)
+        names = await asyncio.wrap_future(
+            request.app.state.decoders.submit(_band_names, item, format.channels)
+        )
     usual = shown_bands(format.channels)
     return as_json({"names": names, "usual": usual, "rgb": format.rgb, "deep": bool(format.ranges)})
+
+
+def _band_names(item: Item, count: int) -> list[str]:
+    """Return the names that a file gives its bands, or else their numbers."""
+    if count > 1:
+        from directcopy.data.metadata import metadata_of  # it is slow to import
+
+        with suppress(Unreadable):
+            if len(names := metadata_of(item).band_names) == count:
+                return [legible(name, "") for name in names]
+    return [f"Band {band + 1}" for band in range(count)]
 
 
 def columns(request: Request) -> Response:

@@ -10,6 +10,8 @@ from starlette.responses import Response
 from directcopy.page.edits import Refused
 from directcopy.page.project import Project
 
+MOST_LISTED = 1000  # images in one reply
+
 
 def project_of(request: Request) -> Project:
     if project := request.app.state.start.project:

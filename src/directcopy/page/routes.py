@@ -17,19 +17,17 @@ from starlette.types import ASGIApp
 
 from directcopy.core.errors import InputError
 from directcopy.core.progress import legible
-from directcopy.data.labels import AUDIT, FIRST, LATER
-from directcopy.page import brush_routes, picture_routes
+from directcopy.page import audit_routes, brush_routes, picture_routes
 from directcopy.page.edits import Refused, parse_edit
 from directcopy.page.exporting import export_classifier
 from directcopy.page.guard import Guard
 from directcopy.page.record import KINDS, Kind
-from directcopy.page.replies import as_json, image_of, number_of, project_of
+from directcopy.page.replies import MOST_LISTED, as_json, image_of, number_of, project_of
 from directcopy.page.start import Startup
 from directcopy.tasks.classify.estimates import Estimate, proportion
 from directcopy.tasks.classify.predictions import Predictions
 
 STATIC = Path(__file__).parent / "static"
-MOST_LISTED = 1000
 # The system's own list is not asked: some Windows machines call a script plain text, which no browser runs.
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
@@ -49,11 +47,9 @@ def build_app(start: Startup, token: str, decoders: Executor) -> ASGIApp:
         Route("/changes", changes),
         Route("/edits", edits, methods=["POST"]),
         Route("/answers", answers),
-        Route("/gain", gain),
-        Route("/picks", picks),
-        Route("/audit", audit),
         Route("/export", export, methods=["POST"]),
         Route("/images/{image:int}/neighbours", neighbours),
+        *audit_routes.ROUTES,
         *picture_routes.ROUTES,
     ]
     app = Starlette(
@@ -84,28 +80,8 @@ def answers(request: Request) -> Response:
     return as_json(latest and _as_dict(latest))
 
 
-def gain(request: Request) -> Response:
-    """Apart from the other answers, since it costs a second fit."""
-    latest = project_of(request).session.predictions()
-    return as_json(latest and latest.gain and latest.gain._asdict())
-
-
-def picks(request: Request) -> Response:
-    session = project_of(request).session
-    chosen = LATER if session.labels.classes else FIRST
-    count, seed = number_of(request, "count", MOST_LISTED), number_of(request, "seed", 10**6, least=0)
-    images = session.side_by_side(session.pick(count, seed))
-    return as_json({"images": images.tolist(), "chosen": chosen})
-
-
-def audit(request: Request) -> Response:
-    session = project_of(request).session
-    sample = session.audit(number_of(request, "count", MOST_LISTED), seed=len(session.labels))
-    return as_json([[image, {"chosen": AUDIT, "drawn_from": size}] for image, size in sample.items()])
-
-
 def export(request: Request) -> Response:
-    return as_json(export_classifier(project_of(request)))
+    return as_json(export_classifier(project_of(request), number_of(request, "accept", 99, 0) or None))
 
 
 def neighbours(request: Request) -> Response:

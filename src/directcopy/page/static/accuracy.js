@@ -1,22 +1,27 @@
-// The Accuracy view: the estimates with their intervals, and the way to an audit.
+// The Accuracy view: each class's share, the accuracy on new images, and what to do next.
 
-import { byId, counted, element, number, percent, range, refill } from "./dom.js";
+import { byId, counted, element, number, option, percent, range, refill } from "./dom.js";
 import { get } from "./server.js";
 import { on, store } from "./store.js";
-import { AUDIT, ROUND } from "./views.js";
+import { AUDIT } from "./views.js";
 import { addressOf, go, workspace } from "./workspace.js";
 
 const MOST_CONFUSIONS = 10;
+const ACCURACIES = [80, 90, 95, 97, 99]; // percent, to choose from
 
-let painting = null;
+let fetched = {}; // {moreLabels, acceptance}, each once it has come for these answers
 
-/** The first picks stand for the collection only together, since people start with the easy ones. */
-export function currentEstimate() {
-  const estimate = store.answers?.estimate;
-  return estimate?.source === "first picks" && store.labels.size < ROUND ? null : estimate;
-}
+/** The interval of the accuracy on new images or, before an audit, of the guesses here. */
+export const headline = () => store.answers?.estimate?.new_images ?? store.answers?.estimate?.accuracy;
 
-const classLink = (name) => element("a", { href: addressOf("class", { name, order: "doubtful" }) }, element("bdi", {}, name));
+const acceptKey = () => `accept ${store.project.key}`;
+/** The accuracy that guesses must have to be taken unseen. */
+export const wantedAccuracy = () => Number(localStorage.getItem(acceptKey()) ?? 95);
+
+const card = (heading, ...children) => element("section.card", {}, element("h2", {}, heading), ...children);
+const text = (...words) => element("p", {}, ...words);
+const named = (name) => element("bdi", {}, name);
+const classLink = (name) => element("a", { href: addressOf("class", { name, order: "doubtful" }) }, named(name));
 
 /** The interval on a scale from 0 to `most` percent. */
 function bar([value, low, high], most = 100) {
@@ -24,89 +29,128 @@ function bar([value, low, high], most = 100) {
   return element("span.interval", { "--low": at(low), "--value": at(value), "--high": at(high), ariaHidden: true });
 }
 
-function figure(heading, interval, note) {
-  return element(
-    "section.card",
-    {},
-    element("h2", {}, heading),
-    element("p.figure", {}, percent(interval[0]), element("small", {}, range(interval))),
-    bar(interval),
-    element("p", {}, note),
-  );
+function table(heading, note, rows) {
+  const most = Math.max(...rows.map(([, interval]) => interval[2] ?? 0));
+  const cells = (interval) =>
+    typeof interval === "string"
+      ? element("td.range", { colSpan: 3 }, interval)
+      : [element("td.value", {}, percent(interval[0])), element("td.range", {}, range(interval)), element("td.bar", {}, bar(interval, most))];
+  const row = ([title, interval]) => element("tr", {}, element("th", { scope: "row" }, title), cells(interval));
+  return card(heading, text(note), element("table", {}, element("tbody", {}, rows.map(row))));
 }
 
-function auditCard(estimate) {
-  const audited = estimate?.source === "audit";
-  const advice = audited
-    ? "Four times as many images would halve the ranges."
-    : `Label up to ${AUDIT} random images, with the guesses hidden. That measures the accuracy, and each class’s recall and share.`;
-  return element(
-    "section.card.audit",
-    {},
-    element("div", {}, element("h2", {}, "Audit"), element("p", {}, advice)),
-    element("button.primary", { onclick: () => go("audit") }, audited ? "Audit more" : "Start an audit"),
-  );
+const byShare = (shares) => Object.keys(shares).sort((a, b) => shares[b][0] - shares[a][0]);
+
+function sharesCard({ shares }) {
+  const rows = byShare(shares).map((name) => [classLink(name), shares[name]]);
+  return table("Share of the collection", "Corrected for the mistakes that the audit found.", rows);
 }
 
-const cells = (interval, scale) => [
-  element("td.value", {}, percent(interval[0])),
-  element("td.range", {}, range(interval)),
-  element("td.bar", {}, bar(interval, scale)),
-];
-
-function table(first, others, rows) {
-  const head = element("tr", {}, element("th", {}, first), others.map((text) => element("th", { colSpan: 3 }, text)));
-  return element("section.card.wide", {}, element("table", {}, element("thead", {}, head), element("tbody", {}, rows)));
+function recallCard({ shares, recall }) {
+  const row = (name) => [classLink(name), range(recall[name]) === "0–100%" ? "Too few in the audit" : recall[name]];
+  return table("Recall", "How much of each class the guesses find.", byShare(shares).filter((name) => recall[name]).map(row));
 }
 
-function classTable({ shares, recall }) {
-  const most = Math.max(...Object.values(shares).map(([, , high]) => high));
-  const unmet = (name) => range(recall[name]) === "0–100%" && element("td.range", { colSpan: 3 }, "Too few in the audit");
-  const row = (name) =>
-    element("tr", {}, element("th", { scope: "row" }, classLink(name)), cells(shares[name], most), unmet(name) || cells(recall[name]));
-  const names = Object.keys(shares).sort((a, b) => shares[b][0] - shares[a][0]);
-  return table("Class", ["Share of the collection", "Recall: how much of it is found"], names.map(row));
-}
-
-function confusions(pairs) {
-  if (!pairs.length) return card("Confusions", "Every guess in the audit was right.");
-  const most = pairs[0][3][2];
-  const pair = (truth, guess, count) => [classLink(truth), element("span", {}, " taken for "), classLink(guess), element("span", {}, `, ${number(count)}×`)];
-  const row = ([truth, guess, count, rate]) => element("tr", {}, element("th", { scope: "row" }, pair(truth, guess, count)), cells(rate, most));
-  return table("Commonest confusions", ["Share of all guesses"], pairs.slice(0, MOST_CONFUSIONS).map(row));
-}
-
-const card = (heading, text) => element("section.card.wide", {}, element("h2", {}, heading), element("p", {}, text));
-
-function gainCard({ labels, better, worse, verdict }) {
-  const said = { better: "Adapting helped.", worse: "Adapting did harm.", same: "Adapting made no clear difference." };
-  const counts = `${number(better)} are guessed right only with it, and ${number(worse)} only without it`;
-  return card("Against the frozen model", `${said[verdict]} Of ${counted(labels, "label")}, each left out in turn, ${counts}.`);
+function confusionsCard({ confusions }) {
+  if (!confusions.length) return card("Confusions", text("Every guess in the audit was right."));
+  const soft = (words) => element("span", {}, words);
+  const link = (label, guess, count) =>
+    element("a", { href: addressOf("confusion", { label, guess }) }, named(label), soft(" taken for "), named(guess), soft(`, ${number(count)}×`));
+  const rows = confusions.slice(0, MOST_CONFUSIONS).map(([label, guess, count, rate]) => [link(label, guess, count), rate]);
+  return table("Commonest confusions", "As a share of all guesses. Click one to see its images.", rows);
 }
 
 function basis({ source, labels, blank }) {
   const from = { audit: `an audit of ${counted(labels, "image")}`, "first picks": counted(labels, "first pick") };
-  const trust = blank
-    ? `It leaves out ${counted(blank, "image")} that you were not sure of, so the truth may be lower.`
-    : "The range holds the truth 19 times in 20.";
-  return `From ${from[source] ?? counted(labels, "label")}. ${trust}`;
+  const gaps = blank ? ` It is wider for ${counted(blank, "image")} that you skipped, changed or removed.` : "";
+  return `From ${from[source] ?? counted(labels, "label")}. The range holds the truth 19 times in 20.${gaps}`;
 }
 
-async function paint() {
-  if (workspace.view !== "accuracy") return;
-  const { answers } = store;
-  const estimate = currentEstimate();
-  const reason = answers ? "An audit will measure it." : "Label images of at least two classes under Next.";
-  refill(
-    byId("accuracy"),
-    estimate ? figure("Guesses that are right", estimate.accuracy, basis(estimate)) : card("No figure yet", `${answers?.no_estimate ?? ""} ${reason}`),
-    estimate?.baseline && figure("To compare with", estimate.baseline, "What always answering the commonest class would score."),
-    answers && auditCard(estimate),
-    estimate?.shares && [confusions(estimate.confusions), classTable(estimate)],
+function comparison({ baseline, beats_baseline }) {
+  const score = baseline && percent(baseline[0]);
+  if (beats_baseline === false) return element("p.warning", {}, `This is not clearly better than always answering the commonest class, which scores ${score}.`);
+  return baseline && text(`Always answering the commonest class would score ${score}.`);
+}
+
+function headlineCard(estimate) {
+  const interval = headline();
+  if (!interval) {
+    const advice = store.answers ? `${store.answers.no_estimate} An audit will measure it.` : "Label images of at least two classes under Next.";
+    return card("No figure yet", text(advice));
+  }
+  const { new_images, accuracy } = estimate;
+  return card(
+    new_images ? "Right on new images like these" : "Guesses that are right, in this collection",
+    element("p.figure", {}, percent(interval[0]), element("small", {}, range(interval))),
+    bar(interval),
+    text(basis(estimate)),
+    new_images && accuracy && text(`Of the guesses in this collection, ${percent(accuracy[0])} are right (${range(accuracy)}).`),
+    comparison(estimate),
   );
-  const own = (painting = Symbol());
-  const gain = answers && (await get("gain").catch(() => null));
-  if (gain && own === painting) byId("accuracy").append(gainCard(gain));
 }
 
-export const startAccuracy = () => on("view answers", paint);
+function auditCard(isAudited) {
+  const skipped = [...store.labels.values()].some(({ name, chosen, drawn_from, position }) => drawn_from && position && (!name || chosen !== "audit"));
+  const advice = isAudited
+    ? "Four times as many images would halve the ranges."
+    : `Label up to ${AUDIT} random images, with the guesses hidden. That measures the accuracy on new images, and each class’s share.`;
+  return card(
+    "Audit",
+    text(advice),
+    element(
+      "div.actions",
+      {},
+      element(isAudited ? "button" : "button.primary", { onclick: () => go("audit") }, isAudited ? "Audit more" : "Start an audit"),
+      skipped && element("button", { onclick: () => go("audit", { skipped: 1 }) }, "Ask the skipped ones again"),
+    ),
+  );
+}
+
+function moreLabelsCard() {
+  const { moreLabels } = fetched;
+  return card("Would more labels help?", text(moreLabels === undefined ? "Working it out…" : (moreLabels?.advice ?? "There are too few labels to tell.")));
+}
+
+function acceptCard() {
+  const wanted = wantedAccuracy();
+  function onchange({ target }) {
+    localStorage.setItem(acceptKey(), target.value);
+    refresh({ moreLabels: fetched.moreLabels });
+  }
+  const choice = element("select", { onchange }, ACCURACIES.map((each) => option(each, `${each}%`, each === wanted)));
+  const { accepted, left, advice = "Working it out…" } = fetched.acceptance ?? {};
+  const promise = accepted > 0 && `${counted(accepted, "guess", "guesses")} can be taken unseen. At least ${wanted}% of them are right, 19 times in 20.`;
+  const review = promise && left.length > 0 && element("button.primary", { onclick: () => go("review") }, `Check the other ${number(left.length)}`);
+  return card(
+    "Which guesses need a look?",
+    element("div.actions", {}, element("label", {}, "The unseen ones must be ", choice, " right.")),
+    text(promise || advice),
+    element("div.actions", {}, review),
+  );
+}
+
+function paint() {
+  const estimate = store.answers?.estimate;
+  const isAudited = Boolean(estimate?.shares);
+  const stacks = isAudited
+    ? [[sharesCard(estimate)], [headlineCard(estimate), moreLabelsCard()], [acceptCard()], [auditCard(true)], [confusionsCard(estimate)], [recallCard(estimate)]]
+    : [[headlineCard(estimate)], store.answers && [auditCard(false), moreLabelsCard()]].filter(Boolean);
+  // Card by card, so that one whose text has just come takes no click from another.
+  const panel = byId("accuracy");
+  while (panel.children.length > stacks.length) panel.lastChild.remove();
+  stacks.forEach((cards, place) => refill(panel.children[place] ?? panel.appendChild(element("div.stack")), cards));
+}
+
+function refresh(kept = {}) {
+  if (workspace.view !== "accuracy") return;
+  const own = (fetched = kept);
+  paint();
+  async function ask(name, address, query) {
+    own[name] ??= await get(address, query).catch(({ message }) => ({ advice: message }));
+    if (own === fetched) paint();
+  }
+  if (store.answers?.estimate?.shares) ask("acceptance", "accept", { percent: wantedAccuracy() });
+  if (store.answers) ask("moreLabels", "more-labels");
+}
+
+export const startAccuracy = () => on("view answers", () => workspace.listing.loading || refresh());

@@ -14,7 +14,7 @@ export const isDone = () => selection.images.length > 0 && firstOpen() < 0;
 
 const originOf = (image) => workspace.listing.originOf?.(image) ?? { chosen: "later" };
 // A guess that was only accepted must not vouch for the classifier that made it.
-const asAccepted = () => ({ chosen: "corrected" });
+const asAccepted = () => ({ chosen: "accepted" });
 
 /** On to the next image that has no label. After a selection the grid stays still, since the hand is on it. */
 function advance() {
@@ -43,13 +43,26 @@ function hasVisibleTarget() {
 export function labelAs(name, key = "") {
   if (!hasVisibleTarget()) return;
   const images = targets();
+  if (!isAudit() && images.every((image) => isDoubted(image) && store.labels.get(image).name === name)) return confirmTargets();
+  for (const image of images) workspace.listing.answered?.add(image);
   const changed = images.filter((image) => (store.labels.get(image)?.name || name) !== name).length;
   if (changed && images.length > 1) emit("toast", `This changed ${counted(changed, "earlier label")}. Undo takes it back.`);
   edits.label(images.map((image) => [image, name]), originOf, key);
   advance();
 }
 
-export const clearLabels = () => hasVisibleTarget() && edits.unlabel(targets());
+/** A label that the audit hides stays. */
+export const clearLabels = () => hasVisibleTarget() && edits.unlabel(targets().filter((image) => !isOpen(image)));
+
+const isDoubted = (image) => store.labels.has(image) && proposalOf(image);
+export const doubtedTargets = () => (isAudit() ? [] : targets().filter(isDoubted));
+
+/** "My label is right". */
+export function confirmTargets() {
+  if (!hasVisibleTarget() || !doubtedTargets().length) return;
+  edits.confirm(doubtedTargets());
+  advance();
+}
 
 /** Returns how many were left out. */
 function accept(images) {

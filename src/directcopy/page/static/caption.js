@@ -5,14 +5,13 @@ import { leftOut } from "./selection.js";
 import { confidenceOf, guessOf, hueOf, proposalOf, store } from "./store.js";
 
 /** {kind, text, hue, figure, unsaved}, where the kind is label, unsure, guess, left (out), unknown or blank. */
-export function captionOf(image, hideGuesses = false) {
+export function captionOf(image) {
   const label = store.labels.get(image);
   if (label) {
     const unsaved = store.unsaved.has(image);
     if (!label.name) return { kind: "unsure", text: "Not sure", unsaved };
     return { kind: "label", text: label.name, hue: hueOf(label.name), unsaved };
   }
-  if (hideGuesses) return { kind: "blank", text: "" };
   if (leftOut.has(image)) return { kind: "left", text: "Left out" };
   if (guessOf(image) === null) return { kind: "unknown", text: "None of these" };
   const guess = proposalOf(image);

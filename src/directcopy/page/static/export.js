@@ -19,15 +19,16 @@ function commandBox(command) {
   return [command.includes(` ${PLACEHOLDER} `) && advice, element("div.command", {}, code(parts), copy)];
 }
 
-function classifierFiles({ folder, command }) {
+function classifierFiles({ folder, command }, accept) {
   const unsure = [...store.labels.values()].filter(({ name }) => !name).length;
   const guessed = `Those without a label get their guesses${unsure ? `, and so do the ${counted(unsure, "image")} marked “not sure”` : ""}.`;
+  const accepted = accept ? ` The column “accepted” marks the guesses that can be taken unseen at ${accept}%.` : "";
   return [
     where(folder),
     element(
       "dl",
       {},
-      file("classes.csv", `A class for each of the ${counted(store.project.count, "image")}. ${guessed}`),
+      file("classes.csv", `A class for each of the ${counted(store.project.count, "image")}. ${guessed}${accepted}`),
       file("classifier.safetensors", "The classifier, with its encoder"),
       file("labels.csv", "Your labels, saved as you work"),
     ),
@@ -64,5 +65,6 @@ function run(address, request, describe) {
   return box;
 }
 
-export const exportClassifier = () => run("export", {}, classifierFiles);
+/** `accept` is the accuracy at which guesses are marked as fit to take unseen, or 0 for no marks. */
+export const exportClassifier = (accept) => run(`export?accept=${accept}`, {}, (reply) => classifierFiles(reply, accept));
 export const exportSegmenter = (patch) => run("brush/export", { patch }, segmenterFiles);

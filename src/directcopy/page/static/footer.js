@@ -55,6 +55,7 @@ function paint() {
   primary.disabled = !step;
   for (const id of ["unsure", "unlabel", "similar", "enlarge"]) byId(id).disabled = !selection.images.length;
   for (const id of ["similar", "enlarge", "primary"]) byId(id).hidden = isAudit();
+  byId("confirm").hidden = !actions.doubtedTargets().length;
   const omissible = actions.omissibleTargets();
   byId("omit").hidden = !omissible.length;
   byId("omit").ariaPressed = omissible.every((image) => leftOut.has(image));
@@ -70,6 +71,7 @@ export function startFooter() {
   const buttons = {
     undo,
     redo,
+    confirm: actions.confirmTargets,
     omit: actions.toggleLeftOut,
     unsure: () => actions.labelAs(""),
     unlabel: actions.clearLabels,

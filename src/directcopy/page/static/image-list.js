@@ -54,7 +54,11 @@ export async function openImageList() {
     append(matches);
   }
 
-  search.onkeydown = (event) => event.key === "Enter" && (event.preventDefault(), list.querySelector("button")?.click());
+  search.onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    list.querySelector("button")?.click();
+  };
   const box = dialog("Images", element("div.finder", { oninput: paint }, search, element("label", {}, painted, "With strokes"), count), list);
   box.classList.add("images");
   box.addEventListener("close", () => document.activeElement.blur());

@@ -46,6 +46,7 @@ const KEYS = {
     ["Enter", "Accept the selected guesses", ["Enter"], actions.acceptTargets],
     ["A", "Accept the screenful, and show the next", ["a"], actions.acceptScreenful],
     ["O", "Leave out of what A accepts", ["o"], actions.toggleLeftOut],
+    ["R", "My label is right, though it looks wrong", ["r"], actions.confirmTargets],
     ["U", "Not sure", ["u"], () => actions.labelAs("")],
     ["Del", "Clear the label", ["Delete", "Backspace"], actions.clearLabels],
     ["Ctrl Z", "Undo; with Shift, redo", ["Ctrl+z", "Ctrl+y"], (name, event) => (event.shiftKey || name === "Ctrl+y" ? redo() : undo())],

@@ -1,6 +1,6 @@
 // Starts the page's parts, once the server has the images ready.
 
-import { startAccuracy } from "./accuracy.js";
+import { startAccuracy, wantedAccuracy } from "./accuracy.js";
 import { startDisplay } from "./display.js";
 import { byId } from "./dom.js";
 import { exportClassifier } from "./export.js";
@@ -29,7 +29,10 @@ startViewer();
 startAccuracy();
 startPalette();
 startFooter();
-byId("export-button").onclick = () => exportClassifier().addEventListener("close", focusPanel); // or Enter would export again
+byId("export-button").onclick = () => {
+  const box = exportClassifier(store.answers?.estimate?.shares ? wantedAccuracy() : 0);
+  box.addEventListener("close", focusPanel); // or Enter would export again
+};
 startKeys();
 await startSync();
 await startWorkspace();

@@ -7,7 +7,7 @@ import { breakable, byId, counted, element, fill, key, number } from "./dom.js";
 import { addClass, classNamed, tidy } from "./edits.js";
 import { selection } from "./selection.js";
 import { classWithKey, hueOf, keyOf, listedClasses, on, store, tally } from "./store.js";
-import { addressOf, focusPanel, go, isAudit, workspace } from "./workspace.js";
+import { addressOf, focusPanel, go, isAudit, isBlind, workspace } from "./workspace.js";
 
 const EXAMPLES = 4;
 
@@ -66,7 +66,7 @@ function paintRow(name, row) {
   const isOpen = workspace.view === "class" && workspace.listing.title === name;
   if (isOpen && !row.node.matches(".open")) row.node.scrollIntoView({ block: "nearest" });
   row.node.classList.toggle("open", isOpen);
-  const pictures = examples.map((image) => pictureOf(image, 40));
+  const pictures = examples.filter((image) => !isBlind(image)).map((image) => pictureOf(image, 40));
   if (row.shown !== String(pictures)) {
     row.shown = String(pictures);
     fill(row.examples, pictures.map((src) => element("img", { loading: "lazy", alt: "", src })));

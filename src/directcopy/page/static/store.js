@@ -89,6 +89,7 @@ export function tally(examples) {
     if (guessOf(image) === name && confidenceOf(image) >= TYPICAL) counts.examples.push(image);
     else untypical.push([image, counts]);
   }
+  if (store.answers) untypical.sort(([a], [b]) => confidenceOf(b) - confidenceOf(a));
   for (const [image, counts] of untypical) if (counts.examples.length < examples) counts.examples.push(image);
   for (let image = 0; store.answers && image < store.project.count; image++) {
     const counts = classes.get(guessOf(image));

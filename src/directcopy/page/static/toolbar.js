@@ -1,6 +1,6 @@
 // The tabs, and the heading and controls of the open view.
 
-import { currentEstimate } from "./accuracy.js";
+import { headline } from "./accuracy.js";
 import { byId, element, fill, key, number, range } from "./dom.js";
 import { isFiltering, openFilter, paintFilter } from "./filter.js";
 import { selection } from "./selection.js";
@@ -15,7 +15,7 @@ function paintTabs() {
   const count = (images) => (images?.length ? number(images.length) : "");
   badges.suspects.textContent = count(answers?.suspects);
   badges.unknown.textContent = count(answers && unknownImages());
-  badges.accuracy.textContent = answers && currentEstimate() ? range(currentEstimate().accuracy) : "";
+  badges.accuracy.textContent = answers && headline() ? range(headline()) : "";
   for (const [name, badge] of Object.entries(badges)) {
     badge.parentNode.ariaCurrent = name === (views[workspace.view].under ?? workspace.view) ? "page" : null;
   }

@@ -6,7 +6,7 @@ import { byId, element, fill, key, number, refill } from "./dom.js";
 import { imageAtCursor, selection } from "./selection.js";
 import { get } from "./server.js";
 import { hueOf, on, proposalOf, runnerUpOf, store, tally } from "./store.js";
-import { addressOf, isAudit, workspace } from "./workspace.js";
+import { addressOf, isAudit, isBlind, workspace } from "./workspace.js";
 
 const [NEIGHBOURS, EXAMPLES, FULL_SIZE] = [12, 3, 4096];
 const MOST_ENLARGED = 6; // times; beyond that a small image is only a blur
@@ -48,7 +48,7 @@ function paintFacts() {
   const suggestion = !isAudit() && suggestionOf(image);
   refill(
     facts,
-    tag(captionOf(image, isAudit())),
+    !isBlind(image) && tag(captionOf(image)),
     suggestion && tag(suggestion),
     element("span.path", { title: about?.path ?? "" }, about && element("bdi", {}, about.path)),
     about && element("span", {}, `${number(about.width)} × ${number(about.height)}`),

@@ -1,13 +1,15 @@
 // The views. Each lists its images once, when it opens, so that no refit moves them under the hand.
 //
-// `list(query)` gives {title, hint, images, empty: [heading, advice], originOf, isOpen, only}, all but the first optional.
+// `list(query)` gives {title, hint, images, empty: [heading, advice], originOf, isOpen, answered, only}, all but the first optional.
 
+import { wantedAccuracy } from "./accuracy.js";
 import { counted } from "./dom.js";
 import { get } from "./server.js";
-import { confidenceOf, guessOf, store } from "./store.js";
+import { confidenceOf, guessOf, runnerUpOf, store } from "./store.js";
 import { answersAreCurrent, saved } from "./sync.js";
 
-export const [ROUND, SIMILAR, AUDIT] = [50, 200, 100];
+const [ROUND, SIMILAR] = [50, 200];
+export const AUDIT = 100;
 
 const NO_CLASSIFIER = ["No guesses yet", "Label an image of at least two classes under Next, and guesses appear."];
 
@@ -16,7 +18,7 @@ const nameOf = (image) => store.labels.get(image)?.name;
 const labelledWhere = (test) => [...store.labels.keys()].filter((image) => test(nameOf(image))).sort((a, b) => a - b);
 export const unknownImages = () => imagesWhere((image) => guessOf(image) === null && !store.labels.has(image));
 
-let round = null; // {images, chosen}; it outlasts other views, and the browser keeps it through a reload
+let round = null; // a list of [image, origin]; it outlasts other views, and the browser keeps it through a reload
 let seed = 0;
 const roundKey = () => `round ${store.project.key} ${store.project.listing}`;
 
@@ -28,21 +30,22 @@ export function endRound() {
 
 async function nextRound() {
   const kept = JSON.parse(localStorage.getItem(roundKey()));
-  if (store.labels.size && kept?.images.some((image) => !store.labels.has(image))) round ??= kept;
+  if (store.labels.size && kept?.some(([image]) => !store.labels.has(image))) round ??= kept;
   if (!round) {
     await saved();
     round = await get("picks", { count: ROUND, seed });
     localStorage.setItem(roundKey(), JSON.stringify(round));
   }
-  const { images, chosen } = round;
+  const origins = new Map(round);
+  const chosen = round[0]?.[1].chosen;
   return {
     title: chosen === "first" ? "First picks" : "Next to label",
     hint:
       chosen === "first"
         ? "They stand for the whole collection, with like images side by side."
         : "These teach the classifier most. Correct the wrong guesses, and accept the rest.",
-    images,
-    originOf: () => ({ chosen }),
+    images: [...origins.keys()],
+    originOf: (image) => origins.get(image),
     empty: ["Every image has been seen", "Export the result, or check the labels under Looks wrong."],
   };
 }
@@ -70,7 +73,7 @@ async function suspects() {
   await answersAreCurrent();
   return {
     title: "Labels that look wrong",
-    hint: "Your other labels speak against these. Enter takes the suggestion.",
+    hint: "Your other labels speak against these. Enter takes the suggestion, and R keeps your label.",
     images: store.answers?.suspects.map(([image]) => image),
     empty: store.answers ? ["No label looks wrong", "One that your other labels speak against will show here."] : NO_CLASSIFIER,
   };
@@ -102,22 +105,42 @@ async function similar({ image }) {
   return { title: "More like this", hint: "The image itself, and then the nearest first.", images: [Number(image), ...near] };
 }
 
-/** To be fair, an audit also asks again about an image that was "not sure" before it was drawn. */
-function awaitsAudit(image, origin) {
-  const label = store.labels.get(image);
-  return !label || (!label.name && label.drawn_from !== origin.drawn_from);
-}
-
-async function audit() {
+/** It may ask about an image that has a label. That stays hidden until the image is among those `answered`. */
+async function audit({ skipped = 0 }) {
   await saved();
-  const origins = new Map(await get("audit", { count: AUDIT }));
+  const [origins, answered] = [new Map(await get("audit", { count: AUDIT, skipped })), new Set()];
   return {
     title: "Audit",
-    hint: "Label these random images. The guesses are hidden.",
+    hint: "Label these random images. Guesses and earlier labels are hidden.",
     images: [...origins.keys()],
+    answered,
     originOf: (image) => origins.get(image),
-    isOpen: (image) => awaitsAudit(image, origins.get(image)),
-    empty: ["Nothing is left to audit", "Every image has a label."],
+    isOpen: (image) => origins.has(image) && !(answered.has(image) && store.labels.get(image)?.position === origins.get(image).position),
+    empty: ["Nothing is left to audit", "Every image has been in the audit."],
+  };
+}
+
+async function confusion({ label = "", guess = "" }) {
+  await answersAreCurrent();
+  const mistaken = await get("confused", { label, guess });
+  const isClose = (image) => !store.labels.has(image) && guessOf(image) === guess && runnerUpOf(image) === label;
+  const close = imagesWhere(isClose).sort((a, b) => confidenceOf(a) - confidenceOf(b));
+  return {
+    title: `${label} taken for ${guess}`,
+    hint: `The audit’s ${counted(mistaken.length, "mistake")}${close.length ? `, then guesses of ${guess} whose second choice is ${label}` : ""}.`,
+    images: [...mistaken, ...close],
+    empty: ["These classes are not confused any more", "Go back to see the confusions as they are now."],
+  };
+}
+
+async function review() {
+  await answersAreCurrent();
+  const { left } = await get("accept", { percent: wantedAccuracy() });
+  return {
+    title: "Guesses that need a look",
+    hint: `${counted(left.length, "guess", "guesses")} cannot be taken unseen at ${wantedAccuracy()}%. The least sure come first.`,
+    images: left,
+    empty: ["No guess needs a look", `All can be taken unseen at ${wantedAccuracy()}%.`],
   };
 }
 
@@ -141,4 +164,6 @@ export const views = {
   accuracy: { tab: "Accuracy", list: () => ({ title: "Accuracy", hint: "How far the guesses can be trusted." }) },
   similar: { list: similar },
   audit: { list: audit, under: "accuracy" },
+  confusion: { list: confusion, under: "accuracy", filters: true },
+  review: { list: review, under: "accuracy", filters: true },
 };

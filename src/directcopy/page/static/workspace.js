@@ -15,6 +15,8 @@ export const workspace = { view: "next", query: {}, listing: {}, panel: "empty" 
 
 export const addressOf = (view, query = {}) => `#${new URLSearchParams({ view, ...query })}`;
 export const isAudit = () => workspace.view === "audit";
+/** Whether the audit has yet to ask about an image, so that nothing may show its class. */
+export const isBlind = (image) => isAudit() && (workspace.listing.isOpen?.(image) ?? true);
 
 export function go(view, query) {
   if (location.hash === addressOf(view, query)) return open();
