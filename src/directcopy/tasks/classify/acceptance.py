@@ -34,7 +34,8 @@ class Candidates(NamedTuple):
     """The images that an audit speaks for. Each field has an entry for every image."""
 
     confidence: np.ndarray
-    is_open: np.ndarray  # it has only a guess, which might be accepted
+    is_guess: np.ndarray  # it has no label
+    is_open: np.ndarray  # and its guess might be accepted
     is_other: np.ndarray  # it is outside the audit too, but cannot be accepted
     is_mistake: np.ndarray  # it is one of those others, and a person's label shows its guess to be wrong
 
@@ -58,12 +59,14 @@ def accept(
             since one small batch may be unlucky.
     """
     tolerance, nothing = 1 - require_percent(percent) / 100, np.zeros(len(candidates.is_open), bool)
-    if not (guesses := int(candidates.is_open.sum())):
+    if not (guesses := int(candidates.is_guess.sum())):
         return Acceptance(nothing, None, 0, "No guess is left to accept.")
     if outcomes is None:
         more = 2 * math.ceil(math.log(_RISK) / math.log(1 - tolerance))  # if the surer half has no mistake
         advice = f"To promise {percent:g}% takes an audit of about {more:,} images."
         return Acceptance(nothing, None, more, f"No guess is accepted. {advice}")
+    if not candidates.is_open.any():
+        return Acceptance(nothing, None, None, "No guess is accepted, since all are unknown or were skipped.")
     tests = _Tests.of(outcomes, candidates, tolerance)
     if in_the_long_run:
         tests = tests._replace(
@@ -112,7 +115,7 @@ class _Tests(NamedTuple):
             above(outcomes.confidence, outcomes.weights * counts) + outcomes.lost
             for counts in (1, ~outcomes.right, 1 - outcomes.confidence)
         )
-        guesses, others, mistakes = (above(candidates.confidence, counts) for counts in candidates[1:])
+        guesses, others, mistakes = (above(candidates.confidence, counts) for counts in candidates[2:])
         # If a person has labelled only right guesses, the errors are all among those that are left.
         allowed = (np.floor(tolerance * guesses) + mistakes + 0.5) / (guesses + others).clip(min=1)
         tests = cls(thresholds, audited, errors, expected, guesses + others, allowed.clip(max=1))

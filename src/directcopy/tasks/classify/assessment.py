@@ -91,11 +91,12 @@ class Assessment:
 
     def accept(self, percent: float) -> Acceptance:
         predictions, results = self._predictions, self.audit
-        is_open, is_other, is_mistake = np.zeros((3, len(predictions.guesses)), bool)
+        is_guess, is_other, is_mistake = np.zeros((3, len(predictions.guesses)), bool)
         confidence, own = predictions.confidence.astype(float), self._own
-        is_open[:own] = ((predictions.example_of < 0) & ~predictions.unknown)[:own]
+        is_guess[:own] = predictions.example_of[:own] < 0
+        is_open = is_guess & ~predictions.unknown
         if not results:
-            candidates = Candidates(confidence, is_open, is_other, is_mistake)
+            candidates = Candidates(confidence, is_guess, is_open, is_other, is_mistake)
             outcomes = self.carried.outcomes if self.carried else None
             return acceptance.accept(percent, outcomes, candidates, in_the_long_run=True)
         is_open[:own] &= results.rest
@@ -103,7 +104,9 @@ class Assessment:
         is_mistake[:own] = is_other[:own] & results.trusted & (results.guesses.numbers != results.given)
         confidence[:own] = np.where(is_open[:own], confidence[:own], results.guesses.confidence)
         outcomes = results.outcomes(results.guesses, results.independent)
-        return acceptance.accept(percent, outcomes, Candidates(confidence, is_open, is_other, is_mistake))
+        return acceptance.accept(
+            percent, outcomes, Candidates(confidence, is_guess, is_open, is_other, is_mistake)
+        )
 
     def confused(self, label: str, guess: str) -> list[int]:
         if results := self.audit:
