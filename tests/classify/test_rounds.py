@@ -153,6 +153,32 @@ def test_a_saved_classifier_accepts_later_guesses_by_its_own_audit(tinted_run, d
     assert (later.accepted == ~later.unknown).all()
 
 
+def test_an_audit_table_of_the_last_release_still_gives_shares(cli, tinted_run, data, few):
+    pd.Series(few, name="label").rename_axis("path").to_csv("few.csv")
+    rows = [f"{name}/{at}.png,{name},audit,138" for name in ("red", "green", "blue") for at in range(10, 30)]
+    Path("old.csv").write_text("\n".join(["path,label,chosen,drawn_from", *rows]))
+    result = cli(
+        "classify", tinted_run, data, "--labels", "few.csv", "--labels", "old.csv", "--out", "a.csv", "--json"
+    ).json
+    assert (result["estimate_from"], result["expected_accuracy"], result["new_images"]) == (
+        "audit",
+        100,
+        None,
+    )
+    assert 25 < result["shares"]["red"]["low"] <= 33.3 <= result["shares"]["red"]["high"] < 42
+
+
+@pytest.mark.parametrize("count", [2, 3, 7])
+def test_an_audit_of_a_tiny_collection_is_exact(cli, tinted_run, data, count):
+    paths = [f"{('red', 'blue')[at % 2]}/0{at}.png" for at in range(count)]
+    pd.DataFrame({"path": paths}).to_csv(data / "some.csv", index=False)
+    filled(directcopy.pick(tinted_run, data / "some.csv", count, audit=True)).to_csv("audit.csv", index=False)
+    words = ("--labels", "audit.csv", "--out", "a.csv", "--accept", 90, "--summary", "b.csv", "--json")
+    result = cli("classify", tinted_run, data / "some.csv", *words).json
+    assert set(result["shares"]["blue"].values()) == {round(100 * (count // 2) / count, 1)}
+    assert (result["expected_accuracy"], result["accepted"]) == (None, 0)
+
+
 def test_accept_and_summary(cli, tinted_run, data, few):
     pd.Series(few, name="label").rename_axis("path").to_csv("few.csv")
     words = ("classify", tinted_run, data, "--labels", "few.csv", "--out", "classes.csv", "--accept")

@@ -62,9 +62,9 @@ def accept(
     if not (guesses := int(candidates.is_guess.sum())):
         return Acceptance(nothing, None, 0, "No guess is left to accept.")
     if outcomes is None:
-        more = 2 * math.ceil(math.log(_RISK) / math.log(1 - tolerance))  # if the surer half has no mistake
-        advice = f"To promise {percent:g}% takes an audit of about {more:,} images."
-        return Acceptance(nothing, None, more, f"No guess is accepted. {advice}")
+        size = 2 * math.ceil(math.log(_RISK) / math.log(1 - tolerance))  # if the surer half has no mistake
+        advice = f"To promise {percent:g}% takes an audit of about {size:,} images."
+        return Acceptance(nothing, None, size, f"No guess is accepted. {advice}")
     if not candidates.is_open.any():
         return Acceptance(nothing, None, None, "No guess is accepted, since all are unknown or were skipped.")
     tests = _Tests.of(outcomes, candidates, tolerance)

@@ -40,8 +40,10 @@ class AuditRecord(NamedTuple):
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "AuditRecord":
-        arrays = (np.array(stored[name]) for name in Outcomes._fields[:-1])
-        return cls(Interval(*stored["new_images"]), Outcomes(*arrays, stored["lost"]))  # type: ignore[call-arg]
+        confidence, right, wrong, weights = (np.array(stored[name]) for name in Outcomes._fields[:-1])
+        return cls(
+            Interval(*stored["new_images"]), Outcomes(confidence, right, wrong, weights, stored["lost"])
+        )
 
 
 class Assessment:
@@ -155,7 +157,7 @@ class Assessment:
 
     @cached_property
     def _too_little(self) -> NoEstimate | None:
-        return self._audit and self._audit.shortcoming()
+        return self._audit.shortcoming() if self._audit else None
 
     @cached_property
     def _labels(self) -> dict[int, Label]:

@@ -27,7 +27,7 @@ def summary_table(groups: Sequence[str], labels: Sequence[str], audit: AuditResu
         )
     number = {name: at for at, name in enumerate(classes)}
     counts = np.zeros((len(names), len(classes)), int)
-    np.add.at(counts, (group_of, [number[label] for label in labels]), 1)
+    np.add.at(counts, (group_of, np.array([number[label] for label in labels])), 1)
     sizes, figures = counts.sum(1), np.full((*counts.shape, 3), np.nan)
     figures[..., 0] = (100 * counts / sizes[:, None]).round(1)
     if audit:
