@@ -131,15 +131,13 @@ class Session:
             for position, image in enumerate(picked, start)
         }
 
-    def audit(self, count: int, skipped: bool = True, seed: int | None = None) -> dict[int, Label]:
+    def audit(self, count: int, skipped: bool = True) -> dict[int, Label]:
         """Return the audit's next images, at most `count`, each with the blank label for a person to fill in.
 
         Args:
             skipped: Ask again about the images that a person left blank.
         """
         indexed = self._indexed
-        if seed is not None:  # the page's present call
-            return {image: label.drawn_from for image, label in self.audit(count).items()}  # type: ignore[misc]
         return audit.next_images(indexed.population, indexed.of_own_pictures(self.labels), count, skipped)
 
     def neighbours(self, image: int, count: int) -> np.ndarray:
