@@ -1,6 +1,8 @@
 """Masks from a few clicks and faults from a few good images, beside their peers; and speed and memory.
 
-python benchmarks/segment.py MASKS [--only clicks faults speed brush map] [--seeds N] [--collections NAME ...]
+python benchmarks/segment.py MASKS [--only PART ...] [--seeds N] [--collections NAME ...]
+
+The parts are clicks, faults, saved, speed, brush and map.
 
 MASKS holds, as folders or tar files, <name>/{train,test}/{images,masks}/ with classes.txt, and magnets/ with
 good/ and test/. Features are kept in benchmarks/out/, so a second run is quick.
@@ -8,6 +10,7 @@ good/ and test/. Features are kept in benchmarks/out/, so a second run is quick.
 
 import argparse
 import json
+import shutil
 import tempfile
 import time
 from collections import defaultdict
@@ -20,7 +23,6 @@ import torch
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 from shared import OUT, collection, command, table
-from skimage.feature import multiscale_basic_features
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import average_precision_score, roc_auc_score
 from torch.nn.functional import interpolate, normalize
@@ -28,7 +30,7 @@ from torch.nn.functional import interpolate, normalize
 import directcopy
 from directcopy.core.device import tune_process
 from directcopy.core.outputs import Outputs
-from directcopy.data import open_collection
+from directcopy.data import PixelFormat, open_collection
 from directcopy.data.raster import Rasters
 from directcopy.encoder.encoder import content_key
 from directcopy.encoder.head_file import save_head
@@ -95,6 +97,8 @@ def draw_clicks(rasters, classes, count, seed):
 
 def peer_features(patches, patch, raster, x, y):
     """ilastik's kind of filters, and Convpaint's kind of tokens: the last block's, interpolated."""
+    from skimage.feature import multiscale_basic_features  # only this peer needs it
+
     pixels = np.asarray(Image.open(raster.item.file).convert("RGB"))
     pixels = pixels if np.ptp(pixels, axis=2).any() else pixels[..., :1]
     filters = multiscale_basic_features(pixels, channel_axis=-1)[y, x]
@@ -242,6 +246,84 @@ def find_faults(args):
     )
 
 
+def saved_segmenter(args):
+    """A saved segmenter on its scenes in other forms, on other collections, and after further marks."""
+    rows, scratch = [], Path(tempfile.mkdtemp(dir=OUT))
+    folders = {name: collection(args.masks, name) for name in args.collections}
+
+    def scenes(name, split, zoom=1, gain=1, like=None):
+        """16-bit GeoTIFFs with pixels of 2 m / `zoom`, at the size of the collection `like`, if given."""
+        (out := scratch / f"{name}-{split}-{zoom}-{gain}-{like}").mkdir(exist_ok=True)
+        for file in sorted((folders[name] / split / "images").iterdir())[: 2 if like else args.images]:
+            image = Image.open(file).convert("RGB")
+            size = Image.open(min((folders[like] / "test/images").iterdir())).size if like else image.size
+            image = image.resize([round(side * zoom) for side in size], Image.Resampling.LANCZOS)
+            place = rasterio.Affine(2 / zoom, 0, 500_000, 0, -2 / zoom, 5_000_000)
+            profile = {"crs": "EPSG:32633", "transform": place, "dtype": "uint16", "photometric": "RGB"}
+            with rasterio.open(out / f"{file.stem}.tif", "w", "GTiff", *image.size, 3, **profile) as opened:
+                opened.write(np.asarray(image, np.uint16).transpose(2, 0, 1) * 40 * gain)
+        return out
+
+    def run(model, data, marks=None, **options):
+        return directcopy.segment(model, data, marks, tempfile.mkdtemp(dir=scratch), quiet=True, **options)
+
+    def marks_file(clicks, data):
+        files = {file.stem: file for file in data.iterdir()}
+        lines = [
+            f"{files[Path(click.raster.name).stem]},{click.x},{click.y},{click.label}" for click in clicks
+        ]
+        (file := scratch / "marks.csv").write_text("\n".join(["path,x,y,label", *lines]))
+        return file
+
+    def worst_change(result, usual):
+        """Of a class's area, in percent, among the classes that cover 1% or more."""
+        new, old = (each.pixels.sum(0) / each.pixels.sum() for each in (result, usual))
+        return float(100 * abs(new / old.clip(min=1e-9) - 1)[old >= 0.01].max())
+
+    def quality(result, folder):
+        truths = [
+            np.asarray(Image.open(folder / f"test/masks/{Path(path).stem}.png")) for path in result.paths
+        ]
+        label_of = np.zeros(256, int)
+        label_of[result.values] = list(map(int, result.classes))
+        masks = [label_of[np.asarray(Image.open(result.out / mask))].ravel() for mask in result.masks]
+        return mean_iou(np.concatenate([truth.ravel() for truth in truths]), np.concatenate(masks), classes)
+
+    for name, folder in folders.items():
+        classes = len((folder / "classes.txt").read_text().split())
+        rasters = Rasters(open_collection(folder / "train/images"), PixelFormat.plain(3)).readable
+        clicks = draw_clicks(sorted(rasters, key=lambda raster: raster.name)[: args.images], classes, 15, 0)
+        patch, train, saved = usual_patch(rasters), scenes(name, "train"), scratch / f"{name}.safetensors"
+        run(args.model, train, marks_file(clicks, train), patch=patch, save=saved)
+        usual = run(saved, test := scenes(name, "test"))
+        changes = [worst_change(run(saved, scenes(name, "test", zoom)), usual) for zoom in (2, 0.5)]
+        try:
+            doubled = f"{worst_change(run(saved, scenes(name, 'test', gain=2)), usual):.1f}"
+        except directcopy.InputError:
+            doubled = "refused"
+        others = [run(saved, scenes(other, "test", like=name)).unlike for other in folders if other != name]
+        last = clicks[-1].label
+        first = [click for click in clicks[::2] if click.label != last or classes == 2]
+        run(
+            args.model,
+            train,
+            marks_file(first, train),
+            patch=patch,
+            save=(early := scratch / "early.safetensors"),
+        )
+        later = marks_file([click for click in clicks if click not in first], train)
+        run(early, train, later, save=saved)
+        learned = f"{quality(run(saved, test), folder):.1f} / {quality(usual, folder):.1f}"
+        rows.append(
+            [name, *(f"{c:.1f}" for c in changes), doubled, f"{usual.unlike} / {all(others)}", learned]
+        )
+        print(*rows[-1], flush=True)
+    shutil.rmtree(scratch)
+    titles = "pixels half as wide", "twice as wide", "values doubled", "unlike: own / other"
+    print("The largest change of a class's area, in percent; and mean IoU.")
+    print(table(["", *titles, "in two sittings / in one"], rows))
+
+
 def speed(args):
     """A saved segmenter, from files to files, against its backbone on tensors that are ready."""
     folder, patches = collection(args.masks, "weeds"), patches_of(args.model)
@@ -338,12 +420,20 @@ def large_map(args):
 
 
 if __name__ == "__main__":
-    parts = {"clicks": clicks, "faults": find_faults, "speed": speed, "brush": brush, "map": large_map}
+    parts = {
+        "clicks": clicks,
+        "faults": find_faults,
+        "saved": saved_segmenter,
+        "speed": speed,
+        "brush": brush,
+        "map": large_map,
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("masks", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--collections", nargs="+", default=COLLECTIONS)
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--images", type=int, default=8, help="of each split, for the part `saved`")
     parser.add_argument("--model", default=DINOV2)
     arguments = parser.parse_args()
     OUT.mkdir(exist_ok=True)

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import rasterio
@@ -50,6 +52,22 @@ def test_one_small_fault_raises_the_score_and_is_located(good, scenes, tinted_ru
     assert (mask[:, 64:] == 1).sum() == (mask[28:68, 288:328] == 1).sum()  # no wide halo, and no stray spots
     with Image.open(tmp_path / "where/overlays/faulty.jpg") as overlay:  # the heat lies beside the image
         assert sum(overlay.getpixel((512 + 306, 46))) > 300 + sum(overlay.getpixel((512 + 100, 46)))
+
+
+def test_copies_of_good_images_and_larger_parts_raise_no_false_alarm(good, tinted_run, tmp_path):
+    twice = shutil.copytree(good, tmp_path / "good")
+    for file in good.iterdir():
+        Image.open(file).save(twice / f"{file.stem}.jpg", quality=98)
+    (data := tmp_path / "new").mkdir()
+    for seed in range(4):
+        part = cloth(20 + seed)
+        part[40:52, 60:72] = part[40:52, 60:72] if seed else 250
+        Image.fromarray(part).resize((256, 192), Image.Resampling.LANCZOS).save(data / f"{seed}.png")
+    once, with_copies = (
+        directcopy.outliers(tinted_run, data, normal=normal, masks=tmp_path / "out", patch=8)
+        for normal in (good, twice)
+    )
+    assert once.unusual == with_copies.unusual == ["0.png"]
 
 
 def test_heat_spreads_to_like_patches_and_not_to_others():

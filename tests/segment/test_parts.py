@@ -6,22 +6,20 @@ import rasterio
 import tifffile
 import timm
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image
 
-import directcopy
 from directcopy.data import open_collection
 from directcopy.data.items import Region, file_item
 from directcopy.data.raster import Raster, Rasters
-from directcopy.data.reading import ReadOptions
 from directcopy.encoder.model import open_model
 from directcopy.encoder.networks.feature_maps import FeatureMaps
 from directcopy.tasks.drawing.legend import Fonts, draw_legend
 from directcopy.tasks.segment import fitting
+from directcopy.tasks.segment.clicks import read_clicks
 from directcopy.tasks.segment.fine import guided_filter, upsampled
 from directcopy.tasks.segment.grid import Grid, PatchRange, blended
 from directcopy.tasks.segment.learning import class_shares
-from directcopy.tasks.segment.marks import Marks, read_clicks, with_strokes
-from directcopy.tasks.segment.painted import read_masks
+from directcopy.tasks.segment.marks import Marks, with_strokes
 from directcopy.tasks.segment.patches import Patches, frozen_encoder
 
 
@@ -102,112 +100,6 @@ def test_the_marks_choose_a_scale_that_shows_their_difference(scenes, tinted_run
 
 
 @pytest.mark.parametrize(
-    ("values", "names", "unpainted", "classes"),
-    [
-        ((0, 1, 2), "", None, {"1": 1, "2": 2}),
-        ((0, 1, 2), "leaf\nsoil", None, {"leaf": 1, "soil": 2}),
-        ((0, 1, 2), "sky\nleaf\nsoil", None, {"sky": 0, "leaf": 1, "soil": 2}),
-        ((0, 2, 3), "\n\nleaf\nsoil", None, {"leaf": 2, "soil": 3}),
-        ((255, 0, 1), "leaf\nsoil", None, {"leaf": 0, "soil": 1}),
-        ((0, 0, 255), "", "none", {"0": 0, "255": 1}),
-        (((0, 0, 0), (255, 0, 0), (0, 0, 255)), "", None, {"#0000ff": 0, "#ff0000": 1}),
-        (((9, 9, 0, 0), (255, 0, 0, 255), (0, 9, 0, 200)), "", None, {"#000900": 0, "#ff0000": 1}),
-    ],
-)
-def test_painted_masks_as_programs_save_them(tmp_path, values, names, unpainted, classes):
-    (tmp_path / "masks").mkdir()
-    Image.new("RGB", (30, 10)).save(tmp_path / "a.jpg")
-    Image.fromarray(np.array([values], "u1").repeat(10, 0).repeat(10, 1)).save(tmp_path / "masks/a_mask.png")
-    if names:
-        (tmp_path / "masks/classes.txt").write_text(names)
-    marks = read_masks(tmp_path / "masks", open_collection(tmp_path / "a.jpg"), unpainted)
-    assert dict(zip(marks.classes, marks.values, strict=True)) == classes
-    assert len(marks.images[0].x) == (300 if len(classes) == 3 or unpainted else 200)
-    assert len(set(marks.images[0].labels[marks.images[0].x >= 20])) == 1
-
-
-RED, BLUE, BLACK, WHITE = (255, 0, 0), (0, 0, 255), (0, 0, 0), (255, 255, 255)
-
-
-def strokes(background, left, right, soft=False):
-    """Two slanting lines, one in each half of 64×48 pixels."""
-    zoom = 4 if soft else 1
-    image = Image.new("RGBA" if len(background) == 4 else "RGB", (64 * zoom, 48 * zoom), background)
-    for x, colour in ((6, left), (38, right)):
-        ImageDraw.Draw(image).line([zoom * at for at in (x, 5, x + 17, 40)], colour, 6 * zoom)
-    return image.resize((64, 48), Image.Resampling.BILINEAR)
-
-
-def halves_by_class(folder, images):
-    """For each class, whether its marks lie in the left half or in the right one, or in both."""
-    for name in images:
-        Image.new("RGB", (64, 48)).save(folder / f"{name}.jpg")
-    marks = read_masks(folder / "masks", open_collection(folder, reading=ReadOptions(include=("*.jpg",))))
-    x, labels = (np.concatenate([getattr(each, name) for each in marks.images]) for name in ("x", "labels"))
-    return {name: set(x[labels == at] // 32) for at, name in enumerate(marks.classes)}
-
-
-@pytest.mark.parametrize(
-    ("masks", "left", "right"),
-    [
-        ([strokes(WHITE, RED, BLACK)], "#ff0000", "#000000"),
-        ([strokes(BLACK, RED, WHITE)], "#ff0000", "#ffffff"),
-        ([strokes((0, 0, 0, 0), RED, BLACK)], "#ff0000", "#000000"),
-        ([strokes((0, 0, 0, 0), (*RED, 100), (*BLUE, 100))], "#ff0000", "#0000ff"),
-        ([strokes(WHITE, RED, BLUE, soft=True)], "#ff0000", "#0000ff"),
-        ([strokes((0, 0, 0, 0), (200, 90, 30), BLUE, soft=True)], "#c85a1e", "#0000ff"),
-        ([strokes(WHITE, RED, BLACK), strokes(WHITE, WHITE, BLACK)], "#ff0000", "#000000"),
-        (
-            [strokes(BLACK, RED, BLACK).quantize(), strokes(BLACK, BLACK, BLUE).quantize()],
-            "#ff0000",
-            "#0000ff",
-        ),
-    ],
-    ids=["white", "black", "layer", "faint", "soft", "soft layer", "one is grey", "palettes differ"],
-)
-def test_strokes_from_a_paint_program(tmp_path, masks, left, right):
-    (tmp_path / "masks").mkdir()
-    for name, mask in enumerate(masks):
-        mask.save(tmp_path / f"masks/{name}.png")
-    assert halves_by_class(tmp_path, range(len(masks))) == {left: {0}, right: {1}}
-
-
-@pytest.mark.parametrize(("dtype", "blank"), [("u2", 65535), ("f4", np.finfo("f4").min), ("i2", -9999)])
-def test_polygons_that_a_gis_has_rasterised(scenes, tmp_path, dtype, blank):
-    (tmp_path / "masks").mkdir()
-    values = np.full((48, 64, 1), blank, dtype)
-    values[5:9, 5:9], values[5:9, 40:50] = 0, 1
-    scenes.write_map(tmp_path / "masks/a.tif", values, nodata=blank)
-    assert halves_by_class(tmp_path, "a") == {"0": {0}, "1": {1}}
-
-
-def test_a_tiff_mask_is_turned_upright_and_holds_whole_numbers(tmp_path):
-    (tmp_path / "masks").mkdir()
-    values = np.ones((48, 64), "u1").cumsum(1, "u1") // 33 + 1
-    tifffile.imwrite(tmp_path / "masks/a.tif", np.rot90(values), extratags=[(274, "H", 1, 6)])
-    assert halves_by_class(tmp_path, "a") == {"1": {0}, "2": {1}}
-    tifffile.imwrite(tmp_path / "masks/a.tif", (values * 0.7).astype("f4"))
-    with pytest.raises(directcopy.InputError, match="fractions"):
-        halves_by_class(tmp_path, "a")
-
-
-@pytest.mark.parametrize(
-    ("name", "size", "said"),
-    [
-        ("a", (10, 30), "is 10×30, but a.jpg is 30×10"),
-        ("b", (30, 10), "no image"),
-        ("a", (30, 10), "--unpainted"),
-    ],
-)
-def test_bad_masks_are_refused(tmp_path, name, size, said):
-    (tmp_path / "masks").mkdir()
-    Image.new("RGB", (30, 10)).save(tmp_path / "a.jpg")
-    Image.new("L", size, 1).save(tmp_path / f"masks/{name}.png")
-    with pytest.raises(directcopy.InputError, match=said):
-        read_masks(tmp_path / "masks", open_collection(tmp_path / "a.jpg"))
-
-
-@pytest.mark.parametrize(
     ("crs", "side", "top", "area"),
     [
         ("EPSG:2263", 10, 200_000, (10 * 1200 / 3937) ** 2),  # US feet
@@ -219,7 +111,7 @@ def test_areas_are_those_on_the_ground(scenes, tmp_path, crs, side, top, area):
     place = rasterio.Affine(side, 0, 10 if side < 1 else 1e6, 0, -side, top)
     placement = raster(scenes.write_map(tmp_path / "a.tif", np.ones((8, 8, 1), "u1"), crs, place)).placement
     assert placement.unit == "m²"
-    assert placement.areas((0, 0, 8, 8)) == pytest.approx([area] * 8, rel=1e-3)
+    assert placement.pixel_areas((0, 0, 8, 8)).ravel() == pytest.approx([area] * 64, rel=1e-3)
 
 
 def test_the_scales_of_microscopes_and_scanners(tmp_path):

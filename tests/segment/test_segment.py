@@ -1,4 +1,5 @@
 import shutil
+import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -11,7 +12,10 @@ import tifffile
 from PIL import Image, ImageOps
 
 import directcopy
+from directcopy.tasks.drawing.mask_files import unique_names
 from directcopy.tasks.segment import segmenter
+
+STORED = Path(__file__).parent / "stored"
 
 
 def iou(a, b):
@@ -59,8 +63,9 @@ def test_a_saved_segmenter_gives_the_same_masks(done, cli, tmp_path):
     )
 
 
-def test_a_segmenter_of_the_first_version_still_opens(done, tmp_path):
-    directcopy.segment(Path(__file__).parent / "stored/version-1.safetensors", done.data, out=tmp_path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_segmenter_of_each_version_still_opens(done, tmp_path, version):
+    directcopy.segment(STORED / f"version-{version}.safetensors", done.data, out=tmp_path)
     assert all(iou(mask(tmp_path, name) == 0, truth) > 0.93 for name, truth in done.truths.items())
 
 
@@ -119,6 +124,116 @@ def test_deep_pixels_are_scaled_alike_in_all_images(scenes, tinted_run, tmp_path
     assert (
         directcopy.segment(saved, tmp_path / "empty.tif", out=tmp_path / "next", quiet=True).pixels[0, 0] == 0
     )
+
+
+def test_a_saved_segmenter_learns_a_new_class_and_keeps_the_others(done, scenes, tmp_path):
+    pixels, truth = scenes.draw(8)
+    pixels[:16], places = (40, 60, 200), [(9, 2), (40, 7), (80, 14)]
+    Image.fromarray(pixels).save(file := tmp_path / "a.png")
+    marks = scenes.write_table(tmp_path / "m.csv", [("a.png", *place, "blue") for place in places])
+    later = tmp_path / "later.safetensors"
+    result = directcopy.segment(done.saved, file, marks, tmp_path / "out", save=later)
+    assert (result.classes, result.values) == (["disc", "ground", "blue"], [0, 1, 2])
+    assert iou(mask(tmp_path / "out", "a.png") == 2, pixels[..., 2] == 200) > 0.95
+    assert iou(mask(tmp_path / "out", "a.png") == 0, truth & (pixels[..., 2] != 200)) > 0.9
+    palettes = [Image.open(f).getpalette() for f in (done.out / "masks/0.png", tmp_path / "out/masks/a.png")]
+    assert palettes[0][:6] == palettes[1][:6]
+    with Image.open(tmp_path / "out/marked/a.jpg") as picture:  # 400 pixels wide
+        assert picture.getpixel((169, 31)) == pytest.approx(palettes[1][6:9], abs=40)
+
+    # The same clicks under another name replace the earlier ones, and so their class.
+    marks = scenes.write_table(marks, [("a.png", *place, "sky") for place in places])
+    assert directcopy.segment(later, file, marks, tmp_path / "out").classes == ["disc", "ground", "sky"]
+    directcopy.segment(later, done.data, out=tmp_path / "again")
+    assert all(iou(mask(tmp_path / "again", name) == 0, truth) > 0.9 for name, truth in done.truths.items())
+
+
+def test_a_segmenter_without_its_marks_refuses_to_lose_a_class(done, scenes, tmp_path):
+    old, rows = STORED / "version-1.safetensors", scenes.clicks("0.png", done.truths["0.png"])
+    rows.insert(0, ("0.png", 0, 0, "corner"))
+    with pytest.raises(directcopy.InputError, match="lose ground"):
+        directcopy.segment(old, done.data, scenes.write_table(tmp_path / "m.csv", rows[:5]), tmp_path / "out")
+    result = directcopy.segment(
+        old, done.data, scenes.write_table(tmp_path / "m.csv", rows), tmp_path / "out"
+    )
+    assert (result.classes, result.values) == (["disc", "ground", "corner"], [0, 1, 2])
+
+
+def stripes(zoom):
+    """Fine stripes in the left half, and stripes of twice their width in the right half."""
+    x = np.indices((int(96 * zoom), int(128 * zoom)))[1] / zoom
+    return (2000 + 1000 * np.sin(np.where(x < 64, x, x / 2) / 1.5)).astype("u2")[..., None]
+
+
+def test_another_pixel_size_is_resampled_and_other_values_are_refused(scenes, tinted_run, tmp_path):
+    def scene(name, zoom=1, gain=1):
+        place = rasterio.Affine(2 / zoom, 0, 500_000, 0, -2 / zoom, 5_000_000)
+        return scenes.write_map(tmp_path / name, stripes(zoom) * gain, transform=place)
+
+    rows = [("a.tif", x, y, "ab"[x > 64]) for x in (8, 21, 34, 47, 78, 91, 104, 117) for y in (20, 70)]
+    marks, saved = scenes.write_table(tmp_path / "m.csv", rows), tmp_path / "s.safetensors"
+    directcopy.segment(tinted_run, scene("a.tif"), marks, tmp_path / "out", patch=8, save=saved)
+    for zoom in (2, 0.75):
+        result = directcopy.segment(saved, scene(f"{zoom}.tif", zoom), out=tmp_path / "out")
+        assert result.areas[0] == pytest.approx([4 * 96 * 64] * 2, rel=0.1)
+    tifffile.imwrite(tmp_path / "no-scale.tif", stripes(2)[..., 0])
+    result = directcopy.segment(saved, tmp_path / "no-scale.tif", out=tmp_path / "out")
+    assert result.pixels[0] == pytest.approx([4 * 96 * 64] * 2, rel=0.1)
+    with pytest.raises(directcopy.InputError, match="on another scale"):
+        directcopy.segment(saved, scene("doubled.tif", gain=2), out=tmp_path / "out")
+
+
+def test_named_bands_are_put_in_one_order(scenes, tinted_run, tmp_path):
+    (data := tmp_path / "images").mkdir()
+    pixels, truth = scenes.draw(0)
+    for name, order in (("a", [0, 1, 2]), ("b", [1, 0, 2])):
+        about = {"axes": "CYX", "Channel": {"Name": [("DAPI", "GFP", "RFP")[at] for at in order]}}
+        bands = pixels.transpose(2, 0, 1)[order].astype("u2") * 9
+        tifffile.imwrite(data / f"{name}.ome.tif", bands, photometric="minisblack", metadata=about)
+    marks = scenes.write_table(tmp_path / "m.csv", scenes.clicks("b.ome.tif", truth))
+    directcopy.segment(tinted_run, data, marks, tmp_path / "out", patch=8)
+    assert all(iou(mask(tmp_path / "out", f"{name}.ome.png") == 0, truth) > 0.9 for name in "ab")
+
+
+def test_images_of_another_kind_are_called_unlike(done, scenes, cli, tmp_path):
+    Image.fromarray(scenes.draw(9)[0]).save(tmp_path / "like.png")
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(96, 96, 3), dtype="u1")).save(
+        tmp_path / "a.png"
+    )
+    for name, unlike in (("like.png", False), ("a.png", True)):
+        outcome = cli("segment", done.saved, tmp_path / name, "--out", tmp_path / "out", "--json")
+        assert outcome.json["unlike"] == unlike == ("unlike" in outcome.err)
+
+
+def test_tie_points_with_no_crs_go_to_the_mask(done, scenes, tmp_path):
+    points = [0, 0, 0, 10, 20, 0, 96, 0, 0, 30, 20, 0, 0, 96, 0, 10, 50, 0]
+    tifffile.imwrite(tmp_path / "a.tif", scenes.draw(0)[0], extratags=[(33922, "d", 18, points)])
+    result = directcopy.segment(done.saved, tmp_path / "a.tif", out=tmp_path / "out")
+    with rasterio.open(result.out / result.masks[0]) as written:
+        assert [(point.x, point.y) for point in written.gcps[0]] == [(10, 20), (30, 20), (10, 50)]
+
+
+def test_a_path_names_the_same_mask_with_either_slash():
+    assert unique_names([r"..\week\a.png", "week/b.png"]) == ["week/a", "week/b"]
+
+
+def test_dinov2_finds_the_parts_of_real_blood_cells(dinov2, shared_data, scenes, tmp_path):
+    with tarfile.open(shared_data / "masks/blood.tar") as archive:
+        archive.extractall(tmp_path, filter="data")
+    files = sorted((tmp_path / "blood/train/images").iterdir())[:5]
+    truths = [np.asarray(Image.open(file.parents[1] / f"masks/{file.stem}.png")) for file in files]
+    rng = np.random.default_rng(0)
+    rows = [
+        (file, x, y, label)
+        for file, truth in zip(files[:2], truths, strict=False)
+        for label in range(3)
+        for y, x in rng.choice(np.argwhere(truth == label), 5)
+    ]
+    marks = scenes.write_table(tmp_path / "m.csv", rows)
+    names = [file.name for file in files]
+    directcopy.segment(dinov2, files[0].parent, marks, tmp_path / "out", patch=7, include=names)
+    masks = np.array([mask(tmp_path / "out", f"{file.stem}.png") for file in files[2:]])
+    assert np.mean([iou(masks == label, np.array(truths[2:]) == label) for label in range(3)]) > 0.72  # 0.79
 
 
 def test_a_stopped_run_leaves_whole_masks_and_goes_on(done, tmp_path, monkeypatch):
@@ -223,7 +338,7 @@ def test_an_unreadable_image_is_skipped_unless_it_has_marks(done, scenes, cli, t
         ([("0.png", 5, 5, "a"), ("1.png", 9, 9, "a"), ("1.png", 9, 9, "")], "only for the class a"),
         ([("0.png", 5, "left", "a")], "'left' for y"),
         ([("0.png", 5, 5, "a"), ("9.png", 5, 5, "b")], "9.png, which was not found"),
-        ([("0.png", 0.2, 0.5, "a"), ("0.png", 0.7, 1.0, "b")], "not as fractions"),
+        ([("0.png", 0.2, 0.5, "a"), ("0.png", 0.7, 1.0, "b")], "--units fraction"),
         ([], "no marks"),
     ],
 )

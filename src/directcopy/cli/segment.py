@@ -6,7 +6,7 @@ import directcopy
 from directcopy.cli.parser import Once, Result, add_model_and_data, add_overwrite, add_patch, keywords
 from directcopy.core.progress import counted, legible
 
-JSON_KEYS = "out, images, patch, unit and classes, each with value, pixels, share and area"
+JSON_KEYS = "out, images, patch, unlike, unit and classes, each with value, pixels, share and area"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +26,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_overwrite(parser)
     add_patch(parser, "chosen from the marks")
     parser.add_argument(
+        "--units",
+        choices=("pixels", "fraction", "percent", "calibrated"),
+        help="what the marks' x and y count; calibrated is the image's own unit, or a map's coordinates",
+    )
+    parser.add_argument(
+        "--classes",
+        metavar="VALUE=NAME,...",
+        help="the classes in painted masks, as in 1=soil,2-9=plant,#0000ff=water; all else is unpainted",
+    )
+    parser.add_argument(
         "--unpainted", metavar="VALUE", help="the value of unpainted pixels in masks, or none"
     )
 
@@ -35,6 +45,7 @@ def run(args: argparse.Namespace) -> Result:
     pixels, areas = result.pixels.sum(0).tolist(), result.areas.sum(0).tolist()
     unit = result.units[0] if len(set(result.units)) == 1 else ""
     lines = [f"Segmented {counted(len(result.paths), 'image')}, in {args.out}. Look at the overlays there."]
+    lines[:0] = ["These images are unlike the segmenter's own, so do not trust the areas."] * result.unlike
     classes = {}
     for name, value, count, area in zip(result.classes, result.values, pixels, areas, strict=True):
         share = 100 * count / max(1, sum(pixels))
@@ -48,4 +59,4 @@ def run(args: argparse.Namespace) -> Result:
         size = f"{amount:>18} {legible(unit, '')}" if unit else f"{count:>15,} pixels"
         lines.append(f"{share:>6.1f}% {size}  {legible(name, '')}")
     about = {"out": args.out, "images": len(result.paths), "patch": result.patch, "unit": unit or None}
-    return Result(about | {"classes": classes}, "\n".join(lines))
+    return Result(about | {"unlike": result.unlike, "classes": classes}, "\n".join(lines))

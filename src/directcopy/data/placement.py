@@ -53,10 +53,6 @@ class Placement:
         areas = np.array([np.interp(np.arange(width), columns, line) for line in areas])
         return make_interp_spline(rows, areas, k=min(1, height - 1))(np.arange(height))  # type: ignore[no-any-return]
 
-    def areas(self, box: Box) -> np.ndarray:
-        """Return the mean area of a pixel in each row of the box."""
-        return self.pixel_areas(box).mean(1)  # type: ignore[no-any-return]
-
 
 def placement_of(source: Any, item: Item, size: tuple[int, int]) -> Placement:
     """Read an image's place and scale. `source` is the open object of the library that decodes it."""

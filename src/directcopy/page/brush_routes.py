@@ -105,7 +105,7 @@ async def export(request: Request) -> Response:
 
     def save(easel: "BrushSession") -> dict[str, str]:
         brush.project.sync_tables()
-        if not (segmenter := easel.segmenter(asked.patch)):
+        if not (segmenter := easel.to_export(asked.patch)):
             raise Refused("Paint two classes first.")
         return export_segmenter(brush.project, easel.patches.encoder, segmenter)
 

@@ -22,7 +22,7 @@ from directcopy.tasks.drawing.overlays import tinted
 from directcopy.tasks.segment import fitting
 from directcopy.tasks.segment.grid import WINDOW, Grid, usual_patch
 from directcopy.tasks.segment.learning import doubts, learn
-from directcopy.tasks.segment.marks import Click, marks_of
+from directcopy.tasks.segment.marks import Click, Marks, marks_of
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.tasks.segment.segmenter import Segmenter
 from directcopy.tasks.segment.space import Maps, Points, fit_space, joined, random_places
@@ -78,6 +78,7 @@ class BrushSession:
         self.largest_view = max(width * height for _, (_, _, width, height) in self.views)  # in pixels
         self._scales: dict[float, Scale] = {}
         self._fitted: tuple[Any, Segmenter | None] = None, None
+        self._marks: Marks  # of that fit
         self._doubts: Callable[[Points], Tensor]  # of that fit
         self._painted, self._lost = set[Raster](), set[Raster]()  # images with strokes, and those unreadable
         self._pictures = LRUCache[int, WindowPixels](8)
@@ -149,8 +150,13 @@ class BrushSession:
                 rule, settings = learn(scale.space, scale.pool, examples)
                 self._doubts = partial(doubts, scale.space, examples, settings)
                 segmenter = Segmenter(patch, marks.classes, marks.values, scale.space, rule)
-            self._fitted = state, segmenter
+            self._fitted, self._marks = (state, segmenter), marks
         return self._fitted[1]
+
+    def to_export(self, patch: float) -> Segmenter | None:
+        """Return the segmenter with all that it needs to go on learning once it is saved."""
+        segmenter = self.segmenter(patch)
+        return segmenter and fitting.ready_to_save(segmenter, self.patches, self._images, self._marks)
 
     def most_in_doubt(self, patch: float, seen: Sequence[int]) -> tuple[int | None, int]:
         """The view, not `seen` yet, where two classes are oftenest close; and how many were compared."""

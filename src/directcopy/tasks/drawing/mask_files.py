@@ -53,6 +53,10 @@ def class_colours(count: int) -> list[Colour]:
     return [*named, *(tuple(round(255 * part) for part in colour) for colour in further)][:count]
 
 
+def class_colour(value: int) -> Colour:
+    return class_colours(value + 1)[value]
+
+
 def unique_names(paths: Sequence[str]) -> list[str]:
     """Return a different name for each image: its path, with its suffix only where another has its stem."""
     uses, taken, names = Counter(mask_name(path).casefold() for path in paths), set[str](), []
@@ -137,7 +141,7 @@ def pixels_and_areas(raster: Raster, box: Box, mask: np.ndarray) -> np.ndarray:
     counts = np.array(Image.fromarray(mask).histogram(), float)
     if not raster.placement.distorted:
         return np.stack([counts, counts * raster.placement.pixel_area])
-    weights = raster.placement.areas(box).repeat(box[2])
+    weights = raster.placement.pixel_areas(box).ravel()
     return np.stack([counts, np.bincount(mask.ravel(), weights, 256)])
 
 
@@ -150,7 +154,9 @@ def mask_name(path: str, whole: bool = False) -> str:
     """Return an image's path as a safe name below a folder. Only a `whole` name keeps its suffix."""
     file, piece = parse_region(path)
     parts = [
-        part for part in file.encode(errors="replace").decode().split("/") if part not in ("", ".", "..")
+        part
+        for part in re.split(r"[/\\]", file.encode(errors="replace").decode())
+        if part not in ("", ".", "..")
     ]
     name = PurePosixPath(*parts or ["image"])
     stem = str(name if whole or "#" in name.suffix else name.with_suffix(""))

@@ -1,10 +1,10 @@
 """An image with its mask laid over it, for people to look at."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from directcopy.data.decoding.picture import Box
 from directcopy.data.preprocess import shown_bands
@@ -32,6 +32,15 @@ class Overlay:
         if min(size) > 0:
             self.picture.paste(as_colour(pixels).resize(size, Image.Resampling.BILINEAR), (left, top))
             self._mask.paste(Image.fromarray(mask).resize(size, Image.Resampling.NEAREST), (left, top))
+
+    def add_dots(self, x: np.ndarray, y: np.ndarray, colours: Sequence[Colour]) -> None:
+        """Draw a dot with a white rim on each of these pixels. A few are drawn larger than many."""
+        draw, radius = ImageDraw.Draw(self.picture), max(self.picture.size) / (90 if len(x) < 200 else 250)
+        middles = ((np.column_stack([x, y]) + 0.5) * self._scale).tolist()
+        for middle in middles:
+            draw.circle(middle, radius + 1.5, "white")
+        for middle, colour in zip(middles, colours, strict=True):
+            draw.circle(middle, radius, colour)
 
     def save(self, path: Path) -> None:
         self.picture.paste(layer := tinted(np.asarray(self._mask), self._palette), mask=layer)

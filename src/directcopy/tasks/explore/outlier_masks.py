@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from directcopy.core import progress
 from directcopy.core.files import PathLike
 from directcopy.data import Data
 from directcopy.data.raster import Rasters
 from directcopy.tasks.context import Context
 from directcopy.tasks.explore.outliers import Outliers, ranked
+from directcopy.tasks.input_description import exceeds_own_rate
 from directcopy.tasks.segment import anomalies
 from directcopy.tasks.segment.folder import MaskFolder, open_folder
 from directcopy.tasks.segment.grid import checked_patch
+from directcopy.tasks.segment.matching import match, settle_unstated_zooms, usual_size
 from directcopy.tasks.segment.segment import open_patches
 
 
@@ -31,18 +34,32 @@ def locate_faults(
 
     patch = checked_patch(patch)
     with open_folder(context.outputs, out) as folder:
-        collection = context.open(data)
-        good, patches = open_patches(context, context.open_other(normal), flags, earlier=True)
+        collection = context.open(data, measure=False)
+        good, patches = open_patches(context, context.open_other(normal, measure=False), flags, earlier=True)
         images = Rasters(collection, patches.format, context.strict)
         anomalies.require_same_bands(images, good)
+        description = match(images, patches.description, "The detector")
         masks = MaskFolder(folder, images, heat_maps.NAMES, heat=True)
         detector = anomalies.FaultDetector(patches, good, patch)
+        settle_unstated_zooms(
+            images,
+            description,
+            usual_size(good.readable),
+            lambda r: float(detector.heat(r).nanmedian().nan_to_num()),
+        )
         results = heat_maps.write_faults(detector, masks, table)
     good.warn_of_skipped()
     images.warn_of_skipped()
+    scores = np.array([result.score for result in results])
+    unusual = int((scores > detector.threshold).sum())
+    if exceeds_own_rate(unusual, len(scores), 0.5):
+        progress.warn(
+            f"{unusual:,} of {len(scores):,} images are unusual. Unless that many have faults, they were "
+            "not taken as the good ones were, and the threshold does not hold. Give good images like them."
+        )
     return ranked(
         [result.path for result in results],
-        np.array([result.score for result in results]),
+        scores,
         detector.threshold,
         {
             "mask": [result.files[0] for result in results],

@@ -28,6 +28,7 @@ from directcopy.vectors.arrays import seeded_rows
 from directcopy.vectors.gaussian import conformal_quantile
 
 _FEWEST, _MOST = 3, 64  # good images
+_MOST_COPIES, _COPY_GAP, _COPY_DIFFERENCE = 3, 0.4, 8  # the last is in grey levels
 _BANK_SIZE = 12_000  # patches, at each scale
 _FINE_ENOUGH = 16  # pixels to a patch
 _ALIKE, _SHARE_OF_ALIKE = 24, 0.7  # step 2: how many patches, and their weight against the patch's own
@@ -61,12 +62,15 @@ class FaultDetector:
 
     def __init__(self, patches: Patches, images: Rasters, patch: float | None = None) -> None:
         self.patches = patches
-        distinct = {key: raster for raster, key in images.each(_digest, images.spread(_MOST))}
-        _require_enough(len(distinct), images)
+        digests = dict(images.each(_digest, images.spread(_MOST)))
+        distinct = list({key: raster for raster, key in digests.items()}.values())
+        originals = {digests[r]: original for r, original in _originals(patches, images, distinct).items()}
+        good = list(dict.fromkeys(originals.values()))
+        _require_enough(len(good), images)
+        self._owners = {key: good.index(original) for key, original in originals.items()}
         usual = usual_patch(images.readable)
         # A fault is small, so a large photo is looked at more closely than it is for its classes.
         self.patch = patch or (usual if usual < _FINE_ENOUGH else max(_FINE_ENOUGH, usual / 2))
-        good, self._owners = list(distinct.values()), {key: at for at, key in enumerate(distinct)}
         with progress.task("Learning what is good", 2 * len(good)) as task:
             self._banks = _banks(patches, images, good, (self.patch, 2 * self.patch), task)
             held_out = []
@@ -169,6 +173,32 @@ def _banks(
 def _joined(banks: Sequence[MemoryBank]) -> MemoryBank:
     vectors = [torch.cat(depth) for depth in zip(*(bank.vectors for bank in banks), strict=True)]
     return MemoryBank(banks[0].patch, vectors, torch.cat([bank.owners for bank in banks]))
+
+
+def _originals(patches: Patches, images: Rasters, rasters: Sequence[Raster]) -> dict[Raster, Raster]:
+    """Return for each image the first of its copies, such as a PNG for its JPEG, or else the image itself.
+
+    Good parts can all be much alike. So copies must also be few, and far more alike than the next image is.
+    """
+
+    def thumbnail(raster: Raster) -> np.ndarray:
+        edges = 0, 0, min(raster.width, 8192), min(raster.height, 8192)
+        return raster.resampled(edges, (128, 128), patches.format).values.mean(2).ravel()
+
+    thumbnails = dict(images.each(thumbnail, rasters))
+    rasters, x = list(thumbnails), torch.from_numpy(np.array(list(thumbnails.values())))
+    distances, order = (torch.cdist(x, x) / 128).sort(stable=True)
+    first = list(range(len(x)))
+    for row, near in enumerate(distances):
+        for count in range(1, min(_MOST_COPIES, len(x) // _FEWEST - 1) + 1):
+            if near[count] < min(_COPY_DIFFERENCE, _COPY_GAP * near[count + 1]):
+                first[row] = first[int(order[row, : count + 1].min())]
+    if copies := [row for row, original in enumerate(first) if row != original]:
+        progress.note(
+            f"Left out {progress.counted(len(copies), 'good image')} as near-copies, such as "
+            f"{rasters[copies[0]].name}, of {rasters[first[copies[0]]].name}."
+        )
+    return {raster: rasters[original] for raster, original in zip(rasters, first, strict=True)}
 
 
 def _digest(raster: Raster) -> bytes:

@@ -1,20 +1,26 @@
 """Fitting a segmenter: choose the scale, describe the marks and some unmarked pixels, and learn."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from directcopy.core import progress
+from directcopy.core.errors import InputError
 from directcopy.data.raster import Raster, Rasters
+from directcopy.tasks.drawing.mask_files import NO_DATA
 from directcopy.tasks.segment.grid import LARGEST_PATCH, Grid, usual_patch
 from directcopy.tasks.segment.learning import MarkedPixels, PixelHyperparameters, evidence, learn
-from directcopy.tasks.segment.marks import Marked, Marks, marks_need
+from directcopy.tasks.segment.marks import Marked, Marks, marks_need, taking_turns
+from directcopy.tasks.segment.matching import usual_size
+from directcopy.tasks.segment.memory import Memory, image_number, mark_ids
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.tasks.segment.segmenter import Segmenter
-from directcopy.tasks.segment.space import Maps, fit_space, joined
+from directcopy.tasks.segment.space import FeatureSpace, Maps, Points, fit_space, joined, random_places
 from directcopy.vectors.arrays import seeded_rows
 from directcopy.vectors.calibration import EVIDENCE_WEIGHT
 
@@ -23,7 +29,8 @@ SCALES = {2.0: 0.1, 1.0: 0.5, 0.58: 0.3, 0.33: 0.1}
 _FINEST = 8  # pixels: the network would only see them enlarged further
 _FEWEST_STROKES = 20  # to choose a scale by
 _UNMARKED_WINDOWS, _MARKED_WINDOWS, _WINDOWS_FOR_CHOOSING = 16, 4, 24
-MOST_MARKS = 600
+MOST_MARKS, _MOST_REMEMBERED = 600, 1000
+_PIXELS_OF_A_WINDOW = 300
 
 
 def fit(
@@ -31,18 +38,89 @@ def fit(
 ) -> tuple[Segmenter, PixelHyperparameters]:
     """Fit a segmenter to marks. `patch` fixes the scale, which the marks otherwise choose."""
     marked = marks.thinned(MOST_MARKS)
-    for window, _ in _by_window(patches, marked, patch or usual_patch([image.raster for image in marked])):
-        with marks_need(window.grid.raster.name):
-            window.grid.read(window.region, 1, patches.format)
+    _require_readable(patches, marked, patch or usual_patch([image.raster for image in marked]))
     patch = patch or _choose_patch(patches, marked)
-    places = [window for window, _ in _by_window(patches, marked, patch)]
     with progress.task("Fitting to the images", 1):
-        windows = sample_windows(patches, images, patch)
-        known = {(grid.raster.item.key, region) for grid, region in windows}
-        others = [window for window in places if (window.grid.raster.item.key, window.region) not in known]
-        space, pool = fit_space(patches, [*windows, *others[:_MARKED_WINDOWS]], adapt)
-    rule, settings = learn(space, pool, examples(patches, marked, patch, partial(space.maps, patches)))
-    return Segmenter(patch, marks.classes, marks.values, space, rule), settings
+        windows = _windows_to_fit(patches, images, marked, patch)
+        space, pool = fit_space(patches, windows, adapt)
+    pixels, ids = _described(patches, marked, patch, space)
+    rule, settings = learn(space, pool, pixels)
+    segmenter = Segmenter(patch, marks.classes, marks.values, space, rule)
+    return _with_memory(segmenter, patches, images, windows, pixels, ids), settings
+
+
+def ready_to_save(segmenter: Segmenter, patches: Patches, images: Rasters, marks: Marks) -> Segmenter:
+    """Add what `fit` would remember to a segmenter that the brush has fitted to `marks`."""
+    marked, patch = marks.thinned(MOST_MARKS), segmenter.patch
+    windows = _windows_to_fit(patches, images, marked, patch)
+    return _with_memory(
+        segmenter, patches, images, windows, *_described(patches, marked, patch, segmenter.space)
+    )
+
+
+def joined_classes(saved: Segmenter, marks: Marks, model: object) -> dict[str, int]:
+    """Return the value of each class that a saved segmenter has once it has learned `marks` too.
+
+    Its classes keep their values. One only goes if each of its marks has been given another class.
+    """
+    values = dict(zip(saved.classes, saved.values, strict=True))
+    if saved.memory:
+        kept = saved.memory.labels.numpy()[~np.isin(saved.memory.mark_ids, mark_ids(marks.images))]
+        values = {n: values[n] for at, n in enumerate(saved.classes) if at in kept or n in marks.classes}
+    elif missing := [name for name in saved.classes if name not in marks.classes]:
+        raise InputError(
+            f"{model} was saved by an older directcopy, which kept no marks, so these would make it lose "
+            f"{', '.join(missing):.200}. Give marks for all of its classes."
+        )
+    for name, value in zip(marks.classes, marks.values, strict=True):
+        free = sorted(set(range(NO_DATA)) - set(values.values()))
+        values.setdefault(name, value if value in free else free[0])
+    if len(values) < 2:
+        raise InputError(f"These marks give every mark of {model} the same class. Mark the background too.")
+    return values
+
+
+def fit_further(
+    saved: Segmenter,
+    patches: Patches,
+    images: Rasters,
+    marks: Marks,
+    values: dict[str, int],
+    patch: float | None,
+) -> tuple[Segmenter, PixelHyperparameters]:
+    """Fit a saved segmenter to its own marks and to `marks`. `values` are the `joined_classes`."""
+    classes = list(values)
+    numbers = np.array([classes.index(name) for name in marks.classes])
+    marks = Marks(
+        classes, list(values.values()), [m._replace(labels=numbers[m.labels]) for m in marks.images]
+    )
+    if not (memory := saved.memory):
+        segmenter, settings = fit(patches, images, marks, patch or saved.patch)
+        return replace(segmenter, colours=saved.colours), settings
+    marked, space = marks.thinned(MOST_MARKS), saved.space
+    _require_readable(patches, marked, saved.patch)
+    new, new_ids = _described(patches, marked, saved.patch, space)
+    kept = torch.from_numpy(~np.isin(memory.mark_ids, mark_ids(marks.images)))
+    old_labels = [classes.index(saved.classes[label]) for label in memory.labels[kept]]
+    labels = torch.tensor([*old_labels, *np.sort(numbers)[new.labels.numpy()].tolist()])
+    strokes = torch.cat([memory.strokes[kept], new.strokes + memory.strokes.max() + 1])
+    rows = taking_turns(strokes.numpy(), labels.numpy(), _MOST_REMEMBERED)
+    pixels = MarkedPixels(joined([memory.marks.points.select(kept), new.points]), labels, strokes).select(
+        rows
+    )
+    with progress.task("Fitting to the images", 1):
+        pool, owners = _pool(patches, space, _windows_to_fit(patches, images, marked, saved.patch))
+    pool, owners = joined([memory.pool, pool]), torch.cat([memory.pool_images, owners])
+    rule, settings = learn(space, pool, pixels)
+    memory = Memory.of(pixels, np.concatenate([memory.mark_ids[kept], new_ids])[rows], pool, owners)
+    changed = {"rule": rule, "description": patches.description, "memory": memory}
+    return replace(saved, classes=classes, values=marks.values, **changed), settings  # type: ignore[arg-type]
+
+
+def sample_pixels(patches: Patches, space: FeatureSpace, window: Window) -> Points:
+    return space.maps(patches, window).at(
+        *random_places(patches, window, _PIXELS_OF_A_WINDOW, sum(window.region))
+    )
 
 
 def scales_for(rasters: Sequence[Raster]) -> dict[float, float]:
@@ -79,6 +157,60 @@ def examples(
     labels = torch.from_numpy(np.concatenate([part.labels for _, part in parts]))
     strokes = torch.from_numpy(np.concatenate([part.strokes for _, part in parts]))
     return MarkedPixels(joined(points), labels.unique(return_inverse=True)[1], strokes)
+
+
+def _with_memory(
+    segmenter: Segmenter,
+    patches: Patches,
+    images: Rasters,
+    windows: Sequence[Window],
+    pixels: MarkedPixels,
+    ids: np.ndarray,
+) -> Segmenter:
+    memory = Memory.of(pixels, ids, *_pool(patches, segmenter.space, windows))
+    return replace(
+        segmenter, description=patches.description, image_size=usual_size(images.readable), memory=memory
+    )
+
+
+def _require_readable(patches: Patches, marked: Sequence[Marked], patch: float) -> None:
+    for window, _ in _by_window(patches, marked, patch):
+        with marks_need(window.grid.raster.name):
+            window.grid.read(window.region, 1, patches.format)
+
+
+def _windows_to_fit(
+    patches: Patches, images: Rasters, marked: Sequence[Marked], patch: float
+) -> list[Window]:
+    """Return some windows from all over the images, and a few more that have marks."""
+    windows = sample_windows(patches, images, patch)
+    known = {(grid.raster.item.key, region) for grid, region in windows}
+    others = [
+        w for w, _ in _by_window(patches, marked, patch) if (w.grid.raster.item.key, w.region) not in known
+    ]
+    return [*windows, *others[:_MARKED_WINDOWS]]
+
+
+def _described(
+    patches: Patches, marked: Sequence[Marked], patch: float, space: FeatureSpace
+) -> tuple[MarkedPixels, np.ndarray]:
+    """Return the marks' features and their ids, in one order."""
+    in_order = [part for _, part in _by_window(patches, marked, patch)]
+    return examples(patches, marked, patch, partial(space.maps, patches)), mark_ids(in_order)
+
+
+def _pool(patches: Patches, space: FeatureSpace, windows: Sequence[Window]) -> tuple[Points, Tensor]:
+    """Return random pixels of the windows, and a number for the picture that each is from."""
+    parts = [sample_pixels(patches, space, window) for window in windows]
+    owners = [image_number(grid.raster) for grid, _ in windows]
+    if len(set(owners)) == 1:
+        owners = [
+            owner ^ (region.left << 31 | region.top)
+            for owner, (_, region) in zip(owners, windows, strict=True)
+        ]
+    return joined(parts), torch.tensor(owners).repeat_interleave(
+        torch.tensor([len(part.deep) for part in parts])
+    )
 
 
 def _by_window(patches: Patches, marked: Sequence[Marked], patch: float) -> list[tuple[Window, Marked]]:

@@ -93,7 +93,8 @@ class MaskFolder:
                 self._require_overwrite(mask, f"with other classes: {', '.join(result.classes):.200}")
             self._replaced.append(result)
         listed = {name for result in self._results.values() for name in result.files}
-        self._unlisted = {n for n in folder.names if "/" in n and (folder.path / n).exists()} - listed
+        written = {name for name in folder.names if name.startswith(("masks/", "overlays/", "heat/"))}
+        self._unlisted = {name for name in written - listed if (folder.path / name).exists()}
         for name in sorted(self._unlisted - planned):
             if name.startswith("masks/") and not name.endswith(".xml"):
                 self._require_overwrite(name, "whose classes are not on record")

@@ -17,6 +17,7 @@ from directcopy.core.errors import InputError
 from directcopy.data import PixelFormat
 from directcopy.data.decoding.picture import Box
 from directcopy.data.raster import Raster
+from directcopy.tasks.segment.matching import zoom_of
 
 WINDOW, OVERLAP = 40, 5  # patches
 SMALLEST_PATCH, LARGEST_PATCH = 1, 256  # pixels
@@ -51,8 +52,8 @@ class Grid:
     """An image's patches. They cover it exactly, so their sides differ from `patch` by a rounding."""
 
     def __init__(self, raster: Raster, patch: float) -> None:
-        self.raster, self.patch = raster, patch
-        self.columns, self.rows = (max(2, round(side / patch)) for side in raster.size)
+        self.raster, self.patch = raster, patch * zoom_of(raster)  # in the image's own pixels
+        self.columns, self.rows = (max(2, round(side / self.patch)) for side in raster.size)
         self.across, self.down = raster.width / self.columns, raster.height / self.rows  # a patch's sides
         self.whole = PatchRange(0, 0, self.columns, self.rows)
 
@@ -103,8 +104,10 @@ def blended(
 
 def usual_patch(rasters: Sequence[Raster]) -> float:
     """Return a patch at which a photo is seen whole, and a map or a slide closely, however large it is."""
-    middle = sorted(rasters, key=lambda raster: raster.width * raster.height)[len(rasters) // 2]
-    area = middle.width * middle.height
+    middle = sorted(rasters, key=lambda raster: raster.width * raster.height / zoom_of(raster) ** 2)[
+        len(rasters) // 2
+    ]
+    area = middle.width * middle.height / zoom_of(middle) ** 2
     patch = min(max(math.sqrt(area) / _PATCHES_ACROSS, 2), LARGEST_PATCH / 2)
     is_map = middle.placement.profile or area > _LARGEST_PHOTO
     return round(min(patch, _PATCH_OF_A_MAP) if is_map else patch, 1)

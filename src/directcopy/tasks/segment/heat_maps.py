@@ -53,7 +53,7 @@ def _mask_blocks(
         out.folder.writing(out.files[raster][2]) as partial,
         tiff_file(partial, raster, "float32", math.nan) as write_heat,
     ):
-        for box in blocks(raster, block_side(detector.patch, 4)):
+        for box in blocks(raster, block_side(grid.patch, 4)):
             pixels, valid = raster.read(box, detector.patches.format)
             heat = _heat_of_pixels(detector, grid, of_patches, box)
             mask = np.zeros(heat.shape, np.uint8)

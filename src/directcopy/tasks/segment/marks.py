@@ -1,26 +1,19 @@
-"""Marks: the pixels that a person has given a class. Here they are read from a table of clicks."""
+"""Marks: the pixels that a person has given a class."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from directcopy.core.errors import InputError
-from directcopy.data import Collection, open_collection
-from directcopy.data.items import Item, Region, Unreadable, file_item, parse_region
+from directcopy.data import Collection
+from directcopy.data.items import Item, Region, Unreadable
 from directcopy.data.raster import Raster
-from directcopy.data.tables.class_names import checked_names, label_names
-from directcopy.data.tables.columns import find_columns
-from directcopy.data.tables.locating import locate_rows
-from directcopy.data.tables.parsing import read_table
-from directcopy.data.tables.schema import undefused
 
 MOST_CLASSES = 100
-_ROLES = ("path", "x", "y", "label")
 _TOUCHING = 128  # marks that lie within this part of the image's longer side of each other are one stroke
 _MOST_APART = 16  # pixels
 
@@ -44,22 +37,24 @@ class Marks(NamedTuple):
     images: list[Marked]
 
     def thinned(self, most: int) -> list[Marked]:
-        """Return at most `most` marks, with the strokes numbered across all images.
+        return thinned(self.images, most)
 
-        The classes take turns, and so do each class's strokes. So a small correction is never crowded out.
-        """
-        starts = np.cumsum([0, *(image.strokes.max() + 1 for image in self.images)])
-        images = [
-            image._replace(strokes=image.strokes + at) for image, at in zip(self.images, starts, strict=False)
-        ]
-        strokes, labels = (
-            np.concatenate([getattr(e, name) for e in images]) for name in ("strokes", "labels")
-        )
-        order = np.random.default_rng(0).permutation(len(labels))
-        for groups in (strokes, labels):
-            order = order[np.argsort(_rank_in_group(groups[order]), kind="stable")]
-        kept = np.split(np.isin(np.arange(len(labels)), order[:most]), np.cumsum([len(e.x) for e in images]))
-        return [image.select(rows) for image, rows in zip(images, kept, strict=False) if rows.any()]
+
+def thinned(images: Sequence[Marked], most: int) -> list[Marked]:
+    """Return at most `most` marks, with the strokes numbered across all images."""
+    starts = np.cumsum([0, *(image.strokes.max() + 1 for image in images)])
+    images = [image._replace(strokes=image.strokes + at) for image, at in zip(images, starts, strict=False)]
+    strokes, labels = np.concatenate([(image.strokes, image.labels) for image in images], 1)
+    kept = np.split(taking_turns(strokes, labels, most), np.cumsum([len(image.x) for image in images]))
+    return [image.select(rows) for image, rows in zip(images, kept, strict=False) if rows.any()]
+
+
+def taking_turns(strokes: np.ndarray, labels: np.ndarray, most: int) -> np.ndarray:
+    """Return which marks to keep. Classes and their strokes take turns, so a small correction stays."""
+    order = np.random.default_rng(0).permutation(len(labels))
+    for groups in (strokes, labels):
+        order = order[np.argsort(_rank_in_group(groups[order]), kind="stable")]
+    return np.isin(np.arange(len(labels)), order[:most])
 
 
 def with_strokes(raster: Raster, x: np.ndarray, y: np.ndarray, labels: np.ndarray) -> Marked:
@@ -92,13 +87,14 @@ def marks_need(name: str) -> Iterator[None]:
         raise InputError(f"{name} has marks, but {error}. Repair it, or remove its marks.") from error
 
 
-def require_classes(classes: Sequence[str], source: Any, advice: str = "") -> None:
-    if len(classes) < 2:
+def require_classes(classes: Sequence[str], source: Any, known: Sequence[str] = ()) -> None:
+    """Refuse too few classes or too many. Beside some that are `known` already, one is enough."""
+    if len(classes) < (1 if known else 2):
         which = f"marks only for the class {classes[0]}" if classes else "no marks"
         raise InputError(
-            f"{source} has {which}, and this needs two classes or more. Mark the background too.{advice}"
+            f"{source} has {which}, and this needs two classes or more. Mark the background too."
         )
-    if len(classes) > MOST_CLASSES:
+    if len(classes := list({*classes, *known})) > MOST_CLASSES:
         raise InputError(
             f"{source} has {len(classes):,} classes, over the limit of {MOST_CLASSES}. Give all the marks of "
             "one kind of thing the same class, and paint masks with a hard brush, in a lossless format."
@@ -124,50 +120,6 @@ def marks_of(clicks: Sequence[Click], values: Mapping[str, int] | Sequence[str] 
     return Marks(
         classes, list(values.values() if isinstance(values, Mapping) else range(len(values))), images
     )
-
-
-def read_clicks(source: Any, data: Collection) -> Marks:
-    """Read the rows that have a label from a file or a DataFrame. Any that cannot be right is refused."""
-    table = read_table(source, dict(data.reading.columns))
-    file, at = table.file, find_columns(table, _ROLES, required=_ROLES)
-    labels = checked_names(label_names([undefused(cell) for cell in table.cells(at["label"])]))
-    table = table._replace(rows=[row for row, label in zip(table.rows, labels, strict=True) if label])
-    labels = [label for label in labels if label]
-    located = labels and locate_rows(table, at["path"], labels, lambda origin: _origin(origin, data), data)[0]
-    rasters, clicks = dict[str, Raster](), []
-    for row, label, (path, image) in zip(table.rows, labels, located, strict=True):
-        where = f"Line {row.line} of {file}"
-        if not image:
-            raise InputError(
-                f"{where} marks {path}, which was not found. Give paths that are relative to the table, or "
-                f"as in the data, such as {data.paths[0]}."
-            )
-        if path not in rasters:
-            item = image if isinstance(image, Item) else file_item(file.parent / parse_region(path)[0])
-            rasters[path] = open_marked(path, item, data)
-        raster, (x, y) = rasters[path], (whole_pixels(row.cells[at[axis]], axis, where) for axis in "xy")
-        if not (0 <= x < raster.width and 0 <= y < raster.height):
-            raise InputError(
-                f"{where} marks x={x}, y={y}, outside {path}, which is {raster.width}×{raster.height}. Count "
-                "pixels from 0 at the top left of the upright image: x across, and y down."
-            )
-        clicks.append(Click(raster, x, y, label))
-    # The brush's classes keep their order, so that the masks have the page's colours.
-    marks = marks_of(clicks, list(dict.fromkeys(labels)) if "stroke" in table.keys else None)
-    require_classes(marks.classes, file)
-    if all(click.x <= 1 and click.y <= 1 for click in clicks):
-        raise InputError(
-            f"In {file}, every x and y lies between 0 and 1. Give them in pixels, and not as fractions of "
-            "the image's width and height."
-        )
-    return marks
-
-
-def _origin(source: str, data: Collection) -> Collection:
-    """Open the data that a table's `found_in` names."""
-    if Path(source).resolve() == data.source and not (data.reading.include or data.reading.exclude):
-        return data
-    return open_collection(source, reading=data.reading.of_all_files())
 
 
 def whole_pixels(cell: str, axis: str, where: str) -> int:

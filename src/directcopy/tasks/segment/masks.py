@@ -23,6 +23,7 @@ class Segmentation:
         paths, masks: Each image's path, and the path of its mask within `out`.
         pixels, areas: Arrays (images, classes). An area is NaN where the file gives no scale.
         units: The unit of each image's areas.
+        unlike: Whether the images are unlike those that a saved segmenter was fitted to.
 
     Example:
         >>> result = directcopy.segment("facebook/dinov2-small", "slides/", marks="clicks.csv", out="masks")
@@ -38,6 +39,7 @@ class Segmentation:
     pixels: np.ndarray = field(repr=False)
     areas: np.ndarray = field(repr=False)
     units: list[str] = field(repr=False)
+    unlike: bool
     _columns: Columns = field(repr=False)
 
     def to_frame(self) -> "pandas.DataFrame":

@@ -19,6 +19,7 @@ from directcopy.encoder.model import Model
 from directcopy.encoder.networks.depths import Joined
 from directcopy.encoder.networks.feature_maps import FeatureMaps
 from directcopy.encoder.runners import evaluating
+from directcopy.tasks.input_description import InputDescription
 from directcopy.tasks.segment.grid import Grid, PatchRange
 
 _KEPT_BYTES = 300_000_000
@@ -53,6 +54,8 @@ def with_format(encoder: Encoder, format: PixelFormat) -> Encoder:
 
 class Patches:
     """An encoder that describes patches, with `earlier` depths too if asked. It caches recent windows."""
+
+    description: InputDescription | None = None  # of the images that it is to take
 
     def __init__(
         self, encoder: Encoder, earlier: bool = False, cache: MutableMapping[str, list[Tensor]] | None = None

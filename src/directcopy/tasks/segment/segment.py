@@ -1,7 +1,7 @@
 """The function `segment`, and how it and `outliers --masks` open their images."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -21,13 +21,21 @@ from directcopy.encoder.model import ModelLike
 from directcopy.tasks.context import Context, Flags, open_context
 from directcopy.tasks.drawing.overlays import Overlay
 from directcopy.tasks.segment import fitting
+from directcopy.tasks.segment.clicks import read_clicks
 from directcopy.tasks.segment.folder import Blocks, MaskFolder, area_columns, open_folder
 from directcopy.tasks.segment.grid import Grid, checked_patch
-from directcopy.tasks.segment.marks import Marks, read_clicks
+from directcopy.tasks.segment.marks import Marks
 from directcopy.tasks.segment.masks import Segmentation
+from directcopy.tasks.segment.matching import (
+    MatchedRaster,
+    match,
+    settle_unstated_zooms,
+)
 from directcopy.tasks.segment.painted import masks_in, read_masks
-from directcopy.tasks.segment.patches import Patches, frozen_encoder, with_format
-from directcopy.tasks.segment.segmenter import Segmenter
+from directcopy.tasks.segment.patches import Patches, Window, frozen_encoder, with_format
+from directcopy.tasks.segment.segmenter import Segmenter, palette_for
+
+_MOST_UNKNOWN = 0.5  # of the pixels of images that are like a segmenter's own
 
 
 def segment(
@@ -38,6 +46,8 @@ def segment(
     *,
     save: PathLike | None = None,
     patch: float | None = None,
+    units: str | None = None,
+    classes: str | Mapping[Any, str] | None = None,
     unpainted: int | str | None = None,
     overwrite: bool = False,
     device: str = "auto",
@@ -48,12 +58,14 @@ def segment(
     """Give every pixel a class, learned from a few marked places or by a segmenter that was saved.
 
     Args:
-        model: An encoder, or the file of a saved segmenter, which needs no marks.
+        model: An encoder, or the file of a saved segmenter, which needs no marks, and learns any too.
         data: The images, of any size.
         marks: A table or DataFrame with the columns path, x, y and label, or a folder of painted masks.
-        out: The folder that gets `masks/`, `overlays/`, `areas.csv` and `classes.txt`.
+        out: The folder that gets `masks/`, `overlays/`, `marked/`, `areas.csv` and `classes.txt`.
         save: A .safetensors file in which to keep the segmenter, with its encoder.
         patch: The side of a patch, in the images' pixels. By default it is chosen from the marks.
+        units: What x and y count: "pixels", "fraction", "percent" or "calibrated".
+        classes: The names of the values or colours in painted masks, such as {1: "soil", "2-9": "plant"}.
         unpainted: The value of unpainted pixels in painted masks, or "none".
         overwrite, device, strict, quiet, flags: See `help(directcopy)`.
 
@@ -69,42 +81,104 @@ def segment(
         raise InputError('Name a folder for the masks, as in segment(model, data, marks, out="masks").')
     patch, outputs = checked_patch(patch), Outputs(overwrite, model, marks)
     save_path, is_segmenter = claim_head(outputs, save, Segmenter.kind), kind_of(model) == Segmenter.kind
-    saved = load_head(user_path(model), Segmenter) if marks is None and is_segmenter else None  # type: ignore[arg-type]
+    saved = load_head(user_path(model), Segmenter) if is_segmenter else None  # type: ignore[arg-type]
     if marks is None and not saved:
         raise InputError(
             "The model knows no classes of pixels. Add --marks, or name a file that `segment --save` wrote."
         )
-    if saved and patch not in (None, saved.patch):
-        raise InputError(f"{model} was fitted at --patch {saved.patch:g}. Leave that out, or add --marks.")
+    if saved and patch not in (None, saved.patch) and (marks is None or saved.memory):
+        raise InputError(f"{model} was fitted at --patch {saved.patch:g}. Leave that out, or fit another.")
     with (
         open_context(model, device, strict, quiet, for_pixels(flags), outputs) as context,
         open_folder(outputs, out) as folder,
     ):
-        collection = context.open(data)
+        collection, given = context.open(data, measure=False), None
+        values = dict(zip(saved.classes, saved.values, strict=True)) if saved else {}
         if marks is not None:
-            collection, given = _read_marks(marks, collection, unpainted, outputs)
-        images, patches = open_patches(context, collection, flags, keep_format=bool(saved))
-        source = saved or given
-        masks = MaskFolder(folder, images, dict(zip(source.values, source.classes, strict=True)))
-        if not (segmenter := saved):
-            for image in given.images:
-                require_bands(image.raster.name, image.raster.bands, patches.format)
-            if is_segmenter:
-                progress.warn(f"Only the encoder of {model} is used: the classes are learned anew.")
-            segmenter, settings = fitting.fit(patches, images, given, patch)
-            progress.note(
-                f"Learned {len(given.classes)} classes from {progress.counted(len(given.images), 'image')}, "
-                f"at --patch {segmenter.patch:g}, with {settings.blend:.0%} adapted features."
+            collection, given = _read_marks(
+                marks, collection, outputs, units, classes, unpainted, list(values)
             )
+        marked = [image.raster for image in given.images] if given else []
+        images, patches = open_patches(context, collection, flags, saved=saved, marked=marked)
+        if given:
+            given = _matched_marks(given, patches)
+            values = dict(zip(given.classes, given.values, strict=True))
+            values = fitting.joined_classes(saved, given, model) if saved else values
+        masks = MaskFolder(folder, images, {value: name for name, value in values.items()})
+        if given:
+            from directcopy.tasks.segment.marked_pictures import draw_marks  # matplotlib is slow to import
+
+            draw_marks(given, palette_for(values, saved.colours if saved else {}), patches, folder)
+        unlike = _compare(saved, patches, images, given) if saved else False
+        segmenter = _learn(saved, patches, images, given, values, patch) if given else saved
+        assert segmenter
         if save_path:
             save_head(outputs, save_path, patches.encoder, segmenter)
-        result = _write_masks(segmenter, patches, masks)
+        result = _write_masks(segmenter, patches, masks, unlike)
         images.warn_of_skipped()
         return result
 
 
-def _write_masks(segmenter: Segmenter, patches: Patches, masks: MaskFolder) -> Segmentation:
-    from directcopy.tasks.drawing.legend import draw_legend  # matplotlib is slow to import
+def _learn(
+    saved: Segmenter | None,
+    patches: Patches,
+    images: Rasters,
+    marks: Marks,
+    values: dict[str, int],
+    patch: float | None,
+) -> Segmenter:
+    if saved:
+        segmenter, settings = fitting.fit_further(saved, patches, images, marks, values, patch)
+        if gone := [name for name in saved.classes if name not in values]:
+            progress.warn(f"Every mark of {', '.join(gone):.200} now has another class, so it is gone.")
+    else:
+        segmenter, settings = fitting.fit(patches, images, marks, patch)
+    progress.note(
+        f"Learned {len(values)} classes from {progress.counted(len(marks.images), 'image')}"
+        f"{' and the saved marks' if saved and saved.memory else ''}, at --patch {segmenter.patch:g}, with "
+        f"{settings.blend:.0%} adapted features."
+    )
+    return segmenter
+
+
+def _compare(saved: Segmenter, patches: Patches, images: Rasters, marks: Marks | None) -> bool:
+    """Settle any unstated scale, and return whether the images are unlike the saved ones."""
+    if not (memory := saved.memory) or not saved.description:
+        if not marks:
+            progress.note("This segmenter is too old to know its images' scale. Give it images like its own.")
+        return False
+
+    def misfit(raster: Raster) -> float:
+        regions = patches.regions(grid := Grid(raster, saved.patch))
+        points = fitting.sample_pixels(patches, saved.space, Window(grid, regions[len(regions) // 2]))
+        return float(memory.novelty(points).mean()) if len(points.deep) else 0
+
+    marked = [image.raster for image in marks.images] if marks else []
+    settle_unstated_zooms(images, saved.description, saved.image_size, misfit, marked)
+    windows = [] if marks else fitting.sample_windows(patches, images, saved.patch)
+    samples = [fitting.sample_pixels(patches, saved.space, window) for window in windows]
+    if unlike := (share := memory.unknown_share(samples)) > _MOST_UNKNOWN:
+        progress.warn(
+            f"These images are unlike those that the segmenter was fitted to: {share:.0%} of their pixels "
+            "are like nothing that it has seen. Do not trust their masks. Add --marks for a few of them."
+        )
+    return unlike
+
+
+def _matched_marks(marks: Marks, patches: Patches) -> Marks:
+    """Return the marks on images that are matched to the data, as they may lie elsewhere."""
+    assert patches.description
+    for image in marks.images:
+        require_bands(image.raster.name, image.raster.bands, patches.format)
+    patches.description.require_alike([image.raster for image in marks.images], "The segmenter")
+    images = [
+        image._replace(raster=MatchedRaster(image.raster, patches.description)) for image in marks.images
+    ]
+    return marks._replace(images=images)
+
+
+def _write_masks(segmenter: Segmenter, patches: Patches, masks: MaskFolder, unlike: bool) -> Segmentation:
+    from directcopy.tasks.drawing.legend import draw_legend
 
     palette = segmenter.palette
     legend = draw_legend(segmenter.classes, list(palette.values()))
@@ -127,6 +201,7 @@ def _write_masks(segmenter: Segmenter, patches: Patches, masks: MaskFolder) -> S
         np.array([result.pixels for result in results]),
         np.array([result.areas for result in results]),
         [result.unit for result in results],
+        unlike,
         area_columns(results),
     )
 
@@ -147,36 +222,49 @@ def open_patches(
     data: Collection,
     flags: Mapping[str, Any],
     earlier: bool = False,
-    keep_format: bool = False,
+    saved: Segmenter | None = None,
+    marked: Sequence[Raster] = (),
 ) -> tuple[Rasters, Patches]:
-    """Open the images and the encoder. Unless it is to `keep_format`, it takes the range of deep images."""
+    """Open the images and the encoder. The images are matched to a `saved` segmenter, or to each other."""
     if context.group.size > 1:
         raise InputError("Masks are made in one process. Start this without torchrun.")
-    precision = flags.get("precision") or (context.encoder.spec.precision if keep_format else None)
+    precision = flags.get("precision") or (context.encoder.spec.precision if saved else None)
     encoder = frozen_encoder(context.model, precision)
     images = Rasters(data, encoder.format, context.strict)
-    if not keep_format:
+    description = match(images, saved.description if saved else None, context.model.name, marked)
+    if not saved:
         encoder = with_format(encoder, images.with_ranges(encoder.format))
     encoder.reading = replace(context.reading.of_all_files().remembered(), tile=0, overlap=0)
-    return images, Patches(encoder, earlier)
+    patches = Patches(encoder, earlier)
+    patches.description = description
+    return images, patches
 
 
 def _read_marks(
-    marks: Any, data: Collection, unpainted: int | str | None, outputs: Outputs
+    marks: Any,
+    data: Collection,
+    outputs: Outputs,
+    units: str | None,
+    classes: Any,
+    unpainted: Any,
+    known: list[str],
 ) -> tuple[Collection, Marks]:
     """Return the data, less the painted masks that lie in it, and the marks."""
-    if hasattr(marks, "to_csv"):
-        return data, read_clicks(marks, data)
-    if os.path.isdir(path := user_path(marks)):  # noqa: PTH112
+    path = None if hasattr(marks, "to_csv") else user_path(marks)
+    if path and os.path.isdir(path):  # noqa: PTH112
+        if units:
+            raise InputError("--units is for a table of clicks, and not for painted masks. Leave it out.")
         outputs.reads(files := masks_in(path))
         painted = {file.resolve() for file in files}
-        if not any(images := [Path(file) not in painted for file in data.items["file"]]):
+        if not any(images := [Path(file).resolve() not in painted for file in data.items["file"]]):
             raise InputError(f"{path} holds the images themselves. Put the masks in a folder of their own.")
         data = data.select(np.array(images))
-        return data, read_masks(path, data, unpainted)
-    if not (os.path.isfile(path) and is_table(path)):  # noqa: PTH113
+        return data, read_masks(path, data, unpainted, classes, known)
+    if path and not (os.path.isfile(path) and is_table(path)):  # noqa: PTH113
         raise InputError(
             f"{marks} {'is no table' if os.path.exists(path) else 'does not exist'}. Give --marks a table "  # noqa: PTH110
             "with the columns path, x, y and label, or a folder of painted masks."
         )
-    return data, read_clicks(path, data)
+    if classes is not None:
+        raise InputError("--classes names the values of painted masks, and a table has labels. Leave it out.")
+    return data, read_clicks(path or marks, data, units, known)

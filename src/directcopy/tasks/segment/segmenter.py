@@ -3,10 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,15 +13,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from directcopy.core.outputs import Outputs
 from directcopy.data.decoding.picture import Box
 from directcopy.data.raster import WindowPixels, blocks
 from directcopy.encoder.encoder import Encoder, content_key
-from directcopy.encoder.head_file import StoredHead, claim_head, save_head, tensors_of
-from directcopy.tasks.drawing.mask_files import NO_DATA, Colour, MaskBlock, class_colours
+from directcopy.encoder.head_file import StoredHead, tensors_of
+from directcopy.tasks.drawing.mask_files import NO_DATA, Colour, MaskBlock, class_colour, class_colours
+from directcopy.tasks.input_description import InputDescription
 from directcopy.tasks.segment.fine import DETAIL, MARGIN, fine_features, follow_edges
 from directcopy.tasks.segment.grid import Grid, PatchRange, blended
 from directcopy.tasks.segment.learning import LinearRule
+from directcopy.tasks.segment.memory import Memory
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.tasks.segment.space import FeatureSpace
 
@@ -32,26 +32,31 @@ _KEPT_WINDOWS = 1024  # their scores: neighbouring blocks share windows, also ac
 
 @dataclass(frozen=True)
 class Segmenter:
+    """A file of version 1 has no `description`, `image_size` or `memory`."""
+
     kind: ClassVar[str] = "segmenter"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
 
     patch: float
     classes: list[str]
     values: list[int]  # what stands for each class in a mask
     space: FeatureSpace
     rule: LinearRule
+    colours: dict[str, Colour] = field(default_factory=dict)  # those that classes had before
+    description: InputDescription | None = None
+    image_size: tuple[int, int] | None = None  # that of most of its images
+    memory: Memory | None = None
 
     @property
     def palette(self) -> dict[int, Colour]:
-        """Each value's colour. Classes that are named by colours, as painted ones can be, keep those."""
-        if all(re.fullmatch("#[0-9a-f]{6}", name) for name in self.classes):
-            return {v: tuple(bytes.fromhex(n[1:])) for v, n in zip(self.values, self.classes, strict=True)}
-        return dict(zip(self.values, class_colours(len(self.values)), strict=True))
+        """Each value's colour."""
+        colours = palette_for(dict(zip(self.classes, self.values, strict=True)), self.colours)
+        return dict(zip(self.values, colours.values(), strict=True))
 
     def blocks(self, patches: Patches, grid: Grid) -> Generator[MaskBlock, None, None]:
         """Yield the whole mask, in pieces that fit in memory and in a tiled file."""
         window_scores = self.window_scores(patches, grid)
-        for box in blocks(grid.raster, block_side(self.patch, len(self.classes))):
+        for box in blocks(grid.raster, block_side(grid.patch, len(self.classes))):
             yield self.block(patches, grid, window_scores, box)
 
     def window_scores(self, patches: Patches, grid: Grid) -> Callable[[PatchRange], Tensor]:
@@ -94,21 +99,42 @@ class Segmenter:
             digest.update(tensor.numpy().tobytes())
         return digest.hexdigest()[:16]
 
-    def save(self, path: Path, encoder: Encoder) -> None:
-        save_head(outputs := Outputs(), claim_head(outputs, path, self.kind) or path, encoder, self)
-
     def stored(self) -> StoredHead:
-        facts = {"patch": self.patch, "classes": self.classes, "values": self.values}
-        return StoredHead(facts, tensors_of("space", self.space) | tensors_of("rule", self.rule))
+        facts = {name: getattr(self, name) for name in ("patch", "classes", "values", "image_size")}
+        facts["colours"] = list(self.palette.values())
+        facts["description"] = self.description and self.description.to_dict()
+        memory = tensors_of("memory", self.memory) if self.memory else {}
+        return StoredHead(facts, tensors_of("space", self.space) | tensors_of("rule", self.rule) | memory)
 
     @classmethod
     def from_stored(cls, stored: StoredHead) -> Self:
-        facts, space, rule = stored.facts, stored.part("space", FeatureSpace), stored.part("rule", LinearRule)
-        return cls(facts["patch"], facts["classes"], facts["values"], space, rule)
+        facts, classes = stored.facts, stored.facts["classes"]
+        named = list(map(_named_colour, classes))
+        colours = facts.get("colours") or (named if all(named) else class_colours(len(classes)))
+        return cls(
+            facts["patch"],
+            classes,
+            facts["values"],
+            stored.part("space", FeatureSpace),
+            stored.part("rule", LinearRule),
+            dict(zip(classes, map(tuple, colours), strict=True)),  # type: ignore[arg-type]
+            InputDescription.from_dict(facts["description"]) if facts.get("description") else None,
+            tuple(facts["image_size"]) if facts.get("image_size") else None,
+            stored.part("memory", Memory) if "memory.labels" in stored.tensors else None,
+        )
 
 
-def segmenter_path(out: Path) -> Path:
-    return out
+def palette_for(values: Mapping[str, int], earlier: Mapping[str, Colour]) -> dict[str, Colour]:
+    """Return each class's colour: its `earlier` one, the one that its name spells, or that of its value."""
+    kept = {name: colour for name, colour in earlier.items() if name in values}
+    for name, value in values.items():
+        wanted = _named_colour(name) or class_colour(value)
+        kept.setdefault(name, next(c for c in (wanted, *class_colours(NO_DATA)) if c not in kept.values()))
+    return {name: kept[name] for name in values}
+
+
+def _named_colour(name: str) -> Colour | None:
+    return tuple(bytes.fromhex(name[1:])) if re.fullmatch("#[0-9a-f]{6}", name) else None
 
 
 def block_side(patch: float, scores: int) -> int:

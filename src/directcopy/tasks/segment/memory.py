@@ -1,0 +1,74 @@
+"""What a saved segmenter remembers, so that it can go on learning and can notice unlike images."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from directcopy.data.checksums import image_id
+from directcopy.data.items import hash64
+from directcopy.data.raster import Raster
+from directcopy.tasks.segment.learning import MarkedPixels
+from directcopy.tasks.segment.marks import Marked
+from directcopy.tasks.segment.space import Points, joined
+from directcopy.vectors.arrays import seeded_rows
+from directcopy.vectors.gaussian import conformal_quantile
+from directcopy.vectors.neighbours import nearest
+
+_KEPT_PIXELS = 5000
+_USUAL = 0.9  # the share of its own pixels that lie within a segmenter's limit
+
+
+class Memory(NamedTuple):
+    """The features of the marks, and of a pool of unmarked pixels."""
+
+    mark_deep: Tensor
+    mark_fine: Tensor
+    labels: Tensor
+    strokes: Tensor
+    mark_ids: Tensor
+    pool_deep: Tensor
+    pool_fine: Tensor
+    pool_images: Tensor  # a number for the image, or for the window of a lone image
+
+    @classmethod
+    def of(cls, marks: MarkedPixels, ids: np.ndarray, pool: Points, images: Tensor) -> "Memory":
+        rows = seeded_rows(len(images), _KEPT_PIXELS)
+        kept = (features.half() for features in pool.select(rows))
+        return cls(*marks.points, marks.labels, marks.strokes, torch.from_numpy(ids), *kept, images[rows])  # type: ignore[call-arg,arg-type]
+
+    @property
+    def marks(self) -> MarkedPixels:
+        return MarkedPixels(Points(self.mark_deep, self.mark_fine), self.labels, self.strokes)
+
+    @property
+    def pool(self) -> Points:
+        return Points(self.pool_deep.float(), self.pool_fine.float())
+
+    def novelty(self, points: Points, among: Tensor | slice = slice(None)) -> np.ndarray:
+        """Return each point's cosine distance from the nearest pixel of the pool, or of some of it."""
+        return 1 - nearest(self.pool.deep[among], points.deep, 1).similarity[:, 0]  # type: ignore[no-any-return]
+
+    def unknown_share(self, samples: Sequence[Points]) -> float:
+        """Return the share of some pixels that lie further from the pool than nearly all of its own do.
+
+        Each of its images is compared with the others for that. With only one window, nothing is unknown.
+        """
+        images = [self.pool_images == image for image in self.pool_images.unique()]
+        if len(images) < 2 or not any(len(points.deep) for points in samples):
+            return 0
+        held_out = np.concatenate([self.novelty(self.pool.select(rows), ~rows) for rows in images])
+        limit = float(conformal_quantile(torch.from_numpy(held_out), _USUAL))
+        return float((self.novelty(joined(samples)) > limit).mean())
+
+
+def image_number(raster: Raster) -> int:
+    """Return a number that is the same for the same picture, wherever it lies."""
+    return hash64(image_id(raster.item).encode()) >> 1
+
+
+def mark_ids(marked: Sequence[Marked]) -> np.ndarray:
+    """Return a number for each mark, which is the same for the same pixel of the same picture."""
+    return np.concatenate([image_number(m.raster) ^ (m.x.astype(np.int64) << 31 | m.y) for m in marked])
