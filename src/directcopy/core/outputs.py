@@ -24,6 +24,7 @@ from directcopy.core.files import (
     cache_folder,
     naming_a_full_disk,
     replacing,
+    require_not_held,
     require_writable,
     user_path,
 )
@@ -120,6 +121,7 @@ class Outputs:
         if not path.exists():
             return
         self._require_no_input(path)
+        require_not_held(path)
         if not (self.overwrite or not path.stat().st_size or is_ours or self.is_ours(path)):
             raise InputError(
                 f"{path} exists, and is not as directcopy wrote it: perhaps it holds labels or corrections "

@@ -75,7 +75,7 @@ def export(
             if kind_of(context.model.name) is None:  # a classifier's own classes count too
                 require_classes(labelled)
             session = open_session(context, _collection_of(labelled, context), labelled)
-            head = session.required_answers().head
+            head = session.required_predictions().head
         extras, shown = Extras(head, int8), labelled
         shown = shown or _own_images(context)
         if int8:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from directcopy.core.errors import InputError
-from directcopy.core.files import naming_a_full_disk, partial_name, user_path
+from directcopy.core.files import naming_a_full_disk, partial_name, put_in_place, user_path
 from directcopy.core.outputs import Outputs
 
 
@@ -60,7 +60,7 @@ def staging(outputs: Outputs, target: Target, names: Iterable[str]) -> Iterator[
                 with path.open("rb+") as file:
                     os.fsync(file.fileno())
             for path in written:
-                path.replace(target.folder / path.name)
+                put_in_place(path, target.folder / path.name)
     except BaseException:
         for folder in created:
             with suppress(OSError):
