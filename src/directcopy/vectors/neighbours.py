@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import embedding, normalize, pad
 
 from directcopy.core.device import pick_precision
 from directcopy.vectors.arrays import Rows, blocks, map_rows, seeded_rows, unit
@@ -17,6 +17,7 @@ _NARROW, _SPARE = 128, 20  # axes, and candidates beyond k, in a search by regio
 _REGIONS, _OVERLAP = 128, 8  # each row is near to this many of the regions
 _STRETCH = 32
 _QUERIES_AT_ONCE = 1024
+_RANKED_TOGETHER_BELOW = 2**14  # values of one query's candidates; more would not stay in the cache
 
 
 class Nearest(NamedTuple):
@@ -75,7 +76,8 @@ def _without_self(near: Nearest, rows: np.ndarray) -> Nearest:
 class ApproximateIndex:
     """A search that takes candidates along a few principal axes, and ranks only those in full.
 
-    With the mean m of the unit rows, q·v = (q − m)·(v − m) + m·(v − m) + q·m, as in `nearest`.
+    For unit rows with the mean m, q·v = 1 + (q − m)·(v − m) − ‖q − m‖²/2 − ‖v − m‖²/2, which keeps nearly
+    equal rows apart in float32.
 
     It is written here because it is at least 1.3 times as fast as usearch at equal recall, and gives the same
     result on every run (benchmarks/neighbours.py). faiss is about as fast, but its OpenMP runtime
@@ -83,35 +85,43 @@ class ApproximateIndex:
     """
 
     def __init__(self, vectors: Rows, width: int) -> None:
-        sample = unit(vectors[seeded_rows(len(vectors), 4000)])
+        sample = normalize(torch.as_tensor(vectors[seeded_rows(len(vectors), 4000)]).float())
         self.mean = sample.mean(0)
-        sample = sample.sub_(self.mean).float()
+        sample -= self.mean
         self.axes = sample[:: max(1, len(sample) // width)][:width].T
         for _ in range(3):  # subspace iteration: any basis will do, and `eigh` takes four times as long
             self.axes = torch.linalg.qr(sample.T @ (sample @ self.axes)).Q
-        self.centred, self.points, self.offsets = map_rows(self.describe, vectors)
+        self.centred, self.offsets = map_rows(self.centre, vectors)
+        self.points = self.centred @ self.axes
 
-    def describe(self, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return v − m, the same along the axes, and m·(v − m)."""
-        centred = unit(vectors).sub_(self.mean)
-        return (x := centred.float()), x @ self.axes, (centred @ self.mean).float()
+    def centre(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """Return v − m, and −‖v − m‖²/2. A row of zeros loses another half, to be like nothing."""
+        lengths = vectors.norm(dim=1).float()
+        centred = (vectors.float() / lengths.clamp(min=1e-12)[:, None]).sub_(self.mean)
+        return centred, (centred.norm(dim=1).square() + (lengths <= 1e-12)) / -2
 
-    def search(self, queries: Tensor, k: int, spare: int, among: Tensor | None = None) -> Nearest:
-        """Find the k nearest of the rows `among`, from `spare` more candidates. The queries are q − m."""
-        points, offsets = (
-            (self.points, self.offsets) if among is None else (self.points[among], self.offsets[among])
-        )
-        similarity, rows = torch.empty(len(queries), k).double(), torch.empty(len(queries), k).long()
-        for at in range(0, len(queries), 128):
-            block = queries[some := slice(at, at + 128)]
-            candidates = largest_of(torch.addmm(offsets, block @ self.axes, points.T), k + spare)[1]
-            candidates = candidates if among is None else among[candidates]
-            pairs = zip(block, candidates, strict=True)
-            products = torch.stack([self.centred.index_select(0, near) @ query for query, near in pairs])
-            similarity[some], order = (products + self.offsets[candidates]).topk(k)
-            similarity[some] += ((block + self.mean) @ self.mean)[:, None]
-            rows[some] = candidates.gather(1, order)
-        return Nearest(similarity.round(decimals=14).clamp(-1, 1).numpy(), rows.numpy())
+    def search(
+        self, queries: Tensor, offsets: Tensor, k: int, spare: int, among: Tensor | None = None
+    ) -> Nearest:
+        """Find the k nearest of the rows `among`, from `spare` more candidates, for what `centre` gave."""
+        some = slice(None) if among is None else among
+        points, of_points, parts = self.points[some].T, self.offsets[some], []
+        for block in queries.split(128):
+            rows = largest_of(torch.addmm(of_points, block @ self.axes, points), k + spare)[1]
+            rows = rows if among is None else among[rows]
+            if rows.shape[1] * block.shape[1] < _RANKED_TOGETHER_BELOW:
+                products = embedding(rows, self.centred).mul_(block[:, None]).sum(2)
+            else:
+                products = torch.stack(
+                    [
+                        self.centred.index_select(0, near) @ query
+                        for query, near in zip(block, rows, strict=True)
+                    ]
+                )
+            best, order = (products + self.offsets[rows]).topk(k)
+            parts.append((best, rows.gather(1, order)))
+        best, rows = map(torch.cat, zip(*parts, strict=True))
+        return Nearest((1 + (best + offsets[:, None]).double()).clamp(-1, 1).numpy(), rows.numpy())
 
 
 def _by_regions(vectors: Rows, k: int) -> Nearest:
@@ -119,11 +129,12 @@ def _by_regions(vectors: Rows, k: int) -> Nearest:
     index, shape = ApproximateIndex(vectors, _NARROW), (len(vectors), k + 1)
     similarity, rows = np.empty(shape), np.empty(shape, int)
     for members, near in _regions(index.points):
-        for block in members.split(4096):
-            among = near if len(near) > k + _SPARE else None
-            similarity[block.numpy()], rows[block.numpy()] = index.search(
-                index.centred[block], k + 1, _SPARE, among
+        for block in np.array_split(members.numpy(), 1 + len(members) // 4096):
+            among, queries = (
+                near if len(near) > k + _SPARE else None,
+                (index.centred[block], index.offsets[block]),
             )
+            similarity[block], rows[block] = index.search(*queries, k + 1, _SPARE, among)
     return _without_self(Nearest(similarity, rows), np.arange(len(vectors)))
 
 

@@ -136,7 +136,8 @@ class Predictions:
         """For each example, the probability that the other labels give to it. 1 if they cannot judge."""
         number = {name: at for at, name in enumerate(self.classes)}
         given = np.array([number.get(label.name, -1) for label in self.examples.labels], int)
-        chances = self.probabilities(self.examples.rows)[np.arange(len(given)), given]
+        all_chances = self.check.held_out if self.check else self.probabilities(self.examples.rows)
+        chances = all_chances[np.arange(len(given)), given]
         return np.where(self.check.checkable if self.check else given >= 0, chances, 1)
 
     @cached_property

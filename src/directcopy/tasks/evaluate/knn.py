@@ -42,8 +42,9 @@ def _is_long(known: Tensor, queries: Tensor) -> bool:
 def _by_shortlist(known: Tensor, queries: Tensor, k: int) -> Nearest | None:
     """Search approximately, or return None if that misses true neighbours of a sample of the queries."""
     index = ApproximateIndex(known, _AXES)
-    centred = map_rows(index.describe, queries)[0]
-    tried = centred[seeded_rows(len(queries), _TRIED)]
-    wanted = torch.addmm(index.offsets, tried, index.centred.T).topk(k).indices.numpy()
-    recall = (wanted[:, :, None] == index.search(tried, k, _SPARE).rows[:, None]).any(2).mean()
-    return index.search(centred, k, _SPARE) if recall >= _LEAST_RECALL else None
+    centred, offsets = map_rows(index.centre, queries)
+    tried = seeded_rows(len(queries), _TRIED)
+    wanted = torch.addmm(index.offsets, centred[tried], index.centred.T).topk(k).indices.numpy()
+    near = index.search(centred[tried], offsets[tried], k, _SPARE)
+    recall = (wanted[:, :, None] == near.rows[:, None]).any(2).mean()
+    return index.search(centred, offsets, k, _SPARE) if recall >= _LEAST_RECALL else None
