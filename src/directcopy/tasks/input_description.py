@@ -60,9 +60,8 @@ class InputDescription:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> InputDescription:
-        return cls(
-            **{name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-        )
+        fields: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
+        return cls(**fields)
 
     def joined(self, later: InputDescription) -> InputDescription:
         """Describe a model that has gone on to learn from `later` images, which were read to suit it."""
@@ -141,7 +140,7 @@ class InputDescription:
         usual = median_low(extents)
         if self.extents[0] / _OTHER_SCALE <= usual <= self.extents[1] * _OTHER_SCALE:
             return ""
-        factor = usual / np.clip(usual, *self.extents)
+        factor = usual / min(max(usual, self.extents[0]), self.extents[1])
         return f"by their pixel size, what they show is {factor:.2g} times as wide"
 
     def _levels_of(self, raster: Raster) -> np.ndarray | None:

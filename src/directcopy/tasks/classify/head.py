@@ -136,12 +136,17 @@ class Head(nn.Module):
 
     @classmethod
     def from_stored(cls, stored: StoredHead) -> Self:
-        blocks, locators, start = [block for at in "01" if (block := stored.part(at, dict))], [], 0
+        blocks, locators, start = (
+            [block for at in "01" if (block := stored.part(at, dict[str, Tensor]))],
+            [],
+            0,
+        )
         for block in blocks:
             locators.append(AnchorIndex(start, block["centre"], block.get("axes"), block["anchors"]))
             start += len(block["centre"])
         own, votes = ([block[name] for block in blocks] for name in ("weight", "votes"))
-        trust, memory, facts = stored.part("trust", dict), stored.part("memory", dict), stored.facts
+        trust, memory = (stored.part(name, dict[str, Tensor]) for name in ("trust", "memory"))
+        facts = stored.facts
         return cls(
             facts["classes"],
             locators,

@@ -40,7 +40,9 @@ def against_normal(
     rows = np.random.default_rng(0).permutation(seeded_rows(len(normal), _MOST_NORMAL))
     good, folds = torch.as_tensor(normal[rows]), np.arange(len(rows)) % _FOLDS
     held_out = cross_fit_gaussian(good, folds, _added_variance)[1].sqrt()
-    gaussian = fit_gaussian(good[folds > 0], _added_variance)  # to as many images as each of those fits
+    gaussian = fit_gaussian(
+        good[np.flatnonzero(folds)], _added_variance
+    )  # to as many images as each of those fits
     scores = map_rows(lambda x: [gaussian.squared_distances(x).sqrt()], vectors)[0].numpy()
     by_digest = dict(zip(normal_digests[rows].tolist(), held_out.tolist(), strict=True))
     known = np.isin(digests, normal_digests[rows])
