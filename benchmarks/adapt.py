@@ -7,6 +7,25 @@ from Debian's dataset-fashion-mnist. `adapt` reads the training split without la
 from that split, and the test split is scored. The first seed starts with an empty cache, and is the one that
 is timed. Later seeds reuse its whole images, whose features depend on no seed. The first seed's runs stay in
 out/runs, for the benchmarks of the classifier and of the answers.
+
+The peer's time is worked out from its speed on 128 of the files. On 1,000 images each of eurosat, histology,
+plankton, caltech and flowers, int8's accuracies lie between 0.3 below float32's and 0.6 above (seed 0, Zen
+5).
+
+The peer's lead on solar comes from its crop. By ridge regression from five labels a class, over 40 draws on
+training images, the peer scores 71.0, and DINOv2-S in int8 71.1 on that crop. On whole images it scores 67.3
+in int8 and in float32, and 68.0 at 308 pixels. `adapt` scores 66.6.
+
+Training the last blocks does not beat the adapter, so `adapt` does not offer it. These single runs are cross-
+validated on training images, with κ = 0.1 and the adapted block alone, from 1, 5 and all labels a class:
+
+    1,000 of eurosat: the class token of DINOv2-S at 70 pixels      52.1  73.4  87.3
+      with the adapter                                              69.8  83.0  90.3
+      with its last two blocks trained by DirectCopy for 4 minutes  59.6  82.4  91.3
+      with both                                                     71.6  86.7  91.0
+    the demo's digits: DINOv2-S at 112 pixels                       21.7  41.1  79.8
+      the network that `adapt` trains on them, alone                23.7  55.4  94.6
+      the two joined and adapted                                    48.9  79.5  95.6
 """
 
 import argparse

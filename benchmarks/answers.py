@@ -5,6 +5,10 @@
 It uses the encoders that `benchmarks/adapt.py` left, beside frozen DINOv2-S. With --resnet, `copies` and
 `lookalikes` use ResNet-18 at 64 pixels instead, which needs no earlier run but suggests fewer crops.
 The commands get a whole collection, both splits, and its labels serve only as the oracle and for scoring.
+
+With --resnet, most missed copies are pairs that the small encoder does not suggest. Of 60 versions of a
+magnet with another spot of 4 pixels each, none is called spare. Of 150 magnets one is, which is the same tile
+under another exposure. Comparing two images of 3 megapixels takes 2 s on one core.
 """
 
 import argparse

@@ -3,6 +3,34 @@
 python benchmarks/ingredients.py cifar10    # about 10 minutes on two cores
 
 Each training has one core. Scores come from the validation split, so this can be used to choose settings.
+
+That split has 10,000 training images, and each half is scored by a probe fitted on the other. With `--minutes
+0.5`, `auto` takes 235 steps and scores 64.3, 64.7 and 64.0 for three seeds. Changes under a point are noise:
+
+    no training                                          −8.4
+    the paper's loss                                     −5.0
+    views at full size (53 steps)                        −4.1
+    F updated after the step                             −2.9
+    AdamW throughout                                     −2.9
+    small-grid: the grid of one layer                    −1.6
+    --method directcopy: a target network, the iso loss  −1.3
+    UniGrad, which has no predictor                      +0.4
+
+The next ideas do not pay. Short runs took 500 steps on one core, where `auto` scores 67.5. Long runs took ten
+minutes on Zen 5, with a probe fitted on 40,000 training images, where it scores 81.5. Each change is a mean
+over three seeds, or is for seed 0 if starred:
+
+                                                         short   long
+    α = ½                                                 +0.1   −0.4*
+    weights averaged over the last steps                   0.0   −0.1
+    the same at a constant learning rate                  +0.1
+    8 views of 12 pixels, in batches of 56                −0.6   −1.0*
+    16 views of a quarter of the image, as in EMP-SSL     −1.1
+    features averaged over 14 patches, as in EMP-SSL             +0.2
+    features averaged with the mirror image's                    +0.5
+
+The patches take over four times the arithmetic to embed. With the mirror image, the encoder can no longer
+tell b from d: accuracy on digits and their mirror images falls from 98% to 52%.
 """
 
 import argparse

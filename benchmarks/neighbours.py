@@ -5,6 +5,9 @@
 VECTORS come from `directcopy embed`, and are mixed to make more. Every vector's neighbours among the
 others are sought. With --queries N, those of N new vectors are, as in the kNN probe, where we search all
 vectors. Times include building the index. faiss and torch can crash in one process on macOS.
+
+Our search finds 97.1% of the 12 nearest neighbours of 40,000 vectors in 1.6 s on Zen 4. usearch takes 4.8 s
+for as many. faiss finds 98.5% in 1.4 s.
 """
 
 import argparse

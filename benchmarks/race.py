@@ -15,6 +15,15 @@ It writes race.json and race.png.
 - `--no-search` takes the setting that last won, and tries only the sharing of the cores again. The figures in
   docs/performance.md are made so. The search itself ran on Zen 3 with `small-grid`, which trains the same
   layers.
+
+The untrained `small-mirror` scores 65.3. Our curve reaches lightly's best at 126 s, which is 7.2 times
+sooner. That rests on single runs: 0.2 points either way would make it 6.5 or 8. On the same network and views
+we train on 2.5 times as many images a second, and on ResNet-18 3.1 times. Training takes up to 1.36 GB, and
+lightly 1.05 GB.
+
+`auto`'s settings were chosen on the training images of CIFAR-10, eurosat, histology, solar, flowers, caltech
+and the digits. The networks that it never picks have not been scored, and neither have `small-depths`,
+`medium-depths` and `medium-grid`.
 """
 
 import argparse

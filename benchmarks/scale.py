@@ -8,6 +8,9 @@ images, turned. Each figure is of a whole command in a fresh process.
 answers  each command on 10,000 and 100,000 cached vectors of 512 numbers
 eval     `eval` on 200,000 images with 2,048 features
 adapt    `adapt` on 2,000 and on 50,000 images
+
+About half of a first `eval` on CIFAR-10 embeds the 60,000 images, before and after training, and half fits
+the probes. `--precision bfloat16` does not shorten it.
 """
 
 import argparse
