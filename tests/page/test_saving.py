@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import webbrowser
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +124,21 @@ def test_a_persons_own_columns_stay_as_they_typed_them(start, few, tinted_run):
     assert client.labels() == {8: "007", 0: "blue"}
     assert list(client.rows()[0].values())[-5:-1] == ["B", "-33.92", "=1+1", "Größe"]
     assert directcopy.classify(tinted_run, few, file, quiet=True).labelled == 2
+
+
+def test_each_copy_of_an_image_keeps_its_own_notes_when_one_moves(start, few):
+    shutil.copy(few / "red0.png", few / "twin.png")
+    (client := start(few)).label("red", 8)
+    header, first, second = (file := client.folder / "labels.csv").read_text().splitlines()
+    for note in ("seen", "seen again"):
+        file.write_text(f"{header},note\n{first},original\n{second},{note}\n")
+        client = start(few)
+        with suppress(FileNotFoundError):
+            (few / "twin.png").rename(few / "z.png")
+    assert {row["path"]: row["note"] for row in client.rows()} == {
+        "red0.png": "original",
+        "z.png": "seen again",
+    }
 
 
 def test_a_row_that_is_typed_or_copied_finds_its_image_now_or_later(start, few):

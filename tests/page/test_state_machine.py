@@ -143,6 +143,7 @@ class Machine(RuleBasedStateMachine):
         self.files, self.meant, self.tabs, self.sheets = {}, Meant(), [Tab(), Tab()], {}
         self.running, self.app, self.is_full, self.serial = ExitStack(), None, False, count(1)
         self.pictures, self.ids, self.fixed, self.reports = {}, {}, {}, {}
+        self.copied = set()
         world.moves["sequences"] += 1
 
     @initialize(colours=st.lists(pictures, min_size=3, max_size=3))
@@ -204,6 +205,7 @@ class Machine(RuleBasedStateMachine):
         self.app, self.world.moves["starts"] = build_app(startup, "t", None), self.world.moves["starts"] + 1
         self.listed = {path: self.files[path] for path in self.project.session.images.paths}
         self.ids = dict(zip(self.listed.values(), self.ask("ids")[1], strict=True))
+        self.copied |= {picture for picture, copies in Counter(self.listed.values()).items() if copies > 1}
         assert len(set(self.ids.values())) == len(self.ids)
         for picture, image in self.ids.items():
             assert self.pictures.setdefault(image, picture) == picture
@@ -620,7 +622,9 @@ class Machine(RuleBasedStateMachine):
                 assert plain(row["label"]).replace(UNUSABLE, "") == names.get(row["key"], "")
                 assert row["picture"] not in self.ids or self.listed[plain(row["path"])] == row["picture"]
             for key, note in notes.items():
-                assert note in [row.get("set") for row in rows if row["key"] == key]
+                cells = {row.get("set") for row in rows if row["key"] == key}
+                # Each copy has notes of its own, so a spreadsheet that shows only some leaves the others'.
+                assert any(cells) if key in self.copied else cells == {note}
             if kind == "labels":
                 labelled = {
                     at: names[picture] for at, picture in enumerate(self.listed.values()) if picture in names

@@ -83,5 +83,5 @@ def _exclusions(reading: ReadOptions) -> list[str]:
     return [f"--exclude={glob}" for glob in reading.exclude]
 
 
-def _command(*words: str | Path) -> str:
+def _command(*words: object) -> str:
     return legible(command_line("directcopy", *words))

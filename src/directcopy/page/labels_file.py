@@ -1,5 +1,6 @@
 """`labels.csv`: a row for each labelled image, and for each exact copy of it."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -61,15 +62,16 @@ class LabelsFile(TableFile):
         new_item, new_notes = item, notes
         if not after and (not item or self._has_label(revision, item, before[-1].get("label", ""))):
             new_item = new_notes = None  # but a label that the page has changed since then stays
-        unmatched = list(before)
+        unmatched, own = list(before), [title for title in revision.titles if title not in self.titles]
         for row in after:
             earlier = next((other for other in unmatched if other["path"] == row["path"]), {})
             if earlier:
                 unmatched.remove(earlier)
             new_item = _revised(revision, new_item, earlier, row)
-            own = [title for title in revision.titles if title not in self.titles]
             if cells := {title: row.get(title, "") for title in own if row.get(title) != earlier.get(title)}:
-                new_notes = _with_cells(new_notes or {}, self._paths(revision, image), row["path"], cells)
+                paths = self._paths(revision, image)
+                path = _moves([other["path"] for other in after], paths).get(row["path"], row["path"])
+                new_notes = _with_cells(_notes_by_path(new_notes or {}, paths), path, cells)
         if new_item != item:
             draft.set("items", image, new_item)
             revision.tell((after or before)[0]["path"], item, new_item)
@@ -135,14 +137,21 @@ def _paths_of(place: Place) -> list[str]:
     return [path for path, _, _ in place["copies"]]
 
 
+def _moves(earlier: Collection[str], paths: list[str]) -> dict[str, str]:
+    """Pair the paths that an image's copies have lost with those that they have gained."""
+    lost, gained = (
+        (path for path in earlier if path not in paths),
+        (path for path in paths if path not in earlier),
+    )
+    return dict(zip(lost, gained, strict=False))
+
+
 def _notes_by_path(notes: dict[str, Row], paths: list[str]) -> dict[str, Row]:
-    """Return an image's notes under the paths that it has now. A copy that has moved takes its own along."""
-    moved = [path for path in notes if path not in paths]
-    renamed = dict(zip(moved, (path for path in paths if path not in notes), strict=False))
-    return {renamed.get(path, path): cells for path, cells in notes.items()}
+    """Return an image's notes under the paths that it has now. Those of a removed copy wait for it."""
+    moves = _moves(notes, paths)
+    return {moves.get(path, path): cells for path, cells in notes.items()}
 
 
-def _with_cells(notes: dict[str, Row], paths: list[str], path: str, cells: Row) -> dict[str, Row] | None:
-    notes, path = _notes_by_path(notes, paths), paths[0] if paths and path not in paths else path
-    notes[path] = {title: cell for title, cell in (notes.get(path, {}) | cells).items() if cell}
+def _with_cells(notes: dict[str, Row], path: str, cells: Row) -> dict[str, Row] | None:
+    notes = notes | {path: {title: cell for title, cell in (notes.get(path, {}) | cells).items() if cell}}
     return {path: cells for path, cells in notes.items() if cells} or None

@@ -1,7 +1,7 @@
 """A project: the log of a person's labels and strokes, kept in step with its tables and with a session."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -156,7 +156,7 @@ class Project:
     def problems(self) -> list[str]:
         return [progress.legible(table.problem) for table in self.tables.values() if table.problem]
 
-    def own_columns(self) -> dict[str, Callable[[], list[str]]]:
+    def own_columns(self) -> dict[str, Callable[[], Sequence[str]]]:
         """Return the columns that a person has filled in labels.csv. Each gives a cell for every image."""
         with self._lock:
             self.sync_tables()
