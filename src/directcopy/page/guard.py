@@ -22,7 +22,7 @@ _HEADERS = {
 
 
 class Guard:
-    """The token is the first part of every path. A cookie would also go to the machine's other ports."""
+    """Refuses a request whose path does not begin with the token. A cookie would reach other ports too."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token.encode()

@@ -27,24 +27,24 @@ _ORIGIN = [field for field in Label._fields[1:] if field in LABEL_TABLE]
 class LabelsFile(TableFile):
     noun, titles, required = "label", LABEL_TABLE, ("path", "label")
 
-    def sheet(self, record: Record) -> Sheet:
+    def rows(self, record: Record, key: str) -> list[Row]:
         """An image that has lost its label keeps its row while a person's own columns say anything."""
-        items, notes, places = (record.sections[name] for name in ("items", "notes", "places"))
-        sheet, cells_of = Sheet(), dict[int, Row]()
-        for image in items | notes:
-            if not (item := items.get(image)) and not notes.get(image):
-                continue
-            if id(item) not in cells_of:
-                cells_of[id(item)] = _cells(record, item) if item else {}
-            place = places[image]
-            by_path = _notes_by_path(notes[image], _paths_of(place)) if notes.get(image) else {}
-            known = {IMAGE: image, "checksum": place["checksum"], "tile": place["tile"], **cells_of[id(item)]}
-            rows = (
-                {"path": path, "found_in": found_in, "group": group, **known, **by_path.get(path, {})}
-                for path, found_in, group in place["copies"]
-            )
-            sheet[image] = [{title: cell for title, cell in row.items() if cell} for row in rows]
-        return sheet
+        item, notes = record.sections["items"].get(key), record.sections["notes"].get(key)
+        if not (item or notes):
+            return []
+        place = record.sections["places"][key]
+        notes = _notes_by_path(notes, _paths_of(place)) if notes else {}
+        known = {
+            IMAGE: key,
+            "checksum": place["checksum"],
+            "tile": place["tile"],
+            **(_cells(record, item) if item else {}),
+        }
+        rows = (
+            {"path": path, "found_in": found_in, "group": group, **known, **notes.get(path, {})}
+            for path, found_in, group in place["copies"]
+        )
+        return [{title: cell for title, cell in row.items() if cell} for row in rows]
 
     def keyed(self, rows: list[tuple[int, Row]]) -> Sheet:
         sheet = Sheet()

@@ -1,6 +1,7 @@
 """`marks.csv`: a row for each point of each of the brush's strokes."""
 
 import re
+from itertools import repeat
 from typing import Any
 
 from directcopy.core.errors import InputError
@@ -24,29 +25,17 @@ from directcopy.page.table_file import (
 class MarksFile(TableFile):
     noun, titles, required = "stroke", MARKS_TABLE, ("path", "x", "y", "label")
 
-    def sheet(self, record: Record) -> Sheet:
-        sheet = Sheet()
-        for stroke_id, stroke in record.present("items"):
-            place, details = (
-                record.sections["places"][stroke["image"]],
-                record.sections["classes"].get(stroke["class"]),
-            )
-            path, found_in, _ = place["copies"][0]
-            cells = {
-                IMAGE: stroke["image"],
-                "path": path,
-                "found_in": found_in,
-                "checksum": place["checksum"],
-            }
-            cells |= {"label": label_cell(record, stroke), "stroke": stroke_id}
-            cells["value"] = str(details["value"]) if details else ""
-            cells = {title: cell for title, cell in cells.items() if cell}
-            notes = stroke.get("notes") or [{}] * len(stroke["points"])
-            sheet[stroke_id] = [
-                {**cells, "x": str(x), "y": str(y), **note}
-                for (x, y), note in zip(stroke["points"], notes, strict=True)
-            ]
-        return sheet
+    def rows(self, record: Record, key: str) -> list[Row]:
+        if not (stroke := record.sections["items"][key]):
+            return []
+        place = record.sections["places"][stroke["image"]]
+        path, found_in, _ = place["copies"][0]
+        cells = {IMAGE: stroke["image"], "path": path, "found_in": found_in, "checksum": place["checksum"]}
+        cells |= {"label": label_cell(record, stroke), "stroke": key}
+        cells["value"] = stroke["class"] and str(record.sections["classes"][stroke["class"]]["value"])
+        cells = {title: cell for title, cell in cells.items() if cell}
+        points = zip(stroke["points"], stroke.get("notes") or repeat({}), strict=False)
+        return [{**cells, "x": str(x), "y": str(y), **notes} for (x, y), notes in points]
 
     def keyed(self, rows: list[tuple[int, Row]]) -> Sheet:
         """A row that was typed in is a stroke of its own, and so is a part of a stroke that was changed."""

@@ -17,7 +17,7 @@ HOST = "127.0.0.1"
 
 
 def listen(port: int | None, last_port: int) -> socket.socket:
-    """With no `port`, the last one if it is free: a browser keeps unsaved labels under a page's port."""
+    """Open `port`, or else the last one if it is free: a browser keeps unsaved work under a page's port."""
     if port is None:
         with suppress(InputError):
             return listen(last_port, 0)
@@ -39,7 +39,7 @@ def listen(port: int | None, last_port: int) -> socket.socket:
 
 @contextmanager
 def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
-    """Requests are handled in a copy of the caller's context, so its `progress` listener hears them."""
+    """Serve `app` during the block. The caller's `progress` listener also hears the requests."""
     config = uvicorn.Config(
         app,
         ws="none",

@@ -5,15 +5,14 @@ is compared with that version, and only the differences become an entry of the l
 been open for hours undoes none of the work that was done on the page meanwhile.
 """
 
-import csv
 import hashlib
-import io
 import re
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -94,10 +93,15 @@ class TableFile(ABC):
         self._read_stamp: tuple[int, int, int] | None = None  # of the file as it was last read or written
         self._written_revision: int | None = None
         self._unreadable: tuple[int, int, int] | None = None
+        self._rendered: dict[str, tuple[frozenset[str], str]] = {}  # each item's filled titles, and its lines
+        self._rendered_revision, self._rendered_titles = 0, list[str]()
+
+    def sheet(self, record: Record) -> Sheet:
+        return {key: rows for key in _keys(record) if (rows := self.rows(record, key))}
 
     @abstractmethod
-    def sheet(self, record: Record) -> Sheet:
-        """Return the rows that show `record`."""
+    def rows(self, record: Record, key: str) -> list[Row]:
+        """Return the rows that show one item of `record`."""
 
     @abstractmethod
     def keyed(self, rows: list[tuple[int, Row]]) -> Sheet:
@@ -161,23 +165,34 @@ class TableFile(ABC):
         return None
 
     def _content(self) -> bytes:
-        """Our own cells are made harmless to a spreadsheet. A person's own columns stay as typed."""
-        rows = [row for item_rows in self.sheet(self.record).values() for row in item_rows]
-        used = dict.fromkeys(title for row in rows for title in row if title)
+        """Return the file's bytes. Only the rows that have changed since the last call are made anew."""
+        record, since = self.record, self._rendered_revision
+        if (
+            not since
+            or record.changed_since(since, "classes")
+            or (record.kind == "marks" and record.changed_since(since, "places"))
+        ):
+            self._rendered.clear()
+        for section in ("items", "notes", "places") if self._rendered else ():
+            for key in record.changed_since(since, section):
+                self._rendered.pop(key, None)
+        keys, self._rendered_revision = _keys(record), record.revision
+        new = {key: self.rows(record, key) for key in keys if key not in self._rendered}
+        filled = {key: frozenset(chain.from_iterable(rows)) for key, rows in new.items()}
+        used = set().union(*{*filled.values(), *(titles for titles, _ in self._rendered.values())}) - {IMAGE}
         ours = [title for title in self.titles if title in used or title in self.required]
-        titles = list(dict.fromkeys([*ours, *dict(self.record.present("columns")), *used]))
-        columns = [[row.get(title, "") for row in rows] for title in titles]
-        for title, cells in zip(ours, columns, strict=False):
-            if title in ("path", "found_in", "group"):
-                safe = {cell: defused(title, cell) for cell in set(cells)}
-                cells[:] = map(safe.__getitem__, cells)
-        writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="\n")
-        writer.writerow([*titles, _version(self.record.entries[-1] if self.record.entries else None)])
-        writer.writerows(zip(*columns, [""] * len(rows), strict=True))
+        titles = list(dict.fromkeys([*ours, *dict(record.present("columns")), *sorted(used)]))
+        if titles != self._rendered_titles and self._rendered:
+            self._rendered.clear()
+            return self._content()
+        self._rendered_titles, shared = titles, dict[frozenset[str], frozenset[str]]()
+        for key, rows in new.items():
+            lines = "".join(_line([*(_cell(row, title) for title in titles), ""]) for row in rows)
+            self._rendered[key] = shared.setdefault(filled[key], filled[key]), lines
+        header = _line([*titles, _version(record.entries[-1] if record.entries else None)])
+        text = header + "".join([self._rendered[key][1] for key in keys])
         # Without the mark at its start, Excel reads UTF-8 in a local code page.
-        return text.getvalue().encode(
-            "ascii" if text.getvalue().isascii() else "utf-8-sig", "backslashreplace"
-        )
+        return text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace")
 
     def _edits(self, report: bool) -> Draft | None:
         """Return a draft of what a person changed in the file, or None if that is nothing."""
@@ -317,6 +332,21 @@ def is_same_label(before: str, after: str) -> bool:
 def present_image(draft: Draft, image: str) -> str:
     """Return an image's id. One that was missing when a table named it has had a stand-in until it came."""
     return str((draft.get("places", image) or {}).get("became", image))
+
+
+def _keys(record: Record) -> Iterable[str]:
+    return record.sections["items"] | record.sections["notes"]
+
+
+def _cell(row: Row, title: str) -> str:
+    """Our own cells are made harmless to a spreadsheet. A person's own columns stay as they typed them."""
+    cell = row.get(title, "")
+    return defused(title, cell) if title in ("path", "found_in", "group") else cell
+
+
+def _line(cells: list[str]) -> str:
+    """Every cell is quoted, so that a spreadsheet which expects another separator splits none."""
+    return '"' + '","'.join([cell.replace('"', '""') for cell in cells]) + '"\n'
 
 
 def _hint(row: Row) -> str:

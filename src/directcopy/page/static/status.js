@@ -12,7 +12,7 @@ let failure = null;
 let latest = { notices: [], problems: [], reports: [] }; // from the server
 const remarks = []; // on this tab's edits
 const dismissed = new Set(JSON.parse(sessionStorage.getItem(location.pathname)));
-let said = "";
+let shownBefore = "";
 
 function failureText() {
   const waiting = outbox.length ? `${counted(outbox.length, "change")} not saved. ` : "";
@@ -46,9 +46,9 @@ function paint() {
 
   const shown = [...latest.notices, ...remarks].filter((text) => !dismissed.has(text));
   const reports = latest.reports.filter(({ id }) => !outbox.some(({ undoes, dismisses }) => id === (undoes ?? dismisses)));
-  const saying = JSON.stringify([shown, reports, latest.problems, failure && [failure.message, outbox.length]]);
-  if (saying === said) return;
-  said = saying;
+  const showing = JSON.stringify([shown, reports, latest.problems, failure && [failure.message, outbox.length]]);
+  if (showing === shownBefore) return;
+  shownBefore = showing;
   fill(byId("banners"), failure && warning(failureText()), latest.problems.map(warning), reports.slice(-MOST_REPORTS).map(report), shown.map(notice));
 }
 
