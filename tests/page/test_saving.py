@@ -294,6 +294,29 @@ def test_labels_from_elsewhere_come_in_once_and_undo_no_work(start, few, tinted,
     assert "differ on 1 image" in client.changes()["notices"][-1]
 
 
+def test_a_tiles_label_follows_its_file_and_is_never_taken_for_a_larger_tiles(start, few):
+    client = start(few, tile=16)
+    image = next(image for image in range(48) if client.path(image) == "red0.png#x=16,y=0")
+    client.label("red", image), client.paint("sky", 8, [[20, 3]])
+    with pytest.raises(directcopy.InputError, match="Add --tile 16"):
+        start(few, tile=32)
+    (few / "red0.png").rename(few / "a.png")
+    client = start(few, tile=16)
+    assert (client.labels(), client.on_disk()) == ({1: "red"}, {"a.png#x=16,y=0": "red"})
+    assert client.rows("marks.csv")[0]["path"] == "a.png"
+
+
+def test_an_image_outside_the_data_or_excluded_from_it_keeps_its_label(
+    start, few, tinted, tinted_run, tmp_path
+):
+    (table := tmp_path / "given.csv").write_text(f"path,label\n{tinted / 'test/green/00.png'},green\n")
+    start(few, labels=table).label("red", 8)
+    client = start(few, exclude="red*")
+    assert (client.project.session.count, sorted(client.labels().values())) == (8, ["green", "red"])
+    assert client.changes()["notices"] == []
+    assert directcopy.classify(tinted_run, few, client.folder / "labels.csv", quiet=True).labelled == 2
+
+
 def test_a_name_comes_back_as_it_was_or_is_not_given(start, few):
     good = ["猫", "عِقاب", "=1+1", "-1", 'a "b", c', "＋陽性", "'=x", "None", "007", "A", "a", "می\u200cرود"]
     bad = ["NA", "null", "1.0", "[1]", " x", "a\nb", "A;a", "x" * 101, "GrÃ¶ÃŸe", "\u202ex"]
