@@ -117,7 +117,7 @@ def test_a_persons_own_columns_stay_as_they_typed_them(start, few, tinted_run):
     client.label("007", 8), client.label("blue", 0)
     header, first, second = (file := client.folder / "labels.csv").read_text().splitlines()
     first = first.replace('"007"', "7")  # as a spreadsheet saves it
-    file.write_text(f"{header},set,lat,lat,\n{first},B,-33.92,=1+1,Größe\n{second},,,,\n", "utf-8")
+    file.write_text(f"{header},set,Position,set,\n{first},B,-33.92,=1+1,Größe\n{second},,,,\n", "utf-8")
     client.change_class("007", deleted=True)
     client.edit(undoes=client.latest)
     client = start(few)
@@ -221,6 +221,7 @@ def test_a_project_from_before_the_log_opens_whole(start, tmp_path):
     stored = Path(__file__).parent / "stored/tables-only"
     photos = shutil.copytree(stored / "photos", tmp_path / "pictures")
     shutil.copytree(stored / "project", tmp_path / "project")
+    rewrite(tmp_path / "project/labels.csv", lambda text: text.replace('"note"', '"position"'))  # ours now
     (photos / "red1.png").rename(tmp_path / "away.png")
     client = start(photos)
     assert client.changes()["reports"] == []
@@ -232,7 +233,7 @@ def test_a_project_from_before_the_log_opens_whole(start, tmp_path):
         "empty": "2",
         "＋陽性": "3",
     }
-    columns = ("label", "chosen", "drawn_from", "note")
+    columns = ("label", "chosen", "drawn_from", "my position")
     assert {row["path"]: tuple(map(row.get, columns)) for row in client.rows()} == {
         "red0.png": ("red", "first", "", "seen twice"),
         "red1.png": ("red", "first", "", ""),

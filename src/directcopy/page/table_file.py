@@ -23,7 +23,7 @@ from directcopy.data.items import stamp
 from directcopy.data.tables.class_names import checked_names, label_names
 from directcopy.data.tables.columns import column_key
 from directcopy.data.tables.locating import spellings
-from directcopy.data.tables.parsing import read_table
+from directcopy.data.tables.parsing import Table, read_table
 from directcopy.data.tables.schema import defused, undefused
 from directcopy.page.catalog import Catalog, short_hash
 from directcopy.page.draft import Draft
@@ -35,6 +35,7 @@ IMAGE = ""  # no column has this title, so a row keeps its image's id under it
 
 SETTLE_SECONDS = 0.1  # an editor may still be writing a file that is younger
 _VERSION = re.compile(r"version_[0-9a-f]{12}")
+_SOMETIMES_OURS = {"drawn_from", "position", "confirmed", "tile", "value"}
 _MOST_EXAMPLES = 5
 
 
@@ -196,9 +197,22 @@ class TableFile(ABC):
 
     def _edits(self, report: bool) -> Draft | None:
         """Return a draft of what a person changed in the file, or None if that is nothing."""
-        version, titles, rows = self._parse()
-        base, before, titles_before = self._base(version)
-        is_dated = base is not self.record
+        table = read_table(self.path)
+        versions = list(filter(_VERSION.fullmatch, table.header.cells))
+        base = self._base(version := versions[0] if len(versions) == 1 else "")
+        before, is_dated = self.sheet(base), base is not self.record
+        # A person may give a column of their own a title that we use only at times, or did not use before.
+        if is_dated:
+            theirs = _SOMETIMES_OURS.difference(*chain.from_iterable(before.values()))
+        else:
+            is_recent = any(cell.startswith("d") for cell in table.cells("checksum"))
+            theirs = set() if is_recent else _SOMETIMES_OURS - {"drawn_from", "tile"}
+        titles, rows = self._parse(table, theirs)
+        titles_before = [title for title, _ in base.present("columns")]
+        for save in (entry["sheet"] for entry in self.record.entries if "sheet" in entry):
+            if save["version"] == version:  # a spreadsheet stays open after it is saved
+                before = {key: rows for key, rows in (before | save["rows"]).items() if rows}
+                titles_before = save["titles"]
         draft = Draft(self.record)
         self._identify([row for _, row in rows], before, is_dated, draft)
         after = self.keyed(rows)
@@ -223,15 +237,17 @@ class TableFile(ABC):
             draft.set("reports", draft.id, told)
         return draft
 
-    def _parse(self) -> tuple[str, list[str], list[tuple[int, Row]]]:
-        """Return the file's version, its other titles, and its rows with their lines."""
-        table, spelling = read_table(self.path), {column_key(title): title for title in self.titles}
+    def _parse(self, table: Table, theirs: set[str]) -> tuple[list[str], list[tuple[int, Row]]]:
+        """Return a table's titles, and its rows with their lines. Titles among `theirs` are changed."""
+        spelling = {column_key(title): title for title in self.titles}
         versions = list(filter(_VERSION.fullmatch, table.header.cells))
         titles: dict[int, str] = {}
         for place, title in enumerate(table.header.cells):
             if any(row.cells[place] for row in table.rows) or (title and title not in versions):
                 if title in self.titles or spelling.get(column_key(title)) not in table.header.cells:
                     title = spelling.get(column_key(title), title)
+                if title in theirs and title in self.titles:
+                    title = f"my {title}"
                 while not title or title in (*titles.values(), *versions):  # its cells must not be lost
                     title = f"{'column' if title in ('', *versions) else title} {place + 1}"
                 titles[place] = title
@@ -244,21 +260,13 @@ class TableFile(ABC):
         for line, row in rows:
             if "path" not in row:
                 raise InputError(f"Line {line} of {self.path} has no path. Give it one, or remove the line.")
-        return versions[0] if len(versions) == 1 else "", list(titles.values()), rows
+        return list(titles.values()), rows
 
-    def _base(self, version: str) -> tuple[Record, Sheet, list[str]]:
-        """Return the record, the rows and a person's own titles that an editor of this version last had.
-
-        A spreadsheet stays open after it is saved, so its earlier saves count. If the version is unknown,
-        the present record stands in.
-        """
+    def _base(self, version: str) -> Record:
+        """Return the record as it was at a version. If that is unknown, the present record stands in."""
         entries = self.record.entries
         ends = [end for end, entry in enumerate([None, *entries]) if _version(entry) == version]
-        base = Record(self.record.kind, entries[: ends[0]]) if ends else self.record
-        sheet, titles = self.sheet(base), [title for title, _ in base.present("columns")]
-        for save in (entry["sheet"] for entry in entries if entry.get("sheet", {}).get("version") == version):
-            sheet, titles = sheet | save["rows"], save["titles"]
-        return base, {key: rows for key, rows in sheet.items() if rows}, titles
+        return Record(self.record.kind, entries[: ends[0]]) if ends else self.record
 
     def _identify(self, rows: list[Row], before: Sheet, is_dated: bool, draft: Draft) -> None:
         """Give each row its image's id. A row that we wrote means the image that it was written for."""

@@ -20,15 +20,13 @@ function commandBox(command) {
 }
 
 function classifierFiles({ folder, command }, accept) {
-  const unsure = [...store.labels.values()].filter(({ name }) => !name).length;
-  const guessed = `Those without a label get their guesses${unsure ? `, and so do the ${counted(unsure, "image")} marked “not sure”` : ""}.`;
   const accepted = accept ? ` The column “accepted” marks the guesses that can be taken unseen at ${accept}%.` : "";
   return [
     where(folder),
     element(
       "dl",
       {},
-      file("classes.csv", `A class for each of the ${counted(store.project.count, "image")}. ${guessed}${accepted}`),
+      file("classes.csv", `A class for each of the ${counted(store.project.count, "image")}. Those with no label, or marked “not sure”, get their guesses.${accepted}`),
       file("classifier.safetensors", "The classifier, with its encoder"),
       file("labels.csv", "Your labels, saved as you work"),
     ),
