@@ -7,6 +7,7 @@ python examples/finetune_export.py exported labelled/
 
 The new last layer is fitted first, to the frozen features, and then the whole network follows at a low rate
 (Kumar et al. 2022). Behind a random last layer, the first gradients would wreck a model such as DINOv2.
+The stage that does best on a held-out fifth of the images is saved.
 """
 
 import argparse
@@ -70,7 +71,18 @@ def main() -> None:
     batches, tests = DataLoader(train, args.batch_size, shuffle=True), DataLoader(held_out, args.batch_size)
 
     fit_last_layer(model, batches, device)
-    print(f"last layer alone: held-out accuracy {accuracy(model, tests, device):.1f}")
+    best = -1.0
+
+    def keep_if_best(stage: str) -> None:
+        """From few labels, the last layer alone may be best. Choosing so flatters its accuracy a little."""
+        nonlocal best
+        score = accuracy(model, tests, device)
+        print(f"{stage}: held-out accuracy {score:.1f}")
+        if score > best:
+            best, weights = score, {name: value.cpu() for name, value in model.state_dict().items()}
+            torch.save({"classes": images.classes, "state_dict": weights}, args.out)
+
+    keep_if_best("last layer alone")
 
     # The model stays in eval mode, so that batch norm keeps the statistics that the last layer was fitted to.
     optimiser = torch.optim.AdamW(model.parameters(), args.lr)
@@ -81,8 +93,7 @@ def main() -> None:
             cross_entropy(model(x.to(device)), y.to(device)).backward()
             optimiser.step()
             schedule.step()
-        print(f"epoch {epoch}: held-out accuracy {accuracy(model, tests, device):.1f}")
-    torch.save({"classes": images.classes, "state_dict": model.cpu().state_dict()}, args.out)
+        keep_if_best(f"epoch {epoch}")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
 """The size of an image as a network takes it: one side for a square, or (width, height)."""
 
-import math
 import re
-from numbers import Real
+from numbers import Integral
 from typing import Any
 
 from directcopy.core.errors import InputError
@@ -17,7 +16,7 @@ def as_size(value: Any) -> Size:
         pair = int(match[1]), int(match[2] or match[1])
     elif not isinstance(value, list | tuple):
         pair = value, value
-    whole = [math.floor(side) for side in pair if isinstance(side, Real) and side % 1 == 0]
+    whole = [int(side) for side in pair if isinstance(side, Integral | float) and side % 1 == 0]
     if len(pair) != 2 or len(whole) != 2 or any(isinstance(side, bool) for side in pair):
         raise InputError(
             f"A size cannot be {value!r}. Give a side such as 224, or WIDTHxHEIGHT such as 512x64."

@@ -42,6 +42,7 @@ class Runner:
         self.device, self.side = device, side
         self.checked: set[bool] = set()  # whether with an adapter
         self._lock = threading.RLock()
+        self._modes: list[AbstractContextManager[Any]]
         self._use(dtype)
 
     def fall_back(self) -> None:
@@ -54,7 +55,7 @@ class Runner:
         self.dtype, self.on_cpu = dtype, False
         # int8 is for the linear layers alone.
         self._floats = pick_precision(self.device) if dtype == torch.int8 else dtype
-        self._modes: list[AbstractContextManager[Any]] = []
+        self._modes = []
         if dtype == torch.float32:
             self._modes.append(frozen_convolutions(self.device, self.side))
         if self.device.type == "cpu" and dtype in _packed_dtypes():
