@@ -25,7 +25,7 @@ def require_known(version: int, path: Path) -> None:
 
 def damaged(path: Path) -> InputError:
     return InputError(
-        f"{path} is damaged, or is not directcopy's. Copy the run folder again, or train again."
+        f"{path} is damaged, or is not directcopy's. Copy it or its run folder again, or make it anew."
     )
 
 
