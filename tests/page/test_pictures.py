@@ -9,6 +9,7 @@ import tifffile
 from PIL import Image
 
 from directcopy.data import PixelFormat
+from directcopy.data.decoding.slides import Slide
 from directcopy.data.items import file_item
 from directcopy.data.raster import Raster
 from directcopy.page import overview, pictures
@@ -35,7 +36,7 @@ def test_bands_are_chosen_and_a_darker_display_shows_values_that_the_encoder_cut
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
-@pytest.mark.parametrize("kind", ["pyramid", "map", "blocks", "samples"])
+@pytest.mark.parametrize("kind", ["pyramid", "slide", "map", "blocks", "samples"])
 def test_the_overview_of_a_large_image_has_its_layout(kind, tmp_path, monkeypatch):
     y, x = np.indices((600, 960))
     pixels, file = np.dstack([x // 4, y // 3, np.full_like(x, 90)]).astype(np.uint8), tmp_path / "large.tif"
@@ -47,12 +48,14 @@ def test_the_overview_of_a_large_image_has_its_layout(kind, tmp_path, monkeypatc
     else:
         with tifffile.TiffWriter(file) as written:
             written.write(pixels, tile=(64, 64), subifds=2 if kind == "pyramid" else None)
-            for step in (4, 8) if kind == "pyramid" else ():
+            for step in (4, 8) if kind in ("pyramid", "slide") else ():
                 written.write(pixels[::step, ::step], tile=(64, 64), subfiletype=1)
     monkeypatch.setattr(overview, "_MOST_AT_ONCE", 100_000)
     monkeypatch.setattr(overview, "_BLOCK", 250)
     monkeypatch.setattr(overview, "_SAMPLES", 24)
     monkeypatch.setattr(overview, "_SAMPLE", 4)
+    if kind == "slide":
+        monkeypatch.setattr("directcopy.data.decoding.tiff.open_tiff", lambda item, *_: Slide(item))
     if kind == "samples":
         monkeypatch.setattr(overview, "_MOST_IN_BLOCKS", 100_000)
     read, stored = [], Raster.stored

@@ -6,7 +6,7 @@ import { on, store } from "./store.js";
 import { AUDIT } from "./views.js";
 import { addressOf, go, workspace } from "./workspace.js";
 
-const MOST_CONFUSIONS = 10;
+const MOST_CONFUSIONS = 8;
 const ACCURACIES = [80, 90, 95, 97, 99]; // percent, to choose from
 
 let fetched = {}; // {moreLabels, acceptance}, each once it has come for these answers
@@ -55,7 +55,7 @@ function confusionsCard({ confusions }) {
   if (!confusions.length) return card("Confusions", text("Every guess in the audit was right."));
   const soft = (words) => element("span", {}, words);
   const link = (label, guess, count) =>
-    element("a", { href: addressOf("confusion", { label, guess }) }, named(label), soft(" taken for "), named(guess), soft(`, ${number(count)}×`));
+    element("a", { href: addressOf("confusion", { label, guess }) }, named(label), soft(" taken for "), named(guess), soft(`,\u00a0${number(count)}×`));
   const rows = confusions.slice(0, MOST_CONFUSIONS).map(([label, guess, count, rate]) => [link(label, guess, count), rate]);
   return table("Commonest confusions", "As a share of all guesses. Click one to see its images.", rows);
 }

@@ -73,7 +73,7 @@ async function suspects() {
   await answersAreCurrent();
   return {
     title: "Labels that look wrong",
-    hint: "Your other labels speak against these. Enter takes the suggestion, and R keeps your label.",
+    hint: "Your other labels disagree. Enter takes the suggestion, R keeps yours.",
     images: store.answers?.suspects.map(([image]) => image),
     empty: store.answers ? ["No label looks wrong", "One that your other labels speak against will show here."] : NO_CLASSIFIER,
   };
