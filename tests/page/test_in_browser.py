@@ -134,7 +134,7 @@ def test_selecting_and_changing_classes(start, visit):
 def test_each_view_lists_what_the_session_says(one_wrong, visit):
     client, wrong = one_wrong
     session = client.project.session
-    answers = session.answers()
+    answers = session.predictions()
     page = visit(f"{client.address}#view=class&name=red&order=doubtful")
     images = listed(page)
     assert {answers.classes[answers.guesses[image]] for image in images} == {"red"}
