@@ -261,7 +261,7 @@ def saved_segmenter(args):
             place = rasterio.Affine(2 / zoom, 0, 500_000, 0, -2 / zoom, 5_000_000)
             profile = {"crs": "EPSG:32633", "transform": place, "dtype": "uint16", "photometric": "RGB"}
             with rasterio.open(out / f"{file.stem}.tif", "w", "GTiff", *image.size, 3, **profile) as opened:
-                opened.write(np.asarray(image, np.uint16).transpose(2, 0, 1) * 40 * gain)
+                opened.write(np.asarray(image, np.uint16).transpose(2, 0, 1) * round(40 * gain))
         return out
 
     def run(model, data, marks=None, **options):
@@ -280,6 +280,13 @@ def saved_segmenter(args):
         new, old = (each.pixels.sum(0) / each.pixels.sum() for each in (result, usual))
         return float(100 * abs(new / old.clip(min=1e-9) - 1)[old >= 0.01].max())
 
+    def outcome(model, data, usual):
+        try:
+            result = run(model, data)
+        except directcopy.InputError:
+            return "refused"
+        return f"{worst_change(result, usual):.1f}" + ", called unlike" * result.unlike
+
     def quality(result, folder):
         truths = [
             np.asarray(Image.open(folder / f"test/masks/{Path(path).stem}.png")) for path in result.paths
@@ -297,10 +304,7 @@ def saved_segmenter(args):
         run(args.model, train, marks_file(clicks, train), patch=patch, save=saved)
         usual = run(saved, test := scenes(name, "test"))
         changes = [worst_change(run(saved, scenes(name, "test", zoom)), usual) for zoom in (2, 0.5)]
-        try:
-            doubled = f"{worst_change(run(saved, scenes(name, 'test', gain=2)), usual):.1f}"
-        except directcopy.InputError:
-            doubled = "refused"
+        gains = [outcome(saved, scenes(name, "test", gain=gain), usual) for gain in (2, 0.5)]
         others = [run(saved, scenes(other, "test", like=name)).unlike for other in folders if other != name]
         last = clicks[-1].label
         first = [click for click in clicks[::2] if click.label != last or classes == 2]
@@ -315,11 +319,11 @@ def saved_segmenter(args):
         run(early, train, later, save=saved)
         learned = f"{quality(run(saved, test), folder):.1f} / {quality(usual, folder):.1f}"
         rows.append(
-            [name, *(f"{c:.1f}" for c in changes), doubled, f"{usual.unlike} / {all(others)}", learned]
+            [name, *(f"{c:.1f}" for c in changes), *gains, f"{usual.unlike} / {all(others)}", learned]
         )
         print(*rows[-1], flush=True)
     shutil.rmtree(scratch)
-    titles = "pixels half as wide", "twice as wide", "values doubled", "unlike: own / other"
+    titles = "pixels half as wide", "twice as wide", "values doubled", "halved", "unlike: own / other"
     print("The largest change of a class's area, in percent; and mean IoU.")
     print(table(["", *titles, "in two sittings / in one"], rows))
 

@@ -181,6 +181,12 @@ def test_another_pixel_size_is_resampled_and_other_values_are_refused(scenes, ti
     assert result.pixels[0] == pytest.approx([4 * 96 * 64] * 2, rel=0.1)
     with pytest.raises(directcopy.InputError, match="on another scale"):
         directcopy.segment(saved, scene("doubled.tif", gain=2), out=tmp_path / "out")
+    assert directcopy.segment(
+        saved, scenes.write_map(tmp_path / "dim.tif", stripes(1) - 900), out=tmp_path / "out"
+    ).unlike
+    brighter = scenes.write_map(tmp_path / "brighter.tif", stripes(1) + 700)
+    with pytest.raises(directcopy.InputError, match="above their range"):
+        directcopy.segment(saved, brighter, out=tmp_path / "out")
 
 
 def test_named_bands_are_put_in_one_order(scenes, tinted_run, tmp_path):

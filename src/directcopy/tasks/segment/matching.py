@@ -8,11 +8,14 @@ import numpy as np
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
+from directcopy.data import PixelFormat, scaling
 from directcopy.data.decoding.picture import Box
 from directcopy.data.raster import Raster, Rasters, WindowPixels
 from directcopy.tasks.input_description import InputDescription
 
 _LEAST_ZOOM, _MOST_ZOOM = 1 / 4.5, 8.5
+_MARGIN, _MOST_CLIPPED, _SAMPLED = 0.1, 0.02, 32  # a share of the range, one of the pixels, and images
+_DARKER = 1.25  # a factor
 _TRIED = 3  # images of each size
 
 
@@ -60,6 +63,44 @@ def match(
             f"{zoomed[0].name}, whose pixels are {1 / zoom_of(zoomed[0]):.2g} times as wide."
         )
     return description
+
+
+def require_unclipped(images: Rasters, format: PixelFormat, model: str) -> None:
+    """Refuse 16-bit or float images if most have much that a model would only see as white."""
+
+    def clipped_share(raster: Raster) -> float:
+        if not (format.ranges and raster.deep) or raster.sample.dtype == np.uint8:
+            return 0
+        low, high = np.transpose(scaling.ranges_for(raster.sample, format.ranges))
+        place = (scaling.unit(raster.sample[:, 0]) - low) / (high - low)
+        return float((place > 1 + _MARGIN).any(1).mean())
+
+    shares = dict(images.each(clipped_share, images.spread(_SAMPLED)))
+    clipped = [raster for raster, share in shares.items() if share > _MOST_CLIPPED]
+    if 2 * len(clipped) > len(shares):
+        raise InputError(
+            f"{model} was fitted to images on another scale: {shares[clipped[0]]:.0%} of {clipped[0].name} "
+            "lies above their range of values. Save the images as the earlier ones were, or fit it anew."
+        )
+
+
+def are_darker(images: Rasters, description: InputDescription) -> bool:
+    """Return whether most 16-bit or float images are far darker than each of the described ones.
+
+    They cannot be refused for that, as they may simply be empty.
+    """
+
+    def is_darker(raster: Raster) -> bool:
+        if not raster.deep or raster.sample.dtype == np.uint8:
+            return False
+        least, sample = np.array(description.levels[0][-1]), raster.sample[:, 0]
+        bright = np.nanpercentile(sample if least.max() > 2 else scaling.unit(sample), 90, axis=0)
+        return bool((_DARKER * bright < least).all())
+
+    darker = (
+        [dark for _, dark in images.each(is_darker, images.spread(_SAMPLED))] if description.levels else []
+    )
+    return 2 * sum(darker) > len(darker)
 
 
 def _warn_of_other_values(images: Rasters, description: InputDescription, others: str) -> None:

@@ -17,7 +17,7 @@ from directcopy.vectors.arrays import seeded_rows
 from directcopy.vectors.gaussian import conformal_quantile
 from directcopy.vectors.neighbours import nearest
 
-_KEPT_PIXELS = 5000
+_KEPT_PIXELS, _ASKED_STEP = 5000, 4
 _USUAL = 0.9  # the share of its own pixels that lie within a segmenter's limit
 
 
@@ -47,21 +47,27 @@ class Memory(NamedTuple):
     def pool(self) -> Points:
         return Points(self.pool_deep.float(), self.pool_fine.float())
 
-    def novelty(self, points: Points, among: Tensor | slice = slice(None)) -> np.ndarray:
-        """Return each point's cosine distance from the nearest pixel of the pool, or of some of it."""
-        return 1 - nearest(self.pool.deep[among], points.deep, 1).similarity[:, 0]  # type: ignore[no-any-return]
+    def novelty(self, points: Points) -> np.ndarray:
+        """Return each point's distances from the pool, as (points, 2): by its patch, and by its colours."""
+        return _distances(points, self.pool)
 
     def unknown_share(self, samples: Sequence[Points]) -> float:
         """Return the share of some pixels that lie further from the pool than nearly all of its own do.
 
         Each of its images is compared with the others for that. With only one window, nothing is unknown.
         """
-        images = [self.pool_images == image for image in self.pool_images.unique()]
+        pool, images = self.pool, [self.pool_images == image for image in self.pool_images.unique()]
         if len(images) < 2 or not any(len(points.deep) for points in samples):
             return 0
-        held_out = np.concatenate([self.novelty(self.pool.select(rows), ~rows) for rows in images])
-        limit = float(conformal_quantile(torch.from_numpy(held_out), _USUAL))
-        return float((self.novelty(joined(samples)) > limit).mean())
+        some = slice(None, None, _ASKED_STEP)
+        held_out = np.concatenate([_distances(pool.select(i).select(some), pool.select(~i)) for i in images])
+        limits = [float(conformal_quantile(column, _USUAL)) for column in torch.from_numpy(held_out).T]
+        return float((self.novelty(joined(samples).select(some)) > limits).mean(0).max())
+
+
+def _distances(points: Points, pool: Points) -> np.ndarray:
+    in_patch = 1 - nearest(pool.deep, points.deep, 1).similarity[:, 0]
+    return np.column_stack([in_patch, torch.cdist(points.fine, pool.fine).amin(1)])
 
 
 def image_number(raster: Raster) -> int:

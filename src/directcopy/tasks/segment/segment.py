@@ -28,7 +28,9 @@ from directcopy.tasks.segment.marks import Marks
 from directcopy.tasks.segment.masks import Segmentation
 from directcopy.tasks.segment.matching import (
     MatchedRaster,
+    are_darker,
     match,
+    require_unclipped,
     settle_unstated_zooms,
 )
 from directcopy.tasks.segment.painted import masks_in, read_masks
@@ -151,18 +153,24 @@ def _compare(saved: Segmenter, patches: Patches, images: Rasters, marks: Marks |
     def misfit(raster: Raster) -> float:
         regions = patches.regions(grid := Grid(raster, saved.patch))
         points = fitting.sample_pixels(patches, saved.space, Window(grid, regions[len(regions) // 2]))
-        return float(memory.novelty(points).mean()) if len(points.deep) else 0
+        return float(memory.novelty(points)[:, 0].mean()) if len(points.deep) else 0
 
     marked = [image.raster for image in marks.images] if marks else []
     settle_unstated_zooms(images, saved.description, saved.image_size, misfit, marked)
-    windows = [] if marks else fitting.sample_windows(patches, images, saved.patch)
-    samples = [fitting.sample_pixels(patches, saved.space, window) for window in windows]
-    if unlike := (share := memory.unknown_share(samples)) > _MOST_UNKNOWN:
+    if marks:
+        return False
+    if are_darker(images, saved.description):
+        reason = "their values are lower than those of any of its own"
+    else:
+        windows = fitting.sample_windows(patches, images, saved.patch)
+        share = memory.unknown_share([fitting.sample_pixels(patches, saved.space, w) for w in windows])
+        reason = f"{share:.0%} of their pixels are like nothing that it has seen" * (share > _MOST_UNKNOWN)
+    if reason:
         progress.warn(
-            f"These images are unlike those that the segmenter was fitted to: {share:.0%} of their pixels "
-            "are like nothing that it has seen. Do not trust their masks. Add --marks for a few of them."
+            f"These images are unlike those that the segmenter was fitted to: {reason}. Do not trust their "
+            "masks. Add --marks for a few of them."
         )
-    return unlike
+    return bool(reason)
 
 
 def _matched_marks(marks: Marks, patches: Patches) -> Marks:
@@ -232,6 +240,8 @@ def open_patches(
     encoder = frozen_encoder(context.model, precision)
     images = Rasters(data, encoder.format, context.strict)
     description = match(images, saved.description if saved else None, context.model.name, marked)
+    if saved and not marked:  # marks may be there to teach it something brighter
+        require_unclipped(images, encoder.format, context.model.name)
     if not saved:
         encoder = with_format(encoder, images.with_ranges(encoder.format))
     encoder.reading = replace(context.reading.of_all_files().remembered(), tile=0, overlap=0)
