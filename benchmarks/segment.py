@@ -249,7 +249,7 @@ def find_faults(args):
 def saved_segmenter(args):
     """A saved segmenter on its scenes in other forms, on other collections, and after further marks."""
     rows, scratch = [], Path(tempfile.mkdtemp(dir=OUT))
-    folders = {name: collection(args.masks, name) for name in args.collections}
+    folders = {name: collection(args.masks, name) for name in COLLECTIONS}
 
     def scenes(name, split, zoom=1, gain=1, like=None):
         """16-bit GeoTIFFs with pixels of 2 m / `zoom`, at the size of the collection `like`, if given."""
@@ -296,7 +296,8 @@ def saved_segmenter(args):
         masks = [label_of[np.asarray(Image.open(result.out / mask))].ravel() for mask in result.masks]
         return mean_iou(np.concatenate([truth.ravel() for truth in truths]), np.concatenate(masks), classes)
 
-    for name, folder in folders.items():
+    for name in args.collections:
+        folder = folders[name]
         classes = len((folder / "classes.txt").read_text().split())
         rasters = Rasters(open_collection(folder / "train/images"), PixelFormat.plain(3)).readable
         clicks = draw_clicks(sorted(rasters, key=lambda raster: raster.name)[: args.images], classes, 15, 0)
@@ -305,7 +306,10 @@ def saved_segmenter(args):
         usual = run(saved, test := scenes(name, "test"))
         changes = [worst_change(run(saved, scenes(name, "test", zoom)), usual) for zoom in (2, 0.5)]
         gains = [outcome(saved, scenes(name, "test", gain=gain), usual) for gain in (2, 0.5)]
-        others = [run(saved, scenes(other, "test", like=name)).unlike for other in folders if other != name]
+        others = [
+            outcome(saved, scenes(other, "test", like=name), usual) for other in folders if other != name
+        ]
+        others = [other.endswith(("refused", "unlike")) for other in others]
         last = clicks[-1].label
         first = [click for click in clicks[::2] if click.label != last or classes == 2]
         run(
@@ -323,7 +327,13 @@ def saved_segmenter(args):
         )
         print(*rows[-1], flush=True)
     shutil.rmtree(scratch)
-    titles = "pixels half as wide", "twice as wide", "values doubled", "halved", "unlike: own / other"
+    titles = (
+        "pixels half as wide",
+        "twice as wide",
+        "values doubled",
+        "halved",
+        "unlike or refused: own / others",
+    )
     print("The largest change of a class's area, in percent; and mean IoU.")
     print(table(["", *titles, "in two sittings / in one"], rows))
 
