@@ -19,8 +19,8 @@ Most functions share these arguments:
     strict: Stop at an unreadable file instead of skipping it.
     quiet: Show no progress. Notes and warnings then go to the logger `directcopy`.
     flags: How to read the data, as in docs/commands.md: `tile`, `overlap`, `planes`, `every`, `include`,
-        `exclude`, `columns`, `size`, `resize` and `precision`. There is also `axes`, which says what the axes
-        of an array are: "NHW" for several grey images, "CHW" for one in colour, and so on.
+        `exclude`, `columns`, `sample`, `size`, `resize` and `precision`. There is also `axes`, which says
+        what the axes of an array are: "NHW" for several grey images, "CHW" for one in colour, and so on.
 
 Without `axes`, two axes are one grey image, and four are several images with their bands first or last. Three
 axes are one image (H, W, C) if the last is at most 4 or is the encoder's number of bands, or, with no

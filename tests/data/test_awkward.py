@@ -119,7 +119,10 @@ def test_side_files_are_left_out_and_not_unreadable(cli, tmp_path, make):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("0 0.5 0.5 0.2 0.2")
     done = cli("check", tmp_path)
-    assert done.err == f"Read {tmp_path.name}: 2 images; 1 train, 1 val; no labels; left out: 4 side files.\n"
+    assert done.err.splitlines() == [
+        "The images are read whole. If data.yaml holds YOLO's boxes, name it to use them.",
+        f"Read {tmp_path.name}: 2 images; 1 train, 1 val; no labels; left out: 4 side files.",
+    ]
     assert "No problems found" in done.out
 
 

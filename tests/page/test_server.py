@@ -88,7 +88,8 @@ def test_bad_requests_are_refused_and_change_nothing(start, few):
 
 def test_a_picture_is_its_file_and_a_vanished_one_says_so(start, few):
     client = start(few)
-    assert client.ask("images/5").json == {"path": "green1.png", "width": 32, "height": 32, "is_tile": False}
+    about = {"path": "green1.png", "width": 32, "height": 32, "is_tile": False, "is_box": False}
+    assert client.ask("images/5").json == about
     assert np.array_equal(pixels(client.ask("images/5/picture?side=128")), Image.open(few / "green1.png"))
     assert pixels(client.ask("images/5/picture?side=16")).shape == (16, 16, 3)
     (few / "green1.png").unlink()
@@ -116,6 +117,22 @@ def test_a_tile_of_a_deep_multiband_image_shows_in_its_surroundings(start, tmp_p
     assert around[600, 600] == pytest.approx(tile[16, 16], abs=6)
     assert around[200, 1000] == pytest.approx(np.array([144, 16, 16]) * 255 / 160, abs=8)
     assert around[600, 397].min() > 230  # the frame
+
+
+def test_a_box_shows_in_its_surroundings_and_keeps_its_label_outside_a_sample(start, tinted_run, tmp_path):
+    y, x = np.mgrid[:250, :250]
+    Image.fromarray(np.stack([x, y, x * y % 7], axis=2).astype(np.uint8)).save(tmp_path / "a.png")
+    rows = [f"a.png,{left},100,{left + 22},110" for left in range(0, 200, 10)]
+    (data := tmp_path / "boxes.csv").write_text("\n".join(["path,left,top,right,bottom", *rows]))
+    client = start(data, tinted_run)
+    assert client.path(10) == "a.png#x=100,y=100,w=22,h=10"
+    around = pixels(client.ask("images/10/surroundings")).astype(int)  # from 36 to 186, enlarged 8 times
+    assert around[[20, 552], [20, 600], :2] == pytest.approx(np.array([[38, 38], [111, 105]]), abs=4)
+    assert min(around[y, x].min() for y, x in ((552, 509), (552, 691), (509, 600), (595, 600))) > 230
+    client.label("left", *range(10))
+    client.label("right", *range(10, 20))
+    client.stop()
+    assert len(start(data, tinted_run, sample=8).project.session.labels) == 20
 
 
 def test_export_gives_what_classify_gives_from_the_labels(start, tinted, tinted_run, cli):

@@ -20,7 +20,7 @@ _SHOWN, _SHOWN_CONFUSIONS = 12, 5
 JSON_KEYS = (
     "out, images, labelled, class_counts, unknown, unlike, new_images, expected_accuracy, margin, "
     "estimate_from, unanswered, confusions, suspects, more_labels, gain, after an audit shares, recall, "
-    "baseline and beats_baseline, and with --accept accepted and acceptance"
+    "baseline and beats_baseline, with --accept accepted and acceptance, and with --sample sampled_from"
 )
 
 
@@ -56,6 +56,8 @@ def run(args: argparse.Namespace) -> Result:
     paragraphs = [
         [result.why_unlike] * result.unlike,
         [f"Classified {counted(len(result.paths), 'image')} {source}, in {out}.", *_classes(result, counts)],
+        [f"These counts are of a random sample. There are {result.sampled_from or 0:,} images in all."]
+        * bool(result.sampled_from),
         [f"Marked `unknown`, for being unlike the images that the classifier knows: {unknown:,}."]
         * bool(unknown),
         _accuracy(result, args),
@@ -63,11 +65,12 @@ def run(args: argparse.Namespace) -> Result:
         _acceptance(result, args),
         _mistakes(result),
         _suspects(result),
-        _written(args),
+        _written(result, args),
     ]
     keys = ["unlike", "new_images", "expected_accuracy", "margin", "estimate_from", "unanswered"]
     keys += ["confusions", "suspects", "more_labels", "gain"]
     keys += ["shares", "recall", "baseline", "beats_baseline"] * bool(result.shares)
+    keys += ["sampled_from"] * bool(result.sampled_from)
     data = {"out": out, "images": len(result.paths), "labelled": result.labelled, "class_counts": counts}
     data |= {"unknown": unknown} | {key: _plain(getattr(result, key)) for key in keys}
     if result.acceptance:
@@ -190,12 +193,13 @@ def _suspects(result: "Classification") -> list[str]:
     ]
 
 
-def _written(args: argparse.Namespace) -> list[str]:
+def _written(result: "Classification", args: argparse.Namespace) -> list[str]:
     lines = [f"Wrote the counts and shares in {args.summary}."] if args.summary else []
     lines += [f"Copied the images into {args.copy_to}."] if args.copy_to else []
     if args.save:
+        kind = "new boxes" if "right" in result._columns else "a folder"
         lines += [
-            "Saved the classifier. Put a folder in place of NEW_IMAGES, and this writes a new table for it:",
+            f"Saved the classifier. Put {kind} in place of NEW_IMAGES, and this writes a new table for it:",
             f"  directcopy classify {quote(args.save)} NEW_IMAGES --out .",
         ]
     return lines

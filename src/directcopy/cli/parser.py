@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, NoReturn, get_args
 from directcopy.core.config.choices import Planes, Precision, Resize
 from directcopy.core.errors import InputError, did_you_mean
 
-DATA_HELP = "a folder of images, an archive, an array file, a table of paths, a URL or a data set's name"
+DATA_HELP = (
+    "a folder of images, an archive, an array file, a table of paths or boxes, a URL or a data set's name"
+)
 DEVICE_HELP = "where to compute: auto (the default), cpu, cuda, cuda:1 or mps"
 RESIZE_HELP = (
     "stretch an image of other proportions (squash, the default), keep its middle (crop), or add black bars "
@@ -122,6 +124,8 @@ def add_reading(
         metavar="ROLE=TITLE,...",
         help="say which columns of a table are which, as in path=id,label=breed",
     )
+    help = "take a random N of the images, the same for every command"
+    _general(parser).add_argument("--sample", type=int, metavar="N", help=help)
     if size and not whole:
         group.add_argument("--size", metavar="PIXELS|WIDTHxHEIGHT", help=size)
         group.add_argument("--resize", choices=get_args(Resize), help=RESIZE_HELP)
@@ -135,7 +139,7 @@ def add_reading(
 
 
 def reading_flags(args: argparse.Namespace) -> dict[str, Any]:
-    names = ("tile", "overlap", "planes", "every", "include", "exclude", "columns")
+    names = ("tile", "overlap", "planes", "every", "include", "exclude", "columns", "sample")
     return {name: getattr(args, name) for name in names}
 
 

@@ -12,9 +12,11 @@ import numpy as np
 
 from directcopy.core.errors import InputError
 from directcopy.core.progress import counted, legible
-from directcopy.data.items import are_pieces, parse_region
+from directcopy.data.boxes.objects import ObjectReader
+from directcopy.data.items import are_boxes, are_pieces, parse_region
 from directcopy.data.reading import ReadOptions
 from directcopy.data.tables.columns import columns_for
+from directcopy.data.tables.schema import EDGES
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,8 @@ class Collection:
     left_out: tuple[str, ...] = ()  # such as "3 side files"
     damaged: Sequence[tuple[str, str]] = ()  # videos of which some frames are lost, and why
     uncut: "Collection | None" = field(default=None, repr=False)  # the files, if these are their parts
+    unsampled: "Collection | None" = field(default=None, repr=False)  # all, if these are a --sample
+    empty: "Collection | None" = field(default=None, repr=False)  # beside boxes, the images with no object
     # From our own tables, `found_in` and the columns of `schema.NOTES`. "" is a blank cell.
     notes: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
     columns: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # the user's own, by title
@@ -71,6 +75,20 @@ class Collection:
         files = (parse_region(path)[0] if is_part else path for path, is_part in parts)
         files = (re.sub(r"#\d+$", "", file) for file in files)  # a row of an array
         return [file if title == "file" else Path(file).parent.as_posix() for file in files]
+
+    def empty_groups(self, title: str) -> list[str]:
+        """Return the cells of a `column` for the images that have no object."""
+        cells = concatenate([self, self.empty]).column(title)[len(self) :] if self.empty else []
+        return list(filter(None, cells))
+
+    def box_columns(self) -> dict[str, np.ndarray]:
+        """Return the edges of each image's box, which are NaN if it is none. With no boxes, return none."""
+        if not (is_box := are_boxes(self.items)).any():
+            return {}
+        edges = np.full((4, len(self)), np.nan)
+        edges[:, is_box] = np.transpose([piece.box for piece in self.items["piece"][is_box]])
+        edges[2:] += edges[:2]
+        return dict(zip(EDGES, edges.astype(np.int64) if is_box.all() else edges, strict=True))
 
     def groupings(self) -> list[np.ndarray]:
         """Return arrays in which images of one group, or parts of one file, share a number."""
@@ -136,6 +154,7 @@ class SourceRows(NamedTuple):
     side_files: int = 0  # that were left out
     notes: Mapping[str, Sequence[str]] = {}
     columns: Mapping[str, Sequence[str]] = {}
+    objects: ObjectReader | None = None  # if the images stand for the boxes that are marked in them
 
 
 def concatenate(collections: Sequence[Collection]) -> Collection:
@@ -218,6 +237,10 @@ def summary(collection: Collection) -> str:
     files = collection.uncut
     cut_from = f" from {len(files):,}" if files and len(files) != len(collection) else ""
     amount, counts = counted(len(collection), "image") + cut_from, collection.split_counts()
+    if collection.empty is not None and (boxes := collection.select(are_boxes(collection.items))):
+        scenes = len({piece.file_key for piece in boxes.items["piece"]})
+        amount = f"{len(boxes):,} box{'es' * (len(boxes) > 1)} in {counted(scenes, 'file')}"
+        amount += f", and {counted(len(collection.empty), 'image')} with no object" * bool(collection.empty)
     splits = ", ".join(f"{count:,} {name or 'in no split'}" for name, count in counts.items())
     names = [collection.classes[label] for label in np.unique(collection.labels) if label >= 0]
     shown = ", ".join(names[:4]) + (", ..." if names[4:] else "")

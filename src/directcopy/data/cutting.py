@@ -124,7 +124,7 @@ def _named(path: str, item: Item, reading: ReadOptions, stated_side: str) -> lis
         if piece.plane is None and piece.time is None and reading.planes in ("max", "bands"):
             piece = piece._replace(plane=reading.planes)
         piece = piece._replace(side=reading.tile if piece.corner else 0)
-    if reading.tile and not piece.corner:
+    if reading.tile and not (piece.corner or piece.box):
         with suppress(Unreadable):
             tiles = _tiles(piece, *decoding.probe(whole.cut(piece))[:2], reading)
             return [(tile.name(parse_region(path)[0]), whole.cut(tile)) for tile in tiles]

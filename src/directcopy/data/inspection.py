@@ -93,7 +93,7 @@ def audit(collection: Collection, size: Size, resize: Resize) -> Audit:
         digests = np.array([fact.digest for fact in facts.values()])
         share, sentence = sameness(digests, good.paths, sum(f.flat for f in facts.values()) / len(facts))
         warnings += [sentence] if share >= DEGENERATE and len(facts) >= _FEWEST_TO_BE_DEGENERATE else []
-        warnings += losses(np.array([fact[:2] for fact in facts.values()]), size, resize)
+        warnings += losses(np.array([fact[:2] for fact in facts.values()]), size, resize, good)
 
     counts = np.bincount(good.labels[good.labels >= 0], minlength=len(good.classes))
     failed = [row for row in range(len(results)) if row not in facts]

@@ -81,7 +81,7 @@ class InMemory:
 
 
 class Region(NamedTuple):
-    """A part of a file: a plane or a frame, a tile, or a tile of one of those."""
+    """A part of a file: a plane or a frame, a box in one of those, or a tile of any of them."""
 
     plane: int | str | None = None  # counted from 0, or "max" or "bands" for all of them
     time: float | None = None  # seconds into a video
@@ -89,24 +89,31 @@ class Region(NamedTuple):
     side: int = 0
     file_key: int = 0
     bands: tuple[int, ...] = ()  # the order in which the file's bands are read, if not its own
+    box: tuple[int, int, int, int] | None = None  # an object's left, top, width and height
 
     def name(self, path: str) -> str:
         fields = [f"plane={self.plane}"] if isinstance(self.plane, int) else []
         fields += [] if self.time is None else [f"t={self.time:.3f}".rstrip("0").rstrip(".")]
+        fields += ["x={},y={},w={},h={}".format(*self.box)] if self.box else []
         fields += ["x={},y={}".format(*self.corner)] if self.corner else []
         return f"{path}#{','.join(fields)}" if fields else path
 
 
-_PIECE = re.compile(r"(.+)#(?=.)(?:plane=(\d+)|t=(\d+(?:\.\d+)?))?,?(?:x=(\d+), ?y=(\d+))?", re.DOTALL)
+_PIECE = re.compile(
+    r"(.+)#(?=.)(?:plane=(\d+)|t=(\d+(?:\.\d+)?))?,?(?:x=(\d+), ?y=(\d+)(?:, ?w=(\d+), ?h=(\d+))?)?",
+    re.DOTALL,
+)
 
 
 def parse_region(name: str) -> tuple[str, Region | None]:
-    """Split a name such as `a.tif#x=0,y=256` into the file and the region, whose side it does not give."""
+    """Split a name such as `a.tif#x=0,y=256` into the file and the region. It gives no tile's side."""
     if "#" not in name or not (match := _PIECE.fullmatch(name)):
         return name, None
-    path, plane, time, x, y = match.groups()
-    corner = (int(x), int(y)) if x else None
-    return path, Region(int(plane) if plane else None, float(time) if time else None, corner)
+    path, plane, time, x, y, width, height = match.groups()
+    region = Region(int(plane) if plane else None, float(time) if time else None)
+    if width:
+        return path, region._replace(box=(int(x), int(y), int(width), int(height)))
+    return path, region._replace(corner=(int(x), int(y)) if x else None)
 
 
 class Item(NamedTuple):
@@ -128,7 +135,7 @@ class Item(NamedTuple):
         return self._replace(key=self.piece.file_key or self.key, piece=None) if self.piece else self
 
     def cut(self, piece: Region) -> "Item":
-        key = hash64(f"{self.key} {piece[:4]}{piece.bands or ''}".encode())
+        key = hash64(f"{self.key} {piece[:4]}{piece.bands or ''}{piece.box or ''}".encode())
         return self._replace(key=key, piece=piece._replace(file_key=self.key))
 
 
@@ -138,6 +145,19 @@ def as_items(listed: Sequence[tuple[Any, ...]]) -> np.ndarray:
 
 def are_pieces(items: np.ndarray) -> np.ndarray:
     return items["piece"].astype(bool)
+
+
+def are_boxes(items: np.ndarray) -> np.ndarray:
+    return np.array([bool(piece and piece.box) for piece in items["piece"]], bool)
+
+
+def file_order(items: np.ndarray) -> np.ndarray:
+    """Return an order in which the boxes of one file follow each other, so that it is decoded once."""
+    firsts, order = dict[int, int](), np.arange(len(items))
+    for row in np.flatnonzero(are_pieces(items)).tolist():
+        if (piece := items["piece"][row]).box:
+            order[row] = firsts.setdefault(piece.file_key, row)
+    return order.argsort(kind="stable")
 
 
 def hash64(data: bytes | memoryview) -> int:

@@ -46,7 +46,8 @@ class Raster:
         header = decoding.probe(self._part(0, 0, 8))
         self.bands, self.deep = header.bands, header.deep
         plane = piece.plane if isinstance(piece.plane, int) else piece.time or 0
-        self.width, self.height = pieces.reader_of(self._part(0, 0, 8)).size(plane)
+        size = piece.box[2:] if piece.box else pieces.reader_of(self._part(0, 0, 8)).size(plane)
+        self.width, self.height = size
 
     @property
     def size(self) -> tuple[int, int]:
@@ -54,6 +55,9 @@ class Raster:
 
     @cached_property
     def placement(self) -> Placement:
+        if self._piece.box:  # it has its file's scale, but not its place
+            whole = Raster(self.name, self._file.cut(self._piece._replace(box=None)))
+            return replace(whole.placement, profile={}, distorted=False)
         return placement_of(pieces.reader_of(self._part(0, 0, 8)).source, self.item, self.size)
 
     @cached_property
@@ -74,6 +78,8 @@ class Raster:
         left, top, width, height = box
         part = self._part(left, top, max(width, height))
         values, reader = decoding.decode(part).pixels[:height, :width], pieces.reader_of(part)
+        if self._piece.box:
+            box = self._piece.box[0] + left, self._piece.box[1] + top, width, height
         gaps = np.isnan(values) if values.dtype.kind == "f" else reader.gaps(box)
         valid: Any = np.True_ if gaps is None else ~gaps.all(2)
         if isinstance(reader, Photo) and self._no_data:  # the readers of maps know of it themselves

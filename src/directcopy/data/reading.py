@@ -13,7 +13,9 @@ from directcopy.core.config.choices import Planes
 from directcopy.core.errors import InputError
 from directcopy.core.shell import quote
 from directcopy.data import limits
+from directcopy.data.tables.schema import EDGES
 
+_ROLES = ("path", "label", "split", "group", "x", "y", "plane", *EDGES, "width", "height")
 _COLUMN = re.compile(r", *(\w+) *=(.*?)(?=, *\w+ *=|$)")
 
 
@@ -28,6 +30,7 @@ class ReadFlags(TypedDict, total=False):
     exclude: str | Sequence[str] | None
     columns: str | Mapping[str, str | int] | None
     axes: str | None
+    sample: int | None
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,11 @@ class ReadOptions:
     # No flags set these two. They come from the files, so that other files can be read to match.
     band_names: tuple[str, ...] = ()
     pixel_size: float = 0  # µm, at which a tile has the side `tile`
-    # No run remembers these two: (role, title) for a table's columns, and the axes of an array in memory.
+    # No run remembers these: (role, title) for a table's columns, the axes of an array in memory, and the
+    # number of images in a random sample.
     columns: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     axes: str = field(default="", compare=False)
+    sample: int = field(default=0, compare=False)
     # The flags that were given just now. What is only remembered must not refuse data that it does not suit.
     asked: frozenset[str] = field(default=frozenset(), compare=False)
 
@@ -76,7 +81,7 @@ class ReadOptions:
         return replace(self, band_names=other.band_names, pixel_size=other.pixel_size)
 
     def remembered(self) -> "ReadOptions":
-        return replace(self, asked=frozenset(), columns=(), axes="")
+        return replace(self, asked=frozenset(), columns=(), axes="", sample=0)
 
     def of_all_files(self) -> "ReadOptions":
         """Return the options for labels, a query or normal images: cut like DATA, but without its globs."""
@@ -86,8 +91,8 @@ class ReadOptions:
         """Return the options as they would be typed on the command line."""
         return " ".join(
             f"--{name} {typed_glob(single)}" if isinstance(value, tuple) else f"--{name} {single}"
-            for name, value in self.to_dict().items()
-            if name in ReadFlags.__annotations__
+            for name, value in (self.to_dict() | {"sample": self.sample}).items()
+            if name in ReadFlags.__annotations__ and value
             for single in (value if isinstance(value, tuple) else [value])
         )
 
@@ -125,11 +130,13 @@ def _checked(name: str, value: Any) -> Any:
     elif name == "columns":
         pairs = value.items() if isinstance(value, Mapping) else _COLUMN.findall(f",{value}")
         titles = tuple((role, str(title).strip()) for role, title in pairs)
-        if titles and all(
-            role in ("path", "label", "split", "group", "x", "y", "plane") for role, _ in titles
-        ):
+        if titles and all(role in _ROLES for role, _ in titles):
             return titles
-        wanted = "the titles for any of path, label, split, group, x, y and plane, as in path=id,label=breed"
+        wanted = f"the titles for any of {', '.join(_ROLES)}, as in path=id,label=breed"
+    elif name == "sample":
+        if isinstance(value, Integral) and number >= 1:
+            return int(value)
+        wanted = "a number of images, 1 or more"
     elif name == "tile":
         if isinstance(value, Integral) and (number == 0 or limits.MIN_TILE <= number <= limits.MAX_TILE):
             return int(value)

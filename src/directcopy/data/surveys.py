@@ -89,7 +89,7 @@ def _header(item: Item) -> tuple[Any, ...]:
     if not (header := decoding.probe(item)).deep:
         return *header, b""
     if item.piece:
-        return *header, hash64(f"{item.piece[:4]} {item.length}".encode()).to_bytes(8)
+        return *header, hash64(f"{item.piece[:4]} {item.length}{item.piece.box or ''}".encode()).to_bytes(8)
     return *header, decoding.content_hash(item)[:8]
 
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from directcopy.core.config.choices import Resize
 from directcopy.core.sizes import Size, area, aspect, shown, sides
+from directcopy.data.collection import Collection
+from directcopy.data.items import are_boxes
 
 MOST_SHRUNK, MOST_SQUASHED = 8, 2
 _WORTH_SAYING = 0.05  # of the images
@@ -13,16 +15,17 @@ DEGENERATE, HOPELESS = 0.25, 0.9  # the share of images that are blank, or one a
 BLANK_SPREAD = 4  # levels of 255
 
 
-def losses(sizes: np.ndarray, size: Size, resize: Resize) -> list[str]:
-    """Return sentences on what is lost when images of these widths and heights (n, 2) become `size`."""
+def losses(sizes: np.ndarray, size: Size, resize: Resize, images: Collection) -> list[str]:
+    """Return sentences on what is lost when `images` of these widths and heights (n, 2) become `size`."""
     sentences, factors = [], sizes / sides(size)
+    may_tile = not are_boxes(images.items).any()
     shrunk = {"squash": np.sqrt(factors.prod(1)), "crop": factors.min(1), "pad": factors.max(1)}[resize]
     if typical := _typical(sizes, shrunk, MOST_SHRUNK):
         share, (width, height), factor = typical
         tile = min(width, height, 2 ** round(np.log2(2 * area(size) ** 0.5)))
         sentences.append(
             f"{share} shrunk about {factor:.0f}-fold, from {width}×{height} to {shown(size)}. If small "
-            f"details matter, give --tile {tile}, or a larger --size."
+            f"details matter, give {f'--tile {tile}, or ' * may_tile}a larger --size."
         )
     stretched = sizes[:, 0] / sizes[:, 1] / aspect(size)
     if resize == "squash" and (
@@ -31,9 +34,10 @@ def losses(sizes: np.ndarray, size: Size, resize: Resize) -> list[str]:
         share, (width, height), factor = typical
         scale = (area(size) / (width * height)) ** 0.5
         better = "x".join(str(max(16, round(side * scale / 8) * 8)) for side in (width, height))
+        others = f", --resize pad or --tile {min(width, height)}" if may_tile else " or --resize pad"
         sentences.append(
             f"{share} squashed about {factor:.1f}-fold, from {width}×{height} to {shown(size)}. To keep "
-            f"their shape, give --size {better}, --resize crop, --resize pad or --tile {min(width, height)}."
+            f"their shape, give --size {better}, --resize crop{others}."
         )
     return sentences
 

@@ -24,7 +24,7 @@ from directcopy.core import progress
 from directcopy.core.errors import RunError
 from directcopy.data import cache
 from directcopy.data.decoding.files import decoder_version, fetched
-from directcopy.data.items import Item, Unreadable, batches, each, hash64
+from directcopy.data.items import Item, Unreadable, batches, each, file_order, hash64
 
 Batch = TypeVar("Batch")
 Answer = TypeVar("Answer")
@@ -55,11 +55,12 @@ def for_each(
 ) -> list[Answer | Unreadable]:
     """Return `look` of each item, or why it cannot be read. `whole` says that it reads all their bytes."""
     answers: list[Answer | Unreadable] = []
+    order = file_order(items)
     with progress.task(title, len(items)) as task:
-        for some in in_parallel(partial(_look, look, whole), list(batches(items))):
+        for some in in_parallel(partial(_look, look, whole), list(batches(items[order]))):
             answers += some
             task.update(len(answers))
-    return answers
+    return [answers[at] for at in order.argsort().tolist()]
 
 
 def remembered(

@@ -101,17 +101,21 @@ def _require_same_tiles(project: Project) -> None:
 
 
 def _join_images_from_elsewhere(project: Project, context: Context) -> None:
-    """Add to the session the labelled images that lie outside the data, or that --exclude leaves out."""
+    """Add to the session the labelled images that lie outside the data, or that a flag leaves out."""
     by_source: dict[str, list[tuple[str, str]]] = {}
     for place in _waiting(project, "labels").values():
         path, found_in, _ = place["copies"][0]
         by_source.setdefault(place.get("was_in", found_in), []).append((path, place["checksum"]))
-    if not (context.reading.include or context.reading.exclude):
-        by_source.pop(project.catalog("labels").source or "\0", None)
+    own, unsampled = project.catalog("labels").source or "\0", project.session.data.unsampled
+    has_globs = context.reading.include or context.reading.exclude
+    if not (has_globs or unsampled):
+        by_source.pop(own, None)
     for source, wanted in by_source.items():
         paths, checksums = map(list, zip(*wanted, strict=True))
         with suppress(InputError, OSError, ValueError), progress.only_tasks():
-            if source:
+            if source == own and unsampled and not has_globs:
+                others = unsampled
+            elif source:
                 others = context.open_other(source if is_url(source) else project.folder / source)
             else:
                 paths = [str((project.folder / path).resolve()) for path in paths]

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from directcopy.core.progress import legible
-from directcopy.data.items import Item, Unreadable, item_at
+from directcopy.data.items import Item, Region, Unreadable, item_at
 from directcopy.data.preprocess import shown_bands
 from directcopy.page import pictures
 from directcopy.page.columns import columns_of, encoded_column
@@ -23,10 +23,9 @@ from directcopy.page.replies import as_json, image_of, number_of, project_of
 def about(request: Request) -> Response:
     images, image = project_of(request).session.images, image_of(request)
     width, height = images.sizes[image].tolist()
-    is_tile = pictures.is_tile(item_at(images.collection.items, image))
-    return as_json(
-        {"path": legible(images.paths[image], ""), "width": width, "height": height, "is_tile": is_tile}
-    )
+    piece = item_at(images.collection.items, image).piece or Region()
+    kinds = {"is_tile": bool(piece.corner), "is_box": bool(piece.box)}
+    return as_json({"path": legible(images.paths[image], ""), "width": width, "height": height, **kinds})
 
 
 async def bands(request: Request) -> Response:
@@ -70,8 +69,8 @@ async def picture(request: Request) -> Response:
 
 async def surroundings(request: Request) -> Response:
     images, image = project_of(request).session.images, image_of(request)
-    if not pictures.is_tile(item_at(images.collection.items, image)):
-        raise HTTPException(404, "Only a tile has surroundings.")
+    if not pictures.has_surroundings(item_at(images.collection.items, image)):
+        raise HTTPException(404, "Only a tile or a box has surroundings.")
     return await _of_image(request, pictures.surroundings, images.sizes[image].tolist())
 
 

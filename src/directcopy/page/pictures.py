@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 LARGEST_SIDE = 4096
 _LARGEST_LOSSLESS_SIDE = 256
 _SURROUNDINGS_SIDE = 1200
+_LEAST_SURROUNDINGS = 64  # pixels on each side of a box
 
 
 class Display(BaseModel, frozen=True):
@@ -76,18 +77,19 @@ def at_most(pixels: np.ndarray, side: int) -> Image.Image:
     return image
 
 
-def is_tile(item: Item) -> bool:
-    return bool(item.piece and item.piece.corner)
+def has_surroundings(item: Item) -> bool:
+    return bool(item.piece and (item.piece.corner or item.piece.box))
 
 
 def surroundings(item: Item, format: PixelFormat, display: Display, size: tuple[int, int]) -> Image.Image:
-    """Draw a tile of this width and height in a frame, with one tile's width of its image on every side."""
+    """Draw a tile or a box of this size in a frame, with as much again of its image on every side."""
     assert item.piece
-    assert item.piece.corner
-    (x, y), side = item.piece.corner, item.piece.side
+    x, y = item.piece.corner or (item.piece.box or ())[:2]
+    side = item.piece.side or max(*size, _LEAST_SURROUNDINGS)
     left, top = max(0, x - side), max(0, y - side)
-    reach = max(x - left, y - top) + 2 * side
-    around = decoding.decode(item._replace(piece=item.piece._replace(corner=(left, top), side=reach)))
+    reach = max(x - left, y - top) + side + (item.piece.side or max(size))
+    window = item.piece._replace(corner=(left, top), side=reach, box=None)
+    around = decoding.decode(item._replace(piece=window))
     scale = _SURROUNDINGS_SIDE / max(around.width, around.height)
     shape = max(1, round(around.width * scale)), max(1, round(around.height * scale))
     shown = _shown(around, format, display, _SURROUNDINGS_SIDE).convert("RGB").resize(shape)

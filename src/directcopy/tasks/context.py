@@ -21,6 +21,7 @@ from directcopy.core.terminal import speaking
 from directcopy.data import Collection, Data, ReadFlags, ReadOptions, read_data
 from directcopy.data.decoding import pieces
 from directcopy.data.labels import read_labels
+from directcopy.data.sampling import sampled
 from directcopy.data.tables import writing
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.embedding.loop import cached, embed
@@ -60,10 +61,12 @@ class Context:
 
     def open(self, data: Data, measure: bool = True) -> Collection:
         """List the images of `data`, leaving out this command's earlier outputs. See `Model.measure`."""
-        collection = self.group.on_each(lambda: read_data(data, self.reading, self.spec.format.channels))
+        reading = replace(self.reading, sample=0)  # earlier outputs take no place in a sample
+        collection = self.group.on_each(lambda: read_data(data, reading, self.spec.format.channels))
         files = collection.items["file"]
         if earlier := self.outputs.reads_data(collection.source, files):
             collection = collection.select(np.array([file not in earlier for file in files]))
+        collection = sampled(collection, self.reading.sample)
         if measure:
             self.group.on_each(lambda: self.model.measure(collection))
         return collection

@@ -165,7 +165,7 @@ def sample_rasters(collection: Collection) -> list[Raster]:
     some, rasters = collection.select(seeded_rows(len(collection), _SAMPLED)), {}
     for path, item in zip(some.paths, each(some.items), strict=True):
         with suppress(Unreadable):
-            if (key := (item.whole.key, item.piece and item.piece.plane)) not in rasters:
+            if (key := (item.whole.key, item.piece and (item.piece.plane, item.piece.box))) not in rasters:
                 rasters[key] = Raster(path, item)
     return list(rasters.values())
 

@@ -75,5 +75,5 @@ def require_same_data(run: RunFolder, images: int, fingerprint: str) -> None:
         )
         raise InputError(
             f"Cannot resume {run.path} on other data: {difference}. Give the images that it began with "
-            f"({about['data']}), or {_carry_on(run)}"
+            f"({about['data']}) and any --sample that it had, or {_carry_on(run)}"
         )

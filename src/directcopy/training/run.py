@@ -147,7 +147,7 @@ def _fresh(
     s = plan(request, Facts(len(collection), surveyed.side, device, group.size, start, cores, typical))
     if in_steps and s.minutes:
         s = s.model_copy(update={"minutes": None, "steps": expected_steps(s, device, group.size)})
-    for loss in losses(surveyed.sizes, s.size, s.resize):
+    for loss in losses(surveyed.sizes, s.size, s.resize, collection):
         progress.warn(loss)
     torch.manual_seed(s.seed)
     return _Beginning(s, *start.build(s, surveyed.format), start.statistics(s.backbone), start.is_pretrained)

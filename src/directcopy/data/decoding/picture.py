@@ -41,6 +41,7 @@ class Reader:
     """The interface of each format's reader of an open file. For a video, `plane` is a time."""
 
     planes = 1
+    orientation = 1  # the EXIF orientation of a photo, which `read` undoes
     source: Any = None  # the library's own open object, which knows the file's place and scale
     remark = ""  # what a user should know; it reads on from the file's name
     files: Sequence[str] = ()  # the names of the files that its image is spread over, if they are several

@@ -1,4 +1,4 @@
-"""Decoding tiles, planes and frames. The last file stays open, since its next part is often wanted next."""
+"""Decoding tiles, boxes, planes and frames. The last file stays open, since more of it is often wanted."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from directcopy.data import scaling
 from directcopy.data.decoding.files import head_of, kind_of
-from directcopy.data.decoding.picture import Header, Picture, Reader
+from directcopy.data.decoding.picture import Box, Header, Picture, Reader
 from directcopy.data.decoding.readers import ImageFile
 from directcopy.data.items import Item, Region, Unreadable
 from directcopy.data.limits import check_dimensions
@@ -56,6 +56,14 @@ def outline(split: bool, every: float, item: Item) -> tuple[list[tuple[Any, ...]
         return [(plane, None, *reader.size(plane)) for plane in range(reader.planes if split else 1)], ""
 
 
+def frame(item: Item) -> tuple[int, int, int, int]:
+    """Return the upright width and height of a plane, its EXIF orientation, and the planes it may mean."""
+    file, piece, planes = _open(item)
+    with file.explained():
+        count = file.reader.planes if piece[:2] == (None, None) else 1
+        return *file.reader.size(planes[0]), file.reader.orientation, count
+
+
 def reader_of(item: Item) -> Reader:
     """Return the open reader of an image's or a region's file."""
     return _file(item if item.piece else item.cut(Region())).reader
@@ -63,7 +71,12 @@ def reader_of(item: Item) -> Reader:
 
 def probe(item: Item) -> Header:
     file, piece, planes = _open(item)
-    return decode(item).header() if piece.plane == "bands" else file.header(planes[0], piece.side)
+    if piece.plane == "bands":
+        return decode(item).header()
+    if not piece.box:
+        return file.header(planes[0], piece.side)
+    width, height = _window(piece)[2:]
+    return file.header(planes[0], max(width, height))._replace(width=width, height=height)
 
 
 def decode(item: Item) -> Picture:
@@ -111,21 +124,32 @@ def _open(item: Item) -> tuple[ImageFile, Region, Sequence[float]]:
 
 
 def _plane(file: ImageFile, plane: float, piece: Region) -> Picture:
-    if not piece.corner:
+    if not (piece.corner or piece.box):
         return file.read(plane)
-    (left, top), key = piece.corner, (piece.file_key, piece.plane is None, plane)
+    (left, top, *size), key = _window(piece), (piece.file_key, piece.plane is None, plane)
     with file.explained():
         windowed = key not in _recent.pictures and file.reader.has_windows(plane)
     if not (windowed or key in _recent.pictures):
         _recent.pictures[key] = file.read(plane)
     whole = _recent.pictures.get(key)
     width, height = whole[2:] if whole else file.reader.size(plane)
-    if left >= width or top >= height:
+    reach = size if piece.box else (1, 1)  # a tile may be cut short, and a box may not
+    if left + reach[0] > width or top + reach[1] > height or min(size) < 1:
         raise Unreadable(f"lies outside its image, which is {width}×{height}")
-    width, height = min(piece.side, width - left), min(piece.side, height - top)
+    width, height = min(size[0], width - left), min(size[1], height - top)
     if whole:
         return Picture(whole.pixels[top : top + height, left : left + width], whole.rgb, width, height)
     return file.read(plane, (left, top, width, height))
+
+
+def _window(piece: Region) -> Box:
+    """Return where a tile or a box lies in its file. A tile of a box counts from the box's corner."""
+    x, y = piece.corner or (0, 0)
+    if not piece.box:
+        return x, y, piece.side, piece.side
+    left, top, width, height = piece.box
+    side = piece.side or max(width, height)
+    return left + x, top + y, min(side, width - x), min(side, height - y)
 
 
 def _in_one_type(pictures: list[Picture]) -> list[np.ndarray]:

@@ -46,7 +46,13 @@ class Photo(Reader):
         if self._kind == "TIFF":  # its pages differ, and Pillow turns them itself
             return self.header(plane)[:2]
         width, height = self._image.size
-        return (height, width) if _orientation(self._image) in (5, 6, 7, 8) else (width, height)
+        return (height, width) if self.orientation > 4 else (width, height)
+
+    @cached_property
+    def orientation(self) -> int:  # type: ignore[override]
+        if self._kind == "PNG" and not _may_hold_exif(self._file):  # Pillow would decode it to find out
+            return 1
+        return next((n for n in range(2, 9) if n == _orientation(self._image)), 1)
 
     def gaps(self, box: Box) -> np.ndarray | None:
         left, top, width, height = box
@@ -89,6 +95,19 @@ class Photo(Reader):
         width, height = self.size(0)
         image.draft(None, (round(self._size * _DRAFT_MARGIN),) * 2)
         return from_image(image)._replace(width=width, height=height)
+
+
+def _may_hold_exif(file: BinaryIO) -> bool:
+    """Whether a PNG has a chunk that can state an orientation: EXIF itself, or text that holds it or XMP."""
+    place, is_stated = file.tell(), False
+    file.seek(8)
+    while not is_stated and len(head := file.read(8)) == 8:
+        end = file.tell() + int.from_bytes(head[:4]) + 4
+        is_text = head[4:] in (b"tEXt", b"zTXt", b"iTXt")
+        is_stated = head[4:] == b"eXIf" or (is_text and file.read(4) in (b"exif", b"Raw ", b"XML:"))
+        file.seek(end)
+    file.seek(place)
+    return is_stated
 
 
 def _without_metadata(file: BinaryIO) -> BinaryIO:

@@ -181,7 +181,7 @@ def _file_name(name: str) -> str:
 
 def _write(item: Item, file: Path) -> str:
     """Return the suffix of the format, or "" if the image is a file of its own and was copied as it is."""
-    is_part = item.piece and item.piece[:3] != (None, None, None)
+    is_part = item.piece and (item.piece.box or item.piece[:3] != (None, None, None))
     if item.offset == WHOLE_FILE and not is_part and not _is_spread(item):
         with as_path(item.file).open("rb") as source, file.open("wb") as target:
             shutil.copyfileobj(source, target)

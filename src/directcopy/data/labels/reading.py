@@ -36,6 +36,7 @@ def read_labels(
         beside: The data in which a dictionary's or a table's paths are looked for.
         strict: Refuse a label whose image is missing.
     """
+    beside = beside and (beside.unsampled or beside)
     rounds = [_round(batch, reading, bands, beside) for batch in _rounds(labels)]
     for batch in rounds:
         _require_same_tiles(batch, reading)
@@ -99,11 +100,11 @@ def _with_origins(labelled: Collection) -> Collection:
 
 
 def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
-    """Label the data's images by their paths. A file's label is that of all its tiles or frames."""
+    """Label the data's images by their paths. A file's label is that of all its parts."""
     rows: dict[Path, list[int]] = {}
     for row, path in enumerate(data.paths):
         file, piece = parse_region(path) if data.items["piece"][row] else (path, None)
-        for name in {path, file, piece._replace(corner=None).name(file) if piece else path}:
+        for name in {path, file, piece._replace(corner=None, box=None).name(file) if piece else path}:
             rows.setdefault(Path(name), []).append(row)
     for path, label in labels.items():
         if Path(str(path)) not in rows:

@@ -1,8 +1,10 @@
 """Opening what a user names as DATA: a folder, an archive, an array, a table or Python objects."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import compress, islice
 from pathlib import Path
@@ -15,6 +17,7 @@ from directcopy.core import progress
 from directcopy.core.errors import InputError, did_you_mean
 from directcopy.data import decoding
 from directcopy.data.axes import is_one_image
+from directcopy.data.boxes.cutting_out import cut_out
 from directcopy.data.buckets import as_path, forget, is_url
 from directcopy.data.collection import Collection, SourceRows, assemble, summary
 from directcopy.data.cutting import cut
@@ -22,6 +25,7 @@ from directcopy.data.decoding.files import VIDEO_SUFFIXES
 from directcopy.data.decoding.other_formats import reason_for
 from directcopy.data.items import Unreadable, as_items, file_item, first_bytes, refusing
 from directcopy.data.reading import WHOLE, ReadOptions
+from directcopy.data.sampling import sampled
 from directcopy.data.sources import (
     archives,
     arrays,
@@ -61,7 +65,7 @@ def read_data(
     collection = open_collection(data, bands, beside, reading)
     if collection is not data:
         progress.note(summary(collection))
-    return collection
+    return sampled(collection, reading.sample)
 
 
 def open_collection(
@@ -70,24 +74,42 @@ def open_collection(
     """Index DATA. Files that are neither images nor side files stay in, to be reported when read.
 
     `bands` is the number that the encoder takes, if there is one: it helps to tell an array's axes apart.
-    A manifest's paths are also looked for in `beside`.
+    A manifest's paths are also looked for in `beside`. Only `read_data` takes a sample.
     """
     reading = reading if beside is None else reading.matching(beside.reading)
-    return data if isinstance(data, Collection) else cut(_whole(data, bands, beside, reading), reading)
-
-
-def _whole(data: Data, bands: int | None, beside: Collection | None, reading: ReadOptions) -> Collection:
+    if isinstance(data, Collection):
+        return data
     chosen = PathFilter(reading)
+    source, parts = _parts(data, bands, beside, chosen)
+    if read_objects := parts[0].objects:
+        files = _checked(cut_out(assemble(source, parts), read_objects, reading))
+        if not any(piece and piece.corner for piece in files.items["piece"]):
+            reading = replace(reading, tile=0, overlap=0)  # whatever the run remembers
+    else:
+        files = chosen.of(_checked(assemble(source, parts)))
+    return cut(files, replace(reading, sample=0))
+
+
+def _parts(
+    data: Data, bands: int | None, beside: Collection | None, chosen: PathFilter
+) -> tuple[Path, list[SourceRows]]:
     if not isinstance(data, str | os.PathLike):
         if hasattr(data, "to_csv") and hasattr(data, "columns"):  # a DataFrame
-            part = read_manifest(read_table(data, chosen.columns), partial(_origin, bands), beside)
-        elif not (part := memory.read_memory(data, bands, reading)).paths:
+            part = read_manifest(read_table(data, chosen.columns), partial(_origin, bands, chosen), beside)
+        elif not (part := memory.read_memory(data, bands, chosen.reading)).paths:
             raise InputError("The data is empty. Give at least one image.")
-        return chosen.of(_assembled(memory.SOURCE, [part]))
+        return memory.SOURCE, [part]
     try:
+        if "*" in str(data) and not is_url(path := as_path(data)) and not os.path.lexists(path):
+            from directcopy.data.boxes.masks import read_masks  # SciPy is slow to import
+
+            path, part = read_masks(path)
+            return path, [part]
         path = _locate(data)
         is_folder = S_ISDIR(path.stat().st_mode)
         parts = _folder(*walk(path), path, chosen) if is_folder else _file(path, bands, beside, chosen)
+        if is_folder and not parts and "labels" in path.parts[-2:] and any(path.rglob("*.txt")):
+            parts = [_yolo(path)]
     except Unreadable as error:
         raise InputError(f"{data} {error}. Copy it again, or name {_WHAT_DATA_IS}.") from error
     except OSError as error:
@@ -98,11 +120,10 @@ def _whole(data: Data, bands: int | None, beside: Collection | None, reading: Re
     if not any(part.paths for part in parts):
         chosen.require_some(path)
         raise InputError(f"There are no images in {data}. Name {_WHAT_DATA_IS}.")
-    return chosen.of(_assembled(path, parts))
+    return path, parts
 
 
-def _assembled(source: Path, parts: list[SourceRows]) -> Collection:
-    collection = assemble(source, parts)
+def _checked(collection: Collection) -> Collection:
     if (names := checked_names(given := collection.label_names())) == given:
         return collection
     dropped = set(given) - set(names)
@@ -137,8 +158,14 @@ def _file(file: Path, bands: int | None, beside: Collection | None, chosen: Path
         image_kind = image_kind if len(shape) == 3 and is_one_image(shape, bands) else None
     if image_kind or file.name.lower().endswith(VIDEO_SUFFIXES):
         return [SourceRows([file.name], as_items([file_item(file)]), [""], [""])]
+    if file.suffix.lower() == ".json":
+        from directcopy.data.boxes.coco import read_coco
+
+        return [read_coco(file)]
+    if file.suffix.lower() in (".yaml", ".yml", ".names") or _lists_classes(file):
+        return [_yolo(file)]
     if is_table(file) and containers.kind_of(file) in (None, "parquet"):
-        return [read_manifest(read_table(file, chosen.columns), partial(_origin, bands), beside)]
+        return [read_manifest(read_table(file, chosen.columns), partial(_origin, bands, chosen), beside)]
     if containers.kind_of(file):
         partner = ("labels", arrays.role(file.name)[1])
         named = (other for other in sorted(file.parent.iterdir()) if arrays.role(other.name) == partner)
@@ -159,6 +186,22 @@ def _file(file: Path, bands: int | None, beside: Collection | None, chosen: Path
     raise Unreadable("is not an image or a data set" if file.stat().st_size else "is empty")
 
 
+def _lists_classes(file: Path) -> bool:
+    """Whether a file is YOLO's `classes.txt`. A table of that name has several columns, or names images."""
+    if file.name != "classes.txt":
+        return False
+    lines = first_bytes(file, 1 << 16).decode(errors="replace").lower().splitlines()
+    return not any(re.search(r"[,;\t|/\\\0]|\.[a-z]", line) for line in lines) and (
+        (file.parent / "labels").is_dir() or any(other != file for other in file.parent.glob("*.txt"))
+    )
+
+
+def _yolo(source: Path) -> SourceRows:
+    from directcopy.data.boxes.yolo import read_yolo
+
+    return read_yolo(source)
+
+
 def _refuse_other_format(file: Path, subject: str) -> None:
     head = b""
     with suppress(OSError):
@@ -167,10 +210,15 @@ def _refuse_other_format(file: Path, subject: str) -> None:
         raise InputError(f"{subject} {reason}.")
 
 
-def _origin(bands: int | None, source: str) -> Collection:
-    """Open the data that a manifest's rows lie within, with no remarks on its layout."""
+def _origin(bands: int | None, chosen: PathFilter, source: str) -> Collection:
+    """Open the files that a manifest's rows lie within, with no remarks on their layout."""
     with progress.only_tasks():
-        return _whole(source, bands, None, WHOLE)
+        try:
+            return assemble(*_parts(source, bands, None, PathFilter(WHOLE)))
+        except InputError:
+            if not chosen.columns:
+                raise
+        return assemble(*_parts(source, bands, None, PathFilter(ReadOptions(columns=chosen.reading.columns))))
 
 
 def _folder(

@@ -14,6 +14,7 @@ from directcopy.data.buckets import as_path, is_url
 from directcopy.data.collection import SourceRows
 from directcopy.data.decoding import SIGNATURE_BYTES, kind_of
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
+from directcopy.data.reading import typed_glob
 from directcopy.data.sources import archives, containers
 from directcopy.data.sources.layout import doubts, read_layout
 from directcopy.data.tables import manifest, parsing
@@ -28,6 +29,7 @@ _SIDE_SUFFIXES = (
 _SIDE_IMAGES = (".ovr", ".msk")  # GDAL's overviews and masks are TIFF files
 HUB_TABLES = ("metadata.csv", "metadata.jsonl", "_classes.csv")
 _OTHER_LABELS = re.compile(r"(?i)(label|annotation)s?([^/]*\.json|\.xml)$|annotations/[^/]*\.json$")
+_YOLO = re.compile(r"(^|/)(data\.yaml|labels/.+\.txt)$")
 _TABLES_LOOKED_AT = 20
 
 
@@ -58,6 +60,10 @@ def image_files(
     layout = read_layout(set(folders.values()))
     for doubt in doubts(layout, list(compress(paths, likely))) if layout else ():
         progress.warn(doubt)
+    for mask in (path for path in paths if "_cp_masks" in path):
+        pattern = typed_glob(f"FOLDER/*{mask[mask.rindex('_cp_masks') :]}")
+        progress.warn(f"{mask} is read as an image. To read each object that it marks, name {pattern}.")
+        break
     split_in = {parent: layout[folder][0] for parent, folder in folders.items()}
     class_in = {parent: layout[folder][1] for parent, folder in folders.items()}
     splits = [split_in.get(parent, "") for parent in parents]
@@ -78,6 +84,10 @@ def _with_tables(part: SourceRows, side: dict[str, Path], columns: Mapping[str, 
             except (InputError, OSError) as error:
                 progress.warn(f"{path} is not used: {error}")
                 continue
+            if table.objects:
+                progress.warn(f"{path} holds boxes, which are not read from a folder. Name that file.")
+                if len(set(table.paths)) < len(set(zip(table.paths, table.names, strict=True))):
+                    continue  # an image with objects of several classes has no class
             labelled[path.removesuffix(file.name)] = any(table.names)
             facts = zip(table.names, table.splits, table.groups or [""] * len(table.paths), strict=True)
             paths = [path.removesuffix(file.name) + name for name in table.paths]
@@ -108,6 +118,11 @@ def _point_to_labels(side: dict[str, Path], columns: Mapping[str, str]) -> None:
                 break
     for path in filter(_OTHER_LABELS.search, side):
         progress.warn(
-            f"{path} seems to hold labels, in a format that is not read. Save them as a `path,label` table."
+            f"{path} seems to hold labels, which are not read from a folder. If it is COCO's, name that "
+            "file. Otherwise save them as a `path,label` table."
         )
+        break
+    for path in filter(_YOLO.search, sorted(side, key=lambda path: not path.endswith(".yaml"))):
+        place = path if path.endswith(".yaml") else path.rpartition("/")[0]
+        progress.note(f"The images are read whole. If {place} holds YOLO's boxes, name it to use them.")
         break

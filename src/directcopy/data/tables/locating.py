@@ -221,6 +221,9 @@ def _in_data(data: Collection | None) -> _Place:
     items = {
         path: item for images in wholes for path, item in zip(images.paths, each(images.items), strict=True)
     }
+    for path, item in list(items.items()):
+        if item.piece and item.piece.box:
+            items.setdefault(parse_region(path)[0], item.whole)
     return lambda written: next(((s, items[s]) for s in spellings(written) if s in items), (written, None))
 
 
@@ -235,7 +238,7 @@ def _first(file: Path, places: Sequence[_Place], written: str) -> Located:
         if image and not isinstance(image, Item):
             image = file_item(file.parent / path)
         if image:
-            return piece.name(path), image._replace(piece=piece)
+            return piece.name(path), image.whole._replace(piece=piece)
     return os.fsdecode(spellings(written)[0].encode(errors="replace")).replace("\0", ""), None
 
 

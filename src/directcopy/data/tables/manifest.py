@@ -21,9 +21,11 @@ import numpy as np
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.core.shell import quote
+from directcopy.data.boxes.objects import Edges
+from directcopy.data.boxes.table import TableBoxes, box_columns, offer_boxes, read_numbers
 from directcopy.data.buckets import is_url
 from directcopy.data.collection import Collection, SourceRows
-from directcopy.data.items import MISSING, Item, as_items, stamp, whole_files
+from directcopy.data.items import MISSING, Item, are_boxes, as_items, stamp, whole_files
 from directcopy.data.sources.naming import split_named, split_of
 from directcopy.data.tables import schema
 from directcopy.data.tables.class_names import label_names, plain_names
@@ -46,6 +48,8 @@ def offer(file: Path, columns: Mapping[str, str]) -> str | None:
         at: dict[str, int] = {}
         with suppress(InputError):
             at = _find_roles(table)
+            if box_columns(table) and not table.is_ours:
+                return "holds boxes, which are not read from a folder. To use them, name that file."
             if any(_labels(table, at)):
                 return "holds labels, which are not read from a folder. To use them, name that file."
     if "label" in at or {"foundin", "score"} & set(table.keys):  # a result, or still to be filled in
@@ -65,6 +69,9 @@ def read_manifest(
     table = table._replace(rows=[row for row in table.rows if row.cells[at["path"]]])
     if not table.rows:
         raise InputError(f"{file} lists no images. Add a row for each image below the header.")
+    if not (edges := box_columns(table)):
+        offer_boxes(table)
+    numbers, at = read_numbers(table, edges), at | edges
     names = _labels(table, at)
     ours = "chosen" in table.keys and not {"foundin", "path"}.isdisjoint(table.keys)
     notes = {key: table.keywords(key) for key in schema.NOTES if ours and column_key(key) in table.keys}
@@ -91,23 +98,27 @@ def read_manifest(
             f"Left out {progress.counted(len(lost), 'label')} of {file.name} for want of the image, such "
             f"as {lost[0][0]}." + (f" No image is left of: {', '.join(gone[:5])}." if gone else "")
         )
-    kept = _one_row_for_each_image(table, at["path"], located, sources, names, splits)
+    kept = _one_row_for_each_image(table, at["path"], located, sources, names, splits, numbers)
 
     def once(cells: list[str]) -> list[str]:
         return [cells[row] for row in kept]
 
     items = _items(file.parent.absolute(), [located[row] for row in kept])
     groups = once(plain_names([*map(schema.undefused, table.cells(at.get("group")))]))
-    further = spare_columns(table, {"path": at["path"]})
+    further = spare_columns(table, {"path": at["path"], **edges})
     columns = {table.header.cells[p]: once([*map(schema.undefused, table.cells(p))]) for p in further}
+    paths = [located[row][0] for row in kept]
+    kept_table = table._replace(rows=[table.rows[row] for row in kept])
+    boxes = TableBoxes(kept_table, edges, paths, once(names), [numbers[row] for row in kept])
     return SourceRows(
-        [located[row][0] for row in kept],
+        paths,
         items,
         once(names),
         once(splits),
         groups=groups,
         notes={key: once(cells) for key, cells in notes.items()},
         columns={title: cells for title, cells in columns.items() if column_key(title) not in _ROLES},
+        objects=boxes.objects if edges or are_boxes(items).any() else None,
     )
 
 
@@ -130,7 +141,13 @@ def _find_roles(table: Table) -> dict[str, int]:
 
 
 def _one_row_for_each_image(
-    table: Table, column: int, located: list[Located], sources: list[str], names: list[str], splits: list[str]
+    table: Table,
+    column: int,
+    located: list[Located],
+    sources: list[str],
+    names: list[str],
+    splits: list[str],
+    boxes: list[Edges | None],
 ) -> list[int]:
     """Choose among the rows that name one image. Refuse two that disagree, unless one is only left over.
 
@@ -144,10 +161,11 @@ def _one_row_for_each_image(
         return not image or was_followed or (chosen[row] == "guess" and not names[row])
 
     folders = sorted(set(sources))
-    best: dict[tuple[str, str], int] = {}
+    best: dict[tuple[object, str], int] = {}
     for row, (path, _) in enumerate(located):
         # Two folders may each have a picture of this name. A typed row, with no folder, may mean either.
-        key = path, sources[row] or next((s for s in folders if (path, s) in best), "")
+        image = path, boxes[row] if located[row][1] and "#x=" not in path else None
+        key = image, sources[row] or next((s for s in folders if (image, s) in best), "")
         if (other := best.setdefault(key, row)) == row:
             continue
         if is_left_over(row) or is_left_over(other):
@@ -155,7 +173,7 @@ def _one_row_for_each_image(
         elif (names[other], splits[other]) != (names[row], splits[row]):
             raise InputError(
                 f"Lines {table.rows[other].line} and {table.rows[row].line} of {table.file} give {path} "
-                "different labels or splits. Keep one row per image."
+                f"different labels or splits. Keep one row per {'box' if boxes[row] else 'image'}."
             )
     return list(best.values())
 

@@ -7,6 +7,7 @@ import unicodedata
 NOTES = ("chosen", "drawn_from", "position", "confirmed", "tile")
 # `found_in` is the data that `path` lies within, and `checksum` tells the image from another of its name.
 LABEL_TABLE = ("path", "label", *NOTES[:-1], "group", "tile", "checksum", "found_in")
+EDGES = ("left", "top", "right", "bottom")  # of a box, in pixels
 MARKS_TABLE = ("path", "x", "y", "label", "value", "stroke", "found_in", "checksum")
 _PATH_COLUMNS = ("path", "found_in", "mask", "heat")
 # A spreadsheet would respell a number, which in these columns is a name. In any other, a number is harmless.

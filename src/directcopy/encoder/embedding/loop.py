@@ -24,7 +24,7 @@ from directcopy.core.errors import InputError
 from directcopy.core.process_group import ALONE, ProcessGroup
 from directcopy.core.sizes import Size
 from directcopy.data import Collection, Skipped, cache, workers
-from directcopy.data.items import batches, hash64
+from directcopy.data.items import batches, file_order, hash64
 from directcopy.data.pixels import decoder_version, nothing_readable, refuse_skipped, warn_of_skipped
 from directcopy.data.preprocess import Prepared, fetching, prepare_all, prepare_batch, shown_bands
 from directcopy.encoder.embedding.cache import ROW, VectorCache, aliased
@@ -95,6 +95,8 @@ def embed(
 
     reasons: dict[int, str] = {}
     if len(missing):
+        if deadline == math.inf:  # otherwise the order decides which images are reached
+            missing = missing[file_order(collection.items[missing])]
         group.on_each(
             lambda: cache.require_space(len(missing) * record.itemsize, f"Keeping {len(missing):,} vectors")
         )

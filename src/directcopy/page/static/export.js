@@ -14,7 +14,7 @@ const where = (folder) => element("p", {}, "These files are in ", element("bdi",
 function commandBox(command) {
   const copy = element("button", {}, "Copy");
   copy.onclick = () => navigator.clipboard.writeText(command).then(() => (copy.textContent = "Copied"));
-  const advice = element("p", {}, "Put the folder of those images in place of ", code(PLACEHOLDER), ", and run this in a terminal.");
+  const advice = element("p", {}, "Put the folder of those images, or their boxes, in place of ", code(PLACEHOLDER), ", and run this in a terminal.");
   const parts = command.split(/(--\w+)/).map((part) => element("span", {}, part));
   return [command.includes(` ${PLACEHOLDER} `) && advice, element("div.command", {}, code(parts), copy)];
 }

@@ -60,7 +60,7 @@ const KEYS = {
   Look: [
     ["Space", "Large view", [" "], toggleLarge],
     ["Z", "In it, actual size", ["z"], () => toggleOption("actualSize")],
-    ["S", "In it, a tile’s surroundings", ["s"], () => toggleOption("surroundings")],
+    ["S", "In it, the surroundings of a tile or box", ["s"], () => toggleOption("surroundings")],
     ["M", "More like this", ["m"], actions.showSimilar],
     ["+ −", "Larger or smaller images", ["+", "=", "-"], (name) => resize(name === "-" ? -2 : 2)],
     ["B", "Brightness, contrast and bands", ["b"], toggleDisplay],

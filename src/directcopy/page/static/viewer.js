@@ -13,19 +13,22 @@ const MOST_ENLARGED = 6; // times; beyond that a small image is only a blur
 
 const viewer = byId("viewer");
 const [stage, facts, compare] = [element("div.stage"), element("div.facts"), element("div.compare")];
-const options = { actualSize: false, surroundings: false };
+const options = { actualSize: false, surroundings: null }; // until it is chosen, only a box is shown in them
 let shown = null; // {image, about, neighbours}
+
+const isOn = (name) => options[name] ?? Boolean(shown.about?.is_box);
+const hasSurroundings = (about) => about?.is_tile || about?.is_box;
 
 export function toggleOption(name) {
   if (!shown) return;
-  options[name] = !options[name];
+  options[name] = !isOn(name);
   paintPicture();
   paintFacts();
 }
 
 function paintPicture() {
   const { image, about } = shown;
-  const around = options.surroundings && about?.is_tile;
+  const around = isOn("surroundings") && hasSurroundings(about);
   const src = around ? displayed(`images/${image}/surroundings`) : pictureOf(image, options.actualSize ? FULL_SIZE : 1024);
   stage.classList.toggle("actual", options.actualSize);
   if (stage.firstChild?.getAttribute("src") === src) return;
@@ -44,7 +47,7 @@ function paintPicture() {
 function paintFacts() {
   const { image, about } = shown;
   const toggle = (name, text, shortcut) =>
-    element("button.quiet", { ariaPressed: options[name], onclick: () => (toggleOption(name), viewer.focus()) }, text, key(shortcut));
+    element("button.quiet", { ariaPressed: isOn(name), onclick: () => (toggleOption(name), viewer.focus()) }, text, key(shortcut));
   const suggestion = !isAudit() && suggestionOf(image);
   refill(
     facts,
@@ -52,7 +55,7 @@ function paintFacts() {
     suggestion && tag(suggestion),
     element("span.path", { title: about?.path ?? "" }, about && element("bdi", {}, about.path)),
     about && element("span", {}, `${number(about.width)} × ${number(about.height)}`),
-    about?.is_tile && toggle("surroundings", "Surroundings", "S"),
+    hasSurroundings(about) && toggle("surroundings", "Surroundings", "S"),
     toggle("actualSize", "Actual size", "Z"),
   );
 }

@@ -185,6 +185,7 @@ class Assessment:
             *self._guesses(classes),
             predictions.learned,
             bool(predictions.check or predictions.learned[audit.pictures].any()),
+            bool(predictions.images.embedded.collection.reading.sample),
         )
 
     @cached_property

@@ -68,6 +68,7 @@ class AuditResults:
     independent: Guesses
     learned: np.ndarray  # whether a saved classifier has seen its label, and so may beat `guesses`
     is_fitted: bool  # whether the classifier has learned from these labels
+    is_sample: bool = False  # whether the files are a random sample of more, for which the shares must hold
 
     @cached_property
     def truth(self) -> np.ndarray:
@@ -184,7 +185,7 @@ class AuditResults:
         members = by_class(self.truth, speaks_for) + accuracy * unmet
         members += (len(rest) - members.sum()) * hits.sum(0) / total
         values = known + members + by_class(guessed, copies * ~answered)
-        return np.stack([values, low, high]) / within.sum()  # type: ignore[no-any-return]
+        return self._beyond_sample(np.stack([values, low, high]) / within.sum(), within.sum())
 
     def recall(self, most_members: np.ndarray) -> list[Interval]:
         """Return how much of each class the classifier finds, given how many files it may have at most."""
@@ -216,7 +217,17 @@ class AuditResults:
         highs = 1 - least(known_misses, misses, may_hit, files_may_hit)
         # A class's recall needs a member in the audit, and a second label from which it could be learned.
         tells = (known > 0) & ((self.labels_per_class > 1) | (not self.is_fitted))
-        return list(map(Interval.of, values, lows * tells, np.where(tells, highs, 1)))
+        figures = np.stack([values, lows * tells, np.where(tells, highs, 1)])
+        return list(map(Interval.of, *self._beyond_sample(figures, self.shares()[0] * len(self.picture))))
+
+    def _beyond_sample(self, figures: np.ndarray, files: np.ndarray) -> np.ndarray:
+        """Widen rows of value, low and high by the error of a sample in which each rests on so many files."""
+        if not self.is_sample:
+            return figures
+        values, lows, highs = figures.clip(0, 1)
+        below, above = (share - _lower_bound(share * files, files, _TAIL) for share in (values, 1 - values))
+        lows, highs = values - np.hypot(values - lows, below), values + np.hypot(highs - values, above)
+        return np.stack([values, lows, highs]).clip(0, 1)  # type: ignore[no-any-return]
 
     def accuracy(self) -> Interval | None:
         """Return the accuracy on the files that have no label, or None if all have one.

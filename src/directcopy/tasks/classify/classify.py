@@ -13,6 +13,7 @@ from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
 from directcopy.core.outputs import Outputs
 from directcopy.data import Data
+from directcopy.data.boxes.cutting_out import warn_of_unlisted
 from directcopy.data.labels import require_classes
 from directcopy.data.labels.class_folders import claim_classes_folder, start_classes_folder
 from directcopy.data.tables.writing import TABLE_SUFFIXES
@@ -84,6 +85,7 @@ def classify(
         collection = context.open(data)
         if by is not None:
             collection.column(by)  # refuses an unknown column before the long work
+            warn_of_unlisted(collection)
         claim_tile_maps(outputs, drawing, collection)
         labelled = None if labels is None else context.read_labels(labels, collection)
         if not (saved := saved_head(context, labelled)):
@@ -104,7 +106,8 @@ def classify(
         context.write(path, table)
         if summary_path:
             groups = ["all"] * session.count if by is None else session.data.column(by)
-            context.write(summary_path, summary_table(groups, result.labels, predictions.assessment.audit))
+            empty, audit = [] if by is None else collection.empty_groups(by), predictions.assessment.audit
+            context.write(summary_path, summary_table(groups, result.labels, audit, empty))
         if kept and context.group.first:
             save_head(outputs, kept, session.encoder, predictions.head)
         if folder and context.group.first:

@@ -83,6 +83,8 @@ class Classification:
         acceptance: With `accept`: the least confidence that is accepted, as `threshold`; the `more` labels
             that the audit needs if nothing can be promised yet; and `advice` in words.
         out: The table that was written.
+        sampled_from: With `sample`, the number of all images. Counts are of the sample, while the intervals
+            of `shares` and `recall` hold for all.
         gain: For an adapted encoder, what adapting gained. Of a number of `labels`, `better` are right only
             with the adapter, and `worse` only without. It also has a `verdict`, and the `blend`: the share
             that the classifier gives to the adapter's features.
@@ -120,6 +122,7 @@ class Classification:
     accepted: np.ndarray | None = field(default=None, repr=False)
     acceptance: Acceptance | None = field(default=None, repr=False)
     out: Path | None = field(default=None, repr=False)
+    sampled_from: int | None = field(default=None, repr=False)
     _unaudited: int = field(default=0, repr=False, compare=False)  # pictures
     _estimate: Estimate | None = field(default=None, repr=False, compare=False)
     _columns: Columns = field(default_factory=dict, repr=False, compare=False)
@@ -170,6 +173,7 @@ def classification(
         accepted=np.asarray(columns["accepted"]) if accept else None,
         acceptance=predictions.accept(accept) if accept else None,
         out=out,
+        sampled_from=len(session.data.unsampled or ()) or None,
         _unaudited=predictions.assessment.unaudited,
         _estimate=estimate,
         _columns=columns,

@@ -12,13 +12,17 @@ from directcopy.tasks.classify.estimates import FEWEST_OBSERVATIONS, Interval
 _MOST_ROWS = 10_000_000
 
 
-def summary_table(groups: Sequence[str], labels: Sequence[str], audit: AuditResults | None) -> Columns:
+def summary_table(
+    groups: Sequence[str], labels: Sequence[str], audit: AuditResults | None, empty: Sequence[str] = ()
+) -> Columns:
     """Return a row for each group and class, given each image's group and label.
 
     `count` is that of the labels. A classifier may err more in one group than in another, so only a group's
     own audited images correct its shares and give them intervals. Other groups' shares are as counted.
+    The `empty` groups have rows even if no image is in them.
     """
-    names, group_of = np.unique(np.array(groups, str), return_inverse=True)
+    names, group_of = np.unique(np.array([*groups, *empty], str), return_inverse=True)
+    group_of = group_of[: len(groups)]
     classes = audit.classes if audit else sorted(set(labels))
     if len(names) * len(classes) > _MOST_ROWS:
         raise InputError(
@@ -29,11 +33,11 @@ def summary_table(groups: Sequence[str], labels: Sequence[str], audit: AuditResu
     counts = np.zeros((len(names), len(classes)), int)
     np.add.at(counts, (group_of, np.array([number[label] for label in labels])), 1)
     sizes, figures = counts.sum(1), np.full((*counts.shape, 3), np.nan)
-    figures[..., 0] = (100 * counts / sizes[:, None]).round(1)
+    figures[sizes > 0, :, 0] = (100 * counts / sizes.clip(min=1)[:, None]).round(1)[sizes > 0]
     if audit:
         is_answered = np.isin(audit.picture, audit.audit.pictures[audit.truth >= 0])
-        answers = np.bincount(group_of, is_answered)
-        for group in np.flatnonzero(answers >= np.minimum(FEWEST_OBSERVATIONS, sizes)):
+        answers = np.bincount(group_of, is_answered, len(names))
+        for group in np.flatnonzero(answers >= sizes.clip(1, FEWEST_OBSERVATIONS)):
             figures[group] = list(map(Interval.of, *audit.shares(group_of == group)))
     share, low, high = figures.reshape(-1, 3).T.copy()
     return {

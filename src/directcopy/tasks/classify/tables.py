@@ -91,9 +91,8 @@ def _origin(session: Session, rows: np.ndarray, labels: Sequence[Label], summed:
         "checksum": sums.tolist(),
         "found_in": sources,
     }
-    return {"chosen": [label.chosen for label in labels]} | {
-        name: cells for name, cells in columns.items() if any(cells)
-    }
+    filled = {name: cells for name, cells in columns.items() if any(cells)}
+    return {**images.box_columns(), "chosen": [label.chosen for label in labels], **filled}
 
 
 def _sources(session: Session, rows: np.ndarray, images: Collection) -> list[str]:

@@ -11,6 +11,7 @@ from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike
 from directcopy.core.outputs import Outputs
 from directcopy.data import Collection
+from directcopy.data.items import are_boxes
 from directcopy.data.tables.frames import Columns
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.tasks.context import Context
@@ -31,6 +32,8 @@ def claim_map(outputs: Outputs, map: PathLike | None) -> Path | None:
 def claim_tile_maps(outputs: Outputs, path: Path | None, collection: Collection) -> None:
     """Refuse `--map` unless the `collection` has tiles, and claim the TIFF of each of its images."""
     if path and not _has_tiles(collection):
+        if are_boxes(collection.items).any():
+            raise InputError("--map draws tiles, and these are boxes. The table says where each lies.")
         raise InputError(
             "--map draws tiles over their whole images, and these are not cut. Add --tile PIXELS."
         )
@@ -43,9 +46,12 @@ def claim_tile_maps(outputs: Outputs, path: Path | None, collection: Collection)
 
 
 def tile_columns(paths: Sequence[str], collection: Collection) -> Columns:
-    """Return the columns that say where each of `paths` lies in its image, or none if there are no tiles."""
+    """Return the columns that say where each of `paths` lies in its image, if they are tiles or boxes."""
     if not _has_tiles(collection):
-        return {}
+        if not are_boxes(collection.items).any():
+            return {}
+        rows = {path: row for row, path in enumerate(collection.paths)}
+        return dict(collection.select([rows[path] for path in paths]).box_columns())
     from directcopy.tasks.drawing import tiles
 
     return tiles.tile_columns(paths, collection)

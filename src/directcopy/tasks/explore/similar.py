@@ -110,6 +110,7 @@ def similar(
 def _query(query: ImageLike, collection: Collection, context: Context) -> Collection:
     """Return the query as a collection of one image. A file is not cut into tiles."""
     encoder, named = context.encoder, isinstance(query, str | os.PathLike)
+    collection = collection.unsampled or collection
     there = isinstance(query, str | os.PathLike) and os.path.lexists(user_path(query))
     if named and not there and str(query) in collection.paths:
         asked = collection.select([collection.paths.index(str(query))])

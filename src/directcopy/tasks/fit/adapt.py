@@ -122,7 +122,7 @@ def adapt(
         encoder = adaptation.encoder
         encoder.reading = whole.reading.remembered()
         encoder.load_start = run.start if run else partial(sources[0].frozen, options.size)
-        for loss in losses(facts.sizes, encoder.size, format.resize):
+        for loss in losses(facts.sizes, encoder.size, format.resize, images):
             progress.warn(loss)
         if run:
             group.on_first(lambda: save_run(run, job, adaptation, time.monotonic() - began))

@@ -15,6 +15,7 @@ from directcopy.core.outputs import Outputs
 from directcopy.data import Collection, Data
 from directcopy.data.preprocess import require_bands
 from directcopy.data.raster import Raster, Rasters
+from directcopy.data.sampling import sampled
 from directcopy.data.tables.parsing import is_table
 from directcopy.encoder.head_file import claim_head, kind_of, load_head, save_head
 from directcopy.encoder.model import ModelLike
@@ -266,10 +267,13 @@ def _read_marks(
             raise InputError("--units is for a table of clicks, and not for painted masks. Leave it out.")
         outputs.reads(files := masks_in(path))
         painted = {file.resolve() for file in files}
+        data, count = data.unsampled or data, data.reading.sample  # a mask's image need not be in the sample
         if not any(images := [Path(file).resolve() not in painted for file in data.items["file"]]):
             raise InputError(f"{path} holds the images themselves. Put the masks in a folder of their own.")
         data = data.select(np.array(images))
-        return data, read_masks(path, data, unpainted, classes, known)
+        with progress.only_tasks():
+            sample = sampled(data, count)
+        return sample, read_masks(path, data, unpainted, classes, known)
     if path and not (os.path.isfile(path) and is_table(path)):  # noqa: PTH113
         raise InputError(
             f"{marks} {'is no table' if os.path.exists(path) else 'does not exist'}. Give --marks a table "  # noqa: PTH110
