@@ -43,7 +43,7 @@ def world(benchmark, splits):
     return benchmark.World(*splits)
 
 
-def coverage(benchmark, world, moves, repeats=8):
+def coverage(benchmark, world, moves, repeats=20):
     tally = defaultdict(list)
     for seed in range(repeats):
         moves(user := benchmark.User(world, seed))

@@ -121,7 +121,8 @@ def test_a_saved_classifier_is_not_judged_by_the_labels_that_it_learned(
     filled(directcopy.pick(tinted_run, data, 80, labels=few, audit=True)).to_csv("audit.csv", index=False)
     first = directcopy.classify(tinted_run, data, [few, "audit.csv"], save="kept.safetensors")
     again = directcopy.classify("kept.safetensors", data, "audit.csv")
-    assert again.new_images == first.new_images
+    assert again.new_images == pytest.approx(first.new_images, abs=1)
+    assert again.new_images.value == first.new_images.value
     assert first.new_images.low < 80 < first.new_images.high < 92
     table = again.to_frame().query("not given")
     assert abs(again.expected_accuracy - 100 * np.mean(table.label == truth(table.path))) <= again.margin

@@ -15,7 +15,8 @@ from directcopy.core.errors import InputError
 from directcopy.core.progress import counted
 from directcopy.tasks.classify.audit_results import Outcomes
 
-_RISK, _MOST_THRESHOLDS = 0.05, 400
+_RISK = 0.03  # below the 5% that is promised, since answers that are learned from are not quite independent
+_MOST_THRESHOLDS = 400
 _MANY = 100_000  # images, as good as all that will ever come
 
 

@@ -100,6 +100,18 @@ class AuditResults:
         groups = np.where(is_rare, self.truth, -1 - np.arange(len(is_rare)))
         return effective_size(np.ones(len(groups)), groups) / len(groups)
 
+    @cached_property
+    def hardness(self) -> float:
+        """How much less sure the classifier is of the audit than of the whole collection.
+
+        That is the audit's luck, and the cost of leaving a label out. The bounds of an accuracy move by it.
+        """
+        if not (self.is_fitted and self.audit.is_whole and self.rest.any()) or self.learned.any():
+            return 0
+        confidence = self.independent.confidence
+        audited = np.average(confidence[self.audit.pictures], weights=self.weights)
+        return float((confidence[self.rest].mean() - audited) * self.rest.mean())
+
     def outcomes(self, guesses: Guesses, independent: Guesses) -> Outcomes:
         numbers, others = (each.numbers[self.audit.pictures] for each in (guesses, independent))
         right, wrong = (numbers == self.truth) & (others == self.truth), numbers != self.truth
@@ -239,7 +251,8 @@ class AuditResults:
             return None
         right, wrong, asked = self.outcomes(self.guesses, self.independent).counts()
         rest = self.rest.sum()
-        fewest_right, fewest_wrong = _fewest(np.array([[right, wrong]]), asked, np.array([[rest, rest]]))
+        counts = (np.array([[right, wrong]]) + asked * self.hardness * np.array([1, -1])).clip(0, asked)
+        fewest_right, fewest_wrong = _fewest(counts, asked, np.array([[rest, rest]]))
         checked, matches = self.rest & self.trusted, self.guesses.numbers == self.given
         known, accepted = (checked & matches).sum(), (self.rest & (self.given >= 0) & ~self.trusted).sum()
         gaps, learned = (~self.rest & (self.given < 0)).sum(), (self.learned & (self.given < 0)).sum()
@@ -276,7 +289,8 @@ class AuditResults:
             np.array([np.average(kind, weights=weights) for kind in kinds]) / (1 + lost)
             for kinds, weights in (((right, wrong), once * self.copies), (outcomes[1:3], once))
         )
-        low, least_wrong = _lower_bound(np.minimum(files, pictures) * size, size, _TAIL, prior_hits=0)
+        rates = (np.minimum(files, pictures) + self.hardness * np.array([1, -1])).clip(0, 1)
+        low, least_wrong = _lower_bound(rates * size, size, _TAIL, prior_hits=0)
         return Interval.of((1 + files[0] - files[1]) / 2, low, 1 - least_wrong)
 
 
