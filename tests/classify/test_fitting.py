@@ -11,7 +11,6 @@ from directcopy.method.ridge import Problem, fit_ridge
 from directcopy.tasks.classify import fitting
 from directcopy.tasks.classify.novelty import fit_novelty_detector
 from directcopy.tasks.classify.selection import facility_location
-from directcopy.tasks.classify.suspects import doubted
 from directcopy.tasks.explore.duplicates import search
 from directcopy.vectors.anchor_graph import fit_anchor_graph, locate
 from directcopy.vectors.arrays import gram
@@ -133,7 +132,7 @@ def test_a_rare_class_is_found_and_its_labels_are_not_doubted():
     guesses = chances(graph, fit).argmax(1)
     assert guesses[y == 1].mean() > 0.7
     assert guesses.mean() < 0.08
-    assert doubted(fit.held_out.numpy(), y[:400], fit.checkable)[y[:400] == 1].sum() <= 2
+    assert fit.is_doubted[y[:400] == 1].sum() <= 2
 
 
 def test_a_later_image_gets_the_answer_that_it_would_have_had_in_the_collection():

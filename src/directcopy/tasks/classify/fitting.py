@@ -19,6 +19,7 @@ from torch import Tensor
 
 from directcopy.method.ridge import Problem, class_problem, fit_kernel, fit_ridge
 from directcopy.tasks.classify.confidence import Trust, fit_confidence
+from directcopy.tasks.classify.suspects import doubted
 from directcopy.vectors.anchor_graph import AnchorGraph, AnchorNeighbours
 from directcopy.vectors.arrays import gram, seeded_rows
 from directcopy.vectors.calibration import calibrate, posterior_mean
@@ -66,6 +67,7 @@ class ClassifierFit(NamedTuple):
     alone: Tensor  # the same, had it been left out by itself
     checkable: np.ndarray  # whether a label's class has a label outside its group
     groups: np.ndarray  # the labels that were left out together share a number
+    is_doubted: np.ndarray  # whether the other labels speak against each label
 
 
 def fit(
@@ -109,7 +111,7 @@ def fit(
     votes = [block.smoothed @ part for block, part in zip(graph.blocks, parts[1::2], strict=True)]
     weights = Weights(parts[::2], votes, INTERCEPT * bias[0])
     if not calibrated:
-        return ClassifierFit(weights, settings, held_out, alone, checkable, groups)
+        return ClassifierFit(weights, settings, held_out, alone, checkable, groups, np.zeros(len(rows), bool))
 
     checked = np.flatnonzero(checkable)[seeded_rows(int(checkable.sum()), _MOST_FOR_CALIBRATING)]
     unlabelled = np.setdiff1d(graph.anchored, rows)
@@ -122,12 +124,16 @@ def fit(
         weights.logits(graph.places(unlabelled)).amax(1),
         seen_once=float(is_alone.mean()) if picked or not is_alone.all() else 0,
     )
+    # Before the trust is applied, since its even share would hide how unlikely a wrong label is.
+    is_doubted = doubted((scale * held_out).softmax(1).numpy(), labels, checkable)
     for tensor in (*weights.own, *weights.votes, weights.bias):
         tensor.mul_(scale)
     for scores in (held_out,) if alone is held_out else (held_out, alone):
         for block in scores.split(512):
             block.copy_(trust.probabilities(scale * block))
-    return ClassifierFit(weights._replace(trust=trust), settings, held_out, alone, checkable, groups)
+    return ClassifierFit(
+        weights._replace(trust=trust), settings, held_out, alone, checkable, groups, is_doubted
+    )
 
 
 def are_checkable(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -17,7 +17,6 @@ from directcopy.tasks.classify.examples import Examples, SessionImages
 from directcopy.tasks.classify.head import ClassName, Head
 from directcopy.tasks.classify.memory import remember
 from directcopy.tasks.classify.novelty import USUAL, NoveltyDetector, novel_images
-from directcopy.tasks.classify.suspects import doubted
 from directcopy.tasks.input_description import InputDescription, sample_rasters
 from directcopy.vectors.anchor_graph import AnchorGraph, AnchorNeighbours
 from directcopy.vectors.paired_test import compare
@@ -33,6 +32,7 @@ class OutOfFold(NamedTuple):
     checkable: np.ndarray  # whether its class was still known then
     groups: np.ndarray  # equal for the examples of a file, a patient or a burst of near-copies
     by_groups: bool  # False if too many classes lie in one group for groups to have been left out
+    is_doubted: np.ndarray  # whether the other labels speak against it
 
 
 class Gain(NamedTuple):
@@ -149,9 +149,7 @@ class Predictions:
         if not self.check:
             return []
         is_open = np.array([label.chosen != AUDIT and not label.confirmed for label in self.examples.labels])
-        places = np.flatnonzero(
-            doubted(self.check.held_out, self.examples.numbers, self.check.checkable & is_open)
-        )
+        places = np.flatnonzero(self.check.is_doubted & is_open)
         places = places[np.argsort(self.support[places], kind="stable")]
         return [
             SuspectLabel(image, int(self.guesses[image]), round(support, 4))
@@ -205,7 +203,7 @@ class FittedPredictions(Predictions):
         picked = any(label.chosen in (FIRST, AUDIT) for label in examples.labels)
         fit = self._fit = fitting.fit(graph, examples.rows, examples.numbers, self._left_out, picked=picked)
         self.check = OutOfFold(
-            fit.held_out.numpy(), fit.alone.numpy(), fit.checkable, groups, bool(by_groups)
+            fit.held_out.numpy(), fit.alone.numpy(), fit.checkable, groups, bool(by_groups), fit.is_doubted
         )
         super().__init__(examples.classes, fit.weights, graph.places(slice(None)), images, labels, examples)
 
