@@ -100,8 +100,6 @@ class Session:
             )
         return predictions
 
-    answers, required_answers, landscape = predictions, required_predictions, graph
-
     def offered(self) -> np.ndarray:
         """Return the data's images that can be picked: one for each picture that no person has seen."""
         indexed = self._indexed
