@@ -10,7 +10,8 @@ from PIL import Image
 
 
 def colour_on_screen(locator):
-    shot = Image.open(io.BytesIO(locator.screenshot())).convert("RGB")
+    """The page's policy would refuse the style with which a screenshot hides the caret."""
+    shot = Image.open(io.BytesIO(locator.screenshot(caret="initial"))).convert("RGB")
     return shot.getpixel((shot.width // 2, shot.height // 2))
 
 

@@ -6,7 +6,18 @@ import re
 
 import numpy as np
 import pytest
-from browsing import add_class, expect, in_both_browsers, listed, look, press, saved, selected, tile
+from browsing import (
+    add_class,
+    expect,
+    in_both_browsers,
+    listed,
+    look,
+    press,
+    saved,
+    selected,
+    tile,
+    with_double_clicks,
+)
 from PIL import Image
 
 import directcopy
@@ -131,6 +142,7 @@ def test_selecting_and_changing_classes(start, visit):
     expect(page.locator(".give")).to_have_text(["2second", f"3{names[1]}", f"4{names[0]}"])
 
 
+@with_double_clicks
 def test_each_view_lists_what_the_session_says(one_wrong, visit):
     client, wrong = one_wrong
     session = client.project.session
@@ -199,6 +211,7 @@ def test_a_guess_or_a_suggestion_that_has_only_just_come_is_not_accepted(one_wro
     accepted_only_after_a_look(wrong)
 
 
+@with_double_clicks
 def test_a_refit_takes_neither_the_focus_nor_a_click_from_a_button(one_wrong, visit):
     def refit(image):
         client.label("blue", image)  # as from another tab
@@ -236,7 +249,8 @@ def test_names_stay_text_and_faults_show(start, visit, few):
     add_class(page, "2", "NA")
     expect(page.locator(".banner")).to_contain_text("A table would not keep “NA”")
     expect(page.locator(".give bdi")).to_have_text([f"{markup} قط", "Class 2"])
-    tile(page, 1).dblclick()
+    tile(page, 1).click()
+    press(page, "Space")
     expect(page.locator(".stage")).to_contain_text("blue1.png")
     assert page.locator("[onerror]").count() == 0
 
@@ -362,7 +376,7 @@ def test_the_brush_on_a_large_image(start, tmp_path, visit):
     expect(page.locator("#detail")).to_be_visible()
     box = page.locator("#easel").bounding_box()
     x, y = round(box["x"] + box["width"] / 2), round(box["y"] + box["height"] / 2)
-    shot = page.screenshot(clip={"x": x, "y": y, "width": 40, "height": 4})
+    shot = page.screenshot(clip={"x": x, "y": y, "width": 40, "height": 4}, caret="initial")
     assert np.asarray(Image.open(io.BytesIO(shot)).convert("L")).std() > 40
 
     # Up and out of sight, across above the picture, and back in: two strokes, and nothing between them.
