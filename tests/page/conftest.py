@@ -189,4 +189,5 @@ def visit(browser):
 
     yield tab
     context.close()
-    assert faults == []
+    screenshots = "sha256-YjaKGiklmzC6wjXA513HAMmzus8VE61XCOT+SmwNZWA="  # Playwright adds the style `body {}`
+    assert [fault for fault in faults if screenshots not in str(fault)] == []

@@ -173,9 +173,9 @@ def test_export_gives_what_classify_gives_from_the_labels(start, tinted, tinted_
 
 
 def test_both_exported_files_come_from_the_same_labels(start, few, monkeypatch):
-    def labelling_meanwhile(*arguments):
+    def labelling_meanwhile(*arguments, **options):
         client.label("green", 4, 5)
-        return classes_table(*arguments)
+        return classes_table(*arguments, **options)
 
     client = start(few)
     client.label("red", 8), client.label("blue", 0)
