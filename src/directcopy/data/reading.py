@@ -90,7 +90,7 @@ class ReadOptions:
     def flags(self) -> str:
         """Return the options as they would be typed on the command line."""
         return " ".join(
-            f"--{name} {typed_glob(single)}" if isinstance(value, tuple) else f"--{name} {single}"
+            f"--{name} {typed_glob(str(single))}" if isinstance(value, tuple) else f"--{name} {single}"
             for name, value in (self.to_dict() | {"sample": self.sample}).items()
             if name in ReadFlags.__annotations__ and value
             for single in (value if isinstance(value, tuple) else [value])

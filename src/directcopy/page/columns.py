@@ -22,7 +22,9 @@ def columns_of(collection: Collection, added: dict[str, Column]) -> dict[str, Co
     if len({path.rpartition("/")[0] for path in paths}) > 1:
         columns["Folder"] = lambda: [path.rpartition("/")[0] for path in paths]
     columns["File name"] = lambda: [path.rpartition("/")[2] for path in paths]
-    given = [(title, partial(collection.column, title)) for title in collection.titles()]
+    given: list[tuple[str, Column]] = [
+        (title, partial(collection.column, title)) for title in collection.titles()
+    ]
     for title, column in [*given, *added.items()]:
         title = progress.legible(title, "")
         columns[f"{title} (2)" if title in {*columns, "Folder"} else title] = column

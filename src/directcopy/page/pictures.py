@@ -30,9 +30,9 @@ class Display(BaseModel, frozen=True):
     range that the encoder uses, so values that it cuts off can be brought into sight.
     """
 
-    bands: tuple[Annotated[int, Field(ge=0)], ...] = Field((), max_length=3)
-    black: float = Field(0, ge=-1000, lt=1000)
-    span: float = Field(1, ge=0.001, le=1000)  # from black to white
+    bands: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(), max_length=3)
+    black: float = Field(default=0, ge=-1000, lt=1000)
+    span: float = Field(default=1, ge=0.001, le=1000)  # from black to white
 
     def applied(self, pixels: np.ndarray, ranges: Sequence[scaling.Range]) -> np.ndarray:
         """Turn stored pixels into uint8 (H, W, 1 or 3). `ranges` is used if they have more than 8 bits."""
@@ -84,7 +84,7 @@ def has_surroundings(item: Item) -> bool:
 def surroundings(item: Item, format: PixelFormat, display: Display, size: tuple[int, int]) -> Image.Image:
     """Draw a tile or a box of this size in a frame, with as much again of its image on every side."""
     assert item.piece
-    x, y = item.piece.corner or (item.piece.box or ())[:2]
+    x, y = item.piece.corner or (item.piece.box or (0, 0))[:2]
     side = item.piece.side or max(*size, _LEAST_SURROUNDINGS)
     left, top = max(0, x - side), max(0, y - side)
     reach = max(x - left, y - top) + side + (item.piece.side or max(size))
