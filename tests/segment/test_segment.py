@@ -189,6 +189,21 @@ def test_another_pixel_size_is_resampled_and_other_values_are_refused(scenes, ti
         directcopy.segment(saved, brighter, out=tmp_path / "out")
 
 
+def test_one_image_on_another_scale_is_marked_in_the_table(cli, scenes, tinted_run, tmp_path):
+    (data := tmp_path / "images").mkdir()
+    for name, gain in (("a", 1), ("b", 2), ("c", 1)):
+        scenes.write_map(data / f"{name}.tif", stripes(1) * gain + ord(name))
+    rows = [("a.tif", x, 20, "ab"[x > 64]) for x in (8, 34, 91, 117)]
+    marks, saved = scenes.write_table(tmp_path / "m.csv", rows), tmp_path / "s.safetensors"
+    directcopy.segment(tinted_run, data / "a.tif", marks, tmp_path / "own", patch=16, save=saved)
+    assert "unlike" not in scenes.read_table(tmp_path / "own/areas.csv")[0]
+    for model, *flags in ([saved], [saved], [tinted_run, "--marks", marks, "--patch", 16]):
+        printed = cli("segment", model, data, "--out", tmp_path / "out", *flags).out
+        assert printed.startswith("1 of these images")
+        table = scenes.read_table(tmp_path / "out/areas.csv")
+        assert [row["path"] for row in table if row["unlike"] == "true"] == ["b.tif"] * 2
+
+
 def test_named_bands_are_put_in_one_order(scenes, tinted_run, tmp_path):
     (data := tmp_path / "images").mkdir()
     pixels, truth = scenes.draw(0)

@@ -45,7 +45,13 @@ def run(args: argparse.Namespace) -> Result:
     pixels, areas = result.pixels.sum(0).tolist(), result.areas.sum(0).tolist()
     unit = result.units[0] if len(set(result.units)) == 1 else ""
     lines = [f"Segmented {counted(len(result.paths), 'image')}, in {args.out}. Look at the overlays there."]
-    lines[:0] = ["These images are unlike the segmenter's own, so do not trust the areas."] * result.unlike
+    if result.unlike:
+        unlike = int(sum(result._columns["unlike"])) // len(result.classes)
+        some = f"{unlike:,} of these images, marked `unlike` in areas.csv,"
+        subject = (
+            "These images are" if unlike == len(result.paths) else f"{some} {'are' if unlike > 1 else 'is'}"
+        )
+        lines.insert(0, f"{subject} unlike those that were learned from, so do not trust the areas.")
     classes = {}
     for name, value, count, area in zip(result.classes, result.values, pixels, areas, strict=True):
         share = 100 * count / max(1, sum(pixels))

@@ -32,6 +32,7 @@ from directcopy.tasks.drawing.mask_files import (
     unique_names,
 )
 from directcopy.tasks.drawing.overlays import Overlay
+from directcopy.tasks.segment.matching import is_unlike
 
 AREAS, CLASSES = "areas.csv", "classes.txt"
 Blocks = Generator[MaskBlock, None, None]
@@ -51,6 +52,7 @@ class ImageResult(NamedTuple):
     areas: list[float]  # NaN where the file gives no scale
     unit: str
     score: float | None  # of `outliers`
+    unlike: bool = False  # the images that were learned from
 
 
 @contextmanager
@@ -121,6 +123,9 @@ class MaskFolder:
                     self._write_areas()
             else:
                 task.advance(raster.width * raster.height)
+            if (result := self._results[mask]).unlike != is_unlike(raster):
+                self._results[mask] = result._replace(unlike=is_unlike(raster))
+                self.folder.finished(mask, result.files, self._results[mask]._asdict())
             return self._results[mask]
 
         try:
@@ -186,7 +191,8 @@ class MaskFolder:
         values, identity = list(self._names), (raster.name, _location(raster), checksum(raster.item), key)
         measures = sums[0, values].astype(int).tolist(), rounded(sums[1, values]).tolist()
         classes = list(self._names.values())
-        result = ImageResult(*identity, files, classes, values, *measures, raster.placement.unit, score)
+        unit, unlike = raster.placement.unit, is_unlike(raster)
+        result = ImageResult(*identity, files, classes, values, *measures, unit, score, unlike)
         folder.finished(files[0], files, result._asdict())
         return result
 
@@ -215,6 +221,8 @@ def area_columns(results: Sequence[ImageResult]) -> Columns:
     if any(result.unit for result in results):
         columns["area"] = np.array([result.areas[at] for result, at in rows])
         columns["unit"] = [result.unit for result, _ in rows]
+    if any(result.unlike for result in results):
+        columns["unlike"] = np.array([result.unlike for result, _ in rows])
     return columns
 
 

@@ -23,7 +23,7 @@ class Segmentation:
         paths, masks: Each image's path, and the path of its mask within `out`.
         pixels, areas: Arrays (images, classes). An area is NaN where the file gives no scale.
         units: The unit of each image's areas.
-        unlike: Whether the images are unlike those that a saved segmenter was fitted to.
+        unlike: Whether any images are unlike those that were learned from. The table then says which.
 
     Example:
         >>> result = directcopy.segment("facebook/dinov2-small", "slides/", marks="clicks.csv", out="masks")

@@ -1,7 +1,7 @@
 """Seeing an image as a model saw its own: with the bands in their order, and at their scale."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,8 +22,9 @@ _TRIED = 3  # images of each size
 class MatchedRaster(Raster):
     """An image with the bands of a `description`. `zoom` of its pixels span one of the described ones."""
 
-    def __init__(self, raster: Raster, description: InputDescription) -> None:
+    def __init__(self, raster: Raster, description: InputDescription, unlike: bool = False) -> None:
         vars(self).update(vars(raster))
+        self.unlike = unlike  # so that no figure of it can be trusted
         self.zoom, self._order = description.zoom(raster), description.band_order(raster)
         if self._order:
             vars(self).pop("sample", None)
@@ -42,6 +43,16 @@ def zoom_of(raster: Raster) -> float:
     return raster.zoom if isinstance(raster, MatchedRaster) else 1
 
 
+def is_unlike(raster: Raster) -> bool:
+    return isinstance(raster, MatchedRaster) and raster.unlike
+
+
+def mark_unlike(rasters: Iterable[Raster]) -> None:
+    for raster in rasters:
+        assert isinstance(raster, MatchedRaster)
+        raster.unlike = True
+
+
 def match(
     images: Rasters, description: InputDescription | None, model: str, marked: Sequence[Raster] = ()
 ) -> InputDescription:
@@ -51,12 +62,12 @@ def match(
     """
     if description:
         description.require_alike(images.readable, model)
-        _warn_of_other_values(images, description, "its own images")
+        odd = _with_other_values(images, description, "its own images")
     else:
         description, of_marked = InputDescription.of(images.readable), InputDescription.of(marked)
         description = replace(description, pixel_size=of_marked.pixel_size or description.pixel_size)
-        _warn_of_other_values(images, of_marked, "the marked images")
-    images.readable = [MatchedRaster(raster, description) for raster in images.readable]
+        odd = _with_other_values(images, of_marked, "the marked images")
+    images.readable = [MatchedRaster(raster, description, raster.name in odd) for raster in images.readable]
     if zoomed := [raster for raster in images.readable if zoom_of(raster) != 1]:
         progress.note(
             f"Resampling {progress.counted(len(zoomed), 'image')} to one pixel size, such as "
@@ -103,13 +114,15 @@ def are_darker(images: Rasters, description: InputDescription) -> bool:
     return 2 * sum(darker) > len(darker)
 
 
-def _warn_of_other_values(images: Rasters, description: InputDescription, others: str) -> None:
+def _with_other_values(images: Rasters, description: InputDescription, others: str) -> set[str]:
+    """Return the names of the images whose values are on another scale, and warn of them."""
     faults = images.each(description.value_fault)
     if odd := [(raster.name, fault) for raster, fault in faults if fault]:
         progress.warn(
             f"The masks of {progress.counted(len(odd), 'image')} may be wrong, as the values are on another "
             f"scale than for {others}: {odd[0][0]} has {odd[0][1]}."
         )
+    return {name for name, _ in odd}
 
 
 def usual_size(rasters: Sequence[Raster]) -> tuple[int, int] | None:

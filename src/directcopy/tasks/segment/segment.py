@@ -30,6 +30,7 @@ from directcopy.tasks.segment.masks import Segmentation
 from directcopy.tasks.segment.matching import (
     MatchedRaster,
     are_darker,
+    mark_unlike,
     match,
     require_unclipped,
     settle_unstated_zooms,
@@ -112,12 +113,13 @@ def segment(
             from directcopy.tasks.segment.marked_pictures import draw_marks  # matplotlib is slow to import
 
             draw_marks(given, palette_for(values, saved.colours if saved else {}), patches, folder)
-        unlike = _compare(saved, patches, images, given) if saved else False
+        if saved and _compare(saved, patches, images, given):
+            mark_unlike(images.readable)
         segmenter = _learn(saved, patches, images, given, values, patch) if given else saved
         assert segmenter
         if save_path:
             save_head(outputs, save_path, patches.encoder, segmenter)
-        result = _write_masks(segmenter, patches, masks, unlike)
+        result = _write_masks(segmenter, patches, masks)
         images.warn_of_skipped()
         return result
 
@@ -186,7 +188,7 @@ def _matched_marks(marks: Marks, patches: Patches) -> Marks:
     return marks._replace(images=images)
 
 
-def _write_masks(segmenter: Segmenter, patches: Patches, masks: MaskFolder, unlike: bool) -> Segmentation:
+def _write_masks(segmenter: Segmenter, patches: Patches, masks: MaskFolder) -> Segmentation:
     from directcopy.tasks.drawing.legend import draw_legend
 
     palette = segmenter.palette
@@ -210,7 +212,7 @@ def _write_masks(segmenter: Segmenter, patches: Patches, masks: MaskFolder, unli
         np.array([result.pixels for result in results]),
         np.array([result.areas for result in results]),
         [result.unit for result in results],
-        unlike,
+        any(result.unlike for result in results),
         area_columns(results),
     )
 
