@@ -152,6 +152,7 @@ def test_two_outputs_cannot_share_a_name(cli):
         "two outputs"
         in cli("cluster", *MOSAIC.split(), "--out=t.csv", "--sheet=a.png", "--map=a.png").refusal
     )
+    assert "two outputs" in cli(*CLASSIFY.split(), "--out=t.csv", "--copy-to=t.csv").refusal
 
 
 def test_the_copies_of_another_batch_are_not_replaced_unasked(cli):

@@ -287,6 +287,32 @@ def test_copies_lie_in_their_classes_folders_and_only_a_moved_one_is_a_new_label
         directcopy.classify(tinted_run, data, few, copy_to="sorted")
 
 
+def test_renaming_a_class_folder_checks_none_of_its_guesses(tinted_run, data, few):
+    audit = filled(directcopy.pick(tinted_run, data, 30, labels=few, audit=True))
+    for _ in range(2):  # its own table is no obstacle
+        first = directcopy.classify(tinted_run, data, [few, audit], "sorted/all.csv", copy_to="sorted")
+    Path("sorted/red").rename("sorted/scarlet")
+    again = directcopy.classify(tinted_run, data, "sorted")
+    assert (again.labelled, again.unanswered) == (first.labelled, 0)
+    assert again.shares["scarlet"] == first.shares["red"]
+    Path("sorted/red").mkdir()  # as when a person has dragged them all
+    assert directcopy.classify(tinted_run, data, "sorted").to_frame().query("label == 'scarlet'").given.all()
+
+
+def test_a_renamed_folder_of_picks_is_still_an_audit(tinted_run, data):
+    directcopy.pick(tinted_run, data, 30, audit=True, copy_to="sort")
+    for file in list(Path("sort").iterdir()):
+        (place := file.parent / file.name.split("_")[0]).mkdir(exist_ok=True)
+        file.rename(place / file.name)
+    first = directcopy.classify(tinted_run, data, "sort")
+    Path("sort").rename("round 1")
+    directcopy.pick(tinted_run, data, 5, labels="round 1", copy_to="sort")
+    again = directcopy.classify(tinted_run, data, "round 1")
+    assert (again.estimate_from, again.new_images) == ("audit", first.new_images)
+    shutil.copy(data / "red/00.png", "round 1/red/mine.png")  # any other folder has no claim to the record
+    assert directcopy.classify(tinted_run, data, "round 1").estimate_from == "given labels"
+
+
 def test_the_sheet_shows_the_picks_in_their_order(tinted_run, data):
     picks = directcopy.pick(tinted_run, data, 4, sheet="picks.png")
     drawn = np.asarray(Image.open("picks.png"))[sheet.GAP : sheet.GAP + sheet.SIDE]

@@ -87,6 +87,8 @@ class Outputs:
     def folder(self, out: PathLike, record: Path | None = None) -> "OutputFolder":
         """Return the folder `out`, to write many files in. Its `record` lies in it by default."""
         path = user_path(out)
+        if path in self.claimed:
+            raise InputError(f"{path} is named for two outputs. Give each its own name.")
         if path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file. Name a folder to write in.")
         require_writable(path / RECORD)
@@ -184,7 +186,7 @@ class OutputFolder:
 
     def is_ours(self, name: str) -> bool:
         file = self.path / name
-        return name in self._checksums and file.is_file() and _checksum(file) in self._checksums[name]
+        return name in self._checksums and file.is_file() and short_checksum(file) in self._checksums[name]
 
     def claim(self, names: Iterable[str]) -> None:
         """Refuse, before any long work, if one of these files may not be replaced."""
@@ -206,7 +208,7 @@ class OutputFolder:
     def enter(self, name: str, partial: Path, **result: Any) -> None:
         """Record that the finished file `partial` is about to become `name`, with any `key` and `result`."""
         self.claim([name])
-        self._append({"files": {name: _checksum(partial)}, **result})
+        self._append({"files": {name: short_checksum(partial)}, **result})
 
     def adopt(self, names: Iterable[str]) -> None:
         """Take these files for ours if the folder is from a release that kept no record."""
@@ -222,14 +224,14 @@ class OutputFolder:
 
     def finished(self, key: str, names: Iterable[str], result: Any) -> None:
         """Record a result that holds for as long as these files stay as they are."""
-        files = {name: _checksum(self.path / name) for name in names}
+        files = {name: short_checksum(self.path / name) for name in names}
         self._append({"key": key, "files": files, "result": result})
 
     def earlier(self, key: str, names: Iterable[str]) -> Any:
         """Return the result that was `finished` under this key, or None if its files have changed."""
         entry = self._entries.get(key)
         with suppress(OSError):
-            if entry and entry["files"] == {name: _checksum(self.path / name) for name in names}:
+            if entry and entry["files"] == {name: short_checksum(self.path / name) for name in names}:
                 return entry["result"]
         return None
 
@@ -254,7 +256,7 @@ def read_record(record: Path) -> Iterator[dict[str, Any]]:
                 yield entry
 
 
-def _checksum(file: Path) -> str:
+def short_checksum(file: Path) -> str:
     return sha256(file)[:16]
 
 

@@ -10,7 +10,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -22,7 +22,7 @@ from PIL import Image
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, naming_a_full_disk, partial_name, put_in_place, user_path
-from directcopy.core.outputs import RECORD, OutputFolder, Outputs, read_record
+from directcopy.core.outputs import RECORD, OutputFolder, Outputs, read_record, short_checksum
 from directcopy.data import Collection, decoding
 from directcopy.data.buckets import as_path, is_url, listing
 from directcopy.data.collection import assemble
@@ -51,7 +51,10 @@ def claim_classes_folder(outputs: Outputs, out: PathLike, data: Collection) -> O
     """Return a folder for classified images. It may hold only unchanged copies of the same `data`."""
     folder = outputs.folder(_outside(out, data))
     is_same_data = folder.results.get(_LISTING) == listing_key(data.items)
+    tables = {path.resolve() for path in outputs.claimed}  # which the guard has passed already
     for name in _files_in(folder.path):
+        if (folder.path / name).resolve() in tables:
+            continue
         if not (outputs.overwrite or (is_same_data and folder.is_ours(name))):
             raise InputError(
                 f"{folder.path} holds files already, such as {name}, which may be someone's work. Choose "
@@ -122,6 +125,8 @@ def with_record(labelled: Collection) -> Collection:
     if not any(name.endswith((RECORD, _EARLIER_RECORD)) for name in below):
         folders = {PurePosixPath()}  # which saves a bucket many requests
     records = {place: read for place in folders if (read := _read_entries(labelled.source / place))}
+    if not records and not is_url(labelled.source):
+        records = _records_under_another_name(labelled)
     if not records:
         return labelled
     class_in = {
@@ -130,16 +135,17 @@ def with_record(labelled: Collection) -> Collection:
         for entry in record.values()
         if "folder" in entry
     }
-    entries, names = [], []
-    for place, name in zip(places, labelled.label_names(), strict=True):
+    entries, put_in = [], []
+    for place in places:
         folder = next((above for above in place.parents if above in records), place)
         record = records.get(folder, {})
-        entry = dict(record.get(place.name) or record.get(place.name.partition("#")[0], {}))
-        was_moved = "folder" in entry and place.parent != folder / entry["folder"]
-        if was_moved and entry.get("chosen") in (GUESS, AUDIT):
+        entries.append(entry := dict(record.get(place.name) or record.get(place.name.partition("#")[0], {})))
+        put_in.append(folder / entry["folder"] if "folder" in entry else place.parent)
+    renamed, names = _renamed_folders(labelled.source, places, put_in, class_in), []
+    for place, name, entry, first in zip(places, labelled.label_names(), entries, put_in, strict=True):
+        if place.parent != renamed.get(first, first) and entry.get("chosen") in (GUESS, AUDIT):
             entry["chosen"] = CORRECTED
         names.append("" if entry.get("chosen") == GUESS else class_in.get(place.parent, name))
-        entries.append(entry)
     if guesses := sum(entry.get("chosen") == GUESS for entry in entries):
         progress.note(
             f"{progress.counted(guesses, 'image')} in {labelled.source} still lie where the classifier put "
@@ -149,6 +155,43 @@ def with_record(labelled: Collection) -> Collection:
     notes = {key: [entry.get(key, "") for entry in entries] for key in NOTES}
     part = labelled.rows()._replace(names=names, groups=groups, notes=notes)
     return replace(assemble(labelled.source, [part]), reading=labelled.reading)
+
+
+def _renamed_folders(
+    source: Path,
+    places: Sequence[PurePosixPath],
+    put_in: Sequence[PurePosixPath],
+    class_in: Mapping[PurePosixPath, str],
+) -> dict[PurePosixPath, PurePosixPath]:
+    """Return the new name of each class's folder that is gone, and whose files are in just one new folder.
+
+    Renaming moves every guess, but nobody has looked at them. Dragging them all leaves an empty folder.
+    """
+    new_folders: dict[PurePosixPath, set[PurePosixPath]] = {}
+    for place, first in zip(places, put_in, strict=True):
+        if class_in.get(first) and place.parent not in class_in:
+            new_folders.setdefault(first, set()).add(place.parent)
+    renamed = {
+        old: min(new) for old, new in new_folders.items() if len(new) == 1 and not (source / old).is_dir()
+    }
+    for old, new in list(renamed.items())[:1]:
+        progress.note(
+            f"In {source}, the folder {old} seems to be renamed {new}, so its guesses are still guesses. If "
+            f"you have checked them all, make an empty folder {old} again."
+        )
+    return renamed
+
+
+def _records_under_another_name(labelled: Collection) -> dict[PurePosixPath, dict[str, Entry]]:
+    """Find the record of a folder of picks that was renamed: one beside it that lists all of its files."""
+    files = {Path(file) for file in labelled.items["file"]}
+    for record in sorted(labelled.source.resolve().parent.glob(f".*{RECORD}")):
+        with suppress(OSError, KeyError):  # a file that is not listed ends the search of this record
+            listed = {copy: line for line in read_record(record) for copy in line["files"].items()}
+            if {file.name for file in files} <= {name for name, _ in listed}:
+                lines = (listed[file.name, short_checksum(file)] for file in files)
+                return {PurePosixPath(): {line["key"]: line["result"] for line in lines}}
+    return {}
 
 
 def _record_of(folder: Path, name: str) -> Path:
