@@ -8,7 +8,7 @@ from directcopy.core.progress import counted, legible
 
 _SHOWN = 10
 
-JSON_KEYS = "out, images, threshold and unusual (a count); the last two need --normal"
+JSON_KEYS = "out, images, threshold, unusual (a count) and unlike; the last three need --normal"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Result:
     result = directcopy.outliers(**keywords(args))
-    lines = [
+    lines = [result.why_unlike] * result.unlike + [
         f"Scored {counted(len(result.paths), 'image')}, in {args.out}. A typical one scores 1. The most "
         "unusual:"
     ]
@@ -40,7 +40,11 @@ def run(args: argparse.Namespace) -> Result:
         for path, score in zip(result.paths[:_SHOWN], result.scores, strict=False)
     ]
     unusual = None if result.threshold is None else len(result.unusual)
-    if args.masks:
+    if result.unlike:
+        lines.append(
+            f"Above the threshold of {result.threshold:.2f}: {counted(len(result.unusual), 'image')}."
+        )
+    elif args.masks:
         lines.append(
             f"Above {result.threshold:.2f}, which good images seldom are: "
             f"{counted(len(result.unusual), 'image')}. The overlays in {args.masks} show where."
@@ -50,7 +54,5 @@ def run(args: argparse.Namespace) -> Result:
             f"Above {result.threshold:.2f}, which only one normal image in twenty is: "
             f"{counted(unusual, 'image')}."
         )
-    return Result(
-        {"out": args.out, "images": len(result.paths), "threshold": result.threshold, "unusual": unusual},
-        "\n".join(lines),
-    )
+    data = {"out": args.out, "images": len(result.paths), "threshold": result.threshold, "unusual": unusual}
+    return Result(data | {"unlike": result.unlike}, "\n".join(lines))

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from directcopy.core import progress
 from directcopy.core.files import PathLike
 from directcopy.data import Data
 from directcopy.data.raster import Rasters
 from directcopy.tasks.context import Context
 from directcopy.tasks.explore.outliers import Outliers, ranked
-from directcopy.tasks.input_description import exceeds_own_rate
 from directcopy.tasks.segment import anomalies
 from directcopy.tasks.segment.folder import MaskFolder, open_folder
 from directcopy.tasks.segment.grid import checked_patch
@@ -51,12 +49,6 @@ def locate_faults(
     good.warn_of_skipped()
     images.warn_of_skipped()
     scores = np.array([result.score for result in results])
-    unusual = int((scores > detector.threshold).sum())
-    if exceeds_own_rate(unusual, len(scores), 0.5):
-        progress.warn(
-            f"{unusual:,} of {len(scores):,} images are unusual. Unless that many have faults, they were "
-            "not taken as the good ones were, and the threshold does not hold. Give good images like them."
-        )
     return ranked(
         [result.path for result in results],
         scores,

@@ -38,6 +38,8 @@ class Outliers:
     Attributes:
         paths, scores: Each image's path and score. A typical image scores 1.
         threshold: The score that 95% of the `normal` images stay under, or None if none were given.
+        unlike: Whether the images as a whole are unlike the `normal` ones, so that the threshold may not
+            hold. `why_unlike` says in what way.
 
     Example:
         >>> result = directcopy.outliers("run", "photos/", normal="labelled/Forest")
@@ -48,6 +50,8 @@ class Outliers:
     paths: list[str] = field(repr=False)
     scores: np.ndarray = field(repr=False)
     threshold: float | None
+    unlike: bool = False
+    why_unlike: str = field(default="", repr=False)
     _more_columns: Columns = field(default_factory=dict, repr=False, compare=False)  # of masks, or of tiles
 
     @property
@@ -65,14 +69,28 @@ class Outliers:
 
 
 def ranked(
-    paths: Sequence[str], scores: np.ndarray, threshold: float | None, more_columns: Columns | None = None
+    paths: Sequence[str],
+    scores: np.ndarray,
+    threshold: float | None,
+    more_columns: Columns | None = None,
+    fault: str = "",
 ) -> Outliers:
+    """Sort the images by score. `fault` is any way in which their files differ from the normal ones."""
+    if threshold is not None and not fault:
+        is_unusual = scores > threshold
+        if exceeds_own_rate(int(is_unusual.sum()), len(scores), own_rate=0.5):
+            fault = f"{is_unusual.mean():.0%} are unusual"
+    why_unlike = fault and (
+        f"These images are unlike the normal ones: {fault}. Unless that is a fault of theirs, they were "
+        "taken in another way, and the threshold does not hold. Give --normal images like them."
+    )
     order = np.argsort(-scores, kind="stable")
     further: Columns = {
         name: cells[order] if isinstance(cells, np.ndarray) else [cells[row] for row in order]
         for name, cells in (more_columns or {}).items()
     }
-    return Outliers([paths[row] for row in order], scores[order].astype(float).round(4), threshold, further)
+    paths, scores = [paths[row] for row in order], scores[order].astype(float).round(4)
+    return Outliers(paths, scores, threshold, bool(fault), why_unlike, further)
 
 
 def among_themselves(embedded: Embeddings) -> np.ndarray:
@@ -106,14 +124,6 @@ def encoder_for_faults(model: Model) -> Encoder:
         f"Faults can be fine details, so this uses the run's frozen start, at {brief(start.size)} pixels."
     )
     return start
-
-
-def _warn_if_unlike(is_unusual: np.ndarray, fault: str) -> None:
-    if fault or exceeds_own_rate(int(is_unusual.sum()), len(is_unusual), own_rate=0.5):
-        progress.warn(
-            f"These images are unlike the normal ones: {fault or f'{is_unusual.mean():.0%} are unusual'}. If "
-            "they were taken in another way, the threshold does not hold: give --normal images like them."
-        )
 
 
 def outliers(
@@ -174,6 +184,7 @@ def outliers(
         if good_images is None:
             embedded = context.embed(collection)
             scores, threshold = among_themselves(embedded), None
+            fault = ""
         else:
             description = InputDescription.of(sample_rasters(good_images))
             description.require_collection(collection, "The limit of --normal")
@@ -181,8 +192,10 @@ def outliers(
             good = distinct(context.embed(good_images, frozen))
             embedded = context.embed(collection, frozen)
             scores, threshold = beside_normal(embedded, good)
-            _warn_if_unlike(scores > threshold, description.extent_fault(collection))
-        result = ranked(embedded.paths, scores, threshold, tile_columns(embedded.paths, embedded.collection))
+            fault = description.extent_fault(collection)
+        result = ranked(
+            embedded.paths, scores, threshold, tile_columns(embedded.paths, embedded.collection), fault
+        )
         context.write(path, result.columns())
         draw_map(context, mapped, embedded, scores, "how unusual")
         return result
