@@ -167,6 +167,11 @@ def test_an_audit_table_of_the_last_release_still_gives_shares(cli, tinted_run, 
         None,
     )
     assert 25 < result["shares"]["red"]["low"] <= 33.3 <= result["shares"]["red"]["high"] < 42
+    Path("old.csv").write_text("\n".join(["path,label,chosen,drawn_from", *rows[::4]]))
+    promise = directcopy.classify(tinted_run, data, ["few.csv", "old.csv"], accept=85).acceptance
+    assert "cannot be enlarged" in promise.advice
+    audit = filled(directcopy.pick(tinted_run, data, promise.more, labels=["few.csv", "old.csv"], audit=True))
+    assert directcopy.classify(tinted_run, data, ["few.csv", "old.csv", audit], accept=85).accepted.any()
 
 
 @pytest.mark.parametrize("count", [2, 3, 7])
@@ -208,6 +213,15 @@ def test_accept_and_summary(cli, tinted_run, data, few):
     assert (true.between(summary.low, summary.high) & (summary.high - summary.low < 25)).all()
     assert "--summary" in cli(*words, 90, "--by", "folder").refusal
     assert "folder" in cli(*words, 90, "--summary", "other.csv", "--by", "patient").refusal
+
+
+def test_a_saved_classifier_is_named_and_its_absent_classes_count_zero(cli, tinted_run, data, few, week2):
+    directcopy.classify(tinted_run, data, few, save="kept.safetensors")
+    audit = directcopy.pick(tinted_run, week2 / "red", 3, audit=True).to_frame()
+    audit.assign(label="red").to_csv("audit.csv", index=False)
+    words = ("--labels", "audit.csv", "--out", "a.csv", "--summary", "s.csv", "--accept", "90%")
+    assert "20 images with kept.safetensors" in cli("classify", "kept.safetensors", week2 / "red", *words).out
+    assert pd.read_csv("s.csv").set_index("label")["count"].to_dict() == {"blue": 0, "green": 0, "red": 20}
 
 
 def test_a_folder_as_out_gets_a_new_table_each_time(tinted_run, data, few):

@@ -1,5 +1,6 @@
 """A saved classifier goes on learning, knows what it learned from, and knows its input."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +90,34 @@ def test_an_unlike_batch_withdraws_the_accuracy_that_it_carries(tinted_run, data
     result = directcopy.classify(KEPT, soft)
     assert (result.unlike, result.new_images, result.expected_accuracy) == (True, None, None)
     assert Classifier.load(KEPT).unlike(soft)
+
+
+@pytest.mark.parametrize(("gain", "way"), [(2, "higher"), (0.25, "lower")])
+def test_a_batch_that_is_partly_on_another_scale_gets_no_promise(tinted_run, data, week2, gain, way):
+    def in_16_bits(folder, out, gains):
+        for file, factor in zip(sorted(folder.glob("[rgb]*/*.png")), itertools.cycle(gains)):
+            Path(out, file.parent.name).mkdir(parents=True, exist_ok=True)
+            pixels = np.asarray(Image.open(file)) * 40.0 * factor
+            tifffile.imwrite(Path(out, file.parent.name, f"{file.stem}.tif"), np.uint16(pixels))
+        return out
+
+    audit = directcopy.pick(tinted_run, in_16_bits(data, "own", [1]), 60, audit=True).to_frame()
+    audit["label"] = audit["path"].str.split("/").str[0]
+    directcopy.classify(tinted_run, "own", audit, save=KEPT)
+    assert directcopy.classify(KEPT, in_16_bits(week2, "same", [1]), accept=80).accepted.any()
+    mixed = in_16_bits(week2, "mixed", [1, 1, 1, gain])
+    result = directcopy.classify(KEPT, mixed, accept=80)
+    assert (result.unlike, result.new_images, result.accepted.any()) == (True, None, False)
+    assert way in load_head(KEPT, Head).input.mixture_fault(directcopy.embed(KEPT, mixed).collection)
+
+
+def test_outliers_says_first_that_a_batch_is_unlike_the_normal_images(cli, tinted_run, data, week2):
+    words = ("--normal", data / "red", "--out", "odd.csv")
+    assert not cli("outliers", tinted_run, week2 / "red", *words, "--json").json["unlike"]
+    assert cli("outliers", tinted_run, week2 / "blue", *words, "--json").json["unlike"]
+    printed = cli("outliers", tinted_run, week2 / "blue", *words).out
+    assert printed.startswith("These images are unlike")
+    assert "one normal image in twenty" not in printed
 
 
 def stained(path, order=("DAPI", "GFP", "RFP"), microns=0.5, gain=1):

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--probabilities", action="store_true", help="add a column with the probability of each class"
     )
     help = "mark the guesses that can be taken unseen at this accuracy, as far as an audit can promise it"
-    parser.add_argument("--accept", type=float, metavar="PERCENT", help=help)
+    parser.add_argument("--accept", type=percent, metavar="PERCENT", help=help)
     parser.add_argument(
         "--summary", metavar="FILE", help="also write each class's count and share, as a table"
     )
@@ -48,10 +48,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_map(parser)
 
 
+def percent(text: str) -> float:
+    return float(text.removesuffix("%"))
+
+
 def run(args: argparse.Namespace) -> Result:
     result = directcopy.classify(**keywords(args))
     counts, unknown = dict(Counter(result.labels).most_common()), int(result.unknown.sum())
-    source = f"from {counted(result.labelled, 'label')}" if args.labels else f"with {args.model}"
+    source = f"from {counted(result.labelled, 'label')}" if result._is_fitted else f"with {args.model}"
     out = str(result.out) if os.path.isdir(args.out) else args.out  # noqa: PTH112
     paragraphs = [
         [result.why_unlike] * result.unlike,

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from statistics import median_low
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _SAMPLED = 32  # images
 _PERCENTILES = (10, 50, 90)
 _OTHER_SCALE = 1.5  # a factor beyond all of the model's own images
+_STRAY, _FEWEST_STRAYS = 1.25, 4  # a smaller such factor, and how many sampled images must be beyond it
 _MORE_UNKNOWN = 0.12  # a share; a batch of one difficult class can reach it
 
 
@@ -40,6 +41,7 @@ class InputDescription:
     extents: tuple[float, ...] = ()  # µm: the sides of the smallest and the largest whole image
     # For 16-bit and float images, as (2, percentiles, bands): the least and the most that any image had.
     levels: tuple[Any, ...] = ()
+    measured: int = 0  # the number of images that the levels are from
 
     @classmethod
     def of(cls, rasters: Sequence[Raster]) -> InputDescription:
@@ -53,7 +55,7 @@ class InputDescription:
             (min(extents), max(extents)) if extents else (),
         )
         levels = [level for raster in rasters if (level := described._levels_of(raster)) is not None]
-        return cls(described.band_names, described.pixel_size, described.extents, _bounds(levels))
+        return replace(described, levels=_bounds(levels), measured=len(levels))
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -71,6 +73,7 @@ class InputDescription:
             self.pixel_size or later.pixel_size,
             (min(extents), max(extents)) if extents else (),
             _bounds([*map(np.array, self.levels + later.levels)]),
+            self.measured + later.measured,
         )
 
     def zoom(self, raster: Raster) -> float:
@@ -142,6 +145,25 @@ class InputDescription:
             return ""
         factor = usual / min(max(usual, self.extents[0]), self.extents[1])
         return f"by their pixel size, what they show is {factor:.2g} times as wide"
+
+    def mixture_fault(self, collection: Collection) -> str:
+        """Say how part of a batch is brighter or darker than any of the model's own images.
+
+        Those may be too few to shift the batch or to refuse it, but enough to break a promise of accuracy.
+        """
+        if 2 * self.measured < _SAMPLED:  # so few images do not show how far their kind varies
+            return ""
+        (least, most), rasters = np.array(self.levels)[:, -1], sample_rasters(collection)
+        brighter, darker = [], []
+        for raster in rasters:
+            if (levels := self._levels_of(raster)) is not None and levels.shape[1] == len(most):
+                brighter += [raster.name] * bool(((levels[-1] > _STRAY * most) & (most > 0)).any())
+                # One band that is nearly empty is only a vivid colour.
+                darker += [raster.name] * bool(((levels[-1] * _STRAY < least) & (least > 0)).all())
+        for names, way in ((brighter, "higher"), (darker, "lower")):
+            if len(names) >= _FEWEST_STRAYS:
+                return f"some, such as {names[0]}, have far {way} values than its own"
+        return ""
 
     def _levels_of(self, raster: Raster) -> np.ndarray | None:
         """Return the (percentiles, bands) of an image's stored values, or None if it has 8 bits."""

@@ -51,13 +51,18 @@ def require_percent(percent: float) -> float:
 
 
 def accept(
-    percent: float, outcomes: Outcomes | None, candidates: Candidates, in_the_long_run: bool = False
+    percent: float,
+    outcomes: Outcomes | None,
+    candidates: Candidates,
+    in_the_long_run: bool = False,
+    can_grow: bool = True,
 ) -> Acceptance:
     """Return the surest guesses, as many as are `percent` right by the audit's `outcomes`.
 
     Args:
         in_the_long_run: The audit was of earlier images. The promise is then for all that are of their kind,
             since one small batch may be unlucky.
+        can_grow: False for an audit without positions, which the next audit replaces.
     """
     tolerance, nothing = 1 - require_percent(percent) / 100, np.zeros(len(candidates.is_open), bool)
     if not (guesses := int(candidates.is_guess.sum())):
@@ -84,7 +89,10 @@ def accept(
         return Acceptance(
             accepted, threshold, 0, advice + f" The other {others:,} need a person." * bool(others)
         )
-    if more := tests.labels_needed(len(outcomes.weights)):
+    if (more := tests.labels_needed(len(outcomes.weights))) and not can_grow:
+        more += round(outcomes.weights.sum())
+        advice = f"This audit cannot be enlarged. To promise {percent:g}% takes a new one of about {more:,}."
+    elif more:
         advice = f"To promise {percent:g}% takes about {counted(more, 'more label')} in the audit."
     else:
         advice = f"In the audit, even the surest guesses are not clearly {percent:g}% right."

@@ -106,9 +106,8 @@ class Assessment:
         is_mistake[:own] = is_other[:own] & results.trusted & (results.guesses.numbers != results.given)
         confidence[:own] = np.where(is_open[:own], confidence[:own], results.guesses.confidence)
         outcomes = results.outcomes(results.guesses, results.independent)
-        return acceptance.accept(
-            percent, outcomes, Candidates(confidence, is_guess, is_open, is_other, is_mistake)
-        )
+        candidates = Candidates(confidence, is_guess, is_open, is_other, is_mistake)
+        return acceptance.accept(percent, outcomes, candidates, can_grow=results.audit.is_whole)
 
     def confused(self, label: str, guess: str) -> list[int]:
         if results := self.audit:

@@ -90,9 +90,11 @@ def classify(
         labelled = None if labels is None else context.read_labels(labels, collection)
         if not (saved := saved_head(context, labelled)):
             if labelled is None:
+                kind = kind_of(context.model.name)
+                what = f"a {kind}, for another command" if kind else "an encoder, which knows no classes"
                 raise InputError(
-                    f"{context.model.name} is an encoder, which knows no classes. Add --labels, or name a "
-                    "classifier that `classify --save` wrote."
+                    f"{context.model.name} is {what}. Add --labels, or name a classifier that "
+                    "`classify --save` wrote."
                 )
             if kind_of(context.model.name) != Head.kind:
                 require_classes(labelled)
@@ -107,7 +109,7 @@ def classify(
         if summary_path:
             groups = ["all"] * session.count if by is None else session.data.column(by)
             empty, audit = [] if by is None else collection.empty_groups(by), predictions.assessment.audit
-            context.write(summary_path, summary_table(groups, result.labels, audit, empty))
+            context.write(summary_path, summary_table(groups, result.labels, result.classes, audit, empty))
         if kept and context.group.first:
             save_head(outputs, kept, session.encoder, predictions.head)
         if folder and context.group.first:

@@ -51,6 +51,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         >>> foreign = classifier.unknown(["new.jpg"])
         >>> classifier.save("mine.safetensors")
         >>> classifier = directcopy.Classifier.load("mine.safetensors")
+        >>> warning = classifier.unlike("next-week/")
+        >>> classifier = classifier.partial_fit(["new.jpg"], ["Forest"])
     """
 
     def __init__(self, model: ModelLike, *, device: str = "auto") -> None:

@@ -102,7 +102,7 @@ class Head(nn.Module):
         groups = merge_groups(np.arange(len(rows)), *batch.groupings())
         if have_shifted(self.familiar, self.locators[0].anchors, places[0], groups):
             return "they all differ from its own in the same way, as with another camera, focus or light"
-        return self.input.extent_fault(batch)
+        return self.input.extent_fault(batch) or self.input.mixture_fault(batch)
 
     def with_audit(self, audit: dict[str, Any] | None) -> "Head":
         other = copy.copy(self)

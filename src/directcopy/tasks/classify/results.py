@@ -123,6 +123,7 @@ class Classification:
     acceptance: Acceptance | None = field(default=None, repr=False)
     out: Path | None = field(default=None, repr=False)
     sampled_from: int | None = field(default=None, repr=False)
+    _is_fitted: bool = field(default=True, repr=False, compare=False)  # and not a saved classifier
     _unaudited: int = field(default=0, repr=False, compare=False)  # pictures
     _estimate: Estimate | None = field(default=None, repr=False, compare=False)
     _columns: Columns = field(default_factory=dict, repr=False, compare=False)
@@ -174,6 +175,7 @@ def classification(
         acceptance=predictions.accept(accept) if accept else None,
         out=out,
         sampled_from=len(session.data.unsampled or ()) or None,
+        _is_fitted=not session.saved,
         _unaudited=predictions.assessment.unaudited,
         _estimate=estimate,
         _columns=columns,

@@ -13,17 +13,21 @@ _MOST_ROWS = 10_000_000
 
 
 def summary_table(
-    groups: Sequence[str], labels: Sequence[str], audit: AuditResults | None, empty: Sequence[str] = ()
+    groups: Sequence[str],
+    labels: Sequence[str],
+    classes: Sequence[str],
+    audit: AuditResults | None,
+    empty: Sequence[str] = (),
 ) -> Columns:
     """Return a row for each group and class, given each image's group and label.
 
     `count` is that of the labels. A classifier may err more in one group than in another, so only a group's
     own audited images correct its shares and give them intervals. Other groups' shares are as counted.
-    The `empty` groups have rows even if no image is in them.
+    The `classes` and the `empty` groups have rows even if no image is in them.
     """
     names, group_of = np.unique(np.array([*groups, *empty], str), return_inverse=True)
     group_of = group_of[: len(groups)]
-    classes = audit.classes if audit else sorted(set(labels))
+    classes = audit.classes if audit else sorted({*classes, *labels})
     if len(names) * len(classes) > _MOST_ROWS:
         raise InputError(
             f"A summary of {len(names):,} groups and {len(classes):,} classes is over the limit of "
