@@ -128,10 +128,10 @@ def test_commands_after_the_first_fetch_only_what_they_copy(cli, tinted_run, tmp
     vectors = directcopy.embed(tinted_run, url).vectors
     assert len(fetches(server)) == 6
     np.testing.assert_allclose(vectors, directcopy.embed(tinted_run, tmp_path / "a").vectors, atol=1e-6)
-    for _ in range(2):  # once more for the table's checksums, and then not again
+    for _ in range(2):  # the table's checksums were taken on the way
         assert cli("classify", tinted_run, url, "--labels", url, "--out", tmp_path / "c.csv").status == 0
         assert len(open_collection(tmp_path / "c.csv").labelled()) == 6
-        assert len(fetches(server)) == 12
+        assert len(fetches(server)) == 6
     directcopy.pick(tinted_run, url, 2, tmp_path / "todo.csv", copy_to=tmp_path / "sort")
     copies = {file.read_bytes() for file in (tmp_path / "sort").iterdir()}
     assert len(copies & {file.read_bytes() for file in (tmp_path / "a").rglob("*.jpg")}) == 2

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -16,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 import directcopy
 
@@ -377,3 +379,125 @@ def test_with_no_model_it_adapts_once_and_the_page_sees_the_progress(
     assert [(each["heading"], each["task"]["share"]) for each in seen] == [
         ("Adapting a model to your images", 0.25)
     ]
+
+
+def with_a_keyword(file, keyword="holiday"):
+    text = PngInfo()
+    text.add_text("Keywords", keyword)
+    with Image.open(file) as picture:
+        picture.copy().save(file, pnginfo=text)
+
+
+@pytest.mark.parametrize("options", [{}, {"tile": 16}])
+def test_a_picture_that_is_saved_again_with_a_keyword_keeps_its_work(start, few, options):
+    client, tiles = start(few, **options), 4 if options else 1
+    old_ids = client.ask("ids").json
+    client.label("red", 8 * tiles, 9 * tiles), client.paint("sky", 8, [[2, 3]])
+    stale, original = (file := client.folder / "labels.csv").read_text(), (few / "red0.png").read_bytes()
+    with_a_keyword(few / "red0.png")
+    client = start(few, **options)
+    assert (client.labels(), client.changes()["notices"]) == ({8 * tiles: "red", 9 * tiles: "red"}, [])
+    assert [stroke.image for stroke in client.project.painting().strokes] == [
+        client.project.catalog("marks").ids[8]
+    ]
+    file.write_text(stale.replace('"red"', '"rust"', 1))
+    assert client.labels() == {8 * tiles: "rust", 9 * tiles: "red"}
+    client.edit(uses={"c": {"name": "ruby"}}, items=[[{"class": "c"}, [old_ids[8 * tiles]]]])  # left unsaved
+    assert client.labels()[8 * tiles] == "ruby"
+    (few / "red0.png").write_bytes(original)
+    client = start(few, **options)
+    assert (client.labels(), len(client.rows())) == ({8 * tiles: "ruby", 9 * tiles: "red"}, 2)
+    if not options:
+        with_a_keyword((few / "red1.png").rename(few / "z.png"))
+        assert start(few).on_disk() == {"red0.png": "ruby", "z.png": "red"}
+
+
+def test_an_old_table_that_disagrees_on_copies_loses_no_label(start, few, tmp_path):
+    for name in ("twin.png", "triplet.png"):
+        shutil.copy(few / "red0.png", few / name)
+    shutil.copy(few / "blue0.png", few / "sky.png")
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/labels.csv").write_text(
+        "path,label,chosen,drawn_from\nred0.png,red,first,\ntwin.png,rust,later,\ntriplet.png,,later,\n"
+        "blue0.png,blue,audit,15\nsky.png,blue,later,\n"
+    )
+    assert "such as red0.png" in start(few).changes()["notices"][0]
+    columns = ("label", "chosen", "other label")
+    assert {row["path"]: tuple(map(row.get, columns)) for row in start(few).rows()} == {
+        "red0.png": ("rust", "later", "red"),
+        "twin.png": ("rust", "later", ""),
+        "triplet.png": ("rust", "later", ""),
+        "blue0.png": ("blue", "audit", ""),
+        "sky.png": ("blue", "audit", ""),
+    }
+
+
+@pytest.mark.parametrize("kept", [2, -1])
+def test_a_stale_sheet_that_has_lost_its_version_undoes_no_work(start, few, kept):
+    def save(rows):
+        file.write_text("".join(",".join(row[:kept]) + "\n" for row in rows))
+
+    client = start(few)
+    client.label("red", 8, 9, 10, 11), client.label("blue", 0, 1)
+    file = client.folder / "labels.csv"
+    rows = [line.split(",") for line in file.read_text().splitlines()]
+    client.label("green", 4, 5, 9), client.label(None, 1), client.change_class("red", name="scarlet")
+    rows[1][1] = "rust"
+    save(rows)
+    meant = {0: "blue", 4: "green", 5: "green", 8: "rust", 9: "green", 10: "scarlet", 11: "scarlet"}
+    assert client.labels() == meant
+    client.label("ruby", 8)
+    save(rows)  # it is still open
+    assert client.labels() == (meant := meant | {8: "ruby"})
+    save([line.split(",") for line in file.read_text().replace("ruby", "rust").splitlines()])
+    assert client.labels() == meant | {8: "rust"}  # this one was not stale, though it looks like the last
+
+
+def test_a_stale_sheet_of_marks_that_has_lost_its_version_brings_no_stroke_back(start, few):
+    client = start(few)
+    for x in range(4):
+        client.paint("sky", 0, [[x, 1]])
+    stale, last = (file := client.folder / "marks.csv").read_text(), client.latest
+    client.edit("marks", undoes=last), client.paint("earth", 1, [[5, 5]])
+    file.write_text(re.sub("version_[0-9a-f]+", "my notes", stale))
+    client.changes("marks")
+    assert [stroke.points[0][0] for stroke in client.project.painting().strokes] == [0, 1, 2, 5]
+
+
+def test_a_stray_tile_in_the_table_does_not_keep_the_project_from_starting(start, few):
+    client = start(few, tile=16)
+    client.label("red", 32, 33)
+    rewrite(client.folder / "labels.csv", lambda text: text + '"blue0.png#x=0,y=0","blue","","17"\n')
+    client.changes()
+    assert "17" in {row["tile"] for row in client.rows()}
+    assert start(few, tile=16).labels() == {32: "red", 33: "red"}
+
+
+def test_a_saved_classifier_goes_on_learning_on_the_page(start, few, tinted, tinted_run, tmp_path):
+    def exported():
+        assert client.ask("export", {}).status == 200
+        return list(directcopy.classify(client.folder / "classifier.safetensors", few, quiet=True).labels)
+
+    known = {f"train/{name}/{at:02}.png": name for name in ("blue", "red") for at in range(3, 9)}
+    directcopy.classify(tinted_run, tinted, known, save=(model := tmp_path / "m.safetensors"), quiet=True)
+    client = start(few, model)
+    assert (list(client.classes()), client.labels(), len(client.ask("ids").json)) == (["blue", "red"], {}, 12)
+    assert max(dict(client.ask("picks?count=50").json)) < 12
+    client.label("green", 4, 5, 6), client.change_class("red", name="rust"), client.paint("sky", 0, [[1, 1]])
+    client = start(few, model)
+    assert (list(client.classes()), len(client.rows())) == (["blue", "rust", "green"], 3)
+    assert exported() == ["blue"] * 4 + ["green"] * 4 + ["rust"] * 4
+    client.change_class("blue", deleted=True)
+    assert client.ask("answers").json["classes"] == ["green", "rust"]
+    client.edit(undoes=client.latest), client.label("rust", 3), client.label(None, 3)
+    assert exported()[:4] == ["blue"] * 4
+
+
+def test_a_classifier_that_remembers_no_labels_loses_no_class_unasked(start, few):
+    client = start(few, Path(__file__).parents[1] / "classify/stored/classifier-1.safetensors")
+    known = list(client.classes())
+    client.label("new", 0), client.label("newer", 8)
+    for name in known:
+        assert f"knows the class “{name}”" in client.ask("export", {}).body.decode()
+        client.change_class(name, deleted=True)
+    assert (len(known) > 1, client.ask("export", {}).status) == (True, 200)

@@ -1,8 +1,12 @@
 """The browser's side of saving: its outbox, a second tab, and undo."""
 
 import shutil
+import socket
+from urllib.parse import urlsplit
 
 from browsing import add_class, expect, in_both_browsers, listed, press, saved, tile
+
+from directcopy.page.folder import remember_port
 
 
 def draw(page, height):
@@ -116,3 +120,21 @@ def test_a_brush_class_stays_one_through_a_rename_in_another_tab_and_its_undo(st
     saved(page)
     assert {(row["label"], row["value"]) for row in client.rows("marks.csv")} == {("sky", "1")}
     assert len({row["stroke"] for row in client.rows("marks.csv")}) == 2
+
+
+def test_work_that_waits_on_another_port_is_named_until_it_is_saved(start, visit, few):
+    client = start(few)
+    page, port = visit(f"{client.address}#view=all"), urlsplit(client.address).port
+    listed(page)
+    client.stop()
+    add_class(page, "1", "blue")
+    page.close()
+    with socket.create_server(("127.0.0.1", port)):
+        client = start(few)
+    expect(visit(client.address).locator(".banner")).to_contain_text(f"run it with --port {port}.")
+    client.stop()
+    remember_port(client.folder, port)
+    client = start(few)
+    expect(visit(f"{client.address}#view=all").locator(".tag.label:not(.unsaved)")).to_have_count(1)
+    assert client.on_disk() == {"blue0.png": "blue"}
+    assert page.context.cookies() == []

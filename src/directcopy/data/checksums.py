@@ -15,11 +15,12 @@ from pathlib import Path
 import numpy as np
 
 from directcopy.data.collection import Collection
-from directcopy.data.decoding.files import explained, head_of, opened
+from directcopy.data.decoding.files import explained, head_of, is_fetched_whole, opened
 from directcopy.data.items import InMemory, Item, Region, Unreadable, as_items, each, parse_region
-from directcopy.data.workers import remembered
+from directcopy.data.workers import remembered, stored_answers
 
 _BLOCKS, _BLOCK_BYTES = 64, 250_000  # a file larger than all of them is known by blocks spread over it
+_TITLE = "Taking checksums"
 _CRC_BYTES = 1 << 16
 _FORMS = re.compile(r"d[0-9a-f]+-[0-9a-f]{16}|c[0-9a-f]{8}")
 
@@ -34,6 +35,18 @@ def checksum(item: Item) -> str:
 def checksums(images: Collection) -> list[str]:
     """Return `checksum` of each image. A file is read once, and not again until it changes."""
     return _of_files(_hash, list(each(images.items)), images.source)
+
+
+def checksums_of_fetched(items: np.ndarray) -> dict[str, str]:
+    """Return, for `remember_checksums`, those of the items whose bytes have just come from a bucket."""
+    return {str(item.key): own for item in each(items) if is_fetched_whole(item) and (own := checksum(item))}
+
+
+def remember_checksums(sums: dict[str, str], source: Path) -> None:
+    """Keep checksums that were taken in passing, so that `checksums` need not download their files again."""
+    if sums:
+        with stored_answers(_TITLE, source, _hash.__name__) as known:
+            known |= sums
 
 
 def image_id(item: Item) -> str:
@@ -109,7 +122,7 @@ def _of_files(compute: Callable[[Item], str], items: Sequence[Item], source: Pat
         return []
     files = as_items([item.whole for item in items])
     _, first, places = np.unique(files["key"], return_index=True, return_inverse=True)
-    sums = remembered("Taking checksums", compute, files[first], source, compute.__name__, whole=True)
+    sums = remembered(_TITLE, compute, files[first], source, compute.__name__, whole=True)
     return [sums[place] or "" for place in places.tolist()]
 
 

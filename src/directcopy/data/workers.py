@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -67,13 +68,18 @@ def remembered(
     title: str, look: Callable[..., Any], items: np.ndarray, source: Path, *more: Any, whole: bool = False
 ) -> list:
     """Return `look` of each item, or None if it cannot be read. The answers are cached."""
-    name = hash64(json.dumps([decoder_version(), title, os.fsdecode(source), more]).encode())
-    with cache.stored_answers("parts", f"{name:016x}", source) as known:
+    with stored_answers(title, source, *more) as known:
         keys = list(map(str, items["key"].tolist()))
         if len(new := items[[key not in known for key in keys]]):
             answers = zip(new["key"].tolist(), for_each(title, look, new, whole), strict=True)
             known |= {str(key): answer for key, answer in answers if not isinstance(answer, Unreadable)}
     return [known.get(key) for key in keys]
+
+
+def stored_answers(title: str, source: Path, *more: Any) -> AbstractContextManager[dict[str, Any]]:
+    """Open the answers that `remembered` keeps, each under the text of its item's key."""
+    name = hash64(json.dumps([decoder_version(), title, os.fsdecode(source), more]).encode())
+    return cache.stored_answers("parts", f"{name:016x}", source)
 
 
 def _look(look: Callable[[Item], Answer], whole: bool, items: np.ndarray) -> list[Answer | Unreadable]:

@@ -11,12 +11,14 @@ import numpy as np
 
 from directcopy.data import Collection
 from directcopy.data.checksums import checksum, checksums, find_by_content
-from directcopy.data.items import Item, Region, Unreadable, file_item
+from directcopy.data.items import Item, Region, Unreadable, file_item, parse_region
 from directcopy.data.labels.labels import note
 from directcopy.data.sources.memory import SOURCE
 from directcopy.data.tables.locating import spellings
+from directcopy.encoder.embedding.embeddings import Embeddings
 
-# An image's `checksum`, its `tile` side as text, and for each of its `copies` the path, found_in and group.
+# An image's `checksum`, its `tile` side as text, a hash of its `pixels`, and for each of its `copies` the
+# path, found_in and group.
 Place = dict[str, Any]
 
 
@@ -27,10 +29,12 @@ def short_hash(text: str) -> str:
 class Catalog:
     """An image's id comes from its file's checksum and its place within the file. Exact copies share one.
 
-    `collection` begins with the images of `data`. Any others were labelled elsewhere.
+    `collection` begins with the images of `data`. Any others were labelled elsewhere. `embedded` begins with
+    the same images, or with their tiles.
     """
 
-    def __init__(self, data: Collection, collection: Collection) -> None:
+    def __init__(self, data: Collection, collection: Collection, embedded: Embeddings) -> None:
+        self._pixels = _pixel_hashes(collection, embedded)
         self.data, self.collection, self._checksums = data, collection, checksums(collection)
         self.source = "" if data.source == SOURCE else data.source.as_posix()
         self._pieces: list[Region | None] = collection.items["piece"].tolist()
@@ -46,7 +50,12 @@ class Catalog:
     def place(self, image: str) -> Place:
         first = (numbers := self.numbers[image])[0]
         tile, copies = self._tile(self._pieces[first]), [self._copy(number) for number in numbers]
-        return {"checksum": self._checksums[first], "tile": tile, "copies": copies}
+        return {
+            "checksum": self._checksums[first],
+            "tile": tile,
+            "pixels": self._pixels[first],
+            "copies": copies,
+        }
 
     def places(self) -> Iterable[tuple[str, Place]]:
         return ((image, self.place(image)) for image in self.numbers)
@@ -70,6 +79,18 @@ class Catalog:
             is_same = number is not None and tile in ("", self._tile(self._pieces[number]))
             ids.append(self.ids[number] if is_same and number is not None else None)
         return ids
+
+    def find_saved_again(self, place: Place) -> str | None:
+        """Return the image that has the pixels of an absent one, as after a photo program adds a keyword.
+
+        Under another path only a whole image counts, and only if it is the one with those pixels.
+        """
+        numbers = self._by_pixels.get(place.get("pixels", ""), [])
+        paths = {path for path, _, _ in place["copies"]}
+        if in_place := [number for number in numbers if self._copy(number)[0] in paths]:
+            return self.ids[in_place[0]]
+        is_alone = len({self.ids[number] for number in numbers}) == 1
+        return self.ids[numbers[0]] if is_alone and not self._pieces[numbers[0]] else None
 
     def require_unchanged(self, item: Item) -> None:
         """Raise `Unreadable` if another picture has taken an image's file since the command started."""
@@ -98,6 +119,14 @@ class Catalog:
         return next((self._by_name[name] for name in names if name in self._by_name), None)
 
     @cached_property
+    def _by_pixels(self) -> dict[str, list[int]]:
+        numbers: dict[str, list[int]] = {}
+        for number, pixels in enumerate(self._pixels):
+            if pixels:
+                numbers.setdefault(pixels, []).append(number)
+        return numbers
+
+    @cached_property
     def _by_name(self) -> dict[str, int | None]:
         numbers: dict[str, int | None] = {}
         for number, (path, file) in enumerate(
@@ -106,3 +135,16 @@ class Catalog:
             for name in {file, PurePosixPath(path).name, PurePosixPath(path).stem}:
                 numbers[name] = None if name in numbers else number
         return numbers
+
+
+def _pixel_hashes(images: Collection, embedded: Embeddings) -> list[str]:
+    """Return a hash of each image's size and of what the network saw of it, or "" if that is nothing."""
+    hashes = (embedded.digests + (embedded.sizes.astype(np.uint64) << np.uint64([32, 0])).sum(1)).tolist()
+    if not embedded.collection.reading.tile or images is embedded.collection:
+        return [f"{value:x}" for value in hashes[: len(images)]]
+    tiles: dict[str, list[tuple[object, int]]] = {}
+    for path, value in zip(embedded.paths, hashes, strict=True):
+        file, tile = parse_region(path)
+        if tile:
+            tiles.setdefault(tile._replace(corner=None).name(file), []).append((tile.corner, value))
+    return [short_hash(str(tiles[path])) if path in tiles else "" for path in images.paths]

@@ -43,6 +43,10 @@ class Draft:
         items = self.record.sections["items"] | self.changes["items"]
         return {key: item for key, item in items.items() if item}
 
+    def present_image(self, image: str) -> str:
+        """Return the id that an image has now. It changes if its file comes late, or is saved again."""
+        return str((self.get("places", image) or {}).get("became", image))
+
     def add_class(self, name: str, class_id: str = "", key: str = "", value: int | None = None) -> str:
         """Make a class, and return its id. If the name is taken, `class_id` comes to mean that class."""
         key, value = key or self._free_key(), self._next_value if value is None else value

@@ -90,13 +90,14 @@ def carry_out(edit: Edit, draft: Draft) -> list[str]:
     for class_id, used in edit.uses.items():
         if not draft.get("classes", class_id):
             remarks += _add_class(draft, class_id, used)
-    for sent, keys in edit.items:
+    for sent, named in edit.items:
+        keys = list(map(draft.present_image, named)) if edit.kind == "labels" else named
         if sent is None:
             draft.changes["items"] |= dict.fromkeys(keys)
         elif isinstance(sent, SentStroke):
             stroke = {
                 "class": _class(draft, sent.class_id),
-                "image": sent.image,
+                "image": draft.present_image(sent.image),
                 "points": [list(point) for point in sent.points],
             }
             draft.changes["items"] |= dict.fromkeys(keys, stroke)

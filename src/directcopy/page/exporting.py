@@ -29,6 +29,7 @@ def export_classifier(project: Project, accept: float | None = None) -> dict[str
     session = copy.copy(project.session)  # later labels do not reach it
     if not (predictions := session.predictions()):
         raise Refused("There is no classifier yet. Label images of at least two classes first.")
+    _require_inherited_classes(project, predictions.classes)
     with _exporting:
         outputs, folder = project.outputs, project.folder.absolute()
         table, classifier = (
@@ -66,6 +67,16 @@ def adopt_exports(folder: Path) -> None:
             if path.is_file() and kind_of(path) == kind:
                 outputs.claim(path, kind=kind)
                 outputs.remember(path, path)
+
+
+def _require_inherited_classes(project: Project, classes: list[str]) -> None:
+    """Refuse to lose a class of MODEL unasked, as a file that remembers no labels would."""
+    lost = [name for name in project.inherited_classes().values() if name and name not in classes]
+    if lost and project.inheritance:
+        raise Refused(
+            f"{project.inheritance.model} knows the class “{lost[0]}”, which has no label here and would be "
+            "lost. Label images of it, or delete the class."
+        )
 
 
 def _claim(outputs: Outputs, path: Path, kind: str = "") -> Path:

@@ -152,7 +152,10 @@ def served(
 
 
 def _work_in(project: Project) -> str:
-    labels = sum(bool(label.name) for label in project.session.labels.values())
+    """Count the rows of labels.csv that have a class, also those of missing images, and the strokes."""
+    record = project.records["labels"]
+    labelled = [image for image, item in record.present("items") if item["class"]]
+    labels = sum(len(record.sections["places"][image]["copies"]) for image in labelled)
     counts = {"label": labels, "stroke": len(project.painting().strokes)}
     return (
         " and ".join(progress.counted(count, noun) for noun, count in counts.items() if count) or "no labels"

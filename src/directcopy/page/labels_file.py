@@ -4,8 +4,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
+from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.data.labels import CORRECTED, GUESS, Label, relabelled
+from directcopy.data.labels import AUDIT, CORRECTED, GUESS, Label, relabelled
 from directcopy.data.tables.schema import LABEL_TABLE, undefused
 from directcopy.page.catalog import Place
 from directcopy.page.edits import item_label, label_item
@@ -18,9 +19,9 @@ from directcopy.page.table_file import (
     TableFile,
     is_same_label,
     label_cell,
-    present_image,
 )
 
+OTHER_LABEL = "other label"  # the column that keeps a copy's label if a later copy's replaced it
 _ORIGIN = [field for field in Label._fields[1:] if field in LABEL_TABLE]
 
 
@@ -57,21 +58,40 @@ class LabelsFile(TableFile):
         return sheet
 
     def take(self, revision: Revision, key: str, before: list[Row], after: list[Row]) -> None:
-        draft, image = revision.draft, present_image(revision.draft, key)
+        draft, image = revision.draft, revision.draft.present_image(key)
         item, notes = draft.get("items", image), draft.get("notes", image)
         new_item, new_notes = item, notes
+
+        def noted(path: str, cells: Row) -> dict[str, Row] | None:
+            paths = self._paths(revision, image)
+            path = _moves([other["path"] for other in after], paths).get(path, path)
+            return _with_cells(_notes_by_path(new_notes or {}, paths), path, cells)
+
         if not after and (not item or self._has_label(revision, item, before[-1].get("label", ""))):
             new_item = new_notes = None  # but a label that the page has changed since then stays
         unmatched, own = list(before), [title for title in revision.titles if title not in self.titles]
+        given: dict[str, str] = {}  # the labels that were typed, by the path of each copy
         for row in after:
             earlier = next((other for other in unmatched if other["path"] == row["path"]), {})
             if earlier:
                 unmatched.remove(earlier)
-            new_item = _revised(revision, new_item, earlier, row)
+            cell, latest = row.get("label", ""), next(reversed(given.values()), None)
+            if earlier or not latest or cell not in ("", latest) or row.get("chosen") == AUDIT:
+                new_item = _revised(revision, new_item, earlier, row)
+            if cell and not is_same_label(earlier.get("label", ""), cell):
+                given.pop(row["path"], None)
+                given[row["path"]] = cell
             if cells := {title: row.get(title, "") for title in own if row.get(title) != earlier.get(title)}:
-                paths = self._paths(revision, image)
-                path = _moves([other["path"] for other in after], paths).get(row["path"], row["path"])
-                new_notes = _with_cells(_notes_by_path(new_notes or {}, paths), path, cells)
+                new_notes = noted(row["path"], cells)
+        for path, cell in given.items():
+            if cell.casefold() != [*given.values()][-1].casefold():
+                new_notes = noted(path, {OTHER_LABEL: cell})
+                if not draft.changes["columns"].get(OTHER_LABEL):
+                    progress.warn(
+                        f"{self.path.name} gives different labels to exact copies, such as {path}. The last "
+                        f"one counts for all, and the others are kept in the column `{OTHER_LABEL}`."
+                    )
+                draft.set("columns", OTHER_LABEL, True)
         if new_item != item:
             draft.set("items", image, new_item)
             revision.tell((after or before)[0]["path"], item, new_item)

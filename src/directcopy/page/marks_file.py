@@ -18,7 +18,6 @@ from directcopy.page.table_file import (
     TableFile,
     is_same_label,
     label_cell,
-    present_image,
 )
 
 
@@ -86,7 +85,7 @@ class MarksFile(TableFile):
         """Return all of a stroke but its class."""
         notes = [{t: cell for t, cell in row.items() if t != IMAGE and t not in self.titles} for row in rows]
         return {
-            "image": rows and present_image(revision.draft, rows[0][IMAGE]),
+            "image": rows and revision.draft.present_image(rows[0][IMAGE]),
             "points": [[int(row["x"]), int(row["y"])] for row in rows],
             **({"notes": notes} if any(notes) else {}),
         }

@@ -1,5 +1,6 @@
 """Opening a project: finding its images again, and taking in what happened while the command was stopped."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -23,8 +24,10 @@ from directcopy.page.edits import give_label
 from directcopy.page.exporting import adopt_exports
 from directcopy.page.folder import LABELS, LOG, read_settings
 from directcopy.page.log import Log
-from directcopy.page.project import Project
+from directcopy.page.project import Inheritance, Project
 from directcopy.page.record import KINDS, Kind
+from directcopy.tasks.classify.head import Head
+from directcopy.tasks.classify.opening import go_on_from, saved_head
 from directcopy.tasks.classify.session import Session
 from directcopy.tasks.context import Context
 
@@ -39,6 +42,8 @@ def open_project(
         with progress.only_tasks():  # the page has said all of that already
             return read_data(data, uncut(context.reading), context.spec.format.channels)
 
+    if head := saved_head(context):
+        head.input.require_collection(collection, context.model.name)
     session = Session(context.model, context.embed(collection))
     with closing(Log(folder / LOG)) as log:
         project = Project(folder, log, session, context.outputs, list_whole_images)
@@ -56,6 +61,8 @@ def open_project(
         project.relabel_session()
         if given is not None:
             _bring_in(project, given)
+        if head:
+            _inherit(project, head, context.model.name)
         project.sync_tables()
         try:
             yield project
@@ -90,9 +97,14 @@ def _waiting(project: Project, kind: Kind) -> dict[str, Place]:
 
 
 def _require_same_tiles(project: Project) -> None:
+    """Refuse another --tile than the labels had. A stray `tile` in a few rows only makes those rows wait."""
+    record, waiting = project.records["labels"], _waiting(project, "labels")
+    if any(image not in waiting for image, _ in record.present("items")):
+        return
     tile = project.session.data.reading.tile
-    sides = {place["tile"].removesuffix(".0") for place in _waiting(project, "labels").values()}
-    for side in sorted(sides - {"", str(tile)}):
+    sides = Counter(place["tile"].removesuffix(".0") for place in waiting.values())
+    side = max(sides, key=sides.__getitem__, default="")
+    if side.isdecimal() and side != str(tile):
         now = f"cut into tiles of {tile} pixels" if tile else "not cut into tiles"
         raise InputError(
             f"The labels in {project.folder} were given to tiles of {side} pixels, but the images are now "
@@ -134,7 +146,7 @@ def _join_images_from_elsewhere(project: Project, context: Context) -> None:
 
 
 def _follow_images(project: Project, kind: Kind) -> None:
-    """Note where each image is now. Those that a table named before they were here get their true ids."""
+    """Note where each image is now. One that came late, or whose file was saved again, gets its new id."""
     if not (places := dict(project.records[kind].present("places"))):
         return
     catalog, draft = project.catalog(kind), Draft(project.records[kind])
@@ -143,9 +155,9 @@ def _follow_images(project: Project, kind: Kind) -> None:
         if (place := catalog.place(image)) != places[image]:
             draft.set("places", image, place)
     rows = [{"path": place["copies"][0][0], **place} for place in absent.values()]
-    for (image, place), true_id in zip(absent.items(), catalog.find(rows, project.folder), strict=True):
+    for (image, place), same_file in zip(absent.items(), catalog.find(rows, project.folder), strict=True):
         found_in = place["copies"][0][1]
-        if true_id:
+        if true_id := same_file or catalog.find_saved_again(place):
             _move(draft, image, true_id)
             place = place | {"became": true_id}
         elif found_in not in ("", catalog.source) and not (
@@ -176,11 +188,35 @@ def _move(draft: Draft, image: str, true_id: str) -> None:
         if value := draft.get(section, image):
             own = draft.get(section, true_id)
             if own and section == "items" and own["class"] not in ("", value["class"]):
-                path = draft.get("places", image)["copies"][0][0]
-                progress.warn(f"{path} is an image that has another label already. That label counts.")
+                if name := draft.record.class_name(value):
+                    path = draft.get("places", image)["copies"][0][0]
+                    progress.warn(
+                        f"{path} was labelled {name}, but it has another label now. That one counts."
+                    )
                 value = own
             draft.set(section, true_id, value | (own or {}) if section == "notes" else value)
             draft.set(section, image, None)
+
+
+def _inherit(project: Project, head: Head, model: str) -> None:
+    """Go on from a saved classifier. Its classes become the project's, and its labels count unseen."""
+    draft, names = Draft(project.records["labels"]), [str(name) for name in head.classes]
+    for name in names:
+        if not draft.get("inherited", name):
+            draft.set("inherited", name, draft.by_name.get(name) or draft.add_class(name))
+    if any(draft.changes.values()):
+        project.commit(draft)
+    project.inheritance = Inheritance(model, names, Labels())
+    if not head.memory:
+        return progress.warn(
+            f"{model} is from an earlier release, and does not remember its labels. Give them as --labels, "
+            "or label each of its classes again."
+        )
+    project.session.relabel(Labels())
+    go_on_from(project.session, head, Path(model).name)
+    project.inheritance = Inheritance(model, names, project.session.labels)
+    project.relabel_session()
+    progress.note(progress.legible(f"Your labels add to what {model} knows."))
 
 
 def _bring_in(project: Project, given: Labels) -> None:

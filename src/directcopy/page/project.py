@@ -1,7 +1,7 @@
 """A project: the log of a person's labels and strokes, kept in step with its tables and with a session."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from directcopy.core import progress
 from directcopy.core.outputs import Outputs
 from directcopy.data import Collection
-from directcopy.data.labels import Label
+from directcopy.data.labels import Label, Labels
 from directcopy.data.sources.naming import split_of
 from directcopy.page.catalog import Catalog
 from directcopy.page.draft import Draft
@@ -21,6 +21,7 @@ from directcopy.page.log import Log
 from directcopy.page.marks_file import MarksFile
 from directcopy.page.record import KINDS, Kind, Record, grouped
 from directcopy.page.table_file import IMAGE, TableFile
+from directcopy.tasks.classify.examples import merge_labels
 from directcopy.tasks.classify.session import Session
 
 
@@ -34,6 +35,14 @@ class Painting(NamedTuple):
     revision: int
     values: dict[str, int]  # of the classes in masks, by name and in that order
     strokes: list[Stroke]
+
+
+class Inheritance(NamedTuple):
+    """What a project takes over from a saved classifier, whose images follow the catalog's in the session."""
+
+    model: str
+    classes: list[str]
+    labels: Labels  # none if the file is too old to remember them
 
 
 class Project:
@@ -59,6 +68,7 @@ class Project:
             list_whole_images,
         )
         self.outputs = outputs
+        self.inheritance: Inheritance | None = None
         self._lock, self._catalogs = threading.RLock(), dict[Kind, Catalog]()
         self.records = {kind: Record(kind, log.entries(kind)) for kind in KINDS}
         self.tables: dict[Kind, TableFile] = {
@@ -80,14 +90,15 @@ class Project:
     def catalog(self, kind: Kind) -> Catalog:
         """Return the images that can be labelled, or those that can be painted."""
         catalog, images = self._catalogs.get(kind), self.session.images.collection
-        if catalog and (kind == "marks" or catalog.collection is images):
+        if catalog and (kind == "marks" or catalog.collection is images or self.inheritance):
             return catalog
         with self._lock:
             data = self.session.data
             if kind == "marks":
                 data = images = self._list_whole_images() if data.reading.tile else data
-            labelled = self._catalogs.get("labels")
-            catalog = labelled if labelled and labelled.collection is images else Catalog(data, images)
+            catalog = self._catalogs.get("labels")
+            if not catalog or catalog.collection is not images:
+                catalog = Catalog(data, images, self.session.images)
             self._log.add_images(catalog.listing, catalog.places())
             self._catalogs[kind] = catalog
             return catalog
@@ -121,13 +132,35 @@ class Project:
     def relabel_session(self, items: dict[str, Any] | None = None) -> None:
         """Give the session these items of the record, or else all. It refits only if its labels change."""
         record, numbers = self.records["labels"], self.catalog("labels").numbers
-        items = record.sections["items"] if items is None else items
-        labels: dict[int, Label | None] = {}
-        for item, images in grouped(items):
+        own: dict[int, Label | None] = {}
+        for item, images in grouped(record.sections["items"] if items is None else items):
             label = item and item_label(item)._replace(name=record.class_name(item))
-            labels |= {number: label for image in images for number in numbers.get(image, ())}
+            own |= {number: label for image in images for number in numbers.get(image, ())}
+        labels = self._inherited_labels(None if items is None else own)
+        for at, label in own.items():
+            earlier = labels.get(at)
+            labels[at] = merge_labels(earlier, label) if earlier and label else earlier or label
         if changed := {at: label for at, label in labels.items() if label != self.session.labels.get(at)}:
             self.session.relabel(self.session.labels.changed(changed))
+
+    def inherited_classes(self) -> dict[str, str]:
+        """Return the name that each class of a saved classifier has now, or "" if a person deleted it."""
+        draft, names = Draft(self.records["labels"]), {}
+        for name in self.inheritance.classes if self.inheritance else ():
+            details = draft.get("classes", draft.merged_into(draft.get("inherited", name)))
+            names[name] = "" if details["deleted"] else details["name"]
+        return names
+
+    def _inherited_labels(self, images: Iterable[int] | None) -> dict[int, Label | None]:
+        """Return the labels that a saved classifier remembers for these images, or else for all."""
+        if not self.inheritance:
+            return {}
+        names, labels = self.inherited_classes(), self.inheritance.labels
+        chosen = labels if images is None else {at: labels[at] for at in images if at in labels}
+        return {
+            at: label._replace(name=names[label.name]) if names[label.name] else None
+            for at, label in chosen.items()
+        }
 
     def sync_tables(self) -> None:
         """Take in what people have saved in the tables, and write the tables anew if they are behind."""

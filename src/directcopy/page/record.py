@@ -10,9 +10,10 @@ for a key that was removed. No value is ever changed in place.
 | `items`, of marks | a stroke's id | `class`, `image`, `points`, and the `notes` beside each point |
 | `notes` | an image's id | the cells of a person's own columns, by the path of each copy |
 | `columns` | a title | true, for each of those columns |
-| `places` | an image's id | its `checksum`, `tile` and `copies`, as last seen |
+| `places` | an image's id | its `checksum`, `tile`, `pixels` and `copies`, and any id that it `became` |
 | `reports` | an entry's id | what that edit of a table changed, until a person has seen it |
 | `brought_in` | an image's id | the class that `--labels` gave it |
+| `inherited` | a class's name in MODEL, if that is a saved classifier | the class's id |
 
 An item's `class` is "" for "not sure", and for a `typed` text that cannot be a class.
 """

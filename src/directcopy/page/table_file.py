@@ -2,7 +2,8 @@
 
 The title of its last column names the version of the record that it shows. When someone saves the table, it
 is compared with that version, and only the differences become an entry of the log. So a spreadsheet that has
-been open for hours undoes none of the work that was done on the page meanwhile.
+been open for hours undoes none of the work that was done on the page meanwhile. If that column was
+removed, the version that the table resembles most stands in.
 """
 
 import hashlib
@@ -208,6 +209,9 @@ class TableFile(ABC):
             is_recent = any(cell.startswith("d") for cell in table.cells("checksum"))
             theirs = set() if is_recent else _SOMETIMES_OURS - {"drawn_from", "tile"}
         titles, rows = self._parse(table, theirs)
+        if not is_dated and (end := self._likeliest_revision(rows, before)) < self.record.revision:
+            base = Record(self.record.kind, self.record.entries[:end])
+            version, before = _version(base.entries[-1]), self.sheet(base)
         titles_before = [title for title, _ in base.present("columns")]
         for save in (entry["sheet"] for entry in self.record.entries if "sheet" in entry):
             if save["version"] == version:  # a spreadsheet stays open after it is saved
@@ -227,7 +231,7 @@ class TableFile(ABC):
             self.take(revision, key, before.get(key, []), after.get(key, []))
         if not (keys or added or removed):
             return None
-        if is_dated:
+        if base is not self.record:
             draft.facts["sheet"] = {
                 "version": version,
                 "titles": own,
@@ -267,6 +271,32 @@ class TableFile(ABC):
         entries = self.record.entries
         ends = [end for end, entry in enumerate([None, *entries]) if _version(entry) == version]
         return Record(self.record.kind, entries[: ends[0]]) if ends else self.record
+
+    def _likeliest_revision(self, rows: list[tuple[int, Row]], present: Sheet) -> int:
+        """Return the revision from which a table with no version differs least, so that it undoes no work.
+
+        An earlier one must explain most of the table, and more than one row better than the present one does.
+        """
+        rows, draft = [(line, dict(row)) for line, row in rows], Draft(self.record)
+        self._identify([row for _, row in rows], present, False, draft)
+        cells = {key: item_rows[-1].get("label", "") for key, item_rows in self.keyed(rows).items()}
+        record, differing, counts = Record(self.record.kind), {key for key in cells if cells[key]}, []
+        for entry in self.record.entries:
+            record.apply(entry)
+            items = record.sections["items"]
+            for key in items if "classes" in entry["changes"] else record.changed_since(len(counts), "items"):
+                cell, row = label_cell(record, items[key]) if items[key] else "", draft.present_image(key)
+                if items[key] or row == key:  # and otherwise its label has moved on to `row`
+                    (differing.discard if is_same_label(cell, cells.get(row, "")) else differing.add)(row)
+            counts.append(len(differing))
+        if not counts or (least := min(counts)) + 1 >= counts[-1] or 2 * least + 1 >= len(cells):
+            return record.revision
+        if differing & cells.keys():
+            progress.warn(
+                f"{self.path.name} has lost its column `version_…`, and seems to be older than your latest "
+                f"work. So only those of its {self.noun}s count that differ from the ones you had then."
+            )
+        return len(counts) - counts[::-1].index(least)
 
     def _identify(self, rows: list[Row], before: Sheet, is_dated: bool, draft: Draft) -> None:
         """Give each row its image's id. A row that we wrote means the image that it was written for."""
@@ -335,11 +365,6 @@ def is_same_label(before: str, after: str) -> bool:
     with suppress(ValueError):
         return before == after or (float(before) == float(after) and len(after) < len(before))
     return before == after or (before.lower() in ("true", "false") and before.upper() == after)
-
-
-def present_image(draft: Draft, image: str) -> str:
-    """Return an image's id. One that was missing when a table named it has had a stand-in until it came."""
-    return str((draft.get("places", image) or {}).get("became", image))
 
 
 def _keys(record: Record) -> Iterable[str]:

@@ -105,6 +105,11 @@ def fetched(items: np.ndarray, whole: bool = True) -> np.ndarray:
     return items
 
 
+def is_fetched_whole(item: Item) -> bool:
+    head = item.file.head if isinstance(item.file, _Fetched) else None
+    return isinstance(head, bytes) and len(head) == item.length
+
+
 def image_kind(item: Item, head: bytes) -> str:
     name = item.file.lower() if head else ""
     kind = "SLIDE" if name.endswith(_SLIDE_SUFFIXES) else kind_of(head)

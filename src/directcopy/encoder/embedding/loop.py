@@ -8,7 +8,7 @@ import json
 import math
 import time
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Protocol
 
@@ -24,9 +24,12 @@ from directcopy.core.errors import InputError
 from directcopy.core.process_group import ALONE, ProcessGroup
 from directcopy.core.sizes import Size
 from directcopy.data import Collection, Skipped, cache, workers
+from directcopy.data.checksums import checksums_of_fetched, remember_checksums
+from directcopy.data.decoding.files import fetched
 from directcopy.data.items import batches, file_order, hash64
+from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.pixels import decoder_version, nothing_readable, refuse_skipped, warn_of_skipped
-from directcopy.data.preprocess import Prepared, fetching, prepare_all, prepare_batch, shown_bands
+from directcopy.data.preprocess import Job, Prepared, fetching, prepare_all, prepare_batch, shown_bands
 from directcopy.encoder.embedding.cache import ROW, VectorCache, aliased
 from directcopy.encoder.embedding.embeddings import Embeddings, StoredRows
 from directcopy.encoder.encoder import (
@@ -208,14 +211,17 @@ def _new_records(
     jobs = [(collection.items[rows], [collection.paths[row] for row in rows.tolist()]) for rows in share]
     # Where a few cores run the network, one thread decodes faster than they can use it.
     few = encoder.device.type == "cpu" and cpu_count() <= _CORES_FED_BY_A_THREAD * group.size
-    prepare = partial(prepare_batch, view.source_size if view else encoder.size, encoder.format)
+    prepare = partial(_prepare, view.source_size if view else encoder.size, encoder.format)
 
     decoded = workers.in_background(prepare, fetching(jobs)) if few else workers.in_parallel(prepare, jobs)
 
-    with closing(decoded):
+    sums: dict[str, str] = {}
+    with closing(decoded), ExitStack() as at_end:
+        at_end.callback(remember_checksums, sums, collection.source)
 
         def step(places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[int, str]]:
-            batch = next(decoded)
+            batch, new_sums = next(decoded)
+            sums.update(new_sums)
             rows = (
                 store.find("digest", batch.digests)
                 if group.size == 1
@@ -232,6 +238,12 @@ def _new_records(
             for read, rows, records, faults in group.gather(group.on_each(partial(step, places))):
                 rows["key"] = collection.items["key"][read]
                 yield rows, records, faults, len(read) + len(faults)
+
+
+def _prepare(size: Size, format: PixelFormat, job: Job) -> tuple[Prepared, dict[str, str]]:
+    """Decode a batch. The files of a bucket also give their checksums, while their bytes are here."""
+    items, names = fetched(job[0]), job[1]
+    return prepare_batch(size, format, (items, names)), checksums_of_fetched(items)
 
 
 def _records(

@@ -1,7 +1,7 @@
 // Telling how things stand: saved or not, the server's notices, and short confirmations.
 
 import { byId, counted, element, fill } from "./dom.js";
-import { outbox } from "./outbox.js";
+import { leftElsewhere, outbox } from "./outbox.js";
 import { emit, on, store } from "./store.js";
 import { submit } from "./sync.js";
 
@@ -19,6 +19,9 @@ function failureText() {
   const kept = outbox.length ? " This browser keeps the changes, and saves them when it can." : "";
   return [element("b", {}, waiting), failure.message + kept];
 }
+
+const leftText = ([port, count]) =>
+  `This browser keeps ${counted(count, "unsaved change")} from when the page was on port ${port}. To save that work, stop the command and run it with --port ${port}.`;
 
 function dismiss(text) {
   dismissed.add(text);
@@ -44,7 +47,7 @@ function paint() {
   if (saving.textContent !== text) saving.textContent = text;
   document.body.classList.toggle("refitting", store.refitting);
 
-  const shown = [...latest.notices, ...remarks].filter((text) => !dismissed.has(text));
+  const shown = [...leftElsewhere().map(leftText), ...latest.notices, ...remarks].filter((text) => !dismissed.has(text));
   const reports = latest.reports.filter(({ id }) => !outbox.some(({ undoes, dismisses }) => id === (undoes ?? dismisses)));
   const showing = JSON.stringify([shown, reports, latest.problems, failure && [failure.message, outbox.length]]);
   if (showing === shownBefore) return;
