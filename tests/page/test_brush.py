@@ -105,3 +105,20 @@ def test_the_exported_command_segments_the_images_that_the_brush_shows(start, ha
     assert cli(*shlex.split(command)[1:]).status == 0
     assert list(dict.fromkeys(row["path"] for row in client.rows("segmented/areas.csv"))) == shown
     assert len(shown) in (2, 3)
+
+
+def test_export_loses_no_class_of_a_saved_segmenter(start, halves, cli, tmp_path):
+    client = start(halves)
+    asked = {"patch": client.ask("brush/start").json["patch"]}
+    client.paint("sky", 0, line(6)), client.paint("grass", 0, line(50))
+    client.ask("brush/export", asked)
+    client.stop()
+    client = start(halves, client.folder.rename(tmp_path / "earlier") / "segmenter.safetensors")
+    client.paint("sky", 1, line(6)), client.paint("mud", 3, line(30))
+    refusal, _, command = client.ask("brush/export", asked).body.decode().partition(": directcopy ")
+    assert "knows the class “grass”" in refusal
+    assert cli(*shlex.split(command)).status == 0
+    result = directcopy.segment(
+        client.folder / "segmenter.safetensors", halves, out=tmp_path / "m", quiet=True
+    )
+    assert result.classes == ["sky", "grass", "mud"]

@@ -412,6 +412,15 @@ def test_a_picture_that_is_saved_again_with_a_keyword_keeps_its_work(start, few,
         assert start(few).on_disk() == {"red0.png": "ruby", "z.png": "red"}
 
 
+def test_unsaved_work_finds_a_picture_that_was_saved_again_and_waits_for_a_missing_one(start, few):
+    ids = start(few).ask("ids").json
+    with_a_keyword(few / "blue0.png"), (few / "red3.png").unlink()
+    client = start(few)
+    reply = client.edit(uses={"c": {"name": "odd"}}, items=[[{"class": "c"}, [ids[0], ids[11]]]])
+    assert (client.labels(), client.on_disk()) == ({0: "odd"}, {"blue0.png": "odd", "red3.png": "odd"})
+    assert reply.json["remarks"][0].startswith("red3.png is missing")
+
+
 def test_an_old_table_that_disagrees_on_copies_loses_no_label(start, few, tmp_path):
     for name in ("twin.png", "triplet.png"):
         shutil.copy(few / "red0.png", few / name)

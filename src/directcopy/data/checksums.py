@@ -16,7 +16,7 @@ import numpy as np
 
 from directcopy.data.collection import Collection
 from directcopy.data.decoding.files import explained, head_of, is_fetched_whole, opened
-from directcopy.data.items import InMemory, Item, Region, Unreadable, as_items, each, parse_region
+from directcopy.data.items import InMemory, Item, Region, Unreadable, are_pieces, as_items, each, parse_region
 from directcopy.data.workers import remembered, stored_answers
 
 _BLOCKS, _BLOCK_BYTES = 64, 250_000  # a file larger than all of them is known by blocks spread over it
@@ -34,7 +34,8 @@ def checksum(item: Item) -> str:
 
 def checksums(images: Collection) -> list[str]:
     """Return `checksum` of each image. A file is read once, and not again until it changes."""
-    return _of_files(_hash, list(each(images.items)), images.source)
+    items = images.items
+    return _of_files(_hash, list(each(items)) if are_pieces(items).any() else items, images.source)
 
 
 def checksums_of_fetched(items: np.ndarray) -> dict[str, str]:
@@ -117,10 +118,11 @@ def _files_with(sums: set[str], files: dict[str, Item], source: Path) -> dict[st
     return copies
 
 
-def _of_files(compute: Callable[[Item], str], items: Sequence[Item], source: Path) -> list[str]:
-    if not items:
+def _of_files(compute: Callable[[Item], str], items: Sequence[Item] | np.ndarray, source: Path) -> list[str]:
+    """`items` may be an array only if each is a whole image."""
+    if not len(items):
         return []
-    files = as_items([item.whole for item in items])
+    files = items if isinstance(items, np.ndarray) else as_items([item.whole for item in items])
     _, first, places = np.unique(files["key"], return_index=True, return_inverse=True)
     sums = remembered(_TITLE, compute, files[first], source, compute.__name__, whole=True)
     return [sums[place] or "" for place in places.tolist()]
@@ -129,7 +131,10 @@ def _of_files(compute: Callable[[Item], str], items: Sequence[Item], source: Pat
 def _hash(item: Item) -> str:
     if isinstance(item.raw, InMemory):
         return f"d{item.length:x}-{item.key:016x}"
-    with explained("image", item), opened(item, head_of(item)) as file:
+    head = head_of(item) if item.length else b""
+    if 0 < len(head) == item.length <= _BLOCK_BYTES:  # the same as below, but quicker
+        return f"d{item.length:x}-{hashlib.sha256(head).hexdigest()[:16]}"
+    with explained("image", item), opened(item, head or head_of(item)) as file:
         digest, length = hashlib.sha256(), file.seek(0, os.SEEK_END)
         step = max(_BLOCK_BYTES, (length - _BLOCK_BYTES) // (_BLOCKS - 1))
         for start in range(0, length, step):

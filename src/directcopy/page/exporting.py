@@ -4,19 +4,24 @@ import copy
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from directcopy.core.errors import InputError
+from directcopy.core.files import user_path
 from directcopy.core.outputs import Outputs
 from directcopy.core.progress import legible
 from directcopy.core.shell import command_line
 from directcopy.data import ReadOptions
 from directcopy.data.tables.writing import write_table
 from directcopy.encoder.encoder import Encoder
-from directcopy.encoder.head_file import StorableHead, kind_of, save_head
+from directcopy.encoder.head_file import kind_of, load_head, save_head
 from directcopy.page.edits import Refused
-from directcopy.page.folder import BATCHES, CLASSES, CLASSIFIER, SEGMENTER
+from directcopy.page.folder import BATCHES, CLASSES, CLASSIFIER, MARKS, SEGMENTER
 from directcopy.page.project import Project
 from directcopy.tasks.classify.tables import classes_table
+
+if TYPE_CHECKING:
+    from directcopy.tasks.segment.segmenter import Segmenter
 
 NEW_IMAGES = "NEW_IMAGES"
 _exporting = threading.Lock()
@@ -45,18 +50,25 @@ def export_classifier(project: Project, accept: float | None = None) -> dict[str
     return {"folder": legible(str(folder)), "command": _command("classify", *words)}
 
 
-def export_segmenter(project: Project, encoder: Encoder, segmenter: StorableHead) -> dict[str, str]:
+def export_segmenter(project: Project, encoder: Encoder, segmenter: "Segmenter") -> dict[str, str]:
     """Write the segmenter. Its command reads exactly the images that the brush shows."""
-    with _exporting:
-        outputs, folder = project.outputs, project.folder.absolute()
-        save_head(outputs, _claim(outputs, folder / SEGMENTER, "segmenter"), encoder, segmenter)
-    catalog = project.catalog("marks")
+    catalog, outputs, folder = project.catalog("marks"), project.outputs, project.folder.absolute()
     reading = catalog.data.reading
     flags = [*(f"--include={glob}" for glob in reading.include), *_exclusions(reading)]
     if reading.columns:
         flags.append("--columns=" + ",".join(f"{role}={title}" for role, title in reading.columns))
-    words = folder / SEGMENTER, catalog.source or NEW_IMAGES, *flags, "--out", folder / "segmented"
-    return {"folder": legible(str(folder)), "command": _command("segment", *words)}
+    words = catalog.source or NEW_IMAGES, *flags, "--out", folder / "segmented"
+    if kind_of(project.model) == segmenter.kind:
+        known = load_head(model := user_path(project.model).absolute(), type(segmenter)).classes
+        if lost := [name for name in known if name not in segmenter.classes]:
+            raise Refused(
+                f"{project.model} knows the class “{lost[0]}”, which has no stroke here and would be lost. "
+                "Paint it, or add your strokes to what that file knows: "
+                + _command("segment", model, *words, "--marks", folder / MARKS, "--save", folder / SEGMENTER)
+            )
+    with _exporting:
+        save_head(outputs, _claim(outputs, folder / SEGMENTER, "segmenter"), encoder, segmenter)
+    return {"folder": legible(str(folder)), "command": _command("segment", folder / SEGMENTER, *words)}
 
 
 def adopt_exports(folder: Path) -> None:
@@ -72,9 +84,9 @@ def adopt_exports(folder: Path) -> None:
 def _require_inherited_classes(project: Project, classes: list[str]) -> None:
     """Refuse to lose a class of MODEL unasked, as a file that remembers no labels would."""
     lost = [name for name in project.inherited_classes().values() if name and name not in classes]
-    if lost and project.inheritance:
+    if lost:
         raise Refused(
-            f"{project.inheritance.model} knows the class “{lost[0]}”, which has no label here and would be "
+            f"{project.model} knows the class “{lost[0]}”, which has no label here and would be "
             "lost. Label images of it, or delete the class."
         )
 

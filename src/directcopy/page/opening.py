@@ -46,7 +46,7 @@ def open_project(
         head.input.require_collection(collection, context.model.name)
     session = Session(context.model, context.embed(collection))
     with closing(Log(folder / LOG)) as log:
-        project = Project(folder, log, session, context.outputs, list_whole_images)
+        project = Project(folder, log, session, context.model.name, context.outputs, list_whole_images)
         if not project.records["labels"].entries:
             _begin(project)
         for table in project.tables.values():
@@ -62,7 +62,7 @@ def open_project(
         if given is not None:
             _bring_in(project, given)
         if head:
-            _inherit(project, head, context.model.name)
+            _inherit(project, head)
         project.sync_tables()
         try:
             yield project
@@ -198,15 +198,16 @@ def _move(draft: Draft, image: str, true_id: str) -> None:
             draft.set(section, image, None)
 
 
-def _inherit(project: Project, head: Head, model: str) -> None:
+def _inherit(project: Project, head: Head) -> None:
     """Go on from a saved classifier. Its classes become the project's, and its labels count unseen."""
     draft, names = Draft(project.records["labels"]), [str(name) for name in head.classes]
+    model = project.model
     for name in names:
         if not draft.get("inherited", name):
             draft.set("inherited", name, draft.by_name.get(name) or draft.add_class(name))
     if any(draft.changes.values()):
         project.commit(draft)
-    project.inheritance = Inheritance(model, names, Labels())
+    project.inheritance = Inheritance(names, Labels())
     if not head.memory:
         return progress.warn(
             f"{model} is from an earlier release, and does not remember its labels. Give them as --labels, "
@@ -214,7 +215,7 @@ def _inherit(project: Project, head: Head, model: str) -> None:
         )
     project.session.relabel(Labels())
     go_on_from(project.session, head, Path(model).name)
-    project.inheritance = Inheritance(model, names, project.session.labels)
+    project.inheritance = Inheritance(names, project.session.labels)
     project.relabel_session()
     progress.note(progress.legible(f"Your labels add to what {model} knows."))
 

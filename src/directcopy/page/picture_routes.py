@@ -55,7 +55,7 @@ def _band_names(item: Item, count: int) -> list[str]:
 def columns(request: Request) -> Response:
     """Give the columns' titles or, with `title`, that column."""
     project = project_of(request)
-    known = columns_of(project.session.images.collection, project.own_columns())
+    known = columns_of(project.catalog("labels").collection, project.own_columns())
     if (title := request.query_params.get("title")) is None:
         return as_json(list(known))
     if title not in known:

@@ -14,7 +14,7 @@ from directcopy.data.labels import Label, Labels
 from directcopy.data.sources.naming import split_of
 from directcopy.page.catalog import Catalog
 from directcopy.page.draft import Draft
-from directcopy.page.edits import Edit, Refused, carry_out, item_label
+from directcopy.page.edits import Edit, Refused, SentStroke, carry_out, item_label
 from directcopy.page.folder import LABELS, MARKS
 from directcopy.page.labels_file import LabelsFile
 from directcopy.page.log import Log
@@ -40,7 +40,6 @@ class Painting(NamedTuple):
 class Inheritance(NamedTuple):
     """What a project takes over from a saved classifier, whose images follow the catalog's in the session."""
 
-    model: str
     classes: list[str]
     labels: Labels  # none if the file is too old to remember them
 
@@ -49,6 +48,7 @@ class Project:
     """Every change is in the log before it counts. Threads may share a project. `opening.py` makes one.
 
     Args:
+        model: MODEL, as the person named it.
         outputs: The guard of what Export writes. The two tables are people's work, and no outputs.
         list_whole_images: Returns the data as the brush sees it, which is not cut into tiles.
     """
@@ -58,6 +58,7 @@ class Project:
         folder: Path,
         log: Log,
         session: Session,
+        model: str,
         outputs: Outputs,
         list_whole_images: Callable[[], Collection],
     ) -> None:
@@ -67,7 +68,7 @@ class Project:
             log,
             list_whole_images,
         )
-        self.outputs = outputs
+        self.model, self.outputs = model, outputs
         self.inheritance: Inheritance | None = None
         self._lock, self._catalogs = threading.RLock(), dict[Kind, Catalog]()
         self.records = {kind: Record(kind, log.entries(kind)) for kind in KINDS}
@@ -109,7 +110,7 @@ class Project:
             self._read_tables()
             if (record := self.records[edit.kind]).has_entry(edit.id):
                 return []
-            remarks = carry_out(edit, draft := Draft(record, edit.id))
+            remarks = self._find_absent(edit, draft := Draft(record, edit.id)) + carry_out(edit, draft)
             self.commit(draft)
             return remarks
 
@@ -223,6 +224,27 @@ class Project:
             return Painting(
                 record.revision, {details["name"]: details["value"] for details in classes}, strokes
             )
+
+    def _find_absent(self, edit: Edit, draft: Draft) -> list[str]:
+        """Look for the images of an edit that waited in a browser while they changed. Name one that is gone."""
+        named = [
+            image
+            for sent, keys in edit.items
+            if sent
+            for image in ([sent.image] if isinstance(sent, SentStroke) else keys)
+        ]
+        gone = []
+        for image in named:
+            if image not in (catalog := self.catalog(edit.kind)).numbers and (
+                place := draft.get("places", image) or self._log.place_of(image)
+            ):
+                if now := catalog.find_saved_again(place):
+                    draft.set("places", image, place | {"became": now})
+                elif draft.present_image(image) not in catalog.numbers:
+                    gone.append(progress.legible(place["copies"][0][0], ""))
+        return [
+            f"{path} is missing or changed. Your work on it counts if it comes back." for path in gone[:1]
+        ]
 
     def _read_tables(self) -> None:
         with suppress(OSError):
