@@ -421,6 +421,20 @@ def test_unsaved_work_finds_a_picture_that_was_saved_again_and_waits_for_a_missi
     assert reply.json["remarks"][0].startswith("red3.png is missing")
 
 
+def test_a_change_of_key_in_another_tab_does_not_block_an_undo(start, few):
+    def classes():
+        return {name: own["key"] for name, own in client.classes().items()}
+
+    client = start(few)
+    client.label("red", 8), client.label("slip", 0)
+    slip, _ = client.latest, client.change_class("red", name="rust")
+    rename, _ = client.latest, client.change_class("rust", key="2")
+    rekey, _ = client.latest, client.edit(undoes=rename)
+    assert classes() == {"red": "2", "slip": "1"}
+    client.edit(undoes=slip), client.edit(undoes=rekey)
+    assert (classes(), client.labels()) == ({"red": "1"}, {8: "red"})
+
+
 def test_an_old_table_that_disagrees_on_copies_loses_no_label(start, few, tmp_path):
     for name in ("twin.png", "triplet.png"):
         shutil.copy(few / "red0.png", few / name)
@@ -431,6 +445,11 @@ def test_an_old_table_that_disagrees_on_copies_loses_no_label(start, few, tmp_pa
         "blue0.png,blue,audit,15\nsky.png,blue,later,\n"
     )
     assert "such as red0.png" in start(few).changes()["notices"][0]
+    assert [(name, own["key"]) for name, own in start(few).classes().items()] == [
+        ("blue", "1"),
+        ("red", "2"),
+        ("rust", "3"),
+    ]
     columns = ("label", "chosen", "other label")
     assert {row["path"]: tuple(map(row.get, columns)) for row in start(few).rows()} == {
         "red0.png": ("rust", "later", "red"),

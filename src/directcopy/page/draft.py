@@ -90,7 +90,7 @@ class Draft:
     def undo(self, entry_id: str) -> int:
         """Take back whatever an entry did that nobody has changed since. Count the items that were left."""
         self.facts["undoes"] = entry_id
-        classes = self.record.reversal(entry_id, "classes")[0]
+        classes = self.record.class_reversal(entry_id)
         wanted = {key: details for key, details in classes.items() if details and not details["deleted"]}
         for class_id, details in wanted.items():
             if self.get("classes", class_id)["deleted"]:

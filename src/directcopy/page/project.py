@@ -226,7 +226,7 @@ class Project:
             )
 
     def _find_absent(self, edit: Edit, draft: Draft) -> list[str]:
-        """Look for the images of an edit that waited in a browser while they changed. Name one that is gone."""
+        """Find the images that changed while an edit waited in a browser, and name one that is gone."""
         named = [
             image
             for sent, keys in edit.items

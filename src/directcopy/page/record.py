@@ -30,9 +30,10 @@ Entry = dict[str, Any]
 
 
 class Replaced(NamedTuple):
-    """What an entry found under one key, and which entries count as the key's writer before and after."""
+    """What an entry found and wrote under one key, and which entries count as its writer before and after."""
 
     value: Any
+    written: Any
     writer_before: str
     writer_after: str
 
@@ -75,7 +76,7 @@ class Record:
                     before = writers.get(key, "")
                     is_undone = key in undone and undone[key].writer_after == before
                     writers[key] = undone[key].writer_before if is_undone else entry["id"]
-                    replaced[section][key] = Replaced(values.get(key), before, writers[key])
+                    replaced[section][key] = Replaced(values.get(key), value, before, writers[key])
                     values[key] = value
         self.entries.append(entry)
 
@@ -84,6 +85,18 @@ class Record:
         replaced, writers = self._replaced.get(entry_id, {}).get(section, {}), self._writers[section]
         values = {key: old.value for key, old in replaced.items() if writers[key] == old.writer_after}
         return values, len(replaced) - len(values)
+
+    def class_reversal(self, entry_id: str) -> dict[str, Any]:
+        """Return the classes that would undo an entry. A class's key is undone apart from the rest of it."""
+        classes = self.reversal(entry_id, "classes")[0]
+        for class_id, (old, written, *_) in self._replaced.get(entry_id, {}).get("classes", {}).items():
+            if class_id not in classes:
+                now = self.sections["classes"][class_id]
+                rest = old if now | {"key": written["key"]} == written else now
+                key = old["key"] if old and now["key"] == written["key"] else now["key"]
+                if (details := rest and rest | {"key": key}) != now:
+                    classes[class_id] = details
+        return classes
 
     def changed_since(self, revision: int, section: str) -> dict[str, Any]:
         """Return the present value of each key that an entry after `revision` has set."""

@@ -227,6 +227,9 @@ class TableFile(ABC):
         added = [title for title in own if title not in titles_before]
         revision = Revision(draft, base, [*titles, *removed], (row.get("label", "") for _, row in rows))
         draft.changes["columns"] |= dict.fromkeys(removed) | dict.fromkeys(added, True)
+        if not report and self.record.kind == "labels":  # in a new log, keys go by the alphabet
+            for cell in sorted({row.get("label", "") for _, row in rows}, key=undefused):
+                revision.class_of(cell)
         for key in keys:
             self.take(revision, key, before.get(key, []), after.get(key, []))
         if not (keys or added or removed):
