@@ -153,11 +153,11 @@ class InputDescription:
         """
         if 2 * self.measured < _SAMPLED:  # so few images do not show how far their kind varies
             return ""
-        (least, most), rasters = np.array(self.levels)[:, -1], sample_rasters(collection)
-        brighter, darker = [], []
-        for raster in rasters:
-            if (levels := self._levels_of(raster)) is not None and levels.shape[1] == len(most):
-                brighter += [raster.name] * bool(((levels[-1] > _STRAY * most) & (most > 0)).any())
+        least, most = np.array(self.levels[0][-1]), np.array(self.levels[1][1:])
+        stands_out, brighter, darker = most > (0.05 * most[-1]).clip(min=0), [], []
+        for raster in sample_rasters(collection):
+            if (levels := self._levels_of(raster)) is not None and levels.shape[1] == len(least):
+                brighter += [raster.name] * bool(((levels[1:] > _STRAY * most) & stands_out).any())
                 # One band that is nearly empty is only a vivid colour.
                 darker += [raster.name] * bool(((levels[-1] * _STRAY < least) & (least > 0)).all())
         for names, way in ((brighter, "higher"), (darker, "lower")):
