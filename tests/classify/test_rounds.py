@@ -224,6 +224,12 @@ def test_a_saved_classifier_is_named_and_its_absent_classes_count_zero(cli, tint
     assert pd.read_csv("s.csv").set_index("label")["count"].to_dict() == {"blue": 0, "green": 0, "red": 20}
 
 
+def test_a_dozen_labels_that_agree_are_not_called_enough(tinted_run, data, few):
+    verdict = directcopy.classify(tinted_run, data, few).more_labels
+    assert verdict.helps
+    assert "only 12" in verdict.advice
+
+
 def test_a_folder_as_out_gets_a_new_table_each_time(tinted_run, data, few):
     tables = [directcopy.classify(tinted_run, data, few, ".").out for _ in range(2)]
     assert [(table.name, len(pd.read_csv(table))) for table in tables] == [

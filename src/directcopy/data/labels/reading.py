@@ -58,7 +58,7 @@ def require_classes(labelled: Collection) -> None:
     if len(names := set(labelled.label_names()) - {""}) < 2:
         present = f"only the class {names.pop()}" if names else "no labels"
         raise InputError(
-            f"{labelled.source} has {present}, and this needs two classes or more. Fill in a manifest's "
+            f"{labelled.source} has {present}, and this needs two classes or more. Fill in the table's "
             "label column, or put some images in a folder for each class."
         )
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from directcopy.tasks.classify.predictions import Predictions
 
 _WORTHWHILE = 2  # points, from the last doubling of the labels; the next one gains less
+_FEW_LABELS = 30
 _MOST_COMPARED = 2000  # images
 
 
@@ -139,9 +140,16 @@ class Assessment:
             guesses = _renumbered(half.guesses[images], half.classes, predictions.classes)
             gains.append(np.mean(chances.max(1) - chances[np.arange(len(images)), guesses]))
         gain = round(100 * float(np.mean(gains)), 1)
-        advice = "likely to help" if gain >= _WORTHWHILE else "unlikely to help much"
-        advice = f"More labels are {advice}: half of these would score about {gain:.1f} points less."
-        return MoreLabels(gain, gain >= _WORTHWHILE, advice)
+        if len(shuffled) < _FEW_LABELS:  # halves may agree only because both lack the same kinds of image
+            return MoreLabels(
+                gain, True, f"More labels are likely to help, as there are only {len(shuffled)}."
+            )
+        if gain < _WORTHWHILE:
+            return MoreLabels(
+                gain, False, "More labels are unlikely to help much: half would do nearly as well."
+            )
+        advice = f"More labels are likely to help: half of these would score about {gain:.0f} points less."
+        return MoreLabels(gain, True, advice)
 
     @cached_property
     def _estimated(self) -> Estimate | NoEstimate:
