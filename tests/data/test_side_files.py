@@ -195,7 +195,7 @@ def test_one_small_stack_among_many_plain_files(tmp_path, rng, caplog, suffix):
 @pytest.mark.parametrize(
     ("name", "content", "reason"),
     [
-        ("a.nii.gz", gzip.compress(bytes(400)), "NIfTI"),
+        ("a.nii.gz", gzip.compress(bytes(400), mtime=0), "NIfTI"),
         ("a.nd2", b"?", "Nikon ND2 format, which is not read: convert it to OME-TIFF"),
         ("scan", b"NRRD0004\n", "NRRD"),
         ("a.zarr/0/0", b"?", "Zarr"),
