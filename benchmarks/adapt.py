@@ -87,14 +87,14 @@ def accuracies(vectors: np.ndarray, frozen_dim: int, names: np.ndarray, is_train
     train, test = np.flatnonzero(is_train), np.flatnonzero(~is_train)
     classes = np.unique(names[train])
     labels = np.where(np.isin(names, classes), np.searchsorted(classes, names), -1)
-    landscape, unit = (
+    graph, unit = (
         fit_anchor_graph(vectors, frozen_dim, train),
         normalize(vectors - vectors[train].mean(0)),
     )
 
     def ours(rows: np.ndarray, smoothing: float | None = None) -> Any:
-        fit = fitting.fit(landscape, rows, labels[rows], smoothing=smoothing)
-        return fit.weights.logits(landscape.places(test)).argmax(1).numpy()
+        fit = fitting.fit(graph, rows, labels[rows], smoothing=smoothing)
+        return fit.weights.logits(graph.places(test)).argmax(1).numpy()
 
     def ridge(rows: np.ndarray) -> Any:
         return Ridge().fit(unit[rows], np.eye(len(classes))[labels[rows]]).predict(unit[test]).argmax(1)

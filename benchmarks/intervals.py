@@ -52,8 +52,8 @@ class World:
 
     def __init__(self, train: Sample, test: Sample) -> None:
         self.session, self.truth, self.test_truth = train.session, train.truth, test.truth
-        locators = [block.locator for block in self.session.graph().blocks]
-        self.test_places = locate(locators, test.session.images.stored)
+        indexes = [block.index for block in self.session.graph().blocks]
+        self.test_places = locate(indexes, test.session.images.stored)
 
     @cached_property
     def novel(self) -> np.ndarray:

@@ -12,8 +12,8 @@ from PIL import Image, ImageOps, PngImagePlugin
 import directcopy
 from directcopy.core.errors import InputError
 from directcopy.data import ReadOptions, decoding, open_collection, read_data, workers
-from directcopy.data.decoding import pieces
-from directcopy.data.items import each
+from directcopy.data.decoding import regions
+from directcopy.data.items import iter_items
 from directcopy.data.labels import read_labels
 from directcopy.data.raster import Raster
 
@@ -111,7 +111,7 @@ def test_each_format_gives_the_same_crops(scenes, form):
         .joinpath(boxes.paths[0].partition("#")[0])
         .samefile(scenes / "images/a.png")
     )
-    for item, (name, *edges, _) in zip(each(boxes.items), BOXES, strict=True):
+    for item, (name, *edges, _) in zip(iter_items(boxes.items), BOXES, strict=True):
         crop = np.asarray(Image.open(scenes / f"images/{name}.png").crop(edges))
         assert np.array_equal(decoding.decode(item).pixels, crop)
         assert decoding.probe(item)[:2] == crop.shape[1::-1]
@@ -203,7 +203,9 @@ def test_boxes_lie_in_the_upright_image(scenes, orientation):
     Image.open(file).save(file, exif=exif)
     upright = ImageOps.exif_transpose(Image.open(file))
     boxes = open_collection(written(scenes / "t.csv", f"{HEADER}images/a.png,10,20,174,68,red"))
-    assert np.array_equal(decoding.decode(next(each(boxes.items))).pixels, upright.crop((10, 20, 174, 68)))
+    assert np.array_equal(
+        decoding.decode(next(iter_items(boxes.items))).pixels, upright.crop((10, 20, 174, 68))
+    )
     pattern = as_masks(scenes)  # of the stored pixels
     if orientation < 5:
         with pytest.raises(InputError, match="nothing tells whether the mask is"):
@@ -236,7 +238,7 @@ def test_a_box_in_a_deep_stack_is_a_whole_image_to_windows(tmp_path, rng):
     table = written(tmp_path / "t.csv", f"{HEADER}s.tif#plane=1,110,20,174,68,\ns.tif,110,20,174,68,")
     boxes = open_collection(table, reading=ReadOptions(planes="max", tile=32))
     assert (boxes.paths[0], boxes.reading.tile) == ("s.tif#plane=1,x=110,y=20,w=64,h=48", 0)
-    for item, plane in zip(each(boxes.items), (stack[1], stack.max(0)), strict=True):
+    for item, plane in zip(iter_items(boxes.items), (stack[1], stack.max(0)), strict=True):
         assert (raster := Raster("", item)).size == (64, 48)
         assert np.array_equal(raster.stored((4, 40, 60, 8)).values[..., 0], plane[60:68, 114:174])
 
@@ -252,7 +254,7 @@ def test_a_box_in_a_video_names_its_frame(tmp_path):
         video.mux(stream.encode())
     boxes = open_collection(written(tmp_path / "t.csv", f"{HEADER}v.mp4#t=2,80,80,120,110,"))
     assert boxes.paths == ["v.mp4#t=2,x=80,y=80,w=40,h=30"]
-    assert decoding.decode(next(each(boxes.items))).pixels.mean() == pytest.approx(200, abs=5)
+    assert decoding.decode(next(iter_items(boxes.items))).pixels.mean() == pytest.approx(200, abs=5)
     with pytest.raises(InputError, match="Name each one's frame"):
         open_collection(written(tmp_path / "t.csv", f"{HEADER}v.mp4,80,80,120,110,"))
 
@@ -262,8 +264,8 @@ def test_each_image_is_decoded_once_and_rows_keep_their_order(scenes, tinted_run
     frame, decoded = pd.DataFrame(rows, columns=HEADER.split(",")[:5]), []
     real = PngImagePlugin.PngImageFile.load_end
     monkeypatch.setattr(PngImagePlugin.PngImageFile, "load_end", lambda png: decoded.append(1) or real(png))
-    monkeypatch.setattr(pieces, "_KEPT_BYTES", 1)  # so that only the last image is kept
-    monkeypatch.setattr(pieces, "_recent", pieces._Recent())
+    monkeypatch.setattr(regions, "_KEPT_BYTES", 1)  # so that only the last image is kept
+    monkeypatch.setattr(regions, "_recent", regions._Recent())
     monkeypatch.setattr(workers, "TRIAL_SECONDS", np.inf)
     embedded = directcopy.embed(tinted_run, frame, precision="float32", quiet=True)
     assert len(decoded) == 3

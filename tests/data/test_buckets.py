@@ -25,7 +25,7 @@ from directcopy import InputError
 from directcopy.data import ReadOptions, decoding, open_collection, survey
 from directcopy.data.buckets import as_path
 from directcopy.data.checksums import checksums
-from directcopy.data.items import each, item_at
+from directcopy.data.items import item_at, iter_items
 
 SECRET = "never-to-be-shown"
 
@@ -181,7 +181,7 @@ def test_a_web_server_that_ignores_ranges(tmp_path, rng, tells_size):
         try:
             for name, expected in (("a.tif", pixels[:1]), ("x.npy", pixels)):
                 images = open_collection(f"http://127.0.0.1:{served.server_port}/{name}")
-                read = [decoding.decode(item).pixels for item in each(images.items)]
+                read = [decoding.decode(item).pixels for item in iter_items(images.items)]
                 np.testing.assert_array_equal(read, expected)
         finally:
             served.shutdown()

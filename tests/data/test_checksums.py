@@ -10,7 +10,7 @@ from PIL import Image
 
 from directcopy import InputError
 from directcopy.data import ReadOptions, checksums, decoding, open_collection
-from directcopy.data.items import each, file_item
+from directcopy.data.items import file_item, iter_items
 from directcopy.data.labels import read_labels
 from directcopy.data.tables.writing import write_table
 
@@ -26,7 +26,7 @@ def fingerprint(item):
 
 def label_all(images, file, sums=None):
     """Each image's label is made from its pixels, so a label on another picture shows."""
-    columns = {"path": images.paths, "label": list(map(fingerprint, each(images.items)))}
+    columns = {"path": images.paths, "label": list(map(fingerprint, iter_items(images.items)))}
     columns["found_in"] = [images.source.as_posix()] * len(images)
     write_table(file, columns | {"checksum": sums or checksums.checksums(images)})
     return set(columns["label"])
@@ -34,7 +34,7 @@ def label_all(images, file, sums=None):
 
 def right_labels(file, beside=None, reading=None):
     labelled = read_labels(file, reading or ReadOptions(), 3, beside).labelled()
-    assert labelled.label_names() == list(map(fingerprint, each(labelled.items)))
+    assert labelled.label_names() == list(map(fingerprint, iter_items(labelled.items)))
     return set(labelled.label_names())
 
 
@@ -64,7 +64,7 @@ def test_no_change_of_a_folder_misplaces_or_loses_a_label(tmp_path, seed):
                 noise(one, rng, 16)
             case "remove":
                 one.unlink()
-        present = set(map(fingerprint, each(open_collection(folder, reading=reading).items)))
+        present = set(map(fingerprint, iter_items(open_collection(folder, reading=reading).items)))
         assert right_labels(tmp_path / "l.csv", reading=reading) == labels & present
 
 

@@ -22,8 +22,8 @@ from pydicom.encaps import encapsulate
 import directcopy
 from directcopy import InputError
 from directcopy.data import PixelFormat, ReadOptions, decoding, limits, load_pixels, open_collection
-from directcopy.data.decoding import pieces, video
-from directcopy.data.items import each
+from directcopy.data.decoding import regions, video
+from directcopy.data.items import iter_items
 
 SCENE = np.asarray(
     Image.fromarray(np.random.default_rng(0).integers(30, 226, (6, 8, 3), "u1")).resize((96, 64))
@@ -34,7 +34,7 @@ RIGHT = np.tile(np.arange(96) >= 32, (64, 1))
 
 def pictures(data, **flags):
     found = open_collection(data, reading=ReadOptions().but(flags))
-    return [decoding.decode(item).pixels for item in each(found.items)]
+    return [decoding.decode(item).pixels for item in iter_items(found.items)]
 
 
 def write_map(file, pixels, mask=None, colours=None, **options):
@@ -147,8 +147,8 @@ def test_tifffile_is_told_the_suffix_by_which_it_knows_a_large_ndpi(tmp_path):
 
 def test_a_maps_place_and_gaps_are_at_hand(tmp_path):
     write_map(tmp_path / "a.tif", SCENE, RIGHT)
-    with pieces.releasing():
-        reader = pieces.reader_of(next(each(open_collection(tmp_path).items)))
+    with regions.releasing():
+        reader = regions.reader_of(next(iter_items(open_collection(tmp_path).items)))
         assert (reader.size(0), reader.source.transform) == ((96, 64), PLACE["transform"])
         np.testing.assert_array_equal(reader.gaps((24, 8, 16, 4)).all(axis=2), ~RIGHT[8:12, 24:40])
 
@@ -241,7 +241,9 @@ def test_a_whole_video_is_read_in_any_order_wherever_its_clock_starts(tmp_path, 
     expected, found = every_frame(file), open_collection(tmp_path, reading=ReadOptions(every=0.1))
     assert len(found) == 60
     for row in [*range(0, 60, 7), 33, 32, 2, 59]:
-        np.testing.assert_array_equal(decoding.decode(next(each(found.items[[row]]))).pixels, expected[row])
+        np.testing.assert_array_equal(
+            decoding.decode(next(iter_items(found.items[[row]]))).pixels, expected[row]
+        )
     assert not caplog.text
 
 
@@ -261,7 +263,7 @@ def test_a_lost_packet_does_not_end_a_stream(tmp_path, caplog):
     file.write_bytes(data[:at] + data[at + 188 :])
     found = open_collection(file)
     assert found.paths[-1] == "a.ts#t=5"
-    np.testing.assert_array_equal(decoding.decode(next(each(found.items[-1:]))).pixels, expected[50])
+    np.testing.assert_array_equal(decoding.decode(next(iter_items(found.items[-1:]))).pixels, expected[50])
     assert "has lost some of its data" in caplog.text
 
 

@@ -14,7 +14,7 @@ from directcopy import InputError
 from directcopy.data import ReadOptions, open_collection
 from directcopy.data.checksums import checksum
 from directcopy.data.collection import concatenate
-from directcopy.data.items import each
+from directcopy.data.items import iter_items
 from directcopy.data.labels import read_labels
 from directcopy.data.tables.writing import write_table
 
@@ -72,7 +72,8 @@ def test_a_table_without_the_guess_column_gives_only_its_given_rows(photos, capl
 def test_labels_follow_their_images_and_no_others(photos, tmp_path, make, caplog):
     own = open_collection(photos)
     rows = [
-        f"{path},cat,{photos},{checksum(item)}" for path, item in zip(own.paths, each(own.items), strict=True)
+        f"{path},cat,{photos},{checksum(item)}"
+        for path, item in zip(own.paths, iter_items(own.items), strict=True)
     ]
     (new := tmp_path / "new").mkdir()
     shutil.copy(photos / "1.png", new / "0.png")

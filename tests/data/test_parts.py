@@ -15,13 +15,14 @@ from PIL import Image, ImageOps, ImageSequence
 import directcopy
 from directcopy import InputError
 from directcopy.data import ReadOptions, decoding, limits, open_collection
-from directcopy.data.items import each
+from directcopy.data.items import iter_items
 
 
 def parts(data, **flags):
     found = open_collection(data, reading=ReadOptions().but(flags))
     return {
-        path: decoding.decode(item).pixels for path, item in zip(found.paths, each(found.items), strict=True)
+        path: decoding.decode(item).pixels
+        for path, item in zip(found.paths, iter_items(found.items), strict=True)
     }
 
 
@@ -187,7 +188,7 @@ def test_frames_are_those_of_a_plain_decoding_in_any_order(tmp_path, caplog, nam
     assert len(collection) == 60
     for row in np.random.default_rng(0).permutation(60)[:20]:
         np.testing.assert_array_equal(
-            decoding.decode(next(each(collection.items[[row]]))).pixels, every_frame[row]
+            decoding.decode(next(iter_items(collection.items[[row]]))).pixels, every_frame[row]
         )
     assert not caplog.text
 

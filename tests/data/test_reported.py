@@ -7,7 +7,7 @@ import pytest
 
 import directcopy
 from directcopy.data import ReadOptions, decoding, open_collection, survey
-from directcopy.data.items import each
+from directcopy.data.items import iter_items
 
 PETS = {"cat": 2, "dog": 2}
 
@@ -22,7 +22,7 @@ def given(shared_data):
 def pictures(data, **flags):
     return [
         decoding.decode(item).pixels
-        for item in each(open_collection(data, reading=ReadOptions().but(flags)).items)
+        for item in iter_items(open_collection(data, reading=ReadOptions().but(flags)).items)
     ]
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 import directcopy
 from directcopy import InputError
 from directcopy.data import ReadOptions, decoding, open_collection
-from directcopy.data.items import each, file_item
+from directcopy.data.items import file_item, iter_items
 from directcopy.data.metadata import metadata_of
 from directcopy.data.raster import Raster
 
@@ -34,7 +34,7 @@ def raster(file):
 
 def pictures(data, **flags):
     images = open_collection(data, reading=ReadOptions().but(flags))
-    return [decoding.decode(item).pixels for item in each(images.items)]
+    return [decoding.decode(item).pixels for item in iter_items(images.items)]
 
 
 @pytest.mark.parametrize("name", ["map.tif", "plain.tif", "plain.png"])
@@ -108,9 +108,9 @@ def test_band_names_and_pixel_sizes(tmp_path):
     Image.new("RGB", (8, 8)).save(tmp_path / "d.png")
     micro = (names, (0.25, 0.5), "µm")
     expected = [micro, micro, (names, (10, 10), "m"), ((), None, "")]
-    assert list(map(metadata_of, each(open_collection(tmp_path).items))) == expected
+    assert list(map(metadata_of, iter_items(open_collection(tmp_path).items))) == expected
     planes = open_collection(tmp_path / "a.ome.tif", reading=ReadOptions(planes="each"))
-    assert list(map(metadata_of, each(planes.items))) == [((), (0.25, 0.5), "µm")] * 2
+    assert list(map(metadata_of, iter_items(planes.items))) == [((), (0.25, 0.5), "µm")] * 2
     assert raster(tmp_path / "b.tif").planes == 2
 
 

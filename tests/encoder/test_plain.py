@@ -66,8 +66,8 @@ def test_the_mirror_is_two_grids_folded_down_the_middle(size):
 
 def test_depths_are_each_maps_mean_and_deviation():
     features, maps, last = maps_of("medium-depths-64", (64, 80))
-    pieces = [piece for each in maps for piece in (each.mean((2, 3)), each.std((2, 3), correction=0))]
-    torch.testing.assert_close(features, torch.cat([last, *pieces], dim=1), atol=1.1e-3, rtol=0)
+    regions = [region for each in maps for region in (each.mean((2, 3)), each.std((2, 3), correction=0))]
+    torch.testing.assert_close(features, torch.cat([last, *regions], dim=1), atol=1.1e-3, rtol=0)
     assert features.shape == (2, 1792)
 
 

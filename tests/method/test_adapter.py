@@ -184,7 +184,7 @@ def test_depths_are_the_layers_own_outputs_and_later_ones_are_not_run(name, laye
         if "dense" in name:
             expected = network.features.transition2.norm(expected)
         seen.clear()
-        found = Depths(network, Layout(name, 64, 3, [0.5] * 3, [0.25] * 3, [2, 3]), 64).pieces(x)
+        found = Depths(network, Layout(name, 64, 3, [0.5] * 3, [0.25] * 3, [2, 3]), 64).regions(x)
     assert 3 not in seen
     if "vit" in name:
         wanted = [expected[:, 0], expected[:, 1:].mean(1), expected[:, 1:].std(1, correction=0)]

@@ -89,9 +89,9 @@ def features_of(sources: Sequence[Source], size: Size | None, device: torch.devi
         layout = Layout(model.name, model.size, model.channels, model.spec.mean, model.spec.std, depths, True)
         parts.append(Depths(model.backbone, layout, largest).eval())
         with torch.no_grad():
-            pieces = parts[-1].pieces(torch.zeros(1, format.channels, *grid(largest)))
-        widths += [piece.shape[1] for piece in pieces]
-        weights += [1 / len(pieces)] * len(pieces)
+            regions = parts[-1].regions(torch.zeros(1, format.channels, *grid(largest)))
+        widths += [region.shape[1] for region in regions]
+        weights += [1 / len(regions)] * len(regions)
         names.append(f"{source.name} at {brief(model.size)} px")
     encoder = Encoder(
         Joined(parts),

@@ -127,7 +127,7 @@ def _basis(whole: Tensor, view: Tensor, widths: Sequence[int], weights: Sequence
 
     That basis is turned at random. A probe that standardised the principal axes themselves would undo λ.
     """
-    variances = torch.stack([piece.sum() for piece in whole.var(0).split(list(widths))])
+    variances = torch.stack([region.sum() for region in whole.var(0).split(list(widths))])
     scales = (torch.tensor(weights) / variances).sqrt().nan_to_num(posinf=0)
     scales = scales.repeat_interleave(torch.tensor(widths))
     if len(scales) <= WIDTH:

@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 from directcopy.data import Collection, PixelFormat, Skipped
-from directcopy.data.items import are_boxes, are_pieces
+from directcopy.data.items import are_boxes, are_regions
 from directcopy.data.labels import read_labels, require_classes
 from directcopy.data.pixels import refuse_skipped
 from directcopy.data.preprocess import prepare_all
@@ -19,7 +19,7 @@ _FILES_KEPT_OPEN, _TILES_AT_ONCE = 2, 4
 def shuffled(images: Collection, seed: int) -> Collection:
     """Shuffle the images. Parts of many files come a few at a time, since a file may be decoded whole."""
     order = np.random.default_rng(seed).permutation(len(images))
-    are_cut = (images.reading.tile and are_pieces(images.items).any()) or are_boxes(images.items).any()
+    are_cut = (images.reading.tile and are_regions(images.items).any()) or are_boxes(images.items).any()
     if are_cut and len(images.uncut or ()) > _FILES_KEPT_OPEN:
         file = np.unique(images.groupings()[-1], return_inverse=True)[1][order]
         by_file = np.argsort(file, kind="stable")

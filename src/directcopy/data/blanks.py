@@ -30,6 +30,6 @@ def is_blank(pixels: np.ndarray) -> bool:
 
 
 def is_blank_tile(tile: Item) -> bool:
-    assert tile.piece
-    corner = tile._replace(piece=tile.piece._replace(side=min(_CORNER, tile.piece.side)))
+    assert tile.region
+    corner = tile._replace(region=tile.region._replace(side=min(_CORNER, tile.region.side)))
     return all(is_blank(decoding.decode(part).pixels) for part in (corner, tile))

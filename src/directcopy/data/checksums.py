@@ -16,7 +16,16 @@ import numpy as np
 
 from directcopy.data.collection import Collection
 from directcopy.data.decoding.files import explained, head_of, is_fetched_whole, opened
-from directcopy.data.items import InMemory, Item, Region, Unreadable, are_pieces, as_items, each, parse_region
+from directcopy.data.items import (
+    InMemory,
+    Item,
+    Region,
+    Unreadable,
+    are_regions,
+    as_items,
+    iter_items,
+    parse_region,
+)
 from directcopy.data.workers import remembered, stored_answers
 
 _BLOCKS, _BLOCK_BYTES = 64, 250_000  # a file larger than all of them is known by blocks spread over it
@@ -35,12 +44,14 @@ def checksum(item: Item) -> str:
 def checksums(images: Collection) -> list[str]:
     """Return `checksum` of each image. A file is read once, and not again until it changes."""
     items = images.items
-    return _of_files(_hash, list(each(items)) if are_pieces(items).any() else items, images.source)
+    return _of_files(_hash, list(iter_items(items)) if are_regions(items).any() else items, images.source)
 
 
 def checksums_of_fetched(items: np.ndarray) -> dict[str, str]:
     """Return, for `remember_checksums`, those of the items whose bytes have just come from a bucket."""
-    return {str(item.key): own for item in each(items) if is_fetched_whole(item) and (own := checksum(item))}
+    return {
+        str(item.key): own for item in iter_items(items) if is_fetched_whole(item) and (own := checksum(item))
+    }
 
 
 def remember_checksums(sums: dict[str, str], source: Path) -> None:
@@ -52,7 +63,7 @@ def remember_checksums(sums: dict[str, str], source: Path) -> None:
 
 def image_id(item: Item) -> str:
     """Return the checksum of an image's file, followed by the image's place in it if it is a part."""
-    return (file := checksum(item)) and (item.piece or Region()).name(file)
+    return (file := checksum(item)) and (item.region or Region()).name(file)
 
 
 def have_checksums(items: Sequence[Item], sums: Sequence[str], source: Path) -> list[bool]:
@@ -76,8 +87,8 @@ def current_paths(images: Collection, paths: Sequence[str], sums: Sequence[str])
     """
     data = images.uncut or images
     files = {
-        parse_region(path)[0] if item.piece else path: item.whole
-        for path, item in zip(data.paths, each(data.items), strict=True)
+        parse_region(path)[0] if item.region else path: item.whole
+        for path, item in zip(data.paths, iter_items(data.items), strict=True)
     }
     parsed = [(path, None) if path in files else parse_region(path) for path in paths]
     stored = list(dict.fromkeys((file, cell) for (file, _), cell in zip(parsed, sums, strict=True)))

@@ -13,7 +13,7 @@ import numpy as np
 from directcopy.core.errors import InputError
 from directcopy.core.progress import counted, legible
 from directcopy.data.boxes.objects import ObjectReader
-from directcopy.data.items import are_boxes, are_pieces, parse_region
+from directcopy.data.items import are_boxes, are_regions, parse_region
 from directcopy.data.reading import ReadOptions
 from directcopy.data.tables.columns import columns_for
 from directcopy.data.tables.schema import EDGES
@@ -71,7 +71,7 @@ class Collection:
             return self.label_names()
         if (cells := {"group": self.groups, "split": self.splits, **self.columns}.get(title)) is not None:
             return cells.tolist()  # type: ignore[no-any-return]
-        parts = zip(self.paths, are_pieces(self.items).tolist(), strict=True)
+        parts = zip(self.paths, are_regions(self.items).tolist(), strict=True)
         files = (parse_region(path)[0] if is_part else path for path, is_part in parts)
         files = (re.sub(r"#\d+$", "", file) for file in files)  # a row of an array
         return [file if title == "file" else Path(file).parent.as_posix() for file in files]
@@ -86,7 +86,7 @@ class Collection:
         if not (is_box := are_boxes(self.items)).any():
             return {}
         edges = np.full((4, len(self)), np.nan)
-        edges[:, is_box] = np.transpose([piece.box for piece in self.items["piece"][is_box]])
+        edges[:, is_box] = np.transpose([region.box for region in self.items["region"][is_box]])
         edges[2:] += edges[:2]
         return dict(zip(EDGES, edges.astype(np.int64) if is_box.all() else edges, strict=True))
 
@@ -97,9 +97,9 @@ class Collection:
             groupings.append(
                 np.where(self.groups == "", alone, np.unique(self.groups, return_inverse=True)[1])
             )
-        if are_pieces(self.items).any():
-            pairs = self.items[["key", "piece"]].tolist()
-            keys = [piece.file_key if piece else int(key) for key, piece in pairs]
+        if are_regions(self.items).any():
+            pairs = self.items[["key", "region"]].tolist()
+            keys = [region.file_key if region else int(key) for key, region in pairs]
             groupings.append(np.array(keys, np.uint64))
         return groupings
 
@@ -238,7 +238,7 @@ def summary(collection: Collection) -> str:
     cut_from = f" from {len(files):,}" if files and len(files) != len(collection) else ""
     amount, counts = counted(len(collection), "image") + cut_from, collection.split_counts()
     if collection.empty is not None and (boxes := collection.select(are_boxes(collection.items))):
-        scenes = len({piece.file_key for piece in boxes.items["piece"]})
+        scenes = len({region.file_key for region in boxes.items["region"]})
         amount = f"{len(boxes):,} box{'es' * (len(boxes) > 1)} in {counted(scenes, 'file')}"
         amount += f", and {counted(len(collection.empty), 'image')} with no object" * bool(collection.empty)
     splits = ", ".join(f"{count:,} {name or 'in no split'}" for name, count in counts.items())

@@ -15,7 +15,7 @@ from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data import limits
 from directcopy.data.collection import Collection
-from directcopy.data.items import Item, Region, as_items, each
+from directcopy.data.items import Item, Region, as_items, iter_items
 from directcopy.data.reading import ReadOptions
 from directcopy.data.workers import remembered
 
@@ -91,7 +91,7 @@ def for_file(reading: ReadOptions, file: Stated | None) -> ReadOptions:
 def in_band_order(item: Item, reading: ReadOptions, file: Stated | None) -> Item:
     if not file or not (order := file.band_order(reading)):
         return item
-    return item.whole.cut((item.piece or Region())._replace(bands=order))
+    return item.whole.cut((item.region or Region())._replace(bands=order))
 
 
 def _stated(files: Collection, rows: np.ndarray, reading: ReadOptions) -> dict[int, Stated]:
@@ -100,7 +100,7 @@ def _stated(files: Collection, rows: np.ndarray, reading: ReadOptions) -> dict[i
     planes = Region(
         reading.planes if reading.planes in ("max", "bands") else 0 if reading.planes == "each" else None
     )
-    items = as_items([item.whole.cut(planes) for item in each(files.items[rows])])
+    items = as_items([item.whole.cut(planes) for item in iter_items(files.items[rows])])
     _, first, of_row = np.unique(items["key"], return_index=True, return_inverse=True)
     answers = remembered("Reading bands and scales", _look, items[first], files.source)
     return {

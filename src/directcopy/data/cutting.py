@@ -14,16 +14,16 @@ from directcopy.data import decoding, limits
 from directcopy.data.blanks import is_blank_tile
 from directcopy.data.collection import Collection
 from directcopy.data.conforming import for_file, in_band_order, settle
-from directcopy.data.decoding import pieces
+from directcopy.data.decoding import regions
 from directcopy.data.decoding.files import EXTRAS, IMAGE_SUFFIXES, VIDEO_SUFFIXES, head_of
 from directcopy.data.items import (
     Item,
     Region,
     Unreadable,
-    are_pieces,
+    are_regions,
     as_items,
-    each,
     item_at,
+    iter_items,
     parse_region,
 )
 from directcopy.data.reading import ReadOptions
@@ -40,7 +40,7 @@ def cut(files: Collection, reading: ReadOptions) -> Collection:
     files, split = replace(files, reading=reading), reading.planes in ("each", "max", "bands")
     files = find_stacks(files, warn_of_planes=reading.planes is None)
     reading, stated = settle(files, reading)
-    files, named = replace(files, reading=reading), are_pieces(files.items)  # named by a manifest
+    files, named = replace(files, reading=reading), are_regions(files.items)  # named by a manifest
     films, stills = _films(files)
     videos = films & ~named & bool(reading.every or not stills)  # among photos they are skipped
     if videos.any():
@@ -49,7 +49,7 @@ def cut(files: Collection, reading: ReadOptions) -> Collection:
     if not (chosen.any() or named.any() or any(file.band_order(reading) for file in stated.values())):
         return files
 
-    look = partial(pieces.outline, split, reading.every or EVERY)
+    look = partial(regions.outline, split, reading.every or EVERY)
     outlines = remembered("Looking into files", look, files.items[chosen], files.source, look.args)
     chosen_rows = np.flatnonzero(chosen).tolist()
     read = {row: outline for row, outline in zip(chosen_rows, outlines, strict=True) if outline}
@@ -60,22 +60,22 @@ def cut(files: Collection, reading: ReadOptions) -> Collection:
         more = f" Files with such a fault: {len(damaged):,}." if damaged[1:] else ""
         progress.warn(f"{path} {remark}.{more}")
     rows, paths, items = [], [], []
-    for row, (path, item) in enumerate(zip(files.paths, each(files.items), strict=True)):
+    for row, (path, item) in enumerate(zip(files.paths, iter_items(files.items), strict=True)):
         local = for_file(reading, stated.get(row))
         if row in pictures:
             tiles = (tile for sized in pictures[row] for tile in _tiles(*sized, local))
-            regions = [(tile.name(path), item.cut(tile) if tile != Region() else item) for tile in tiles]
+            cut_outs = [(tile.name(path), item.cut(tile) if tile != Region() else item) for tile in tiles]
         elif named[row]:
-            regions = _named(path, item, local, files.notes["tile"][row] if "tile" in files.notes else "")
+            cut_outs = _named(path, item, local, files.notes["tile"][row] if "tile" in files.notes else "")
         else:  # a video's own reason says more than that it is one
-            regions = [(path, item.cut(Region(time=0)) if videos[row] else item)]
-        rows += [row] * len(regions)
-        paths += [name for name, _ in regions]
-        items += [in_band_order(part, reading, stated.get(row)) for _, part in regions]
+            cut_outs = [(path, item.cut(Region(time=0)) if videos[row] else item)]
+        rows += [row] * len(cut_outs)
+        paths += [name for name, _ in cut_outs]
+        items += [in_band_order(part, reading, stated.get(row)) for _, part in cut_outs]
     parts = as_items(items)
     cut_up = replace(files.select(rows), paths=paths, items=parts, source_keys=parts["key"].copy())
     cut_up = replace(cut_up, uncut=files, damaged=damaged)
-    return _without_blanks(cut_up, chosen[rows] & are_pieces(parts)) if reading.tile else cut_up
+    return _without_blanks(cut_up, chosen[rows] & are_regions(parts)) if reading.tile else cut_up
 
 
 def _films(files: Collection) -> tuple[np.ndarray, bool]:
@@ -103,32 +103,32 @@ def _pictures(outline: list[list[Any]], reading: ReadOptions) -> list[_Sized]:
     return [(Region(reading.planes if outline[1:] else None), outline[0][2], outline[0][3])]
 
 
-def _tiles(piece: Region, width: int, height: int, reading: ReadOptions) -> list[Region]:
+def _tiles(region: Region, width: int, height: int, reading: ReadOptions) -> list[Region]:
     if not reading.tile or max(width, height) <= reading.tile:
-        return [piece]
+        return [region]
     corners = product(_starts(height, reading), _starts(width, reading))
-    return [piece._replace(corner=(x, y), side=reading.tile) for y, x in corners]
+    return [region._replace(corner=(x, y), side=reading.tile) for y, x in corners]
 
 
 def _named(path: str, item: Item, reading: ReadOptions, stated_side: str) -> list[tuple[str, Item]]:
     """Return the part that a manifest names, or its tiles if it is a whole plane or frame."""
-    piece, whole = item.piece, item.whole
-    assert piece
-    if not piece.file_key:  # it lacks what its name does not say
-        if piece.corner and not reading.tile:
+    region, whole = item.region, item.whole
+    assert region
+    if not region.file_key:  # it lacks what its name does not say
+        if region.corner and not reading.tile:
             if side := stated_side.removesuffix(".0"):
                 raise InputError(
                     f"{path} names a tile of {side} pixels, but no tiles are cut. Add --tile {side}."
                 )
             raise InputError(f"{path} names a tile, but not its side. Add the --tile that it was cut with.")
-        if piece.plane is None and piece.time is None and reading.planes in ("max", "bands"):
-            piece = piece._replace(plane=reading.planes)
-        piece = piece._replace(side=reading.tile if piece.corner else 0)
-    if reading.tile and not (piece.corner or piece.box):
+        if region.plane is None and region.time is None and reading.planes in ("max", "bands"):
+            region = region._replace(plane=reading.planes)
+        region = region._replace(side=reading.tile if region.corner else 0)
+    if reading.tile and not (region.corner or region.box):
         with suppress(Unreadable):
-            tiles = _tiles(piece, *decoding.probe(whole.cut(piece))[:2], reading)
+            tiles = _tiles(region, *decoding.probe(whole.cut(region))[:2], reading)
             return [(tile.name(parse_region(path)[0]), whole.cut(tile)) for tile in tiles]
-    return [(path, whole.cut(piece))]
+    return [(path, whole.cut(region))]
 
 
 def _check(files: Collection, pictures: dict[int, list[_Sized]], reading: ReadOptions) -> None:
@@ -155,7 +155,7 @@ def _check(files: Collection, pictures: dict[int, list[_Sized]], reading: ReadOp
 
 
 def _without_blanks(parts: Collection, cut_here: np.ndarray) -> Collection:
-    tiles = np.array([row for row in np.flatnonzero(cut_here) if parts.items["piece"][row].corner], int)
+    tiles = np.array([row for row in np.flatnonzero(cut_here) if parts.items["region"][row].corner], int)
     answers = remembered("Looking for blank tiles", is_blank_tile, parts.items[tiles], parts.source)
     if len(blank := tiles[np.array(answers, bool)]) == len(parts):
         raise InputError(f"All {len(blank):,} tiles of {parts.source} are blank. Name other images.")

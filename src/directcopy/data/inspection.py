@@ -11,7 +11,7 @@ from directcopy.core.config.choices import Resize
 from directcopy.core.sizes import Size
 from directcopy.data import decoding
 from directcopy.data.collection import Collection
-from directcopy.data.decoding import pieces
+from directcopy.data.decoding import regions
 from directcopy.data.items import Item
 from directcopy.data.pixels import Skipped
 from directcopy.data.surveys import band_conflict
@@ -116,7 +116,7 @@ def _inspect(item: Item) -> _ImageFacts:
     pixels, _, width, height = decoding.decode(item)
     digest = hashlib.sha256(f"{pixels.shape}{pixels.dtype.char}".encode())
     digest.update(np.ascontiguousarray(pixels).data)
-    if stack := not item.piece and pieces.count_planes(item)[0] > 1:
+    if stack := not item.region and regions.count_planes(item)[0] > 1:
         digest.update(decoding.content_hash(item))  # stacks that begin alike are no duplicates
     plain = not stack and pixels.dtype == np.uint8
     flat = plain and all(are_flat(pixels[None, ::step, ::step])[0] for step in (7, 1))

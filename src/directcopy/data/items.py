@@ -25,7 +25,7 @@ _INT63 = 2**63 - 1  # some file systems report times that are centuries off
 
 # `key` changes whenever the bytes may have: the caches are built on it.
 ITEM = np.dtype(
-    [("file", "O"), ("offset", "i8"), ("length", "i8"), ("raw", "O"), ("key", "u8"), ("piece", "O")]
+    [("file", "O"), ("offset", "i8"), ("length", "i8"), ("raw", "O"), ("key", "u8"), ("region", "O")]
 )
 
 
@@ -122,7 +122,7 @@ class Item(NamedTuple):
     length: int = 0
     raw: Raw | InMemory | None = None
     key: int = 0
-    piece: Region | None = None
+    region: Region | None = None
 
     @property
     def is_on_disk(self) -> bool:
@@ -132,31 +132,31 @@ class Item(NamedTuple):
     @property
     def whole(self) -> "Item":
         """The image of which this is a region, or else itself."""
-        return self._replace(key=self.piece.file_key or self.key, piece=None) if self.piece else self
+        return self._replace(key=self.region.file_key or self.key, region=None) if self.region else self
 
-    def cut(self, piece: Region) -> "Item":
-        key = hash64(f"{self.key} {piece[:4]}{piece.bands or ''}{piece.box or ''}".encode())
-        return self._replace(key=key, piece=piece._replace(file_key=self.key))
+    def cut(self, region: Region) -> "Item":
+        key = hash64(f"{self.key} {region[:4]}{region.bands or ''}{region.box or ''}".encode())
+        return self._replace(key=key, region=region._replace(file_key=self.key))
 
 
 def as_items(listed: Sequence[tuple[Any, ...]]) -> np.ndarray:
     return np.array([tuple(item) for item in listed], ITEM)
 
 
-def are_pieces(items: np.ndarray) -> np.ndarray:
-    return items["piece"].astype(bool)
+def are_regions(items: np.ndarray) -> np.ndarray:
+    return items["region"].astype(bool)
 
 
 def are_boxes(items: np.ndarray) -> np.ndarray:
-    return np.array([bool(piece and piece.box) for piece in items["piece"]], bool)
+    return np.array([bool(region and region.box) for region in items["region"]], bool)
 
 
 def file_order(items: np.ndarray) -> np.ndarray:
     """Return an order in which the boxes of one file follow each other, so that it is decoded once."""
     firsts, order = dict[int, int](), np.arange(len(items))
-    for row in np.flatnonzero(are_pieces(items)).tolist():
-        if (piece := items["piece"][row]).box:
-            order[row] = firsts.setdefault(piece.file_key, row)
+    for row in np.flatnonzero(are_regions(items)).tolist():
+        if (region := items["region"][row]).box:
+            order[row] = firsts.setdefault(region.file_key, row)
     return order.argsort(kind="stable")
 
 
@@ -234,7 +234,7 @@ def ranges(file: Path, offsets: ArrayLike, lengths: ArrayLike, raw: Raw | None =
 
 def batches(items: np.ndarray, most: int = 512, most_bytes: int = 8_000_000) -> Iterator[np.ndarray]:
     """Split items into consecutive runs, each a fraction of a second's work."""
-    ends = np.cumsum(np.where(are_pieces(items), _PIECE_BYTES, items["length"]))
+    ends = np.cumsum(np.where(are_regions(items), _PIECE_BYTES, items["length"]))
     start = 0
     while start < len(items):
         fit = int(np.searchsorted(ends, ends[start] + most_bytes))
@@ -247,5 +247,5 @@ def item_at(items: np.ndarray, row: int) -> Item:
     return Item._make(items[row].tolist())
 
 
-def each(items: np.ndarray) -> Iterator[Item]:
+def iter_items(items: np.ndarray) -> Iterator[Item]:
     return map(Item._make, items.tolist())

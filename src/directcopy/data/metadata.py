@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import rasterio
 import tifffile
 
-from directcopy.data.decoding import ome, pieces
+from directcopy.data.decoding import ome, regions
 from directcopy.data.items import Item, Region
 from directcopy.data.placement import placement_of
 
@@ -25,9 +25,9 @@ def metadata_of(item: Item) -> Metadata:
     """Read the band names and pixel size of an image or a part of one. Raises `Unreadable`."""
     if item.raw:
         return Metadata()
-    region = item.piece or Region()
+    region = item.region or Region()
     corner = item.whole.cut(region._replace(corner=(0, 0), side=8))
-    bands, reader = pieces.probe(corner).bands, pieces.reader_of(corner)
+    bands, reader = regions.probe(corner).bands, regions.reader_of(corner)
     size = reader.size(region.plane if isinstance(region.plane, int) else region.time or 0)
     names: list[Any] = []
     with suppress(ElementTree.ParseError, LookupError, TypeError, ValueError):

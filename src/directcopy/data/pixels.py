@@ -25,7 +25,7 @@ from directcopy.core.sizes import Size, grid, shown
 from directcopy.data import cache, decoding, store
 from directcopy.data.collection import Collection
 from directcopy.data.decoding.files import decoder_version
-from directcopy.data.items import Unreadable, batches, each, hash64, listing_key, may_pass
+from directcopy.data.items import Unreadable, batches, hash64, iter_items, listing_key, may_pass
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.preprocess import prepare_batch
 from directcopy.data.workers import in_parallel
@@ -114,7 +114,7 @@ def refuse_skipped(skipped: Sequence[tuple[str, str]]) -> None:
 
 def nothing_readable(collection: Collection) -> InputError:
     example = ""
-    for path, item in zip(collection.paths, each(collection.items[:1]), strict=False):
+    for path, item in zip(collection.paths, iter_items(collection.items[:1]), strict=False):
         try:
             decoding.decode(item)
         except Unreadable as error:
@@ -128,7 +128,7 @@ def nothing_readable(collection: Collection) -> InputError:
 def _opens_again(collection: Collection, held: store.Block) -> bool:
     """Whether a file that was skipped for a passing fault, such as a lost network drive, is back."""
     keys = [key for key, reason in held.reasons.items() if may_pass(reason)]
-    for item in each(collection.items[np.isin(collection.items["key"], np.array(keys, np.uint64))]):
+    for item in iter_items(collection.items[np.isin(collection.items["key"], np.array(keys, np.uint64))]):
         with suppress(Unreadable):
             decoding.decode(item)
             return True

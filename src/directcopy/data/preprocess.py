@@ -15,9 +15,9 @@ from directcopy.core.sizes import Size, grid, sides
 from directcopy.data import decoding, scaling
 from directcopy.data.buckets import is_url
 from directcopy.data.collection import Collection
-from directcopy.data.decoding import pieces
+from directcopy.data.decoding import regions
 from directcopy.data.decoding.picture import Picture
-from directcopy.data.items import InMemory, Region, Unreadable, each, file_item, hash64, refusing
+from directcopy.data.items import InMemory, Region, Unreadable, file_item, hash64, iter_items, refusing
 from directcopy.data.pixel_format import PixelFormat
 from directcopy.data.workers import in_background
 
@@ -93,7 +93,7 @@ def prepare_batch(size: Size, format: PixelFormat, job: Job) -> Prepared:
     # A large tile or frame is resized while the next is decoded. One busy core holds up all of torch's.
     with ThreadPoolExecutor(1) as helper:
         last: Future[None] | None = None
-        for at, (item, name) in enumerate(zip(each(decoding.fetched(items)), names, strict=True)):
+        for at, (item, name) in enumerate(zip(iter_items(decoding.fetched(items)), names, strict=True)):
             try:
                 picture = decoding.decode(item, max(sides(size)))
             except Unreadable as error:
@@ -101,7 +101,7 @@ def prepare_batch(size: Size, format: PixelFormat, job: Job) -> Prepared:
                 continue
             work = partial(place, len(sizes), picture, name, isinstance(item.raw, InMemory))
             sizes.append((picture.width, picture.height))
-            if item.piece and picture.pixels.size > _WORTH_A_THREAD:
+            if item.region and picture.pixels.size > _WORTH_A_THREAD:
                 if last:
                     last.result()
                 last = helper.submit(work)
@@ -201,8 +201,8 @@ def _already_scaled(pixels: np.ndarray, format: PixelFormat) -> bool:
 def _decode_path(path: str | os.PathLike[str], size: int | None, planes: str | None = None) -> Picture:
     item = file_item(path)
     with refusing(path, "Name an image file, such as a JPEG, PNG or TIFF."):
-        if planes in ("max", "bands") and pieces.count_planes(item, split=True)[0] > 1:
-            with pieces.releasing():
+        if planes in ("max", "bands") and regions.count_planes(item, split=True)[0] > 1:
+            with regions.releasing():
                 return decoding.decode(item.cut(Region(planes)))
         return decoding.decode(item, size)
 

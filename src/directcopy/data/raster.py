@@ -16,11 +16,11 @@ from scipy.ndimage import distance_transform_edt
 
 from directcopy.core import progress
 from directcopy.data import Collection, PixelFormat, Skipped, decoding, scaling
-from directcopy.data.decoding import pieces
+from directcopy.data.decoding import regions
 from directcopy.data.decoding.picture import Box
 from directcopy.data.decoding.pillow import Photo
 from directcopy.data.decoding.side_files import side_no_data
-from directcopy.data.items import Item, Region, Unreadable, each
+from directcopy.data.items import Item, Region, Unreadable, iter_items
 from directcopy.data.metadata import Metadata, metadata_of
 from directcopy.data.pixels import nothing_readable, refuse_skipped, warn_of_skipped
 from directcopy.data.placement import Placement, placement_of
@@ -41,12 +41,12 @@ class Raster:
 
     def __init__(self, name: str, item: Item) -> None:
         self.name, self.item = name, item
-        self._piece = piece = item.piece or Region()
+        self._piece = region = item.region or Region()
         self._file = item.whole
         header = decoding.probe(self._part(0, 0, 8))
         self.bands, self.deep = header.bands, header.deep
-        plane = piece.plane if isinstance(piece.plane, int) else piece.time or 0
-        size = piece.box[2:] if piece.box else pieces.reader_of(self._part(0, 0, 8)).size(plane)
+        plane = region.plane if isinstance(region.plane, int) else region.time or 0
+        size = region.box[2:] if region.box else regions.reader_of(self._part(0, 0, 8)).size(plane)
         self.width, self.height = size
 
     @property
@@ -58,7 +58,7 @@ class Raster:
         if self._piece.box:  # it has its file's scale, but not its place
             whole = Raster(self.name, self._file.cut(self._piece._replace(box=None)))
             return replace(whole.placement, profile={}, distorted=False)
-        return placement_of(pieces.reader_of(self._part(0, 0, 8)).source, self.item, self.size)
+        return placement_of(regions.reader_of(self._part(0, 0, 8)).source, self.item, self.size)
 
     @cached_property
     def metadata(self) -> Metadata:
@@ -71,13 +71,13 @@ class Raster:
     @cached_property
     def planes(self) -> int:
         """The number of planes in the image's file."""
-        return pieces.count_planes(self._file, split=self._piece.plane is not None)[0]
+        return regions.count_planes(self._file, split=self._piece.plane is not None)[0]
 
     def stored(self, box: Box) -> WindowPixels:
         """Read a window with the values that the file stores."""
         left, top, width, height = box
         part = self._part(left, top, max(width, height))
-        values, reader = decoding.decode(part).pixels[:height, :width], pieces.reader_of(part)
+        values, reader = decoding.decode(part).pixels[:height, :width], regions.reader_of(part)
         if self._piece.box:
             box = self._piece.box[0] + left, self._piece.box[1] + top, width, height
         gaps = np.isnan(values) if values.dtype.kind == "f" else reader.gaps(box)
@@ -154,7 +154,7 @@ class Rasters:
         self.readable: list[Raster] = []
         self.skipped: list[Skipped] = []
         with progress.task("Reading image sizes", len(collection)) as task:
-            for name, item in zip(collection.paths, each(collection.items), strict=True):
+            for name, item in zip(collection.paths, iter_items(collection.items), strict=True):
                 try:
                     self.readable.append(Raster(name, item))
                     require_bands(name, self.readable[-1].bands, format)

@@ -10,9 +10,9 @@ import numpy as np
 from directcopy.core import progress
 from directcopy.data.buckets import is_url
 from directcopy.data.collection import Collection
-from directcopy.data.decoding import pieces
+from directcopy.data.decoding import regions
 from directcopy.data.decoding.files import VIDEO_SUFFIXES
-from directcopy.data.items import WHOLE_FILE, are_pieces, file_item, hash64, item_at
+from directcopy.data.items import WHOLE_FILE, are_regions, file_item, hash64, item_at
 from directcopy.data.workers import for_each, remembered
 
 _ONE_PLANE = (".jpg", ".jpeg", ".bmp", ".npy", ".npz", *VIDEO_SUFFIXES)
@@ -26,7 +26,7 @@ def find_stacks(files: Collection, warn_of_planes: bool) -> Collection:
     is_cached = is_url(files.source) or len(rows) > _FEW
     look: Any = partial(remembered, source=files.source) if is_cached else for_each
     answers = zip(
-        rows.tolist(), look("Looking for stacks", pieces.count_planes, files.items[rows]), strict=True
+        rows.tolist(), look("Looking for stacks", regions.count_planes, files.items[rows]), strict=True
     )
     known = {row: answer for row, answer in answers if isinstance(answer, list | tuple)}
     spread = {row: names for row, (_, names) in known.items() if names}
@@ -51,7 +51,7 @@ def _rows_to_open(files: Collection) -> tuple[np.ndarray, bool]:
     those, unless their suffix makes a stack likely, only the largest and a spread of the rest are opened.
     """
     names, items = [path.lower() for path in files.paths], files.items
-    possible = np.array([not name.endswith(_ONE_PLANE) for name in names], bool) & ~are_pieces(items)
+    possible = np.array([not name.endswith(_ONE_PLANE) for name in names], bool) & ~are_regions(items)
     possible &= np.array([raw is None for raw in items["raw"]], bool)
     costly = possible & ((items["offset"] != WHOLE_FILE) | is_url(files.source))
     rows = np.array([row for row in np.flatnonzero(costly) if not names[row].endswith(_OFTEN_STACKS)], int)

@@ -88,8 +88,8 @@ def _header(item: Item) -> tuple[Any, ...]:
     """Return an item's header and, if it is deep, a hash by which the sample of deep images is drawn."""
     if not (header := decoding.probe(item)).deep:
         return *header, b""
-    if item.piece:
-        return *header, hash64(f"{item.piece[:4]} {item.length}{item.piece.box or ''}".encode()).to_bytes(8)
+    if item.region:
+        return *header, hash64(f"{item.region[:4]} {item.length}{item.region.box or ''}".encode()).to_bytes(8)
     return *header, decoding.content_hash(item)[:8]
 
 

@@ -25,7 +25,7 @@ from directcopy.core import progress
 from directcopy.core.errors import RunError
 from directcopy.data import cache
 from directcopy.data.decoding.files import decoder_version, fetched
-from directcopy.data.items import Item, Unreadable, batches, each, file_order, hash64
+from directcopy.data.items import Item, Unreadable, batches, file_order, hash64, iter_items
 
 Batch = TypeVar("Batch")
 Answer = TypeVar("Answer")
@@ -84,7 +84,7 @@ def stored_answers(title: str, source: Path, *more: Any) -> AbstractContextManag
 
 def _look(look: Callable[[Item], Answer], whole: bool, items: np.ndarray) -> list[Answer | Unreadable]:
     answers: list[Answer | Unreadable] = []
-    for item in each(fetched(items, whole)):
+    for item in iter_items(fetched(items, whole)):
         try:
             answers.append(look(item))
         except Unreadable as error:

@@ -16,13 +16,7 @@ from directcopy.core.files import PathLike, user_path
 from directcopy.core.outputs import Outputs
 from directcopy.core.sizes import as_size
 from directcopy.encoder.encoder import Encoder
-from directcopy.encoder.file import (
-    EXTRA,
-    checksum,
-    read_metadata,
-    read_tensors,
-    write_encoder,
-)
+from directcopy.encoder.file import EXTRA, checksum, read_metadata, read_tensors, write_encoder
 from directcopy.encoder.spec import Spec
 from directcopy.encoder.versions import READ_ERRORS, refusing_damage
 

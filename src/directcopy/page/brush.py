@@ -15,7 +15,7 @@ from directcopy.page.project import Project
 from directcopy.tasks.context import Context
 
 if TYPE_CHECKING:
-    from directcopy.page.easel import BrushSession
+    from directcopy.page.brush_session import BrushSession
 
 Result = TypeVar("Result")
 
@@ -30,10 +30,10 @@ class Brush:
         self.project, self._flags = project, flags
         self._context = replace(context, reading=uncut(context.reading))
         self._thread = ThreadPoolExecutor(1)
-        self._easel: BrushSession | None = None
+        self._painting: BrushSession | None = None
 
-    async def easel(self) -> "BrushSession":
-        return self._easel or await self.do(lambda easel: easel)
+    async def painting(self) -> "BrushSession":
+        return self._painting or await self.do(lambda painting: painting)
 
     async def do(self, job: Callable[["BrushSession"], Result]) -> Result:
         """Run a job in the brush's thread, after the jobs before it."""
@@ -43,15 +43,15 @@ class Brush:
         self._thread.shutdown(cancel_futures=True)
 
     def _run(self, job: Callable[["BrushSession"], Result]) -> Result:
-        from directcopy.page.easel import BrushSession
+        from directcopy.page.brush_session import BrushSession
         from directcopy.tasks.segment.segment import open_patches  # these are slow to import
 
-        if not self._easel:
+        if not self._painting:
             with progress.only_tasks():  # the page has said all of that already
                 images = self.project.catalog("marks").data
-                self._easel = BrushSession(self.project, *open_patches(self._context, images, self._flags))
+                self._painting = BrushSession(self.project, *open_patches(self._context, images, self._flags))
         try:
-            return job(self._easel)
+            return job(self._painting)
         except Unreadable as error:
             raise InputError(
                 f"An image {error}. Repair or remove it, and start the command again."

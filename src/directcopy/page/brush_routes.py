@@ -25,7 +25,7 @@ from directcopy.page.replies import number_of
 
 if TYPE_CHECKING:
     from directcopy.data.raster import Raster
-    from directcopy.page.easel import BrushSession
+    from directcopy.page.brush_session import BrushSession
 
 _NOT_KEPT = {"Cache-Control": "no-store"}
 _BOX, _LARGEST_OVERVIEW = TypeAdapter(Box), 1024
@@ -37,57 +37,59 @@ class Asked(BaseModel):
 
 
 async def start(request: Request) -> Response:
-    easel = await _brush(request).easel()
+    painting = await _brush(request).painting()
     from directcopy.tasks.drawing.mask_files import class_colours
 
     return _json(
         {
-            "views": len(easel.views),
-            "scales": list(easel.scales),
-            "patch": max(easel.scales, key=easel.scales.__getitem__),
+            "views": len(painting.views),
+            "scales": list(painting.scales),
+            "patch": max(painting.scales, key=painting.scales.__getitem__),
             "colours": [f"#{bytes(colour).hex()}" for colour in class_colours(MASK_VALUES)],
         }
     )
 
 
 async def about(request: Request) -> Response:
-    easel = await _brush(request).easel()
-    image, box = easel.views[view := await _view(request)]
-    return _json(easel.about(image) | {"view": view, "box": box})
+    painting = await _brush(request).painting()
+    image, box = painting.views[view := await _view(request)]
+    return _json(painting.about(image) | {"view": view, "box": box})
 
 
 async def images(request: Request) -> Response:
-    easel = await _brush(request).easel()
-    return _json(await run_in_threadpool(lambda: [easel.about(image) for image in range(len(easel.rasters))]))
+    painting = await _brush(request).painting()
+    return _json(
+        await run_in_threadpool(lambda: [painting.about(image) for image in range(len(painting.rasters))])
+    )
 
 
 async def picture(request: Request) -> Response:
     """Draw the `box` of an image. It waits for no fit, and is lossless if it shows every pixel."""
-    easel, raster = await _brush(request).easel(), await _raster(request)
+    painting, raster = await _brush(request).painting(), await _raster(request)
     left, top, width, height = box = _BOX.validate_python(request.query_params.get("box", "").split(","))
     if not (0 <= left < left + width <= raster.width and 0 <= top < top + height <= raster.height):
         raise Refused("`box` must lie within the image.")
-    if width * height > easel.largest_view:
+    if width * height > painting.largest_view:
         raise Refused("`box` must be no larger than a view.")
     side = number_of(request, "side", pictures.LARGEST_SIDE)
-    draw = partial(pictures.window, raster, easel.patches.format, display_of(request), box, side)
+    draw = partial(pictures.window, raster, painting.patches.format, display_of(request), box, side)
     return await drawn(request, "marks", raster.name, raster.item, draw, lossless=side >= max(width, height))
 
 
 async def whole(request: Request) -> Response:
     from directcopy.page.overview import overview  # it is slow to import
 
-    easel, raster = await _brush(request).easel(), await _raster(request)
+    painting, raster = await _brush(request).painting(), await _raster(request)
     side = number_of(request, "side", _LARGEST_OVERVIEW)
-    draw = partial(overview, raster, easel.patches.format, display_of(request), side)
+    draw = partial(overview, raster, painting.patches.format, display_of(request), side)
     return await drawn(request, "marks", raster.name, raster.item, draw)
 
 
 async def overlay(request: Request) -> Response:
     view, asked = await _view(request), Asked.model_validate_json(await request.body())
 
-    def draw(easel: "BrushSession") -> dict[str, Any]:
-        layer, shares = easel.overlay(view, asked.patch)
+    def draw(painting: "BrushSession") -> dict[str, Any]:
+        layer, shares = painting.overlay(view, asked.patch)
         content = layer and base64.b64encode(_encoded(layer, "png", compress_level=1)).decode()
         return {"picture": content and f"data:image/png;base64,{content}", "shares": shares}
 
@@ -96,18 +98,18 @@ async def overlay(request: Request) -> Response:
 
 async def doubt(request: Request) -> Response:
     asked = Asked.model_validate_json(await request.body())
-    view, among = await _brush(request).do(lambda easel: easel.most_in_doubt(asked.patch, asked.seen))
+    view, among = await _brush(request).do(lambda painting: painting.most_in_doubt(asked.patch, asked.seen))
     return _json({"view": view, "among": among})
 
 
 async def export(request: Request) -> Response:
     asked, brush = Asked.model_validate_json(await request.body()), _brush(request)
 
-    def save(easel: "BrushSession") -> dict[str, str]:
+    def save(painting: "BrushSession") -> dict[str, str]:
         brush.project.sync_tables()
-        if not (segmenter := easel.to_export(asked.patch)):
+        if not (segmenter := painting.to_export(asked.patch)):
             raise Refused("Paint two classes first.")
-        return export_segmenter(brush.project, easel.patches.encoder, segmenter)
+        return export_segmenter(brush.project, painting.patches.encoder, segmenter)
 
     return _json(await brush.do(save))
 
@@ -131,13 +133,13 @@ def _brush(request: Request) -> Brush:
 
 
 async def _view(request: Request) -> int:
-    if (view := int(request.path_params["view"])) >= len((await _brush(request).easel()).views):
+    if (view := int(request.path_params["view"])) >= len((await _brush(request).painting()).views):
         raise HTTPException(404, "There is no view of that number.")
     return view
 
 
 async def _raster(request: Request) -> "Raster":
-    rasters = (await _brush(request).easel()).rasters
+    rasters = (await _brush(request).painting()).rasters
     if (image := int(request.path_params["image"])) >= len(rasters):
         raise HTTPException(404, "There is no image of that number.")
     return rasters[image]

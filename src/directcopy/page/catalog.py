@@ -37,10 +37,10 @@ class Catalog:
         self._pixels = _pixel_hashes(collection, embedded)
         self.data, self.collection, self._checksums = data, collection, checksums(collection)
         self.source = "" if data.source == SOURCE else data.source.as_posix()
-        self._pieces: list[Region | None] = collection.items["piece"].tolist()
+        self._regions: list[Region | None] = collection.items["region"].tolist()
         self.ids = [
-            short_hash(f"{content or path}{piece.name('') + self._tile(piece) if piece else ''}")
-            for content, path, piece in zip(self._checksums, collection.paths, self._pieces, strict=True)
+            short_hash(f"{content or path}{region.name('') + self._tile(region) if region else ''}")
+            for content, path, region in zip(self._checksums, collection.paths, self._regions, strict=True)
         ]
         self.listing = short_hash("".join(self.ids))  # changes whenever a number means another image
         self.numbers: dict[str, list[int]] = {}
@@ -49,7 +49,7 @@ class Catalog:
 
     def place(self, image: str) -> Place:
         first = (numbers := self.numbers[image])[0]
-        tile, copies = self._tile(self._pieces[first]), [self._copy(number) for number in numbers]
+        tile, copies = self._tile(self._regions[first]), [self._copy(number) for number in numbers]
         return {
             "checksum": self._checksums[first],
             "tile": tile,
@@ -76,7 +76,7 @@ class Catalog:
             if number is None and not row.get("checksum"):
                 number = self._typed(row["path"], folder)
             tile = row.get("tile", "").removesuffix(".0")
-            is_same = number is not None and tile in ("", self._tile(self._pieces[number]))
+            is_same = number is not None and tile in ("", self._tile(self._regions[number]))
             ids.append(self.ids[number] if is_same and number is not None else None)
         return ids
 
@@ -90,7 +90,7 @@ class Catalog:
         if in_place := [number for number in numbers if self._copy(number)[0] in paths]:
             return self.ids[in_place[0]]
         is_alone = len({self.ids[number] for number in numbers}) == 1
-        return self.ids[numbers[0]] if is_alone and not self._pieces[numbers[0]] else None
+        return self.ids[numbers[0]] if is_alone and not self._regions[numbers[0]] else None
 
     def require_unchanged(self, item: Item) -> None:
         """Raise `Unreadable` if another picture has taken an image's file since the command started."""
@@ -102,15 +102,15 @@ class Catalog:
                     raise Unreadable("has changed since the command started. Start it again to see it")
 
     @staticmethod
-    def _tile(piece: Region | None) -> str:
-        return str(piece.side) if piece and piece.corner else ""
+    def _tile(region: Region | None) -> str:
+        return str(region.side) if region and region.corner else ""
 
     def _copy(self, number: int) -> list[str]:
         """An image that lies within no data has an absolute path, which holds wherever the table is kept."""
         path, groups = self.collection.paths[number], self.collection.groups
         found_in = self.source if number < len(self.data) else str(note(self.collection, "found_in")[number])
         if not found_in and (file := self.collection.items["file"][number]):
-            path = (self._pieces[number] or Region()).name(file)
+            path = (self._regions[number] or Region()).name(file)
         return [path, found_in, "" if groups is None else str(groups[number])]
 
     def _typed(self, path: str, folder: Path) -> int | None:

@@ -13,7 +13,7 @@ BATCHES = "batches"
 _SETTINGS = ".label.json"
 
 
-class Settings(BaseModel):
+class ProjectSettings(BaseModel):
     """What a project remembers outside its log. No label is in here, so it can be lost."""
 
     port: int = Field(default=0, ge=0, le=65535)
@@ -22,10 +22,10 @@ class Settings(BaseModel):
     brought_in: list[int] = []  # a hash of each --labels
 
 
-def read_settings(folder: Path) -> Settings:
+def read_settings(folder: Path) -> ProjectSettings:
     with suppress(FileNotFoundError, ValidationError):
-        return Settings.model_validate_json((folder / _SETTINGS).read_bytes())
-    return Settings()
+        return ProjectSettings.model_validate_json((folder / _SETTINGS).read_bytes())
+    return ProjectSettings()
 
 
 def remember_port(folder: Path, port: int) -> None:

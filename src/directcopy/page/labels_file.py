@@ -11,15 +11,7 @@ from directcopy.data.tables.schema import LABEL_TABLE, undefused
 from directcopy.page.catalog import Place
 from directcopy.page.edits import item_label, label_item
 from directcopy.page.record import Record
-from directcopy.page.table_file import (
-    IMAGE,
-    Revision,
-    Row,
-    Sheet,
-    TableFile,
-    is_same_label,
-    label_cell,
-)
+from directcopy.page.table_file import IMAGE, Revision, Row, Sheet, TableFile, is_same_label, label_cell
 
 OTHER_LABEL = "other label"  # the column that keeps a copy's label if a later copy's replaced it
 _ORIGIN = [field for field in Label._fields[1:] if field in LABEL_TABLE]

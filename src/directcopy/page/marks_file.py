@@ -10,15 +10,7 @@ from directcopy.data.tables.schema import MARKS_TABLE
 from directcopy.page.draft import MASK_VALUES
 from directcopy.page.edits import STROKE_ID
 from directcopy.page.record import Record
-from directcopy.page.table_file import (
-    IMAGE,
-    Revision,
-    Row,
-    Sheet,
-    TableFile,
-    is_same_label,
-    label_cell,
-)
+from directcopy.page.table_file import IMAGE, Revision, Row, Sheet, TableFile, is_same_label, label_cell
 
 
 class MarksFile(TableFile):

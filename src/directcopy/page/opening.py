@@ -134,9 +134,11 @@ def _join_images_from_elsewhere(project: Project, context: Context) -> None:
                 if not (files := {file for path in paths if Path(file := parse_region(path)[0]).is_file()}):
                     continue
                 others = context.open_other(sorted(files))
-                named = zip(others.items["file"], others.items["piece"], strict=True)
+                named = zip(others.items["file"], others.items["region"], strict=True)
                 others = replace(
-                    others, paths=[piece.name(file) if piece else file for file, piece in named], uncut=None
+                    others,
+                    paths=[region.name(file) if region else file for file, region in named],
+                    uncut=None,
                 )
             if rows := sorted({row for row in find_by_content(others, paths, checksums) if row is not None}):
                 found_in = np.full(len(rows), others.source.as_posix() if source else "")

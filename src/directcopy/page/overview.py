@@ -10,7 +10,7 @@ from rasterio.enums import ColorInterp
 from tifffile import PHOTOMETRIC
 
 from directcopy.data import PixelFormat
-from directcopy.data.decoding import pieces
+from directcopy.data.decoding import regions
 from directcopy.data.decoding.files import explained
 from directcopy.data.decoding.picture import picture, with_gaps
 from directcopy.data.raster import Raster, blocks
@@ -29,7 +29,7 @@ def overview(raster: Raster, format: PixelFormat, display: pictures.Display, sid
     if (area := raster.width * raster.height) <= _MOST_AT_ONCE:
         return pictures.whole(raster.item, format, display, side)
     with explained("image", raster.item):
-        level = None if raster.item.piece else _pyramid_level(raster, side)
+        level = None if raster.item.region else _pyramid_level(raster, side)
     if level is not None and level.shape[2] == raster.bands:
         return pictures.at_most(display.applied(level, pictures.ranges_of(raster, format)), side)
 
@@ -51,7 +51,7 @@ def overview(raster: Raster, format: PixelFormat, display: pictures.Display, sid
 
 def _pyramid_level(raster: Raster, side: int) -> np.ndarray | None:
     """Return the pixels (H, W, C) of a small copy that the file holds, if it holds one."""
-    reader = pieces.reader_of(raster.item)
+    reader = regions.reader_of(raster.item)
     source, shrinking = reader.source, max(raster.size) / side
     if isinstance(source, rasterio.DatasetReader):
         if not source.overviews(1) or source.colorinterp[0] == ColorInterp.palette:

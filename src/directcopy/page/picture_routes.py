@@ -23,8 +23,8 @@ from directcopy.page.replies import as_json, image_of, number_of, project_of
 def about(request: Request) -> Response:
     images, image = project_of(request).session.images, image_of(request)
     width, height = images.sizes[image].tolist()
-    piece = item_at(images.collection.items, image).piece or Region()
-    kinds = {"is_tile": bool(piece.corner), "is_box": bool(piece.box)}
+    region = item_at(images.collection.items, image).region or Region()
+    kinds = {"is_tile": bool(region.corner), "is_box": bool(region.box)}
     return as_json({"path": legible(images.paths[image], ""), "width": width, "height": height, **kinds})
 
 

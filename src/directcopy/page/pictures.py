@@ -78,18 +78,18 @@ def at_most(pixels: np.ndarray, side: int) -> Image.Image:
 
 
 def has_surroundings(item: Item) -> bool:
-    return bool(item.piece and (item.piece.corner or item.piece.box))
+    return bool(item.region and (item.region.corner or item.region.box))
 
 
 def surroundings(item: Item, format: PixelFormat, display: Display, size: tuple[int, int]) -> Image.Image:
     """Draw a tile or a box of this size in a frame, with as much again of its image on every side."""
-    assert item.piece
-    x, y = item.piece.corner or (item.piece.box or (0, 0))[:2]
-    side = item.piece.side or max(*size, _LEAST_SURROUNDINGS)
+    assert item.region
+    x, y = item.region.corner or (item.region.box or (0, 0))[:2]
+    side = item.region.side or max(*size, _LEAST_SURROUNDINGS)
     left, top = max(0, x - side), max(0, y - side)
-    reach = max(x - left, y - top) + side + (item.piece.side or max(size))
-    window = item.piece._replace(corner=(left, top), side=reach, box=None)
-    around = decoding.decode(item._replace(piece=window))
+    reach = max(x - left, y - top) + side + (item.region.side or max(size))
+    window = item.region._replace(corner=(left, top), side=reach, box=None)
+    around = decoding.decode(item._replace(region=window))
     scale = _SURROUNDINGS_SIDE / max(around.width, around.height)
     shape = max(1, round(around.width * scale)), max(1, round(around.height * scale))
     shown = _shown(around, format, display, _SURROUNDINGS_SIDE).convert("RGB").resize(shape)

@@ -9,7 +9,7 @@ from directcopy.core.errors import InputError
 from directcopy.core.sizes import as_size, shown, sides
 from directcopy.core.terminal import speaking
 from directcopy.data import Data, PixelFormat, ReadFlags, ReadOptions, read_data
-from directcopy.data.decoding import pieces
+from directcopy.data.decoding import regions
 from directcopy.data.inspection import Audit, audit
 
 
@@ -38,7 +38,7 @@ def check(
     size, format = as_size(size or 224), PixelFormat(3, True, resize=resize or "squash")
     if min(sides(size)) < 1:
         raise InputError(f"--size cannot be {shown(size)}. Give a number of pixels.")
-    with speaking(quiet), pieces.releasing():
+    with speaking(quiet), regions.releasing():
         with progress.overhearing() as doubts:
             collection = read_data(data, ReadOptions().but(reading))
         result = audit(collection, size, format.resize)

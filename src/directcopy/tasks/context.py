@@ -19,7 +19,7 @@ from directcopy.core.process_group import ProcessGroup, join
 from directcopy.core.sizes import Size
 from directcopy.core.terminal import speaking
 from directcopy.data import Collection, Data, ReadFlags, ReadOptions, read_data
-from directcopy.data.decoding import pieces
+from directcopy.data.decoding import regions
 from directcopy.data.labels import read_labels
 from directcopy.data.sampling import sampled
 from directcopy.data.tables import writing
@@ -111,7 +111,7 @@ def open_context(
     outputs.reads(model)
     size, resize, precision = (flags.pop(name, None) for name in ("size", "resize", "precision"))
     size = None if size is None else request(None, {"size": size}).settings.size
-    with speaking(quiet), pieces.releasing():
+    with speaking(quiet), regions.releasing():
         chosen = pick_device(str(device))
         tune_process(chosen)
         group = join(chosen)

@@ -19,7 +19,7 @@ from scipy.special import bdtrc
 from directcopy.core.errors import InputError
 from directcopy.data import Collection, scaling
 from directcopy.data.conforming import band_order, microns, zoom
-from directcopy.data.items import Unreadable, each
+from directcopy.data.items import Unreadable, iter_items
 from directcopy.vectors.arrays import seeded_rows
 
 if TYPE_CHECKING:
@@ -185,9 +185,9 @@ def sample_rasters(collection: Collection) -> list[Raster]:
     from directcopy.data.raster import Raster  # slow to import
 
     some, rasters = collection.select(seeded_rows(len(collection), _SAMPLED)), {}
-    for path, item in zip(some.paths, each(some.items), strict=True):
+    for path, item in zip(some.paths, iter_items(some.items), strict=True):
         with suppress(Unreadable):
-            if (key := (item.whole.key, item.piece and (item.piece.plane, item.piece.box))) not in rasters:
+            if (key := (item.whole.key, item.region and (item.region.plane, item.region.box))) not in rasters:
                 rasters[key] = Raster(path, item)
     return list(rasters.values())
 

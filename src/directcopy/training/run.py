@@ -18,7 +18,7 @@ from directcopy.core.errors import InputError, import_extra
 from directcopy.core.files import user_path, write_text
 from directcopy.core.process_group import ProcessGroup, join
 from directcopy.data import Collection, Data, PixelFormat, Pixels, load_pixels, open_collection, survey
-from directcopy.data.decoding import pieces
+from directcopy.data.decoding import regions
 from directcopy.data.mapped import read_rows
 from directcopy.data.warnings import DEGENERATE, HOPELESS, are_flat, losses, sameness
 from directcopy.encoder.encoder import Encoder
@@ -78,7 +78,7 @@ def train_run(
         collection = group.on_each(lambda: open_collection(data).training())
         inputs = collection.source, *request.inputs
         group.on_first(lambda: held.enter_context(locked(run, resume, overwrite, *inputs)))
-        held.enter_context(pieces.releasing())
+        held.enter_context(regions.releasing())
         # The caller's random stream is as it was afterwards.
         held.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         held.enter_context(torch.enable_grad())

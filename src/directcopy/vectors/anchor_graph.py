@@ -71,7 +71,7 @@ class AnchorIndex(nn.Module):
 class FeatureBlock(NamedTuple):
     """The frozen model's columns of the vectors, or the adapted ones, or else all of them."""
 
-    locator: AnchorIndex
+    index: AnchorIndex
     smoothed: Tensor  # a row for each anchor
     places: AnchorNeighbours  # of all images
 
@@ -98,23 +98,23 @@ def fit_anchor_graph(vectors: Rows, frozen_dim: int = 0, rows: np.ndarray | None
     """
     rows = np.arange(len(vectors)) if rows is None else rows
     anchored = rows[seeded_rows(len(rows), MOST_ANCHORS)]
-    sample, locators = torch.as_tensor(vectors[anchored]).float(), []
+    sample, indexes = torch.as_tensor(vectors[anchored]).float(), []
     for start, end in ((0, frozen_dim), (frozen_dim, None)) if frozen_dim else ((0, None),):
         x = sample[:, start:end]
         centre = x.mean(0)
         axes = (
             principal_axes(normalize(x - centre), MOST_AXES).contiguous() if len(centre) > MOST_AXES else None
         )
-        locator = AnchorIndex(start, centre, axes, x[:0])
-        locator.anchors = normalize(locator.centred(sample))
-        locators.append(locator)
-    located = zip(locators, locate(locators, vectors), strict=True)
-    blocks = [FeatureBlock(locator, smoothed(locator.anchors), places) for locator, places in located]
+        index = AnchorIndex(start, centre, axes, x[:0])
+        index.anchors = normalize(index.centred(sample))
+        indexes.append(index)
+    located = zip(indexes, locate(indexes, vectors), strict=True)
+    blocks = [FeatureBlock(index, smoothed(index.anchors), places) for index, places in located]
     return AnchorGraph(blocks, anchored, len(rows))
 
 
-def locate(locators: Sequence[AnchorIndex], vectors: Rows) -> list[AnchorNeighbours]:
-    """Return the nearest anchors of all `vectors` by each locator. The vectors are read once."""
-    fields = map_rows(lambda x: [field for locator in locators for field in locator(x.float())], vectors)
+def locate(indexes: Sequence[AnchorIndex], vectors: Rows) -> list[AnchorNeighbours]:
+    """Return the nearest anchors of all `vectors` by each index. The vectors are read once."""
+    fields = map_rows(lambda x: [field for index in indexes for field in index(x.float())], vectors)
     count = len(AnchorNeighbours._fields)
     return [AnchorNeighbours(*fields[at : at + count]) for at in range(0, len(fields), count)]

@@ -12,10 +12,10 @@ from directcopy.core.errors import InputError
 from directcopy.data.boxes.objects import Edges, Frame, ObjectReader
 from directcopy.data.buckets import is_url
 from directcopy.data.collection import Collection, SourceRows, assemble
-from directcopy.data.decoding import pieces
+from directcopy.data.decoding import regions
 from directcopy.data.decoding.files import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from directcopy.data.decoding.picture import Box
-from directcopy.data.items import Item, Region, as_items, each, parse_region
+from directcopy.data.items import Item, Region, as_items, iter_items, parse_region
 from directcopy.data.reading import ReadOptions
 from directcopy.data.workers import remembered
 
@@ -26,7 +26,7 @@ def cut_out(images: Collection, read: ObjectReader, reading: ReadOptions) -> Col
     """Return the boxes, in their source's order. An image that cannot be read stays, to be reported."""
     if reading.tile and "tile" in reading.asked:
         raise InputError(f"{images.source} holds boxes, which are not cut into tiles. Leave out --tile.")
-    items, wanted = list(each(images.items)), np.flatnonzero(reading.counts(images.paths)).tolist()
+    items, wanted = list(iter_items(images.items)), np.flatnonzero(reading.counts(images.paths)).tolist()
     frames = _frames(images, items, wanted, reading)
     boxes: dict[str, tuple[int, Item]] = {}
     labels: dict[str, set[str]] = {}
@@ -35,10 +35,10 @@ def cut_out(images: Collection, read: ObjectReader, reading: ReadOptions) -> Col
         path, item = images.paths[row], items[row]
         with_objects.add(path)
         if edges:
-            plane, time = (item.piece or Region())[:2]
+            plane, time = (item.region or Region())[:2]
             region = Region(plane, time, box=_box(edges, frames[row]))
-            path = region.name(parse_region(path)[0] if item.piece else path)
-            item = item.whole._replace(piece=region)
+            path = region.name(parse_region(path)[0] if item.region else path)
+            item = item.whole._replace(region=region)
             cut.add(row)
         boxes.setdefault(path if edges else f"{row}\0{path}", (row, item))
         labels.setdefault(path if edges else f"{row}\0{path}", set()).update(filter(None, [label]))
@@ -91,7 +91,7 @@ def _frames(images: Collection, items: list[Item], rows: list[int], reading: Rea
             f"{images.source}, whose paths are like {images.paths[0]}. Give other patterns."
         )
     pictures: dict[tuple[int, object], Item] = {}
-    keys = [(items[row].whole.key, (items[row].piece or Region())[:2]) for row in rows]
+    keys = [(items[row].whole.key, (items[row].region or Region())[:2]) for row in rows]
     for row, key in zip(rows, keys, strict=True):
         if key not in pictures:
             if key[1][1] is None and images.paths[row].lower().endswith(VIDEO_SUFFIXES):
@@ -100,7 +100,7 @@ def _frames(images: Collection, items: list[Item], rows: list[int], reading: Rea
                     f"its second, as in {images.paths[row]}#t=12.5."
                 )
             pictures[key] = items[row].whole.cut(Region(*key[1]))
-    answers = remembered("Reading image sizes", pieces.frame, as_items([*pictures.values()]), images.source)
+    answers = remembered("Reading image sizes", regions.frame, as_items([*pictures.values()]), images.source)
     frames = {key: Frame(*answer) for key, answer in zip(pictures, answers, strict=True) if answer}
     return {row: frames[key] for row, key in zip(rows, keys, strict=True) if key in frames}
 

@@ -20,7 +20,7 @@ from directcopy.data import decoding
 from directcopy.data.boxes.cutting_out import image_rows
 from directcopy.data.boxes.objects import Frame, Object
 from directcopy.data.collection import SourceRows
-from directcopy.data.decoding import pieces
+from directcopy.data.decoding import regions
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
 from directcopy.data.decoding.picture import upright
 from directcopy.data.items import Item, as_items, file_item
@@ -116,7 +116,7 @@ def _objects(masks: list[Path], source: Path, frames: Mapping[int, Frame]) -> It
 def _outline(mask: Item) -> Any:
     """Return a mask's size, each number's edges, and how many separate pieces they make. Or else None."""
     pixels, _, width, height = decoding.decode(mask)
-    if pixels.shape[2] > 1 or pieces.count_planes(mask)[0] > 1:
+    if pixels.shape[2] > 1 or regions.count_planes(mask)[0] > 1:
         return None
     plane = np.nan_to_num(pixels[..., 0]).clip(min=0)
     numbers = np.searchsorted(np.union1d(plane, [0]), plane)  # from 1 without gaps, however large they were

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from directcopy.data.axes import BandsLast, band_order
-from directcopy.data.decoding import pieces, pillow, small_jpeg
+from directcopy.data.decoding import pillow, regions, small_jpeg
 from directcopy.data.decoding.files import SIGNATURE_BYTES, explained, fetched, head_of, kind_of, opened
 from directcopy.data.decoding.picture import Header, Picture, picture
 from directcopy.data.decoding.readers import ImageFile
@@ -19,16 +19,16 @@ __all__ = ["SIGNATURE_BYTES", "content_hash", "decode", "fetched", "from_memory"
 
 def probe(item: Item) -> Header:
     """Read an image's size and bands, as cheaply as its format allows. Raises `Unreadable`."""
-    if item.piece:
-        return pieces.probe(item)
+    if item.region:
+        return regions.probe(item)
     head = b"" if item.raw else head_of(item)
     return small_jpeg.probe(head) or ImageFile(item, head).header()
 
 
 def decode(item: Item, size: int | None = None) -> Picture:
     """Read an image's pixels. Given `size`, a large JPEG may come reduced to it. Raises `Unreadable`."""
-    if item.piece:
-        return pieces.decode(item)
+    if item.region:
+        return regions.decode(item)
     head = b"" if item.raw else head_of(item)
     return small_jpeg.decode(head) or ImageFile(item, head, size=size).read()
 

@@ -20,7 +20,7 @@ from directcopy.core.errors import InputError, import_extra
 from directcopy.data import buckets
 from directcopy.data.buckets import is_url
 from directcopy.data.decoding.other_formats import reason_for
-from directcopy.data.items import CANNOT_OPEN, NOT_THERE, WHOLE_FILE, Item, Unreadable, each, hash64
+from directcopy.data.items import CANNOT_OPEN, NOT_THERE, WHOLE_FILE, Item, Unreadable, hash64, iter_items
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".ogv", ".mxf"),
@@ -94,14 +94,14 @@ def fetched(items: np.ndarray, whole: bool = True) -> np.ndarray:
     """Fetch the items that lie in a bucket: their starts, or all their bytes if small and `whole`."""
 
     def fetch(item: Item) -> str:
-        if item.piece or isinstance(item.file, _Fetched) or not is_url(item.file):
+        if item.region or isinstance(item.file, _Fetched) or not is_url(item.file):
             return item.file
         most = item.length if whole and item.length <= _MOST_FETCHED_BYTES else _HEAD_BYTES
         (file := _Fetched(item.file)).head = _head(item, most)
         return file
 
     if any(map(is_url, items["file"])):
-        (items := items.copy())["file"] = np.array(list(_REQUESTS.map(fetch, each(items))), object)
+        (items := items.copy())["file"] = np.array(list(_REQUESTS.map(fetch, iter_items(items))), object)
     return items
 
 
@@ -113,7 +113,7 @@ def is_fetched_whole(item: Item) -> bool:
 def image_kind(item: Item, head: bytes) -> str:
     name = item.file.lower() if head else ""
     kind = "SLIDE" if name.endswith(_SLIDE_SUFFIXES) else kind_of(head)
-    kind = "VIDEO" if name.endswith(VIDEO_SUFFIXES) and (item.piece or not kind) else kind
+    kind = "VIDEO" if name.endswith(VIDEO_SUFFIXES) and (item.region or not kind) else kind
     if kind is None and head.startswith(b"PK\3\4") and name.endswith(".npz"):
         return "NPZ"
     if kind is None and (reason := reason_for(name, head)):

@@ -26,8 +26,8 @@ from directcopy.core.outputs import RECORD, OutputFolder, Outputs, read_record, 
 from directcopy.data import Collection, decoding
 from directcopy.data.buckets import as_path, is_url, listing
 from directcopy.data.collection import assemble
-from directcopy.data.decoding import pieces
-from directcopy.data.items import WHOLE_FILE, Item, each, listing_key
+from directcopy.data.decoding import regions
+from directcopy.data.items import WHOLE_FILE, Item, iter_items, listing_key
 from directcopy.data.labels.labels import AUDIT, CORRECTED, GUESS
 from directcopy.data.sources.walk import is_litter
 from directcopy.data.tables.schema import NOTES
@@ -101,7 +101,7 @@ def copy_images(images: Collection, folder: OutputFolder, entries: Sequence[Entr
     partial = folder.path / partial_name(folder.path)
     try:
         with progress.task("Copying", len(images)) as task, naming_a_full_disk(folder.path):
-            for path, item, entry in zip(images.paths, each(images.items), entries, strict=True):
+            for path, item, entry in zip(images.paths, iter_items(images.items), entries, strict=True):
                 stem, suffix = os.path.splitext(_safe(path))  # noqa: PTH122
                 if new_suffix := _write(item, partial):
                     stem, suffix = stem + suffix, new_suffix
@@ -224,7 +224,7 @@ def _file_name(name: str) -> str:
 
 def _write(item: Item, file: Path) -> str:
     """Return the suffix of the format, or "" if the image is a file of its own and was copied as it is."""
-    is_part = item.piece and (item.piece.box or item.piece[:3] != (None, None, None))
+    is_part = item.region and (item.region.box or item.region[:3] != (None, None, None))
     if item.offset == WHOLE_FILE and not is_part and not _is_spread(item):
         with as_path(item.file).open("rb") as source, file.open("wb") as target:
             shutil.copyfileobj(source, target)
@@ -240,7 +240,7 @@ def _write(item: Item, file: Path) -> str:
 
 def _is_spread(item: Item) -> bool:
     """Whether an image has further files, without which a copy of its first would be another image."""
-    return item.file.lower().endswith((".tif", ".tiff")) and bool(pieces.count_planes(item)[1])
+    return item.file.lower().endswith((".tif", ".tiff")) and bool(regions.count_planes(item)[1])
 
 
 def _safe(text: str) -> str:

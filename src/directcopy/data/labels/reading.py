@@ -103,8 +103,8 @@ def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
     """Label the data's images by their paths. A file's label is that of all its parts."""
     rows: dict[Path, list[int]] = {}
     for row, path in enumerate(data.paths):
-        file, piece = parse_region(path) if data.items["piece"][row] else (path, None)
-        for name in {path, file, piece._replace(corner=None, box=None).name(file) if piece else path}:
+        file, region = parse_region(path) if data.items["region"][row] else (path, None)
+        for name in {path, file, region._replace(corner=None, box=None).name(file) if region else path}:
             rows.setdefault(Path(name), []).append(row)
     for path, label in labels.items():
         if Path(str(path)) not in rows:
@@ -125,8 +125,8 @@ def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
 def _require_same_tiles(labelled: Collection, reading: ReadOptions) -> None:
     sides = {
         stated.removesuffix(".0")
-        for stated, piece in zip(note(labelled, "tile").tolist(), labelled.items["piece"], strict=True)
-        if stated.removesuffix(".0") != str(piece.side if piece and piece.corner else reading.tile)
+        for stated, region in zip(note(labelled, "tile").tolist(), labelled.items["region"], strict=True)
+        if stated.removesuffix(".0") != str(region.side if region and region.corner else reading.tile)
     }
     for side in sorted(filter(str.isdecimal, sides)):  # a user's own column has words
         now = f"cut into tiles of {reading.tile} pixels" if reading.tile else "not cut into tiles"

@@ -26,16 +26,7 @@ from directcopy.data.decoding.other_formats import reason_for
 from directcopy.data.items import Unreadable, as_items, file_item, first_bytes, refusing
 from directcopy.data.reading import WHOLE, ReadOptions
 from directcopy.data.sampling import sampled
-from directcopy.data.sources import (
-    archives,
-    arrays,
-    containers,
-    folders,
-    imagenet,
-    memory,
-    shards,
-    standard,
-)
+from directcopy.data.sources import archives, arrays, containers, folders, imagenet, memory, shards, standard
 from directcopy.data.sources.layout import read_layout
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.path_filter import PathFilter
@@ -83,7 +74,7 @@ def open_collection(
     source, parts = _parts(data, bands, beside, chosen)
     if read_objects := parts[0].objects:
         files = _checked(cut_out(assemble(source, parts), read_objects, reading))
-        if not any(piece and piece.corner for piece in files.items["piece"]):
+        if not any(region and region.corner for region in files.items["region"]):
             reading = replace(reading, tile=0, overlap=0)  # whatever the run remembers
     else:
         files = chosen.of(_checked(assemble(source, parts)))

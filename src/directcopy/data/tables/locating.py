@@ -16,7 +16,7 @@ from directcopy.data.buckets import as_path, is_url, listing
 from directcopy.data.checksums import current_paths, have_checksums, is_checksum
 from directcopy.data.collection import Collection
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
-from directcopy.data.items import Item, each, file_item, item_at, parse_region, stamp, whole_files
+from directcopy.data.items import Item, file_item, item_at, iter_items, parse_region, stamp, whole_files
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.walk import walk
 
@@ -219,10 +219,12 @@ def _in_folder(folder: Path) -> _Place:
 def _in_data(data: Collection | None) -> _Place:
     wholes = [whole for whole in (data and data.uncut, data) if whole]
     items = {
-        path: item for images in wholes for path, item in zip(images.paths, each(images.items), strict=True)
+        path: item
+        for images in wholes
+        for path, item in zip(images.paths, iter_items(images.items), strict=True)
     }
     for path, item in list(items.items()):
-        if item.piece and item.piece.box:
+        if item.region and item.region.box:
             items.setdefault(parse_region(path)[0], item.whole)
     return lambda written: next(((s, items[s]) for s in spellings(written) if s in items), (written, None))
 
@@ -232,13 +234,13 @@ def _first(file: Path, places: Sequence[_Place], written: str) -> Located:
     for place in places:
         if (located := place(written))[1]:
             return located
-    whole, piece = parse_region(written)
-    if piece:
+    whole, region = parse_region(written)
+    if region:
         path, image = _first(file, places, whole)
         if image and not isinstance(image, Item):
             image = file_item(file.parent / path)
         if image:
-            return piece.name(path), image.whole._replace(piece=piece)
+            return region.name(path), image.whole._replace(region=region)
     return os.fsdecode(spellings(written)[0].encode(errors="replace")).replace("\0", ""), None
 
 

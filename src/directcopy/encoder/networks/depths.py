@@ -51,7 +51,7 @@ def later_depths(network: nn.Module, channels: int, size: Size) -> list[int]:
         return []
     x = torch.linspace(-2, 2, channels * area(size)).view(1, channels, *grid(size))
     try:
-        output = Depths(network, Layout("", size, channels, [0], [1], depths, True), size).pieces(x)[0]
+        output = Depths(network, Layout("", size, channels, [0], [1], depths, True), size).regions(x)[0]
         return depths if torch.allclose(output, network(x), rtol=1e-3, atol=1e-3) else []
     except Exception:
         return []
@@ -102,7 +102,7 @@ class Depths(nn.Module):
         for name, given, taken in zip(("across", "down"), sides(size), sides(layout.size), strict=True):
             self.register_buffer(name, _resampler(given, taken), persistent=False)
 
-    def pieces(self, x: Tensor) -> list[Tensor]:
+    def regions(self, x: Tensor) -> list[Tensor]:
         """Return the features in pieces, depth by depth and kind by kind."""
         if x.shape[1] != self.layout.channels:  # grey for colour, or the other way
             x = x.mean(1, keepdim=True).expand(-1, self.layout.channels, -1, -1)
@@ -115,7 +115,7 @@ class Depths(nn.Module):
             stages = (
                 self.network.forward_intermediates(x, **self.options) if self.options else self.network(x)
             )
-            return [piece for stage in stages for piece in self._pieces_of(stage)]
+            return [region for stage in stages for region in self._pieces_of(stage)]
         last, stages = self.network.forward_intermediates(x, **self.options)
         *earlier, (_, *rest) = map(self._pieces_of, stages)
         return [exact(self.network.forward_head(last)), *itertools.chain(*earlier), *rest]
@@ -131,7 +131,7 @@ class Depths(nn.Module):
         return [*([exact(prefix[:, 0])] if prefix is not None and prefix.shape[1] else []), mean, deviation]
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat(self.pieces(x), dim=1)
+        return torch.cat(self.regions(x), dim=1)
 
 
 class Joined(nn.Module):
@@ -150,8 +150,8 @@ class Joined(nn.Module):
         """Return the layouts to store. A false `output` is left out, so older runs keep their `eval.json`."""
         return [{k: v for k, v in part.layout._asdict().items() if v is not False} for part in self.parts]
 
-    def pieces(self, x: Tensor) -> list[Tensor]:
-        return [piece for part in self.parts for piece in part.pieces(x)]
+    def regions(self, x: Tensor) -> list[Tensor]:
+        return [region for part in self.parts for region in part.regions(x)]
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat(self.pieces(x), dim=1)
+        return torch.cat(self.regions(x), dim=1)

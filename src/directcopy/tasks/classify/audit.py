@@ -58,7 +58,7 @@ class Population(NamedTuple):
         return drawn, copies * -np.expm1(-rate) * np.exp(-rate * (copies - 1)) / drawn
 
 
-class Audit(NamedTuple):
+class AuditSample(NamedTuple):
     """The pictures of an audit. Each array has an entry for each."""
 
     pictures: np.ndarray
@@ -69,7 +69,7 @@ class Audit(NamedTuple):
     is_whole: bool = True  # False if it was drawn from only the images that had no label
 
 
-def read_audit(population: Population, labels: Mapping[int, Label]) -> Audit | None:
+def read_audit(population: Population, labels: Mapping[int, Label]) -> AuditSample | None:
     """Return the audit that the pictures' `labels` hold, or None if they hold no blind answer."""
     answers = {picture: label for picture, label in labels.items() if label.chosen == AUDIT and label.name}
     if not answers:
@@ -83,7 +83,7 @@ def read_audit(population: Population, labels: Mapping[int, Label]) -> Audit | N
         later = order[count:]
         pictures = np.concatenate([pictures, later[population.chances(count, later)[1] < 0.5]])
     answered = np.isin(pictures, list(answers))
-    return Audit(pictures, answered, *population.chances(count, pictures), lost)
+    return AuditSample(pictures, answered, *population.chances(count, pictures), lost)
 
 
 def next_images(
@@ -135,7 +135,7 @@ def _extent(order: np.ndarray, answers: Mapping[int, Label], files: int) -> tupl
     return int(counts[end]), float(lost[end])
 
 
-def _of_unlabelled(population: Population, labels: Mapping[int, Label]) -> Audit:
+def _of_unlabelled(population: Population, labels: Mapping[int, Label]) -> AuditSample:
     """Read a table without positions, whose audit was drawn from the pictures that had no label then.
 
     The other labels count as known, with no weight. Whatever has changed since the draw is a gap in
@@ -149,7 +149,7 @@ def _of_unlabelled(population: Population, labels: Mapping[int, Label]) -> Audit
     changed += (population.copies[others] - 1).sum()
     answered = np.array([bool(label.name) for label in rows.values()])
     lost = float(is_drawn.sum() * changed / max(1, pool - changed))
-    return Audit(pictures, answered, np.ones(len(rows)), is_drawn.astype(float), lost, is_whole=False)
+    return AuditSample(pictures, answered, np.ones(len(rows)), is_drawn.astype(float), lost, is_whole=False)
 
 
 def _places(order: np.ndarray, files: int) -> np.ndarray:

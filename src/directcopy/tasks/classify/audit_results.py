@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-from directcopy.tasks.classify.audit import Audit
+from directcopy.tasks.classify.audit import AuditSample
 from directcopy.tasks.classify.estimates import (
     FEWEST_OBSERVATIONS,
     Estimate,
@@ -60,7 +60,7 @@ class AuditResults:
     """
 
     classes: list[str]
-    audit: Audit
+    audit: AuditSample
     picture: np.ndarray  # the first file with the same pixels
     given: np.ndarray  # the class of its label, or -1
     trusted: np.ndarray  # whether a person chose that class, and did not take over a guess

@@ -52,29 +52,29 @@ class Head(nn.Module):
     def __init__(
         self,
         classes: Sequence[ClassName],
-        locators: Sequence[AnchorIndex],
+        indexes: Sequence[AnchorIndex],
         weights: Weights,
-        familiar: NoveltyDetector,
+        detector: NoveltyDetector,
         memory: Memory | None = None,
         input: InputDescription | None = None,
         unknown_rate: float = 0.02,
         audit: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self.classes, self._locators = list(classes), nn.ModuleList(locators)
-        self.weights, self.familiar, self.memory = weights, familiar, memory
+        self.classes, self._locators = list(classes), nn.ModuleList(indexes)
+        self.weights, self.detector, self.memory = weights, detector, memory
         self.input, self.unknown_rate, self.audit = input or InputDescription(), unknown_rate, audit
 
     @property
-    def locators(self) -> list[AnchorIndex]:
+    def indexes(self) -> list[AnchorIndex]:
         return list(self._locators)  # type: ignore[arg-type]
 
     def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        places = [locator(vectors) for locator in self.locators]
-        return vectors, self.weights.logits(places).softmax(1), self.familiar.novelty(places) > 1
+        places = [index(vectors) for index in self.indexes]
+        return vectors, self.weights.logits(places).softmax(1), self.detector.novelty(places) > 1
 
     def places(self, vectors: Rows) -> list[AnchorNeighbours]:
-        return locate(self.locators, vectors)
+        return locate(self.indexes, vectors)
 
     def predict(self, vectors: np.ndarray) -> HeadOutput:
         return HeadOutput(*(result.numpy() for result in map_rows(lambda x: self(x)[1:], vectors)))
@@ -96,11 +96,11 @@ class Head(nn.Module):
         rows = np.unique(images.digests, return_index=True)[1]
         rows = rows[seeded_rows(len(rows), _MOST_COMPARED)]
         batch, places = images.collection.select(rows), [block.select(rows) for block in places]
-        unknown = novel_images(self.familiar, places)
+        unknown = novel_images(self.detector, places)
         if exceeds_own_rate(int(unknown.sum()), len(rows), self.unknown_rate):
             return f"{unknown.mean():.0%} of them are `unknown`, against {self.unknown_rate:.0%} of its own"
         groups = merge_groups(np.arange(len(rows)), *batch.groupings())
-        if have_shifted(self.familiar, self.locators[0].anchors, places[0], groups):
+        if have_shifted(self.detector, self.indexes[0].anchors, places[0], groups):
             return "they all differ from its own in the same way, as with another camera, focus or light"
         return self.input.extent_fault(batch) or self.input.mixture_fault(batch)
 
@@ -123,33 +123,33 @@ class Head(nn.Module):
     def stored(self) -> StoredHead:
         tensors = {"bias": self.weights.bias}
         for name, part in (
-            ("familiar", self.familiar),
+            ("familiar", self.detector),
             ("trust", self.weights.trust),
             ("memory", self.memory),
         ):
             tensors |= tensors_of(name, part) if part else {}
-        for at, locator in enumerate(self.locators):
-            block = {"weight": self.weights.own[at], "votes": self.weights.votes[at], **locator.state_dict()}
+        for at, index in enumerate(self.indexes):
+            block = {"weight": self.weights.own[at], "votes": self.weights.votes[at], **index.state_dict()}
             tensors |= {f"{at}.{name}": value for name, value in block.items()}
         facts = {"classes": self.classes, "unknown_rate": self.unknown_rate, "audit": self.audit}
         return StoredHead(facts | {"input": self.input.to_dict()}, tensors)
 
     @classmethod
     def from_stored(cls, stored: StoredHead) -> Self:
-        blocks, locators, start = (
+        blocks, indexes, start = (
             [block for at in "01" if (block := stored.part(at, dict[str, Tensor]))],
             [],
             0,
         )
         for block in blocks:
-            locators.append(AnchorIndex(start, block["centre"], block.get("axes"), block["anchors"]))
+            indexes.append(AnchorIndex(start, block["centre"], block.get("axes"), block["anchors"]))
             start += len(block["centre"])
         own, votes = ([block[name] for block in blocks] for name in ("weight", "votes"))
         trust, memory = (stored.part(name, dict[str, Tensor]) for name in ("trust", "memory"))
         facts = stored.facts
         return cls(
             facts["classes"],
-            locators,
+            indexes,
             Weights(own, votes, stored.tensors["bias"], Trust(**trust) if trust else None),
             stored.part("familiar", NoveltyDetector),
             Memory(**memory) if memory else None,

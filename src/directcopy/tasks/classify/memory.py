@@ -33,20 +33,20 @@ class Memory(NamedTuple):
     lengths: Tensor  # (images whose vectors are kept, blocks)
     points: Tensor  # of those that are no anchors, with the blocks side by side
 
-    def vectors(self, locators: Sequence[AnchorIndex]) -> np.ndarray:
-        """Rebuild the vectors that were kept, as far as the locators tell them apart."""
-        others = self.points.float().split([locator.anchors.shape[1] for locator in locators], 1)
+    def vectors(self, indexes: Sequence[AnchorIndex]) -> np.ndarray:
+        """Rebuild the vectors that were kept, as far as the indexes tell them apart."""
+        others = self.points.float().split([index.anchors.shape[1] for index in indexes], 1)
         columns = []
-        for locator, points, lengths in zip(locators, others, self.lengths.T, strict=True):
-            centred = torch.cat([locator.anchors, points]) * lengths[:, None]
-            columns.append(locator.centre + (centred if locator.axes is None else centred @ locator.axes.T))
+        for index, points, lengths in zip(indexes, others, self.lengths.T, strict=True):
+            centred = torch.cat([index.anchors, points]) * lengths[:, None]
+            columns.append(index.centre + (centred if index.axes is None else centred @ index.axes.T))
         return torch.cat(columns, 1).numpy()
 
     def as_images(
-        self, locators: Sequence[AnchorIndex], classes: Sequence[str], name: str, like: Embeddings
+        self, indexes: Sequence[AnchorIndex], classes: Sequence[str], name: str, like: Embeddings
     ) -> Embeddings:
         """Return the images whose vectors were kept, with their labels, in a form that can follow `like`."""
-        vectors = self.vectors(locators)
+        vectors = self.vectors(indexes)
         count, digests = len(vectors), self.digests[: len(vectors)].numpy().view(np.uint64)
         collection = Collection(
             Path(name),

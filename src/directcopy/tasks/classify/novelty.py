@@ -43,32 +43,32 @@ class NoveltyDetector(NamedTuple):
         return far * (1 - torch.stack(near).mean(0)) / self.limit
 
 
-def novel_images(familiar: NoveltyDetector, places: Sequence[AnchorNeighbours]) -> np.ndarray:
+def novel_images(detector: NoveltyDetector, places: Sequence[AnchorNeighbours]) -> np.ndarray:
     """Return whether each image is none of these, a few thousand at a time."""
     parts = (slice(at, at + 8192) for at in range(0, len(places[0].points), 8192))
-    return torch.cat([familiar.novelty([each.select(rows) for each in places]) > 1 for rows in parts]).numpy()
+    return torch.cat([detector.novelty([each.select(rows) for each in places]) > 1 for rows in parts]).numpy()
 
 
 def fit_novelty_detector(graph: AnchorGraph, labelled: np.ndarray, groups: np.ndarray) -> NoveltyDetector:
     """Grow the familiar set from the graph's rows `labelled`. `groups` has a number for every row."""
     rows = np.union1d(graph.anchored, labelled[seeded_rows(len(labelled), _MOST_FITTED)])
     first = graph.blocks[0].places.select(rows)
-    x, familiar = first.points * first.lengths, np.isin(rows, labelled)
-    if (missing := _FEWEST - familiar.sum()) > 0:
-        likeness = (first.points @ first.points[torch.from_numpy(familiar)].T).amax(1).numpy() - 2 * familiar
-        familiar[np.argsort(-likeness, kind="stable")[:missing]] = True
+    x, detector = first.points * first.lengths, np.isin(rows, labelled)
+    if (missing := _FEWEST - detector.sum()) > 0:
+        likeness = (first.points @ first.points[torch.from_numpy(detector)].T).amax(1).numpy() - 2 * detector
+        detector[np.argsort(-likeness, kind="stable")[:missing]] = True
     for _ in range(_MOST_STEPS):
-        some = np.flatnonzero(familiar)[seeded_rows(int(familiar.sum()), _MOST_FITTED)]
+        some = np.flatnonzero(detector)[seeded_rows(int(detector.sum()), _MOST_FITTED)]
         folds = _folds(groups[rows[some]])
         gaussian, far = cross_fit_gaussian(x[some], folds, lambda variances: _SHRINKAGE * variances.mean())
-        others = np.flatnonzero(~familiar)
+        others = np.flatnonzero(~detector)
         reached = others[
             (gaussian.squared_distances(x[others]) <= _REACH * conformal_quantile(far, USUAL)).numpy()
         ]
-        familiar[reached] = True
+        detector[reached] = True
         if len(reached) <= len(rows) // 500:
             break
-    known = rows[familiar]
+    known = rows[detector]
     near = [_nearest(each.places.points, rows[some], known, groups) for each in graph.blocks]
     limit = conformal_quantile(far * (1 - torch.stack(near).mean(0)), USUAL).clamp(min=1e-6)
     anchors = torch.from_numpy(np.isin(graph.anchored, known)).float()
@@ -90,7 +90,7 @@ def _nearest(points: Tensor, asked: np.ndarray, among: np.ndarray, groups: np.nd
 
 
 def have_shifted(
-    familiar: NoveltyDetector, anchors: Tensor, places: AnchorNeighbours, groups: np.ndarray
+    detector: NoveltyDetector, anchors: Tensor, places: AnchorNeighbours, groups: np.ndarray
 ) -> bool:
     """Return whether a batch's images all differ from their nearest anchors in one direction.
 
@@ -102,7 +102,7 @@ def have_shifted(
         return False
     around = normalize(places.mean_of(anchors))
     differences = places.points - (places.points * around).sum(1, keepdim=True) * around
-    differences = normalize(differences @ familiar.whitening) / members.bincount()[members, None]
+    differences = normalize(differences @ detector.whitening) / members.bincount()[members, None]
     of_groups = torch.zeros(count, differences.shape[1]).index_add_(0, members, differences)
     pairs = count * (count - 1)
     cosine = (of_groups.sum(0).square().sum() - of_groups.square().sum()) / pairs

@@ -58,7 +58,7 @@ def open_session(
 def go_on_from(session: Session, head: Head, name: str) -> None:
     """Add the images and labels that `head` remembers to a session. The session's own labels win."""
     assert head.memory
-    images = head.memory.as_images(head.locators, [*map(str, head.classes)], name, session.images)
+    images = head.memory.as_images(head.indexes, [*map(str, head.classes)], name, session.images)
     labels = {
         image: Label(label.name, LATER, group=label.group, confirmed=True)
         for image, label in session.join(images.collection, lambda _: images).items()

@@ -6,7 +6,7 @@ from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike
 from directcopy.core.outputs import Outputs
 from directcopy.data import Data
-from directcopy.data.items import each
+from directcopy.data.items import iter_items
 from directcopy.data.labels import Labels
 from directcopy.data.labels.class_folders import claim_picks_folder
 from directcopy.data.tables.writing import TABLE_SUFFIXES
@@ -84,7 +84,9 @@ def pick(
         if folder and context.group.first:
             copy_picks(images, table, folder)
         if drawing and context.group.first:
-            shown = enumerate(zip(each(images.items), images.paths, strict=True), 2)  # line 1 is the header
+            shown = enumerate(
+                zip(iter_items(images.items), images.paths, strict=True), 2
+            )  # line 1 is the header
             write_sheet(
                 outputs,
                 drawing,

@@ -54,7 +54,7 @@ class SuspectLabel(NamedTuple):
 class Novelty(NamedTuple):
     """The model of the familiar images, and whether each image of a session is unlike them."""
 
-    familiar: NoveltyDetector
+    detector: NoveltyDetector
     is_novel: np.ndarray
 
 
@@ -234,9 +234,9 @@ class FittedPredictions(Predictions):
         own = InputDescription.of(sample_rasters(images.embedded.collection.select(slice(images.own))))
         return Head(
             examples.classes,
-            [block.locator for block in self._graph.blocks],
+            [block.index for block in self._graph.blocks],
             self.weights,
-            novelty.familiar,
+            novelty.detector,
             remember(
                 self._graph,
                 self._fit,
@@ -302,4 +302,4 @@ class SavedPredictions(Predictions):
         return self._head.with_audit(record.to_json()) if record and not self.unlike else self._head
 
     def _is_novel(self) -> np.ndarray:
-        return novel_images(self._head.familiar, self._places)
+        return novel_images(self._head.detector, self._places)

@@ -179,5 +179,5 @@ class _NoveltyCache:
         return fit_novelty_detector(self._graph, np.array(sorted(seeds)), self._groups)
 
     def _apply(self, seeds: frozenset[int]) -> Novelty:
-        familiar = self._fitted(seeds)
-        return Novelty(familiar, novel_images(familiar, self._graph.places(slice(None))))
+        detector = self._fitted(seeds)
+        return Novelty(detector, novel_images(detector, self._graph.places(slice(None))))

@@ -33,7 +33,7 @@ def _entries(images: Collection, table: Columns) -> list[Entry]:
     entries: list[Entry] = [
         {name: str(cells[row]) for name, cells in kept.items()} for row in range(len(images))
     ]
-    for entry, path, piece in zip(entries, images.paths, images.items["piece"], strict=True):
-        if piece and not entry.get("group"):
+    for entry, path, region in zip(entries, images.paths, images.items["region"], strict=True):
+        if region and not entry.get("group"):
             entry["group"] = parse_region(path)[0]
     return entries

@@ -7,7 +7,7 @@ import numpy as np
 from directcopy.data import Collection
 from directcopy.data.buckets import is_url
 from directcopy.data.checksums import checksums
-from directcopy.data.items import Region, each
+from directcopy.data.items import Region, iter_items
 from directcopy.data.labels import AUDIT, GUESS, Label, Labels
 from directcopy.data.labels.labels import note
 from directcopy.data.sources.memory import SOURCE
@@ -37,8 +37,8 @@ def classes_table(session: Session, probabilities: bool = False, accept: float |
     example = predictions.example_of[rows]
     is_given = example >= 0
     guesses, second = (
-        [predictions.classes[number] for number in each[rows].tolist()]
-        for each in (predictions.guesses, predictions.runner_up)
+        [predictions.classes[number] for number in numbers[rows].tolist()]
+        for numbers in (predictions.guesses, predictions.runner_up)
     )
     labels = [
         predictions.examples.labels[at] if at >= 0 else Label(guess, GUESS)
@@ -79,7 +79,7 @@ def _origin(session: Session, rows: np.ndarray, labels: Sequence[Label], summed:
     images = session.images.collection.select(rows)
     groups = [""] * len(rows) if images.groups is None else images.groups.tolist()
     sources = _sources(session, rows, images)
-    items, sums = list(each(images.items)), np.full(len(rows), "", object)
+    items, sums = list(iter_items(images.items)), np.full(len(rows), "", object)
     summed = summed & (np.array(sources, str) != "")
     sums[summed] = checksums(images.select(summed))
     columns = {
@@ -87,7 +87,7 @@ def _origin(session: Session, rows: np.ndarray, labels: Sequence[Label], summed:
         "position": [str(label.position or "") for label in labels],
         "confirmed": ["true" * label.confirmed for label in labels],
         "group": [label.group or group for label, group in zip(labels, groups, strict=True)],
-        "tile": [str(item.piece.side) if item.piece and item.piece.corner else "" for item in items],
+        "tile": [str(item.region.side) if item.region and item.region.corner else "" for item in items],
         "checksum": sums.tolist(),
         "found_in": sources,
     }
@@ -108,8 +108,8 @@ def _lasting_paths(session: Session, rows: np.ndarray) -> list[str]:
     """Return the images' paths. One that lies within no data is absolute, so the table can move."""
     images = session.images.collection.select(rows)
     return [
-        path if source or not item.file else (item.piece or Region()).name(item.file)
+        path if source or not item.file else (item.region or Region()).name(item.file)
         for path, item, source in zip(
-            images.paths, each(images.items), _sources(session, rows, images), strict=True
+            images.paths, iter_items(images.items), _sources(session, rows, images), strict=True
         )
     ]

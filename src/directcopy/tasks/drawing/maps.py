@@ -58,7 +58,7 @@ def tile_columns(paths: Sequence[str], collection: Collection) -> Columns:
 
 
 def _has_tiles(collection: Collection) -> bool:
-    return any(piece and piece.corner for piece in collection.items["piece"])
+    return any(region and region.corner for region in collection.items["region"])
 
 
 def draw_map(

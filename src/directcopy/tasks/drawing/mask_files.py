@@ -152,7 +152,7 @@ def rounded(areas: Any) -> np.ndarray:
 
 def mask_name(path: str, whole: bool = False) -> str:
     """Return an image's path as a safe name below a folder. Only a `whole` name keeps its suffix."""
-    file, piece = parse_region(path)
+    file, region = parse_region(path)
     parts = [
         part
         for part in re.split(r"[/\\]", file.encode(errors="replace").decode())
@@ -160,4 +160,4 @@ def mask_name(path: str, whole: bool = False) -> str:
     ]
     name = PurePosixPath(*parts or ["image"])
     stem = str(name if whole or "#" in name.suffix else name.with_suffix(""))
-    return re.sub(r'[<>:"\\|?*\x00-\x1f]', "_", piece.name(stem) if piece else stem)
+    return re.sub(r'[<>:"\\|?*\x00-\x1f]', "_", region.name(stem) if region else stem)

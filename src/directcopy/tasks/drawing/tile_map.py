@@ -67,7 +67,7 @@ def _colours(values: np.ndarray, legend: Sequence[str] | str) -> dict[str, Any]:
 
 def _panels(embedded: Embeddings, format: PixelFormat, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a small copy of the image, and for each pixel the tile whose middle is nearest, or -1."""
-    corners = np.array([piece.corner for piece in embedded.collection.items["piece"][rows]])
+    corners = np.array([region.corner for region in embedded.collection.items["region"][rows]])
     ends = corners + embedded.sizes[rows]
     extent = ends.max(0)
     scale = _SIDE * (2 if extent[0] > 2.5 * extent[1] else 1) / extent.max()

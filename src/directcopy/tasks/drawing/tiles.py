@@ -14,13 +14,7 @@ from directcopy.data.decoding.picture import Box
 from directcopy.data.items import item_at, parse_region
 from directcopy.data.raster import Raster, blocks
 from directcopy.data.tables.frames import Columns
-from directcopy.tasks.drawing.mask_files import (
-    class_colours,
-    legend_xml,
-    rounded,
-    tiff_file,
-    unique_names,
-)
+from directcopy.tasks.drawing.mask_files import class_colours, legend_xml, rounded, tiff_file, unique_names
 
 _BLOCK = 2048
 
@@ -68,18 +62,18 @@ class Tiling(NamedTuple):
 def tiles_by_image(tiles: Collection) -> dict[str, list[int]]:
     """Return the rows of the tiles of each image that was cut."""
     by_image: dict[str, list[int]] = {}
-    for row, (name, piece) in enumerate(zip(tiles.paths, tiles.items["piece"], strict=True)):
-        if piece and piece.corner:
-            by_image.setdefault(piece._replace(corner=None).name(parse_region(name)[0]), []).append(row)
+    for row, (name, region) in enumerate(zip(tiles.paths, tiles.items["region"], strict=True)):
+        if region and region.corner:
+            by_image.setdefault(region._replace(corner=None).name(parse_region(name)[0]), []).append(row)
     return by_image
 
 
 def tilings(tiles: Collection) -> list[Tiling]:
     images = []
     for name, rows in tiles_by_image(tiles).items():
-        corners = np.array([piece.corner for piece in tiles.items["piece"][rows]])
+        corners = np.array([region.corner for region in tiles.items["region"][rows]])
         first = item_at(tiles.items, rows[0])
-        images.append(Tiling(Raster(name, first), np.array(rows), corners, first.piece.side))  # type: ignore[union-attr]
+        images.append(Tiling(Raster(name, first), np.array(rows), corners, first.region.side))  # type: ignore[union-attr]
     return images
 
 

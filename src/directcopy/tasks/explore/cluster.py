@@ -15,12 +15,7 @@ from directcopy.data.tables.writing import TABLE_SUFFIXES
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.model import ModelLike
 from directcopy.tasks.context import Flags, open_context, whole_number
-from directcopy.tasks.drawing.maps import (
-    claim_map,
-    claim_tile_maps,
-    draw_map,
-    tile_columns,
-)
+from directcopy.tasks.drawing.maps import claim_map, claim_tile_maps, draw_map, tile_columns
 from directcopy.tasks.drawing.sheet import PICTURE_SUFFIXES, write_group_sheet
 from directcopy.vectors.kmeans import Groups, find_groups
 

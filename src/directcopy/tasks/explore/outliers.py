@@ -18,12 +18,7 @@ from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder, with_adapter
 from directcopy.encoder.model import Model, ModelLike
 from directcopy.tasks.context import Flags, open_context
-from directcopy.tasks.drawing.maps import (
-    claim_map,
-    claim_tile_maps,
-    draw_map,
-    tile_columns,
-)
+from directcopy.tasks.drawing.maps import claim_map, claim_tile_maps, draw_map, tile_columns
 from directcopy.tasks.explore.outlier_scores import FEWEST, against_normal, outlier_scores
 from directcopy.tasks.input_description import InputDescription, exceeds_own_rate, sample_rasters
 

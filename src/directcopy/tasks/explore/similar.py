@@ -116,9 +116,9 @@ def _query(query: ImageLike, collection: Collection, context: Context) -> Collec
         asked = collection.select([collection.paths.index(str(query))])
     else:
         reading = context.reading.of_all_files()
-        path, piece = parse_region(str(query)) if named and not there else ("", None)
+        path, region = parse_region(str(query)) if named and not there else ("", None)
         files = collection.uncut or collection
-        if not piece:
+        if not region:
             reading = ReadOptions(planes=reading.planes if reading.planes in ("max", "bands") else "first")
             if path in files.paths:  # a whole file of DATA that is cut up
                 asked = cut(files.select([files.paths.index(path)]), reading)
@@ -130,10 +130,10 @@ def _query(query: ImageLike, collection: Collection, context: Context) -> Collec
                 if path in files.paths
                 else assemble(SOURCE, [read_memory([path], None)])
             )
-            item = item_at(whole.items, 0)._replace(piece=piece)
+            item = item_at(whole.items, 0)._replace(region=region)
             asked = cut(
                 replace(whole, paths=[str(query)], items=as_items([item])),
-                reading if piece.corner else replace(reading, tile=0),
+                reading if region.corner else replace(reading, tile=0),
             )
     name = f"The query {query}" if named else "The query"
     if len(asked) > 1:

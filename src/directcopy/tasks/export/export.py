@@ -13,7 +13,7 @@ from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
 from directcopy.core.outputs import Outputs
 from directcopy.data import Collection, Data, open_collection
-from directcopy.data.items import WHOLE_FILE, each
+from directcopy.data.items import WHOLE_FILE, iter_items
 from directcopy.data.labels import require_classes
 from directcopy.data.labels.labels import note
 from directcopy.data.preprocess import prepare_all
@@ -108,7 +108,9 @@ def _files(encoder: Encoder, collection: Collection | None) -> list[str]:
     if not collection:
         return []
     some = collection.select(seeded_rows(len(collection), _CHECKED_FILES))
-    some = some.select(np.array([item.offset == WHOLE_FILE and not item.piece for item in each(some.items)]))
+    some = some.select(
+        np.array([item.offset == WHOLE_FILE and not item.region for item in iter_items(some.items)])
+    )
     with suppress(InputError):
         return list(some.items["file"][prepare_all(some, encoder.size, encoder.format).readable])
     return []

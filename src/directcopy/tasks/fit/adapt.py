@@ -31,7 +31,7 @@ from directcopy.data import (
     read_data,
     survey,
 )
-from directcopy.data.decoding import pieces
+from directcopy.data.decoding import regions
 from directcopy.data.items import hash64, listing_key
 from directcopy.data.warnings import losses
 from directcopy.encoder.encoder import Encoder
@@ -92,7 +92,7 @@ def adapt(
     options = Options(minutes, size, resize, augment, alpha, eta, seed, device, precision, strict).checked()  # type: ignore[arg-type]
     named: list[Any] = list(from_) if isinstance(from_, list | tuple) else [] if from_ is None else [from_]
     run = None if out is None else RunFolder(user_path(out).absolute())
-    with speaking(quiet), pieces.releasing(), ExitStack() as lock:
+    with speaking(quiet), regions.releasing(), ExitStack() as lock:
         began, chosen = time.monotonic(), pick_device(options.device)
         tune_process(chosen)
         group, how = join(chosen), (reading_of(named[0]) if named else ReadOptions()).but(reading)

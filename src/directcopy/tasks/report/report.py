@@ -194,11 +194,7 @@ def _page(
 ) -> str:
     """Return the page's HTML. `sample` holds some images, and how many they were drawn from."""
     from directcopy.tasks.report.headline import Evidence
-    from directcopy.tasks.report.page import (
-        Findings,  # matplotlib is slow to import
-        ShownImages,
-        draw_page,
-    )
+    from directcopy.tasks.report.page import Findings, ShownImages, draw_page
 
     stored = _stored_facts(context.model.run) if context.model.run else {}
     images = both = None

@@ -11,7 +11,7 @@ from rasterio.transform import rowcol
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data import Collection, open_collection
-from directcopy.data.decoding import pieces
+from directcopy.data.decoding import regions
 from directcopy.data.items import Item, Region, file_item, parse_region
 from directcopy.data.raster import Raster
 from directcopy.data.tables.class_names import checked_names, label_names
@@ -114,10 +114,10 @@ def _images(table: Table, column: int, labels: list[str], data: Collection) -> l
 
 def _on_plane(path: str, item: Item, cells: dict[str, str], data: Collection, where: str) -> tuple[str, Item]:
     """Return the plane of a stack that a row marks. `cells` are those of its columns that could name one."""
-    if item.piece or data.reading.planes in ("max", "bands") or not (cells or data.reading.planes == "each"):
+    if item.region or data.reading.planes in ("max", "bands") or not (cells or data.reading.planes == "each"):
         return path, item
     with marks_need(path):
-        count = len(pieces.outline(True, 1, item)[0])
+        count = len(regions.outline(True, 1, item)[0])
     if count == 1:
         return path, item
     first = int("given" not in cells)  # Fiji counts its slices from 1

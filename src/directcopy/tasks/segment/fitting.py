@@ -17,7 +17,7 @@ from directcopy.tasks.segment.grid import LARGEST_PATCH, Grid, usual_patch
 from directcopy.tasks.segment.learning import MarkedPixels, PixelHyperparameters, evidence, learn
 from directcopy.tasks.segment.marks import Marked, Marks, marks_need, taking_turns
 from directcopy.tasks.segment.matching import usual_size
-from directcopy.tasks.segment.memory import Memory, image_number, mark_ids
+from directcopy.tasks.segment.memory import MarkMemory, image_number, mark_ids
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.tasks.segment.segmenter import Segmenter
 from directcopy.tasks.segment.space import FeatureSpace, Maps, Points, fit_space, joined, random_places
@@ -112,7 +112,7 @@ def fit_further(
         pool, owners = _pool(patches, space, _windows_to_fit(patches, images, marked, saved.patch))
     pool, owners = joined([memory.pool, pool]), torch.cat([memory.pool_images, owners])
     rule, settings = learn(space, pool, pixels)
-    memory = Memory.of(pixels, np.concatenate([memory.mark_ids[kept], new_ids])[rows], pool, owners)
+    memory = MarkMemory.of(pixels, np.concatenate([memory.mark_ids[kept], new_ids])[rows], pool, owners)
     changed = {"rule": rule, "description": patches.description, "memory": memory}
     return replace(saved, classes=classes, values=marks.values, **changed), settings  # type: ignore[arg-type]
 
@@ -167,7 +167,7 @@ def _with_memory(
     pixels: MarkedPixels,
     ids: np.ndarray,
 ) -> Segmenter:
-    memory = Memory.of(pixels, ids, *_pool(patches, segmenter.space, windows))
+    memory = MarkMemory.of(pixels, ids, *_pool(patches, segmenter.space, windows))
     return replace(
         segmenter, description=patches.description, image_size=usual_size(images.readable), memory=memory
     )

@@ -72,7 +72,7 @@ def with_strokes(raster: Raster, x: np.ndarray, y: np.ndarray, labels: np.ndarra
 
 def open_marked(name: str, item: Item, data: Collection) -> Raster:
     """Open a marked image as those of the data are opened, wherever it lies."""
-    if not item.piece and data.reading.planes in ("max", "bands"):
+    if not item.region and data.reading.planes in ("max", "bands"):
         item = item.cut(Region(data.reading.planes))
     with marks_need(name):
         return Raster(name, item)

@@ -29,7 +29,7 @@ _NUMBERED_LINE = re.compile(r"(\d{1,6})\s*[:=,;\t]\s*(.+)|(.+?)\s*[:=,;\t]\s*(\d
 Names = dict[int, str]  # by code
 
 
-class Contents(NamedTuple):
+class MaskContents(NamedTuple):
     """What the masks of a folder hold."""
 
     folder: Path
@@ -105,7 +105,7 @@ def read_list(folder: Path) -> Names | list[str]:
     return lines
 
 
-def names_of(contents: Contents, listed: Names | list[str], unpainted: int | str | None) -> Names:
+def names_of(contents: MaskContents, listed: Names | list[str], unpainted: int | str | None) -> Names:
     """Return the class of each code that is painted, or refuse if the masks can be read in several ways."""
     if unpainted is not None and not re.fullmatch(r"none|\d{1,5}", str(unpainted)):
         raise InputError(f"--unpainted cannot be {unpainted!r}. Give a mask's value such as 0, or none.")
@@ -136,7 +136,7 @@ def names_of(contents: Contents, listed: Names | list[str], unpainted: int | str
     return {code: spelt(code) for code in painted}
 
 
-def _unpainted(contents: Contents) -> set[int] | None:
+def _unpainted(contents: MaskContents) -> set[int] | None:
     """Return the codes that are no class, or None if the masks do not tell."""
     codes, ground = set(contents.codes), contents.ground
     numbers = codes - _NO_DATA
@@ -150,7 +150,7 @@ def _unpainted(contents: Contents) -> set[int] | None:
     return no_data if no_data or codes.isdisjoint(_BLACK_AND_WHITE) else None
 
 
-def _by_lines(contents: Contents, lines: list[str], blank: set[int] | None, is_told: bool) -> Names:
+def _by_lines(contents: MaskContents, lines: list[str], blank: set[int] | None, is_told: bool) -> Names:
     """Name values by a list's lines, which may count from 0, or from 1 where 0 is no class."""
     codes = [code for code in contents.codes if code not in _NO_DATA | (blank or set()) or code == 0]
     from_zero, from_one = ({c: lines[c - at] for c in codes if 0 <= c - at < len(lines)} for at in (0, 1))

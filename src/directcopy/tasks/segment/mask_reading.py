@@ -22,7 +22,7 @@ from directcopy.tasks.segment.mask_classes import CLEAR, COLOUR
 SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".gif")
 
 
-class Survey(NamedTuple):
+class MaskSurvey(NamedTuple):
     pixels: dict[int, int]  # of each code
     palette: dict[int, int]  # the colour of each value in use, if the file has a palette
     thin: list[int]  # codes that lie mostly on the rims of others
@@ -31,7 +31,7 @@ class Survey(NamedTuple):
     has_no_data_value: bool
 
 
-def survey(file: Path, raster: Raster, drop_rims: bool) -> Survey:
+def survey(file: Path, raster: Raster, drop_rims: bool) -> MaskSurvey:
     """Summarise a mask. `drop_rims` drops the many blends of two colours that a soft brush leaves."""
     codes, colours, has_no_data_value = read_codes(file, raster)
     pixels, thin = _counted(codes), []
@@ -49,7 +49,7 @@ def survey(file: Path, raster: Raster, drop_rims: bool) -> Survey:
         borders += int(differ.sum())
         abutting += int((differ & is_painted[1:] & is_painted[:-1]).sum())
     palette = {c: COLOUR + int.from_bytes(colours[3 * c : 3 * c + 3]) for c in pixels if colours and c >= 0}
-    return Survey(pixels, palette, thin, borders, abutting, has_no_data_value)
+    return MaskSurvey(pixels, palette, thin, borders, abutting, has_no_data_value)
 
 
 def read_codes(file: Path, raster: Raster) -> tuple[np.ndarray, bytes, bool]:

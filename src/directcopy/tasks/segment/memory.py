@@ -21,7 +21,7 @@ _KEPT_PIXELS, _ASKED_STEP = 5000, 4
 _USUAL = 0.9  # the share of its own pixels that lie within a segmenter's limit
 
 
-class Memory(NamedTuple):
+class MarkMemory(NamedTuple):
     """The features of the marks, and of a pool of unmarked pixels."""
 
     mark_deep: Tensor
@@ -34,7 +34,7 @@ class Memory(NamedTuple):
     pool_images: Tensor  # a number for the image, or for the window of a lone image
 
     @classmethod
-    def of(cls, marks: MarkedPixels, ids: np.ndarray, pool: Points, images: Tensor) -> "Memory":
+    def of(cls, marks: MarkedPixels, ids: np.ndarray, pool: Points, images: Tensor) -> "MarkMemory":
         rows = seeded_rows(len(images), _KEPT_PIXELS)
         kept = (features.half() for features in pool.select(rows))
         return cls(*marks.points, marks.labels, marks.strokes, torch.from_numpy(ids), *kept, images[rows])  # type: ignore[call-arg,arg-type]

@@ -18,14 +18,14 @@ from directcopy.tasks.drawing.mask_files import NO_DATA, mask_name
 from directcopy.tasks.segment.marks import Marked, Marks, open_marked, require_classes, thinned, with_strokes
 from directcopy.tasks.segment.mask_classes import (
     COLOUR,
-    Contents,
+    MaskContents,
     Names,
     names_of,
     parse_classes,
     read_list,
     spelt,
 )
-from directcopy.tasks.segment.mask_reading import SUFFIXES, Survey, read_codes, survey
+from directcopy.tasks.segment.mask_reading import SUFFIXES, MaskSurvey, read_codes, survey
 from directcopy.vectors.arrays import seeded_rows
 
 _MOST_OF_A_CLASS = 600  # marks from one mask
@@ -56,7 +56,7 @@ def read_masks(
         for code, count in mask.pixels.items():
             pixels[meaning[code]] += count
     abutting = 10 * sum(mask.abutting for mask in surveys) > sum(mask.borders for mask in surveys)
-    contents = Contents(folder, pixels, thin, abutting, all(mask.has_no_data_value for mask in surveys))
+    contents = MaskContents(folder, pixels, thin, abutting, all(mask.has_no_data_value for mask in surveys))
     if classes is None:
         names = names_of(contents, listed, unpainted)
     else:
@@ -73,8 +73,8 @@ def read_masks(
     for (file, raster), meaning in zip(rasters.items(), meanings, strict=True):
         labels = {code: in_order.index(names[meant]) for code, meant in meaning.items() if meant in names}
         images += [_sampled(raster, read_codes(file, raster)[0], labels)] if labels else []
-    pieces, uses = (sum(len(set(getattr(i, column))) for i in images) for column in ("strokes", "labels"))
-    if not listed and len(in_order) >= _MANY_OBJECTS and pieces < 1.25 * uses:
+    regions, uses = (sum(len(set(getattr(i, column))) for i in images) for column in ("strokes", "labels"))
+    if not listed and len(in_order) >= _MANY_OBJECTS and regions < 1.25 * uses:
         raise contents.as_objects()
     if classes is None:
         progress.note(_describe(contents, names))
@@ -125,12 +125,12 @@ def _images_of(folder: Path, data: Collection) -> dict[Path, Raster]:
     return {file: open_marked(data.paths[row], item_at(data.items, row), data) for file, row in masks.items()}
 
 
-def _meanings(surveys: Sequence[Survey], in_colours: bool) -> list[dict[int, int]]:
+def _meanings(surveys: Sequence[MaskSurvey], in_colours: bool) -> list[dict[int, int]]:
     """Return each mask's codes as codes that all masks share: colours, if any has them or palettes differ."""
     palette = {value: colour for mask in surveys for value, colour in mask.palette.items()}
     in_colours |= any(max(m.pixels) >= COLOUR or not m.palette.items() <= palette.items() for m in surveys)
 
-    def shared(code: int, mask: Survey) -> int:
+    def shared(code: int, mask: MaskSurvey) -> int:
         is_value = in_colours and 0 <= code < COLOUR
         return mask.palette.get(code, COLOUR + min(code, 255) * 0x010101) if is_value else code
 
@@ -148,7 +148,7 @@ def _sampled(raster: Raster, codes: np.ndarray, labels: Mapping[int, int]) -> Ma
     return Marked(raster, *(np.concatenate(column) for column in list(zip(*parts, strict=True))[1:]))
 
 
-def _describe(contents: Contents, names: Names) -> str:
+def _describe(contents: MaskContents, names: Names) -> str:
     meanings = [name if name == spelt(code) else f"{spelt(code)}={name}" for code, name in names.items()]
     blank = ", ".join(spelt(code) for code in contents.codes if code not in names) or "only transparency"
     return (

@@ -22,7 +22,7 @@ from directcopy.tasks.input_description import InputDescription
 from directcopy.tasks.segment.fine import DETAIL, MARGIN, fine_features, follow_edges
 from directcopy.tasks.segment.grid import Grid, PatchRange, blended
 from directcopy.tasks.segment.learning import LinearRule
-from directcopy.tasks.segment.memory import Memory
+from directcopy.tasks.segment.memory import MarkMemory
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.tasks.segment.space import FeatureSpace
 
@@ -45,7 +45,7 @@ class Segmenter:
     colours: dict[str, Colour] = field(default_factory=dict)  # those that classes had before
     description: InputDescription | None = None
     image_size: tuple[int, int] | None = None  # that of most of its images
-    memory: Memory | None = None
+    memory: MarkMemory | None = None
 
     @property
     def palette(self) -> dict[int, Colour]:
@@ -120,7 +120,7 @@ class Segmenter:
             dict(zip(classes, map(tuple, colours), strict=True)),  # type: ignore[arg-type]
             InputDescription.from_dict(facts["description"]) if facts.get("description") else None,
             tuple(facts["image_size"]) if facts.get("image_size") else None,
-            stored.part("memory", Memory) if "memory.labels" in stored.tensors else None,
+            stored.part("memory", MarkMemory) if "memory.labels" in stored.tensors else None,
         )
 
 

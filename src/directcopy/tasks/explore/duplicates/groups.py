@@ -80,7 +80,7 @@ def _ranked_once(rows: list[int], embedded: Embeddings, wholes: dict[int, list[i
         place = (
             file_identity(item.file) or item.file,
             item.offset,
-            item.piece and item.piece._replace(file_key=0),
+            item.region and item.region._replace(file_key=0),
         )
         first.setdefault(row if isinstance(item.raw, InMemory) else place, row)
     return list(first.values())

@@ -58,39 +58,39 @@ def outline(split: bool, every: float, item: Item) -> tuple[list[tuple[Any, ...]
 
 def frame(item: Item) -> tuple[int, int, int, int]:
     """Return the upright width and height of a plane, its EXIF orientation, and the planes it may mean."""
-    file, piece, planes = _open(item)
+    file, region, planes = _open(item)
     with file.explained():
-        count = file.reader.planes if piece[:2] == (None, None) else 1
+        count = file.reader.planes if region[:2] == (None, None) else 1
         return *file.reader.size(planes[0]), file.reader.orientation, count
 
 
 def reader_of(item: Item) -> Reader:
     """Return the open reader of an image's or a region's file."""
-    return _file(item if item.piece else item.cut(Region())).reader
+    return _file(item if item.region else item.cut(Region())).reader
 
 
 def probe(item: Item) -> Header:
-    file, piece, planes = _open(item)
-    if piece.plane == "bands":
+    file, region, planes = _open(item)
+    if region.plane == "bands":
         return decode(item).header()
-    if not piece.box:
-        return file.header(planes[0], piece.side)
-    width, height = _window(piece)[2:]
+    if not region.box:
+        return file.header(planes[0], region.side)
+    width, height = _window(region)[2:]
     return file.header(planes[0], max(width, height))._replace(width=width, height=height)
 
 
 def decode(item: Item) -> Picture:
     picture = _decode(item)
-    order = item.piece.bands if item.piece else ()
+    order = item.region.bands if item.region else ()
     return picture._replace(pixels=picture.pixels[..., list(order)]) if order else picture
 
 
 def _decode(item: Item) -> Picture:
-    file, piece, planes = _open(item)
+    file, region, planes = _open(item)
     try:
-        pictures = (_plane(file, plane, piece) for plane in planes)
+        pictures = (_plane(file, plane, region) for plane in planes)
         first = next(pictures)
-        if piece.plane == "bands" and planes[1:]:
+        if region.plane == "bands" and planes[1:]:
             check_dimensions(first.width, first.height, first.pixels.shape[2] * len(planes))
             return first._replace(pixels=np.concatenate(_in_one_type([first, *pictures]), axis=2), rgb=False)
         for other in pictures:
@@ -103,37 +103,37 @@ def _decode(item: Item) -> Picture:
 
 
 def _file(item: Item) -> ImageFile:
-    assert item.piece
-    if (key := (item.piece.file_key, item.piece.plane is not None)) not in _recent.files:
+    assert item.region
+    if (key := (item.region.file_key, item.region.plane is not None)) not in _recent.files:
         _recent.files = {key: ImageFile(item, split=key[1])}
     return _recent.files[key]
 
 
 def _open(item: Item) -> tuple[ImageFile, Region, Sequence[float]]:
     """Return a region's open file, the region, and its planes or its time."""
-    file, piece = _file(item), item.piece or Region()
-    if (piece.time is None) == (file.kind == "VIDEO"):
+    file, region = _file(item), item.region or Region()
+    if (region.time is None) == (file.kind == "VIDEO"):
         raise Unreadable("is not there: the frames of a video are named by `#t=`, and nothing else is")
-    if piece.plane is None:
-        return file, piece, [piece.time or 0]
+    if region.plane is None:
+        return file, region, [region.time or 0]
     with file.explained():
         planes = range(file.reader.planes)
-    if isinstance(piece.plane, int) and piece.plane not in planes:
+    if isinstance(region.plane, int) and region.plane not in planes:
         raise Unreadable(f"is not there: the planes of its file count from 0 to {planes[-1]}")
-    return file, piece, planes if isinstance(piece.plane, str) else [piece.plane]
+    return file, region, planes if isinstance(region.plane, str) else [region.plane]
 
 
-def _plane(file: ImageFile, plane: float, piece: Region) -> Picture:
-    if not (piece.corner or piece.box):
+def _plane(file: ImageFile, plane: float, region: Region) -> Picture:
+    if not (region.corner or region.box):
         return file.read(plane)
-    (left, top, *size), key = _window(piece), (piece.file_key, piece.plane is None, plane)
+    (left, top, *size), key = _window(region), (region.file_key, region.plane is None, plane)
     with file.explained():
         windowed = key not in _recent.pictures and file.reader.has_windows(plane)
     if not (windowed or key in _recent.pictures):
         _recent.pictures[key] = file.read(plane)
     whole = _recent.pictures.get(key)
     width, height = whole[2:] if whole else file.reader.size(plane)
-    reach = size if piece.box else (1, 1)  # a tile may be cut short, and a box may not
+    reach = size if region.box else (1, 1)  # a tile may be cut short, and a box may not
     if left + reach[0] > width or top + reach[1] > height or min(size) < 1:
         raise Unreadable(f"lies outside its image, which is {width}×{height}")
     width, height = min(size[0], width - left), min(size[1], height - top)
@@ -142,13 +142,13 @@ def _plane(file: ImageFile, plane: float, piece: Region) -> Picture:
     return file.read(plane, (left, top, width, height))
 
 
-def _window(piece: Region) -> Box:
+def _window(region: Region) -> Box:
     """Return where a tile or a box lies in its file. A tile of a box counts from the box's corner."""
-    x, y = piece.corner or (0, 0)
-    if not piece.box:
-        return x, y, piece.side, piece.side
-    left, top, width, height = piece.box
-    side = piece.side or max(width, height)
+    x, y = region.corner or (0, 0)
+    if not region.box:
+        return x, y, region.side, region.side
+    left, top, width, height = region.box
+    side = region.side or max(width, height)
     return left + x, top + y, min(side, width - x), min(side, height - y)
 
 
