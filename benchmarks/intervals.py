@@ -52,7 +52,7 @@ class World:
 
     def __init__(self, train: Sample, test: Sample) -> None:
         self.session, self.truth, self.test_truth = train.session, train.truth, test.truth
-        indexes = [block.index for block in self.session.graph().blocks]
+        indexes = [block.anchor_index for block in self.session.graph().blocks]
         self.test_places = locate(indexes, test.session.images.stored)
 
     @cached_property

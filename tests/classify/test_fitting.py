@@ -139,7 +139,7 @@ def test_a_later_image_gets_the_answer_that_it_would_have_had_in_the_collection(
     y = np.arange(400) % 4
     graph = fit_anchor_graph(x := blobs(y, 2, width=600))  # wide enough to be cut down to its main axes
     fit = fitting.fit(graph, np.arange(20), y[:20])
-    later = fit.weights.logits(locate([block.index for block in graph.blocks], x[77:78]))
+    later = fit.weights.logits(locate([block.anchor_index for block in graph.blocks], x[77:78]))
     np.testing.assert_allclose(later.softmax(1), chances(graph, fit)[77:78], atol=1e-4)
 
 

@@ -57,7 +57,9 @@ def test_the_memory_gives_back_vectors_and_labels_beyond_the_anchors(monkeypatch
     fit = fitting.fit(graph, rows, rows % 2)
     memory = remember(graph, fit, np.uint64(numbers), numbers, rows, rows % 2)
     images, labels = memory.digests.numpy(), memory.labels.numpy()
-    np.testing.assert_allclose(memory.vectors([block.index for block in graph.blocks]), x[images], atol=0.005)
+    np.testing.assert_allclose(
+        memory.vectors([block.anchor_index for block in graph.blocks]), x[images], atol=0.005
+    )
     assert sorted(images[labels >= 0]) == rows.tolist()
     assert (labels == images % 2)[labels >= 0].all()
 

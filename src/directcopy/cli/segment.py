@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> Result:
     unit = result.units[0] if len(set(result.units)) == 1 else ""
     lines = [f"Segmented {counted(len(result.paths), 'image')}, in {args.out}. Look at the overlays there."]
     if result.unlike:
-        unlike = int(sum(result._columns["unlike"])) // len(result.classes)
+        unlike = sum(map(bool, result._columns["unlike"])) // len(result.classes)
         some = f"{unlike:,} of these images, marked `unlike` in areas.csv,"
         subject = (
             "These images are" if unlike == len(result.paths) else f"{some} {'are' if unlike > 1 else 'is'}"

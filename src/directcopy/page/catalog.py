@@ -139,7 +139,9 @@ class Catalog:
 
 def _pixel_hashes(images: Collection, embedded: Embeddings) -> list[str]:
     """Return a hash of each image's size and of what the network saw of it, or "" if that is nothing."""
-    hashes = (embedded.digests + (embedded.sizes.astype(np.uint64) << np.uint64([32, 0])).sum(1)).tolist()
+    hashes = (
+        embedded.digests + (embedded.sizes.astype(np.uint64) << np.array([32, 0], np.uint64)).sum(1)
+    ).tolist()
     if not embedded.collection.reading.tile or images is embedded.collection:
         return [f"{value:x}" for value in hashes[: len(images)]]
     tiles: dict[str, list[tuple[object, int]]] = {}

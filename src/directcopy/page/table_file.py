@@ -283,7 +283,8 @@ class TableFile(ABC):
         rows, draft = [(line, dict(row)) for line, row in rows], Draft(self.record)
         self._identify([row for _, row in rows], present, False, draft)
         cells = {key: item_rows[-1].get("label", "") for key, item_rows in self.keyed(rows).items()}
-        record, differing, counts = Record(self.record.kind), {key for key in cells if cells[key]}, []
+        record, differing = Record(self.record.kind), {key for key in cells if cells[key]}
+        counts: list[int] = []
         for entry in self.record.entries:
             record.apply(entry)
             items = record.sections["items"]

@@ -71,7 +71,7 @@ class AnchorIndex(nn.Module):
 class FeatureBlock(NamedTuple):
     """The frozen model's columns of the vectors, or the adapted ones, or else all of them."""
 
-    index: AnchorIndex
+    anchor_index: AnchorIndex
     smoothed: Tensor  # a row for each anchor
     places: AnchorNeighbours  # of all images
 

@@ -234,7 +234,7 @@ class FittedPredictions(Predictions):
         own = InputDescription.of(sample_rasters(images.embedded.collection.select(slice(images.own))))
         return Head(
             examples.classes,
-            [block.index for block in self._graph.blocks],
+            [block.anchor_index for block in self._graph.blocks],
             self.weights,
             novelty.detector,
             remember(
