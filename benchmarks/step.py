@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from pathlib import Path
 
 import torch
 
@@ -21,6 +22,7 @@ from directcopy.core.device import autocast, pick_device
 from directcopy.core.process_group import ProcessGroup
 from directcopy.data import load_pixels, open_collection
 from directcopy.encoder.networks.winograd import fast_convolutions
+from directcopy.encoder.run_folder import RunFolder
 from directcopy.training import health
 from directcopy.training.batches import Batches
 from directcopy.training.run import train_run
@@ -50,7 +52,8 @@ def milliseconds(
 
 def measure(data: str, name: str, flags: dict, rounds: int, device: torch.device) -> str:
     with tempfile.TemporaryDirectory() as out:
-        encoder, s, _ = train_run(data, out, request(None, flags | {"steps": 0, "device": device}))
+        encoder = train_run(data, out, request(None, flags | {"steps": 0, "device": device})).encoder
+        s = RunFolder(Path(out)).settings()
     pixels = load_pixels(open_collection(data).training(), s.stored_size, encoder.format)
     learner, batches = Learner(encoder, s, device), Batches(pixels, s, device, ProcessGroup())
     views = learner.views(*batches[0][0][:2])

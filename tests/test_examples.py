@@ -220,7 +220,7 @@ def test_the_demo_goes_from_images_to_classes_with_proof(script, world, monkeypa
     )
     said = script("images_to_classes.py", "sorted")
     assert "accuracy on new images" in said
-    assert float(re.search(r"([\d.]+)% of the 60 guesses are right", said)[1]) > 90
+    assert float(re.search(r"([\d.]+)% of the \d+ guesses are right", said)[1]) > 90
 
 
 def test_the_demo_draws_digits_under_names_that_tell_no_class(tmp_path):

@@ -196,7 +196,7 @@ def test_an_audit_leads_to_its_confusions_and_to_the_guesses_that_need_a_look(st
     predictions = client.project.session.predictions()
     expect(page.locator("#accuracy")).to_contain_text(predictions.more_labels.advice)
     expect(page.locator("#accuracy")).to_contain_text(predictions.accept(95).advice)
-    real = predictions.accept(80)
+    real = predictions.accept(60)  # the planted mistake is a sure guess, which rules out 80
     assert real.accepted.any()
     half = real._replace(accepted=real.accepted & (np.arange(210) % 2 == 0))
     monkeypatch.setattr(type(predictions), "accept", lambda _, percent: {80: half}[percent])

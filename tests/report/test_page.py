@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from directcopy import CollapseError, evaluate
+from directcopy.core.outputs import RECORD
 from directcopy.data import decoding
 from directcopy.encoder.encoder import multiplications
 from directcopy.encoder.file import save_encoder
@@ -26,7 +27,7 @@ def noise(path, *shape):
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name != RECORD}
 
 
 def test_the_command_gives_the_verdict_of_eval(cli, run, planted, sections):
@@ -114,7 +115,7 @@ def test_without_its_images_it_shows_the_rest(cli, run, tmp_path, sections):
 
 
 def test_bad_input_is_refused_before_embedding_and_keeps_the_old_page(cli, run, tmp_path, embedded):
-    (run.path / "report.html").write_text("old")
+    (run.path / "report.html").write_text("<title>old: directcopy report</title>")  # as a release left it
     before = contents(run.path)
     assert "does not exist" in cli("report", run.path, tmp_path / "gone").refusal
     assert "5 bands" in cli("report", run.path, noise(tmp_path / "x.npy", 6, 32, 32, 5)).refusal

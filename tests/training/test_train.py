@@ -26,7 +26,7 @@ def test_the_run_folder(cli, shapes, tmp_path):
     with safe_open(run / "encoder.safetensors", "pt") as file:
         assert file.metadata()["format_version"] == "4"
     assert "<html" in (run / "report.html").read_text("utf-8")
-    assert not [path for path in run.iterdir() if path.name.startswith(".")]
+    assert [path.name for path in run.glob(".*")] == [".directcopy.jsonl"]  # no lock, and nothing partial
 
 
 def test_seed_and_config_repeat_a_run(train_tiny, same_weights, shapes, tmp_path):

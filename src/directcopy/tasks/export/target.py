@@ -10,6 +10,7 @@ from typing import NamedTuple
 from directcopy.core.errors import InputError
 from directcopy.core.files import naming_a_full_disk, partial_name, put_in_place, user_path
 from directcopy.core.outputs import Outputs
+from directcopy.encoder import run_folder
 
 
 class Target(NamedTuple):
@@ -35,6 +36,8 @@ def choose_target(out: str, format: str, suffixes: Sequence[str]) -> Target:
             f"Cannot write {format} weights to {out!r}. End the name with {' or '.join(suffixes)}, "
             "or with / for a folder."
         )
+    if path.name in run_folder.FILES and (path.parent / run_folder.ABOUT).exists():
+        raise InputError(f"{path} is one of a run's own files. Choose another --out.")
     return Target(path, is_folder=False)
 
 
