@@ -28,10 +28,14 @@ def class_problem(labels: Tensor, groups: Tensor | None = None, balance: float =
     targets = torch.full((len(labels), len(counts)), -1 / len(counts))
     targets[torch.arange(len(labels)), labels] += 1
     weights = counts[labels].double() ** -balance
-    together: list[Tensor] = []
-    if groups is not None and len(sizes := groups.unique(return_counts=True)[1]) < len(labels):
-        together = [rows for rows in groups.argsort(stable=True).split(sizes.tolist()) if len(rows) > 1]
-    return Problem(targets, weights / weights.mean(), together)
+    return Problem(targets, weights / weights.mean(), () if groups is None else rows_of_groups(groups))
+
+
+def rows_of_groups(groups: Tensor) -> list[Tensor]:
+    """Return the rows of each group that has several."""
+    if len(sizes := groups.unique(return_counts=True)[1]) == len(groups):
+        return []
+    return [rows for rows in groups.argsort(stable=True).split(sizes.tolist()) if len(rows) > 1]
 
 
 class Ridge(NamedTuple):

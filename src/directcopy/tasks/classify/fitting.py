@@ -11,7 +11,7 @@ The labels' leave-one-out scores choose each setting, and a prior holds it while
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -70,6 +70,73 @@ class ClassifierFit(NamedTuple):
     is_doubted: np.ndarray  # whether the other labels speak against each label
 
 
+class Targets(Protocol):
+    """What the regression is to learn from each label, and how to judge scores that were held out."""
+
+    problem: Problem
+    kinds: int  # of image, that the labels tell apart
+    intercept: float
+    ridges: dict[float, float]  # with their prior chances
+
+    def select(self, rows: np.ndarray) -> Self: ...
+
+    def evidence(self, held_out: Tensor) -> float:
+        """Return the logarithm of the chance of the labels, given these scores."""
+
+
+class ClassTargets:
+    """One class for each label."""
+
+    intercept, ridges = INTERCEPT, RIDGES
+
+    def __init__(self, labels: np.ndarray, groups: np.ndarray) -> None:
+        self.labels, self.groups, self.kinds = torch.from_numpy(labels), groups, int(labels.max()) + 1
+        self.problem = class_problem(self.labels, torch.from_numpy(groups), BALANCE)
+        self.checkable = are_checkable(labels, groups)
+
+    def select(self, rows: np.ndarray) -> Self:
+        return type(self)(np.unique(self.labels.numpy()[rows], return_inverse=True)[1], self.groups[rows])
+
+    def evidence(self, held_out: Tensor) -> float:
+        return calibrate(held_out[self.checkable], self.labels[self.checkable]).evidence
+
+
+class Regression(NamedTuple):
+    weights: Weights
+    settings: Hyperparameters
+    held_out: Tensor  # (labels, targets): each label's scores, had it been left out with its group
+    alone: Tensor  # the same, had it been left out by itself
+    sample: "_LabelSample"
+
+
+def regress(
+    graph: AnchorGraph,
+    rows: np.ndarray,
+    targets: Targets,
+    blend: float | None = None,
+    smoothing: float | None = None,
+    settings: Hyperparameters | None = None,
+) -> Regression:
+    """Let the `targets` of the images `rows` choose the settings that are not given, and solve."""
+    features = [part for block in graph.blocks for part in block.features(rows)]
+    some = seeded_rows(len(rows), _MOST_FOR_CHOOSING)
+    sample = _LabelSample([part[some] for part in features], targets.select(some))
+    settings = settings or sample.choose(_options(graph, targets, blend, smoothing))
+
+    scales, widths = (
+        np.sqrt(settings.shares(len(graph.blocks))).tolist(),
+        [part.shape[1] for part in features],
+    )
+    x = torch.cat([*map(torch.mul, features, scales), torch.full((len(rows), 1), targets.intercept)], 1)
+    del features
+    weight, held_out, alone = fit_ridge(x, targets.problem, settings.ridge)
+    *parts, bias = weight.split([*widths, 1])
+    parts = [part * scale for part, scale in zip(parts, scales, strict=True)]
+    votes = [block.smoothed @ part for block, part in zip(graph.blocks, parts[1::2], strict=True)]
+    weights = Weights(parts[::2], votes, targets.intercept * bias[0])
+    return Regression(weights, settings, held_out, alone, sample)
+
+
 def fit(
     graph: AnchorGraph,
     rows: np.ndarray,
@@ -91,25 +158,9 @@ def fit(
         calibrated: False saves time where only the classes count, and gives scores for probabilities.
     """
     groups = np.arange(len(rows)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    features = [part for block in graph.blocks for part in block.features(rows)]
-    some = seeded_rows(len(rows), _MOST_FOR_CHOOSING)
-    sample = _LabelSample([part[some] for part in features], labels[some], groups[some])
-    settings = settings or sample.choose(_options(graph, labels, blend, smoothing))
-
-    scales, widths = (
-        np.sqrt(settings.shares(len(graph.blocks))).tolist(),
-        [part.shape[1] for part in features],
-    )
-    x = torch.cat([*map(torch.mul, features, scales), torch.full((len(rows), 1), INTERCEPT)], 1)
-    del features
-    y, checkable = torch.from_numpy(labels), are_checkable(labels, groups)
-    weight, held_out, alone = fit_ridge(
-        x, class_problem(y, torch.from_numpy(groups), BALANCE), settings.ridge
-    )
-    *parts, bias = weight.split([*widths, 1])
-    parts = [part * scale for part, scale in zip(parts, scales, strict=True)]
-    votes = [block.smoothed @ part for block, part in zip(graph.blocks, parts[1::2], strict=True)]
-    weights = Weights(parts[::2], votes, INTERCEPT * bias[0])
+    targets = ClassTargets(labels, groups)
+    weights, settings, held_out, alone, sample = regress(graph, rows, targets, blend, smoothing, settings)
+    y, checkable = targets.labels, targets.checkable
     if not calibrated:
         return ClassifierFit(weights, settings, held_out, alone, checkable, groups, np.zeros(len(rows), bool))
 
@@ -120,7 +171,7 @@ def fit(
     scale, trust = fit_confidence(
         held_out[checked].float(),
         y[checked],
-        sample.foreign_top(settings) - 1 / len(weights.bias),
+        _foreign_top(sample, settings) - 1 / len(weights.bias),
         weights.logits(graph.places(unlabelled)).amax(1),
         seen_once=float(is_alone.mean()) if picked or not is_alone.all() else 0,
     )
@@ -143,37 +194,30 @@ def are_checkable(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _options(
-    graph: AnchorGraph, labels: np.ndarray, blend: float | None, smoothing: float | None
+    graph: AnchorGraph, targets: Targets, blend: float | None, smoothing: float | None
 ) -> dict[str, dict[float, float]]:
     """Return each setting's values with their prior chances."""
     # Surroundings help as far as a class has unlabelled members. In a small class they lead out of it.
-    members = len(graph.anchored) * max(0.0, 1 - len(labels) / graph.images) / (labels.max() + 1)
+    members = len(graph.anchored) * max(0.0, 1 - len(targets.problem.targets) / graph.images) / targets.kinds
     usual = float(0.8 * members / (members + 30))
     smoothings = {usual * factor: chance for factor, chance in SMOOTHINGS.items()}
     return {
         "blend": BLENDS if blend is None and len(graph.blocks) == 2 else {blend or 0.0: 1.0},
         "smoothing": smoothings if smoothing is None else {smoothing: 1.0},
-        "ridge": RIDGES,
+        "ridge": targets.ridges,
     }
 
 
 class _LabelSample:
     """A few hundred labels, on which settings are quick to try."""
 
-    def __init__(self, features: list[Tensor], labels: np.ndarray, groups: np.ndarray) -> None:
-        labels = np.unique(labels, return_inverse=True)[1]
-        self.kernels, self.labels = (
-            torch.stack([gram(part) for part in features]).double(),
-            torch.from_numpy(labels),
-        )
-        self.problem = class_problem(self.labels, torch.from_numpy(groups), BALANCE)
-        self.checkable = are_checkable(labels, groups)
+    def __init__(self, features: list[Tensor], targets: Targets) -> None:
+        self.kernels, self.targets = torch.stack([gram(part) for part in features]).double(), targets
 
-    def _held_out(self, settings: Hyperparameters, problem: Problem) -> Tensor:
+    def held_out(self, settings: Hyperparameters, problem: Problem) -> Tensor:
         shares = torch.tensor(settings.shares(len(self.kernels) // 2), dtype=torch.float64)
-        return fit_kernel(
-            torch.tensordot(shares, self.kernels, 1) + INTERCEPT**2, problem, settings.ridge
-        ).held_out
+        kernel = torch.tensordot(shares, self.kernels, 1) + self.targets.intercept**2
+        return fit_kernel(kernel, problem, settings.ridge).held_out
 
     def choose(self, options: dict[str, dict[float, float]]) -> Hyperparameters:
         """Choose one setting after another, starting from the likeliest value of each."""
@@ -182,8 +226,8 @@ class _LabelSample:
         )
 
         def evidence(name: str, value: float) -> float:
-            held_out = self._held_out(settings._replace(**{name: value}), self.problem)
-            return calibrate(held_out[self.checkable], self.labels[self.checkable]).evidence
+            held_out = self.held_out(settings._replace(**{name: value}), self.targets.problem)
+            return self.targets.evidence(held_out)
 
         for name, prior in options.items():
             if len(prior) > 1:
@@ -191,7 +235,9 @@ class _LabelSample:
                 settings = settings._replace(**{name: mean})
         return settings
 
-    def foreign_top(self, settings: Hyperparameters) -> float:
-        """Return the mean top score, plus 1 / classes, of labels whose whole class is left out."""
-        scores = self._held_out(settings, class_problem(self.labels, self.labels, BALANCE))
-        return float(scores.amax(1).mean()) + 1 / scores.shape[1]
+
+def _foreign_top(sample: _LabelSample, settings: Hyperparameters) -> float:
+    """Return the mean top score, plus 1 / classes, of labels whose whole class is left out."""
+    labels = sample.targets.problem.targets.argmax(1)
+    scores = sample.held_out(settings, class_problem(labels, labels, BALANCE))
+    return float(scores.amax(1).mean()) + 1 / scores.shape[1]

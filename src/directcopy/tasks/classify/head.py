@@ -1,6 +1,7 @@
 """A fitted classifier without its encoder: from vectors to classes. This is what is saved and exported."""
 
 import copy
+import itertools
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -136,11 +137,8 @@ class Head(nn.Module):
 
     @classmethod
     def from_stored(cls, stored: StoredHead) -> Self:
-        blocks, indexes, start = (
-            [block for at in "01" if (block := stored.part(at, dict[str, Tensor]))],
-            [],
-            0,
-        )
+        parts = (stored.part(str(at), dict[str, Tensor]) for at in itertools.count())
+        blocks, indexes, start = list(itertools.takewhile(bool, parts)), [], 0
         for block in blocks:
             indexes.append(AnchorIndex(start, block["centre"], block.get("axes"), block["anchors"]))
             start += len(block["centre"])
