@@ -10,6 +10,10 @@ step    where the time of a step goes
 
 A command lasts nine minutes at most. It ends with status 75 if work is left: start it again to go on.
 Results gather in gpu.json, and what is already there is not run again.
+
+The goal of `auto` is 89.5%. On an H100, with `loss = "unigrad"`, its step takes 30 ms in batches of 256, and
+700 steps scored 73.1 on the validation split. DirectPred's compiled step takes 17.0 ms. Without DINOv2's
+weights, `adapt` and its peer get random ones, and nothing is scored.
 """
 
 import argparse

@@ -24,6 +24,12 @@ lightly 1.05 GB.
 `auto`'s settings were chosen on the training images of CIFAR-10, eurosat, histology, solar, flowers, caltech
 and the digits. The networks that it never picks have not been scored, and neither have `small-depths`,
 `medium-depths` and `medium-grid`.
+
+The points of race.png, as seconds, steps and accuracy. Ours are of `small-mirror`, but the last, which is of
+`medium-mirror`. On Zen 5, ten minutes give 4,600 to 5,800 steps, and 81.4, 81.1 and 81.3 for three seeds.
+
+    directcopy   39  415  75.7     97  1,214  77.8    307  4,300  79.7 80.0 79.8    607  5,193  81.0
+    lightly     124  1,229  73.0  304  3,060  75.2    904  8,853  78.2
 """
 
 import argparse

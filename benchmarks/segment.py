@@ -6,6 +6,14 @@ The parts are clicks, faults, saved, speed, brush and map.
 
 MASKS holds, as folders or tar files, <name>/{train,test}/{images,masks}/ with classes.txt, and magnets/ with
 good/ and test/. Features are kept in benchmarks/out/, so a second run is quick.
+
+Clicks are drawn evenly from each class's pixels in four training images. The test images are DATA, and are
+scored on a lattice of every eighth pixel, or every second for blood. The peers are scikit-learn's random
+forest over scikit-image's `multiscale_basic_features`, as in ilastik, and over the last block's tokens, as in
+Convpaint. From 5 / 25 clicks a class, their areas are off by 17.1 / 13.2 and 14.8 / 9.4% of all pixels on
+average, and ours by 7.3 / 3.7. The adapter adds 1.2 ± 0.4 / 0.3 ± 0.2 points of mean IoU, so the second gain
+is inconclusive. The method for faults was chosen on faults drawn on good images, and on solar's training
+images. Its figures are means of five draws, with standard errors of 0.5 or less, and the peer's of 1.2.
 """
 
 import argparse

@@ -2,6 +2,10 @@
 
 python benchmarks/tiles.py SCRATCH [--eurosat FOLDER --model MODEL]    # FOLDER has train/ and test/
 python benchmarks/tiles.py SCRATCH --against SOURCE                    # the src/ of another version
+
+Tiles have 256 and 512 pixels, and the video of 640×360 gives a frame every 0.2 s and every second. Reading
+shares the cores with the network, and a video decodes the frames between the wanted ones too. Of eurosat's
+900 test images, 865 are classed rightly as tiles of a mosaic, and 865 as files.
 """
 
 import argparse

@@ -33,7 +33,7 @@ and [method.md](method.md) explains the symbols."""
 
 # These stand once, at the top, even where a command words them in its own way.
 SHARED = "MODEL DATA --device --strict --seed --precision --columns --tile --overlap --planes --every"
-SHARED += " --include --exclude --size --resize --map"
+SHARED += " --include --exclude --size --resize --map --sample --overwrite"
 
 
 def subcommands(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:

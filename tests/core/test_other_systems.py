@@ -15,7 +15,7 @@ import torch
 
 import directcopy
 from directcopy.cli import main
-from directcopy.core import files, shell
+from directcopy.core import errors, files, shell
 from directcopy.core.config.layers import request
 from directcopy.encoder import runners
 from directcopy.training import device_check
@@ -172,3 +172,10 @@ def test_an_untried_device_trains_only_if_it_agrees_with_the_cpu(
     assert same_weights(train_tiny(shapes, None, steps=1), expected)
     assert fault in caplog.text
     assert ("So the CPU is used" in caplog.text) == bool(fault)
+
+
+def test_the_advice_to_install_an_extra_suits_an_environment_without_pip(monkeypatch):
+    monkeypatch.setattr(errors, "find_spec", lambda name: None)
+    monkeypatch.setattr(sys, "executable", "python-of-uv")
+    with pytest.raises(errors.InputError, match=r'uv pip install --python python-of-uv "\.\[onnx\]"'):
+        errors.import_extra("no_such_package", "onnx", "Exporting")

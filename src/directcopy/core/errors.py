@@ -1,9 +1,13 @@
 """The failures that users are told about in one message, with no traceback."""
 
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
+
+from directcopy.core.shell import quote
 
 
 class InputError(ValueError):
@@ -49,7 +53,9 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
+        # An environment that uv made has no pip, and the pip on the user's path would install elsewhere.
+        pip = "pip install" if find_spec("pip") else f"uv pip install --python {quote(sys.executable)}"
         raise InputError(
             f"{purpose} needs the package {module}, which is not installed. "
-            f'In your checkout of directcopy, run: pip install ".[{extra}]"'
+            f'In your checkout of directcopy, run: {pip} ".[{extra}]"'
         ) from error

@@ -123,6 +123,8 @@ class Outputs:
         if not path.exists():
             return
         self._require_no_input(path)
+        if path.is_dir():
+            raise InputError(f"{path} is a folder, where a file is to be written. Move or rename it.")
         require_not_held(path)
         if not (self.overwrite or not path.stat().st_size or is_ours or self.is_ours(path)):
             raise InputError(
