@@ -5,8 +5,11 @@ import re
 
 import numpy as np
 import pytest
+import tifffile
 from browsing import expect, listed, look, press, saved, selected, tile
 from PIL import Image
+
+import directcopy
 
 
 def colour_on_screen(locator):
@@ -96,6 +99,7 @@ def test_accepting_the_screen_passes_over_what_is_left_out(one_wrong, visit):
     page = visit(f"{client.address}#view=class&name=red")
     images, before = listed(page), set(client.labels())
     press(page, "ArrowRight", "o", "o", "ArrowLeft", "o")  # the second is taken back in
+    page.reload()
     expect(tile(page, 1)).to_have_accessible_name("Left out")
     expect(page.locator(".tile:not([data-picture])")).to_have_count(0)
     look(page)
@@ -127,6 +131,35 @@ def test_brightness_contrast_and_a_band_change_what_is_seen(start, tmp_path, vis
     page.get_by_role("button", name="Reset").click()
     expect(page.locator("#picture")).not_to_have_attribute("src", re.compile("band"))
     assert colour_on_screen(page.locator("#canvas")) == pytest.approx((40, 80, 100), abs=2)
+
+
+def test_any_three_of_five_deep_bands_can_be_shown(start, tmp_path, visit):
+    (folder := tmp_path / "bands").mkdir()
+    for index in range(4):  # the rim of each band spans 0 to 1000, and band b holds 200 b + 100 within it
+        pixels = np.tile(np.arange(100, 1000, 200, np.uint16), (32, 32, 1))
+        pixels[: 3 + index], pixels[-3:] = 0, 1000
+        tifffile.imwrite(folder / f"{index}.tif", pixels, photometric="minisblack", planarconfig="contig")
+    directcopy.train(folder, run := tmp_path / "run", backbone="tiny", steps=0, report=False, quiet=True)
+    page = visit(f"{start(folder, run).address}#view=all")
+
+    def shows(picture, *bands):
+        expect(picture).to_have_js_property("complete", True)
+        assert colour_on_screen(picture) == pytest.approx([0.255 * (200 * b + 100) for b in bands], abs=2)
+
+    listed(page)
+    shows(picture := tile(page, 0).locator("img"), 0, 2, 4)
+    press(page, "b")
+    page.get_by_label("Show").select_option(label="Band 4 alone")
+    expect(picture).to_have_attribute("src", re.compile("band=3$"))
+    shows(picture, 3, 3, 3)
+    page.get_by_label("Show").select_option(label="Colour")
+    page.locator("#display").get_by_label("Red").select_option(label="Band 2")
+    page.get_by_label("Blue").select_option(label="Band 1")
+    expect(picture).to_have_attribute("src", re.compile("band=1&band=2&band=0"))
+    shows(picture, 1, 2, 0)
+    page.goto(page.url.partition("#")[0] + "brush")
+    expect(page.locator("#title")).to_have_text("0.tif")
+    shows(page.locator("#picture"), 1, 2, 0)
 
 
 def test_no_window_scrolls_sideways_or_hides_a_button(one_wrong, visit):

@@ -20,6 +20,9 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 import directcopy
+from directcopy.data import ReadOptions, open_collection
+from directcopy.data.labels import read_labels
+from directcopy.tasks.segment.clicks import read_clicks
 
 
 def test_a_killed_command_has_saved_what_it_confirmed(start, client_of, cli, few, tinted_run, tmp_path):
@@ -369,13 +372,14 @@ def test_with_no_model_it_adapts_once_and_the_page_sees_the_progress(
         with directcopy.core.progress.task("Fitting", 4) as task:
             task.advance()
             seen.append(json.loads(client_of(addresses[-1], None).ask("start").body))
-        return real(data, out, from_=tinted_run, **options)
+        return real(data, out, from_=tinted_run, **options | {"size": 32})  # as DINOv2 makes 98 of 100
 
     monkeypatch.setattr(module, "adapt", adapt)
-    client = start(few, None, show=addresses.append, size=32)
+    client = start(few, None, show=addresses.append, size=30)
     assert (client.folder / "run/encoder.safetensors").exists()
     client.label("red", 8)
-    assert start(few, None, size=32).labels() == {8: "red"}
+    client = start(few, None, size=30)
+    assert (client.labels(), client.project.session.spec.size) == ({8: "red"}, 32)
     assert [(each["heading"], each["task"]["share"]) for each in seen] == [
         ("Adapting a model to your images", 0.25)
     ]
@@ -410,6 +414,24 @@ def test_a_picture_that_is_saved_again_with_a_keyword_keeps_its_work(start, few,
     if not options:
         with_a_keyword((few / "red1.png").rename(few / "z.png"))
         assert start(few).on_disk() == {"red0.png": "ruby", "z.png": "red"}
+
+
+@pytest.mark.parametrize("options", [{}, {"resize": "crop", "size": 48}, {"tile": 16}])
+def test_other_commands_keep_a_label_through_new_metadata_but_not_new_pixels(start, few, tinted_run, options):
+    client, tiles = start(few, **options), 4 if "tile" in options else 1
+    client.label("blue", 0), client.label("red", 8 * tiles, 9 * tiles), client.paint("a", 8, [[2, 3]])
+    client.paint("b", 0, [[2, 3]]), client.paint("b", 9, [[2, 3]]), client.stop()
+    with_a_keyword(few / "red0.png")
+    Image.open(few / "red1.png").rotate(90).save(few / "red1.png")
+    reading = ReadOptions(tile=options.get("tile", 0))
+    labelled = read_labels(client.folder / "labels.csv", reading, 3)
+    named = {
+        path[:4]: name for path, name in zip(labelled.paths, labelled.label_names(), strict=True) if name
+    }
+    assert named == {"blue": "blue", "red0": "red"}
+    if not options:
+        marks = read_clicks(client.folder / "marks.csv", open_collection(few))
+        assert marks.classes == ["a", "b"]
 
 
 def test_unsaved_work_finds_a_picture_that_was_saved_again_and_waits_for_a_missing_one(start, few):

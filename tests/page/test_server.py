@@ -206,7 +206,7 @@ def test_a_confusion_has_the_interval_of_its_share(start):
         client.label(name, image, **origin)
     wilson = binomtest(1, 20).proportion_ci(method="wilson")
     expected = pytest.approx([5, 100 * wilson.low, 100 * wilson.high], abs=0.06)
-    assert client.ask("answers").json["estimate"]["confusions"] == [["blue", "red", 1, expected]]
+    assert client.ask("estimate").json["confusions"] == [["blue", "red", 1, expected]]
 
 
 def test_bad_input_gets_one_message_before_any_address(cli, few, tinted_run, tmp_path):

@@ -2,6 +2,9 @@
 
 A checksum is `d<length>-<hash>`, of a file's bytes or of its range in a shard or an array. All tiles, planes
 and frames of a file share it. Earlier tables hold `c<crc>`, of a file's length and its middle 64 kB.
+
+A pixel checksum is `p<width>x<height>x<channels>-<resize>-<hash>`, of an image as some network was given
+it. It says how it was taken, so any command can take it again. It outlasts a change of the file's metadata.
 """
 
 import hashlib
@@ -14,6 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
+from directcopy.core.errors import InputError
+from directcopy.core.sizes import Size, sides
 from directcopy.data.collection import Collection
 from directcopy.data.decoding.files import explained, head_of, is_fetched_whole, opened
 from directcopy.data.items import (
@@ -26,12 +31,16 @@ from directcopy.data.items import (
     iter_items,
     parse_region,
 )
+from directcopy.data.pixel_format import PixelFormat
+from directcopy.data.preprocess import prepare_batch
 from directcopy.data.workers import remembered, stored_answers
 
 _BLOCKS, _BLOCK_BYTES = 64, 250_000  # a file larger than all of them is known by blocks spread over it
 _TITLE = "Taking checksums"
 _CRC_BYTES = 1 << 16
 _FORMS = re.compile(r"d[0-9a-f]+-[0-9a-f]{16}|c[0-9a-f]{8}")
+_PIXEL_FORM = re.compile(r"p([1-9]\d{0,3})x([1-9]\d{0,3})x([1-9]\d{0,2})-([a-z]+)-[0-9a-f]+")
+_MOST_VALUES = 2**26  # of a network's input
 
 
 def checksum(item: Item) -> str:
@@ -74,6 +83,27 @@ def have_checksums(items: Sequence[Item], sums: Sequence[str], source: Path) -> 
         for row, now in zip(rows, _of_files(compute, [items[row] for row in rows], source), strict=True):
             agree[row] = now == sums[row]
     return agree
+
+
+def pixel_checksums(size: Size, format: PixelFormat, digests: np.ndarray, sizes: np.ndarray) -> list[str]:
+    """Return the pixel checksums of images, from the digests and the sizes that preparing them gave."""
+    start = "p{}x{}x{}-{}".format(*sides(size), format.channels, format.resize)
+    hashes = digests + (sizes.astype(np.uint64) << np.array([32, 0], np.uint64)).sum(1)
+    return [f"{start}-{value:x}" for value in hashes.tolist()]
+
+
+def has_pixels(item: Item, stored: str, tile: str) -> bool:
+    """Whether an image has the stored pixel checksum. It is decoded, so ask only if its checksum fails."""
+    if item.region and item.region.corner and (side := tile.removesuffix(".0")).isdecimal() and len(side) < 6:
+        item = item._replace(region=item.region._replace(side=int(side)))
+    with suppress(InputError):
+        if form := _PIXEL_FORM.fullmatch(stored):
+            width, height, channels = map(int, form.groups()[:3])
+            format = PixelFormat(channels, channels == 3, resize=form[4])  # type: ignore[arg-type]
+            if width * height * channels <= _MOST_VALUES:
+                now = prepare_batch((width, height), format, (as_items([item]), [""]))
+                return [stored] == pixel_checksums((width, height), format, now.digests, now.sizes)
+    return False
 
 
 def is_checksum(cell: str) -> bool:

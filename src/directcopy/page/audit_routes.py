@@ -1,5 +1,7 @@
 """The addresses that choose images to label, and that tell how far the guesses can be trusted."""
 
+from dataclasses import asdict
+
 import numpy as np
 from starlette.requests import Request
 from starlette.responses import Response
@@ -8,6 +10,7 @@ from starlette.routing import Route
 from directcopy.data.labels import Label
 from directcopy.page.edits import Refused
 from directcopy.page.replies import MOST_LISTED, as_json, number_of, project_of
+from directcopy.tasks.classify.estimates import proportion
 from directcopy.tasks.classify.predictions import Predictions
 
 
@@ -23,6 +26,15 @@ def audit(request: Request) -> Response:
     """Give the audit's next images. With `skipped=1`, those that a person was not sure of come again."""
     count, skipped = number_of(request, "count", MOST_LISTED), number_of(request, "skipped", 1, 0)
     return _with_origins(project_of(request).session.audit(count, skipped=bool(skipped)))
+
+
+def estimate(request: Request) -> Response:
+    """Tell how good the guesses are. That can take a second fit, so no key waits for it."""
+    predictions = _predictions(request)
+    if not (figures := predictions.estimate):
+        return as_json({"advice": predictions.no_estimate})
+    confusions = [[*each, proportion(each.count, figures.labels)] for each in figures.confusions]
+    return as_json(asdict(figures) | {"confusions": confusions})
 
 
 def more_labels(request: Request) -> Response:
@@ -54,6 +66,7 @@ def accept(request: Request) -> Response:
 ROUTES = [
     Route("/picks", picks),
     Route("/audit", audit),
+    Route("/estimate", estimate),
     Route("/more-labels", more_labels),
     Route("/confused", confused),
     Route("/accept", accept),

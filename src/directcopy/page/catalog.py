@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from directcopy.data import Collection
-from directcopy.data.checksums import checksum, checksums, find_by_content
+from directcopy.data.checksums import checksum, checksums, find_by_content, pixel_checksums
 from directcopy.data.items import Item, Region, Unreadable, file_item, parse_region
 from directcopy.data.labels.labels import note
 from directcopy.data.sources.memory import SOURCE
 from directcopy.data.tables.locating import spellings
 from directcopy.encoder.embedding.embeddings import Embeddings
+from directcopy.encoder.spec import Spec
 
 # An image's `checksum`, its `tile` side as text, a hash of its `pixels`, and for each of its `copies` the
 # path, found_in and group.
@@ -33,8 +34,8 @@ class Catalog:
     the same images, or with their tiles.
     """
 
-    def __init__(self, data: Collection, collection: Collection, embedded: Embeddings) -> None:
-        self._pixels = _pixel_hashes(collection, embedded)
+    def __init__(self, data: Collection, collection: Collection, embedded: Embeddings, spec: Spec) -> None:
+        self._pixels = _pixel_hashes(collection, embedded, spec)
         self.data, self.collection, self._checksums = data, collection, checksums(collection)
         self.source = "" if data.source == SOURCE else data.source.as_posix()
         self._regions: list[Region | None] = collection.items["region"].tolist()
@@ -137,16 +138,14 @@ class Catalog:
         return numbers
 
 
-def _pixel_hashes(images: Collection, embedded: Embeddings) -> list[str]:
+def _pixel_hashes(images: Collection, embedded: Embeddings, spec: Spec) -> list[str]:
     """Return a hash of each image's size and of what the network saw of it, or "" if that is nothing."""
-    hashes = (
-        embedded.digests + (embedded.sizes.astype(np.uint64) << np.array([32, 0], np.uint64)).sum(1)
-    ).tolist()
+    hashes = pixel_checksums(spec.size, spec.format, embedded.digests, embedded.sizes)
     if not embedded.collection.reading.tile or images is embedded.collection:
-        return [f"{value:x}" for value in hashes[: len(images)]]
-    tiles: dict[str, list[tuple[object, int]]] = {}
+        return hashes[: len(images)]
+    tiles: dict[str, list[tuple[object, str]]] = {}
     for path, value in zip(embedded.paths, hashes, strict=True):
         file, tile = parse_region(path)
         if tile:
             tiles.setdefault(tile._replace(corner=None).name(file), []).append((tile.corner, value))
-    return [short_hash(str(tiles[path])) if path in tiles else "" for path in images.paths]
+    return [f"t{short_hash(str(tiles[path]))}" if path in tiles else "" for path in images.paths]

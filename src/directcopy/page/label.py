@@ -6,7 +6,7 @@ import time
 import webbrowser
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -108,8 +108,7 @@ def served(
 ) -> Iterator[Project]:
     """Serve a project's page. `show` gets the address after the quick checks, and before any long work."""
     with ExitStack() as held:
-        busy = f"Another `directcopy label` is using {out}. Open the address that it printed, or stop it."
-        held.enter_context(locked_folder(out, LOCK, busy))
+        held.enter_context(_locked(out))
         listener = held.enter_context(listen(port, read_settings(out).port))
         start, token, port = Startup(), secrets.token_hex(16), listener.getsockname()[1]
         decoders = held.enter_context(ThreadPoolExecutor(2))
@@ -121,6 +120,28 @@ def served(
             remember_port(out, port)
             show(f"http://{HOST}:{port}/{token}/")
 
+        project = held.enter_context(_opened(model, data, out, start, show_page, labels, options))
+        with server:  # it stops first, so that no request finds the project closed
+            yield project
+
+
+def _locked(out: Path) -> AbstractContextManager[object]:
+    busy = f"Another `directcopy label` is using {out}. Open the address that it printed, or stop it."
+    return locked_folder(out, LOCK, busy)
+
+
+@contextmanager
+def _opened(
+    model: ModelLike | None,
+    data: Data,
+    out: Path,
+    start: Startup,
+    show_page: Callable[[], None],
+    labels: Any,
+    options: Mapping[str, Any],
+) -> Iterator[Project]:
+    """Open the project in the locked folder `out`, and hand it to `start`, whose page shows the progress."""
+    with ExitStack() as held:
         flags = dict(options)
         outputs = Outputs(flags.pop("overwrite", False), model, labels)
         adapting = dict(flags)
@@ -147,8 +168,7 @@ def served(
         except Exception as error:
             start.fail(error)
             raise
-        with server:  # it stops first, so that no request finds the project closed
-            yield project
+        yield project
 
 
 def _work_in(project: Project) -> str:

@@ -30,6 +30,7 @@ class LabelsFile(TableFile):
         known = {
             IMAGE: key,
             "checksum": place["checksum"],
+            "pixel_checksum": place.get("pixels", ""),
             "tile": place["tile"],
             **(_cells(record, item) if item else {}),
         }

@@ -22,7 +22,11 @@ class MarksFile(TableFile):
         place = record.sections["places"][stroke["image"]]
         path, found_in, _ = place["copies"][0]
         cells = {IMAGE: stroke["image"], "path": path, "found_in": found_in, "checksum": place["checksum"]}
-        cells |= {"label": label_cell(record, stroke), "stroke": key}
+        cells |= {
+            "label": label_cell(record, stroke),
+            "stroke": key,
+            "pixel_checksum": place.get("pixels", ""),
+        }
         cells["value"] = stroke["class"] and str(record.sections["classes"][stroke["class"]]["value"])
         cells = {title: cell for title, cell in cells.items() if cell}
         points = zip(stroke["points"], stroke.get("notes") or repeat({}), strict=False)

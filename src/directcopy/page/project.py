@@ -99,7 +99,7 @@ class Project:
                 data = images = self._list_whole_images() if data.reading.tile else data
             catalog = self._catalogs.get("labels")
             if not catalog or catalog.collection is not images:
-                catalog = Catalog(data, images, self.session.images)
+                catalog = Catalog(data, images, self.session.images, self.session.spec)
             self._log.add_images(catalog.listing, catalog.places())
             self._catalogs[kind] = catalog
             return catalog

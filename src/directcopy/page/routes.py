@@ -1,7 +1,6 @@
 """The page's addresses. Each one asks the project or its session, and gives the answer as JSON."""
 
 from concurrent.futures import Executor
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,6 @@ from directcopy.page.guard import Guard
 from directcopy.page.record import KINDS, Kind
 from directcopy.page.replies import MOST_LISTED, as_json, image_of, number_of, project_of
 from directcopy.page.start import Startup
-from directcopy.tasks.classify.estimates import Estimate, proportion
 from directcopy.tasks.classify.predictions import Predictions
 
 STATIC = Path(__file__).parent / "static"
@@ -113,15 +111,7 @@ def _as_dict(answers: Predictions) -> dict[str, Any]:
         "confidence": np.rint(confidence * 10_000).astype(int).tolist(),  # short, and fine enough to sort
         "unknown": answers.unknown.astype(int).tolist(),
         "suspects": [[suspect.image, suspect.looks_like] for suspect in answers.suspects],
-        "estimate": answers.estimate and _with_rates(answers.estimate),
-        "no_estimate": answers.no_estimate,
     }
-
-
-def _with_rates(estimate: Estimate) -> dict[str, Any]:
-    """Each confusion gains its share of all guesses."""
-    confusions = [[*each, proportion(each.count, estimate.labels)] for each in estimate.confusions]
-    return asdict(estimate) | {"confusions": confusions}
 
 
 def _failure(request: Request, error: Exception) -> Response:

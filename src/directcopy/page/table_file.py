@@ -335,7 +335,9 @@ class TableFile(ABC):
             row[IMAGE] = image or short_hash(ascii([path, checksum, tile]))
             if not image and not draft.get("places", row[IMAGE]):
                 copy = [path, row.get("found_in", ""), ""]
-                draft.set("places", row[IMAGE], {"checksum": checksum, "tile": tile, "copies": [copy]})
+                pixels = row.get("pixel_checksum", "") if checksum else ""
+                place = {"checksum": checksum, "tile": tile, "pixels": pixels, "copies": [copy]}
+                draft.set("places", row[IMAGE], place)
 
     def _report(self, revision: Revision) -> dict[str, Any] | None:
         counts = revision.counts

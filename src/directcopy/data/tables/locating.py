@@ -6,6 +6,7 @@ import stat
 import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -13,7 +14,7 @@ from urllib.parse import unquote
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data.buckets import as_path, is_url, listing
-from directcopy.data.checksums import current_paths, have_checksums, is_checksum
+from directcopy.data.checksums import current_paths, has_pixels, have_checksums, is_checksum
 from directcopy.data.collection import Collection
 from directcopy.data.decoding.files import IMAGE_SUFFIXES
 from directcopy.data.items import Item, file_item, item_at, iter_items, parse_region, stamp, whole_files
@@ -162,11 +163,16 @@ def _find_within(
 
 
 def _follow(
-    file: Path, located: list[Located], sums: list[str], places: Sequence[Collection]
+    file: Path,
+    located: list[Located],
+    sums: list[str],
+    pixels: list[tuple[str, str]],
+    places: Sequence[Collection],
 ) -> tuple[list[Located], dict[int, Path]]:
     """Replace each image that lacks its row's checksum by the one in `places` that has it, or else by None.
 
-    Also returns the data in which each moved image was found, by its row.
+    An image whose file was only saved anew stays, by its pixel checksum and tile in `pixels`. Also returns
+    the data in which each moved image was found, by its row.
     """
     named = {
         row: image if isinstance(image, Item) else file_item(file.parent / path)
@@ -175,7 +181,10 @@ def _follow(
     }
     source = places[0].source if places else file
     agree = have_checksums(list(named.values()), [sums[row] for row in named], source)
-    kept = {row for row, same in zip(named, agree, strict=True) if same}
+    saved_anew = cache(has_pixels)  # many marks lie on one image
+    kept = {
+        row for row, same in zip(named, agree, strict=True) if same or saved_anew(named[row], *pixels[row])
+    }
     summed = [row for row, cell in enumerate(sums) if cell]
     followed, moved_to = [*located], dict[int, Path]()
     for data in places:
@@ -252,6 +261,7 @@ def locate_rows(
     A row with a checksum gets the image that has it, under whatever name, and never another.
     """
     paths, origins = table.cells(column), table.cells("foundin" if open_data else None)
+    pixels = list(zip(table.keywords("pixelchecksum"), table.cells("tile"), strict=True))
     rows_of = zip(table.keywords("checksum"), names, table.keywords("chosen"), strict=True)
     sums = [
         cell if is_checksum(cell) and (name or chosen != "guess" or row < _CHECKED_GUESSES) else ""
@@ -265,7 +275,8 @@ def locate_rows(
             data, images = _find_within(table.file, origin, written, stored, open_data, beside)
         else:
             images = _find_by_name(table.file, written, beside)
-        images, moved_to = _follow(table.file, images, stored, [place for place in (data, beside) if place])
+        places = [place for place in (data, beside) if place]
+        images, moved_to = _follow(table.file, images, stored, [pixels[row] for row in rows], places)
         for at, (row, image) in enumerate(zip(rows, images, strict=True)):
             source = moved_to.get(at, data.source if data else None)
             located[row], sources[row] = image, source.as_posix() if source else ""

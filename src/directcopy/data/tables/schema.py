@@ -6,9 +6,9 @@ import unicodedata
 # `tile` is a tile's side in pixels. The others say how an image came to be labelled: see `labels.Label`.
 NOTES = ("chosen", "drawn_from", "position", "confirmed", "tile")
 # `found_in` is the data that `path` lies within, and `checksum` tells the image from another of its name.
-LABEL_TABLE = ("path", "label", *NOTES[:-1], "group", "tile", "checksum", "found_in")
+LABEL_TABLE = ("path", "label", *NOTES[:-1], "group", "tile", "checksum", "pixel_checksum", "found_in")
 EDGES = ("left", "top", "right", "bottom")  # of a box, in pixels
-MARKS_TABLE = ("path", "x", "y", "label", "value", "stroke", "found_in", "checksum")
+MARKS_TABLE = ("path", "x", "y", "label", "value", "stroke", "found_in", "checksum", "pixel_checksum")
 _PATH_COLUMNS = ("path", "found_in", "mask", "heat")
 # A spreadsheet would respell a number, which in these columns is a name. In any other, a number is harmless.
 _NAME_COLUMNS = ("label", "guess", "looks_like", "runner_up", "group")

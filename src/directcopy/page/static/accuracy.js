@@ -2,17 +2,20 @@
 
 import { byId, counted, element, number, option, percent, range, refill } from "./dom.js";
 import { get } from "./server.js";
-import { on, store } from "./store.js";
+import { emit, on, store } from "./store.js";
+import { answersAreCurrent } from "./sync.js";
 import { AUDIT } from "./views.js";
 import { addressOf, go, workspace } from "./workspace.js";
 
 const MOST_CONFUSIONS = 8;
 const ACCURACIES = [80, 90, 95, 97, 99]; // percent, to choose from
+const PAUSE_MILLISECONDS = 2000;
 
+let estimate = null; // the latest that came: figures, or {advice} on why there are none
 let fetched = {}; // {moreLabels, acceptance}, each once it has come for these answers
 
 /** The interval of the accuracy on new images or, before an audit, of the guesses here. */
-export const headline = () => store.answers?.estimate?.new_images ?? store.answers?.estimate?.accuracy;
+export const headline = () => estimate?.new_images ?? estimate?.accuracy;
 
 const acceptKey = () => `accept ${store.project.key}`;
 /** The accuracy that guesses must have to be taken unseen. */
@@ -72,10 +75,10 @@ function comparison({ baseline, beats_baseline }) {
   return baseline && text(`Always answering the commonest class would score ${score}.`);
 }
 
-function headlineCard(estimate) {
+function headlineCard() {
   const interval = headline();
   if (!interval) {
-    const advice = store.answers ? `${store.answers.no_estimate} An audit will measure it.` : "Label images of at least two classes under Next.";
+    const advice = estimate ? `${estimate.advice} An audit will measure it.` : "Label images of at least two classes under Next.";
     return card("No figure yet", text(advice));
   }
   const { new_images, accuracy } = estimate;
@@ -130,11 +133,10 @@ function acceptCard() {
 }
 
 function paint() {
-  const estimate = store.answers?.estimate;
   const isAudited = Boolean(estimate?.shares);
   const stacks = isAudited
-    ? [[sharesCard(estimate)], [headlineCard(estimate), moreLabelsCard()], [acceptCard()], [auditCard(true)], [confusionsCard(estimate)], [recallCard(estimate)]]
-    : [[headlineCard(estimate)], store.answers && [auditCard(false), moreLabelsCard()]].filter(Boolean);
+    ? [[sharesCard(estimate)], [headlineCard(), moreLabelsCard()], [acceptCard()], [auditCard(true)], [confusionsCard(estimate)], [recallCard(estimate)]]
+    : [[headlineCard()], store.answers && [auditCard(false), moreLabelsCard()]].filter(Boolean);
   // Card by card, so that one whose text has just come takes no click from another.
   const panel = byId("accuracy");
   while (panel.children.length > stacks.length) panel.lastChild.remove();
@@ -149,8 +151,37 @@ function refresh(kept = {}) {
     own[name] ??= await get(address, query).catch(({ message }) => ({ advice: message }));
     if (own === fetched) paint();
   }
-  if (store.answers?.estimate?.shares) ask("acceptance", "accept", { percent: wantedAccuracy() });
+  if (estimate?.shares) ask("acceptance", "accept", { percent: wantedAccuracy() });
   if (store.answers) ask("moreLabels", "more-labels");
 }
 
-export const startAccuracy = () => on("view answers", () => workspace.listing.loading || refresh());
+let [estimated, pausing] = [{ answers: null }, 0];
+
+/** Resolves once the figures are those of the present answers. */
+export function estimateIsCurrent() {
+  const { answers } = store;
+  async function ask() {
+    const reply = answers && (await get("estimate").catch(({ message }) => ({ advice: message })));
+    if (estimated.answers !== answers) return estimated.coming;
+    estimate = reply;
+    emit("estimate");
+  }
+  if (estimated.answers !== answers) (estimated = { answers }).coming = ask();
+  return estimated.coming;
+}
+
+/** The accuracy at which Export marks the guesses that can be taken unseen, or 0 before an audit. */
+export async function exportedAccuracy() {
+  await answersAreCurrent();
+  await estimateIsCurrent();
+  return estimate?.shares ? wantedAccuracy() : 0;
+}
+
+export function startAccuracy() {
+  on("view estimate", () => workspace.listing.loading || refresh());
+  // The figures can take a second fit, so elsewhere they wait until the person pauses.
+  on("labels answers", () => {
+    clearTimeout(pausing);
+    pausing = setTimeout(estimateIsCurrent, workspace.view === "accuracy" ? 0 : PAUSE_MILLISECONDS);
+  });
+}

@@ -3,7 +3,7 @@
 import { counted } from "./dom.js";
 import * as edits from "./edits.js";
 import { pictureState, reveal, screenful, scrollToTop } from "./grid.js";
-import { extendTo, imageAtCursor, leftOut, select, selection, span, targetPlaces, targets } from "./selection.js";
+import { extendTo, imageAtCursor, leftOut, select, selection, setLeftOut, span, targetPlaces, targets } from "./selection.js";
 import { emit, isSteady, on, proposalOf, store } from "./store.js";
 import { go, isAudit, workspace } from "./workspace.js";
 
@@ -86,11 +86,11 @@ export function acceptTargets() {
 /** The targets that have a guess to pass over, or that were left out. */
 export const omissibleTargets = () => (isAudit() ? [] : targets().filter((image) => !store.labels.has(image) && (proposalOf(image) || leftOut.has(image))));
 
-/** Leave the targets out of what A accepts, or take them back in. Nothing is saved: they stay without a label. */
+/** Leave the targets out of what A accepts, or take them back in. They stay without a label. */
 export function toggleLeftOut() {
   const images = hasVisibleTarget() ? omissibleTargets() : [];
   const returning = images.every((image) => leftOut.has(image));
-  for (const image of images) leftOut[returning ? "delete" : "add"](image);
+  setLeftOut(images, !returning);
   if (returning) select(selection.places);
   else advance();
 }

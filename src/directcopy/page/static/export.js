@@ -45,8 +45,8 @@ function segmenterFiles({ folder, command }) {
   ];
 }
 
-/** Returns the dialog. */
-function run(address, request, describe) {
+/** `write` has the files written, and describes them. Returns the dialog. */
+function run(write) {
   const doing = element("p", {}, "Waiting until your changes are saved…");
   const body = element("div", { role: "status" }, doing, element("progress"));
   const box = dialog("Export", body);
@@ -57,12 +57,12 @@ function run(address, request, describe) {
   saved()
     .then(() => {
       doing.textContent = "Writing the files…";
-      return post(address, request);
+      return write();
     })
-    .then((reply) => finish("Exported", describe(reply)), (failure) => finish("Not exported", element("p", {}, failure.message)));
+    .then((content) => finish("Exported", content), (failure) => finish("Not exported", element("p", {}, failure.message)));
   return box;
 }
 
-/** `accept` is the accuracy at which guesses are marked as fit to take unseen, or 0 for no marks. */
-export const exportClassifier = (accept) => run(`export?accept=${accept}`, {}, (reply) => classifierFiles(reply, accept));
-export const exportSegmenter = (patch) => run("brush/export", { patch }, segmenterFiles);
+/** `accuracy()` gives that at which guesses are marked as fit to take unseen, or 0 for no marks. */
+export const exportClassifier = (accuracy) => run(() => accuracy().then(async (accept) => classifierFiles(await post(`export?accept=${accept}`), accept)));
+export const exportSegmenter = (patch) => run(() => post("brush/export", { patch }).then(segmenterFiles));

@@ -1,6 +1,6 @@
 // Starts the page's parts, once the server has the images ready.
 
-import { startAccuracy, wantedAccuracy } from "./accuracy.js";
+import { exportedAccuracy, startAccuracy } from "./accuracy.js";
 import { startDisplay } from "./display.js";
 import { byId } from "./dom.js";
 import { exportClassifier } from "./export.js";
@@ -10,6 +10,7 @@ import { startGrid } from "./grid.js";
 import { startKeys } from "./keys.js";
 import { startPalette } from "./palette.js";
 import { startPointer } from "./pointer.js";
+import { startLeftOut } from "./selection.js";
 import { startStatus } from "./status.js";
 import { store } from "./store.js";
 import { startSync } from "./sync.js";
@@ -30,9 +31,10 @@ startAccuracy();
 startPalette();
 startFooter();
 byId("export-button").onclick = () => {
-  const box = exportClassifier(store.answers?.estimate?.shares ? wantedAccuracy() : 0);
+  const box = exportClassifier(exportedAccuracy);
   box.addEventListener("close", focusPanel); // or Enter would export again
 };
 startKeys();
 await startSync();
+startLeftOut();
 await startWorkspace();

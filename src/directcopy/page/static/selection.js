@@ -1,12 +1,35 @@
 // The images of the view, and which of them a key would act on: the selected ones, or else the one at the cursor.
 
-import { emit } from "./store.js";
+import { record } from "./record.js";
+import { emit, store } from "./store.js";
 
 /** `cursor`, `anchor` and the members of the sets are places in `images`. `held` is what the large view has put aside. */
 export const selection = { images: [], cursor: 0, anchor: 0, places: new Set(), held: new Set() };
 
 /** The images whose guesses are passed over when a screenful is accepted. */
 export const leftOut = new Set();
+
+// The browser keeps them by their content, for all of its tabs.
+const leftOutKey = () => `left out ${store.project.key}`;
+const keptOut = () => new Set(JSON.parse(localStorage.getItem(leftOutKey())));
+
+function readLeftOut() {
+  const ids = keptOut();
+  leftOut.clear();
+  if (ids.size) record.ids.forEach((id, image) => ids.has(id) && leftOut.add(image));
+}
+
+export function setLeftOut(images, areOut) {
+  const ids = keptOut();
+  for (const image of images) ids[areOut ? "add" : "delete"](record.ids[image]);
+  localStorage.setItem(leftOutKey(), JSON.stringify([...ids]));
+  readLeftOut();
+}
+
+export function startLeftOut() {
+  readLeftOut();
+  addEventListener("storage", ({ key }) => key === leftOutKey() && (readLeftOut(), emit("selection")));
+}
 
 export function setImages(images) {
   Object.assign(selection, { images, cursor: 0, anchor: 0, places: new Set(), held: new Set() });

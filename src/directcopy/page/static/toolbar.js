@@ -74,7 +74,7 @@ export function startToolbar() {
   for (const [name, { tab }] of Object.entries(views)) {
     if (tab) byId("tabs").append(element("a", { href: addressOf(name) }, tab, (badges[name] = element("small"))));
   }
-  on("view answers", paintTabs);
+  on("view answers estimate", paintTabs);
   on("view filtering", paintView);
   on("selection", paintPlace);
 }

@@ -2,7 +2,7 @@
 //
 // `list(query)` gives {title, hint, images, empty: [heading, advice], originOf, isOpen, answered, only}, all but the first optional.
 
-import { wantedAccuracy } from "./accuracy.js";
+import { estimateIsCurrent, wantedAccuracy } from "./accuracy.js";
 import { counted } from "./dom.js";
 import { get } from "./server.js";
 import { confidenceOf, guessOf, runnerUpOf, store } from "./store.js";
@@ -120,6 +120,12 @@ async function audit({ skipped = 0 }) {
   };
 }
 
+async function accuracy() {
+  await answersAreCurrent();
+  await estimateIsCurrent();
+  return { title: "Accuracy", hint: "How far the guesses can be trusted." };
+}
+
 async function confusion({ label = "", guess = "" }) {
   await answersAreCurrent();
   const mistaken = await get("confused", { label, guess });
@@ -161,7 +167,7 @@ export const views = {
     filters: true,
     choice: ["show", { all: "All", unlabelled: "Unlabelled", labelled: "Labelled", unsure: "Not sure" }],
   },
-  accuracy: { tab: "Accuracy", list: () => ({ title: "Accuracy", hint: "How far the guesses can be trusted." }) },
+  accuracy: { tab: "Accuracy", list: accuracy },
   similar: { list: similar },
   audit: { list: audit, under: "accuracy" },
   confusion: { list: confusion, under: "accuracy", filters: true },
