@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from directcopy.tasks.cache import CacheContents, cache
     from directcopy.tasks.check import check
     from directcopy.tasks.classify.classify import classify
-    from directcopy.tasks.classify.estimator import Classifier
+    from directcopy.tasks.classify.estimator import Classifier, Regressor
     from directcopy.tasks.classify.pick import pick
     from directcopy.tasks.classify.results import Classification, Picks
     from directcopy.tasks.embed.embed import embed, load
@@ -91,6 +91,7 @@ __all__ = [
     "Match",
     "Outliers",
     "Picks",
+    "Regressor",
     "Report",
     "Scores",
     "Segmentation",
@@ -127,7 +128,7 @@ _HOMES = {
     "tasks.cache": ("CacheContents", "cache"),
     "tasks.check": ("check",),
     "tasks.classify.classify": ("classify",),
-    "tasks.classify.estimator": ("Classifier",),
+    "tasks.classify.estimator": ("Classifier", "Regressor"),
     "tasks.classify.pick": ("pick",),
     "tasks.classify.results": ("Classification", "Picks"),
     "tasks.embed.embed": ("embed", "load"),

@@ -11,7 +11,7 @@ from PIL import Image, ImageFilter
 import directcopy
 from directcopy import Classifier, InputError
 from directcopy.encoder.head_file import load_head
-from directcopy.tasks.classify import fitting
+from directcopy.tasks.classify.audit_results import Guesses
 from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.memory import remember
 from directcopy.vectors import anchor_graph
@@ -54,8 +54,9 @@ def test_the_memory_gives_back_vectors_and_labels_beyond_the_anchors(monkeypatch
     monkeypatch.setattr(anchor_graph, "MOST_ANCHORS", 40)
     x, rows = np.float32(np.random.default_rng(0).normal(3, 1, (100, 12))), np.arange(0, 100, 3)
     graph, numbers = anchor_graph.fit_anchor_graph(x, frozen_dim), np.arange(100)
-    fit = fitting.fit(graph, rows, rows % 2)
-    memory = remember(graph, fit, np.uint64(numbers), numbers, rows, rows % 2)
+    memory = remember(
+        graph, rows, Guesses(rows % 2, np.ones(len(rows))), np.uint64(numbers), numbers, rows, rows % 2
+    )
     images, labels = memory.digests.numpy(), memory.labels.numpy()
     np.testing.assert_allclose(
         memory.vectors([block.anchor_index for block in graph.blocks]), x[images], atol=0.005

@@ -1,32 +1,37 @@
 """`directcopy classify`."""
 
 import argparse
+import math
 import os
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import directcopy
 from directcopy.cli.parser import Result, add_labels, add_map, add_model_and_data, add_overwrite, keywords
-from directcopy.cli.pick import next_command
+from directcopy.cli.pick import add_task, next_command
 from directcopy.core.progress import counted, legible
 from directcopy.core.shell import quote
 
 if TYPE_CHECKING:
     from directcopy import Classification
     from directcopy.tasks.classify.estimates import Estimate, Interval
+    from directcopy.tasks.classify.mean_errors import Amount
 
-_SHOWN, _SHOWN_CONFUSIONS = 12, 5
+_SHOWN, _SHOWN_TAGS, _SHOWN_CONFUSIONS = 12, 30, 5
 
 JSON_KEYS = (
     "out, images, labelled, class_counts, unknown, unlike, new_images, expected_accuracy, margin, "
     "estimate_from, unanswered, confusions, suspects, more_labels, gain, after an audit shares, recall, "
-    "baseline and beats_baseline, with --accept accepted and acceptance, and with --sample sampled_from"
+    "baseline and beats_baseline, with --accept accepted and acceptance, with --sample sampled_from, "
+    "for tags precision, and for numbers mean_error, baseline_error, in_range and unit"
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_and_data(parser)
     add_labels(parser, "a filled-in table, or a folder for each class (a saved classifier needs none)")
+    add_task(parser)
     help = "the table to write, as .csv or .parquet, or an existing folder in which to write a new one"
     parser.add_argument("--out", required=True, metavar="FILE", help=help)
     add_overwrite(parser)
@@ -54,17 +59,17 @@ def percent(text: str) -> float:
 
 def run(args: argparse.Namespace) -> Result:
     result = directcopy.classify(**keywords(args))
-    counts, unknown = dict(Counter(result.labels).most_common()), int(result.unknown.sum())
+    report, unknown = _REPORTS[result.task](result, args), int(result.unknown.sum())
     source = f"from {counted(result.labelled, 'label')}" if result._is_fitted else f"with {args.model}"
     out = str(result.out) if os.path.isdir(args.out) else args.out  # noqa: PTH112
     paragraphs = [
         [result.why_unlike] * result.unlike,
-        [f"Classified {counted(len(result.paths), 'image')} {source}, in {out}.", *_classes(result, counts)],
+        [f"Classified {counted(len(result.paths), 'image')} {source}, in {out}.", *report.answers],
         [f"These counts are of a random sample. There are {result.sampled_from or 0:,} images in all."]
         * bool(result.sampled_from),
         [f"Marked `unknown`, for being unlike the images that the classifier knows: {unknown:,}."]
         * bool(unknown),
-        _accuracy(result, args),
+        report.trust,
         [result.more_labels.advice] if result.more_labels else [],
         _acceptance(result, args),
         _mistakes(result),
@@ -72,16 +77,96 @@ def run(args: argparse.Namespace) -> Result:
         _written(result, args),
     ]
     keys = ["unlike", "new_images", "expected_accuracy", "margin", "estimate_from", "unanswered"]
-    keys += ["confusions", "suspects", "more_labels", "gain"]
+    keys += ["confusions", "suspects", "more_labels", "gain", *report.keys]
     keys += ["shares", "recall", "baseline", "beats_baseline"] * bool(result.shares)
     keys += ["sampled_from"] * bool(result.sampled_from)
-    data = {"out": out, "images": len(result.paths), "labelled": result.labelled, "class_counts": counts}
+    data = {
+        "out": out,
+        "images": len(result.paths),
+        "labelled": result.labelled,
+        "class_counts": report.counts,
+    }
     data |= {"unknown": unknown} | {key: _plain(getattr(result, key)) for key in keys}
     if result.acceptance:
         promise = {key: getattr(result.acceptance, key) for key in ("threshold", "more", "advice")}
         data |= {"accepted": int(result.acceptance.accepted.sum()), "acceptance": promise}
     text = "\n\n".join("\n".join(legible(line, "") for line in lines) for lines in paragraphs if lines)
     return Result(data, text)
+
+
+class _Report(NamedTuple):
+    """What is said in one way for classes, and in others for tags and numbers."""
+
+    counts: dict[str, int]
+    answers: list[str]  # lines on the answers
+    trust: list[str]  # and on how far to trust them
+    keys: Sequence[str] = ()  # further ones, of --json
+
+
+def _of_classes(result: "Classification", args: argparse.Namespace) -> _Report:
+    counts = dict(Counter(result.labels).most_common())
+    return _Report(counts, _classes(result, counts), _accuracy(result, args))
+
+
+def _of_tags(result: "Classification", args: argparse.Namespace) -> _Report:
+    from directcopy.data.labels import split_tags
+
+    counts = dict(Counter(tag for label in result.labels for tag in split_tags(label)).most_common())
+    trust = _accuracy(result, args)
+    if result.new_images or result.expected_accuracy is not None:
+        trust.insert(0, "An image counts as right only if all its tags are.")
+    return _Report(counts, _classes(result, counts, "tag", _SHOWN_TAGS), trust, ["precision"])
+
+
+def _of_numbers(result: "Classification", args: argparse.Namespace) -> _Report:
+    unit, numbers = f" {result.unit}".rstrip(), sorted(result.labels)
+    answers = [
+        f"The numbers run from {numbers[0]:g} to {numbers[-1]:g}{unit}, and the middle one is "
+        f"{numbers[len(numbers) // 2]:g}.",
+        "The labels are too few for ranges, so `low` and `high` are empty. Label at least nine images."
+        if result.low is None or math.isnan(result.low[0])
+        else "For these images, `low` and `high` may miss the truth more often than one time in ten."
+        if result.unlike
+        else "Nine times in ten, the truth lies from `low` to `high`.",
+    ]
+
+    def amount(figure: "Amount") -> str:
+        return f"{_short(figure.value)}{unit}" + (
+            f" ({_short(figure.low)} to {_short(figure.high)})"
+            if figure.high and figure.low is not None
+            else ""
+        )
+
+    trust = [result.no_estimate] * bool(result.no_estimate)
+    if result.mean_error and result.baseline_error:
+        basis = _ERROR_BASES.get(
+            result.estimate_from, "On your labels, each left out in turn, the mean error is"
+        )
+        trust += [
+            f"{basis} {amount(result.mean_error)}.",
+            f"Always answering the median would be off by {amount(result.baseline_error)}.",
+        ]
+    if result.in_range:
+        trust += [f"The ranges held the truth for {_span(result.in_range)} of the audit."]
+    if result.estimate_from == "audit":
+        trust += _gaps(result, result.unanswered, args)
+    else:
+        trust += [
+            "Only a random sample can tell the error on these images. Label one, and add it as --labels:",
+            _audit_command(result, args, 100),
+        ]
+    return _Report({}, answers, trust, ["mean_error", "baseline_error", "in_range", "unit"])
+
+
+_REPORTS = {"class": _of_classes, "tags": _of_tags, "number": _of_numbers}
+_ERROR_BASES = {
+    "audit": "The audit puts the mean error on new images at",
+    None: "By its own audit, its mean error on new images of the same kind is",
+}
+
+
+def _short(number: float) -> str:
+    return f"{float(f'{number:.3g}'):,g}"
 
 
 def _plain(value: Any) -> Any:
@@ -98,18 +183,25 @@ def _span(figure: "Interval") -> str:
     return "{1:.{0}f}% ({2:.{0}f} to {3:.{0}f})".format(digits, *figure)
 
 
-def _classes(result: "Classification", counts: dict[str, int]) -> list[str]:
-    if (shares := result.shares) and (recall := result.recall):
+def _classes(
+    result: "Classification", counts: dict[str, int], noun: str = "class", shown: int = _SHOWN
+) -> list[str]:
+    if shares := result.shares:
         names = sorted(shares, key=lambda name: -shares[name].value)
-        lines = [f"  {'true share':<22}{'images':>9}  {'recall':<25}class"] + [
+        rates = {title: each for title in ("precision", "recall") if (each := getattr(result, title))}
+        lines = [f"  {'true share':<22}{'images':>9}  {''.join(f'{title:<25}' for title in rates)}{noun}"] + [
             f"  {_span(shares[name]):<22}{counts.get(name, 0):>9,}  "
-            f"{'too few audited' if recall[name][1:] == (0, 100) else _span(recall[name]):<25}{name}"
-            for name in names[:_SHOWN]
+            + "".join(
+                f"{'too few audited' if rate[name][1:] == (0, 100) else _span(rate[name]):<25}"
+                for rate in rates.values()
+            )
+            + name
+            for name in names[:shown]
         ]
     else:
         names = list(counts)
-        lines = [f"{counts[name]:>9,}  {name}" for name in names[:_SHOWN]]
-    return lines + [f"  and {len(names) - _SHOWN:,} more classes"] * (len(names) > _SHOWN)
+        lines = [f"{counts[name]:>9,}  {name}" for name in names[:shown]]
+    return lines + [f"  and {len(names) - shown:,} more"] * (len(names) > shown)
 
 
 def _accuracy(result: "Classification", args: argparse.Namespace) -> list[str]:
@@ -138,7 +230,6 @@ def _accuracy(result: "Classification", args: argparse.Namespace) -> list[str]:
 
 
 def _audited(result: "Classification", estimate: "Estimate", args: argparse.Namespace) -> list[str]:
-    assert estimate.baseline
     basis = f"The audit of {counted(estimate.labels, 'image')}"
     lines = [
         f"{basis} puts the accuracy on new images at {_span(estimate.new_images)}."
@@ -148,17 +239,19 @@ def _audited(result: "Classification", estimate: "Estimate", args: argparse.Name
     ]
     if estimate.accuracy:
         lines += [f"Of the guesses in this table, {_span(estimate.accuracy)} are right."]
-    lines += [f"Always answering the commonest class would score {_span(estimate.baseline)}."]
-    lines += ["As far as the audit can tell, the classifier is no better than that."] * (
-        not estimate.beats_baseline
+    if estimate.baseline:
+        lines += [f"Always answering the commonest class would score {_span(estimate.baseline)}."]
+    if estimate.beats_baseline is False:
+        lines += ["As far as the audit can tell, the classifier is no better than that."]
+    return lines + _gaps(result, estimate.blank, args)
+
+
+def _gaps(result: "Classification", count: int, args: argparse.Namespace) -> list[str]:
+    said = (
+        f"The ranges allow for {counted(count, 'image')} of the audit with no blind answer. "
+        "To narrow them, go on with it:"
     )
-    if estimate.blank:
-        lines += [
-            f"The ranges allow for {counted(estimate.blank, 'image')} of the audit with no blind answer. "
-            "To narrow them, go on with it:",
-            _audit_command(result, args, estimate.blank),
-        ]
-    return lines
+    return [said, _audit_command(result, args, count)] if count else []
 
 
 def _audit_command(result: "Classification", args: argparse.Namespace, count: int) -> str:
@@ -198,7 +291,7 @@ def _suspects(result: "Classification") -> list[str]:
 
 
 def _written(result: "Classification", args: argparse.Namespace) -> list[str]:
-    lines = [f"Wrote the counts and shares in {args.summary}."] if args.summary else []
+    lines = [f"Wrote the summary in {args.summary}."] if args.summary else []
     lines += [f"Copied the images into {args.copy_to}."] if args.copy_to else []
     if args.save:
         kind = "new boxes" if "right" in result._columns else "a folder"

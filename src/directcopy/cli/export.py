@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import directcopy
 from directcopy.cli.parser import Result, add_labels, add_model, add_overwrite, add_reading, keywords
+from directcopy.cli.pick import add_task
 from directcopy.core import progress
 
 JSON_KEYS = "files, difference and code"
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--script", metavar="FILE.py", help="write the Python lines that use it to this file")
     add_labels(parser, "fit a classifier to these labels, and export that")
+    add_task(parser)
     parser.add_argument(
         "--int8",
         action="store_true",

@@ -245,10 +245,13 @@ def summary(collection: Collection) -> str:
     names = [collection.classes[label] for label in np.unique(collection.labels) if label >= 0]
     shown = ", ".join(names[:4]) + (", ..." if names[4:] else "")
     unlabelled = int((collection.labels < 0).sum())
+    classes = f"{len(names):,} class{'es' * (len(names) > 1)}"
+    if collection.reading.task in ("tags", "number"):
+        classes = counted(len(collection) - unlabelled, "label")
     clauses = [
         amount + (f" ({collection.reading.flags()})" if collection.reading.flags() else ""),
         "no splits" if counts.get("", 0) == len(collection) else splits,
-        f"{len(names):,} class{'es' * (len(names) > 1)} ({shown})" if names else "no labels",
+        f"{classes} ({shown})" if names else "no labels",
         f"{unlabelled:,} without a label" if names and unlabelled else "",
         f"left out: {', '.join(collection.left_out)}" if collection.left_out else "",
     ]

@@ -44,11 +44,12 @@ class ReadOptions:
     # No flags set these two. They come from the files, so that other files can be read to match.
     band_names: tuple[str, ...] = ()
     pixel_size: float = 0  # µm, at which a tile has the side `tile`
-    # No run remembers these: (role, title) for a table's columns, the axes of an array in memory, and the
-    # number of images in a random sample.
+    # No run remembers these: (role, title) for a table's columns, the axes of an array in memory, the number
+    # of images in a random sample, and what a label is, as in `class_names.reading_as`.
     columns: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     axes: str = field(default="", compare=False)
     sample: int = field(default=0, compare=False)
+    task: str = field(default="", compare=False)
     # The flags that were given just now. What is only remembered must not refuse data that it does not suit.
     asked: frozenset[str] = field(default=frozenset(), compare=False)
 
@@ -81,11 +82,11 @@ class ReadOptions:
         return replace(self, band_names=other.band_names, pixel_size=other.pixel_size)
 
     def remembered(self) -> "ReadOptions":
-        return replace(self, asked=frozenset(), columns=(), axes="", sample=0)
+        return replace(self, asked=frozenset(), columns=(), axes="", sample=0, task="")
 
     def of_all_files(self) -> "ReadOptions":
         """Return the options for labels, a query or normal images: cut like DATA, but without its globs."""
-        return replace(self.remembered(), include=(), exclude=(), columns=self.columns)
+        return replace(self.remembered(), include=(), exclude=(), columns=self.columns, task=self.task)
 
     def flags(self) -> str:
         """Return the options as they would be typed on the command line."""

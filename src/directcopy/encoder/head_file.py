@@ -68,10 +68,15 @@ def save_head(outputs: Outputs, path: Path, encoder: Encoder, head: StorableHead
 
 def kind_of(model: Any) -> str | None:
     """Return the kind of head in what a user gave as MODEL, or None if it has none."""
+    return facts_of(model).get("kind")
+
+
+def facts_of(model: Any) -> dict[str, Any]:
+    """Return what the head in MODEL states of itself, without reading its tensors."""
     if not isinstance(model, str | os.PathLike):
-        return None
+        return {}
     with refusing_damage(path := user_path(model)):
-        return _facts(path).get("kind")
+        return _facts(path)
 
 
 def load_head(path: Path, head_type: type[HeadType], spec: Spec | None = None) -> HeadType:

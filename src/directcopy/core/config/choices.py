@@ -6,6 +6,7 @@ Recipe = Literal["auto", "paper-cifar10", "paper-cifar100", "paper-stl10", "pape
 Method = Literal["directcopy", "directpred", "directset", "linear", "byol", "simsiam"]
 Norm = Literal["spectral", "frobenius", "none"]
 Preset = Literal["photos", "overhead", "symbols", "colour"]
+TaskName = Literal["class", "tags", "number"]
 Planes = Literal["first", "each", "max", "bands"]
 Precision = Literal["auto", "float32", "bfloat16", "int8"]  # of embedding
 Resize = Literal["squash", "crop", "pad"]

@@ -12,6 +12,7 @@ from directcopy.data.labels.labels import (
     relabelled,
 )
 from directcopy.data.labels.reading import read_labels, require_classes
+from directcopy.data.tables.class_names import NO_TAGS, join_tags, split_tags
 
 __all__ = [
     "ACCEPTED",
@@ -20,9 +21,12 @@ __all__ = [
     "FIRST",
     "GUESS",
     "LATER",
+    "NO_TAGS",
     "Label",
     "Labels",
+    "join_tags",
     "read_labels",
     "relabelled",
     "require_classes",
+    "split_tags",
 ]

@@ -18,9 +18,9 @@ GUESS = "guess"  # the classifier's own answer, which is never a label
 
 
 class Label(NamedTuple):
-    """The class that a person gave to an image, and how the image came before them."""
+    """The class, tags or number that a person gave to an image, and how the image came before them."""
 
-    name: str  # "" if a person saw the image and gave it no class
+    name: str  # as `names_for` spells it, or "" if a person saw the image and gave no answer
     chosen: str = ""  # one of the above, or "" if nobody knows
     drawn_from: int = 0  # the number of images that an audit was drawn from
     group: str = ""  # such as a patient or a slide

@@ -16,10 +16,32 @@ from directcopy.data.labels.class_folders import with_record
 from directcopy.data.labels.labels import GUESS, note
 from directcopy.data.pixels import refuse_skipped
 from directcopy.data.sources.memory import SOURCE
-from directcopy.data.tables.class_names import checked_names, label_names, merged_rounds
+from directcopy.data.tables.class_names import (
+    TASK,
+    UNSAID,
+    checked_names,
+    label_names,
+    merged_rounds,
+    names_for,
+    reading_as,
+)
+from directcopy.data.tables.number_labels import unit_of
 from directcopy.data.tables.parsing import is_table
 
 MOST_LONE_CLASSES = 1000
+_NEEDED = {
+    "class": (
+        "class",
+        "two classes or more. Fill in the table's label column, or put some images in a folder for each "
+        "class.",
+    ),
+    "tags": (
+        "label",
+        "images whose tags differ. In the table's label column, join an image's tags with ;, and write none "
+        "if it has no tag.",
+    ),
+    "number": ("number", "two different numbers or more. Fill in the table's label column."),
+}
 
 
 def read_labels(
@@ -37,7 +59,8 @@ def read_labels(
         strict: Refuse a label whose image is missing.
     """
     beside = beside and (beside.unsampled or beside)
-    rounds = [_round(batch, reading, bands, beside) for batch in _rounds(labels)]
+    with reading_as(reading.task):
+        rounds = [_spelt(_round(batch, reading, bands, beside), reading.task) for batch in _rounds(labels)]
     for batch in rounds:
         _require_same_tiles(batch, reading)
         if strict:
@@ -46,6 +69,11 @@ def read_labels(
     labelled = concatenate(
         [batch.select((batch.labels >= 0) | (note(batch, "offered") != "")) for batch in rounds]
     )
+    if reading.task == "number":
+        unit_of(labelled.classes)  # refuses rounds in different units
+        return labelled
+    if reading.task == "tags":
+        return _spelt(labelled, "tags") if rounds[1:] else labelled
     if rounds[1:]:
         spelling = merged_rounds([set(batch.label_names()) for batch in rounds])
         names = [spelling.get(name, name) for name in labelled.label_names()]
@@ -54,22 +82,32 @@ def read_labels(
     return labelled
 
 
-def require_classes(labelled: Collection) -> None:
+def require_classes(labelled: Collection, task: str = "class") -> None:
+    """Refuse labels that are all the same, since nothing can be learned from them."""
     if len(names := set(labelled.label_names()) - {""}) < 2:
-        present = f"only the class {names.pop()}" if names else "no labels"
-        raise InputError(
-            f"{labelled.source} has {present}, and this needs two classes or more. Fill in the table's "
-            "label column, or put some images in a folder for each class."
-        )
+        noun, needed = _NEEDED.get(task, _NEEDED["class"])
+        present = f"only the {noun} {names.pop()}" if names else "no labels"
+        raise InputError(f"{labelled.source} has {present}, and this needs {needed}")
 
 
-def labelled_as(images: Collection, names: Sequence[str], groups: Sequence[str]) -> Collection:
+def labelled_as(images: Collection, names: Sequence[str], groups: Sequence[str], task: str) -> Collection:
     """Give images these labels and groups, each exactly as it is spelt. "" is no label, and no group."""
-    checked_names(names)
     labelled = images.with_labels(names, sorted(set(names) - {""}))
     labelled = replace(labelled, groups=np.array(groups), source=Path("y"))
-    _refuse_ids(labelled)
+    if task == "class":
+        checked_names(names)
+        _refuse_ids(labelled)
     return labelled
+
+
+def _spelt(labelled: Collection, task: str) -> Collection:
+    """Return the labels as their task spells them. Folders are classes, whatever their names."""
+    if task == UNSAID and labelled.source.is_dir():
+        return labelled
+    given = labelled.label_names()
+    if (names := names_for(task, given)) == given:
+        return labelled
+    return labelled.with_labels(names, sorted(set(names) - {""}))
 
 
 def _rounds(labels: Any) -> list[Any]:
@@ -93,9 +131,9 @@ def _with_origins(labelled: Collection) -> Collection:
     """Note which images were put before a person, and in which folder or archive the others lie."""
     chosen, origins = note(labelled, "chosen"), note(labelled, "found_in")
     offered = ((chosen != "") | (origins != "")) & (chosen != GUESS)
-    if labelled.source != SOURCE and (labelled.source.is_dir() or not is_table(labelled.source)):
-        origins = np.full(len(labelled), labelled.source.as_posix())
     notes = {"found_in": origins, "offered": np.where(offered, "yes", "")}
+    if labelled.source != SOURCE and (labelled.source.is_dir() or not is_table(labelled.source)):
+        notes["found_in"] = notes["sorted_in"] = np.full(len(labelled), labelled.source.as_posix())
     return replace(labelled, notes={**labelled.notes, **notes})
 
 
@@ -106,12 +144,14 @@ def _from_dictionary(labels: Mapping[Any, Any], data: Collection) -> Collection:
         file, region = parse_region(path) if data.items["region"][row] else (path, None)
         for name in {path, file, region._replace(corner=None, box=None).name(file) if region else path}:
             rows.setdefault(Path(name), []).append(row)
+    labels = {path: [*label] if isinstance(label, set | tuple) else label for path, label in labels.items()}
+    takes_lists = TASK.get() in ("tags", UNSAID)
     for path, label in labels.items():
         if Path(str(path)) not in rows:
             raise InputError(
                 f"The labels name {path}, which is not in the data. Name images as in {data.paths[0]!r}."
             )
-        if not (label is None or np.isscalar(label)):
+        if not (label is None or np.isscalar(label) or (takes_lists and isinstance(label, list))):
             raise InputError(
                 f"The label of {path} is of type {type(label).__name__}. Give a name or a number."
             )

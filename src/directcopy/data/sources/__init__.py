@@ -31,7 +31,7 @@ from directcopy.data.sources.layout import read_layout
 from directcopy.data.sources.naming import split_of, split_of_file
 from directcopy.data.sources.path_filter import PathFilter
 from directcopy.data.sources.walk import walk
-from directcopy.data.tables.class_names import checked_names, label_names
+from directcopy.data.tables.class_names import checked_names, label_names, reading_as
 from directcopy.data.tables.manifest import read_manifest
 from directcopy.data.tables.parsing import is_table, read_table
 
@@ -71,13 +71,14 @@ def open_collection(
     if isinstance(data, Collection):
         return data
     chosen = PathFilter(reading)
-    source, parts = _parts(data, bands, beside, chosen)
-    if read_objects := parts[0].objects:
-        files = _checked(cut_out(assemble(source, parts), read_objects, reading))
-        if not any(region and region.corner for region in files.items["region"]):
-            reading = replace(reading, tile=0, overlap=0)  # whatever the run remembers
-    else:
-        files = chosen.of(_checked(assemble(source, parts)))
+    with reading_as(reading.task):
+        source, parts = _parts(data, bands, beside, chosen)
+        if read_objects := parts[0].objects:
+            files = _checked(cut_out(assemble(source, parts), read_objects, reading))
+            if not any(region and region.corner for region in files.items["region"]):
+                reading = replace(reading, tile=0, overlap=0)  # whatever the run remembers
+        else:
+            files = chosen.of(_checked(assemble(source, parts)))
     return cut(files, replace(reading, sample=0))
 
 

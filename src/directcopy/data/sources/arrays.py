@@ -30,7 +30,7 @@ from directcopy.data.limits import check_dimensions
 from directcopy.data.sources import archives
 from directcopy.data.sources.naming import split_of_file, words
 from directcopy.data.sources.unpacking import SizeLimit, unpacked
-from directcopy.data.tables.class_names import class_list, label_names
+from directcopy.data.tables.class_names import TASK, class_list, label_names
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _ROLES = {
@@ -175,6 +175,8 @@ def _base(array: StoredArray) -> str:
 def _labels(array: StoredArray, known: Sequence[str]) -> list[str] | None:
     values = array.mapped()
     if values.ndim == 2 and values.shape[1] != 1:
+        if TASK.get() == "tags" and np.isin(values, (0, 1)).all():
+            return label_names([np.flatnonzero(row).tolist() for row in values], known)
         if not (np.isin(values, (0, 1)).all() and (values.sum(axis=1) <= 1).all()):
             progress.warn(f"Left out {array.name}: it holds several values for each image, not one class.")
             return None

@@ -1,11 +1,19 @@
-"""Turning the values of a label column or array into class names."""
+"""Turning the values of a label column or array into the names of classes, sets of tags or numbers."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from decimal import Context, Decimal
 
 from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.data.tables.number_labels import decimal_among, number_names
+
+NO_TAGS = "none"  # the label of an image that a person saw, and that has no tag
+UNSAID = "unsaid"  # the task of a command that takes --task, if it was given none
+TASK = ContextVar("task", default="")
 
 _MISSING = frozenset({"", "n/a", "#n/a", "<na>", "null", "\\n", "-"})
 _MISSING_AS_SPELT = frozenset({"NA", "nan", "NaN", "NAN"})  # `Na` is sodium, and `Nan` a name
@@ -22,8 +30,56 @@ _TYPOGRAPHY = str.maketrans("‐‑‒–—−‘’ʼ“”", "------'''\"\"",
 _LIKE_LATIN = str.maketrans("авекмнорстухіοαν", "abekmhopctyxioav")
 
 
+@contextmanager
+def reading_as(task: str) -> Iterator[None]:
+    """Let every source of labels keep what the task needs: lists of tags, or the number -1.
+
+    Commands that know only classes have the task "".
+    """
+    token = TASK.set(task)
+    try:
+        yield
+    finally:
+        TASK.reset(token)
+
+
+def split_tags(name: str) -> list[str]:
+    """Return the tags of a label. People also join them by commas or by |."""
+    tags = (tag.strip() for tag in re.split("[;|,]", name))
+    return [tag for tag in tags if tag and tag.lower() != NO_TAGS]
+
+
+def join_tags(tags: Iterable[str]) -> str:
+    return ";".join(sorted(set(tags))) or NO_TAGS
+
+
+def names_for(task: str, names: Sequence[str]) -> list[str]:
+    """Return labels in the one spelling of their task. Refuse those that belong to another task."""
+    if task == "number":
+        return number_names(names)
+    if task == "tags":
+        tags = {name: split_tags(name) for name in set(names) if name.strip(";|, ")}
+        plainest = _plainest_spellings(set[str]().union(*tags.values()))
+        _warn_of_alike(set(plainest.values()), noun="tags")
+        return [join_tags(map(plainest.__getitem__, tags[name])) if name in tags else "" for name in names]
+    if task == UNSAID and (advice := other_task(names)):
+        raise InputError(f"{advice} To keep each label as a class, add --task class.")
+    return list(names)
+
+
+def other_task(names: Sequence[str]) -> str:
+    """Say which task these labels seem to be for, or return "" if they look like classes."""
+    if several := next((name for name in names if ";" in name), None):
+        return f"The label {several:.60} seems to list several tags. For those, add --task tags."
+    if decimal := decimal_among(names):
+        return f"The label {decimal:.40} seems to be a measurement. To learn numbers, add --task number."
+    return ""
+
+
 def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str]:
     """Return a class name for each value, or "" for none. Numbers index `known`, where it is given."""
+    if (task := TASK.get()) in ("tags", UNSAID):
+        values = [_listed(value, known, task) if isinstance(value, list) else value for value in values]
     if several := [value for value in values if isinstance(value, list) and len(value) > 1]:
         progress.warn(
             f"The labels are left out: {len(several):,} images have a list of them, such as "
@@ -36,7 +92,7 @@ def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str
         names |= {value: "-" for value in names if _text(value) == "-"}
     _remark_on_missing(values, {value for value, name in names.items() if not name and _is_word(value)})
     others = set(names.values()) - {"", "-1"}
-    if "-1" in names.values() and (known or not (others == {"1"} or "-2" in others)):
+    if "-1" in names.values() and (known or not (others == {"1"} or "-2" in others or task == "number")):
         if not known:
             (progress.warn if others == {"0", "1"} else progress.note)(
                 "The label -1 is read as no label, as in scikit-learn. If it is a class, give it another "
@@ -46,6 +102,13 @@ def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str
     by_number = {str(number): name for number, name in enumerate(known)}
     names |= {value: by_number.get(name, name) for value, name in names.items() if not isinstance(value, str)}
     return [names.get(value, "") for value in values]
+
+
+def _listed(tags: list[object], known: Sequence[str], task: str) -> object:
+    """Return a list of tags as one label."""
+    if task == UNSAID and len(tags) < 2:
+        return tags
+    return join_tags(known[tag] if isinstance(tag, int) and tag < len(known) else _text(tag) for tag in tags)
 
 
 def _is_word(value: object) -> bool:
@@ -63,12 +126,14 @@ def _remark_on_missing(values: Sequence[object], words: set[object]) -> None:
 
 def plain_names(values: Sequence[object]) -> list[str]:
     """Read groups or splits as `label_names` reads classes, but with no remarks."""
-    with progress.only_tasks():
+    with progress.only_tasks(), reading_as(""):
         return label_names(values)
 
 
 def checked_names(names: Sequence[str]) -> list[str]:
     """Join class names that look the same, blank those that list several classes, and warn of slips."""
+    if (task := TASK.get()) in ("tags", "number") or (task == UNSAID and other_task(names)):
+        return list(names)  # `names_for` sees to these
     plainest = _plainest_spellings({name.strip() for name in set(names)} - {""})
     classes = sorted(set(plainest.values()))
     spellings = {name.casefold() for name in classes}
@@ -110,14 +175,14 @@ def merged_rounds(rounds: Sequence[set[str]]) -> dict[str, str]:
     return plainest
 
 
-def _warn_of_alike(classes: Iterable[str], checked: Sequence[set[str]] = ()) -> None:
+def _warn_of_alike(classes: Iterable[str], checked: Sequence[set[str]] = (), noun: str = "classes") -> None:
     """Warn of class names that may be slips for each other, unless they were `checked` together already."""
     groups = _grouped(classes, _slip_key)
     alike = [forms for key, forms in groups.items() if forms[1:] and (len(key) > 1 or key.isdecimal())]
     if alike := [forms for forms in alike if not any(names.issuperset(forms) for names in checked)]:
         progress.warn(
             f"The labels {' and '.join(alike[0])} count as {'two' if len(alike[0]) == 2 else 'different'} "
-            "classes. If they are one, spell them alike."
+            f"{noun}. If they are one, spell them alike."
             + (f" So it is with {len(alike) - 1:,} more." if alike[1:] else "")
         )
 

@@ -7,6 +7,7 @@ With no label column, columns of 0 and 1 are read as a class each, or else a lon
 repeat is the label, and a note says so. A label of -1 is none, unless the only other label is 1. Label
 Studio's addresses are looked for in the folders below, like bare names. A listed file that is missing is
 skipped. Two columns that could be the label, an unknown split, and one file with two labels are refused.
+Tags may also be such columns, of which any number are 1, or have a row each.
 """
 
 import ast
@@ -14,6 +15,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +30,15 @@ from directcopy.data.collection import Collection, SourceRows
 from directcopy.data.items import MISSING, Item, are_boxes, as_items, stamp, whole_files
 from directcopy.data.sources.naming import split_named, split_of
 from directcopy.data.tables import schema
-from directcopy.data.tables.class_names import label_names, plain_names
+from directcopy.data.tables.class_names import (
+    TASK,
+    UNSAID,
+    join_tags,
+    label_names,
+    other_task,
+    plain_names,
+    split_tags,
+)
 from directcopy.data.tables.columns import TITLES, advice, column_key, find_columns, spare_columns
 from directcopy.data.tables.locating import Located, OpenData, locate_rows, spellings
 from directcopy.data.tables.parsing import Table, read_table
@@ -36,6 +46,7 @@ from directcopy.data.tables.parsing import Table, read_table
 _ROLES = ("path", "label", "split", "group")
 _BY_A_PERSON = ("first", "later", "audit", "corrected", "accepted")  # in the column `chosen`
 _LIKE_GROUPS = re.compile(r"(patient|subject|slide|video|case|lesion|scene)(id)?")
+_UNTICKED = re.compile(r"|0|-1|false|f|no|n|falsch|nein|faux|non|fals[oa]|onwaar|ложь", re.IGNORECASE)
 _START_BYTES = 1 << 16
 
 
@@ -151,7 +162,8 @@ def _one_row_for_each_image(
 ) -> list[int]:
     """Choose among the rows that name one image. Refuse two that disagree, unless one is only left over.
 
-    Left over are the rows of a picture that once had the name, a guess, and the row of a vanished copy.
+    Left over are the rows of a picture that once had the name, a guess, and the row of a vanished copy. The
+    tags of further rows are added to `names` in the chosen one.
     """
     written, sums, chosen = table.cells(column), table.cells("checksum"), table.keywords("chosen")
 
@@ -170,10 +182,15 @@ def _one_row_for_each_image(
             continue
         if is_left_over(row) or is_left_over(other):
             best[key] = min(other, row, key=lambda r: (not located[r][1], not names[r], is_left_over(r)))
+        elif TASK.get() == "tags" and splits[other] == splits[row]:
+            both = names[other] and names[row] and join_tags(split_tags(f"{names[other]};{names[row]}"))
+            names[other] = both or names[other] or names[row]
         elif (names[other], splits[other]) != (names[row], splits[row]):
             raise InputError(
                 f"Lines {table.rows[other].line} and {table.rows[row].line} of {table.file} give {path} "
                 f"different labels or splits. Keep one row per {'box' if boxes[row] else 'image'}."
+                + " If each row is a tag, add --task tags."
+                * (TASK.get() == UNSAID)
             )
     return list(best.values())
 
@@ -185,8 +202,18 @@ def _labels(table: Table, at: Mapping[str, int]) -> list[str]:
         flag = quote(f"group={titles[like[0]]}")
         progress.note(f"To keep each group of {name} on one side of a drawn split, give --columns {flag}")
         spare.remove(like[0])
+    task, is_filled = TASK.get(), any(table.cells(at.get("label")))
+    if (
+        task == "tags"
+        and not is_filled
+        and "label" not in table.given
+        and (tags := _ticked_tags(table, spare))
+    ):
+        return tags
     if "label" in at or "label" in table.given or not spare:
         return _names(table.cells(at.get("label")))
+    if task in ("tags", UNSAID):
+        spare = [place for place in spare if table.keys[place] in ("tag", "tags")] or spare
     cells = {place: plain_names(table.cells(place)) for place in spare}
     ticks = [place for place in spare if set(cells[place]) <= {"", "0", "1", "True", "False"}]
     ticked = [[titles[p] for p in ticks if schema.is_true(cells[p][row])] for row in range(len(table.rows))]
@@ -196,13 +223,36 @@ def _labels(table: Table, at: Mapping[str, int]) -> list[str]:
         return label_names(ticked)
     filled = (list(filter(None, table.cells(place))) for place in spare)
     like_classes = any(2 * len(set(cells)) <= len(cells) for cells in filled) or not table.header.line
-    if like_classes and not spare[1:]:
+    is_wanted = task in ("tags", "number") or (task == UNSAID and other_task(cells[spare[0]]))
+    if (like_classes or is_wanted) and not spare[1:]:
         title = titles[spare[0]]
         progress.note(f"In {name}, the column {title} is read as the label. For none: --columns label=")
         return _names(table.cells(spare[0]))
     say = progress.warn if like_classes else progress.note
     say(f"{name} has no `label` column, so it gives no labels. {advice(table, at)}")
     return [""] * len(table.rows)
+
+
+def _ticked_tags(table: Table, spare: list[int]) -> list[str] | None:
+    """Read the columns of 0 and 1 as a tag each. A row that is blank in all of them has no label."""
+    columns = {}
+    for place in spare:
+        title, cells = table.header.cells[place], table.cells(place)
+        cells = ["" if cell in ("NA", "NaN", "nan") else re.sub(r"[.,]0+$", "", cell) for cell in cells]
+        if any(cells) and all(schema.is_true(cell) or _UNTICKED.fullmatch(cell) for cell in set(cells)):
+            if {"0", "-1"} <= set(cells):
+                raise InputError(
+                    f"In {table.file}, the column {title} holds both 0 and -1. Write 1 where an image has "
+                    "the tag and 0 where it has not, and leave its whole row blank if you are unsure."
+                )
+            columns[re.sub(" *[;|,] *", " ", title)] = cells
+    if not columns or (len(columns) < len(spare) and {"tag", "tags"} & set(table.keys)):
+        return None
+    progress.note(f"In {table.file.name}, each of these columns is a tag: {', '.join(columns):.400}.")
+    return [
+        join_tags(compress(columns, map(schema.is_true, row))) if any(row) else ""
+        for row in zip(*columns.values(), strict=True)
+    ]
 
 
 def _names(cells: list[str]) -> list[str]:

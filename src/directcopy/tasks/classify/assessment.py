@@ -84,13 +84,21 @@ class Assessment:
         if predictions.check and not predictions.check.by_groups:
             return None
         outcomes = results.outcomes(*self._guesses(results.classes, without_group=True))
-        fitted = predictions.fitted_probabilities(results.audit.pictures).argmax(1)
-        fitted = _renumbered(fitted, predictions.classes, results.classes)
+        fitted = _renumbered(
+            predictions.fitted_guesses(results.audit.pictures), predictions.answers, results.classes
+        )
         if not (new_images := results.new_images(outcomes, fitted, self._groups)):
             return None
         independence = estimates.effective_size(np.ones(len(self._groups)), self._groups) / len(self._groups)
         weights, lost = outcomes.weights * independence, outcomes.lost * independence
         return AuditRecord(new_images, outcomes._replace(weights=weights, lost=lost))
+
+    def to_carry(self) -> dict[str, Any] | None:
+        """Return what a saved classifier is to keep of the audit, as JSON."""
+        return self.record.to_json() if self.record else None
+
+    def carry(self, stored: dict[str, Any]) -> None:
+        self.carried = AuditRecord.from_json(stored)
 
     def accept(self, percent: float) -> Acceptance:
         predictions, results = self._predictions, self.audit
@@ -158,9 +166,10 @@ class Assessment:
                 return self._from_labels()
             except NoEstimate as reason:
                 return reason
-        if self._too_little:
-            return self._too_little
-        return self._audit.estimate(self.record.new_images if self.record else None, self._groups)
+        return self._too_little or self._from_audit(self._audit)
+
+    def _from_audit(self, results: AuditResults) -> Estimate:
+        return results.estimate(self.record.new_images if self.record else None, self._groups)
 
     @cached_property
     def _too_little(self) -> NoEstimate | None:
@@ -180,7 +189,7 @@ class Assessment:
         if not (audit := read_audit(predictions.images.population, self._labels)):
             return None
         classes, example = (
-            sorted({*predictions.classes, *examples.classes}),
+            sorted({*predictions.answers, *self._independent.answers, *examples.classes}),
             predictions.example_of[: self._own],
         )
         return AuditResults(
@@ -204,7 +213,7 @@ class Assessment:
     def _guesses(self, classes: list[str], without_group: bool = False) -> tuple[Guesses, Guesses]:
         def of(predictions: "Predictions") -> Guesses:
             numbers, confidence = predictions.blind_guesses(without_group)
-            return Guesses(_renumbered(numbers, predictions.classes, classes), confidence)
+            return Guesses(_renumbered(numbers, predictions.answers, classes), confidence)
 
         return of(self._predictions), of(self._independent)
 

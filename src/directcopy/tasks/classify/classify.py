@@ -9,6 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from directcopy.core import progress
+from directcopy.core.config.choices import TaskName
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
 from directcopy.core.outputs import Outputs
@@ -21,10 +22,10 @@ from directcopy.encoder.head_file import claim_head, kind_of, save_head
 from directcopy.encoder.model import ModelLike
 from directcopy.tasks.classify.acceptance import require_percent
 from directcopy.tasks.classify.head import Head
-from directcopy.tasks.classify.opening import open_session, saved_head
+from directcopy.tasks.classify.opening import open_session, saved_head, with_task
 from directcopy.tasks.classify.results import Classification, classification
+from directcopy.tasks.classify.session import TASKS
 from directcopy.tasks.classify.sorting import copy_by_class
-from directcopy.tasks.classify.summary import summary_table
 from directcopy.tasks.classify.tables import classes_table
 from directcopy.tasks.context import Flags, open_context
 from directcopy.tasks.drawing.maps import claim_map, claim_tile_maps, draw_map, tile_columns
@@ -36,6 +37,7 @@ def classify(
     labels: Any = None,
     out: PathLike | None = None,
     *,
+    task: TaskName | None = None,
     save: PathLike | None = None,
     probabilities: bool = False,
     accept: float | None = None,
@@ -49,7 +51,7 @@ def classify(
     quiet: bool = False,
     **flags: Unpack[Flags],
 ) -> Classification:
-    """Give every image a class, learned from a few labels or by a classifier that was saved.
+    """Give every image a class, tags or a number, from a few labels or by a saved classifier.
 
     Args:
         model: An encoder, or the file of a saved classifier, which needs no labels.
@@ -57,6 +59,7 @@ def classify(
         labels: Any data with labels, a DataFrame, a dictionary or Series from path to class, or a list of
             those. Only the tables of `pick` record how their images were chosen, which an audit needs.
         out: A table to write, .csv or .parquet, or an existing folder in which to write a new one.
+        task: What a label is: "class", "tags" or "number", as in docs/tags.md. A saved classifier knows.
         save: A .safetensors file in which to keep the classifier, with its encoder.
         probabilities: Give the probability of every class, and not only of the likeliest.
         accept: Mark the guesses that can be taken unseen at this accuracy, in percent. It needs an audit.
@@ -81,7 +84,12 @@ def classify(
     outputs = Outputs(overwrite, model, labels)
     path, drawing = outputs.claim(_table_in(out, data), TABLE_SUFFIXES), claim_map(outputs, map)
     kept, summary_path = claim_head(outputs, save, Head.kind), outputs.claim(summary, TABLE_SUFFIXES)
-    with open_context(model, device, strict, quiet, flags, outputs) as context:
+    with open_context(model, device, strict, quiet, flags, outputs) as opened:
+        context = with_task(opened, task)
+        label_task = TASKS.get(context.reading.task, TASKS["class"])
+        asked = {"accept": accept, "probabilities": probabilities, "copy_to": copy_to, "map": map}
+        for name in (name for name in label_task.refused if asked[name]):
+            raise InputError(f"--{name.replace('_', '-')} {label_task.refused[name]}. Leave it out.")
         collection = context.open(data)
         if by is not None:
             collection.column(by)  # refuses an unknown column before the long work
@@ -97,7 +105,7 @@ def classify(
                     "`classify --save` wrote."
                 )
             if kind_of(context.model.name) != Head.kind:
-                require_classes(labelled)
+                require_classes(labelled, label_task.name)
         folder = None if copy_to is None else claim_classes_folder(outputs, copy_to, collection)
         session = open_session(context, collection, labelled, saved)
         with progress.task("Classifying", 1):
@@ -108,8 +116,8 @@ def classify(
         context.write(path, table)
         if summary_path:
             groups = ["all"] * session.count if by is None else session.data.column(by)
-            empty, audit = [] if by is None else collection.empty_groups(by), predictions.assessment.audit
-            context.write(summary_path, summary_table(groups, result.labels, result.classes, audit, empty))
+            empty = [] if by is None else collection.empty_groups(by)
+            context.write(summary_path, label_task.summary(predictions, result.labels, groups, empty))
         if kept and context.group.first:
             save_head(outputs, kept, session.encoder, predictions.head)
         if folder and context.group.first:

@@ -61,6 +61,7 @@ class Estimate:
     recall: dict[str, Interval] | None = None
     baseline: Interval | None = None  # the accuracy of always answering the commonest class
     beats_baseline: bool | None = None  # by more than chance
+    precision: dict[str, Interval] | None = None  # for tags
 
 
 class NoEstimate(Exception):

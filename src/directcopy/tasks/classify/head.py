@@ -1,4 +1,4 @@
-"""A fitted classifier without its encoder: from vectors to classes. This is what is saved and exported."""
+"""A fitted classifier without its encoder: from vectors to answers. This is what is saved and exported."""
 
 import copy
 import itertools
@@ -8,11 +8,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.head_file import StoredHead, tensors_of
 from directcopy.tasks.classify.confidence import Trust
 from directcopy.tasks.classify.fitting import Weights
+from directcopy.tasks.classify.links import LINKS, Link, Softmax
 from directcopy.tasks.classify.memory import Memory
 from directcopy.tasks.classify.novelty import NoveltyDetector, have_shifted, novel_images
 from directcopy.tasks.input_description import InputDescription, exceeds_own_rate
@@ -26,7 +28,7 @@ _MOST_COMPARED = 2000  # images of a batch
 
 
 class HeadOutput(NamedTuple):
-    probabilities: np.ndarray  # (images, classes)
+    probabilities: np.ndarray  # (images, classes or tags); for numbers, each value with its low and high
     unknown: np.ndarray  # whether each image is none of these
 
 
@@ -39,16 +41,18 @@ class Learned(NamedTuple):
 
 
 class Head(nn.Module):
-    """Called on vectors, it gives the vectors themselves, the probability of each class, and `unknown`.
+    """Called on vectors, it gives the vectors themselves, the outputs of its `link`, and `unknown`.
 
     Attributes:
+        classes: The classes or the tags. Numbers have none.
+        answers: What the labels and guesses in its memory stand for. For classes, the classes.
         memory: What it needs to go on learning. Files of version 1 have none, and describe no input.
         input, unknown_rate: The images that it was fitted to, and the share of them that were `unknown`.
         audit: What an audit found of its accuracy, as JSON.
     """
 
     kind: ClassVar[str] = "classifier"
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
 
     def __init__(
         self,
@@ -60,11 +64,18 @@ class Head(nn.Module):
         input: InputDescription | None = None,
         unknown_rate: float = 0.02,
         audit: dict[str, Any] | None = None,
+        link: Link = Softmax(),  # noqa: B008
+        answers: Sequence[str] = (),
     ) -> None:
         super().__init__()
+        self.link, self.task, self._answers = link, link.task, [] if link.task == "class" else list(answers)
         self.classes, self._locators = list(classes), nn.ModuleList(indexes)
         self.weights, self.detector, self.memory = weights, detector, memory
         self.input, self.unknown_rate, self.audit = input or InputDescription(), unknown_rate, audit
+
+    @property
+    def answers(self) -> list[str]:
+        return self._answers or [*map(str, self.classes)]
 
     @property
     def indexes(self) -> list[AnchorIndex]:
@@ -72,7 +83,7 @@ class Head(nn.Module):
 
     def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         places = [index(vectors) for index in self.indexes]
-        return vectors, self.weights.logits(places).softmax(1), self.detector.novelty(places) > 1
+        return vectors, self.link.outputs(self.weights, places), self.detector.novelty(places) > 1
 
     def places(self, vectors: Rows) -> list[AnchorNeighbours]:
         return locate(self.indexes, vectors)
@@ -121,18 +132,31 @@ class Head(nn.Module):
             other.memory = memory._replace(labels=numbers[memory.labels], guesses=numbers[memory.guesses])
         return other
 
+    def with_tags(self, tags: Sequence[ClassName]) -> "Head":
+        """Return the same classifier with these tags, in this order. It never gives one that it lacks."""
+        place, other = {str(tag): at for at, tag in enumerate(self.classes)}, copy.copy(self)
+        order = [place.get(str(tag), -1) for tag in tags]
+        own, votes = ([pad(block, (0, 1))[:, order] for block in part] for part in self.weights[:2])
+        other.classes, other.weights = (
+            list(tags),
+            Weights(own, votes, pad(self.weights.bias, (0, 1), value=-20)[order]),
+        )
+        return other
+
     def stored(self) -> StoredHead:
         tensors = {"bias": self.weights.bias}
         for name, part in (
             ("familiar", self.detector),
             ("trust", self.weights.trust),
             ("memory", self.memory),
+            ("link", self.link),
         ):
             tensors |= tensors_of(name, part) if part else {}
         for at, index in enumerate(self.indexes):
             block = {"weight": self.weights.own[at], "votes": self.weights.votes[at], **index.state_dict()}
             tensors |= {f"{at}.{name}": value for name, value in block.items()}
         facts = {"classes": self.classes, "unknown_rate": self.unknown_rate, "audit": self.audit}
+        facts |= {"task": self.task, "answers": self._answers}
         return StoredHead(facts | {"input": self.input.to_dict()}, tensors)
 
     @classmethod
@@ -152,5 +176,6 @@ class Head(nn.Module):
             stored.part("familiar", NoveltyDetector),
             Memory(**memory) if memory else None,
             InputDescription.from_dict(facts.get("input", {})),
-            **{name: facts[name] for name in ("unknown_rate", "audit") if name in facts},
+            **{name: facts[name] for name in ("unknown_rate", "audit", "answers") if name in facts},
+            link=stored.part("link", LINKS[facts.get("task", "class")]),
         )

@@ -8,6 +8,7 @@ import numpy as np
 from directcopy.core import progress
 from directcopy.data import Collection
 from directcopy.data.collection import concatenate
+from directcopy.data.labels import join_tags, split_tags
 from directcopy.data.labels.labels import Label, Labels, note
 from directcopy.data.tables.schema import is_true
 from directcopy.encoder.embedding.embeddings import Embeddings
@@ -15,7 +16,7 @@ from directcopy.tasks.classify.examples import merge_labels
 
 
 def join(
-    labelled: Collection, images: Embeddings, embed: Callable[[Collection], Embeddings]
+    labelled: Collection, images: Embeddings, embed: Callable[[Collection], Embeddings], task: str = "class"
 ) -> tuple[Embeddings, Labels]:
     """Return `images`, followed by the labelled images that are not among them, and the labels of all.
 
@@ -26,6 +27,8 @@ def join(
     by_key = {key: image for image, key in enumerate(images.collection.items["key"].tolist())}
     if any(key not in by_key for key in keys):  # the others are cached, and cost nothing
         images = _extended(images, embed(labelled), by_key)
+    if task == "tags":
+        labelled = _with_tags_of_copies(labelled, images, by_key)
 
     labels: dict[int, Label] = {}
     for key, label in zip(keys, _labels_of(labelled), strict=True):
@@ -57,6 +60,19 @@ def _extended(images: Embeddings, others: Embeddings, by_key: dict[int, int]) ->
         np.concatenate([images.sizes, others.sizes]),
         images.skipped,
     )
+
+
+def _with_tags_of_copies(labelled: Collection, images: Embeddings, by_key: dict[int, int]) -> Collection:
+    """Give all those tags to a picture that was copied into the folders of several."""
+    tags: dict[tuple[str, int], list[str]] = {}
+    rows = zip(note(labelled, "sorted_in"), labelled.items["key"].tolist(), strict=True)
+    pictures = [(at, int(images.digests[by_key[key]])) if at and key in by_key else None for at, key in rows]
+    names = labelled.label_names()
+    for picture, name in zip(pictures, names, strict=True):
+        if picture and name:
+            tags.setdefault(picture, []).extend(split_tags(name))
+    names = [join_tags(tags[at]) if at in tags else name for at, name in zip(pictures, names, strict=True)]
+    return labelled.with_labels(names, sorted(set(names) - {""}))
 
 
 def _labels_of(labelled: Collection) -> list[Label]:

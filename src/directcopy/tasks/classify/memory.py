@@ -15,7 +15,7 @@ from torch import Tensor
 from directcopy.data import Collection
 from directcopy.data.items import Item, as_items
 from directcopy.encoder.embedding.embeddings import Embeddings, StoredRows
-from directcopy.tasks.classify.fitting import ClassifierFit
+from directcopy.tasks.classify.audit_results import Guesses
 from directcopy.vectors.anchor_graph import AnchorGraph, AnchorIndex
 from directcopy.vectors.grouping import merge_groups
 
@@ -27,8 +27,8 @@ class Memory(NamedTuple):
 
     digests: Tensor
     groups: Tensor
-    labels: Tensor  # a class's number, or -1
-    guesses: Tensor  # for a labelled image, the class that the other labels gave it
+    labels: Tensor  # a place among the head's answers, or -1
+    guesses: Tensor  # for a labelled image, the answer that the other labels gave it
     confidence: Tensor  # in that guess
     lengths: Tensor  # (images whose vectors are kept, blocks)
     points: Tensor  # of those that are no anchors, with the blocks side by side
@@ -68,13 +68,17 @@ class Memory(NamedTuple):
 
 def remember(
     graph: AnchorGraph,
-    fit: ClassifierFit,
+    folds: np.ndarray,
+    held_out: Guesses,
     digests: np.ndarray,
     groups: np.ndarray,
     rows: np.ndarray,
     labels: np.ndarray,
 ) -> Memory:
-    """Make the memory of a fit to the `labels` of `rows`. `digests` and `groups` cover all images."""
+    """Make the memory of a fit to the `labels` of `rows`. `digests` and `groups` cover all images.
+
+    The labels of one of the `folds` were left out together, and then got the guesses `held_out`.
+    """
     by_class = np.argsort(labels, kind="stable")
     turns = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
     others = rows[by_class[np.argsort(turns, kind="stable")]]
@@ -83,8 +87,8 @@ def remember(
 
     label_of = {digest: at for at, digest in enumerate(digests[rows].tolist())}
     at = np.array([label_of.get(digest, -1) for digest in digests[images].tolist()])
-    left_out = np.where(at >= 0, fit.groups[at], -1 - np.arange(len(at)))
-    confidence, guesses = fit.held_out.max(1)
+    left_out = np.where(at >= 0, folds[at], -1 - np.arange(len(at)))
+    guesses, confidence = map(torch.from_numpy, held_out)
     return Memory(
         torch.from_numpy(digests[images].view(np.int64)),
         torch.from_numpy(merge_groups(np.arange(len(at)), groups[images], left_out)),

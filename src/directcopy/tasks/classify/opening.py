@@ -1,16 +1,33 @@
 """Opening a session for a command: from its model, its data and its labels."""
 
+from dataclasses import replace
+
 from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.core.files import user_path
 from directcopy.data import Collection
-from directcopy.data.labels import AUDIT, LATER, Label, Labels
+from directcopy.data.labels import AUDIT, LATER, Label, Labels, split_tags
 from directcopy.data.labels.labels import note
-from directcopy.encoder.head_file import kind_of, load_head
+from directcopy.data.tables.class_names import UNSAID
+from directcopy.encoder.head_file import facts_of, kind_of, load_head
 from directcopy.tasks.classify.examples import merge_labels
 from directcopy.tasks.classify.head import Head
-from directcopy.tasks.classify.session import Session
+from directcopy.tasks.classify.session import TASKS, Session
 from directcopy.tasks.context import Context
+
+
+def with_task(context: Context, task: str | None) -> Context:
+    """Return a context that reads labels for the `task`, or for that of a classifier which MODEL holds."""
+    if task is not None and task not in TASKS:
+        raise InputError(f"--task cannot be {task!r}. Give one of {', '.join(TASKS)}.")
+    facts = facts_of(context.model.name)
+    own = facts.get("task", "class") if facts.get("kind") == Head.kind else None
+    if own and task and own != task:
+        raise InputError(
+            f"{context.model.name} was saved with --task {own}. Leave --task out, or name its encoder to "
+            "start anew."
+        )
+    return replace(context, reading=replace(context.reading, task=own or task or UNSAID))
 
 
 def saved_head(context: Context, labelled: Collection | None = None) -> Head | None:
@@ -43,22 +60,33 @@ def open_session(
     """
     if head := saved or _head_of(context):
         head.input.require_collection(data, context.model.name)
-    session = Session(context.model, context.embed(data), saved)
+    session = Session(context.model, context.embed(data), saved, context.reading.task)
     if labelled:
         session.relabel(session.join(labelled, context.embed))
     if head and head.memory and not saved:
-        added = sorted(set(session.labels.classes) - set(map(str, head.classes)))
+        new = _novelties(session, head)
         go_on_from(session, head, user_path(context.model.name).name)
         if labelled:
-            new = f" New classes: {', '.join(added[:10])}{', ...' * (len(added) > 10)}." if added else ""
             progress.note(progress.legible(f"These labels add to what {context.model.name} knows.{new}"))
     return session
+
+
+def _novelties(session: Session, head: Head) -> str:
+    """Name the classes or tags that the session's labels add to those of `head`."""
+    names = {*session.labels.classes} if head.task == "class" else set()
+    names |= {tag for name in session.labels.classes for tag in split_tags(name) if head.task == "tags"}
+    if not (added := sorted(names - set(map(str, head.classes)))):
+        return ""
+    listed = f"{', '.join(added[:10])}{', ...' * (len(added) > 10)}"
+    if head.task == "tags":
+        return f" New tags: {listed}. Its earlier images count as lacking them, unless you label those again."
+    return f" New classes: {listed}."
 
 
 def go_on_from(session: Session, head: Head, name: str) -> None:
     """Add the images and labels that `head` remembers to a session. The session's own labels win."""
     assert head.memory
-    images = head.memory.as_images(head.indexes, [*map(str, head.classes)], name, session.images)
+    images = head.memory.as_images(head.indexes, head.answers, name, session.images)
     labels = {
         image: Label(label.name, LATER, group=label.group, confirmed=True)
         for image, label in session.join(images.collection, lambda _: images).items()

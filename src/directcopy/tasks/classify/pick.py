@@ -2,6 +2,7 @@
 
 from typing import Any, Unpack
 
+from directcopy.core.config.choices import TaskName
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike
 from directcopy.core.outputs import Outputs
@@ -11,7 +12,7 @@ from directcopy.data.labels import Labels
 from directcopy.data.labels.class_folders import claim_picks_folder
 from directcopy.data.tables.writing import TABLE_SUFFIXES
 from directcopy.encoder.model import ModelLike
-from directcopy.tasks.classify.opening import open_session
+from directcopy.tasks.classify.opening import open_session, with_task
 from directcopy.tasks.classify.results import Picks
 from directcopy.tasks.classify.sorting import copy_picks
 from directcopy.tasks.classify.tables import labels_table
@@ -26,6 +27,7 @@ def pick(
     out: PathLike | None = None,
     *,
     labels: Any = None,
+    task: TaskName | None = None,
     audit: bool = False,
     copy_to: PathLike | None = None,
     sheet: PathLike | None = None,
@@ -43,6 +45,7 @@ def pick(
         count: How many images to pick.
         out: A table to write, .csv or .parquet, with a blank `label` column.
         labels: The labels so far, as for `classify`. The picks then favour images that are in doubt.
+        task: What those labels are, as for `classify`.
         audit: Take a random sample instead, whose labels measure the classifier's accuracy. With an earlier
             audit among the `labels`, this fills its gaps and enlarges it.
         copy_to: A folder to copy the images into, to be sorted into a folder for each class.
@@ -65,7 +68,8 @@ def pick(
         raise InputError(
             f"A sheet holds {COLUMNS * MOST_ROWS} images. Give a smaller --count, or use --copy-to."
         )
-    with open_context(model, device, strict, quiet, flags, outputs) as context:
+    with open_context(model, device, strict, quiet, flags, outputs) as opened:
+        context = with_task(opened, task)
         collection = context.open(data)
         _require_enough(count, len(collection), "images")
         folder = None if copy_to is None else claim_picks_folder(outputs, copy_to, collection)

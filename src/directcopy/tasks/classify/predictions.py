@@ -1,22 +1,23 @@
-"""What one set of labels makes of every image of a session: classes, doubts, and how far to trust them."""
+"""What one set of labels makes of every image of a session: answers, doubts, and how far to trust them."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from directcopy.data.labels import AUDIT, FIRST, Labels
+from directcopy.data.labels import AUDIT, Labels
 from directcopy.tasks.classify import fitting
 from directcopy.tasks.classify.acceptance import Acceptance
-from directcopy.tasks.classify.assessment import Assessment, AuditRecord, MoreLabels
+from directcopy.tasks.classify.assessment import MoreLabels
 from directcopy.tasks.classify.audit_results import Guesses
 from directcopy.tasks.classify.estimates import Estimate
 from directcopy.tasks.classify.examples import Examples, SessionImages
 from directcopy.tasks.classify.head import ClassName, Head
+from directcopy.tasks.classify.links import Link
 from directcopy.tasks.classify.memory import remember
 from directcopy.tasks.classify.novelty import USUAL, NoveltyDetector, novel_images
+from directcopy.tasks.classify.task import LabelTask
 from directcopy.tasks.input_description import InputDescription, sample_rasters
 from directcopy.vectors.anchor_graph import AnchorGraph, AnchorNeighbours
 from directcopy.vectors.paired_test import compare
@@ -27,7 +28,7 @@ _VALUES_AT_ONCE = 2**22
 class OutOfFold(NamedTuple):
     """What a classifier says of each example without having learned from it."""
 
-    held_out: np.ndarray  # probabilities, with the example's group left out too
+    held_out: np.ndarray  # the link's outputs, with the example's group left out too
     alone: np.ndarray  # and with only the example left out
     checkable: np.ndarray  # whether its class was still known then
     groups: np.ndarray  # equal for the examples of a file, a patient or a burst of near-copies
@@ -47,7 +48,7 @@ class Gain(NamedTuple):
 
 class SuspectLabel(NamedTuple):
     image: int
-    looks_like: int  # a class's number
+    looks_like: int  # a place among the answers
     confidence: float  # in the image's label
 
 
@@ -61,7 +62,9 @@ class Novelty(NamedTuple):
 class Predictions:
     """A classifier's answers. `guesses`, `confidence`, `runner_up` and `unknown` have one for every image.
 
-    For an image that has a label, they are what the other labels say of it.
+    For an image that has a label, they are what the other labels say of it. `classes` are the classes or the
+    tags, and `guesses` are places among the `answers`, which are spelt as labels are. For classes, the two
+    lists are equal.
     """
 
     check: OutOfFold | None = None  # None for a saved classifier, which has not learned from these labels
@@ -69,37 +72,67 @@ class Predictions:
 
     def __init__(
         self,
+        task: LabelTask,
         classes: Sequence[ClassName],
+        answers: Sequence[str],
         weights: fitting.Weights,
+        link: Link,
         places: list[AnchorNeighbours],
         images: SessionImages,
         labels: Labels,
         examples: Examples,
     ) -> None:
+        self.task, self.link = task, link
         self.classes, self.labels, self.examples = [str(name) for name in classes], labels, examples
         self.images, self.weights, self._places = images, weights, places
         example_of = np.full(len(images.original), -1)
         example_of[images.original[examples.rows]] = np.arange(len(examples.rows))
         self.example_of: np.ndarray = example_of[images.original]  # the place of each image's label, or -1
 
-        step = _VALUES_AT_ONCE // max(512, len(self.classes))
-        blocks = (slice(at, at + step) for at in range(0, len(example_of), step))
-        best = [torch.from_numpy(self.probabilities(rows)).topk(2) for rows in blocks]
-        chances, numbers = (torch.cat(parts).numpy() for parts in zip(*best, strict=True))
-        self.guesses, self.runner_up, self.confidence = numbers[:, 0], numbers[:, 1], chances[:, 0]
-        self.assessment = Assessment(self)
+        self._places_of_answers = {name: at for at, name in enumerate(answers)}
+        if check := self.check:  # these come first, since a saved classifier keeps their answers
+            self._held_out, self._alone = (
+                self._decided(outputs.__getitem__, len(outputs))[0]
+                for outputs in (check.held_out, check.alone)
+            )
+        (self.guesses, self.confidence), self.runner_up = self._decided(self.outputs, len(example_of))
+        self._relearned = self._decided(
+            lambda at: self.fitted_outputs(examples.rows[at]), len(examples.rows)
+        )[0]
+        self.answers = list(self._places_of_answers)
+        self.assessment = task.assessment(self)
 
-    def fitted_probabilities(self, rows: slice | np.ndarray) -> np.ndarray:
-        """Return the probabilities that the classifier would give to these images if they came again."""
-        return self.weights.logits([block.select(rows) for block in self._places]).softmax(1).numpy()
+    def _decided(self, outputs: Callable[[slice], np.ndarray], count: int) -> tuple[Guesses, np.ndarray]:
+        """Return the guesses and the runners-up for so many rows of outputs, and enter any new answers."""
+        step, known, parts = _VALUES_AT_ONCE // max(512, len(self.classes)), self._places_of_answers, []
+        for at in range(0, count, step):
+            answers, guesses, runner_up, confidence = self.link.decide(
+                outputs(slice(at, at + step)), self.classes
+            )
+            places = np.array([known.setdefault(name, len(known)) for name in answers])
+            parts.append((places[guesses], confidence, places[runner_up]))
+        columns = [np.concatenate(each) for each in zip(*parts, strict=True)] or [np.zeros(0, int)] * 3
+        return Guesses(*columns[:2]), columns[2]
 
-    def probabilities(self, rows: slice | np.ndarray) -> np.ndarray:
-        chances = self.fitted_probabilities(rows)
+    def fitted_outputs(self, rows: slice | np.ndarray) -> np.ndarray:
+        """Return the outputs that the classifier would give to these images if they came again."""
+        return self.link.outputs(self.weights, [block.select(rows) for block in self._places]).numpy()
+
+    def fitted_guesses(self, rows: np.ndarray) -> np.ndarray:
+        """Return its guesses for these images if they came again."""
+        example = self.example_of[rows]
+        return np.where(example >= 0, np.append(self._relearned.numbers, -1)[example], self.guesses[rows])
+
+    def outputs(self, rows: slice | np.ndarray) -> np.ndarray:
+        """Return the link's outputs for these images. For classes and tags, they are the `probabilities`."""
+        outputs = self.fitted_outputs(rows)
         if self.check:
             example = self.example_of[rows]
             checked = (example >= 0) & self.check.checkable[example]
-            chances[checked] = self.check.held_out[example[checked]]
-        return chances
+            outputs[checked] = self.check.held_out[example[checked]]
+        return outputs
+
+    probabilities = outputs
 
     def blind_guesses(self, without_group: bool = False) -> Guesses:
         """Return what the classifier says of each of the data's images without that image's label."""
@@ -134,11 +167,9 @@ class Predictions:
     @cached_property
     def support(self) -> np.ndarray:
         """For each example, the probability that the other labels give to it. 1 if they cannot judge."""
-        number = {name: at for at, name in enumerate(self.classes)}
-        given = np.array([number.get(label.name, -1) for label in self.examples.labels], int)
-        all_chances = self.check.held_out if self.check else self.probabilities(self.examples.rows)
-        chances = all_chances[np.arange(len(given)), given]
-        return np.where(self.check.checkable if self.check else given >= 0, chances, 1)
+        outputs = self.check.held_out if self.check else self.outputs(self.examples.rows)
+        chances = self.link.support(outputs, self.classes, [label.name for label in self.examples.labels])
+        return np.where(self.check.checkable if self.check else True, chances, 1)
 
     @cached_property
     def suspects(self) -> list[SuspectLabel]:
@@ -181,12 +212,13 @@ class Predictions:
 
 
 class FittedPredictions(Predictions):
-    """The predictions of a classifier that is fitted to the `examples`, which are of two classes or more."""
+    """The predictions of a classifier that is fitted to the `examples`, whose labels are not all one."""
 
     check: OutOfFold
 
     def __init__(
         self,
+        task: LabelTask,
         graph: AnchorGraph,
         novelty: Callable[[], Novelty],
         images: SessionImages,
@@ -197,22 +229,22 @@ class FittedPredictions(Predictions):
     ) -> None:
         self._earlier_input = earlier_input or InputDescription()
         groups, copies = self._groupings = groupings or examples.groupings(images)
-        by_groups = 2 * fitting.are_checkable(examples.numbers, groups).sum() >= len(groups)
+        by_groups = task.can_leave_out(examples, groups)
         by_groups |= len(np.unique(groups)) == len(np.unique(copies))
         self._graph, self._novelty, self._left_out = graph, novelty, groups if by_groups else copies
-        picked = any(label.chosen in (FIRST, AUDIT) for label in examples.labels)
-        fit = self._fit = fitting.fit(graph, examples.rows, examples.numbers, self._left_out, picked=picked)
+        classes, link, fit = task.fit(graph, examples, self._left_out)
+        self._fit, places = fit, graph.places(slice(None))
         self.check = OutOfFold(
             fit.held_out.numpy(), fit.alone.numpy(), fit.checkable, groups, bool(by_groups), fit.is_doubted
         )
-        super().__init__(examples.classes, fit.weights, graph.places(slice(None)), images, labels, examples)
+        super().__init__(task, classes, examples.classes, fit.weights, link, places, images, labels, examples)
 
     def blind_guesses(self, without_group: bool = False) -> Guesses:
-        chances = self.check.held_out if without_group else self.check.alone
+        numbers, confidence = self._held_out if without_group else self._alone
         example = self.example_of[: self.images.own]
         return Guesses(
-            np.where(example >= 0, chances.argmax(1)[example], self.guesses[: len(example)]),
-            np.where(example >= 0, chances.max(1)[example], self.confidence[: len(example)]),
+            np.where(example >= 0, numbers[example], self.guesses[: len(example)]),
+            np.where(example >= 0, confidence[example], self.confidence[: len(example)]),
         )
 
     def refitted(self, places: np.ndarray) -> Predictions | None:
@@ -220,26 +252,22 @@ class FittedPredictions(Predictions):
             return None
         groups, copies = (numbers[places] for numbers in self._groupings)
         return FittedPredictions(
-            self._graph, self._novelty, self.images, self.labels, examples, (groups, copies)
+            self.task, self._graph, self._novelty, self.images, self.labels, examples, (groups, copies)
         )
 
     @cached_property
     def head(self) -> Head:
-        images, examples, novelty, record = (
-            self.images,
-            self.examples,
-            self._novelty(),
-            self.assessment.record,
-        )
+        images, examples, novelty = self.images, self.examples, self._novelty()
         own = InputDescription.of(sample_rasters(images.embedded.collection.select(slice(images.own))))
         return Head(
-            examples.classes,
+            self.classes,
             [block.anchor_index for block in self._graph.blocks],
             self.weights,
             novelty.detector,
             remember(
                 self._graph,
-                self._fit,
+                self._fit.groups,
+                self._held_out,
                 images.embedded.digests,
                 images.groups,
                 examples.rows,
@@ -247,7 +275,9 @@ class FittedPredictions(Predictions):
             ),
             self._earlier_input.joined(own),
             max(1 - USUAL, float(novelty.is_novel[images.distinct].mean())),
-            record.to_json() if record else None,
+            self.assessment.to_carry(),
+            self.link,
+            self.answers[: max(len(examples.classes), self._held_out.numbers.max() + 1)],
         )
 
     @cached_property
@@ -272,9 +302,12 @@ class FittedPredictions(Predictions):
 class SavedPredictions(Predictions):
     """The predictions of a saved classifier, which the `labels` only check."""
 
-    def __init__(self, head: Head, images: SessionImages, labels: Labels) -> None:
+    def __init__(self, task: LabelTask, head: Head, images: SessionImages, labels: Labels) -> None:
         self._head, places = head, head.places(images.embedded.stored)
-        super().__init__(head.classes, head.weights, places, images, labels, Examples.of(labels, images))
+        examples = Examples.of(labels, images)
+        super().__init__(
+            task, head.classes, head.answers, head.weights, head.link, places, images, labels, examples
+        )
         self._learned = head.learned(images.embedded.digests[: images.own], places)
         if reason := head.unlike(images.embedded.select(np.arange(images.own)), places):
             self.unlike = (
@@ -282,7 +315,7 @@ class SavedPredictions(Predictions):
                 "accuracy and its confidence do not hold for them."
             )
         elif head.audit:
-            self.assessment.carried = AuditRecord.from_json(head.audit)
+            self.assessment.carry(head.audit)
 
     @property
     def learned(self) -> np.ndarray:
@@ -298,8 +331,8 @@ class SavedPredictions(Predictions):
     @property
     def head(self) -> Head:
         """The same classifier, which carries these labels' audit if they hold one."""
-        record = self.assessment.record
-        return self._head.with_audit(record.to_json()) if record and not self.unlike else self._head
+        record = self.assessment.to_carry()
+        return self._head.with_audit(record) if record and not self.unlike else self._head
 
     def _is_novel(self) -> np.ndarray:
         return novel_images(self._head.detector, self._places)

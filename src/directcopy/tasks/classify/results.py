@@ -1,8 +1,8 @@
 """What `pick` and `classify` return. Both can be pickled."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from directcopy.data.tables.frames import Columns, frame
 from directcopy.tasks.classify.acceptance import Acceptance
 from directcopy.tasks.classify.assessment import MoreLabels
 from directcopy.tasks.classify.estimates import Confusion, Estimate, Interval
+from directcopy.tasks.classify.mean_errors import Amount
 from directcopy.tasks.classify.predictions import Gain
 from directcopy.tasks.classify.session import Session
 
@@ -52,14 +53,16 @@ class Suspect(NamedTuple):
 
 @dataclass(frozen=True)
 class Classification:
-    """A class for every image, and how far to trust the classes. Accuracies and shares are in percent.
+    """A class, tags or a number for every image, and how far to trust them. Rates are in percent.
 
     Attributes:
-        paths, labels: Each image's path and class. An image that was given a label keeps it.
-        confidence: The chance that each class is right, from 0 to 1.
+        task: What a label is: "class", "tags" or "number".
+        paths, labels: Each image's path, and its class, its tags joined by ";", or its number. An image that
+            was given a label keeps it.
+        confidence: The chance that each class is right, or all of an image's tags, from 0 to 1.
         runner_up: Each image's next most likely class.
         unknown: Whether each image is unlike all the images that the classifier knows.
-        classes: The names of the classes.
+        classes: The names of the classes or the tags.
         probabilities: An array (images, classes), if it was asked for.
         labelled: The number of labels that were given.
         suspects: The given labels that look wrong, the most doubtful first. Each has `path`, `label`,
@@ -88,6 +91,14 @@ class Classification:
         gain: For an adapted encoder, what adapting gained. Of a number of `labels`, `better` are right only
             with the adapter, and `worse` only without. It also has a `verdict`, and the `blend`: the share
             that the classifier gives to the adapter's features.
+        precision: After an audit of tags, how often each is right where it is given. `shares` and `recall`
+            are then by tag, and an accuracy is the share of the images whose tags are all right.
+        low, high, unit: For numbers, each image's range, which holds the truth nine times in ten, and the
+            unit that the labels named.
+        mean_error, baseline_error: For numbers, the mean error, and that of always answering the median.
+            Each has a `value`. By an audit they are those on further images, with the `low` and `high` end
+            of a 95% interval. Otherwise they are of the labels, each left out in turn, and those are None.
+        in_range: After an audit of a saved file for numbers, how often its ranges held the truth.
 
     Example:
         >>> result = directcopy.classify("run", "photos/", labels="labelled/")
@@ -96,7 +107,7 @@ class Classification:
     """
 
     paths: list[str] = field(repr=False)
-    labels: list[str] = field(repr=False)
+    labels: list[Any] = field(repr=False)
     confidence: np.ndarray = field(repr=False)
     labelled: int
     expected_accuracy: float | None
@@ -123,6 +134,14 @@ class Classification:
     acceptance: Acceptance | None = field(default=None, repr=False)
     out: Path | None = field(default=None, repr=False)
     sampled_from: int | None = field(default=None, repr=False)
+    task: str = field(default="class", repr=False)
+    precision: dict[str, Interval] | None = field(default=None, repr=False)
+    low: np.ndarray | None = field(default=None, repr=False)
+    high: np.ndarray | None = field(default=None, repr=False)
+    unit: str = field(default="", repr=False)
+    mean_error: Amount | None = field(default=None, repr=False)
+    baseline_error: Amount | None = field(default=None, repr=False)
+    in_range: Interval | None = field(default=None, repr=False)
     _is_fitted: bool = field(default=True, repr=False, compare=False)  # and not a saved classifier
     _unaudited: int = field(default=0, repr=False, compare=False)  # pictures
     _estimate: Estimate | None = field(default=None, repr=False, compare=False)
@@ -143,18 +162,23 @@ def classification(
     estimate, names = predictions.estimate, predictions.classes
     chances = [columns[title] for name in names if (title := f"p({name})") in columns]
     suspects = [
-        Suspect(session.images.paths[image], predictions.labels[image].name, names[looks_like], confidence)
+        Suspect(
+            session.images.paths[image],
+            predictions.labels[image].name,
+            predictions.answers[looks_like],
+            confidence,
+        )
         for image, looks_like, confidence in predictions.suspects
     ]
-    return Classification(
+    result = Classification(
         paths=list(columns["path"]),
-        labels=list(columns["label"]),
-        confidence=np.asarray(columns["confidence"]),
+        labels=np.asarray(columns["label"], object).tolist(),
+        confidence=np.asarray(columns.get("confidence", [])),
         labelled=len(predictions.examples.rows),
         expected_accuracy=accuracy.value if accuracy else None,
         margin=accuracy.margin if accuracy else None,
         suspects=suspects,
-        runner_up=list(columns["runner_up"]),
+        runner_up=list(columns.get("runner_up", [])),
         unknown=np.asarray(columns["unknown"]),
         classes=names,
         probabilities=np.stack(chances, 1) if chances else None,
@@ -164,7 +188,8 @@ def classification(
         shares=estimate.shares if estimate else None,
         recall=estimate.recall if estimate else None,
         baseline=estimate.baseline if estimate else None,
-        gain=predictions.gain,
+        precision=estimate.precision if estimate else None,
+        task=session.task,
         new_images=record.new_images if record else None,
         unlike=bool(predictions.unlike),
         why_unlike=predictions.unlike,
@@ -180,3 +205,5 @@ def classification(
         _estimate=estimate,
         _columns=columns,
     )
+    ranges = {end: columns[end] for end in ("low", "high") if end in columns}
+    return replace(result, **ranges | predictions.task.figures(predictions))  # type: ignore[arg-type]

@@ -20,10 +20,14 @@ from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.joining import join
 from directcopy.tasks.classify.novelty import NoveltyDetector, fit_novelty_detector, novel_images
 from directcopy.tasks.classify.predictions import FittedPredictions, Novelty, Predictions, SavedPredictions
+from directcopy.tasks.classify.regression import NumberTask
+from directcopy.tasks.classify.tags import TagTask
+from directcopy.tasks.classify.task import ClassTask
 from directcopy.tasks.input_description import InputDescription
 from directcopy.vectors.anchor_graph import AnchorGraph, fit_anchor_graph
 from directcopy.vectors.grouping import merge_groups
 
+TASKS = {task.name: task for task in (ClassTask(), TagTask(), NumberTask())}
 _SEEDS = 16  # labelled images
 
 
@@ -31,10 +35,14 @@ class Session:
     """A collection that is being labelled. Threads may share it: a refit never holds up `relabel`.
 
     Images are known by their numbers in `images`. The data's own are the first `count`, and labelled images
-    from elsewhere follow. Given a `saved` classifier, labels only check it, and nothing is fitted.
+    from elsewhere follow. Given a `saved` classifier, labels only check it, and nothing is fitted. The `task`
+    says what a label is, and is "class" unless it names another.
     """
 
-    def __init__(self, model: Model | Encoder, images: Embeddings, saved: Head | None = None) -> None:
+    def __init__(
+        self, model: Model | Encoder, images: Embeddings, saved: Head | None = None, task: str = "class"
+    ) -> None:
+        self.task = saved.task if saved else task if task in TASKS else "class"
         self._model, self.spec, self.images, self.saved = model, model.spec, images, saved
         self.data, self.count, self.labels = images.collection, len(images), Labels()
         self.earlier_input: InputDescription | None = None  # of a classifier that goes on learning here
@@ -54,7 +62,7 @@ class Session:
     def join(self, labelled: Collection, embed: Callable[[Collection], Embeddings]) -> Labels:
         """Return the labels of `labelled` by image number, adding those of its images that are new here."""
         with self._lock:
-            images, labels = join(labelled, self.images, embed)
+            images, labels = join(labelled, self.images, embed, self.task)
             if images is not self.images:
                 self.images, self._indexed = images, SessionImages.of(images, self.count)
                 self._graph = self._novelty = self._predictions = None
@@ -71,16 +79,17 @@ class Session:
             return self._graph
 
     def predictions(self) -> Predictions | None:
-        """Return what the labels make of every image, or None if they name fewer than two classes."""
+        """Return what the labels make of every image, or None unless two of them differ."""
         with self._lock:
             labels = self.labels
             if self._predictions is None or self._predictions.labels is not labels:
                 if self.saved:
-                    self._predictions = SavedPredictions(self.saved, self._indexed, labels)
+                    self._predictions = SavedPredictions(TASKS[self.task], self.saved, self._indexed, labels)
                 elif len((examples := Examples.of(labels, self._indexed)).classes) > 1:
                     self._novelty = self._novelty or _NoveltyCache(self.graph(), self._indexed)
                     novelty = cache(partial(self._novelty.given, examples.rows))
                     self._predictions = FittedPredictions(
+                        TASKS[self.task],
                         self.graph(),
                         novelty,
                         self._indexed,
@@ -95,8 +104,8 @@ class Session:
     def required_predictions(self) -> Predictions:
         if not (predictions := self.predictions()):
             raise InputError(
-                "The labelled images that can be read, and that differ, are of fewer than two classes. Label "
-                "at least one image for each of two classes."
+                "The labelled images that can be read, and that differ, have fewer than two classes or other "
+                "labels among them. Give different labels to at least two images."
             )
         return predictions
 

@@ -1,4 +1,4 @@
-"""The tables of a session: images to label, and a class for each image. Either can be read back as labels."""
+"""The tables of a session: images to label, and an answer for each. Either can be read back as labels."""
 
 from collections.abc import Sequence
 
@@ -36,27 +36,22 @@ def classes_table(session: Session, probabilities: bool = False, accept: float |
     predictions, rows = session.required_predictions(), np.arange(session.count)
     example = predictions.example_of[rows]
     is_given = example >= 0
-    guesses, second = (
-        [predictions.classes[number] for number in numbers[rows].tolist()]
-        for numbers in (predictions.guesses, predictions.runner_up)
-    )
+    task, guesses = predictions.task, [predictions.answers[at] for at in predictions.guesses[rows].tolist()]
     labels = [
         predictions.examples.labels[at] if at >= 0 else Label(guess, GUESS)
         for at, guess in zip(example.tolist(), guesses, strict=True)
     ]
-    confidence = predictions.confidence[rows].astype(float)
-    confidence[is_given] = predictions.support[example[is_given]]
+    names = [label.name for label in labels]
     doubted = {predictions.example_of[suspect.image] for suspect in predictions.suspects}
     columns: Columns = {
         "path": list(session.data.paths),
-        "label": [label.name for label in labels],
-        "confidence": confidence.round(4),
+        "label": task.cells(names),
+        **task.certainty(predictions),
         "given": is_given,
-        "looks_like": [guess * (at in doubted) for at, guess in zip(example.tolist(), guesses, strict=True)],
-        "runner_up": [
-            other if guess == label.name else guess
-            for label, guess, other in zip(labels, guesses, second, strict=True)
-        ],
+        "looks_like": task.cells(
+            [guess * (at in doubted) for at, guess in zip(example.tolist(), guesses, strict=True)]
+        ),
+        **task.alternatives(predictions, names),
         "unknown": predictions.unknown[rows],
     }
     if accept is not None:
@@ -66,10 +61,14 @@ def classes_table(session: Session, probabilities: bool = False, accept: float |
         columns |= {f"p({name})": chances[:, at].copy() for at, name in enumerate(predictions.classes)}
     # By this copy, a guess that a person has changed can be told later, as can an audit's answer that was
     # changed to agree with the classifier.
-    columns["guess"] = [
-        guess * (label.chosen == GUESS or (label.chosen == AUDIT and guess != label.name))
-        for label, guess in zip(labels, guesses, strict=True)
-    ]
+    columns["guess"] = task.cells(
+        [
+            guess * (label.chosen == GUESS or (label.chosen == AUDIT and bool(cell != given)))
+            for label, guess, cell, given in zip(
+                labels, guesses, task.cells(guesses), columns["label"], strict=True
+            )
+        ]
+    )
     is_local = np.array([not is_url(file) for file in session.data.items["file"]])
     return columns | _origin(session, rows, labels, is_local | is_given | (rows < _ALWAYS_SUMMED))
 

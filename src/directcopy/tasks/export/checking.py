@@ -23,7 +23,7 @@ from directcopy.core import progress
 from directcopy.core.errors import RunError
 from directcopy.core.sizes import grid
 from directcopy.encoder.encoder import Encoder, with_precision
-from directcopy.tasks.export.script import PROBABILITIES, Extras, Loading, usage
+from directcopy.tasks.export.script import OUTPUTS, RUN, Extras, Loading, usage
 
 TOLERANCE, FILE_TOLERANCE = 1e-4, 2e-3  # a pixel of a file may round the other way
 LOWEST_INT8_COSINE = 0.9
@@ -38,7 +38,9 @@ def difference(encoder: Encoder, loading: Loading, format: str, extras: Extras) 
         pixels = nn.functional.interpolate(coarse, grid(encoder.size), mode="bilinear")
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         ours = encoder(pixels)
-        expected = {loading.call: ours} | ({PROBABILITIES: extras.head(ours)[1]} if extras.head else {})
+        expected = {loading.call: ours}
+        if head := extras.head:
+            expected[RUN.format(OUTPUTS[head.task])] = head(ours)[1]
         try:
             names: dict[str, Any] = {}
             exec(usage(encoder, loading, extras), names)
@@ -51,6 +53,8 @@ def difference(encoder: Encoder, loading: Loading, format: str, extras: Extras) 
                 format, f"it does not load and run ({' '.join(str(error).split())[:200]})"
             ) from error
     pairs = [(a, torch.from_numpy(b)) for a, b in zip(expected.values(), outputs, strict=True)]
+    # From too few labels, a number's range is NaN.
+    pairs[1:] = [(a.nan_to_num(-1), b.nan_to_num(-1)) for a, b in pairs[1:]]
     for a, b in pairs:
         if a.shape != b.shape:
             raise _failed(format, f"its outputs have the shape {tuple(b.shape)} instead of {tuple(a.shape)}")

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from directcopy.core import progress
+from directcopy.core.config.choices import TaskName
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
 from directcopy.core.outputs import Outputs
@@ -20,7 +21,7 @@ from directcopy.data.preprocess import prepare_all
 from directcopy.encoder.encoder import Encoder, as_input
 from directcopy.encoder.head_file import kind_of
 from directcopy.encoder.model import ModelLike
-from directcopy.tasks.classify.opening import open_session, saved_head
+from directcopy.tasks.classify.opening import open_session, saved_head, with_task
 from directcopy.tasks.context import Context, Flags, open_context
 from directcopy.tasks.export.script import Extras
 from directcopy.tasks.export.writing import Export, check_request, write_export
@@ -35,6 +36,7 @@ def export(
     *,
     format: str,
     labels: Data = None,
+    task: TaskName | None = None,
     int8: bool = False,
     script: PathLike | None = None,
     overwrite: bool = False,
@@ -51,6 +53,7 @@ def export(
         format: "timm", "torchvision" or "onnx".
         labels: Labelled images, to fit a classifier to first. As in `classify`, it also learns from the
             images that the labels were picked from, or else from the run's own.
+        task: What those labels are, as for `classify`.
         int8: Store a transformer's linear layers in 8 bits, a quarter of their size. This needs ONNX.
         script: A .py file in which to write the Python lines that use the export.
         overwrite, quiet, flags: See `help(directcopy)`.
@@ -66,14 +69,15 @@ def export(
     user_path(out)
     outputs = Outputs(overwrite)
     script_path = outputs.claim(script, [".py"])
-    with open_context(model, "cpu", False, quiet, flags, outputs) as context:
+    with open_context(model, "cpu", False, quiet, flags, outputs) as opened:
+        context = with_task(opened, task)
         encoder = copy.deepcopy(context.encoder).eval() if context.encoder.training else context.encoder
         labelled = None if labels is None else context.read_labels(labels)
         head = saved_head(context, labelled)
         target = check_request(encoder, format, os.fspath(out), bool(head or labelled is not None or int8))
         if labelled is not None and not head:
             if kind_of(context.model.name) is None:  # a classifier's own classes count too
-                require_classes(labelled)
+                require_classes(labelled, context.reading.task)
             session = open_session(context, _collection_of(labelled, context), labelled)
             head = session.required_predictions().head
         extras, shown = Extras(head, int8), labelled

@@ -30,17 +30,35 @@ class Loading(NamedTuple):
     call: str  # an expression: from the array `batch` to an array of vectors
 
 
-PROBABILITIES = 'model.run(["probabilities"], {"images": batch})[0]'
-UNKNOWN = 'model.run(["unknown"], {"images": batch})[0]'
-_CLASSIFY = """
+OUTPUTS = {"class": "probabilities", "tags": "probabilities", "number": "numbers"}  # a head's, in ONNX
+RUN = 'model.run(["{}"], {{"images": batch}})[0]'
+_ANSWERS = {
+    "class": """
 CLASSES = {classes}
 
 def classify(paths):  # image files to (class, confidence)
     batch = np.stack([preprocess(path) for path in paths])
     probabilities = {call}
     return [(CLASSES[row.argmax()], float(row.max())) for row in probabilities]
+""",
+    "tags": """
+CLASSES = {classes}
 
-def unknown(paths):  # image files to True for each that is none of these classes
+def classify(paths):  # image files to the tags of each, with their probabilities
+    batch = np.stack([preprocess(path) for path in paths])
+    probabilities = {call}
+    return [{{tag: float(p) for tag, p in zip(CLASSES, row) if p > 0.5}} for row in probabilities]
+""",
+    "number": """
+def classify(paths):  # image files to (number, low, high), rounded as the labels were
+    batch = np.stack([preprocess(path) for path in paths])
+    number, low, high = np.float64({call}).T * {scale}
+    number, low, high = number.round(), np.ceil(low - 0.01), np.floor(high + 0.01)
+    return (np.c_[number, np.minimum(low, number), np.maximum(high, number)] / {scale}).tolist()
+""",
+}
+_UNKNOWN = """
+def unknown(paths):  # image files to True for each that is unlike those that it knows
     batch = np.stack([preprocess(path) for path in paths])
     return {unknown}.tolist()
 """
@@ -128,16 +146,20 @@ def usage(encoder: Encoder, loading: Loading, extras: Extras) -> str:
         "    batch = np.stack([preprocess(path) for path in paths])\n"
         f"    return {loading.call}"
     )
-    classify = (
-        [_CLASSIFY.format(classes=ascii(extras.head.classes), call=PROBABILITIES, unknown=UNKNOWN).strip()]
-        if extras.head
-        else []
-    )
+    classify = [_answering(extras.head)] if extras.head else []
     width, height = sides(encoder.size)
     fit = _FIT[encoder.format.resize].format(width=width, height=height)
     cutting = replace(encoder.reading, include=(), exclude=()).flags()
     head += [f"# This encoder's images were read with {cutting}. Cut yours likewise first."] * bool(cutting)
     return "\n\n".join([*head, fit.strip(), preprocess.strip(), embed, *classify])
+
+
+def _answering(head: Head) -> str:
+    """Return the functions `classify` and `unknown`."""
+    scale = 10.0 ** int(getattr(head.link, "digits", 0))
+    call, unknown = RUN.format(OUTPUTS[head.task]), RUN.format("unknown")
+    lines = _ANSWERS[head.task] + _UNKNOWN
+    return lines.format(classes=ascii(head.classes), call=call, unknown=unknown, scale=scale).strip()
 
 
 def _preprocessing(encoder: Encoder) -> tuple[list[str], dict[str, object], str]:

@@ -15,7 +15,7 @@ from directcopy.core import progress
 from directcopy.core.errors import InputError, RunError, import_extra
 from directcopy.core.sizes import grid, sides
 from directcopy.encoder.encoder import Encoder
-from directcopy.tasks.export.script import Extras, Loading
+from directcopy.tasks.export.script import OUTPUTS, Extras, Loading
 from directcopy.tasks.export.target import Target
 
 _NARROWEST_QUANTISED = 128
@@ -46,7 +46,7 @@ class Onnx:
                     network.to(memory_format=torch.contiguous_format).eval(),  # type: ignore[call-overload]
                     (example,),
                     input_names=["images"],
-                    output_names=["embeddings", "probabilities", "unknown"] if head else ["embeddings"],
+                    output_names=["embeddings", OUTPUTS[head.task], "unknown"] if head else ["embeddings"],
                     dynamic_shapes=({0: "batch"},),
                     dynamo=True,
                     verbose=False,
@@ -62,6 +62,7 @@ class Onnx:
                 node.metadata_props.clear()  # stack traces, with this machine's paths
             if head:
                 program.model.metadata_props["classes"] = json.dumps(head.classes)
+                program.model.metadata_props["task"] = head.task
             if self.extras.int8:
                 self._quantise(program.model_proto, target)
             else:
