@@ -46,6 +46,10 @@ WRITTEN = {
         "t.csv",
         *(f"out/{name}" for name in ("masks/00.png", "heat/00.tif", "overlays/00.jpg", "areas.csv")),
     ],
+    "count run mosaic.png --marks marks.csv --out out --width 112 --save c.safetensors": [
+        "c.safetensors",
+        *(f"out/{name}" for name in ("overlays/mosaic.jpg", "objects.csv", "counts.csv")),
+    ],
     "report run labelled --out r.html": ["r.html"],
     "report run labelled": ["run/report.html"],
     "export run --format onnx --out e.onnx": ["e.onnx", "e.onnx.preprocessing.json"],

@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from directcopy.tasks.fit.train import train
     from directcopy.tasks.report.report import Report, report
     from directcopy.tasks.segment.masks import Segmentation
+    from directcopy.tasks.segment.objects.count import Counts, count
     from directcopy.tasks.segment.segment import segment
 
 __version__ = "0.1.0"
@@ -77,6 +78,7 @@ __all__ = [
     "Classifier",
     "Clusters",
     "CollapseError",
+    "Counts",
     "Demo",
     "DirectCopy",
     "DirectPred",
@@ -100,6 +102,7 @@ __all__ = [
     "check",
     "classify",
     "cluster",
+    "count",
     "demo",
     "duplicates",
     "embed",
@@ -148,6 +151,7 @@ _HOMES = {
     "tasks.fit.train": ("train",),
     "tasks.report.report": ("Report", "report"),
     "tasks.segment.masks": ("Segmentation",),
+    "tasks.segment.objects.count": ("Counts", "count"),
     "tasks.segment.segment": ("segment",),
 }
 

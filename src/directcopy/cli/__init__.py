@@ -32,6 +32,7 @@ COMMANDS = {
     "pick": "choose the images most worth labelling",
     "classify": "give every image a class, from a few labels",
     "segment": "give every pixel a class, from a few clicks, and measure areas",
+    "count": "find and count objects, from clicks in an image or two",
     "cluster": "sort the images into groups, without labels",
     "duplicates": "find copies, also resized, cropped or mirrored ones",
     "outliers": "score how unusual each image is, and show where",

@@ -196,6 +196,14 @@ def add_patch(parser: argparse.ArgumentParser, default: str) -> None:
     )
 
 
+def add_units(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--units",
+        choices=("pixels", "fraction", "percent", "calibrated"),
+        help="what the marks' x and y count; calibrated is the image's own unit, or a map's coordinates",
+    )
+
+
 def add_labels(parser: argparse.ArgumentParser, help: str, required: bool = False) -> None:
     parser.add_argument(
         "--labels", action="append", required=required, metavar="LABELLED", help=f"{help}; may be repeated"

@@ -3,7 +3,15 @@
 import argparse
 
 import directcopy
-from directcopy.cli.parser import Once, Result, add_model_and_data, add_overwrite, add_patch, keywords
+from directcopy.cli.parser import (
+    Once,
+    Result,
+    add_model_and_data,
+    add_overwrite,
+    add_patch,
+    add_units,
+    keywords,
+)
 from directcopy.core.progress import counted, legible
 
 JSON_KEYS = "out, images, patch, unlike, unit and classes, each with value, pixels, share and area"
@@ -25,11 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_overwrite(parser)
     add_patch(parser, "chosen from the marks")
-    parser.add_argument(
-        "--units",
-        choices=("pixels", "fraction", "percent", "calibrated"),
-        help="what the marks' x and y count; calibrated is the image's own unit, or a map's coordinates",
-    )
+    add_units(parser)
     parser.add_argument(
         "--classes",
         metavar="VALUE=NAME,...",

@@ -51,7 +51,7 @@ def box_columns(table: Table) -> dict[str, int]:
         return box_columns(table._replace(given={})) if any(given.get(role) for role in roles) else {}
     cells = {cell for place, *_ in places for cell in table.cells(place)} - {""}
     are_ticks_or_words = cells <= {"0", "1"} or all(math.isnan(_number(cell)) for cell in cells)
-    if (cells or table.is_ours) and are_ticks_or_words:
+    if (cells or _lists_images(table)) and are_ticks_or_words:
         return {}
     return {role: place for role, (place, *_) in zip(roles, places, strict=True)}
 
@@ -97,7 +97,7 @@ class TableBoxes(NamedTuple):
                 if not frame.holds(edges or ()):
                     raise self._refusal(row, boxed)
                 yield Object(row, edges, label)
-            elif _is_cut(regions[row]) or self.table.is_ours or not self.columns:
+            elif _is_cut(regions[row]) or _lists_images(self.table) or not self.columns:
                 yield Object(row, None, label)
             elif label:
                 raise InputError(
@@ -165,6 +165,11 @@ def read_numbers(table: Table, columns: Mapping[str, int]) -> list[Edges | None]
                 )
         boxes.append(numbers)  # type: ignore[arg-type]
     return boxes
+
+
+def _lists_images(table: Table) -> bool:
+    """Whether a row with no box is a whole image, as in our tables of labels, but not in that of `count`."""
+    return table.is_ours and ("chosen" in table.keys or "x" not in table.keys)
 
 
 def _number(cell: str) -> float:

@@ -42,8 +42,16 @@ class Overlay:
         for middle, colour in zip(middles, colours, strict=True):
             draw.circle(middle, radius, colour)
 
+    def add_boxes(self, edges: np.ndarray, colours: Sequence[Colour]) -> None:
+        """Outline boxes (n, 4), but for those whose edges are NaN."""
+        draw = ImageDraw.Draw(self.picture)
+        for box, colour in zip(edges * self._scale, colours, strict=True):
+            if np.isfinite(box).all():
+                draw.rectangle(box.tolist(), outline=colour, width=2 if box[2] - box[0] > 12 else 1)
+
     def save(self, path: Path) -> None:
-        self.picture.paste(layer := tinted(np.asarray(self._mask), self._palette), mask=layer)
+        if self._palette:
+            self.picture.paste(layer := tinted(np.asarray(self._mask), self._palette), mask=layer)
         (beside(self.picture, self._legend) if self._legend else self.picture).save(path, quality=88)
 
 

@@ -12,9 +12,10 @@ from directcopy.data.raster import Rasters
 from directcopy.tasks.context import Context
 from directcopy.tasks.explore.outliers import Outliers, ranked
 from directcopy.tasks.segment import anomalies
-from directcopy.tasks.segment.folder import MaskFolder, open_folder
+from directcopy.tasks.segment.folder import MaskFolder
 from directcopy.tasks.segment.grid import checked_patch
 from directcopy.tasks.segment.matching import match, settle_unstated_zooms, usual_size
+from directcopy.tasks.segment.result_folder import open_folder
 from directcopy.tasks.segment.segment import open_patches
 
 

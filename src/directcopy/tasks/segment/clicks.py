@@ -1,7 +1,7 @@
 """Marks from a table of clicks. They are taken only if their unit and their plane can be read in one way."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,20 +42,40 @@ class _Row(NamedTuple):
 
 def read_clicks(source: Any, data: Collection, units: str | None = None, known: Sequence[str] = ()) -> Marks:
     """Read marks from a file or a DataFrame. `known` are the classes that they are to add to."""
-    if units not in (None, *UNITS):
-        raise InputError(f"--units cannot be {units!r}. Choose from: {', '.join(UNITS)}.")
     table = read_table(source, dict(data.reading.columns))
     at = find_columns(table, _ROLES, required=_ROLES)
-    labels = checked_names(label_names([undefused(cell) for cell in table.cells(at["label"])]))
+    labels = labels_in(table, at["label"])
     table = table._replace(rows=[row for row, label in zip(table.rows, labels, strict=True) if label])
     labels = [label for label in labels if label]
-    rows, rasters = [], _images(table, at["path"], labels, data) if labels else []
+    rasters = images_in(table, at["path"], labels, data) if labels else []
+    classes = {label for label, raster in zip(labels, rasters, strict=True) if raster}
+    require_classes(sorted(classes), table.file, known)
+    return marks_of(clicks_in(table, at, rasters, labels, units), _values(table, labels, classes))
+
+
+def labels_in(table: Table, column: int | None) -> list[str]:
+    return checked_names(label_names([undefused(cell) for cell in table.cells(column)]))
+
+
+def clicks_in(
+    table: Table,
+    at: Mapping[str, int],
+    rasters: Sequence[Raster | None],
+    labels: Sequence[str],
+    units: str | None,
+) -> list[Click]:
+    """Return the pixel that each row marks in its image. Rows with no image are passed over."""
+    if units not in (None, *UNITS):
+        raise InputError(f"--units cannot be {units!r}. Choose from: {', '.join(UNITS)}.")
+    rows = []
     for (line, cells), label, raster in zip(table.rows, labels, rasters, strict=True):
-        where = f"Line {line} of {table.file}"
-        x, y = (_number(cells[at[axis]], axis, where) for axis in "xy")
-        rows += [_Row(where, raster, x, y, label)] if raster else []
-    require_classes(sorted({row.label for row in rows}), table.file, known)
-    _require_points(table, rows, dict(data.reading.columns))
+        if raster:
+            where = f"Line {line} of {table.file}"
+            x, y = (_number(cells[at[axis]], axis, where) for axis in "xy")
+            rows.append(_Row(where, raster, x, y, label))
+    if not rows:
+        return []
+    _require_points(table, rows, table.given)
     units = units or ("pixels" if "stroke" in table.keys else _only_unit(table.file, rows))
     clicks = []
     for row in rows:
@@ -68,7 +88,7 @@ def read_clicks(source: Any, data: Collection, units: str | None = None, known: 
                 + (f" The marks would fit with {' or '.join(others)}." if others else "")
             )
         clicks.append(Click(row.raster, *pixel, row.label))
-    return marks_of(clicks, _values(table, labels, {row.label for row in rows}))
+    return clicks
 
 
 def _number(cell: str, column: str, where: str) -> float:
@@ -81,7 +101,7 @@ def _number(cell: str, column: str, where: str) -> float:
     return value
 
 
-def _images(table: Table, column: int, labels: list[str], data: Collection) -> list[Raster | None]:
+def images_in(table: Table, column: int, labels: list[str], data: Collection) -> list[Raster | None]:
     """Return each row's image. One that has a checksum may have gone, as the brush keeps such rows."""
 
     def open_origin(origin: str) -> Collection:
@@ -133,7 +153,7 @@ def _on_plane(path: str, item: Item, cells: dict[str, str], data: Collection, wh
     )
 
 
-def _require_points(table: Table, rows: Sequence[_Row], columns: dict[str, str]) -> None:
+def _require_points(table: Table, rows: Sequence[_Row], columns: Mapping[str, str]) -> None:
     """Refuse rows that seem to be boxes, of which x and y may be a corner, outside the thing itself."""
     for across, down in (("width", "height"), ("w", "h")) if "x" not in columns else ():
         sizes = set(zip(table.cells(across), table.cells(down), strict=True))

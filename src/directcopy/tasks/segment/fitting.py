@@ -7,7 +7,6 @@ from itertools import islice
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
@@ -17,7 +16,7 @@ from directcopy.tasks.segment.grid import LARGEST_PATCH, Grid, usual_patch
 from directcopy.tasks.segment.learning import MarkedPixels, PixelHyperparameters, evidence, learn
 from directcopy.tasks.segment.marks import Marked, Marks, marks_need, taking_turns
 from directcopy.tasks.segment.matching import usual_size
-from directcopy.tasks.segment.memory import MarkMemory, image_number, mark_ids
+from directcopy.tasks.segment.memory import MarkMemory, PixelPool, mark_ids
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.tasks.segment.segmenter import Segmenter
 from directcopy.tasks.segment.space import FeatureSpace, Maps, Points, fit_space, joined, random_places
@@ -109,10 +108,10 @@ def fit_further(
         rows
     )
     with progress.task("Fitting to the images", 1):
-        pool, owners = _pool(patches, space, _windows_to_fit(patches, images, marked, saved.patch))
-    pool, owners = joined([memory.pool, pool]), torch.cat([memory.pool_images, owners])
-    rule, settings = learn(space, pool, pixels)
-    memory = MarkMemory.of(pixels, np.concatenate([memory.mark_ids[kept], new_ids])[rows], pool, owners)
+        pool = _pool(patches, space, _windows_to_fit(patches, images, marked, saved.patch))
+    pool = PixelPool(*map(torch.cat, zip(memory.pool, pool, strict=True)))
+    rule, settings = learn(space, pool.points, pixels)
+    memory = MarkMemory.of(pixels, np.concatenate([memory.mark_ids[kept], new_ids])[rows], pool)
     changed = {"rule": rule, "description": patches.description, "memory": memory}
     return replace(saved, classes=classes, values=marks.values, **changed), settings  # type: ignore[arg-type]
 
@@ -167,7 +166,7 @@ def _with_memory(
     pixels: MarkedPixels,
     ids: np.ndarray,
 ) -> Segmenter:
-    memory = MarkMemory.of(pixels, ids, *_pool(patches, segmenter.space, windows))
+    memory = MarkMemory.of(pixels, ids, _pool(patches, segmenter.space, windows))
     return replace(
         segmenter, description=patches.description, image_size=usual_size(images.readable), memory=memory
     )
@@ -199,18 +198,8 @@ def _described(
     return examples(patches, marked, patch, partial(space.maps, patches)), mark_ids(in_order)
 
 
-def _pool(patches: Patches, space: FeatureSpace, windows: Sequence[Window]) -> tuple[Points, Tensor]:
-    """Return random pixels of the windows, and a number for the picture that each is from."""
-    parts = [sample_pixels(patches, space, window) for window in windows]
-    owners = [image_number(grid.raster) for grid, _ in windows]
-    if len(set(owners)) == 1:
-        owners = [
-            owner ^ (region.left << 31 | region.top)
-            for owner, (_, region) in zip(owners, windows, strict=True)
-        ]
-    return joined(parts), torch.tensor(owners).repeat_interleave(
-        torch.tensor([len(part.deep) for part in parts])
-    )
+def _pool(patches: Patches, space: FeatureSpace, windows: Sequence[Window]) -> PixelPool:
+    return PixelPool.of(windows, [sample_pixels(patches, space, window) for window in windows])
 
 
 def _by_window(patches: Patches, marked: Sequence[Marked], patch: float) -> list[tuple[Window, Marked]]:

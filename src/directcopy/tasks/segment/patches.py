@@ -70,28 +70,29 @@ class Patches:
         fixed, step = self.maps.fixed, self.maps.step
         return grid.windows(fixed and (fixed[1] // step, fixed[0] // step))
 
-    def depths(self, window: Window, view: bool = False) -> list[Tensor]:
+    def depths(self, window: Window, view: bool = False, turns: int = 0) -> list[Tensor]:
         """Return a window's map (rows, columns, d) at each depth of the network.
 
-        A `view` is the window mirrored and recoloured, with its patches put back in their places.
+        A `view` is the window mirrored and recoloured, with its patches put back in their places. So are
+        they after a number of quarter `turns`.
         """
         grid, region = window
-        key = f"{grid.raster.item.key} {grid.columns} {grid.rows} {tuple(region)} {view}"
+        key = f"{grid.raster.item.key} {grid.columns} {grid.rows} {tuple(region)} {view} {turns}"
         if (maps := self._cache.get(key)) is None:
             x, valid = grid.read(region, self.maps.step, self.format)
             if view:
                 maps = [depth.flip(1) for depth in self.of_pixels(_recoloured(x.flip(2), sum(region)))]
             elif valid is None or valid.any():
-                maps = self.of_pixels(x)
+                maps = [depth.rot90(-turns) for depth in self.of_pixels(x.rot90(turns, (1, 2)))]
             else:  # there is nothing to see, so a corner serves for all of it
                 corner = self.of_pixels(x[:, : 2 * self.maps.step, : 2 * self.maps.step])
                 maps = [depth[:1, :1].expand(region.rows, region.columns, -1) for depth in corner]
             self._cache[key] = maps = [depth.bfloat16() for depth in maps]
         return [depth.float() for depth in maps]
 
-    def __call__(self, window: Window, view: bool = False) -> Tensor:
+    def __call__(self, window: Window, view: bool = False, turns: int = 0) -> Tensor:
         """Return a window's maps side by side, with each depth's vectors at unit length."""
-        return torch.cat([normalize(depth, dim=2, eps=1e-6) for depth in self.depths(window, view)], 2)
+        return torch.cat([normalize(depth, dim=2, eps=1e-6) for depth in self.depths(window, view, turns)], 2)
 
     def of_pixels(self, x: Tensor) -> list[Tensor]:
         encoder, (_, height, width) = self.encoder, x.shape

@@ -13,7 +13,6 @@ from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
 from directcopy.core.outputs import Outputs
 from directcopy.data import Collection, Data
-from directcopy.data.preprocess import require_bands
 from directcopy.data.raster import Raster, Rasters
 from directcopy.data.sampling import sampled
 from directcopy.data.tables.parsing import is_table
@@ -23,23 +22,20 @@ from directcopy.tasks.context import Context, Flags, open_context
 from directcopy.tasks.drawing.overlays import Overlay
 from directcopy.tasks.segment import fitting
 from directcopy.tasks.segment.clicks import read_clicks
-from directcopy.tasks.segment.folder import Blocks, MaskFolder, area_columns, open_folder
+from directcopy.tasks.segment.comparing import compare, matched
+from directcopy.tasks.segment.folder import Blocks, MaskFolder, area_columns
 from directcopy.tasks.segment.grid import Grid, checked_patch
 from directcopy.tasks.segment.marks import Marks
 from directcopy.tasks.segment.masks import Segmentation
 from directcopy.tasks.segment.matching import (
-    MatchedRaster,
-    are_darker,
-    mark_unlike,
     match,
     require_unclipped,
-    settle_unstated_zooms,
 )
 from directcopy.tasks.segment.painted import masks_in, read_masks
 from directcopy.tasks.segment.patches import Patches, Window, frozen_encoder, with_format
+from directcopy.tasks.segment.result_folder import fingerprint, open_folder
 from directcopy.tasks.segment.segmenter import Segmenter, palette_for
-
-_MOST_UNKNOWN = 0.5  # of the pixels of images that are like a segmenter's own
+from directcopy.tasks.segment.space import Points
 
 
 def segment(
@@ -105,7 +101,7 @@ def segment(
         marked = [image.raster for image in given.images] if given else []
         images, patches = open_patches(context, collection, flags, saved=saved, marked=marked)
         if given:
-            given = _matched_marks(given, patches)
+            given = given._replace(images=matched(given.images, patches, "The segmenter"))
             values = dict(zip(given.classes, given.values, strict=True))
             values = fitting.joined_classes(saved, given, model) if saved else values
         masks = MaskFolder(folder, images, {value: name for name, value in values.items()})
@@ -113,8 +109,8 @@ def segment(
             from directcopy.tasks.segment.marked_pictures import draw_marks  # matplotlib is slow to import
 
             draw_marks(given, palette_for(values, saved.colours if saved else {}), patches, folder)
-        if saved and _compare(saved, patches, images, given):
-            mark_unlike(images.readable)
+        if saved:
+            _compare(saved, patches, images, given)
         segmenter = _learn(saved, patches, images, given, values, patch) if given else saved
         assert segmenter
         if save_path:
@@ -146,46 +142,16 @@ def _learn(
     return segmenter
 
 
-def _compare(saved: Segmenter, patches: Patches, images: Rasters, marks: Marks | None) -> bool:
-    """Settle any unstated scale, and return whether the images are unlike the saved ones."""
-    if not (memory := saved.memory) or not saved.description:
-        if not marks:
-            progress.note("This segmenter is too old to know its images' scale. Give it images like its own.")
-        return False
+def _compare(saved: Segmenter, patches: Patches, images: Rasters, marks: Marks | None) -> None:
+    def sample(patches: Patches, window: Window) -> Points:
+        return fitting.sample_pixels(patches, saved.space, window)
 
-    def misfit(raster: Raster) -> float:
-        regions = patches.regions(grid := Grid(raster, saved.patch))
-        points = fitting.sample_pixels(patches, saved.space, Window(grid, regions[len(regions) // 2]))
-        return float(memory.novelty(points)[:, 0].mean()) if len(points.deep) else 0
-
-    marked = [image.raster for image in marks.images] if marks else []
-    settle_unstated_zooms(images, saved.description, saved.image_size, misfit, marked)
-    if marks:
-        return False
-    if are_darker(images, saved.description):
-        reason = "their values are lower than those of any of its own"
-    else:
-        windows = fitting.sample_windows(patches, images, saved.patch)
-        share = memory.unknown_share([fitting.sample_pixels(patches, saved.space, w) for w in windows])
-        reason = f"{share:.0%} of their pixels are like nothing that it has seen" * (share > _MOST_UNKNOWN)
-    if reason:
-        progress.warn(
-            f"These images are unlike those that the segmenter was fitted to: {reason}. Do not trust their "
-            "masks. Add --marks for a few of them."
-        )
-    return bool(reason)
-
-
-def _matched_marks(marks: Marks, patches: Patches) -> Marks:
-    """Return the marks on images that are matched to the data, as they may lie elsewhere."""
-    assert patches.description
-    for image in marks.images:
-        require_bands(image.raster.name, image.raster.bands, patches.format)
-    patches.description.require_alike([image.raster for image in marks.images], "The segmenter")
-    images = [
-        image._replace(raster=MatchedRaster(image.raster, patches.description)) for image in marks.images
-    ]
-    return marks._replace(images=images)
+    if saved.memory and saved.description:
+        marked = [image.raster for image in marks.images] if marks else []
+        advice = "Do not trust their masks. Add --marks for a few of them."
+        compare(saved, saved.memory.pool, sample, patches, images, advice, marked)
+    elif not marks:
+        progress.note("This segmenter is too old to know its images' scale. Give it images like its own.")
 
 
 def _write_masks(segmenter: Segmenter, patches: Patches, masks: MaskFolder) -> Segmentation:
@@ -201,7 +167,7 @@ def _write_masks(segmenter: Segmenter, patches: Patches, masks: MaskFolder) -> S
             None,
         )
 
-    results = masks.fill(segmenter.fingerprint(patches.encoder), palette, draw)
+    results = masks.fill(fingerprint(patches.encoder, segmenter), palette, draw)
     return Segmentation(
         masks.folder.path,
         segmenter.classes,
@@ -217,13 +183,13 @@ def _write_masks(segmenter: Segmenter, patches: Patches, masks: MaskFolder) -> S
     )
 
 
-def for_pixels(flags: Mapping[str, Any]) -> dict[str, Any]:
+def for_pixels(flags: Mapping[str, Any], results: str = "masks", scale: str = "--patch") -> dict[str, Any]:
     """Return the flags with which images are read whole, whatever a run remembers."""
     for name in ("tile", "overlap", "size", "resize"):
         if flags.get(name):
             raise InputError(
-                f"--{name} does not apply to masks, for which images of any size are read whole. Leave it "
-                "out. --patch PIXELS sets the scale."
+                f"--{name} does not apply to {results}, for which images of any size are read whole. "
+                f"Leave it out. {scale} PIXELS sets the scale."
             )
     return {**flags, "tile": 0, "overlap": 0}
 
@@ -233,12 +199,12 @@ def open_patches(
     data: Collection,
     flags: Mapping[str, Any],
     earlier: bool = False,
-    saved: Segmenter | None = None,
+    saved: Any = None,
     marked: Sequence[Raster] = (),
 ) -> tuple[Rasters, Patches]:
-    """Open the images and the encoder. The images are matched to a `saved` segmenter, or to each other."""
+    """Open the images and the encoder. The images are matched to a `saved` head, or to each other."""
     if context.group.size > 1:
-        raise InputError("Masks are made in one process. Start this without torchrun.")
+        raise InputError("This runs in one process. Start it without torchrun.")
     precision = flags.get("precision") or (context.encoder.spec.precision if saved else None)
     encoder = frozen_encoder(context.model, precision)
     images = Rasters(data, encoder.format, context.strict)

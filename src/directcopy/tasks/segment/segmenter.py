@@ -1,7 +1,5 @@
 """A fitted segmenter: how it gives each pixel a class, and what its file holds beside the encoder."""
 
-import hashlib
-import json
 import re
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +13,6 @@ from torch.nn.functional import interpolate
 
 from directcopy.data.decoding.picture import Box
 from directcopy.data.raster import WindowPixels, blocks
-from directcopy.encoder.encoder import Encoder, content_key
 from directcopy.encoder.head_file import StoredHead, tensors_of
 from directcopy.tasks.drawing.mask_files import NO_DATA, Colour, MaskBlock, class_colour, class_colours
 from directcopy.tasks.input_description import InputDescription
@@ -90,14 +87,6 @@ class Segmenter:
         )
         mask = _argmax(follow_edges(scores, of_pixels, x, pixels, *places).numpy(), self.values)
         return MaskBlock(box, pixels, mask if valid is None else np.where(valid, mask, np.uint8(NO_DATA)))
-
-    def fingerprint(self, encoder: Encoder) -> str:
-        """Return a text that two segmenters share only if they give the same masks."""
-        facts = [content_key(encoder), encoder.spec.precision, self.stored().facts]
-        digest = hashlib.sha256(json.dumps(facts).encode())
-        for tensor in (*self.space, *self.rule):
-            digest.update(tensor.numpy().tobytes())
-        return digest.hexdigest()[:16]
 
     def stored(self) -> StoredHead:
         facts = {name: getattr(self, name) for name in ("patch", "classes", "values", "image_size")}

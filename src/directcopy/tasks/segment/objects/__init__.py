@@ -1,0 +1,1 @@
+"""`count`: finding, classifying and counting objects, from clicks or boxes."""

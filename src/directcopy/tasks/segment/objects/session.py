@@ -1,0 +1,128 @@
+"""Fitting counters to one collection, again and again, with all that takes long kept between the fits."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from cachetools import LRUCache
+from torch import Tensor
+
+from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.data import Collection
+from directcopy.data.decoding.picture import Box
+from directcopy.data.raster import Raster, Rasters
+from directcopy.tasks.context import Context
+from directcopy.tasks.segment.fitting import sample_windows
+from directcopy.tasks.segment.grid import Grid
+from directcopy.tasks.segment.matching import usual_size
+from directcopy.tasks.segment.memory import PixelPool
+from directcopy.tasks.segment.objects.counter import Counter, Objects
+from directcopy.tasks.segment.objects.examples import examples_of, in_patches, targets_of
+from directcopy.tasks.segment.objects.features import PatchSpace, has_data, patch_for
+from directcopy.tasks.segment.objects.learning import Check, learn
+from directcopy.tasks.segment.objects.marks import ObjectMarks
+from directcopy.tasks.segment.objects.peaks import Peaks
+from directcopy.tasks.segment.objects.sizes import Measurer
+from directcopy.tasks.segment.patches import Patches, Window
+from directcopy.tasks.segment.segment import open_patches
+
+_PATCHES_FOR_AXES = 4000
+_KEPT_BYTES = 150_000_000
+
+
+class _Scale(NamedTuple):
+    space: PatchSpace
+    pool: PixelPool
+
+
+def open_counting(
+    context: Context,
+    data: Collection,
+    flags: Mapping[str, Any],
+    saved: Counter | None = None,
+    marked: Sequence[Raster] = (),
+) -> tuple[Rasters, Patches]:
+    return open_patches(context, data, flags, earlier=True, saved=saved, marked=marked)
+
+
+class CountSession:
+    """A collection's images with their features. `check` says how the marks of the last fit fared."""
+
+    check: Check
+
+    def __init__(self, images: Rasters, patches: Patches) -> None:
+        self.images, self.rasters, self.patches = images, list(images.readable), patches
+        self._measurer, self._scales = Measurer(patches.format), dict[float, _Scale]()
+        self._described = LRUCache[Any, tuple[Tensor, Tensor]](_KEPT_BYTES, lambda pair: pair[0].nbytes)
+
+    def guess_width(self, marks: ObjectMarks) -> float:
+        """Return the usual width of the marked objects, in pixels."""
+        return self._measurer.guess_width(_with_objects(marks))
+
+    def prepare(self, raster: Raster, width: float, box: Box | None = None) -> None:
+        """Compute what a fit will need once this image, or a `box` of it, has marks."""
+        grid = Grid(raster, patch := patch_for(width))
+        part = grid.around(box or (0, 0, *raster.size), 0)
+        windows = [Window(grid, region) for region in self.patches.regions(grid) if region.overlap(part)]
+        for window in windows:
+            for turns in (0, 2, 1, 3) if not self.patches.maps.fixed else (0,):
+                self._describe(patch, window, turns)
+
+    def fit(self, marks: ObjectMarks, width: float, stated: bool = False) -> Counter:
+        """Fit a counter for objects of this usual `width`. If a person `stated` it, clicks get such boxes."""
+        patch, measurer = patch_for(width), self._measurer
+        sizes = measurer.class_sizes(_with_objects(marks)) * (
+            width / measurer.usual_width(marks) if stated else 1
+        )
+        space, pool = self._scale(patch)
+        targets = targets_of(marks, sizes, patch)
+        examples = examples_of(
+            self.patches, marks, targets, patch, lambda *view: self._describe(patch, *view)
+        )
+        misses = [in_patches(image, patch, image.misses) for image in marks.images]
+        rule, self.check = learn(examples, targets, misses, len(marks.classes))
+        assert self.patches.description
+        return Counter(
+            width, marks.classes, space, rule, self.patches.description, usual_size(self.rasters), pool
+        )
+
+    def find(self, counter: Counter, raster: Raster, box: Box | None = None) -> Objects:
+        return counter.find(self.patches, raster, box)
+
+    def unclicked(self, counter: Counter, marks: ObjectMarks) -> list[Objects]:
+        """Return, for each image of the last fit, the unmarked objects that show it to be partly marked."""
+        none = Peaks(np.empty((0, 2)), np.empty(0, np.float32), np.empty(0, np.int64))
+        found = [self.check.unmarked.get(at, none) for at in range(len(marks.images))]
+        return [
+            counter.described(
+                Grid(image.raster, counter.patch),
+                peaks,
+                torch.zeros(len(peaks.scores), len(counter.classes) + 2),
+            )
+            for image, peaks in zip(marks.images, found, strict=True)
+        ]
+
+    def _scale(self, patch: float) -> _Scale:
+        if patch not in self._scales:
+            with progress.task("Fitting to the images", 1):
+                windows = sample_windows(self.patches, self.images, patch)
+                totals = np.cumsum([window.region.columns * window.region.rows for window in windows])
+                windows = windows[: max(4, (totals <= _PATCHES_FOR_AXES).sum())]
+                space = PatchSpace.of(self.patches, windows)
+                pool = PixelPool.of(windows, [space.sample(self.patches, window) for window in windows])
+            self._scales[patch] = _Scale(space, pool)
+        return self._scales[patch]
+
+    def _describe(self, patch: float, window: Window, turns: int) -> tuple[Tensor, Tensor]:
+        if (key := (patch, window.grid.raster, window.region, turns)) not in self._described:
+            vectors = self._scale(patch).space.vectors(self.patches, window, turns)
+            self._described[key] = vectors.half(), has_data(self.patches, window)
+        return self._described[key]
+
+
+def _with_objects(marks: ObjectMarks) -> ObjectMarks:
+    if not any(len(image.x) for image in marks.images):
+        raise InputError("No object is marked. Click on one.")
+    return marks
