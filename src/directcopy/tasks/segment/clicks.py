@@ -48,9 +48,9 @@ def read_clicks(source: Any, data: Collection, units: str | None = None, known: 
     table = table._replace(rows=[row for row, label in zip(table.rows, labels, strict=True) if label])
     labels = [label for label in labels if label]
     rasters = images_in(table, at["path"], labels, data) if labels else []
-    classes = {label for label, raster in zip(labels, rasters, strict=True) if raster}
-    require_classes(sorted(classes), table.file, known)
-    return marks_of(clicks_in(table, at, rasters, labels, units), _values(table, labels, classes))
+    clicks = clicks_in(table, at, rasters, labels, units)
+    require_classes(sorted(classes := {click.label for click in clicks}), table.file, known)
+    return marks_of(clicks, _values(table, labels, classes))
 
 
 def labels_in(table: Table, column: int | None) -> list[str]:
