@@ -63,11 +63,9 @@ def learn(
         examples = [e._replace(complete=e.complete & (e.image not in unmarked)) for e in examples]
         middles, held = _fit_middles(examples, features, targets, misses, widths)
     threshold, slope = _calibrate(held)
-    counted = held.peaks.scores >= threshold
-    marked = sum(int(_own(e, e.near(targets).places).sum()) for e in examples)
-    check = Check(
-        marked, (counted & held.is_marked).sum(), (counted & held.complete & ~held.is_marked).sum(), unmarked
-    )
+    counted, is_marked = held.peaks.scores >= threshold, held.is_marked
+    found, extra = int((counted & is_marked).sum()), int((counted & held.complete & ~is_marked).sum())
+    check = Check(sum(int(_own(e, e.near(targets).places).sum()) for e in examples), found, extra, unmarked)
     details = _fit_details(examples, features, targets, classes)
     return ObjectRule(middles, *details, *map(torch.tensor, (widths, threshold, slope))), check
 
