@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from directcopy.tasks.cache import CacheContents, cache
     from directcopy.tasks.check import check
     from directcopy.tasks.classify.classify import classify
+    from directcopy.tasks.classify.distilling.distil import Distillation, distil
     from directcopy.tasks.classify.estimator import Classifier, Regressor
     from directcopy.tasks.classify.pick import pick
     from directcopy.tasks.classify.results import Classification, Picks
@@ -83,6 +84,7 @@ __all__ = [
     "DirectCopy",
     "DirectPred",
     "DirectSet",
+    "Distillation",
     "Duplicates",
     "Embedder",
     "Embeddings",
@@ -104,6 +106,7 @@ __all__ = [
     "cluster",
     "count",
     "demo",
+    "distil",
     "duplicates",
     "embed",
     "evaluate",
@@ -131,6 +134,7 @@ _HOMES = {
     "tasks.cache": ("CacheContents", "cache"),
     "tasks.check": ("check",),
     "tasks.classify.classify": ("classify",),
+    "tasks.classify.distilling.distil": ("Distillation", "distil"),
     "tasks.classify.estimator": ("Classifier", "Regressor"),
     "tasks.classify.pick": ("pick",),
     "tasks.classify.results": ("Classification", "Picks"),

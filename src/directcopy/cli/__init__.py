@@ -31,6 +31,7 @@ COMMANDS = {
     "eval": "use labelled images to test whether adapting or training helped",
     "pick": "choose the images most worth labelling",
     "classify": "give every image a class, from a few labels",
+    "distil": "make a saved classifier about ten times as fast",
     "segment": "give every pixel a class, from a few clicks, and measure areas",
     "count": "find and count objects, from clicks in an image or two",
     "cluster": "sort the images into groups, without labels",

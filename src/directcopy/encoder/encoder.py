@@ -26,6 +26,7 @@ from directcopy.data.sources.memory import images_in
 from directcopy.encoder.networks.backbones import feature_width
 from directcopy.encoder.networks.depths import Joined
 from directcopy.encoder.networks.packed import version_of
+from directcopy.encoder.networks.student import Pyramid, Student
 from directcopy.encoder.runners import Runner, evaluating, runner_for
 from directcopy.encoder.spec import Spec
 
@@ -171,7 +172,8 @@ class Encoder(nn.Module):
 def description(encoder: Encoder) -> dict[str, Any]:
     """Return all that it takes to build an encoder again, apart from its weights."""
     parts = {"parts": encoder.backbone.layout()} if isinstance(encoder.backbone, Joined) else {}
-    return {"backbone": encoder.name, "preprocessing": encoder.preprocessing, **parts}
+    student = {"student": encoder.backbone.layout()} if isinstance(encoder.backbone, Student) else {}
+    return {"backbone": encoder.name, "preprocessing": encoder.preprocessing, **parts, **student}
 
 
 def content_key(encoder: Encoder) -> str:
@@ -243,6 +245,8 @@ def _changed_start(load: Callable[[], Encoder], change: Callable[[Encoder], Enco
 def batch_size(encoder: Encoder) -> int:
     """Return how many images to encode at once. On a CPU, each stream's share stays in its cache."""
     pixels, most = (8 * 224**2, 64) if encoder.device.type == "cpu" else (2**22, 1024)
+    # A small network's many layers each take about as long to start as to run on a few images.
+    pixels *= 3 if any(isinstance(part, Pyramid) for part in encoder.modules()) else 1
     return max(4, min(most, pixels // area(encoder.size))) * runner_of(encoder).streams
 
 
@@ -289,7 +293,8 @@ def check_runner(encoder: Encoder, x: Tensor) -> None:
     expected = runner.reference(encoder, partial(encoder, x)).cpu()
     try:
         cosine = float(torch.cosine_similarity(torch.from_numpy(encode(encoder, x)), expected).mean())
-        agrees = cosine >= (_LOWEST_ADAPTED_COSINE if encoder.adapter else _LOWEST_COSINE)
+        is_centred = encoder.adapter or isinstance(encoder.backbone, Student)
+        agrees = cosine >= (_LOWEST_ADAPTED_COSINE if is_centred else _LOWEST_COSINE)
         fault = "" if agrees else f"the vectors of these images are off (cosine {cosine:.3f})"
     except (RuntimeError, TypeError) as error:  # an operation that this build of torch or this device lacks
         if is_out_of_memory(error):

@@ -27,6 +27,7 @@ from directcopy.data import PixelFormat, ReadOptions
 from directcopy.encoder.encoder import Encoder, description
 from directcopy.encoder.networks.backbones import build_backbone
 from directcopy.encoder.networks.depths import Joined
+from directcopy.encoder.networks.student import Student
 from directcopy.encoder.spec import Spec
 from directcopy.encoder.versions import FORMAT_VERSION, damaged, refusing_damage, require_known
 
@@ -107,7 +108,9 @@ def read_encoder(path: Path) -> tuple[Saved, Callable[[], Encoder]]:
         with refusing_damage(path):
             with torch.random.fork_rng(devices=[]):
                 backbone = (
-                    Joined.from_layout(json.loads(metadata["parts"]), size)
+                    Student.from_layout(json.loads(metadata["student"]), size)
+                    if "student" in metadata
+                    else Joined.from_layout(json.loads(metadata["parts"]), size)
                     if "parts" in metadata
                     else build_backbone(name, format.channels, size)
                 )

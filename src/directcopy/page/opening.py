@@ -27,7 +27,7 @@ from directcopy.page.log import Log
 from directcopy.page.project import Inheritance, Project
 from directcopy.page.record import KINDS, Kind
 from directcopy.tasks.classify.head import Head
-from directcopy.tasks.classify.opening import go_on_from, saved_head
+from directcopy.tasks.classify.opening import go_on_from, require_teachable, saved_head
 from directcopy.tasks.classify.session import Session
 from directcopy.tasks.context import Context
 
@@ -43,6 +43,7 @@ def open_project(
             return read_data(data, uncut(context.reading), context.spec.format.channels)
 
     if head := saved_head(context):
+        require_teachable(head, context.model.name)
         head.input.require_collection(collection, context.model.name)
     session = Session(context.model, context.embed(collection))
     with closing(Log(folder / LOG)) as log:

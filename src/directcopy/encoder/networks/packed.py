@@ -1,4 +1,4 @@
-"""Faster linear layers and attention on a CPU, for networks whose weights stay as they are.
+"""Faster linear layers, attention and folded convolutions on a CPU, for networks whose weights stay as they are.
 
 A linear layer's weights are converted once, into the layout that oneDNN multiplies fastest. The network is
 not changed or exported, so this serves any of them and takes no time to start.
@@ -9,8 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad, scaled_dot_product_attention
+from torch.nn.functional import avg_pool2d, linear, pad, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
+
+from directcopy.encoder.networks.folded import Folded, folded_layer
 
 Layer = Callable[[Tensor, Tensor | None], Tensor]
 
@@ -53,7 +55,22 @@ class PackedLayers(TorchFunctionMode):
             return self._layers.of(weight, lambda: self._pack(weight.detach(), self._floats))(x, bias)
         if func is scaled_dot_product_attention and len(args) == 3 and _is_plain(*args, **kwargs):
             return _attention(*args)
+        if func is folded_layer:
+            return self._convolve(*args)
+        if func is Tensor.mean and args[1:] == ((2, 3),) and kwargs == {"keepdim": True}:
+            return avg_pool2d(args[0], args[0].shape[2:])  # `mean` would copy bfloat16 maps to float32 first
         return func(*args, **kwargs)
+
+    def _convolve(self, x: Tensor, layer: Folded) -> Tensor:
+        how = layer.padding, layer.stride, layer.dilation, layer.groups
+
+        def pack() -> tuple[Tensor, Tensor]:
+            weight, bias = (each.to(self._floats) for each in (layer.weight, layer.bias))
+            return torch.ops.mkldnn._reorder_convolution_weight(weight, *how, list(x.shape)), bias
+
+        x, packed = x.to(self._floats), self._layers.of(layer.weight, pack)
+        y: Tensor = torch.ops.mkldnn._convolution_pointwise(x, *packed, *how, layer.activation, [], "")
+        return y
 
 
 def _is_packable(weight: Tensor) -> bool:

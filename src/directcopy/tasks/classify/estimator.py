@@ -23,7 +23,7 @@ from directcopy.encoder.head_file import claim_head, load_head, save_head
 from directcopy.encoder.model import ModelLike, open_model
 from directcopy.tasks.classify.head import Head, HeadOutput
 from directcopy.tasks.classify.links import Range
-from directcopy.tasks.classify.opening import go_on_from, require_every_class
+from directcopy.tasks.classify.opening import go_on_from, require_every_class, require_teachable
 from directcopy.tasks.classify.session import Session
 from directcopy.tasks.context import open_context
 from directcopy.tasks.embed.embedder import embed_rows, vectors_of
@@ -69,6 +69,7 @@ class _Estimator(BaseEstimator):
         """
         if not hasattr(self, "encoder_"):
             return self.fit(X, y, unlabelled, groups)
+        require_teachable(self._head, "This classifier")
         return self._learn(self.encoder_, self._head, X, y, unlabelled, groups)
 
     def _read(self, y: Any, earlier: Head | None) -> _Labelled:

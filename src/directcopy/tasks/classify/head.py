@@ -49,6 +49,7 @@ class Head(nn.Module):
         memory: What it needs to go on learning. Files of version 1 have none, and describe no input.
         input, unknown_rate: The images that it was fitted to, and the share of them that were `unknown`.
         audit: What an audit found of its accuracy, as JSON.
+        distilled: Whether it learned another classifier's answers. Its memory then only serves an audit.
     """
 
     kind: ClassVar[str] = "classifier"
@@ -66,8 +67,10 @@ class Head(nn.Module):
         audit: dict[str, Any] | None = None,
         link: Link = Softmax(),  # noqa: B008
         answers: Sequence[str] = (),
+        distilled: bool = False,
     ) -> None:
         super().__init__()
+        self.distilled = distilled
         self.link, self.task, self._answers = link, link.task, [] if link.task == "class" else list(answers)
         self.classes, self._locators = list(classes), nn.ModuleList(indexes)
         self.weights, self.detector, self.memory = weights, detector, memory
@@ -156,7 +159,7 @@ class Head(nn.Module):
             block = {"weight": self.weights.own[at], "votes": self.weights.votes[at], **index.state_dict()}
             tensors |= {f"{at}.{name}": value for name, value in block.items()}
         facts = {"classes": self.classes, "unknown_rate": self.unknown_rate, "audit": self.audit}
-        facts |= {"task": self.task, "answers": self._answers}
+        facts |= {"task": self.task, "answers": self._answers, "distilled": self.distilled}
         return StoredHead(facts | {"input": self.input.to_dict()}, tensors)
 
     @classmethod
@@ -176,6 +179,6 @@ class Head(nn.Module):
             stored.part("familiar", NoveltyDetector),
             Memory(**memory) if memory else None,
             InputDescription.from_dict(facts.get("input", {})),
-            **{name: facts[name] for name in ("unknown_rate", "audit", "answers") if name in facts},
+            **{name: facts[name] for name in ("unknown_rate", "audit", "answers", "distilled") if name in facts},
             link=stored.part("link", LINKS[facts.get("task", "class")]),
         )

@@ -35,9 +35,21 @@ def saved_head(context: Context, labelled: Collection | None = None) -> Head | N
     head = _head_of(context)
     if not head or labelled is None or (note(labelled, "chosen")[labelled.labels >= 0] == AUDIT).all():
         return head
+    if head.distilled and (note(labelled, "chosen")[labelled.labels >= 0] == AUDIT).any():
+        progress.note("A distilled classifier learns nothing from labels. Their audit checks it.")
+        return head
+    require_teachable(head, context.model.name)
     if not head.memory:
         require_every_class(head, set(labelled.label_names()), context.model.name)
     return None
+
+
+def require_teachable(head: Head, model: str) -> None:
+    if head.distilled:
+        raise InputError(
+            f"{model} is distilled, and cannot learn from labels: an audit can only check it. Give the labels "
+            "to the classifier that taught it, save that, and run `distil` again."
+        )
 
 
 def require_every_class(head: Head, names: set[str], model: str) -> None:
@@ -59,6 +71,7 @@ def open_session(
     If MODEL is a classifier, and is not given as `saved` to be applied, the labels add to what it knows.
     """
     if head := saved or _head_of(context):
+        saved = head if head.distilled else saved
         head.input.require_collection(data, context.model.name)
     session = Session(context.model, context.embed(data), saved, context.reading.task)
     if labelled:

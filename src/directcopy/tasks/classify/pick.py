@@ -12,7 +12,7 @@ from directcopy.data.labels import Labels
 from directcopy.data.labels.class_folders import claim_picks_folder
 from directcopy.data.tables.writing import TABLE_SUFFIXES
 from directcopy.encoder.model import ModelLike
-from directcopy.tasks.classify.opening import open_session, with_task
+from directcopy.tasks.classify.opening import open_session, require_teachable, saved_head, with_task
 from directcopy.tasks.classify.results import Picks
 from directcopy.tasks.classify.sorting import copy_picks
 from directcopy.tasks.classify.tables import labels_table
@@ -74,6 +74,8 @@ def pick(
         _require_enough(count, len(collection), "images")
         folder = None if copy_to is None else claim_picks_folder(outputs, copy_to, collection)
         labelled = None if labels is None else context.read_labels(labels, collection)
+        if not audit and (head := saved_head(context)):
+            require_teachable(head, context.model.name)
         session = open_session(context, collection, labelled)
         if audit:
             picked = session.audit(count)

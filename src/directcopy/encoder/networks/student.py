@@ -1,0 +1,112 @@
+"""The network of a distilled classifier: cheap frozen features, and the scores that it learned on them."""
+
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, pad
+
+from directcopy.core.device import exact
+from directcopy.core.sizes import Size, as_size
+from directcopy.encoder.networks.backbones import build_backbone
+from directcopy.encoder.networks.depths import Depths, Joined, Layout
+from directcopy.encoder.networks.folded import Folded, fold
+
+HASHED = 256  # columns
+_GRID_VALUES = 640  # of each stage
+_pieces: ContextVar[list[Tensor]] = ContextVar("pieces")  # of the pass that this thread is in
+
+
+class Pyramid(nn.Module):
+    """Folds one of timm's CNNs, and gives thousands of features for the price of its usual output.
+
+    Beside that output, each stage from a quarter of the image's size on gives its mean and deviation. From an
+    eighth on, it also gives a coarse grid, and the means of its last depthwise layer, which is wider than the
+    stage's own output. Those two add 2 points of accuracy.
+    """
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        fold(network.eval())
+        self.network = network
+        for stage in network.feature_info:
+            module, reduction = network.get_submodule(stage["module"]), stage["reduction"]
+            depthwise = [
+                layer for layer in module.modules() if isinstance(layer, Folded) and layer.groups > 1
+            ]
+            if reduction >= 8 and depthwise:
+                depthwise[-1].register_forward_hook(_take_mean)
+            if reduction >= 4:
+                module.register_forward_hook(partial(_take_stage, {4: 0, 8: 4}.get(reduction, 2)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        token = _pieces.set(pieces := [])
+        try:
+            return torch.cat([exact(self.network(x)), *pieces], 1)
+        finally:
+            _pieces.reset(token)
+
+
+def _pooled(maps: Tensor, cells: int = 1) -> Tensor:
+    """Return the means over a grid. Where its cells do not fit the map, they overlap."""
+    strides = [max(1, side // cells) for side in maps.shape[2:]]
+    kernel = [
+        max(1, side - (cells - 1) * stride) for side, stride in zip(maps.shape[2:], strides, strict=True)
+    ]
+    return exact(avg_pool2d(maps, kernel, strides)).flatten(1)
+
+
+def _take_mean(module: nn.Module, inputs: Any, maps: Tensor) -> None:
+    _pieces.get().append(_pooled(maps))
+
+
+def _take_stage(cells: int, module: nn.Module, inputs: Any, maps: Tensor) -> None:
+    mean = _pooled(maps := exact(maps))
+    grid = [_pooled(maps[:, : _GRID_VALUES // cells**2], cells)] if cells else []
+    _pieces.get().extend([mean, _pooled((maps - mean[..., None, None]).square()).sqrt(), *grid])
+
+
+def hashed(features: Tensor) -> Tensor:
+    """Add up every `HASHED`th column. Given random signs, that keeps lengths and angles, roughly."""
+    return pad(features, (0, -features.shape[1] % HASHED)).unflatten(1, (-1, HASHED)).sum(1)
+
+
+class Student(nn.Module):
+    """Gives short vectors, which are cheap to cache: its features `hashed`, and then a score for each class.
+
+    Attributes:
+        mean, scale: Standardise the features, and give each a random sign.
+    """
+
+    mean: Tensor
+    scale: Tensor
+    weight: Tensor
+
+    def __init__(self, features: Joined, mean: Tensor, scale: Tensor, weight: Tensor) -> None:
+        super().__init__()
+        self.features = features
+        for name, value in (("mean", mean), ("scale", scale), ("weight", weight)):
+            self.register_buffer(name, value)
+
+    @classmethod
+    def from_layout(cls, stored: dict[str, Any], size: Size) -> "Student":
+        first, *rest = stored["parts"]
+        layout = Layout(**first)._replace(size=as_size(first["size"]))
+        network = build_backbone(layout.backbone, layout.channels, layout.size)
+        part = Depths(Pyramid(network) if stored["pyramid"] else network, layout, size)
+        features, (width, scores) = Joined([part, *Joined.from_layout(rest, size).parts]), stored["shape"]
+        return cls(features, torch.zeros(width), torch.zeros(width), torch.zeros(width, scores))
+
+    def layout(self) -> dict[str, Any]:
+        is_pyramid = isinstance(self.features.parts[0].network, Pyramid)
+        return {"parts": self.features.layout(), "pyramid": is_pyramid, "shape": list(self.weight.shape)}
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.shortened(self.features(x))
+
+    def shortened(self, features: Tensor) -> Tensor:
+        standard = (features - self.mean) * self.scale
+        with torch.autocast(standard.device.type, enabled=False):
+            return torch.cat([hashed(standard), standard @ self.weight], 1)

@@ -1,0 +1,1 @@
+"""`distil`: a cheap network learns the answers of a saved classifier."""

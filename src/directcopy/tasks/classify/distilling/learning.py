@@ -1,0 +1,184 @@
+"""Ridge regression from a cheap network's features to the teacher's probabilities.
+
+Ridge regression can tell exactly what it would have said of an image that was left out. Those answers choose
+the network and the settings, give the agreement, and set the confidence. The saved classifier also keeps
+them, so that an audit of the images that it learned from judges it as if they were new.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool1d, binary_cross_entropy, normalize
+
+from directcopy.encoder.embedding.embeddings import Embeddings
+from directcopy.encoder.encoder import Encoder
+from directcopy.encoder.networks.depths import Joined
+from directcopy.encoder.networks.folded import rounded
+from directcopy.encoder.networks.student import HASHED, Student, hashed
+from directcopy.method.ridge import fit_kernel, fit_ridge
+from directcopy.tasks.classify.confidence import Trust
+from directcopy.tasks.classify.distilling.candidates import Candidate
+from directcopy.tasks.classify.distilling.lesson import Lesson
+from directcopy.tasks.classify.fitting import INTERCEPT, Weights
+from directcopy.tasks.classify.head import Head
+from directcopy.tasks.classify.memory import Memory
+from directcopy.tasks.classify.novelty import USUAL, fit_novelty_detector, novel_images
+from directcopy.vectors.anchor_graph import AnchorGraph, AnchorIndex, FeatureBlock, locate
+from directcopy.vectors.arrays import gram, seeded_rows
+
+RIDGES = (0.1, 0.02, 0.5)  # the usual one first
+OWN_SHARES = (0.0, 0.3, 0.7)  # of the features' length, for a network that the teacher trained
+POINTS_PER_HALVING = 0.3  # of agreement, which half the time is worth
+_MOST_FOR_CHOOSING, _MOST_ANCHORS = 2000, 2000  # images
+_FAINT = 2**-8  # scores are scaled by this in a vector, so that they do not bear on `unknown`
+
+
+class Trial(NamedTuple):
+    """A candidate with its settings, and its agreement in percent on the images that chose those."""
+
+    candidate: Candidate
+    images: Embeddings
+    own_share: float
+    ridge: float
+    agreement: float
+
+    @property
+    def worth(self) -> float:
+        own_cost = self.candidate.own_cost * bool(self.own_share)
+        return self.agreement - POINTS_PER_HALVING * math.log2(self.candidate.cost + own_cost)
+
+
+class Learnt(NamedTuple):
+    encoder: Encoder
+    head: Head
+    agrees: np.ndarray  # whether each image, left out, gets the teacher's class
+
+
+def best_trial(candidate: Candidate, images: Embeddings, lesson: Lesson) -> Trial:
+    """Choose the share of the teacher's network, and then the penalty."""
+    rows = seeded_rows(len(images), _MOST_FOR_CHOOSING)
+    features, problem = torch.from_numpy(images.stored[rows]), lesson.problem(rows)
+    blocks = features.tensor_split([features.shape[1] - candidate.own_width], 1)
+    kernels = [gram((block - block.mean(0)) * _scale(block)) for block in blocks if block.shape[1]]
+
+    def trial(own_share: float, ridge: float) -> Trial:
+        kernel = torch.lerp(kernels[0], kernels[-1], own_share).double()
+        lengths = kernel.diagonal().sqrt().clamp(min=1e-6)
+        held_out = fit_kernel(kernel / lengths.outer(lengths) + INTERCEPT**2, problem, ridge).held_out
+        agreement = 100 * np.mean(held_out.argmax(1).numpy() == lesson.guesses[rows])
+        return Trial(candidate, images, own_share, ridge, float(agreement))
+
+    first = best([trial(share, RIDGES[0]) for share in (OWN_SHARES if candidate.own_width else (0,))])
+    return best([first, *(trial(first.own_share, ridge) for ridge in RIDGES[1:])])
+
+
+def best(trials: Sequence[Trial]) -> Trial:
+    return max(trials, key=lambda trial: trial.worth)
+
+
+def _scale(features: Tensor) -> Tensor:
+    """Return factors that give the columns one spread, and the rows a length of about 1.
+
+    A column that hardly varies is mostly noise. So a little of its neighbours' spread is added to its own.
+    """
+    spread = features.std(0)
+    around = avg_pool1d(spread[None], 65, 1, 32, count_include_pad=False)[0]
+    scale = 1 / (spread + 0.1 * around + 1e-3 * spread.mean()).clamp(min=1e-12)
+    return scale / (spread * scale).norm().clamp(min=1e-12)
+
+
+def learn(trial: Trial, lesson: Lesson) -> Learnt:
+    """Fit to all the images, and return the classifier."""
+    student, features, held_out, bias = _student(trial, lesson)
+    vectors, classes = student.shortened(features), len(bias)
+    anchored = seeded_rows(len(vectors), _MOST_ANCHORS)
+    index = AnchorIndex(0, torch.zeros(vectors.shape[1]), None, normalize(vectors[anchored]))
+    places = locate([index], vectors)
+    graph = AnchorGraph([FeatureBlock(index, index.anchors, places[0])], anchored, len(vectors))
+    familiar = anchored[~lesson.unknown[anchored]]
+    detector = fit_novelty_detector(graph, familiar if len(familiar) else anchored, lesson.groups)
+    unknown_rate = max(1 - USUAL, float(novel_images(detector, places).mean()))
+
+    scale, trust = fit_trust(held_out, lesson.chances)
+    own = torch.cat([torch.zeros(HASHED, classes), torch.eye(classes) * scale / _FAINT])
+    weights = Weights([own], [torch.zeros(len(anchored), classes)], scale * bias, trust)
+    order = np.concatenate([anchored, np.setdiff1d(np.arange(len(vectors)), anchored)])
+    memory = _memory(lesson, trial.images.digests, trust.probabilities(scale * held_out), order)
+    teacher, model = lesson.teacher, trial.candidate.encoder
+    head = Head(
+        teacher.classes, [index], weights, detector, memory, teacher.input, unknown_rate, distilled=True
+    )
+
+    name, spec = "+".join(part.layout.backbone for part in student.features.parts), model.spec
+    encoder = Encoder(
+        student, name, spec.size, spec.format, spec.mean, spec.std, pretrained=True, precision="auto"
+    )
+    encoder.reading = lesson.images.reading.of_all_files().remembered()
+    return Learnt(encoder.eval().to(model.device), head, held_out.argmax(1).numpy() == lesson.guesses)
+
+
+def _student(trial: Trial, lesson: Lesson) -> tuple[Student, Tensor, Tensor, Tensor]:
+    """Return the network, the features that it takes, their left-out scores, and the scores' bias."""
+    features, joined = torch.from_numpy(trial.images.stored[:]), trial.candidate.encoder.backbone
+    assert isinstance(joined, Joined)
+    blocks = features.tensor_split([features.shape[1] - trial.candidate.own_width], 1)
+    shares = [1 - trial.own_share, trial.own_share] if trial.own_share else [1]
+    scale = torch.cat([_scale(block) * share**0.5 for block, share in zip(blocks, shares, strict=False)])
+    scale *= torch.from_numpy(np.random.default_rng(0).choice([-1, 1], len(scale)))
+    features = features[:, : len(scale)]
+    x = torch.full((len(features), len(scale) + 1), INTERCEPT)
+    standard = torch.sub(features, mean := features.mean(0), out=x[:, :-1]).mul_(scale)
+    standard /= hashed(standard).norm(dim=1, keepdim=True).clamp(min=1e-12)  # as the head will
+    weight, held_out, _ = fit_ridge(x, lesson.problem(np.arange(len(x))), trial.ridge)
+    parts = copy.deepcopy(Joined(joined.parts[: len(shares)])).cpu()
+    student = Student(parts, mean, scale, rounded(_FAINT * weight[:-1]))
+    return student, features, held_out.float(), INTERCEPT * weight[-1]
+
+
+def fit_trust(scores: Tensor, chances: Tensor) -> tuple[float, Trust]:
+    """Return the scale of the logits and the trust in them, given left-out `scores`.
+
+    A guess is right as often as the teacher's `chances` say of its class. That is what the confidence is fitted
+    to, and not the agreement, which would count the teacher's mistakes as right.
+    """
+    values = torch.tensor([2.0, 3.0, 0.0, 2.0], requires_grad=True)
+    usual, guesses = values.detach().clone(), scores.argmax(1, keepdim=True)
+    optimiser = torch.optim.LBFGS([values], max_iter=40, line_search_fn="strong_wolfe")
+
+    def settings(values: Tensor) -> tuple[Tensor, Trust]:
+        scale = values[0].clamp(-2, 5).exp()
+        return scale, Trust(values[1].sigmoid(), values[2] / scale, values[3])
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        scale, trust = settings(values)
+        own = trust.probabilities(scale * scores).clamp(1e-6, 1 - 1e-6)
+        of_guess = binary_cross_entropy(own.gather(1, guesses), chances.gather(1, guesses).clamp(0, 1))
+        total = of_guess - 0.1 * (chances * own.log()).sum(1).mean()
+        total = total + 0.02 * (values - usual).square().sum() / len(scores)
+        total.backward()
+        return total
+
+    with torch.enable_grad():
+        optimiser.step(loss)
+    scale, trust = settings(values.detach())
+    return float(scale), trust
+
+
+def _memory(lesson: Lesson, digests: np.ndarray, held_out: Tensor, order: np.ndarray) -> Memory:
+    """Keep what the student says of each image without having learned from it. The anchors come first.
+
+    A label also shaped the teacher's answers for other images, and so could come back through those. Where
+    the teacher is wrong without the label, its mistake therefore counts as the student's.
+    """
+    confidence, guesses = (field.numpy() for field in held_out.max(1))
+    answers = lesson.chances.argmax(1).numpy()
+    is_owed = lesson.is_labelled & (lesson.blind.numbers != answers) & (guesses == answers)
+    guesses = np.where(is_owed, lesson.blind.numbers, guesses)
+    fields = (digests.view(np.int64), lesson.groups, answers, guesses, confidence)
+    return Memory(*(torch.from_numpy(field[order]) for field in fields), torch.zeros(0), torch.zeros(0))
