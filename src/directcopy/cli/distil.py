@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> Result:
     weak = [f"{name} ({value:.0f}%)" for value, name in ranked[:_SHOWN] if value < result.agreement - _WEAK]
     lines = [
         f"Saved {args.out}: {result.model} at {brief(result.size)} px, taught by {result.images:,} images.",
-        f"It is {result.speedup:.{1 if result.speedup < 10 else 0}f} times as fast as {args.classifier}, at about "
+        f"It is {result.speedup:g} times as fast as {args.classifier}, at about "
         f"{result.speed:,.0f} images a second{' on each core' * result._on_cpu}.",
         f"On images that were left out, it gives the same class for {result.agreement:.1f}%.",
         *[f"It agrees least on {', '.join(weak)}."] * bool(weak),

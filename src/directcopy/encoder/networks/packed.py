@@ -1,4 +1,4 @@
-"""Faster linear layers, attention and folded convolutions on a CPU, for networks whose weights stay as they are.
+"""Faster linear layers, attention and folded convolutions on a CPU, for frozen networks.
 
 A linear layer's weights are converted once, into the layout that oneDNN multiplies fastest. The network is
 not changed or exported, so this serves any of them and takes no time to start.

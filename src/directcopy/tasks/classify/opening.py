@@ -47,8 +47,8 @@ def saved_head(context: Context, labelled: Collection | None = None) -> Head | N
 def require_teachable(head: Head, model: str) -> None:
     if head.distilled:
         raise InputError(
-            f"{model} is distilled, and cannot learn from labels: an audit can only check it. Give the labels "
-            "to the classifier that taught it, save that, and run `distil` again."
+            f"{model} is distilled, and cannot learn from labels: an audit can only check it. Give the "
+            "labels to the classifier that taught it, save that, and run `distil` again."
         )
 
 

@@ -143,8 +143,8 @@ def _student(trial: Trial, lesson: Lesson) -> tuple[Student, Tensor, Tensor, Ten
 def fit_trust(scores: Tensor, chances: Tensor) -> tuple[float, Trust]:
     """Return the scale of the logits and the trust in them, given left-out `scores`.
 
-    A guess is right as often as the teacher's `chances` say of its class. That is what the confidence is fitted
-    to, and not the agreement, which would count the teacher's mistakes as right.
+    A guess is right as often as the teacher's `chances` say of its class. The confidence is fitted to
+    that, and not to the agreement, which would count the teacher's mistakes as right.
     """
     values = torch.tensor([2.0, 3.0, 0.0, 2.0], requires_grad=True)
     usual, guesses = values.detach().clone(), scores.argmax(1, keepdim=True)
