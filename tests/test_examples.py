@@ -102,12 +102,13 @@ def folder(world, tmp_path, monkeypatch):
     brief(directcopy.train, **TINY)
     brief(directcopy.reproduce, **TINY, seeds=1)
     brief(directcopy.demo, steps=0)
+    brief(directcopy.distil, from_="facebook/dinov2-small")
     monkeypatch.setattr(import_module("directcopy.tasks.fit.demo"), "_digits", lambda: world / "labelled")
     monkeypatch.setattr(import_module("directcopy.page.label"), "time", SimpleNamespace(sleep=press_ctrl_c))
     monkeypatch.setattr(webbrowser, "open", lambda address: None)
     yield tmp_path
     monkeypatch.undo()
-    for name in ("train", "reproduce", "demo"):  # they are looked up on first use
+    for name in ("train", "reproduce", "demo", "distil"):  # they are looked up on first use
         vars(directcopy).pop(name, None)
 
 

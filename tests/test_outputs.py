@@ -62,6 +62,7 @@ WITHOUT_FILES = {
     "train",
     "adapt",
     "demo",
+    "distil",
     "reproduce",
     "label",
     "theory",

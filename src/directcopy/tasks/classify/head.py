@@ -179,6 +179,10 @@ class Head(nn.Module):
             stored.part("familiar", NoveltyDetector),
             Memory(**memory) if memory else None,
             InputDescription.from_dict(facts.get("input", {})),
-            **{name: facts[name] for name in ("unknown_rate", "audit", "answers", "distilled") if name in facts},
+            **{
+                name: facts[name]
+                for name in ("unknown_rate", "audit", "answers", "distilled")
+                if name in facts
+            },
             link=stored.part("link", LINKS[facts.get("task", "class")]),
         )

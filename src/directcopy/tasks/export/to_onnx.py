@@ -9,6 +9,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
 import torch
 
 from directcopy.core import progress
@@ -63,6 +64,8 @@ class Onnx:
             if head:
                 program.model.metadata_props["classes"] = json.dumps(head.classes)
                 program.model.metadata_props["task"] = head.task
+            if head and head.distilled:
+                _store_in_halves(program.model.graph)
             if self.extras.int8:
                 self._quantise(program.model_proto, target)
             else:
@@ -95,6 +98,24 @@ class Onnx:
         return Loading(
             ["import onnxruntime"], target.weights, [line], 'model.run(None, {"images": batch})[0]'
         )
+
+
+def _store_in_halves(graph: Any) -> None:
+    """Store the weights that lose nothing by it in float16. A runtime widens them once, as it loads them."""
+    from onnxscript import ir
+
+    for name, value in list(graph.initializers.items()):
+        weight = value.const_value.numpy()
+        if weight.dtype != np.float32 or weight.size < 1024 or (largest := abs(weight).max()) > 6e4:
+            continue
+        if abs((half := weight.astype(np.float16)) - weight).max() <= 1e-7 * largest:
+            stored = ir.Value(name=f"{name}.half", shape=value.shape, type=ir.TensorType(ir.DataType.FLOAT16))
+            stored.const_value = ir.tensor(half)
+            graph.register_initializer(stored)
+            cast = ir.node("Cast", [stored], {"to": ir.DataType.FLOAT.value})
+            graph.insert_before(graph[0], cast)
+            ir.convenience.replace_all_uses_with(value, cast.outputs[0])
+            del graph.initializers[name]
 
 
 @contextmanager

@@ -49,16 +49,16 @@ def candidates(teacher: Encoder, model: ModelLike | None, size: Size | None) -> 
     parts = teacher.backbone.parts[1:] if isinstance(teacher.backbone, Joined) else []
     trained = [part for part in parts if not is_timm(part.layout.backbone)]
     own = [part for part in trained if multiplications(part, teacher.channels, teacher.size) < budget][:1]
+    if not (model or size) and budget < _SMALLEST**2 * min(NETWORKS.values()) / 4:
+        raise InputError(
+            "This classifier's network is so small that a copy would hardly be faster. Use it as it is, or "
+            "name a network with --from."
+        )
     sources = list(_usual_sources(teacher)) if model is None else _sources(teacher, model)
     plans: dict[tuple[Source, Size], float] = {}
     for source in sources:
         per_pixel = NETWORKS.get(source.name) or _per_pixel(source)
         largest = min(area(teacher.size), budget / per_pixel)
-        if not (model or size) and source is sources[0] and 8 * largest < _SMALLEST**2:
-            raise InputError(
-                "This classifier's network is so small that a copy would hardly be faster. Use it as it is, "
-                "or name a network with --from."
-            )
         for share in (1, _SMALLER) if source is sources[0] else (1,):
             pixels = max(largest * share**2, min(_SMALLEST**2, area(teacher.size)))
             taken = source.size_near(size or scaled(teacher.size, (pixels / area(teacher.size)) ** 0.5))

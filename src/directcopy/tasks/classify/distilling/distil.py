@@ -51,9 +51,8 @@ class Distillation:
         tried: Each network and size, as `model`, `size` and its `agreement` on up to 2,000 of the images.
 
     Example:
-        >>> _ = directcopy.classify("run", "photos/", labels="labelled/", save="slow.safetensors")
-        >>> result = directcopy.distil("slow.safetensors", "photos/", "fast.safetensors", size=32)
-        >>> 0 <= result.agreement <= 100
+        >>> result = directcopy.distil("land.safetensors", "photos/", "fast.safetensors")
+        >>> result.agreement > 90
         True
     """
 
@@ -96,8 +95,7 @@ def distil(
         A `Distillation`, with the speed and the agreement.
 
     Example:
-        >>> _ = directcopy.classify("run", "photos/", labels="labelled/", save="slow.safetensors")
-        >>> _ = directcopy.distil("slow.safetensors", "photos/", "fast.safetensors", size=32)
+        >>> _ = directcopy.distil("land.safetensors", "photos/", "fast.safetensors")
         >>> later = directcopy.classify("fast.safetensors", "next-week/")
     """
     wanted = Options(size=None if size is None else as_size(size)).checked().size
@@ -144,6 +142,10 @@ def _percent(agrees: np.ndarray) -> float:
 def _teacher(context: Context) -> Head:
     if not (head := saved_head(context)):
         raise InputError(f"{context.model.name} is no classifier. Name a file that `classify --save` wrote.")
+    if head.task != "class":
+        raise InputError(
+            f"{context.model.name} was saved with --task {head.task}. Only classes can be distilled."
+        )
     if head.distilled:
         raise InputError(f"{context.model.name} is distilled already. Name the classifier that taught it.")
     return head

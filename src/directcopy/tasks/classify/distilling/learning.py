@@ -31,10 +31,12 @@ from directcopy.tasks.classify.novelty import USUAL, fit_novelty_detector, novel
 from directcopy.vectors.anchor_graph import AnchorGraph, AnchorIndex, FeatureBlock, locate
 from directcopy.vectors.arrays import gram, seeded_rows
 
-RIDGES = (0.1, 0.02, 0.5)  # the usual one first
+RIDGES = (0.2, 0.05, 0.6)  # the usual one first
 OWN_SHARES = (0.0, 0.3, 0.7)  # of the features' length, for a network that the teacher trained
 POINTS_PER_HALVING = 0.3  # of agreement, which half the time is worth
 _MOST_FOR_CHOOSING, _MOST_ANCHORS = 2000, 2000  # images
+# The doubt lies in the lead of the best score, or else in its height. One start does not find both.
+_TRUST_STARTS = torch.tensor([[2.0, 3, 0, 2], [3, 3, 8, -1]])
 _FAINT = 2**-8  # scores are scaled by this in a vector, so that they do not bear on `unknown`
 
 
@@ -146,27 +148,31 @@ def fit_trust(scores: Tensor, chances: Tensor) -> tuple[float, Trust]:
     A guess is right as often as the teacher's `chances` say of its class. The confidence is fitted to
     that, and not to the agreement, which would count the teacher's mistakes as right.
     """
-    values = torch.tensor([2.0, 3.0, 0.0, 2.0], requires_grad=True)
-    usual, guesses = values.detach().clone(), scores.argmax(1, keepdim=True)
-    optimiser = torch.optim.LBFGS([values], max_iter=40, line_search_fn="strong_wolfe")
+    guesses = scores.argmax(1, keepdim=True)
 
     def settings(values: Tensor) -> tuple[Tensor, Trust]:
         scale = values[0].clamp(-2, 5).exp()
         return scale, Trust(values[1].sigmoid(), values[2] / scale, values[3])
 
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        scale, trust = settings(values)
-        own = trust.probabilities(scale * scores).clamp(1e-6, 1 - 1e-6)
-        of_guess = binary_cross_entropy(own.gather(1, guesses), chances.gather(1, guesses).clamp(0, 1))
-        total = of_guess - 0.1 * (chances * own.log()).sum(1).mean()
-        total = total + 0.02 * (values - usual).square().sum() / len(scores)
-        total.backward()
-        return total
+    def fitted(start: Tensor) -> tuple[float, Tensor]:
+        values = start.clone().requires_grad_()
+        optimiser = torch.optim.LBFGS([values], max_iter=30, line_search_fn="strong_wolfe")
 
-    with torch.enable_grad():
-        optimiser.step(loss)
-    scale, trust = settings(values.detach())
+        def loss() -> Tensor:
+            optimiser.zero_grad()
+            scale, trust = settings(values)
+            own = trust.probabilities(scale * scores).clamp(1e-6, 1 - 1e-6)
+            total = binary_cross_entropy(own.gather(1, guesses), chances.gather(1, guesses).clamp(0, 1))
+            total = total - 0.05 * (chances * own.log()).sum(1).mean()  # the other classes count a little
+            total = total + 0.003 * (values - start).square().sum() / len(scores)
+            total.backward()
+            return total
+
+        with torch.enable_grad():
+            optimiser.step(loss)
+            return float(loss().detach()), values.detach()
+
+    scale, trust = settings(min(map(fitted, _TRUST_STARTS), key=lambda fit: fit[0])[1])
     return float(scale), trust
 
 
