@@ -7,27 +7,36 @@ user    A simulated user labels up to 1,000 training images. After the first pic
         copies: a heap of one image, and a second file of one image in ten.
 guide   The guide's steps on up to 2,100 training images: 50 picks and an audit of 100. The audit is then
         enlarged to 300 for `--accept 95`.
+sample  `--sample 200` of those images, with an audit of 120. Shares and recall must hold for them all.
 
-The accuracy on new images is checked against the test split. Each repeat has its own order for the audit.
+The accuracy on new images is checked against the test split. That is a sample too, of 255 to 1,200 images, so
+an exact 95% interval from 100 answers would hold its accuracy only 90 to 94 times in 100. A second figure
+therefore adds the split's own margin to the interval, in quadrature. "Fitted less new" is the accuracy on the
+training images without a label, less that on the test split. "Wilson" is the width of the plain interval for
+the guesses, stretched upwards by any lack of confidence in the audit's. Each repeat has its own audit order.
 Repeats are kept in benchmarks/out/intervals.jsonl, so a run can be resumed. Remove that file to start anew.
 """
 
 import json
+import math
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache, cached_property
 from itertools import product
 
 import numpy as np
+import torch
 from labelled import Sample, arguments, samples
 from shared import OUT, table
 
+from directcopy.core.device import tune_process
 from directcopy.data.labels import ACCEPTED, AUDIT, Label, Labels, relabelled
 from directcopy.tasks.classify.audit import Population
-from directcopy.tasks.classify.estimates import Interval
+from directcopy.tasks.classify.estimates import Interval, wilson
 from directcopy.tasks.classify.predictions import Predictions
-from directcopy.vectors.anchor_graph import locate
+from directcopy.vectors.anchor_graph import AnchorNeighbours, locate
 
 COLLECTIONS = (
     "eurosat",
@@ -42,18 +51,27 @@ COLLECTIONS = (
     "radar",
 )
 KINDS = ("no audit", "new images", "guesses", "shares", "recall", "baseline", "summary", "accept")
-MOVES, MOST_ACCEPTED = 6, 150
+MOVES, MOST_ACCEPTED, SAMPLED = 6, 150, 200
+WITH_MARGIN, FLATTERY = "new images, with the split's margin", "fitted less new"
 RECORD = OUT / "intervals.jsonl"
 Tally = dict[str, list[float]]
 
 
 class World:
-    """A collection to label, and the new images that come later."""
+    """A collection to label, or its `sampled` rows, and the new images that come later."""
 
-    def __init__(self, train: Sample, test: Sample) -> None:
+    def __init__(self, train: Sample, test: Sample, sampled: np.ndarray | None = None) -> None:
+        self.whole, self.test, self.sampled = train, test, sampled
+        if sampled is not None:
+            images = train.session.images.select(sampled)
+            reading = replace(images.collection.reading, sample=len(sampled))
+            train = train.of(replace(images, collection=replace(images.collection, reading=reading)))
         self.session, self.truth, self.test_truth = train.session, train.truth, test.truth
+        self.test_places = self.places(test)
+
+    def places(self, sample: Sample) -> list[AnchorNeighbours]:
         indexes = [block.anchor_index for block in self.session.graph().blocks]
-        self.test_places = locate(indexes, test.session.images.stored)
+        return locate(indexes, sample.session.images.stored)
 
     @cached_property
     def novel(self) -> np.ndarray:
@@ -170,7 +188,12 @@ def shown(user: User, predictions: Predictions) -> dict[str, list[tuple[Interval
         and estimate.recall
         and estimate.baseline
     ):
-        is_found = classes[predictions.blind_guesses().numbers] == truth
+        guesses, rows = predictions.blind_guesses().numbers, user.world.sampled
+        if rows is not None:
+            of_all = predictions.weights.logits(user.world.places(user.world.whole)).argmax(1).numpy()
+            of_all[rows] = guesses
+            guesses, truth = of_all, user.world.whole.truth
+        is_found = classes[guesses] == truth
         figures["shares"] = [(share, np.mean(truth == name)) for name, share in estimate.shares.items()]
         figures["recall"] = [
             (recall, is_found[truth == name].mean()) for name, recall in estimate.recall.items()
@@ -178,21 +201,28 @@ def shown(user: User, predictions: Predictions) -> dict[str, list[tuple[Interval
         figures["baseline"] = [
             (estimate.baseline, np.unique(truth, return_counts=True)[1].max() / len(truth))
         ]
-        part = (
-            np.arange(len(truth)) < len(truth) / 3
-        )  # as the files are sorted by class, it is no typical third
-        by_class = zip(results.classes, map(Interval.of, *results.shares(part)), strict=True)
+        part = np.arange(len(truth)) < len(truth) / 3  # no typical third, as the files are sorted by class
+        in_part = results.shares(part if rows is None else part[rows])
+        by_class = zip(results.classes, map(Interval.of, *in_part), strict=True)
         figures["summary"] = [(share, np.mean(truth[part] == name)) for name, share in by_class]
     return figures
 
 
 def check(user: User, tally: Tally) -> None:
     """Add to `tally` whether each interval holds the truth, and its width."""
-    for kind, figures in shown(user, user.session.required_predictions()).items():
-        tally[kind] += [
-            low - 0.05 <= 100 * true <= high + 0.05 for (_, low, high), true in figures
-        ]  # rounded
+    every = shown(user, predictions := user.session.required_predictions())
+    for kind, figures in every.items():
+        # The ends are rounded to a tenth.
+        tally[kind] += [low - 0.05 <= 100 * true <= high + 0.05 for (_, low, high), true in figures]
         tally[f"width of {kind}"] += [(high - low) / 100 for (_, low, high), _ in figures]
+    for (value, low, high), true in every.get("new images", ()):
+        margin, error = 196 * math.sqrt(true * (1 - true) / len(user.test_truth)), 100 * true - value
+        tally[WITH_MARGIN].append(abs(error) <= math.hypot(margin, (high if error > 0 else low) - value))
+        tally[FLATTERY] += [fitted - true for _, fitted in every.get("guesses", ())]
+    if "guesses" in every and (results := predictions.assessment.audit):
+        right, wrong, _ = results.outcomes(results.guesses, results.guesses).counts()
+        low, high = wilson(right / (right + wrong), int((results.truth >= 0).sum()))
+        tally["Wilson"].append(min(1, high + max(0, results.hardness)) - low)
 
 
 def check_acceptance(user: User, tally: Tally, percent: float) -> None:
@@ -226,6 +256,12 @@ def guide(user: User, tally: Tally) -> None:
     check_acceptance(user, tally, 95)
 
 
+def of_a_sample(world: World, seed: int, tally: Tally) -> None:
+    rows = np.sort(np.random.default_rng(seed).choice(len(world.truth), SAMPLED, replace=False))
+    (user := User(World(world.whole, world.test, rows), seed)).audit(120)
+    check(user, tally)
+
+
 def with_copies(sample: Sample) -> Sample:
     """Return the sample with a fifth of it as a heap of one image, and a second file of one image in ten."""
     rng, count = np.random.default_rng(0), len(sample.truth)
@@ -244,7 +280,8 @@ def worlds_of(whole: Sample, study: str) -> list[World]:
 
 
 def main() -> None:
-    args = arguments(__doc__, COLLECTIONS, repeats=200, study=("user", "guide"))
+    args = arguments(__doc__, COLLECTIONS, repeats=200, study=("user", "guide", "sample"))
+    tune_process(torch.device("cpu"))
     OUT.mkdir(exist_ok=True)
     RECORD.touch()
     done = {
@@ -260,7 +297,10 @@ def main() -> None:
             if (name, study) not in worlds:
                 worlds[name, study] = worlds_of(wholes(name), study)
             world, tally = worlds[name, study][seed % len(worlds[name, study])], defaultdict(list)
-            (any_moves if study == "user" else guide)(User(world, seed), tally)
+            if study == "sample":
+                of_a_sample(world, seed, tally)
+            else:
+                (any_moves if study == "user" else guide)(User(world, seed), tally)
             done[name, study, seed] = {
                 kind: [float(sum(values)), len(values)] for kind, values in tally.items()
             }
@@ -273,7 +313,14 @@ def main() -> None:
         )
         return f"{100 * total / count:.1f}" if count else ""
 
-    columns = [*KINDS, "accepted", *(f"width of {kind}" for kind in KINDS[1:6])]
+    columns = [
+        *KINDS,
+        "accepted",
+        WITH_MARGIN,
+        FLATTERY,
+        "Wilson",
+        *(f"width of {kind}" for kind in KINDS[1:6]),
+    ]
     print(
         table(
             ["", *columns],

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.stats import chisquare
+from scipy.stats import binom, binomtest, chisquare
 
 import directcopy
 from directcopy.data.labels import ACCEPTED, AUDIT, CORRECTED, FIRST, LATER, Label, Labels, relabelled
 from directcopy.encoder.embedding.embeddings import StoredRows
 from directcopy.tasks.classify import selection, session
+from directcopy.tasks.classify.acceptance import Candidates, accept
 from directcopy.tasks.classify.audit import Population, next_images, read_audit
+from directcopy.tasks.classify.audit_results import Outcomes
 
 TRAIN, TEST, SHARES = 600, 3000, (0.35, 0.3, 0.15, 0.1, 0.1)
 
@@ -261,3 +263,37 @@ BLIND = Label("a", AUDIT, 500, position=7)
 )
 def test_only_a_blind_answer_counts_in_an_audit(earlier, later, expected):
     assert relabelled(earlier, later) == expected
+
+
+def test_one_mistake_among_the_surest_guesses_does_not_block_all_the_others():
+    confidence = np.linspace(0.999, 0.95, 100)
+    guesses, none = np.ones(2000, bool), np.zeros(2000, bool)
+    candidates = Candidates(np.linspace(0.999, 0.95, 2000), guesses, guesses, none, none)
+
+    def accepted(mistakes):
+        wrong = np.isin(np.arange(100), mistakes)
+        return accept(90, Outcomes(confidence, ~wrong, wrong, np.ones(100), 0), candidates).accepted.mean()
+
+    assert binom.cdf(1, 100, 0.1) < 0.001 < 0.05 < binom.cdf(5, 100, 0.1)
+    assert (accepted([0]), accepted(range(5))) == (1, 0)
+
+
+def test_the_shares_of_a_sample_hold_for_the_whole_collection(benchmark, world, monkeypatch):
+    monkeypatch.setattr(benchmark, "SAMPLED", 125)  # nearly all of it is audited
+    tally = defaultdict(list)
+    for seed in range(10):
+        benchmark.of_a_sample(world, seed, tally)
+    assert min(np.mean(tally[kind]) for kind in ("shares", "recall", "baseline", "summary")) >= 0.9
+
+
+def test_an_accuracy_allows_for_answers_that_sway_each_other_and_for_what_adapting_gained(benchmark, world):
+    user = benchmark.User(world, 0)
+    user.truth = user.rng.permutation(user.truth)  # so that the confidences foresee nothing
+    user.audit(100)
+    predictions = user.session.predictions()
+    results, (value, low, high) = predictions.assessment.audit, predictions.estimate.new_images
+    exact = binomtest(round(value), 100).proportion_ci()
+    assert 1.15 < (high - low) / (100 * (exact.high - exact.low)) < 1.35
+    outcomes = results.outcomes(results.guesses, results.guesses)
+    plain, adapted = (results.new_images(outcomes, results.truth, np.arange(100), gain) for gain in (0, 0.2))
+    assert np.subtract(plain, adapted) == pytest.approx([0, 2, 0])

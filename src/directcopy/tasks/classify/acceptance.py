@@ -2,7 +2,8 @@
 
 This is Learn then Test (Angelopoulos, Bates, Candès, Jordan and Lei, 2021). Thresholds of confidence are
 tested in an order that is fixed before the audit's answers are looked at, and the first that fails ends the
-search. So the promise is broken at most one time in twenty, however many thresholds were tried.
+search. So the promise is broken at most one time in twenty, however many thresholds were tried. A small part
+of that risk goes to a second search, which starts low enough to bear a mistake among the surest guesses.
 """
 
 import math
@@ -15,7 +16,8 @@ from directcopy.core.errors import InputError
 from directcopy.core.progress import counted
 from directcopy.tasks.classify.audit_results import Outcomes
 
-_RISK = 0.03  # below the 5% that is promised, since answers that are learned from are not quite independent
+# Together below the 5% that is promised, since answers that are learned from are not quite independent.
+_RISK, _SECOND_RISK = 0.03, 0.01
 _MOST_THRESHOLDS = 400
 _MANY = 100_000  # images, as good as all that will ever come
 
@@ -130,30 +132,36 @@ class _Tests(NamedTuple):
         tests = cls(thresholds, audited, errors, expected, guesses + others, allowed.clip(max=1))
         return cls(*(field[guesses > 0] for field in tests))
 
-    def passes(self, errors: np.ndarray, scale: float = 1) -> np.ndarray:
+    def passes(self, errors: np.ndarray, scale: float = 1, risk: float = _RISK) -> np.ndarray:
         """Return whether each test would pass with these errors, in an audit `scale` times as large."""
         worth = scale * self.unaudited / (self.unaudited + scale * self.audited)  # the rest has its own luck
         right = np.maximum(self.audited - errors, 0)
-        return betainc(worth * errors + 1, worth * right + 1e-9, self.tolerance) >= 1 - _RISK  # type: ignore[no-any-return]
+        return betainc(worth * errors + 1, worth * right + 1e-9, self.tolerance) >= 1 - risk  # type: ignore[no-any-return]
 
     def lowest_passed(self) -> float | None:
-        """Return the threshold at which the sequence of tests ends, or None if the first one fails.
+        """Return the lowest threshold that either search reaches, or None if both fail at once."""
+        ends = self._search(_RISK, 0.5, 0), self._search(_SECOND_RISK, 1, 1)
+        return min((end for end in ends if end is not None), default=None)
+
+    def _search(self, risk: float, within: float, surprises: int) -> float | None:
+        """Return the threshold at which a sequence of tests ends, or None if the first one fails.
 
         Only those thresholds are tested that bear one more error than all before, and the last. The sequence
-        starts, within the surer half, where the confidences give it the best chance.
+        starts `within` a share of the surest, where it has the best chance if the audit holds the errors
+        that the confidences expect, and `surprises` more.
         """
         from scipy.special import pdtr
 
         bearable = np.full(len(self.thresholds), -1)
-        while (passes := self.passes(bearable + 1)).any():
+        while (passes := self.passes(bearable + 1, risk=risk)).any():
             bearable += passes
         is_step = np.diff(np.maximum.accumulate(np.append(-1, bearable))) > 0
         if not len(steps := np.flatnonzero(is_step)):
             return None
-        early = steps[: max(1, (self.audited[steps] <= self.audited[-1] / 2).sum())]
-        start = early[pdtr(bearable[early], self.expected_errors[early]).argmax()]
+        early = steps[: max(1, (self.audited[steps] <= self.audited[-1] * within).sum())]
+        start = early[np.nan_to_num(pdtr(bearable[early] - surprises, self.expected_errors[early])).argmax()]
         sequence = np.append(steps[steps >= start], len(bearable) - 1)
-        passed = np.logical_and.accumulate(self.passes(self.errors)[sequence])
+        passed = np.logical_and.accumulate(self.passes(self.errors, risk=risk)[sequence])
         return float(self.thresholds[sequence[passed][-1]]) if passed[0] else None
 
     def labels_needed(self, labels: int) -> int | None:

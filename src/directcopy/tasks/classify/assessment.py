@@ -87,7 +87,9 @@ class Assessment:
         fitted = _renumbered(
             predictions.fitted_guesses(results.audit.pictures), predictions.answers, results.classes
         )
-        if not (new_images := results.new_images(outcomes, fitted, self._groups)):
+        gain = predictions.gain if predictions.task.name == "class" else None
+        gained = (gain.better - gain.worse) / gain.labels if gain else 0
+        if not (new_images := results.new_images(outcomes, fitted, self._groups, gained)):
             return None
         independence = estimates.effective_size(np.ones(len(self._groups)), self._groups) / len(self._groups)
         weights, lost = outcomes.weights * independence, outcomes.lost * independence

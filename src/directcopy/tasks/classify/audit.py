@@ -40,7 +40,8 @@ class Population(NamedTuple):
         A picture with many copies is left to the picks, since it would be drawn whatever happens.
         """
         count = min(_MOST_RESERVED, int(_RESERVED * len(self.order)))
-        start = self.order[:count]
+        if (self.copies[start := self.order[:count]] == 1).all():  # which spares a slow import
+            return start
         return start[self.chances(count, start)[1] > 0.5]  # type: ignore[no-any-return]
 
     def chances(self, count: int, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

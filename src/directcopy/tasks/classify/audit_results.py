@@ -27,6 +27,9 @@ from directcopy.vectors.paired_test import compare
 _TAIL = 0.025
 _MOST_RARE = 3  # labels of a class
 _PRIOR_HITS = 0.4  # for a lower bound. Clopper and Pearson's interval has 0, and Jeffreys's 0.5.
+_MUTUAL = 0.75  # times the error rate: the variance that answers add by vouching for each other
+_MOST_WORTH = 1.25
+_FLATTERY = 0.1  # the share of what adapting gained that may not carry over to new images
 
 
 class Guesses(NamedTuple):
@@ -106,11 +109,38 @@ class AuditResults:
 
         That is the audit's luck, and the cost of leaving a label out. The bounds of an accuracy move by it.
         """
-        if not (self.is_fitted and self.audit.is_whole and self.rest.any()) or self.learned.any():
+        if not self._correction:
             return 0
         confidence = self.independent.confidence
         audited = np.average(confidence[self.audit.pictures], weights=self.weights)
-        return float((confidence[self.rest].mean() - audited) * self.rest.mean())
+        return float((confidence[self.rest].mean() - audited) * self._correction)
+
+    @cached_property
+    def _correction(self) -> float:
+        """How far the confidences correct an accuracy: by the share of the files outside the audit, or 0."""
+        applies = self.is_fitted and self.audit.is_whole and not self.learned.any()
+        return float(self.rest.mean()) if applies else 0
+
+    @cached_property
+    def worth(self) -> float:
+        """How many independent observations of the accuracy an answer is worth.
+
+        Answers that are learned from sway each other's guesses, the more so the more the classifier errs.
+        That adds variance. `hardness` takes away the part of the variance which the confidences foresee.
+        """
+        if not self.is_fitted:
+            return 1
+        confidence, right, wrong, *_ = self.outcomes(self.guesses, self.independent)
+        confidence, right = confidence[right | wrong], right[right | wrong]
+        if not len(right):
+            return 1
+        foreseen = self._correction * confidence
+        # By the answers, and by what the confidences expect of them, since a few mistakes say little.
+        found = np.var(right - foreseen) / max(1e-9, np.var(right))
+        expected = np.mean(confidence * (1 - confidence)) + np.var(confidence - foreseen)
+        expected /= max(1e-9, confidence.mean() * (1 - confidence.mean()))
+        left = min(1, max(found, expected, 1e-9))
+        return float(min(_MOST_WORTH, 1 / (left * (1 + _MUTUAL * (1 - right.mean())))))
 
     def outcomes(self, guesses: Guesses, independent: Guesses) -> Outcomes:
         numbers, others = (each.numbers[self.audit.pictures] for each in (guesses, independent))
@@ -148,7 +178,7 @@ class AuditResults:
         truth, guessed = self.truth[counted], self.guesses.numbers[self.audit.pictures[counted]]
         values, lows, highs = self.shares()
         # The largest of many estimates is too large, so its lower bound must hold for all classes at once.
-        baseline = Interval.of(values.max(), self.shares(tail=_TAIL / len(values))[1].max(), highs.max())
+        baseline = Interval.of(values.max(), self.shares(at_once=True)[1].max(), highs.max())
         against_baseline = compare(truth == guessed, truth == values.argmax(), groups[counted])
         return Estimate(
             self.accuracy(),
@@ -163,13 +193,15 @@ class AuditResults:
             against_baseline.verdict == "better",
         )
 
-    def shares(self, within: np.ndarray | None = None, tail: float = _TAIL) -> np.ndarray:
+    def shares(self, within: np.ndarray | None = None, at_once: bool = False) -> np.ndarray:
         """Return each class's share of the files `within`, by default all, as rows of value, low and high.
 
         The audit corrects the classifier's counts, as in prediction-powered inference. For each class, the
         rest falls into two strata: the files that were guessed to be of it, and the others. Their bounds are
-        combined in quadrature (Zou and Donner's MOVER).
+        combined in quadrature (Zou and Donner's MOVER). Bounds that must hold for all classes `at_once` lie
+        too far out for that to hold, and are added.
         """
+        tail, power = (_TAIL / len(self.classes), 1) if at_once else (_TAIL, 2)
         within = np.ones(len(self.picture), bool) if within is None else within
         copies = np.bincount(self.picture[within], minlength=len(self.picture))[self.audit.pictures]
         weights, answered = self.weights * copies / self.copies, self.truth >= 0
@@ -187,8 +219,8 @@ class AuditResults:
         hits = np.stack([by_class(self.truth, weights * is_right), by_class(self.truth, weights * ~is_right)])
         gaps = strata(guessed, weights * ~answered) + self.audit.lost
         known, unanswered = by_class(self.truth, copies), copies @ ~answered
-        low = known + _fewest(hits, asked + gaps, sizes, tail)
-        high = known + unanswered + len(rest) - _fewest(asked - hits, asked + gaps, sizes, tail)
+        low = known + _fewest(hits, asked + gaps, sizes, tail, power)
+        high = known + unanswered + len(rest) - _fewest(asked - hits, asked + gaps, sizes, tail, power)
 
         # A guess that the audit never met is taken to be right as often as the others.
         total = max(1e-9, weights @ answered)
@@ -197,7 +229,7 @@ class AuditResults:
         members = by_class(self.truth, speaks_for) + accuracy * unmet
         members += (len(rest) - members.sum()) * hits.sum(0) / total
         values = known + members + by_class(guessed, copies * ~answered)
-        return self._beyond_sample(np.stack([values, low, high]) / within.sum(), within.sum())
+        return self._beyond_sample(np.stack([values, low, high]) / within.sum(), within.sum(), tail)
 
     def recall(self, most_members: np.ndarray) -> list[Interval]:
         """Return how much of each class the classifier finds, given how many files it may have at most."""
@@ -232,12 +264,12 @@ class AuditResults:
         figures = np.stack([values, lows * tells, np.where(tells, highs, 1)])
         return list(map(Interval.of, *self._beyond_sample(figures, self.shares()[0] * len(self.picture))))
 
-    def _beyond_sample(self, figures: np.ndarray, files: np.ndarray) -> np.ndarray:
+    def _beyond_sample(self, figures: np.ndarray, files: np.ndarray, tail: float = _TAIL) -> np.ndarray:
         """Widen rows of value, low and high by the error of a sample in which each rests on so many files."""
         if not self.is_sample:
             return figures
         values, lows, highs = figures.clip(0, 1)
-        below, above = (share - _lower_bound(share * files, files, _TAIL) for share in (values, 1 - values))
+        below, above = (share - _lower_bound(share * files, files, tail) for share in (values, 1 - values))
         lows, highs = values - np.hypot(values - lows, below), values + np.hypot(highs - values, above)
         return np.stack([values, lows, highs]).clip(0, 1)  # type: ignore[no-any-return]
 
@@ -252,7 +284,7 @@ class AuditResults:
         right, wrong, asked = self.outcomes(self.guesses, self.independent).counts()
         rest = self.rest.sum()
         counts = (np.array([[right, wrong]]) + asked * self.hardness * np.array([1, -1])).clip(0, asked)
-        fewest_right, fewest_wrong = _fewest(counts, asked, np.array([[rest, rest]]))
+        fewest_right, fewest_wrong = _fewest(counts, asked, np.array([[rest, rest]]), worth=self.worth)
         checked, matches = self.rest & self.trusted, self.guesses.numbers == self.given
         known, accepted = (checked & matches).sum(), (self.rest & (self.given >= 0) & ~self.trusted).sum()
         gaps, learned = (~self.rest & (self.given < 0)).sum(), (self.learned & (self.given < 0)).sum()
@@ -261,7 +293,9 @@ class AuditResults:
         value = np.clip(rate * (rest - accepted) - known + gaps / 2, low, high)
         return Interval.of(value / unlabelled, low / unlabelled, high / unlabelled)
 
-    def new_images(self, outcomes: Outcomes, fitted: np.ndarray, groups: np.ndarray) -> Interval | None:
+    def new_images(
+        self, outcomes: Outcomes, fitted: np.ndarray, groups: np.ndarray, gain: float = 0
+    ) -> Interval | None:
         """Return the accuracy on further images, or None if the audit spans too few groups to tell.
 
         Copies may come again, as blank tiles do, or never, as when a folder was saved twice. The interval
@@ -271,6 +305,8 @@ class AuditResults:
             outcomes: Of guesses that were made without the picture's whole group.
             fitted: For each picture of the audit, the classifier's guess once it has learned the label.
             groups: For each picture of the audit, a number that it shares with its file or patient.
+            gain: The accuracy that is owed to adapting, from 0 to 1. The encoder was fitted to the audit's
+                images and not to new ones, so the lower bound gives a part of it up.
         """
         once, is_answered = 1 / self.audit.drawn, self.truth >= 0
         again = 1 - self.audit.weights  # the chance that a second copy was drawn, whose label would remain
@@ -283,7 +319,7 @@ class AuditResults:
         )
         if (size := effective_size(np.ones(len(groups)), groups)) < min(FEWEST_OBSERVATIONS, len(groups)):
             return None
-        size *= self.independence
+        size *= self.independence * min(1, self.worth)
         lost = self.audit.lost / len(groups)
         files, pictures = (
             np.array([np.average(kind, weights=weights) for kind in kinds]) / (1 + lost)
@@ -291,7 +327,7 @@ class AuditResults:
         )
         rates = (np.minimum(files, pictures) + self.hardness * np.array([1, -1])).clip(0, 1)
         low, least_wrong = _lower_bound(rates * size, size, _TAIL, prior_hits=0)
-        return Interval.of((1 + files[0] - files[1]) / 2, low, 1 - least_wrong)
+        return Interval.of((1 + files[0] - files[1]) / 2, low - _FLATTERY * max(0, gain), 1 - least_wrong)
 
 
 def _lower_bound(
@@ -303,11 +339,16 @@ def _lower_bound(
 
 
 def _fewest(
-    hits: np.ndarray, trials: np.ndarray | float, unseen: np.ndarray, tail: float = _TAIL
+    hits: np.ndarray,
+    trials: np.ndarray | float,
+    unseen: np.ndarray,
+    tail: float = _TAIL,
+    power: int = 2,
+    worth: float = 1,
 ) -> np.ndarray:
     """Return a lower bound on the hits among `unseen` images, summed over the strata in the first axis."""
-    worth = 1 + trials / unseen.clip(min=1)  # of a trial, since none is drawn twice
-    bound = _lower_bound(hits * worth, trials * worth, tail) * (trials + unseen) - hits
+    each = worth * (1 + trials / unseen.clip(min=1))  # a trial is worth more, since none is drawn twice
+    bound = _lower_bound(hits * each, trials * each, tail) * (trials + unseen) - hits
     expected = unseen * hits / np.maximum(trials, 1e-9)
-    margin = np.sqrt(np.square(expected - bound.clip(0, expected)).sum(0))
+    margin = np.linalg.norm(expected - bound.clip(0, expected), power, axis=0)
     return np.floor(expected.sum(0) - margin + 1e-6).clip(min=0)  # type: ignore[no-any-return]

@@ -68,7 +68,7 @@ def fit_confidence(
     known_top = (float(held_out.amax(1).sum()) + _GAP_LABELS * usual_top) / (checked + _GAP_LABELS)
     gap, missing = max(0.0, known_top - foreign_top), 0.0
     if gap and len(unlabelled_tops):
-        error = _USUAL_GAP * math.sqrt(1 / (checked + 1) + 1 / len(unlabelled_tops))
+        error = _USUAL_GAP / 2 * math.sqrt(1 / (checked + 1) + 1 / len(unlabelled_tops))
         missing = max(0.0, known_top - float(unlabelled_tops.mean()) - error) * gap / (gap**2 + 0.02**2)
     missing = 1 - (1 - min(missing, 1)) * (1 - _GOOD_TURING * seen_once)
     missing = min(max(missing, 1e-4), _MOST_MISSING)
