@@ -121,8 +121,8 @@ def _of_tags(result: "Classification", args: argparse.Namespace) -> _Report:
 def _of_numbers(result: "Classification", args: argparse.Namespace) -> _Report:
     unit, numbers = f" {result.unit}".rstrip(), sorted(result.labels)
     answers = [
-        f"The numbers run from {numbers[0]:g} to {numbers[-1]:g}{unit}, and the middle one is "
-        f"{numbers[len(numbers) // 2]:g}.",
+        f"The numbers run from {numbers[0]:.12g} to {numbers[-1]:.12g}{unit}, and the middle one is "
+        f"{numbers[len(numbers) // 2]:.12g}.",
         "The labels are too few for ranges, so `low` and `high` are empty. Label at least nine images."
         if result.low is None or math.isnan(result.low[0])
         else "For these images, `low` and `high` may miss the truth more often than one time in ten."
@@ -131,11 +131,9 @@ def _of_numbers(result: "Classification", args: argparse.Namespace) -> _Report:
     ]
 
     def amount(figure: "Amount") -> str:
-        return f"{_short(figure.value)}{unit}" + (
-            f" ({_short(figure.low)} to {_short(figure.high)})"
-            if figure.high and figure.low is not None
-            else ""
-        )
+        digits = max(0, 1 - math.floor(math.log10(figure.value / 2 or 1)))
+        value, low, high = (f"{each or 0:,.{digits}f}" for each in figure)
+        return f"{value}{unit}" + f" ({low} to {high})" * (figure.high is not None)
 
     trust = [result.no_estimate] * bool(result.no_estimate)
     if result.mean_error and result.baseline_error:
@@ -163,10 +161,6 @@ _ERROR_BASES = {
     "audit": "The audit puts the mean error on new images at",
     None: "By its own audit, its mean error on new images of the same kind is",
 }
-
-
-def _short(number: float) -> str:
-    return f"{float(f'{number:.3g}'):,g}"
 
 
 def _plain(value: Any) -> Any:

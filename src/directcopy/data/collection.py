@@ -15,8 +15,11 @@ from directcopy.core.progress import counted, legible
 from directcopy.data.boxes.objects import ObjectReader
 from directcopy.data.items import are_boxes, are_regions, parse_region
 from directcopy.data.reading import ReadOptions
+from directcopy.data.tables.class_names import split_tags
 from directcopy.data.tables.columns import columns_for
 from directcopy.data.tables.schema import EDGES
+
+_NOUNS = {"tags": ("tag", "tags"), "number": ("value", "different values")}  # by the task
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,15 +246,15 @@ def summary(collection: Collection) -> str:
         amount += f", and {counted(len(collection.empty), 'image')} with no object" * bool(collection.empty)
     splits = ", ".join(f"{count:,} {name or 'in no split'}" for name, count in counts.items())
     names = [collection.classes[label] for label in np.unique(collection.labels) if label >= 0]
+    nouns = _NOUNS.get(collection.reading.task, ("class", "classes"))
+    if collection.reading.task == "tags":
+        names = sorted({tag for name in names for tag in split_tags(name)}) or names
     shown = ", ".join(names[:4]) + (", ..." if names[4:] else "")
     unlabelled = int((collection.labels < 0).sum())
-    classes = f"{len(names):,} class{'es' * (len(names) > 1)}"
-    if collection.reading.task in ("tags", "number"):
-        classes = counted(len(collection) - unlabelled, "label")
     clauses = [
         amount + (f" ({collection.reading.flags()})" if collection.reading.flags() else ""),
         "no splits" if counts.get("", 0) == len(collection) else splits,
-        f"{classes} ({shown})" if names else "no labels",
+        f"{len(names):,} {nouns[len(names) > 1]} ({shown})" if names else "no labels",
         f"{unlabelled:,} without a label" if names and unlabelled else "",
         f"left out: {', '.join(collection.left_out)}" if collection.left_out else "",
     ]

@@ -146,10 +146,11 @@ class NumberAssessment(Assessment):
         gaps, in_range = np.isnan(truth).sum() + results.audit.lost, None
         assert isinstance(predictions.link, Range)
         _, low, high = predictions.link.rounded(predictions.outputs(pictures)).T
-        if not results.is_fitted and not np.isnan(low).any():  # or else these labels have set the ranges
-            held, asked = ((low <= truth) & (truth <= high)).sum(), len(truth) + results.audit.lost
-            ends = wilson(held / asked, size)[0], wilson((held + gaps) / asked, size)[1]
-            in_range = Interval.of(held / (asked - gaps), *ends)
+        if not predictions.check and not np.isnan(low).any():  # or else these labels have set the ranges
+            is_new = ~np.isnan(truth) & ~results.learned[pictures]
+            held, asked = ((low <= truth) & (truth <= high))[is_new].sum(), len(truth) + results.audit.lost
+            ends = wilson(held / asked, size)[0], wilson(1 - (is_new.sum() - held) / asked, size)[1]
+            in_range = Interval.of(held / is_new.sum(), *ends) if is_new.any() else None
         median = np.full(len(truth), np.nanmedian(truth))
         return Errors(error(guesses), error(median), "audit", round(gaps), in_range)
 
@@ -172,7 +173,7 @@ class NumberAssessment(Assessment):
 
 
 def means_table(
-    groups: Sequence[str], numbers: np.ndarray, audit: AuditResults | None, empty: Sequence[str]
+    groups: Sequence[str], numbers: np.ndarray, audit: AuditResults | None, empty: Sequence[str], link: Range
 ) -> Columns:
     """Return each group's count and mean, given each image's group and number.
 
@@ -186,7 +187,8 @@ def means_table(
         answered = np.bincount(group_of[audit.audit.pictures], (audit.truth >= 0) * audit.weights, len(names))
         for group in np.flatnonzero(answered.round() >= _FEWEST_IN_A_GROUP):
             figures[group] = _corrected_mean(audit, group_of == group)
-    mean, low, high = np.array([float(f"{figure:.7g}") for figure in figures.T.ravel()]).reshape(3, -1)
+    figures = figures.clip(float(link.floor), float(link.ceiling))
+    mean, low, high = figures.round(int(link.digits) + 2).T.copy()
     return {"group": names.tolist(), "count": counts, "mean": mean, "low": low, "high": high}
 
 
@@ -208,4 +210,4 @@ def _corrected_mean(results: AuditResults, within: np.ndarray) -> np.ndarray:
     if results.is_sample:
         luck = 1.96 * np.sqrt((guesses[within].var() + np.nanvar(errors[some])) / within.sum())
         figures = figures[0] + np.array([0, -1, 1]) * np.hypot(figures - figures[0], luck)
-    return figures.clip(min=0) if scale.ends[0] >= 0 else figures  # type: ignore[no-any-return]
+    return figures  # type: ignore[no-any-return]

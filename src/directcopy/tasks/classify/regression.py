@@ -177,4 +177,7 @@ class NumberTask(LabelTask):
     def summary(
         self, predictions: "Predictions", labels: Sequence[Any], groups: Sequence[str], empty: Sequence[str]
     ) -> Columns:
-        return means_table(groups, np.array(labels, float), predictions.assessment.audit, empty)
+        assert isinstance(predictions.link, Range)
+        return means_table(
+            groups, np.array(labels, float), predictions.assessment.audit, empty, predictions.link
+        )
