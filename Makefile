@@ -37,6 +37,7 @@ bench-adapt: .venv/.installed-bench
 	$(BIN)/python benchmarks/classifier.py "$(COLLECTIONS)"
 	$(BIN)/python benchmarks/intervals.py "$(COLLECTIONS)"
 	$(BIN)/python benchmarks/saved.py "$(COLLECTIONS)"
+	$(BIN)/python benchmarks/tags.py "$(COLLECTIONS)"
 
 bench-masks: .venv/.installed-bench
 	$(BIN)/python benchmarks/segment.py "$(or $(MASKS),$(error Name the images: make bench MASKS=folder))"

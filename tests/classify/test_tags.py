@@ -82,6 +82,12 @@ def test_tags_are_the_same_however_they_are_written(own, text):
     assert read(own, text, "tags") == {"000": "car;tree", "001": "car", "002": "none"}
 
 
+def test_numbered_tags_are_split_at_commas_and_spaces_are_remarked_on(own, caplog):
+    assert read(own, 'path,label\n@0.png,"3,0"\n@1.png,3', "tags") == {"000": "0;3", "001": "3"}
+    read(own, "path,label\n@0.png,3 0\n@1.png,3\n@2.png,0", "tags")
+    assert "3 0 counts as one tag" in caplog.text
+
+
 def test_a_picture_in_several_folders_has_all_their_tags(tinted_run, own):
     for folder, names in (("car", "01"), ("tree", "02"), ("none", "3")):
         Path("sorted", folder).mkdir(parents=True)

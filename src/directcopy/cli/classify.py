@@ -129,6 +129,8 @@ def _of_numbers(result: "Classification", args: argparse.Namespace) -> _Report:
         if result.unlike
         else "Nine times in ten, the truth lies from `low` to `high`.",
     ]
+    if not result._by_groups:
+        answers += ["The labels are from so few files or groups that these figures hold only within those."]
 
     def amount(figure: "Amount") -> str:
         digits = max(0, 1 - math.floor(math.log10(figure.value / 2 or 1)))

@@ -1,6 +1,7 @@
 """Reading what a user gives as `--labels` into a collection of labelled images, without decoding any."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,7 @@ from directcopy.data.tables.class_names import (
     merged_rounds,
     names_for,
     reading_as,
+    split_tags,
 )
 from directcopy.data.tables.number_labels import unit_of
 from directcopy.data.tables.parsing import is_table
@@ -73,12 +75,13 @@ def read_labels(
         unit_of(labelled.classes)  # refuses rounds in different units
         return labelled
     if reading.task == "tags":
+        _refuse_ids(labelled, [tag for name in labelled.label_names() for tag in split_tags(name)])
         return _spelt(labelled, "tags") if rounds[1:] else labelled
     if rounds[1:]:
         spelling = merged_rounds([set(batch.label_names()) for batch in rounds])
         names = [spelling.get(name, name) for name in labelled.label_names()]
         labelled = labelled.with_labels(names, [*dict.fromkeys(spelling.get(c, c) for c in labelled.classes)])
-    _refuse_ids(labelled)
+    _refuse_ids(labelled, labelled.label_names())
     return labelled
 
 
@@ -96,7 +99,7 @@ def labelled_as(images: Collection, names: Sequence[str], groups: Sequence[str],
     labelled = replace(labelled, groups=np.array(groups), source=Path("y"))
     if task == "class":
         checked_names(names)
-        _refuse_ids(labelled)
+        _refuse_ids(labelled, names)
     return labelled
 
 
@@ -176,11 +179,11 @@ def _require_same_tiles(labelled: Collection, reading: ReadOptions) -> None:
         )
 
 
-def _refuse_ids(labelled: Collection) -> None:
-    sizes = np.bincount(labelled.labels[labelled.labels >= 0])
-    if (lone := int((sizes == 1).sum())) > MOST_LONE_CLASSES:
-        example = labelled.classes[int(np.argmax(sizes == 1))]
+def _refuse_ids(labelled: Collection, names: Sequence[str]) -> None:
+    lone = sorted(name for name, count in Counter(filter(None, names)).items() if count == 1)
+    if len(lone) > MOST_LONE_CLASSES:
         raise InputError(
-            f"In {labelled.source}, {lone:,} labels occur only once, such as {example:.40}, and the limit is "
-            f"{MOST_LONE_CLASSES:,}. They look like ids, not classes: give the column that holds the classes."
+            f"In {labelled.source}, {len(lone):,} labels occur only once, such as {lone[0]:.40}, and the "
+            f"limit is {MOST_LONE_CLASSES:,}. They look like ids, not classes: give the column that holds the "
+            "classes."
         )

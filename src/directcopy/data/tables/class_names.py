@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,6 +16,7 @@ NO_TAGS = "none"  # the label of an image that a person saw, and that has no tag
 UNSAID = "unsaid"  # the task of a command that takes --task, if it was given none
 TASK = ContextVar("task", default="")
 
+_MOST_GRADES = 12
 _MISSING = frozenset({"", "n/a", "#n/a", "<na>", "null", "\\n", "-"})
 _MISSING_AS_SPELT = frozenset({"NA", "nan", "NaN", "NAN"})  # `Na` is sodium, and `Nan` a name
 # pandas writes 3 as 3.0 once a column has a gap, and numpy.savetxt as 3.00e+00.
@@ -61,9 +63,21 @@ def names_for(task: str, names: Sequence[str]) -> list[str]:
         tags = {name: split_tags(name) for name in set(names) if name.strip(";|, ")}
         plainest = _plainest_spellings(set[str]().union(*tags.values()))
         _warn_of_alike(set(plainest.values()), noun="tags")
+        words = Counter(word for tag in plainest for word in tag.split())
+        spaced = [
+            tag for tag in sorted(plainest) if " " in tag and min(map(words.__getitem__, tag.split())) > 1
+        ]
+        if spaced and not any(each[1:] for each in tags.values()):
+            progress.warn(f"{spaced[0]:.60} counts as one tag. If it is several, join them with ; instead.")
         return [join_tags(map(plainest.__getitem__, tags[name])) if name in tags else "" for name in names]
     if task == UNSAID and (advice := other_task(names)):
         raise InputError(f"{advice} To keep each label as a class, add --task class.")
+    distinct = set(names) - {""}
+    are_scattered = len(distinct) > max(_MOST_GRADES, sum(map(bool, names)) / 2)
+    if task == UNSAID and are_scattered and all(map(_NUMBER.fullmatch, distinct)):
+        progress.note(
+            f"These {len(distinct):,} numbers are read as classes. For measurements, add --task number."
+        )
     return list(names)
 
 
@@ -227,6 +241,8 @@ def _name(value: object) -> str:
     text = _text(value)
     if text.lower() in _MISSING or text in _MISSING_AS_SPELT:
         return ""
+    if "," in text and TASK.get() == "tags":
+        return text  # 3,0 is two tags
     if _EXPONENT.fullmatch(text):
         text = str(float(text))
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text

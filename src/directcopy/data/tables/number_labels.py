@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from directcopy.core import progress
 from directcopy.core.errors import InputError
 
 _NUMBER = re.compile(
@@ -53,7 +54,7 @@ def number_names(names: Sequence[str]) -> list[str]:
         parts[name] = match
     readings = {name: _readings(match["digits"]) for name, match in parts.items()}
     marks = {mark for ways in readings.values() if len(ways) == 1 for mark in ways}
-    spelt, units = {"": ""}, {}
+    spelt, units, in_thousands = {"": ""}, {}, ""
     for name, match in parts.items():
         ways = readings[name]
         if len(set(ways.values())) > 1:
@@ -63,12 +64,15 @@ def number_names(names: Sequence[str]) -> list[str]:
                     "point, and with no mark for the thousands."
                 )
             ways = {"": ways["," if marks == {","} else "."]}
+            in_thousands = in_thousands if "." in ways[""] else name
         if not abs(value := float(match["sign"] + min(ways.values()) + (match["exponent"] or ""))) < _LARGEST:
             raise InputError(f"The label {name:.40} is too large. Correct it, or leave it blank.")
         unit = (match["currency"] + (match["unit"] or "")).strip()
         spelt[name] = f"{number_name(value)} {unit}".strip()
         units |= {unit: name} if unit or value else {}
     _require_one_unit(units)
+    if in_thousands:
+        progress.note(f"By the other labels' decimal mark, {in_thousands} is read as {spelt[in_thousands]}.")
     return [spelt[name] for name in names]
 
 

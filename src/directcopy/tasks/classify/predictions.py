@@ -154,7 +154,7 @@ class Predictions:
 
     @property
     def gain(self) -> Gain | None:
-        """None unless the encoder has both frozen and adapted features, and some labels can be checked."""
+        """None unless the encoder has frozen and adapted features, and some classes can be checked."""
         return None
 
     def _is_novel(self) -> np.ndarray:
@@ -283,7 +283,7 @@ class FittedPredictions(Predictions):
     @cached_property
     def gain(self) -> Gain | None:
         fit, examples = self._fit, self.examples
-        if len(self._graph.blocks) < 2 or not fit.checkable.any():
+        if self.task.name != "class" or len(self._graph.blocks) < 2 or not fit.checkable.any():
             return None
         frozen = fitting.fit(
             self._graph, examples.rows, examples.numbers, self._left_out, blend=0, calibrated=False

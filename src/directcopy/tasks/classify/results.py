@@ -143,6 +143,7 @@ class Classification:
     baseline_error: Amount | None = field(default=None, repr=False)
     in_range: Interval | None = field(default=None, repr=False)
     _is_fitted: bool = field(default=True, repr=False, compare=False)  # and not a saved classifier
+    _by_groups: bool = field(default=True, repr=False, compare=False)  # as in `OutOfFold`
     _unaudited: int = field(default=0, repr=False, compare=False)  # pictures
     _estimate: Estimate | None = field(default=None, repr=False, compare=False)
     _columns: Columns = field(default_factory=dict, repr=False, compare=False)
@@ -190,6 +191,8 @@ def classification(
         baseline=estimate.baseline if estimate else None,
         precision=estimate.precision if estimate else None,
         task=session.task,
+        gain=predictions.gain,
+        _by_groups=not predictions.check or predictions.check.by_groups,
         new_images=record.new_images if record else None,
         unlike=bool(predictions.unlike),
         why_unlike=predictions.unlike,

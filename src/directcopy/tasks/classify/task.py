@@ -90,9 +90,6 @@ class ClassTask(LabelTask):
         first, second = names[predictions.guesses[:count]], names[predictions.runner_up[:count]]
         return {"runner_up": np.where(first == np.array(labels, object), second, first).tolist()}
 
-    def figures(self, predictions: "Predictions") -> dict[str, Any]:
-        return {"gain": predictions.gain}
-
     def summary(
         self, predictions: "Predictions", labels: Sequence[Any], groups: Sequence[str], empty: Sequence[str]
     ) -> Columns:
