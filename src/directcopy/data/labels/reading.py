@@ -184,6 +184,6 @@ def _refuse_ids(labelled: Collection, names: Sequence[str]) -> None:
     if len(lone) > MOST_LONE_CLASSES:
         raise InputError(
             f"In {labelled.source}, {len(lone):,} labels occur only once, such as {lone[0]:.40}, and the "
-            f"limit is {MOST_LONE_CLASSES:,}. They look like ids, not classes: give the column that holds the "
-            "classes."
+            f"limit is {MOST_LONE_CLASSES:,}. They look like ids, not classes: give the column that holds "
+            "the classes."
         )

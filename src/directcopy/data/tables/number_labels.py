@@ -54,7 +54,7 @@ def number_names(names: Sequence[str]) -> list[str]:
         parts[name] = match
     readings = {name: _readings(match["digits"]) for name, match in parts.items()}
     marks = {mark for ways in readings.values() if len(ways) == 1 for mark in ways}
-    spelt, units, in_thousands = {"": ""}, {}, ""
+    spelt, units, in_thousands = {"": ""}, dict[str, str](), ""
     for name, match in parts.items():
         ways = readings[name]
         if len(set(ways.values())) > 1:

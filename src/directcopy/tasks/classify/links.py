@@ -8,7 +8,8 @@
 An answer is spelt as a label is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ class Sigmoid(NamedTuple):
     def decide(self, outputs: np.ndarray, classes: Sequence[str]) -> Decisions:
         packed = np.packbits(has := outputs > 0.5, axis=1)
         _, first, guesses = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), True, True)
-        answers = [join_tags(classes[at] for at in np.flatnonzero(row)) for row in has[first]]
+        answers = [join_tags(compress(classes, row)) for row in has[first]]
         return Decisions(answers, guesses, guesses, self._chance(outputs, has))
 
     def support(self, outputs: np.ndarray, classes: Sequence[str], labels: Sequence[str]) -> np.ndarray:
@@ -132,4 +133,4 @@ def lengthened(places: Sequence[AnchorNeighbours], usual: Tensor) -> list[Anchor
 
 
 Link = Softmax | Sigmoid | Range
-LINKS: dict[str, type[Link]] = {"class": Softmax, "tags": Sigmoid, "number": Range}
+LINKS: dict[str, Callable[..., Link]] = {"class": Softmax, "tags": Sigmoid, "number": Range}

@@ -39,7 +39,7 @@ _AT_AN_END = 3  # so many equal labels at the lowest or highest number show that
 _DOUBTED = 2.5  # times the reach
 
 
-@dataclass(frozen=True)
+@dataclass
 class NumberTargets(ColumnTargets):
     """A column for each knee. `log_slopes` are those of its map at each label, which make them comparable."""
 
@@ -147,8 +147,10 @@ class NumberTask(LabelTask):
             again = fitting.regress(graph, examples.rows[trusted], others, settings=regression.settings)
             blind = errors_of(again.held_out, trusted)
         reach = reach_of(blind, chosen[trusted]) if checkable.all() else np.nan
-        limits = torch.tensor([knees[best], reach, *ends], dtype=torch.float32)
-        link = Range(usual, *map(torch.clone, limits), torch.tensor(_digits(numbers, knees[-1])))
+        knee, stored_reach, floor, ceiling = (
+            torch.tensor(float(each)) for each in (knees[best], reach, *ends)
+        )
+        link = Range(usual, knee, stored_reach, floor, ceiling, torch.tensor(_digits(numbers, knees[-1])))
         held_out, alone = (
             link.of_scores((spread * scores[:, column] + mean).float())
             for scores in (regression.held_out, regression.alone)

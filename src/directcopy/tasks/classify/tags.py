@@ -43,7 +43,7 @@ _DOUBTED, _FEWEST_OTHERS = 0.01, 5  # a chance, and the labels that it takes to 
 _HAS = ["no", "yes"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class TagTargets(ColumnTargets):
     """The values are 0 and 1, less each tag's share of the labels."""
 

@@ -7,7 +7,6 @@ regression.py have the other two tasks.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -96,7 +95,7 @@ class ClassTask(LabelTask):
         return summary_table(groups, labels, predictions.classes, predictions.assessment.audit, empty)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ColumnTargets:
     """Targets of any values, as (labels, columns), each of which is learned about its mean."""
 
@@ -106,10 +105,9 @@ class ColumnTargets:
     ridges: dict[float, float]
     intercept: float = 3.0  # so large that a label which is left out has no say in the mean
 
-    @cached_property
-    def problem(self) -> Problem:
+    def __post_init__(self) -> None:
         together = rows_of_groups(torch.from_numpy(self.groups))
-        return Problem(self.values, torch.ones(len(self.values), dtype=torch.float64), together)
+        self.problem = Problem(self.values, torch.ones(len(self.values), dtype=torch.float64), together)
 
     def select(self, rows: np.ndarray) -> Self:
         return replace(self, values=self.values[rows], groups=self.groups[rows])
