@@ -12,9 +12,10 @@ coverage   Each repeat takes a random 70% of the training split, up to 1,000 ima
            Intervals are checked five times, after 50 picks and an audit of 100, each in its own order. The
            audit of a saved file is of 60 test images. A tag is rare if under a quarter of the images have it.
 
-The settings were chosen on the training images of aerial (tags), and of knees and radar. The numbers for
-aerial, histology and eurosat played no part in that: an image's count of tags, its share of dark pixels,
-which is skewed, and its mean blue less its mean red.
+The other numbers are an aerial image's count of tags, a histology image's share of dark pixels, which is
+skewed, and a eurosat image's mean blue less its mean red. The regression's settings were chosen on the
+training images of aerial's tags, of knees and of radar. The ranges and intervals were also corrected after a
+first run on aerial and histology, so only eurosat played no part.
 
 Repeats are kept in benchmarks/out/tags.jsonl, so a run can be resumed. Remove that file to start anew.
 """

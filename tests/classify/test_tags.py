@@ -15,7 +15,7 @@ from sklearn.utils import estimator_checks
 import directcopy
 from directcopy import Classifier, InputError, Regressor
 from directcopy.data import ReadOptions
-from directcopy.data.labels import AUDIT, CORRECTED, Label, join_tags, read_labels
+from directcopy.data.labels import AUDIT, Label, join_tags, read_labels
 from directcopy.data.tables.number_labels import number_names
 from directcopy.tasks.classify.examples import Examples
 from directcopy.tasks.classify.mean_errors import mean_interval
@@ -316,9 +316,13 @@ def test_ranges_hold_nine_times_in_ten(made_up, kind):
 
 
 def test_an_audit_sets_the_range_if_the_other_labels_are_unlike_it():
-    errors = np.r_[np.full(200, 0.1), np.arange(1, 20), np.full(50, 99)]
-    chosen = np.repeat(["first", AUDIT, CORRECTED], [200, 19, 50])
-    assert reach_of(errors, chosen) == pytest.approx(18)
+    errors, chosen = np.r_[np.full(200, 0.1), np.arange(1, 20)], np.repeat(["first", AUDIT], [200, 19])
+    assert reach_of(errors, chosen, np.ones(219)) == pytest.approx(18)
+
+
+def test_a_label_counts_for_the_images_that_it_stands_for():
+    errors, images = np.repeat([1.0, 5], [80, 20]), np.repeat([10, 1], [80, 20])
+    assert [reach_of(errors, np.full(100, "first"), each) for each in (images, np.ones(100))] == [1, 5]
 
 
 def test_a_tags_probability_is_the_chance_that_it_is_there(made_up):

@@ -1,11 +1,13 @@
 """What labels say of guessed numbers: their mean error, and each group's mean. Intervals are of 95%.
 
 For each end of an interval, a gap of the audit is taken to be the lowest or the highest number that is known.
+A sample may also have missed the few images whose errors are largest. So each end allows for one more image,
+which is as far off as the widest range reaches.
 """
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -17,6 +19,9 @@ from directcopy.tasks.classify.assessment import Assessment
 from directcopy.tasks.classify.audit_results import AuditResults
 from directcopy.tasks.classify.estimates import FEWEST_OBSERVATIONS, Interval, effective_size, wilson
 from directcopy.tasks.classify.links import Range
+
+if TYPE_CHECKING:
+    from directcopy.tasks.classify.predictions import Predictions
 
 _FEWEST_IN_A_GROUP = 10  # audited images
 
@@ -41,6 +46,17 @@ class Errors(NamedTuple):
     estimate_from: str | None = None  # None for the audit that a saved file carries
     unanswered: int = 0
     in_range: Interval | None = None
+
+
+def ranges(predictions: "Predictions") -> np.ndarray:
+    """Return the value, low and high of each of the data's images."""
+    assert isinstance(predictions.link, Range)
+    return predictions.link.rounded(predictions.outputs(slice(predictions.images.own)))
+
+
+def _widest(ranges: np.ndarray) -> np.ndarray:
+    """Return how far any of these ranges reaches below its value, and how far above."""
+    return np.nan_to_num(np.abs(ranges[:, 1:] - ranges[:, :1])).max(0)  # type: ignore[no-any-return]
 
 
 def mean_interval(values: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> tuple[float, float, float]:
@@ -132,27 +148,27 @@ class NumberAssessment(Assessment):
         groups, pictures, weights = self._groups, results.audit.pictures, 1 / results.audit.drawn
         if (size := effective_size(np.ones(len(groups)), groups)) < FEWEST_OBSERVATIONS:
             return None
-        scale = _Scale.of(results)
+        scale, every_range = _Scale.of(results), ranges(predictions)
         truth = scale.numbers[results.truth]
         guesses = scale.numbers[self._guesses(results.classes, without_group=True)[1].numbers[pictures]]
 
-        def error(answers: np.ndarray) -> Amount:
+        def error(answers: np.ndarray, missed: float = 0) -> Amount:
             farthest = np.abs(scale.ends - np.where(np.isnan(answers), scale.ends[0], answers)).max(0)
-            worst = np.stack([0 * farthest, farthest])
-            return Amount.of(
-                *_with_gaps(abs(answers - truth), worst, weights, groups, results.audit.lost, scale.step)
-            )
+            errors, worst = abs(answers - truth), np.stack([0 * farthest, farthest])
+            mean, low, high = _with_gaps(errors, worst, weights, groups, results.audit.lost, scale.step)
+            return Amount.of(mean, low, high + missed / len(truth))
 
         gaps, in_range = np.isnan(truth).sum() + results.audit.lost, None
-        assert isinstance(predictions.link, Range)
-        _, low, high = predictions.link.rounded(predictions.outputs(pictures)).T
+        _, low, high = every_range[pictures].T
         if not predictions.check and not np.isnan(low).any():  # or else these labels have set the ranges
             is_new = ~np.isnan(truth) & ~results.learned[pictures]
             held, asked = ((low <= truth) & (truth <= high))[is_new].sum(), len(truth) + results.audit.lost
             ends = wilson(held / asked, size)[0], wilson(1 - (is_new.sum() - held) / asked, size)[1]
             in_range = Interval.of(held / is_new.sum(), *ends) if is_new.any() else None
         median = np.full(len(truth), np.nanmedian(truth))
-        return Errors(error(guesses), error(median), "audit", round(gaps), in_range)
+        return Errors(
+            error(guesses, _widest(every_range).max()), error(median), "audit", round(gaps), in_range
+        )
 
     def _left_out(self) -> Errors | None:
         """Return the errors on the labels themselves, which need not be typical, and so get no interval."""
@@ -173,7 +189,7 @@ class NumberAssessment(Assessment):
 
 
 def means_table(
-    groups: Sequence[str], numbers: np.ndarray, audit: AuditResults | None, empty: Sequence[str], link: Range
+    groups: Sequence[str], numbers: np.ndarray, predictions: "Predictions", empty: Sequence[str]
 ) -> Columns:
     """Return each group's count and mean, given each image's group and number.
 
@@ -183,16 +199,19 @@ def means_table(
     group_of, figures = group_of[: len(groups)], np.full((len(names), 3), np.nan)
     counts = np.bincount(group_of, minlength=len(names))
     np.divide(np.bincount(group_of, numbers, len(names)), counts, out=figures[:, 0], where=counts > 0)
-    if audit:
+    link, every_range = predictions.link, ranges(predictions)
+    assert isinstance(link, Range)
+    if audit := predictions.assessment.audit:
         answered = np.bincount(group_of[audit.audit.pictures], (audit.truth >= 0) * audit.weights, len(names))
         for group in np.flatnonzero(answered.round() >= _FEWEST_IN_A_GROUP):
-            figures[group] = _corrected_mean(audit, group_of == group)
+            within = group_of == group
+            figures[group] = _corrected_mean(audit, within, _widest(every_range[within]))
     figures = figures.clip(float(link.floor), float(link.ceiling))
     mean, low, high = figures.round(int(link.digits) + 2).T.copy()
     return {"group": names.tolist(), "count": counts, "mean": mean, "low": low, "high": high}
 
 
-def _corrected_mean(results: AuditResults, within: np.ndarray) -> np.ndarray:
+def _corrected_mean(results: AuditResults, within: np.ndarray, missed: np.ndarray) -> np.ndarray:
     """Return the mean of the files `within`, with its low and high, by prediction-powered inference."""
     scale, pictures = _Scale.of(results), results.audit.pictures
     guesses = scale.numbers[results.independent.numbers]
@@ -204,6 +223,7 @@ def _corrected_mean(results: AuditResults, within: np.ndarray) -> np.ndarray:
     bias = np.array(
         _with_gaps(errors[some], worst[:, some], weights[some], some, results.audit.lost, scale.step)
     )
+    bias[1:] += missed * [-1, 1] / len(some)
     bias = bias[0] + (bias - bias[0]) * np.sqrt(1 + len(some) / max(1, rest))  # the rest has its own luck
     known = np.where(np.isnan(errors), np.vstack([np.full(len(errors), bias[0]), worst]), errors) @ copies
     figures = guesses[within].mean() + (known + rest * bias) / within.sum()

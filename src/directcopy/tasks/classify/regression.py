@@ -5,6 +5,7 @@ leaves them as they are. Among them it takes their logarithm, which suits a meas
 its size, and still allows 0 and negative numbers.
 
 The range is the jackknife's: as far as nine in ten of the labels lie from what the other labels say of them.
+Picks favour unusual images, so each label counts for as many images as it is the nearest label to.
 """
 
 from collections.abc import Sequence
@@ -23,9 +24,11 @@ from directcopy.data.tables.number_labels import unit_of, values_of
 from directcopy.tasks.classify import fitting
 from directcopy.tasks.classify.examples import Examples
 from directcopy.tasks.classify.links import Range, lengthened
-from directcopy.tasks.classify.mean_errors import NumberAssessment, means_table
+from directcopy.tasks.classify.mean_errors import NumberAssessment, means_table, ranges
+from directcopy.tasks.classify.selection import stood_for
 from directcopy.tasks.classify.task import ColumnTargets, LabelTask, TaskFit
 from directcopy.vectors.anchor_graph import AnchorGraph
+from directcopy.vectors.arrays import seeded_rows
 
 if TYPE_CHECKING:
     from directcopy.tasks.classify.predictions import Predictions
@@ -36,6 +39,7 @@ _KINDS = 50  # as with so many classes, an image's surroundings count little
 _KNEES = (0.75, 0.4, 0.1)  # quantiles of the numbers' sizes, which are tried after the straight line
 _STRAIGHT = 3.0  # the log-odds in favour of that line
 _AT_AN_END = 3  # so many equal labels at the lowest or highest number show that the scale ends there
+_MOST_FOR_CALIBRATING, _HEAVIEST = 2000, 4  # labels, and the most that one weighs, times the mean
 _DOUBTED = 2.5  # times the reach
 
 
@@ -64,23 +68,36 @@ class NumberTargets(ColumnTargets):
         return float(self.evidences(held_out).logsumexp(0))
 
 
-def reach_of(errors: np.ndarray, chosen: np.ndarray) -> float:
-    """Return the error that nine in ten further images stay within, given how each label was `chosen`.
+def reach_of(errors: np.ndarray, chosen: np.ndarray, images: np.ndarray) -> float:
+    """Return the error that nine in ten further images stay within.
 
-    A guess is corrected because it is far off, so such labels count only if there are few others. An audit is
-    typical for certain, so it decides alone if the other labels' reach does not suit it.
+    An audit is typical for certain, so it decides alone if the other labels' reach does not suit it.
+
+    Args:
+        chosen, images: For each label, how it was chosen, and for how many images it stands.
     """
-
-    def quantile(some: np.ndarray) -> float:
-        return (
-            float(np.quantile(some, COVERAGE, method="weibull")) if len(some) >= FEWEST_FOR_RANGES else np.nan
-        )
-
-    typical, audited = errors[chosen != CORRECTED], errors[chosen == AUDIT]
-    reach = quantile(typical if len(typical) >= FEWEST_FOR_RANGES else errors)
-    held, count = (audited <= reach).sum(), len(audited)
+    if len(errors) < FEWEST_FOR_RANGES:
+        return np.nan
+    audited = errors[chosen == AUDIT]
+    reach, count = _quantile(errors, images.clip(max=_HEAVIEST * images.mean())), len(audited)
+    held = (audited <= reach).sum()
     suits = min(bdtr(held, count, COVERAGE), bdtr(count - held, count, 1 - COVERAGE)) > 0.05
-    return reach if count < FEWEST_FOR_RANGES or suits else quantile(audited)
+    return reach if count < FEWEST_FOR_RANGES or suits else _quantile(audited, np.ones(count))
+
+
+def _quantile(errors: np.ndarray, weights: np.ndarray) -> float:
+    """Return the `COVERAGE` quantile of the errors and of one more, which may be larger than all."""
+    order = errors.argsort()
+    return float(
+        np.interp(COVERAGE * (weights.sum() + weights.mean()), weights[order].cumsum(), errors[order])
+    )
+
+
+def _for_calibrating(chosen: np.ndarray) -> np.ndarray:
+    """Return the places of some labels. A guess is corrected for being far off, so those seldom count."""
+    is_typical = chosen != CORRECTED
+    places = np.flatnonzero(is_typical | (is_typical.sum() < FEWEST_FOR_RANGES))
+    return places[seeded_rows(len(places), _MOST_FOR_CALIBRATING)]
 
 
 def _ends(numbers: np.ndarray) -> tuple[float, float]:
@@ -110,20 +127,18 @@ class NumberTask(LabelTask):
 
     def fit(self, graph: AnchorGraph, examples: Examples, groups: np.ndarray) -> TaskFit:
         unit_of(examples.classes)  # refuses labels in another unit than those of a saved file
-        numbers, groups = (
-            values_of(examples.classes)[examples.numbers],
-            np.unique(groups, return_inverse=True)[1],
-        )
+        numbers = values_of(examples.classes)[examples.numbers]
+        groups = np.unique(groups, return_inverse=True)[1]
         if not np.ptp(numbers):
             raise InputError(f"Every label is {numbers[0]:g}. Label images whose numbers differ.")
         sizes = np.abs(numbers[numbers != 0])
         knees = np.array([1000 * sizes.max(), *np.quantile(sizes, _KNEES)])
         usual = torch.stack([each.lengths.mean() for each in graph.places(graph.anchored)]).clamp(min=1e-12)
         places = zip(graph.blocks, lengthened(graph.places(slice(None)), usual), strict=True)
-        graph = graph._replace(blocks=[block._replace(places=longer) for block, longer in places])
+        longer = graph._replace(blocks=[block._replace(places=each) for block, each in places])
 
         targets = NumberTargets.of(numbers, knees, groups)
-        regression = fitting.regress(graph, examples.rows, targets)
+        regression = fitting.regress(longer, examples.rows, targets)
         best = int(targets.evidences(regression.held_out).argmax())
         bent, column = np.arcsinh(numbers / knees[best]), slice(best, best + 1)
         mean, spread = float(bent.mean()), float(bent.std())
@@ -140,13 +155,15 @@ class NumberTask(LabelTask):
         errors = errors_of(regression.held_out, slice(None))
         checkable, trusted = np.full(len(numbers), groups.max() > 0), np.flatnonzero(chosen != ACCEPTED)
         blind = errors[trusted]
-        if (
-            0 < len(trusted) < len(chosen)
-        ):  # a guess that was taken over gives away the labels that it came from
+        if 0 < len(trusted) < len(chosen):  # an accepted guess gives away the labels that it came from
             others = targets.select(trusted)
-            again = fitting.regress(graph, examples.rows[trusted], others, settings=regression.settings)
+            again = fitting.regress(longer, examples.rows[trusted], others, settings=regression.settings)
             blind = errors_of(again.held_out, trusted)
-        reach = reach_of(blind, chosen[trusted]) if checkable.all() else np.nan
+        reach, some = np.nan, _for_calibrating(chosen[trusted])
+        if checkable.all() and len(some):
+            reach = reach_of(
+                blind[some], chosen[trusted][some], stood_for(graph, examples.rows[trusted][some])
+            )
         knee, stored_reach, floor, ceiling = (
             torch.tensor(float(each)) for each in (knees[best], reach, *ends)
         )
@@ -166,8 +183,7 @@ class NumberTask(LabelTask):
 
     def certainty(self, predictions: "Predictions") -> Columns:
         """The range of an image with a label is what the other labels say of it."""
-        assert isinstance(predictions.link, Range)
-        _, low, high = predictions.link.rounded(predictions.outputs(slice(predictions.images.own))).T.copy()
+        _, low, high = ranges(predictions).T.copy()
         return {"low": low, "high": high}
 
     def figures(self, predictions: "Predictions") -> dict[str, Any]:
@@ -179,7 +195,4 @@ class NumberTask(LabelTask):
     def summary(
         self, predictions: "Predictions", labels: Sequence[Any], groups: Sequence[str], empty: Sequence[str]
     ) -> Columns:
-        assert isinstance(predictions.link, Range)
-        return means_table(
-            groups, np.array(labels, float), predictions.assessment.audit, empty, predictions.link
-        )
+        return means_table(groups, np.array(labels, float), predictions, empty)

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from directcopy.vectors.anchor_graph import AnchorGraph
-from directcopy.vectors.arrays import gram
+from directcopy.vectors.arrays import gram, seeded_rows
 
 _MOST_CONSIDERED, _CANDIDATES = 3000, 0.9  # the share of the images that a seed lets be picked
 _SECOND = 0.03  # the weight of the next nearest label, without which a large class could not be checked
@@ -76,6 +76,14 @@ def _cost(similarity: Tensor) -> Tensor:
 def _points(graph: AnchorGraph, rows: np.ndarray) -> Tensor:
     """Return every block's two descriptions of each image, side by side."""
     return normalize(torch.cat([part for block in graph.blocks for part in block.features(rows)], 1))
+
+
+def stood_for(graph: AnchorGraph, rows: np.ndarray) -> np.ndarray:
+    """Return for how many images each of `rows` stands: itself, and those of a sample that it is nearest."""
+    others = np.setdiff1d(graph.anchored, rows)
+    others = others[seeded_rows(len(others), _MOST_CONSIDERED)]
+    nearest = (_points(graph, others) @ _points(graph, rows).T).argmax(1).numpy() if len(others) else others
+    return 1 + np.bincount(nearest, minlength=len(rows))
 
 
 def side_by_side(graph: AnchorGraph, rows: np.ndarray) -> np.ndarray:
