@@ -107,8 +107,29 @@ def test_what_a_student_only_knows_by_heart_counts_neither_as_agreement_nor_as_a
     assert by_heart.confidence.mean() < 0.7
 
 
+def test_a_label_does_not_come_back_through_the_teachers_answers_for_its_neighbours(tinted_run, tmp_path):
+    """Each kind of image has one random label. An audit of the labelled images can expect 50%."""
+    rng, labels = np.random.default_rng(0), {}
+    for kind in range(40):
+        pattern = rng.uniform(40, 215, 3) + rng.normal(0, 30, (4, 4, 3))
+        for index in range(4):
+            noisy = (pattern.repeat(2, 0).repeat(2, 1) + rng.normal(0, 25, (8, 8, 3))).clip(0, 255)
+            Image.fromarray(np.uint8(noisy)).resize((32, 32)).save(tmp_path / f"{kind:02}-{index}.png")
+        labels[f"{kind:02}-0.png"] = "ab"[rng.integers(2)]
+    slow, fast = tmp_path / "slow.safetensors", tmp_path / "fast.safetensors"
+    directcopy.classify(tinted_run, tmp_path, labels, save=slow)
+    directcopy.distil(slow, tmp_path, fast, from_=tinted_run)
+    head, images = load_head(fast, Head), directcopy.embed(fast, [tmp_path / path for path in labels])
+    truth = np.array([head.classes.index(label) for label in labels.values()])
+    assert np.mean(head.predict(images.vectors).probabilities.argmax(1) == truth) > 0.75
+    learned = head.learned(images.digests, head.places(images.stored))
+    assert (learned.guesses >= 0).all()
+    assert np.mean(learned.guesses == truth) < 0.65
+
+
 def test_the_scores_are_those_of_ridge_regression(files, tinted, monkeypatch, tinted_run, tmp_path):
     monkeypatch.setattr("directcopy.tasks.classify.distilling.learning.RIDGES", (0.2,))
+    monkeypatch.setattr("directcopy.tasks.classify.distilling.turning.MOST_EXAMPLES", 0)
     paths = sorted(tinted.glob("train/*/*.png"))
     slow, fast = tmp_path / "slow.safetensors", tmp_path / "fast.safetensors"
     directcopy.Classifier(tinted_run).fit(paths, [path.parent.name for path in paths]).save(slow)
@@ -193,3 +214,9 @@ def test_a_folded_network_gives_the_same_in_every_runner_in_its_file_and_in_onnx
     expected = directcopy.classify("new.safetensors", images, probabilities=True, precision="float32")
     assert exported == pytest.approx(expected.probabilities, abs=1e-3)
     assert b".half" in Path("new.onnx").read_bytes()
+
+
+def test_a_large_batch_whose_points_are_not_kept_gets_the_same_table(here, week2, monkeypatch):
+    whole = directcopy.classify("fast.safetensors", week2, probabilities=True).to_frame()
+    monkeypatch.setattr("directcopy.tasks.classify.head._MOST_KEPT", 10)
+    assert directcopy.classify("fast.safetensors", week2, probabilities=True).to_frame().equals(whole)

@@ -3,12 +3,13 @@
 import copy
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.head_file import StoredHead, tensors_of
@@ -24,7 +25,7 @@ from directcopy.vectors.grouping import merge_groups
 
 ClassName = str | int | float | bool
 _SAME_IMAGE = 0.9999  # a cosine; another decoder may change an image's hash
-_MOST_COMPARED = 2000  # images of a batch
+_MOST_COMPARED, _MOST_KEPT = 2000, 5000  # images of a batch
 
 
 class HeadOutput(NamedTuple):
@@ -38,6 +39,20 @@ class Learned(NamedTuple):
     is_learned: np.ndarray
     guesses: np.ndarray  # -1 where that is not known
     confidence: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Points:
+    """Stands for the `points` of all `vectors`, and works out the rows that are asked for."""
+
+    index: AnchorIndex
+    vectors: Rows
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Tensor:
+        return normalize(self.index.centred(torch.as_tensor(self.vectors[rows])))
 
 
 class Head(nn.Module):
@@ -89,15 +104,20 @@ class Head(nn.Module):
         return vectors, self.link.outputs(self.weights, places), self.detector.novelty(places) > 1
 
     def places(self, vectors: Rows) -> list[AnchorNeighbours]:
-        return locate(self.indexes, vectors)
+        """Locate the vectors. Of many, only the nearest anchors stay in memory, and not their points."""
+        if len(vectors) <= _MOST_KEPT:
+            return locate(self.indexes, vectors)
+        kept = map_rows(lambda x: [field for index in self.indexes for field in index(x)[1:]], vectors)
+        unread: list[Any] = [_Points(index, vectors) for index in self.indexes]
+        return [AnchorNeighbours(points, *kept[3 * at : 3 * at + 3]) for at, points in enumerate(unread)]
 
     def predict(self, vectors: np.ndarray) -> HeadOutput:
         return HeadOutput(*(result.numpy() for result in map_rows(lambda x: self(x)[1:], vectors)))
 
     def learned(self, digests: np.ndarray, places: Sequence[AnchorNeighbours]) -> Learned:
         """Recognise the images that it had labels for. Without a memory, any anchor may have had one."""
-        nearest = places[0].select(slice(len(digests)))
-        at = np.where(nearest.similarity[:, 0].numpy() > _SAME_IMAGE, nearest.anchors[:, 0].numpy(), -1)
+        similarity, anchors = (field[: len(digests), 0].numpy() for field in places[0][2:])
+        at = np.where(similarity > _SAME_IMAGE, anchors, -1)
         if not self.memory:
             return Learned(at >= 0, np.full(len(at), -1), np.zeros(len(at), np.float32))
         by_digest = {digest: row for row, digest in enumerate(self.memory.digests.tolist())}

@@ -21,9 +21,12 @@ from directcopy.encoder.head_file import claim_head, save_head
 from directcopy.encoder.model import ModelLike
 from directcopy.tasks.classify.distilling.candidates import candidates
 from directcopy.tasks.classify.distilling.learning import best, best_trial, learn
-from directcopy.tasks.classify.distilling.lesson import Lesson
+from directcopy.tasks.classify.distilling.lesson import Lesson, blind_folds
+from directcopy.tasks.classify.distilling.turning import turned_views
 from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.opening import open_session, saved_head
+from directcopy.tasks.classify.predictions import Predictions
+from directcopy.tasks.classify.session import Session
 from directcopy.tasks.context import Context, open_context
 
 FEWEST_IMAGES, USUAL_IMAGES, MOST_IMAGES = 50, 5000, 20_000
@@ -105,13 +108,16 @@ def distil(
     with open_context(classifier, device, strict, quiet, flags, outputs) as context:
         teacher, collection = _teacher(context), _images(context, data)
         options = candidates(context.encoder, from_, wanted)
-        lesson, trials = _lesson(context, teacher, collection), []
+        session = open_session(context, collection, None, teacher)
+        lesson, trials = _lesson(teacher, session.required_predictions()), []
         for option in options:
             title = f"Trying {option.name} at {brief(option.encoder.size)} px"
             images = embed(option.encoder, lesson.images, context.group, strict=True, title=title)
             trials.append(best_trial(option, images, lesson))
+        turned = turned_views((chosen := best(trials)).candidate.encoder, lesson.images, context.group)
         with progress.task("Learning, and measuring the speed", 1):
-            encoder, head, agrees = learn(chosen := best(trials), lesson)
+            folds = list(blind_folds(lesson, Session(context.model, session.images)))
+            encoder, head, agrees = learn(chosen, lesson, turned, folds)
             if context.group.first:
                 save_head(outputs, path, encoder, head)
             slow, fast = (
@@ -167,8 +173,7 @@ def _require_enough(count: int) -> None:
         )
 
 
-def _lesson(context: Context, teacher: Head, collection: Collection) -> Lesson:
-    predictions = open_session(context, collection, None, teacher).required_predictions()
+def _lesson(teacher: Head, predictions: Predictions) -> Lesson:
     _require_enough(len(predictions.images.distinct))
     if predictions.unlike:  # the copy would take such images for its own, and so lose the warning
         raise InputError(

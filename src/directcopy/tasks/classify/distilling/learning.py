@@ -23,7 +23,8 @@ from directcopy.encoder.networks.student import HASHED, Student, hashed
 from directcopy.method.ridge import fit_kernel, fit_ridge
 from directcopy.tasks.classify.confidence import Trust
 from directcopy.tasks.classify.distilling.candidates import Candidate
-from directcopy.tasks.classify.distilling.lesson import Lesson
+from directcopy.tasks.classify.distilling.lesson import Fold, Lesson
+from directcopy.tasks.classify.distilling.turning import Turned
 from directcopy.tasks.classify.fitting import INTERCEPT, Weights
 from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.memory import Memory
@@ -34,6 +35,10 @@ from directcopy.vectors.arrays import gram, seeded_rows
 RIDGES = (0.2, 0.05, 0.6)  # the usual one first
 OWN_SHARES = (0.0, 0.3, 0.7)  # of the features' length, for a network that the teacher trained
 POINTS_PER_HALVING = 0.3  # of agreement, which half the time is worth
+_POINTS_FOR_VIEWS = 1.0  # that they may lose, since they also unlearn some of the teacher's mistakes
+# The student sees a little that the teacher does not, so its own probabilities count too, to this power.
+# Without that its confidence is 3 points too low.
+_OWN_OPINION = 0.2
 _MOST_FOR_CHOOSING, _MOST_ANCHORS = 2000, 2000  # images
 # The doubt lies in the lead of the best score, or else in its height. One start does not find both.
 _TRUST_STARTS = torch.tensor([[2.0, 3, 0, 2], [3, 3, 8, -1]])
@@ -72,8 +77,7 @@ def best_trial(candidate: Candidate, images: Embeddings, lesson: Lesson) -> Tria
         kernel = torch.lerp(kernels[0], kernels[-1], own_share).double()
         lengths = kernel.diagonal().sqrt().clamp(min=1e-6)
         held_out = fit_kernel(kernel / lengths.outer(lengths) + INTERCEPT**2, problem, ridge).held_out
-        agreement = 100 * np.mean(held_out.argmax(1).numpy() == lesson.guesses[rows])
-        return Trial(candidate, images, own_share, ridge, float(agreement))
+        return Trial(candidate, images, own_share, ridge, _agreement(held_out, lesson.guesses[rows]))
 
     first = best([trial(share, RIDGES[0]) for share in (OWN_SHARES if candidate.own_width else (0,))])
     return best([first, *(trial(first.own_share, ridge) for ridge in RIDGES[1:])])
@@ -94,10 +98,10 @@ def _scale(features: Tensor) -> Tensor:
     return scale / (spread * scale).norm().clamp(min=1e-12)
 
 
-def learn(trial: Trial, lesson: Lesson) -> Learnt:
+def learn(trial: Trial, lesson: Lesson, turned: Turned | None, folds: Sequence[Fold]) -> Learnt:
     """Fit to all the images, and return the classifier."""
-    student, features, held_out, bias = _student(trial, lesson)
-    vectors, classes = student.shortened(features), len(bias)
+    student, vectors, scores, bias = _student(trial, lesson, turned, folds)
+    held_out = scores.split(classes := len(bias), 1)
     anchored = seeded_rows(len(vectors), _MOST_ANCHORS)
     index = AnchorIndex(0, torch.zeros(vectors.shape[1]), None, normalize(vectors[anchored]))
     places = locate([index], vectors)
@@ -106,11 +110,15 @@ def learn(trial: Trial, lesson: Lesson) -> Learnt:
     detector = fit_novelty_detector(graph, familiar if len(familiar) else anchored, lesson.groups)
     unknown_rate = max(1 - USUAL, float(novel_images(detector, places).mean()))
 
-    scale, trust = fit_trust(held_out, lesson.chances)
+    scale, trust = fit_trust(held_out[0], lesson.chances)
+    opinion = trust.probabilities(scale * held_out[0]) ** _OWN_OPINION
+    scale, trust = fit_trust(held_out[0], normalize(lesson.chances * opinion, p=1))
     own = torch.cat([torch.zeros(HASHED, classes), torch.eye(classes) * scale / _FAINT])
     weights = Weights([own], [torch.zeros(len(anchored), classes)], scale * bias, trust)
     order = np.concatenate([anchored, np.setdiff1d(np.arange(len(vectors)), anchored)])
-    memory = _memory(lesson, trial.images.digests, trust.probabilities(scale * held_out), order)
+    memory = _memory(
+        lesson, trial.images.digests, [trust.probabilities(scale * each) for each in held_out], folds, order
+    )
     teacher, model = lesson.teacher, trial.candidate.encoder
     head = Head(
         teacher.classes, [index], weights, detector, memory, teacher.input, unknown_rate, distilled=True
@@ -121,25 +129,41 @@ def learn(trial: Trial, lesson: Lesson) -> Learnt:
         student, name, spec.size, spec.format, spec.mean, spec.std, pretrained=True, precision="auto"
     )
     encoder.reading = lesson.images.reading.of_all_files().remembered()
-    return Learnt(encoder.eval().to(model.device), head, held_out.argmax(1).numpy() == lesson.guesses)
+    return Learnt(encoder.eval().to(model.device), head, held_out[0].argmax(1).numpy() == lesson.guesses)
 
 
-def _student(trial: Trial, lesson: Lesson) -> tuple[Student, Tensor, Tensor, Tensor]:
-    """Return the network, the features that it takes, their left-out scores, and the scores' bias."""
+def _student(
+    trial: Trial, lesson: Lesson, turned: Turned | None, folds: Sequence[Fold]
+) -> tuple[Student, Tensor, Tensor, Tensor]:
+    """Return the network, its vectors, the left-out scores with the columns of the `folds`, and the bias."""
     features, joined = torch.from_numpy(trial.images.stored[:]), trial.candidate.encoder.backbone
     assert isinstance(joined, Joined)
     blocks = features.tensor_split([features.shape[1] - trial.candidate.own_width], 1)
     shares = [1 - trial.own_share, trial.own_share] if trial.own_share else [1]
     scale = torch.cat([_scale(block) * share**0.5 for block, share in zip(blocks, shares, strict=False)])
     scale *= torch.from_numpy(np.random.default_rng(0).choice([-1, 1], len(scale)))
-    features = features[:, : len(scale)]
-    x = torch.full((len(features), len(scale) + 1), INTERCEPT)
-    standard = torch.sub(features, mean := features.mean(0), out=x[:, :-1]).mul_(scale)
-    standard /= hashed(standard).norm(dim=1, keepdim=True).clamp(min=1e-12)  # as the head will
-    weight, held_out, _ = fit_ridge(x, lesson.problem(np.arange(len(x))), trial.ridge)
+    (count, classes), mean = lesson.chances.shape, features[:, : len(scale)].mean(0)
+
+    def fit(rows: np.ndarray, *parts: Tensor) -> tuple[float, Tensor, Tensor]:
+        x = torch.full((len(rows), len(scale) + 1), INTERCEPT)
+        standard = torch.cat([part[:, : len(scale)] for part in parts], out=x[:, :-1]).sub_(mean).mul_(scale)
+        standard /= hashed(standard).norm(dim=1, keepdim=True).clamp(min=1e-12)  # as the head will
+        ridge = trial.ridge * (len(rows) / count) ** 0.75
+        weight, held_out, _ = fit_ridge(x, lesson.problem(rows, folds), ridge)
+        return _agreement(held_out[:count, :classes], lesson.guesses), weight[:, :classes], held_out[:count]
+
+    agreement, weight, held_out = fit(np.arange(count), features)
+    if turned:
+        with_views = fit(np.concatenate([np.arange(count), turned.rows]), features, turned.features)
+        if with_views[0] >= agreement - _POINTS_FOR_VIEWS:
+            _, weight, held_out = with_views
     parts = copy.deepcopy(Joined(joined.parts[: len(shares)])).cpu()
     student = Student(parts, mean, scale, rounded(_FAINT * weight[:-1]))
-    return student, features, held_out.float(), INTERCEPT * weight[-1]
+    return student, student.shortened(features[:, : len(scale)]), held_out.float(), INTERCEPT * weight[-1]
+
+
+def _agreement(scores: Tensor, guesses: np.ndarray) -> float:
+    return 100 * float(np.mean(scores.argmax(1).numpy() == guesses))
 
 
 def fit_trust(scores: Tensor, chances: Tensor) -> tuple[float, Trust]:
@@ -176,15 +200,13 @@ def fit_trust(scores: Tensor, chances: Tensor) -> tuple[float, Trust]:
     return float(scale), trust
 
 
-def _memory(lesson: Lesson, digests: np.ndarray, held_out: Tensor, order: np.ndarray) -> Memory:
-    """Keep what the student says of each image without having learned from it. The anchors come first.
-
-    A label also shaped the teacher's answers for other images, and so could come back through those. Where
-    the teacher is wrong without the label, its mistake therefore counts as the student's.
-    """
-    confidence, guesses = (field.numpy() for field in held_out.max(1))
-    answers = lesson.chances.argmax(1).numpy()
-    is_owed = lesson.is_labelled & (lesson.blind.numbers != answers) & (guesses == answers)
-    guesses = np.where(is_owed, lesson.blind.numbers, guesses)
-    fields = (digests.view(np.int64), lesson.groups, answers, guesses, confidence)
-    return Memory(*(torch.from_numpy(field[order]) for field in fields), torch.zeros(0), torch.zeros(0))
+def _memory(
+    lesson: Lesson, digests: np.ndarray, held_out: Sequence[Tensor], folds: Sequence[Fold], order: np.ndarray
+) -> Memory:
+    """Keep what the student says of each image without its answer or its label. The anchors come first."""
+    confidence, guesses = held_out[0].max(1)
+    guesses[lesson.is_labelled] = -1
+    for fold, chances in zip(folds, held_out[1:], strict=True):
+        confidence[fold.rows], guesses[fold.rows] = chances[fold.rows].max(1)
+    fields = (digests.view(np.int64), lesson.groups, lesson.chances.argmax(1), guesses, confidence)
+    return Memory(*(torch.as_tensor(field)[order] for field in fields), torch.zeros(0), torch.zeros(0))

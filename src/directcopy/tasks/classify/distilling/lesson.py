@@ -1,5 +1,6 @@
 """What a student has to learn: the teacher's answer for each distinct image."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,14 +8,22 @@ import torch
 from torch import Tensor
 
 from directcopy.data import Collection
-from directcopy.method.ridge import Problem, class_problem
-from directcopy.tasks.classify.audit_results import Guesses
+from directcopy.method.ridge import Problem, rows_of_groups
 from directcopy.tasks.classify.fitting import are_checkable
 from directcopy.tasks.classify.head import Head
+from directcopy.tasks.classify.opening import go_on_from
 from directcopy.tasks.classify.predictions import Predictions
+from directcopy.tasks.classify.session import Session
 from directcopy.vectors.grouping import merge_groups
 
-_BALANCE = 0.0
+_FOLDS = 10
+
+
+class Fold(NamedTuple):
+    """What the lesson would have been, had the teacher lacked the labels of some of its images."""
+
+    rows: np.ndarray
+    chances: Tensor
 
 
 class Lesson(NamedTuple):
@@ -25,7 +34,6 @@ class Lesson(NamedTuple):
     chances: Tensor  # of the classes. A label that the teacher remembers is certain.
     guesses: np.ndarray  # the teacher's own
     is_labelled: np.ndarray  # whether the teacher may have learned from a label for the image
-    blind: Guesses  # what the teacher says without that label
     unknown: np.ndarray
     groups: np.ndarray  # images that are left out together share a number
     by_groups: bool  # False if files or groups are too few for that, so that only near-copies are together
@@ -48,14 +56,36 @@ class Lesson(NamedTuple):
             chances,
             guesses,
             predictions.learned[rows],
-            Guesses(*(field[rows] for field in predictions.blind_guesses())),
             predictions.unknown[rows],
             groups if by_groups else copies,
             by_groups,
         )
 
-    def problem(self, rows: np.ndarray) -> Problem:
-        """Pose the regression for some of the images."""
-        classes = torch.from_numpy(np.unique(self.guesses[rows], return_inverse=True)[1])
-        problem = class_problem(classes, torch.from_numpy(self.groups[rows]), _BALANCE)
-        return problem._replace(targets=self.chances[rows] - 1 / self.chances.shape[1])
+    def problem(self, rows: np.ndarray, folds: Sequence[Fold] = ()) -> Problem:
+        """Pose the regression for these images, with further columns for each of the `folds`."""
+        targets = torch.cat([each.chances[rows] for each in (self, *folds)], 1) - 1 / self.chances.shape[1]
+        together = rows_of_groups(torch.from_numpy(self.groups[rows]))
+        return Problem(targets, torch.ones(len(rows), dtype=torch.float64), together)
+
+
+def blind_folds(lesson: Lesson, session: Session) -> Iterator[Fold]:
+    """Fit the teacher again in a new `session` of the lesson's data, each time without a tenth of its labels.
+
+    A label shapes the teacher's answers for the images around it. So a student that merely leaves the image
+    out is up to 20 points too good on it, and an audit that asks about it would say so.
+    """
+    if not (lesson.teacher.memory and lesson.is_labelled.any()):
+        return
+    go_on_from(session, lesson.teacher, "teacher")
+    if not (whole := session.predictions()) or not whole.check:
+        return
+    rows, names = whole.images.distinct[: len(lesson.images)], [*map(str, lesson.teacher.classes)]
+    groups = whole.check.groups if whole.check.by_groups else whole.examples.rows
+    of_labels = np.unique(groups, return_inverse=True)[1] % _FOLDS
+    of_images = np.append(of_labels, -1)[whole.example_of[rows]]
+    for fold in np.unique(of_images[of_images >= 0]):
+        if without := whole.refitted(np.flatnonzero(of_labels != fold)):
+            chances, keeps_label = torch.zeros_like(lesson.chances), (of_images >= 0) & (of_images != fold)
+            chances[:, [*map(names.index, without.classes)]] = torch.from_numpy(without.fitted_outputs(rows))
+            chances[keeps_label] = lesson.chances[keeps_label]
+            yield Fold(np.flatnonzero(of_images == fold), chances)
