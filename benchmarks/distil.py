@@ -40,7 +40,6 @@ from directcopy.encoder.head_file import save_head
 from directcopy.tasks.classify.distilling.candidates import candidates
 from directcopy.tasks.classify.distilling.learning import best, best_trial, learn
 from directcopy.tasks.classify.distilling.lesson import Lesson
-from directcopy.tasks.classify.distilling.turning import turned_views
 from directcopy.tasks.classify.session import Session
 from directcopy.tasks.context import open_context
 from directcopy.vectors.arrays import seeded_rows
@@ -92,11 +91,9 @@ def accuracy(args, name, wanted):
             teacher = session.predictions().head
             predictions = Session(context.model, session.images, teacher).predictions()
             lesson = Lesson.of(teacher, predictions)
-            trials = [
-                best_trial(each, context.embed(lesson.images, each.encoder), lesson) for each in options
-            ]
+            trials = [best_trial(each, lesson) for each in options]
             model = (chosen := best(trials)).candidate.encoder
-            encoder, student, agrees = learn(chosen, lesson, turned_views(model, lesson.images), [])
+            encoder, student, *left_out = learn(chosen, lesson, [])
 
             slow, fast = ([context.embed(each, by) for each in (test, foreign)] for by in (None, model))
             shortened = [
@@ -117,7 +114,7 @@ def accuracy(args, name, wanted):
                     "student": of_student,
                     "network": f"{chosen.candidate.name[5:16]} {model.size}{' +' * bool(chosen.own_share)}",
                     "tried": [round(each.agreement, 1) for each in trials],
-                    "stated agreement": 100 * agrees.mean(),
+                    "stated agreement": 100 * np.equal(*left_out).mean(),
                     "test agreement": 100 * np.mean(taught == copied),
                     "refused": bool(predictions.unlike),
                 },

@@ -12,17 +12,15 @@ from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike
 from directcopy.core.outputs import Outputs
-from directcopy.core.sizes import Size, as_size, brief
+from directcopy.core.sizes import Size, as_size
 from directcopy.data import Collection, Data, ReadFlags
 from directcopy.data.preprocess import prepare_all
-from directcopy.encoder.embedding.loop import embed
 from directcopy.encoder.encoder import Encoder, as_input, batch_size, check_runner, encode
 from directcopy.encoder.head_file import claim_head, save_head
 from directcopy.encoder.model import ModelLike
 from directcopy.tasks.classify.distilling.candidates import candidates
 from directcopy.tasks.classify.distilling.learning import best, best_trial, learn
 from directcopy.tasks.classify.distilling.lesson import Lesson, blind_folds
-from directcopy.tasks.classify.distilling.turning import turned_views
 from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.opening import open_session, saved_head
 from directcopy.tasks.classify.predictions import Predictions
@@ -47,11 +45,11 @@ class Distillation:
         out: The file of the new classifier.
         model, size: Its network, and the size at which that sees an image.
         agreement: How well it copies the teacher. That is no accuracy, which only an audit can tell.
-        class_agreement: The same for the images of each class, or None if the teacher gave it to no image.
+        class_agreement: The same for the images of each class, or None if there were none.
         speedup: How many times as fast as the teacher it was just now, from files to classes.
         speed: The images that it classified in a second, on each core of a CPU or else on the device.
         images: How many different images it learned from.
-        tried: Each network and size, as `model`, `size` and its `agreement` on up to 2,000 of the images.
+        tried: Each network and size, as `model`, `size` and its `agreement` on up to 1,000 of the images.
 
     Example:
         >>> result = directcopy.distil("land.safetensors", "photos/", "fast.safetensors")
@@ -109,21 +107,19 @@ def distil(
         teacher, collection = _teacher(context), _images(context, data)
         options = candidates(context.encoder, from_, wanted)
         session = open_session(context, collection, None, teacher)
-        lesson, trials = _lesson(teacher, session.required_predictions()), []
-        for option in options:
-            title = f"Trying {option.name} at {brief(option.encoder.size)} px"
-            images = embed(option.encoder, lesson.images, context.group, strict=True, title=title)
-            trials.append(best_trial(option, images, lesson))
-        turned = turned_views((chosen := best(trials)).candidate.encoder, lesson.images, context.group)
-        with progress.task("Learning, and measuring the speed", 1):
+        lesson = _lesson(teacher, session.required_predictions(), context)
+        trials = [best_trial(option, lesson) for option in options]
+        with progress.task("Fitting the teacher without some labels", 1):
             folds = list(blind_folds(lesson, Session(context.model, session.images)))
-            encoder, head, agrees = learn(chosen, lesson, turned, folds)
-            if context.group.first:
-                save_head(outputs, path, encoder, head)
+        encoder, head, taught, copied = learn(chosen := best(trials), lesson, folds)
+        if context.group.first:
+            save_head(outputs, path, encoder, head)
+        with progress.task("Measuring the speed", 1):
             slow, fast = (
                 _seconds(*each, lesson.images) for each in ((context.encoder, teacher), (encoder, head))
             )
-    of_classes = {str(name): agrees[lesson.guesses == at] for at, name in enumerate(teacher.classes)}
+    agrees = taught == copied
+    of_classes = {str(name): agrees[taught == at] for at, name in enumerate(teacher.classes)}
     return Distillation(
         path,
         chosen.candidate.name,
@@ -131,7 +127,7 @@ def distil(
         _percent(agrees),
         round(slow / fast, 1),
         round(1 / fast, 1),
-        len(agrees),
+        len(lesson.images),
         {name: _percent(some) if len(some) else None for name, some in of_classes.items()},
         [
             Tried(each.candidate.name, each.candidate.encoder.size, round(each.agreement, 1))
@@ -173,14 +169,14 @@ def _require_enough(count: int) -> None:
         )
 
 
-def _lesson(teacher: Head, predictions: Predictions) -> Lesson:
+def _lesson(teacher: Head, predictions: Predictions, context: Context) -> Lesson:
     _require_enough(len(predictions.images.distinct))
     if predictions.unlike:  # the copy would take such images for its own, and so lose the warning
         raise InputError(
             f"{predictions.unlike} Give images like its own. Or label some of these, add them with `classify "
             "--labels --save`, and distil that file."
         )
-    lesson, names = Lesson.of(teacher, predictions), [str(name) for name in teacher.classes]
+    lesson, names = Lesson.of(teacher, predictions, context.group), [str(name) for name in teacher.classes]
     taught = np.bincount(lesson.chances.argmax(1), minlength=len(names)) > 0
     if taught.sum() < 2:
         raise InputError(

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool1d, binary_cross_entropy, normalize
 
-from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.networks.depths import Joined
 from directcopy.encoder.networks.folded import rounded
@@ -24,7 +23,7 @@ from directcopy.method.ridge import fit_kernel, fit_ridge
 from directcopy.tasks.classify.confidence import Trust
 from directcopy.tasks.classify.distilling.candidates import Candidate
 from directcopy.tasks.classify.distilling.lesson import Fold, Lesson
-from directcopy.tasks.classify.distilling.turning import Turned
+from directcopy.tasks.classify.distilling.turning import turned_views
 from directcopy.tasks.classify.fitting import INTERCEPT, Weights
 from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.memory import Memory
@@ -39,7 +38,7 @@ _POINTS_FOR_VIEWS = 1.0  # that they may lose, since they also unlearn some of t
 # The student sees a little that the teacher does not, so its own probabilities count too, to this power.
 # Without that its confidence is 3 points too low.
 _OWN_OPINION = 0.2
-_MOST_FOR_CHOOSING, _MOST_ANCHORS = 2000, 2000  # images
+_MOST_FOR_CHOOSING, _MOST_ANCHORS, _FEWEST_CHECKED = 1000, 2000, 200  # images
 # The doubt lies in the lead of the best score, or else in its height. One start does not find both.
 _TRUST_STARTS = torch.tensor([[2.0, 3, 0, 2], [3, 3, 8, -1]])
 _FAINT = 2**-8  # scores are scaled by this in a vector, so that they do not bear on `unknown`
@@ -49,7 +48,6 @@ class Trial(NamedTuple):
     """A candidate with its settings, and its agreement in percent on the images that chose those."""
 
     candidate: Candidate
-    images: Embeddings
     own_share: float
     ridge: float
     agreement: float
@@ -63,13 +61,16 @@ class Trial(NamedTuple):
 class Learnt(NamedTuple):
     encoder: Encoder
     head: Head
-    agrees: np.ndarray  # whether each image, left out, gets the teacher's class
+    # For the images that were checked, each left out in turn: the teacher's class and the student's.
+    taught: np.ndarray
+    copied: np.ndarray
 
 
-def best_trial(candidate: Candidate, images: Embeddings, lesson: Lesson) -> Trial:
+def best_trial(candidate: Candidate, lesson: Lesson) -> Trial:
     """Choose the share of the teacher's network, and then the penalty."""
-    rows = seeded_rows(len(images), _MOST_FOR_CHOOSING)
-    features, problem = torch.from_numpy(images.stored[rows]), lesson.problem(rows)
+    rows = seeded_rows(len(lesson.images), _MOST_FOR_CHOOSING)
+    images = lesson.embedded(candidate.encoder, f"Trying {candidate.name}", rows)
+    features, problem = torch.from_numpy(images.vectors), lesson.problem(rows)
     blocks = features.tensor_split([features.shape[1] - candidate.own_width], 1)
     kernels = [gram((block - block.mean(0)) * _scale(block)) for block in blocks if block.shape[1]]
 
@@ -77,7 +78,7 @@ def best_trial(candidate: Candidate, images: Embeddings, lesson: Lesson) -> Tria
         kernel = torch.lerp(kernels[0], kernels[-1], own_share).double()
         lengths = kernel.diagonal().sqrt().clamp(min=1e-6)
         held_out = fit_kernel(kernel / lengths.outer(lengths) + INTERCEPT**2, problem, ridge).held_out
-        return Trial(candidate, images, own_share, ridge, _agreement(held_out, lesson.guesses[rows]))
+        return Trial(candidate, own_share, ridge, _agreement(held_out, lesson.guesses[rows]))
 
     first = best([trial(share, RIDGES[0]) for share in (OWN_SHARES if candidate.own_width else (0,))])
     return best([first, *(trial(first.own_share, ridge) for ridge in RIDGES[1:])])
@@ -98,9 +99,10 @@ def _scale(features: Tensor) -> Tensor:
     return scale / (spread * scale).norm().clamp(min=1e-12)
 
 
-def learn(trial: Trial, lesson: Lesson, turned: Turned | None, folds: Sequence[Fold]) -> Learnt:
+def learn(trial: Trial, lesson: Lesson, folds: Sequence[Fold]) -> Learnt:
     """Fit to all the images, and return the classifier."""
-    student, vectors, scores, bias = _student(trial, lesson, turned, folds)
+    images = lesson.embedded(trial.candidate.encoder, "Learning")
+    student, vectors, scores, bias = _student(trial, lesson, torch.from_numpy(images.vectors), folds)
     held_out = scores.split(classes := len(bias), 1)
     anchored = seeded_rows(len(vectors), _MOST_ANCHORS)
     index = AnchorIndex(0, torch.zeros(vectors.shape[1]), None, normalize(vectors[anchored]))
@@ -117,7 +119,7 @@ def learn(trial: Trial, lesson: Lesson, turned: Turned | None, folds: Sequence[F
     weights = Weights([own], [torch.zeros(len(anchored), classes)], scale * bias, trust)
     order = np.concatenate([anchored, np.setdiff1d(np.arange(len(vectors)), anchored)])
     memory = _memory(
-        lesson, trial.images.digests, [trust.probabilities(scale * each) for each in held_out], folds, order
+        lesson, images.digests, [trust.probabilities(scale * each) for each in held_out], folds, order
     )
     teacher, model = lesson.teacher, trial.candidate.encoder
     head = Head(
@@ -129,14 +131,17 @@ def learn(trial: Trial, lesson: Lesson, turned: Turned | None, folds: Sequence[F
         student, name, spec.size, spec.format, spec.mean, spec.std, pretrained=True, precision="auto"
     )
     encoder.reading = lesson.images.reading.of_all_files().remembered()
-    return Learnt(encoder.eval().to(model.device), head, held_out[0].argmax(1).numpy() == lesson.guesses)
+    # Images with labels are easier to agree on than new ones, so they count only if the others are too few.
+    checked = ~lesson.is_labelled | ((~lesson.is_labelled).sum() < _FEWEST_CHECKED)
+    copied = held_out[0].argmax(1).numpy()
+    return Learnt(encoder.eval().to(model.device), head, lesson.guesses[checked], copied[checked])
 
 
 def _student(
-    trial: Trial, lesson: Lesson, turned: Turned | None, folds: Sequence[Fold]
+    trial: Trial, lesson: Lesson, features: Tensor, folds: Sequence[Fold]
 ) -> tuple[Student, Tensor, Tensor, Tensor]:
     """Return the network, its vectors, the left-out scores with the columns of the `folds`, and the bias."""
-    features, joined = torch.from_numpy(trial.images.stored[:]), trial.candidate.encoder.backbone
+    joined = trial.candidate.encoder.backbone
     assert isinstance(joined, Joined)
     blocks = features.tensor_split([features.shape[1] - trial.candidate.own_width], 1)
     shares = [1 - trial.own_share, trial.own_share] if trial.own_share else [1]
@@ -153,7 +158,7 @@ def _student(
         return _agreement(held_out[:count, :classes], lesson.guesses), weight[:, :classes], held_out[:count]
 
     agreement, weight, held_out = fit(np.arange(count), features)
-    if turned:
+    if turned := turned_views(trial.candidate.encoder, lesson):
         with_views = fit(np.concatenate([np.arange(count), turned.rows]), features, turned.features)
         if with_views[0] >= agreement - _POINTS_FOR_VIEWS:
             _, weight, held_out = with_views

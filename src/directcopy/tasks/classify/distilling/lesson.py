@@ -7,7 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from directcopy.core.process_group import ALONE, ProcessGroup
+from directcopy.core.sizes import brief
 from directcopy.data import Collection
+from directcopy.encoder.embedding.embeddings import Embeddings
+from directcopy.encoder.embedding.loop import View, embed
+from directcopy.encoder.encoder import Encoder
 from directcopy.method.ridge import Problem, rows_of_groups
 from directcopy.tasks.classify.fitting import are_checkable
 from directcopy.tasks.classify.head import Head
@@ -30,6 +35,7 @@ class Lesson(NamedTuple):
     """Each array has a row for each of the `images`."""
 
     teacher: Head
+    group: ProcessGroup
     images: Collection
     chances: Tensor  # of the classes. A label that the teacher remembers is certain.
     guesses: np.ndarray  # the teacher's own
@@ -39,7 +45,7 @@ class Lesson(NamedTuple):
     by_groups: bool  # False if files or groups are too few for that, so that only near-copies are together
 
     @classmethod
-    def of(cls, teacher: Head, predictions: Predictions) -> "Lesson":
+    def of(cls, teacher: Head, predictions: Predictions, group: ProcessGroup = ALONE) -> "Lesson":
         images, rows = predictions.images, predictions.images.distinct
         chances, guesses = torch.from_numpy(predictions.probabilities(rows)), predictions.guesses[rows]
         if memory := teacher.memory:
@@ -52,6 +58,7 @@ class Lesson(NamedTuple):
         by_groups = bool(2 * are_checkable(guesses, groups).sum() >= len(rows))
         return cls(
             teacher,
+            group,
             images.embedded.collection.select(rows),
             chances,
             guesses,
@@ -60,6 +67,13 @@ class Lesson(NamedTuple):
             groups if by_groups else copies,
             by_groups,
         )
+
+    def embedded(
+        self, encoder: Encoder, title: str, rows: np.ndarray | slice = slice(None), view: View | None = None
+    ) -> Embeddings:
+        """Return a row of features for each of these images. The teacher has read them, so none is skipped."""
+        title = f"{title} at {brief(encoder.size)} px"
+        return embed(encoder, self.images.select(rows), self.group, strict=True, view=view, title=title)
 
     def problem(self, rows: np.ndarray, folds: Sequence[Fold] = ()) -> Problem:
         """Pose the regression for these images, with further columns for each of the `folds`."""

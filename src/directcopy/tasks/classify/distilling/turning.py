@@ -12,11 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from directcopy.core.process_group import ALONE, ProcessGroup
 from directcopy.core.sizes import Size, aspect
-from directcopy.data import Collection
-from directcopy.encoder.embedding.loop import embed
 from directcopy.encoder.encoder import Encoder
+from directcopy.tasks.classify.distilling.lesson import Lesson
 from directcopy.vectors.arrays import seeded_rows
 
 MOST_EXAMPLES = 5000  # images and their views together
@@ -44,15 +42,13 @@ class _View:
         return torch.stack([each[:, top : top + height, left : left + width] for each, (top, left) in framed])
 
 
-def turned_views(encoder: Encoder, images: Collection, group: ProcessGroup = ALONE) -> Turned | None:
+def turned_views(encoder: Encoder, lesson: Lesson) -> Turned | None:
     """Return the features of up to two views of each image, or None if the images are enough as they are."""
-    parts, room = [], MOST_EXAMPLES - len(images)
+    parts, room = [], MOST_EXAMPLES - len(images := lesson.images)
     for view in (_View(encoder.size, True), _View(encoder.size, False)):
         if room > len(images) // 4:
             rows = seeded_rows(len(images), room)
-            viewed = embed(
-                encoder, images.select(rows), group, strict=True, view=view, title="Turning images"
-            )
+            viewed = lesson.embedded(encoder, "Turning images", rows, view)
             parts.append((rows, torch.from_numpy(viewed.stored[:])))
             room -= len(rows)
     return (
