@@ -71,7 +71,7 @@ class Lesson(NamedTuple):
     def embedded(
         self, encoder: Encoder, title: str, rows: np.ndarray | slice = slice(None), view: View | None = None
     ) -> Embeddings:
-        """Return a row of features for each of these images. The teacher has read them, so none is skipped."""
+        """Return the features of these images. The teacher has read them, so none may be skipped."""
         title = f"{title} at {brief(encoder.size)} px"
         return embed(encoder, self.images.select(rows), self.group, strict=True, view=view, title=title)
 
