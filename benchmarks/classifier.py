@@ -26,7 +26,18 @@ from directcopy.data.labels import FIRST, LATER, Label, Labels
 from directcopy.encoder.encoder import as_input, encode
 from directcopy.encoder.head_file import save_head
 
-NAMES = ("eurosat", "histology", "malaria", "plankton", "caltech", "aerial", "flowers", "solar")
+NAMES = (
+    "eurosat",
+    "histology",
+    "malaria",
+    "plankton",
+    "caltech",
+    "aerial",
+    "flowers",
+    "solar",
+    "radar",
+    "knees",
+)
 SMALL_CLASS, FOREIGN, EXPORTED, TIMED = 14, 40, 200, 20
 Samples = dict[str, Sample]
 

@@ -299,7 +299,7 @@ def test_copies_lie_in_their_classes_folders_and_only_a_moved_one_is_a_new_label
         (data / path).read_bytes(): "unknown" if unknown else label
         for path, label, unknown in zip(found.paths, found.labels, found.unknown, strict=True)
     }
-    assert {path.read_bytes(): path.parent.name for path in Path("sorted").glob("*/*")} == expected
+    assert {path.read_bytes(): path.parent.name for path in Path("sorted").glob("*/[!.]*")} == expected
     assert directcopy.classify(tinted_run, data, "sorted").labelled == len(few)
     Path("sorted/unknown/foreign_0.png").rename("sorted/green/foreign_0.png")
     assert directcopy.classify(tinted_run, data, "sorted").labelled == len(few) + 1
@@ -317,6 +317,17 @@ def test_renaming_a_class_folder_checks_none_of_its_guesses(tinted_run, data, fe
     assert again.shares["scarlet"] == first.shares["red"]
     Path("sorted/red").mkdir()  # as when a person has dragged them all
     assert directcopy.classify(tinted_run, data, "sorted").to_frame().query("label == 'scarlet'").given.all()
+
+
+def test_class_folders_that_are_copied_alone_still_hold_guesses(tinted_run, data, few):
+    directcopy.classify(tinted_run, data, few, copy_to="sorted")
+    for name in ("red", "green", "blue"):
+        shutil.copytree(f"sorted/{name}", f"elsewhere/{name}")
+    guess = next(
+        file for file in Path("elsewhere/red").glob("*.png") if file.name.replace("_", "/") not in few
+    )
+    guess.rename(f"elsewhere/green/{guess.name}")
+    assert directcopy.classify(tinted_run, data, "elsewhere").labelled == len(few) + 1
 
 
 def test_a_renamed_folder_of_picks_is_still_an_audit(tinted_run, data):

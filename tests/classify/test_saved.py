@@ -93,15 +93,16 @@ def test_an_unlike_batch_withdraws_the_accuracy_that_it_carries(tinted_run, data
     assert Classifier.load(KEPT).unlike(soft)
 
 
-@pytest.mark.parametrize(("gain", "way"), [(2, "higher"), (0.25, "lower")])
-def test_a_batch_that_is_partly_on_another_scale_gets_no_promise(tinted_run, data, week2, gain, way):
-    def in_16_bits(folder, out, gains):
-        for file, factor in zip(sorted(folder.glob("[rgb]*/*.png")), itertools.cycle(gains)):
-            Path(out, file.parent.name).mkdir(parents=True, exist_ok=True)
-            pixels = np.asarray(Image.open(file)) * 40.0 * factor
-            tifffile.imwrite(Path(out, file.parent.name, f"{file.stem}.tif"), np.uint16(pixels))
-        return out
+def in_16_bits(folder, out, gains):
+    for file, factor in zip(sorted(folder.glob("[rgb]*/*.png")), itertools.cycle(gains)):
+        Path(out, file.parent.name).mkdir(parents=True, exist_ok=True)
+        pixels = np.asarray(Image.open(file)) * 40.0 * factor
+        tifffile.imwrite(Path(out, file.parent.name, f"{file.stem}.tif"), np.uint16(pixels))
+    return out
 
+
+@pytest.mark.parametrize(("gain", "way"), [(2, "higher"), (0.5, "lower")])
+def test_a_batch_that_is_partly_on_another_scale_gets_no_promise(tinted_run, data, week2, gain, way):
     audit = directcopy.pick(tinted_run, in_16_bits(data, "own", [1]), 60, audit=True).to_frame()
     audit["label"] = audit["path"].str.split("/").str[0]
     directcopy.classify(tinted_run, "own", audit, save=KEPT)
@@ -110,6 +111,29 @@ def test_a_batch_that_is_partly_on_another_scale_gets_no_promise(tinted_run, dat
     result = directcopy.classify(KEPT, mixed, accept=80)
     assert (result.unlike, result.new_images, result.accepted.any()) == (True, None, False)
     assert way in load_head(KEPT, Head).input.mixture_fault(directcopy.embed(KEPT, mixed).collection)
+
+
+def test_halved_images_that_have_no_label_are_named(cli, train_tiny, data):
+    train_tiny(in_16_bits(data, "at1", [1]), "run", steps=1)
+    for gain, is_named in ((1, False), (0.5, True)):
+        folder = in_16_bits(data, f"at{gain}", [1, 1, 1, gain])
+        labels = [f"{file},{file.parent.name}" for file in sorted(Path(folder).glob("*/*.tif"))[::8]]
+        Path("l.csv").write_text("\n".join(["path,label", *labels]))
+        said = cli("classify", "run", folder, "--labels", "l.csv", "--out", ".").err
+        assert ("far lower values" in said) == is_named
+
+
+@pytest.mark.parametrize("gain", [1, 2, 0.5])
+def test_outliers_notices_another_scale_although_the_normal_images_vary_as_much(tinted_run, tmp_path, gain):
+    rng = np.random.default_rng(0)
+    for folder, factor in (("good", 1), ("batch", gain)):
+        (tmp_path / folder).mkdir()
+        for at, level in enumerate(factor * rng.permutation(np.geomspace(1000, 6000, 32))):
+            tifffile.imwrite(
+                tmp_path / f"{folder}/{at}.tif", np.uint16(level * rng.uniform(0.5, 1, (16, 16)))
+            )
+    why = directcopy.outliers(tinted_run, tmp_path / "batch", normal=tmp_path / "good").why_unlike
+    assert f"usually {gain} times as high" in why if gain != 1 else not why
 
 
 def test_outliers_says_first_that_a_batch_is_unlike_the_normal_images(cli, tinted_run, data, week2):

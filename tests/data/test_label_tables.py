@@ -191,6 +191,22 @@ def test_cells_come_back_as_they_were_written(photos):
     assert (images.label_names(), images.column("note"), images.column("lat")) == (cells, cells, numbers)
 
 
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        (["puma,true,,first", "fox,false,cat,guess"], [""] * 5 + ["puma", "fox"]),  # renamed, and corrected
+        (["cat,true,,first"], ["puma"] * 5 + ["cat"]),  # the class is still there
+        ([], ["puma"] * 5),  # nothing but corrections
+        (["wolf,false,dog,guess"] * 5, [""] * 10),  # every class is renamed
+    ],
+)
+def test_renaming_a_class_checks_none_of_its_guesses(photos, others, expected):
+    rows = [f"{at}.png,{row}" for at, row in enumerate(["puma,false,cat,guess"] * 5 + others)]
+    for at in range(len(rows)):
+        (photos / f"{at}.png").write_bytes((photos / "0.png").read_bytes())
+    assert read(photos / "l.csv", "path,label,given,guess,chosen", *rows).label_names() == expected
+
+
 def test_an_audit_answer_stays_one_unless_it_takes_the_guess(photos):
     rows = ["0.png,cat,false,,audit", "1.png,cat,true,dog,audit", "2.png,dog,true,dog,audit"]
     images = read(photos / "l.csv", "path,label,given,guess,chosen", *rows)

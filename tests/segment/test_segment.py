@@ -12,6 +12,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 import directcopy
+from directcopy.encoder.head_file import load_head
 from directcopy.tasks.drawing.mask_files import unique_names
 from directcopy.tasks.segment import segmenter
 
@@ -173,6 +174,7 @@ def test_another_pixel_size_is_resampled_and_other_values_are_refused(scenes, ti
     rows = [("a.tif", x, y, "ab"[x > 64]) for x in (8, 21, 34, 47, 78, 91, 104, 117) for y in (20, 70)]
     marks, saved = scenes.write_table(tmp_path / "m.csv", rows), tmp_path / "s.safetensors"
     directcopy.segment(tinted_run, scene("a.tif"), marks, tmp_path / "out", patch=8, save=saved)
+    assert load_head(saved, segmenter.Segmenter).softness == 1
     for zoom in (2, 0.75):
         result = directcopy.segment(saved, scene(f"{zoom}.tif", zoom), out=tmp_path / "out")
         assert result.areas[0] == pytest.approx([4 * 96 * 64] * 2, rel=0.1)
@@ -189,10 +191,11 @@ def test_another_pixel_size_is_resampled_and_other_values_are_refused(scenes, ti
         directcopy.segment(saved, brighter, out=tmp_path / "out")
 
 
-def test_one_image_on_another_scale_is_marked_in_the_table(cli, scenes, tinted_run, tmp_path):
+@pytest.mark.parametrize("odd", [2, 0.7])
+def test_one_image_on_another_scale_is_marked_in_the_table(cli, scenes, tinted_run, tmp_path, odd):
     (data := tmp_path / "images").mkdir()
-    for name, gain in (("a", 1), ("b", 2), ("c", 1)):
-        scenes.write_map(data / f"{name}.tif", stripes(1) * gain + ord(name))
+    for name, gain in (("a", 1), ("b", odd), ("c", 1)):
+        scenes.write_map(data / f"{name}.tif", (stripes(1) * gain + ord(name)).astype("u2"))
     rows = [("a.tif", x, 20, "ab"[x > 64]) for x in (8, 34, 91, 117)]
     marks, saved = scenes.write_table(tmp_path / "m.csv", rows), tmp_path / "s.safetensors"
     directcopy.segment(tinted_run, data / "a.tif", marks, tmp_path / "own", patch=16, save=saved)

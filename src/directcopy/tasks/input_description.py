@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import bdtrc
 
+from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.data import Collection, scaling
 from directcopy.data.conforming import band_order, microns, zoom
@@ -29,6 +30,7 @@ _SAMPLED = 32  # images
 _PERCENTILES = (10, 50, 90)
 _OTHER_SCALE = 1.5  # a factor beyond all of the model's own images
 _STRAY, _FEWEST_STRAYS = 1.25, 4  # a smaller such factor, and how many sampled images must be beyond it
+_SHIFTED = 1.5  # a factor between two batches' usual levels
 _MORE_UNKNOWN = 0.12  # a share; a batch of one difficult class can reach it
 
 
@@ -42,6 +44,7 @@ class InputDescription:
     # For 16-bit and float images, as (2, percentiles, bands): the least and the most that any image had.
     levels: tuple[Any, ...] = ()
     measured: int = 0  # the number of images that the levels are from
+    brightness: tuple[Any, ...] = ()  # as `levels`, for the mean of the bands
 
     @classmethod
     def of(cls, rasters: Sequence[Raster]) -> InputDescription:
@@ -55,7 +58,8 @@ class InputDescription:
             (min(extents), max(extents)) if extents else (),
         )
         levels = [level for raster in rasters if (level := described._levels_of(raster)) is not None]
-        return replace(described, levels=_bounds(levels), measured=len(levels))
+        brightness = _bounds([level.mean(1) for level in levels])
+        return replace(described, levels=_bounds(levels), measured=len(levels), brightness=brightness)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -74,6 +78,7 @@ class InputDescription:
             (min(extents), max(extents)) if extents else (),
             _bounds([*map(np.array, self.levels + later.levels)]),
             self.measured + later.measured,
+            _bounds([*map(np.array, self.brightness + later.brightness)]),
         )
 
     def zoom(self, raster: Raster) -> float:
@@ -153,17 +158,56 @@ class InputDescription:
         """
         if 2 * self.measured < _SAMPLED:  # so few images do not show how far their kind varies
             return ""
-        least, most = np.array(self.levels[0][-1]), np.array(self.levels[1][1:])
-        stands_out, brighter, darker = most > (0.05 * most[-1]).clip(min=0), [], []
-        for raster in sample_rasters(collection):
-            if (levels := self._levels_of(raster)) is not None and levels.shape[1] == len(least):
+        most, rasters = np.array(self.levels[1][1:]), sample_rasters(collection)
+        stands_out, brighter = most > (0.05 * most[-1]).clip(min=0), []
+        for raster in rasters:
+            if (levels := self._levels_of(raster)) is not None and levels.shape[1] == most.shape[1]:
                 brighter += [raster.name] * bool(((levels[1:] > _STRAY * most) & stands_out).any())
-                # One band that is nearly empty is only a vivid colour.
-                darker += [raster.name] * bool(((levels[-1] * _STRAY < least) & (least > 0)).all())
-        for names, way in ((brighter, "higher"), (darker, "lower")):
+        for names, way in ((brighter, "higher"), (self.darker(rasters), "lower")):
             if len(names) >= _FEWEST_STRAYS:
-                return f"some, such as {names[0]}, have far {way} values than its own"
+                return f"some, such as {names[0]}, have far {way} values"
         return ""
+
+    def darker(self, rasters: Sequence[Raster]) -> list[str]:
+        """Name the 16-bit or float images that are far darker than each of the described ones.
+
+        One whose background is as bright as theirs is merely empty. A few described images do not show how
+        far their kind varies, so then a gap must also part a dark minority from all the other images.
+        """
+        if not self.brightness:
+            return []
+        (*_, least), (background, *_, most) = self.brightness
+        levels, dark = self._brightness_of(rasters), []
+        are_most = 2 * sum(_STRAY * level[-1] < least for level in levels.values()) > len(levels)
+        for name in sorted(levels, key=lambda name: -levels[name][-1]):
+            low, *_, high = levels[name]
+            if not (least > 0 and _STRAY * high < least):
+                least = min(least, high) if 2 * self.measured < _SAMPLED and not are_most else least
+            elif _STRAY * low < background or background < 0.01 * most:
+                dark.append(name)
+        return dark
+
+    def scale_fault(self, own: Sequence[Raster], collection: Collection) -> str:
+        """Say how a batch, or a part of it, is on another scale than the `own` images that this describes.
+
+        A whole batch can be so although no single image stands out. One dark class can too, so this test is
+        only for a batch that ought to be of the same make-up.
+        """
+        if not self.levels:
+            return ""
+        from scipy.stats import mannwhitneyu  # slow to import
+
+        both = _spread(own), sample_rasters(collection)
+        before, now = ([level[-1] for level in self._brightness_of(each).values()] for each in both)
+        if before and now and min(usual := (np.median(now), np.median(before))) > 0:
+            factor = usual[0] / usual[1]
+            if max(factor, 1 / factor) > _SHIFTED and mannwhitneyu(before, now).pvalue < 0.01:
+                return f"their values are usually {factor:.2g} times as high"
+        return self.mixture_fault(collection)
+
+    def _brightness_of(self, rasters: Sequence[Raster]) -> dict[str, np.ndarray]:
+        every = ((raster.name, self._levels_of(raster)) for raster in rasters)
+        return {name: levels.mean(1) for name, levels in every if levels is not None}
 
     def _levels_of(self, raster: Raster) -> np.ndarray | None:
         """Return the (percentiles, bands) of an image's stored values, or None if it has 8 bits."""
@@ -190,6 +234,17 @@ def sample_rasters(collection: Collection) -> list[Raster]:
             if (key := (item.whole.key, item.region and (item.region.plane, item.region.box))) not in rasters:
                 rasters[key] = Raster(path, item)
     return list(rasters.values())
+
+
+def warn_of_darker(data: Collection, labelled: Collection) -> None:
+    """Warn if part of the data is far darker than every labelled image. It may be a class, or a fault."""
+    description, some = InputDescription.of(sample_rasters(labelled)), sample_rasters(data)
+    if 2 * len(darker := description.darker(some)) >= _FEWEST_STRAYS:
+        progress.warn(
+            f"About {len(darker) / len(some):.0%} of the images, such as {darker[0]}, have far lower values "
+            "than the labelled ones, so their guesses may be wrong. If they were saved on another scale, "
+            "convert them. Otherwise label a few."
+        )
 
 
 def exceeds_own_rate(unknown: int, count: int, own_rate: float) -> bool:

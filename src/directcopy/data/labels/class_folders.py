@@ -2,8 +2,9 @@
 
 A file's place says only its class. So a hidden record keeps the rest, by the file's name: how the image was
 chosen, its group, and the class that the classifier guessed. The record lies in a folder of classes, and so
-moves with it. It lies beside a folder of picks, in which programs expect nothing but images. Each file
-is entered in the record before it appears, so a guess is known for one even if the copying was killed.
+moves with it, and each class's folder has its own part again, in case it is copied alone. The record lies
+beside a folder of picks, in which programs expect nothing but images. Each file is entered in the record
+before it appears, so a guess is known for one even if the copying was killed.
 """
 
 import json
@@ -14,6 +15,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -33,6 +35,7 @@ from directcopy.data.sources.walk import is_litter
 from directcopy.data.tables.schema import NOTES
 
 _EARLIER_RECORD = ".directcopy.json"  # of folders that earlier releases wrote
+_CLASS_RECORD = ".directcopy-class.jsonl"
 _LISTING = "/listing"  # the record's key for the images that were copied, which no file can be called
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # by Windows
 _LONGEST_NAME = 200  # bytes
@@ -67,11 +70,14 @@ def claim_classes_folder(outputs: Outputs, out: PathLike, data: Collection) -> O
 def start_classes_folder(folder: OutputFolder, data: Collection) -> None:
     """Remove the earlier copies, wherever they were dragged to. Other files stay."""
     copied = _read_entries(folder.path)
-    for name in _files_in(folder.path):
-        if (file := folder.path / name).name in copied:
-            folder.remove(name)
-            with suppress(OSError):
-                file.parent.rmdir()  # if it is empty
+    files = [folder.path / name for name in _files_in(folder.path) if _file_name(name) in copied]
+    for file in files:
+        folder.remove(file.relative_to(folder.path).as_posix())
+    for record in (records := list(folder.path.glob(f"*/{_CLASS_RECORD}"))):
+        record.unlink()
+    for parent in {file.parent for file in [*files, *records]}:
+        with suppress(OSError):
+            parent.rmdir()  # if it is empty
     folder.finished(_LISTING, [], listing_key(data.items))
 
 
@@ -99,6 +105,10 @@ def copy_images(images: Collection, folder: OutputFolder, entries: Sequence[Entr
     """Copy each image whole or not at all, under a name that no file anywhere in `folder` has."""
     taken = {path.name.casefold() for path in folder.path.rglob("*")}
     partial = folder.path / partial_name(folder.path)
+    of_classes = {
+        name: OutputFolder(folder.outputs, folder.path, folder.path / name / _CLASS_RECORD)
+        for name in {entry["folder"] for entry in entries if "folder" in entry}
+    }
     try:
         with progress.task("Copying", len(images)) as task, naming_a_full_disk(folder.path):
             for path, item, entry in zip(images.paths, iter_items(images.items), entries, strict=True):
@@ -109,6 +119,8 @@ def copy_images(images: Collection, folder: OutputFolder, entries: Sequence[Entr
                 notes = {key: value for key, value in entry.items() if value}
                 folder.enter(str(name), partial, key=name.name, result=notes)
                 (folder.path / name).parent.mkdir(exist_ok=True)
+                if of_class := of_classes.get(entry.get("folder", "")):
+                    of_class.enter(str(name), partial, key=name.name, result=notes)
                 put_in_place(partial, folder.path / name)
                 task.advance()
     finally:
@@ -122,9 +134,12 @@ def with_record(labelled: Collection) -> Collection:
     places = [PurePosixPath(path) for path in labelled.paths]
     folders = {above for parent in {place.parent for place in places} for above in (parent, *parent.parents)}
     below = listing(str(labelled.source)) if is_url(labelled.source) else [RECORD]
-    if not any(name.endswith((RECORD, _EARLIER_RECORD)) for name in below):
+    if not any(name.endswith((RECORD, _CLASS_RECORD, _EARLIER_RECORD)) for name in below):
         folders = {PurePosixPath()}  # which saves a bucket many requests
     records = {place: read for place in folders if (read := _read_entries(labelled.source / place))}
+    for place in sorted(folders):
+        if lines := list(read_record(labelled.source / place / _CLASS_RECORD)):
+            records[place.parent] = _entries_of(lines) | records.get(place.parent, {})
     if not records and not is_url(labelled.source):
         records = _records_under_another_name(labelled)
     if not records:
@@ -204,18 +219,21 @@ def _read_entries(folder: Path) -> dict[str, Entry]:
     earlier = _record_of(folder, _EARLIER_RECORD)
     try:
         stored = json.loads(earlier.read_bytes()) if earlier.is_file() else {}
-        lines = read_record(_record_of(folder, RECORD))
-        stored |= {
-            line["key"]: line["result"]
-            for line in lines
-            if list(map(_file_name, line["files"])) == [line.get("key")]
-        }
-        return {name: {key: str(value) for key, value in entry.items()} for name, entry in stored.items()}
+        stored = {name: {key: str(value) for key, value in entry.items()} for name, entry in stored.items()}
+        return stored | _entries_of(read_record(_record_of(folder, RECORD)))
     except (ValueError, AttributeError, TypeError) as error:
         raise InputError(
             f"{earlier} is damaged. It tells the classifier's guesses from your own labels. Remove it if a "
             "person sorted every image."
         ) from error
+
+
+def _entries_of(lines: Iterable[dict[str, Any]]) -> dict[str, Entry]:
+    return {
+        line["key"]: {key: str(value) for key, value in line["result"].items()}
+        for line in lines
+        if list(map(_file_name, line["files"])) == [line.get("key")] and isinstance(line.get("result"), dict)
+    }
 
 
 def _file_name(name: str) -> str:

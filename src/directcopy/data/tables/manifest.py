@@ -13,6 +13,7 @@ Tags may also be such columns, of which any number are 1, or have a row each.
 import ast
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import compress
@@ -47,6 +48,7 @@ _ROLES = ("path", "label", "split", "group")
 _BY_A_PERSON = ("first", "later", "audit", "corrected", "accepted")  # in the column `chosen`
 _LIKE_GROUPS = re.compile(r"(patient|subject|slide|video|case|lesion|scene)(id)?")
 _UNTICKED = re.compile(r"|0|-1|false|f|no|n|falsch|nein|faux|non|fals[oa]|onwaar|ложь", re.IGNORECASE)
+_FEWEST_RENAMED = 5  # guesses of a class; fewer may well have been corrected one by one
 _START_BYTES = 1 << 16
 
 
@@ -274,6 +276,8 @@ def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -
     if comparable := "guess" in keys and bool(keys & {"given", "chosen", "foundin"}):
         with progress.only_tasks():
             guesses = _names(table.cells("guess"))
+        renamed = _renamed_classes(table, names, guesses)
+        guesses = [renamed.get(guess, guess) for guess in guesses]
         seem_guessed = list(map(bool, guesses))
         for row, how in enumerate(chosen):  # an audit's answer that now agrees with the guess is not blind
             if how == "audit" and guesses[row] and guesses[row] == names[row]:
@@ -296,6 +300,28 @@ def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -
         progress.note(f"{left_out} A guess counts once you change it, or set `given` to true.")
     elif dropped:
         progress.warn(f"{left_out} A row that you have corrected counts once you set its `given` to true.")
+
+
+def _renamed_classes(table: Table, names: list[str], guesses: list[str]) -> dict[str, str]:
+    """Return the new name of each class that no row has any more, and most of whose guesses have one other.
+
+    Replacing a name changes every guess, but nobody has looked at them. A table that holds only corrections
+    is told by its lack of other rows.
+    """
+    present, sizes, pairs = set(names), Counter(guesses), Counter(zip(guesses, names, strict=True))
+    renamed = {
+        old: new
+        for (old, new), count in pairs.items()
+        if old and new and old not in present and count >= max(_FEWEST_RENAMED, sizes[old] // 2 + 1)
+    }
+    has_other_rows = any(new and old in ("", new) for old, new in pairs)
+    if not has_other_rows and len(set(renamed.values()) - set(sizes)) < 2:
+        return {}
+    for old, new in list(renamed.items())[:1]:
+        progress.note(
+            progress.legible(f"In {table.file.name}, {old} seems to be renamed {new}, which checks no guess.")
+        )
+    return renamed
 
 
 def _items(folder: Path, located: list[Located]) -> np.ndarray:

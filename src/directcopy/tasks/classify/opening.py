@@ -14,6 +14,7 @@ from directcopy.tasks.classify.examples import merge_labels
 from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.session import TASKS, Session
 from directcopy.tasks.context import Context
+from directcopy.tasks.input_description import warn_of_darker
 
 
 def with_task(context: Context, task: str | None) -> Context:
@@ -76,6 +77,8 @@ def open_session(
     session = Session(context.model, context.embed(data), saved, context.reading.task)
     if labelled:
         session.relabel(session.join(labelled, context.embed))
+        if context.spec.format.ranges and not head:
+            warn_of_darker(data, labelled.labelled())
     if head and head.memory and not saved:
         new = _novelties(session, head)
         go_on_from(session, head, user_path(context.model.name).name)

@@ -63,4 +63,5 @@ def locate_faults(
             ),
             "unit": [result.unit or "pixels" for result in results],
         },
+        description.scale_fault(good.readable, collection),
     )

@@ -181,13 +181,13 @@ def outliers(
             scores, threshold = among_themselves(embedded), None
             fault = ""
         else:
-            description = InputDescription.of(sample_rasters(good_images))
+            description = InputDescription.of(own := sample_rasters(good_images))
             description.require_collection(collection, "The limit of --normal")
             frozen = encoder_for_faults(context.model)
             good = distinct(context.embed(good_images, frozen))
             embedded = context.embed(collection, frozen)
             scores, threshold = beside_normal(embedded, good)
-            fault = description.extent_fault(collection)
+            fault = description.extent_fault(collection) or description.scale_fault(own, collection)
         result = ranked(
             embedded.paths, scores, threshold, tile_columns(embedded.paths, embedded.collection), fault
         )

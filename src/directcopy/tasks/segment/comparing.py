@@ -8,7 +8,7 @@ from directcopy.data.preprocess import require_bands
 from directcopy.data.raster import Raster, Rasters
 from directcopy.tasks.segment.fitting import sample_windows
 from directcopy.tasks.segment.grid import Grid
-from directcopy.tasks.segment.matching import MatchedRaster, are_darker, mark_unlike, settle_unstated_zooms
+from directcopy.tasks.segment.matching import MatchedRaster, mark_unlike, settle_unstated_zooms
 from directcopy.tasks.segment.memory import PixelPool
 from directcopy.tasks.segment.patches import Patches, Window
 from directcopy.tasks.segment.space import Points
@@ -40,12 +40,9 @@ def compare(
     settle_unstated_zooms(images, saved.description, saved.image_size, misfit, marked)
     if marked:
         return
-    if are_darker(images, saved.description):
-        reason = "their values are lower than those of any of its own"
-    else:
-        share = pool.unknown_share([sample(patches, w) for w in sample_windows(patches, images, saved.patch)])
-        reason = f"{share:.0%} of their pixels are like nothing that it has seen" * (share > _MOST_UNKNOWN)
-    if reason:
+    share = pool.unknown_share([sample(patches, w) for w in sample_windows(patches, images, saved.patch)])
+    if share > _MOST_UNKNOWN:
+        reason = f"{share:.0%} of their pixels are like nothing that it has seen"
         progress.warn(
             f"These images are unlike those that the {saved.kind} was fitted to: {reason}. {advice}"
         )

@@ -167,9 +167,8 @@ def _with_memory(
     ids: np.ndarray,
 ) -> Segmenter:
     memory = MarkMemory.of(pixels, ids, _pool(patches, segmenter.space, windows))
-    return replace(
-        segmenter, description=patches.description, image_size=usual_size(images.readable), memory=memory
-    )
+    segmenter = replace(segmenter, description=patches.description, softness=patches.softness)
+    return replace(segmenter, image_size=usual_size(images.readable), memory=memory)
 
 
 def _require_readable(patches: Patches, marked: Sequence[Marked], patch: float) -> None:

@@ -15,7 +15,6 @@ from directcopy.tasks.input_description import InputDescription
 
 _LEAST_ZOOM, _MOST_ZOOM = 1 / 4.5, 8.5
 _MARGIN, _MOST_CLIPPED, _SAMPLED = 0.1, 0.02, 32  # a share of the range, one of the pixels, and images
-_DARKER = 1.25  # a factor
 _TRIED = 3  # images of each size
 
 
@@ -95,32 +94,13 @@ def require_unclipped(images: Rasters, format: PixelFormat, model: str) -> None:
         )
 
 
-def are_darker(images: Rasters, description: InputDescription) -> bool:
-    """Return whether most 16-bit or float images are far darker than each of the described ones.
-
-    They cannot be refused for that, as they may simply be empty.
-    """
-
-    def is_darker(raster: Raster) -> bool:
-        if not raster.deep or raster.sample.dtype == np.uint8:
-            return False
-        least, sample = np.array(description.levels[0][-1]), raster.sample[:, 0]
-        bright = np.nanpercentile(sample if least.max() > 2 else scaling.unit(sample), 90, axis=0)
-        return bool((_DARKER * bright < least).all())
-
-    darker = (
-        [dark for _, dark in images.each(is_darker, images.spread(_SAMPLED))] if description.levels else []
-    )
-    return 2 * sum(darker) > len(darker)
-
-
 def _with_other_values(images: Rasters, description: InputDescription, others: str) -> set[str]:
     """Return the names of the images whose values are on another scale, and warn of them."""
-    faults = images.each(description.value_fault)
-    if odd := [(raster.name, fault) for raster, fault in faults if fault]:
+    faults = {raster.name: fault for raster, fault in images.each(description.value_fault) if fault}
+    if odd := list((dict.fromkeys(description.darker(images.readable), "far lower values") | faults).items()):
         progress.warn(
-            f"The masks of {progress.counted(len(odd), 'image')} may be wrong, as the values are on another "
-            f"scale than for {others}: {odd[0][0]} has {odd[0][1]}."
+            f"The results for {progress.counted(len(odd), 'image')} may be wrong, as the values are "
+            f"unlike those of {others}: {odd[0][0]} has {odd[0][1]}."
         )
     return {name for name, _ in odd}
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from cachetools import LRUCache
+from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn.functional import interpolate, normalize, pad
 
@@ -22,6 +23,9 @@ from directcopy.encoder.runners import evaluating
 from directcopy.tasks.input_description import InputDescription
 from directcopy.tasks.segment.grid import Grid, PatchRange
 
+# A network heeds detail near the size of a pixel, which any resampling changes. This blur takes it away, at
+# the cost of half a point of IoU, so it is only for images that state a pixel size.
+SOFTNESS = 1.0
 _KEPT_BYTES = 300_000_000
 _VIEW, _RECOLOURING = 20, 0.2  # a view's side in patches, and the most that it changes brightness or contrast
 
@@ -56,6 +60,7 @@ class Patches:
     """An encoder that describes patches, with `earlier` depths too if asked. It caches recent windows."""
 
     description: InputDescription | None = None  # of the images that it is to take
+    softness: float = 0  # the standard deviation of a blur before the network, in the network's pixels
 
     def __init__(
         self, encoder: Encoder, earlier: bool = False, cache: MutableMapping[str, list[Tensor]] | None = None
@@ -80,6 +85,8 @@ class Patches:
         key = f"{grid.raster.item.key} {grid.columns} {grid.rows} {tuple(region)} {view} {turns}"
         if (maps := self._cache.get(key)) is None:
             x, valid = grid.read(region, self.maps.step, self.format)
+            if self.softness:
+                x = torch.from_numpy(gaussian_filter(x, self.softness, axes=(1, 2)))
             if view:
                 maps = [depth.flip(1) for depth in self.of_pixels(_recoloured(x.flip(2), sum(region)))]
             elif valid is None or valid.any():

@@ -32,7 +32,7 @@ from directcopy.tasks.segment.matching import (
     require_unclipped,
 )
 from directcopy.tasks.segment.painted import masks_in, read_masks
-from directcopy.tasks.segment.patches import Patches, Window, frozen_encoder, with_format
+from directcopy.tasks.segment.patches import SOFTNESS, Patches, Window, frozen_encoder, with_format
 from directcopy.tasks.segment.result_folder import fingerprint, open_folder
 from directcopy.tasks.segment.segmenter import Segmenter, palette_for
 from directcopy.tasks.segment.space import Points
@@ -216,6 +216,8 @@ def open_patches(
     encoder.reading = replace(context.reading.of_all_files().remembered(), tile=0, overlap=0)
     patches = Patches(encoder, earlier)
     patches.description = description
+    if not earlier:  # faults and objects may be as small as a pixel
+        patches.softness = saved.softness if saved else SOFTNESS * bool(description.pixel_size)
     return images, patches
 
 

@@ -43,6 +43,7 @@ class Segmenter:
     description: InputDescription | None = None
     image_size: tuple[int, int] | None = None  # that of most of its images
     memory: MarkMemory | None = None
+    softness: float = 0  # that of the `Patches` which it was fitted to
 
     @property
     def palette(self) -> dict[int, Colour]:
@@ -89,7 +90,9 @@ class Segmenter:
         return MaskBlock(box, pixels, mask if valid is None else np.where(valid, mask, np.uint8(NO_DATA)))
 
     def stored(self) -> StoredHead:
-        facts = {name: getattr(self, name) for name in ("patch", "classes", "values", "image_size")}
+        facts = {
+            name: getattr(self, name) for name in ("patch", "classes", "values", "image_size", "softness")
+        }
         facts["colours"] = list(self.palette.values())
         facts["description"] = self.description and self.description.to_dict()
         memory = tensors_of("memory", self.memory) if self.memory else {}
@@ -110,6 +113,7 @@ class Segmenter:
             InputDescription.from_dict(facts["description"]) if facts.get("description") else None,
             tuple(facts["image_size"]) if facts.get("image_size") else None,
             stored.part("memory", MarkMemory) if "memory.labels" in stored.tensors else None,
+            facts.get("softness", 0),
         )
 
 
