@@ -1,20 +1,23 @@
-"""`adapt` against frozen DINOv2-S, in accuracy and in time.
+"""What `adapt` gains over its frozen model, and what its trained networks add to its adapter.
 
     python benchmarks/adapt.py COLLECTIONS [--only eurosat solar] [--seeds 3] [--resume]
+    python benchmarks/adapt.py COLLECTIONS --only radar knees --seeds 1 --minutes 1.5 5 15 --plot FILE
+    python benchmarks/adapt.py COLLECTIONS --timed
 
 COLLECTIONS holds a folder or a tar file for each collection, with {train,test}/<class>/. `fashion` is drawn
 from Debian's dataset-fashion-mnist. `adapt` reads the training split without labels, the labels are drawn
-from that split, and the test split is scored. The first seed starts with an empty cache, and is the one that
-is timed. Later seeds reuse its whole images, whose features depend on no seed. The first seed's runs stay in
-out/runs, for the benchmarks of the classifier and of the answers.
+from that split, and the test split is scored. Each run is the one that two cores would plan, and gets no
+deadline, so the figures depend on neither the cores nor the load. It is compared with the same run without
+networks (`--steps 0`), and with the frozen block of its vectors. The first seed's runs stay in out/runs, for
+the benchmarks of the classifier and of the answers.
 
-The peer's time is worked out from its speed on 128 of the files. On 1,000 images each of eurosat, histology,
-plankton, caltech and flowers, int8's accuracies lie between 0.3 below float32's and 0.6 above (seed 0, Zen
-5).
+`--timed` runs whole commands from an empty cache instead. The peer is in frozen_peer.py, and its time is
+worked out from its speed on 128 of the files. On 1,000 images each of eurosat, histology, plankton, caltech
+and flowers, int8's accuracies lie between 0.3 below float32's and 0.6 above (seed 0, Zen 5).
 
-The peer's lead on solar comes from its crop. By ridge regression from five labels a class, over 40 draws on
-training images, the peer scores 71.0, and DINOv2-S in int8 71.1 on that crop. On whole images it scores 67.3
-in int8 and in float32, and 68.0 at 308 pixels. `adapt` scores 66.6.
+The peer's crop helps on solar. By ridge regression from five labels a class, over 40 draws on training
+images, the peer scores 71.0, and DINOv2-S in int8 71.1 on that crop. On whole images it scores 67.3 in int8
+and in float32, and 68.0 at 308 pixels.
 
 Training the last blocks does not beat the adapter, so `adapt` does not offer it. These single runs are cross-
 validated on training images, with κ = 0.1 and the adapted block alone, from 1, 5 and all labels a class:
@@ -30,13 +33,17 @@ validated on training images, with κ = 0.1 and the adapted block alone, from 1,
 
 import argparse
 import gzip
+import itertools
 import json
+import math
 import os
-import shutil
 import sys
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import frozen_peer
 import numpy as np
@@ -46,11 +53,13 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import normalize
 
 import directcopy
+from directcopy.adapting.run import Job
+from directcopy.core.device import working_cores
 from directcopy.tasks.classify import fitting
 from directcopy.vectors.anchor_graph import fit_anchor_graph
 
-TUNED_ON = ("eurosat", "histology", "malaria", "plankton", "caltech")
-UNSEEN = ("aerial", "flowers", "solar", "fashion")
+TUNED_ON = ("radar", "knees", "eurosat", "histology", "malaria", "plankton", "caltech", "fashion")
+LEFT_OUT = ("aerial", "flowers", "solar")
 FASHION, FASHION_IMAGES = Path("/usr/share/datasets/fashion-mnist"), {"train": 700, "t10k": 300}
 DRAWS = 10
 
@@ -83,17 +92,14 @@ def draws(labels: np.ndarray, train: np.ndarray, count: int | None) -> Iterator[
         yield np.concatenate([rng.permutation(each)[:count] for each in members])
 
 
-def accuracies(vectors: np.ndarray, frozen_dim: int, names: np.ndarray, is_train: np.ndarray) -> Scores:
+def accuracies(vectors: np.ndarray, starts: Sequence[int], names: np.ndarray, is_train: np.ndarray) -> Scores:
     train, test = np.flatnonzero(is_train), np.flatnonzero(~is_train)
     classes = np.unique(names[train])
     labels = np.where(np.isin(names, classes), np.searchsorted(classes, names), -1)
-    graph, unit = (
-        fit_anchor_graph(vectors, frozen_dim, train),
-        normalize(vectors - vectors[train].mean(0)),
-    )
+    graph, unit = fit_anchor_graph(vectors, starts, train), normalize(vectors - vectors[train].mean(0))
 
-    def ours(rows: np.ndarray, smoothing: float | None = None) -> Any:
-        fit = fitting.fit(graph, rows, labels[rows], smoothing=smoothing)
+    def classifier(rows: np.ndarray) -> Any:
+        fit = fitting.fit(graph, rows, labels[rows], calibrated=False)
         return fit.weights.logits(graph.places(test)).argmax(1).numpy()
 
     def ridge(rows: np.ndarray) -> Any:
@@ -102,83 +108,125 @@ def accuracies(vectors: np.ndarray, frozen_dim: int, names: np.ndarray, is_train
     def logistic(rows: np.ndarray) -> Any:
         return LogisticRegression(max_iter=1000).fit(vectors[rows], labels[rows]).predict(vectors[test])
 
-    def mean(predict: Callable[[np.ndarray], Any], count: int | None) -> float:
-        return 100 * float(np.mean([predict(rows) == labels[test] for rows in draws(labels, train, count)]))
-
     return {
-        "`Classifier`, 2": mean(ours, 2),
-        "5": mean(ours, 5),
-        "all": mean(ours, None),
-        "5, no neighbours": mean(lambda rows: ours(rows, 0), 5),
-        "ridge, 5": mean(ridge, 5),
-        "logistic, 5": mean(logistic, 5),
+        f"{predict.__name__}, {count or 'all'}": 100
+        * float(np.mean([predict(rows) == labels[test] for rows in draws(labels, train, count)]))
+        for predict in (classifier, ridge, logistic)
+        for count in ((2, 5, 20, None) if predict is classifier else (5, 20, None))
     }
 
 
-def one_seed(folder: Path, seed: int, args: argparse.Namespace) -> dict[str, Any]:
-    cache, run = args.cache or CACHE, RUNS / folder.name if seed == 0 else OUT / "later-seed"
-    timed = seed == 0 and not args.cache
-    flags = ("--seed", seed, "--minutes", args.minutes, "--overwrite")
-    adapted = command("adapt", folder, "--out", run, *flags, cache=cache)
-    row: dict[str, Any] = {"summary": adapted.result}
-    if timed:
-        embedded = command("embed", run, folder, "--out", run / "vectors.npz", cache=cache)
-        peer = process([sys.executable, frozen_peer.__file__, folder], {}).result
-        row["times"] = [
-            f"{adapted.seconds:.0f} + {embedded.seconds:.0f}",
-            round(peer["loading"] + embedded.result["images"] / peer["speed"]),
-            max(adapted.megabytes, embedded.megabytes),
-        ]
-    os.environ["DIRECTCOPY_CACHE"] = str(cache)
-    encoder = directcopy.load(run)
+def scored(encoder: directcopy.Encoder, folder: Path, frozen: bool = False) -> Scores:
     found = directcopy.embed(encoder, folder, quiet=True)
     truth = np.array(found.labels), np.array(found.splits) == "train"
-    row["adapt"] = accuracies(found.vectors, encoder.spec.frozen_dim, *truth)
-    if seed == 0:
-        row["peer"] = accuracies(frozen_peer.vectors(folder, found.paths, OUT), 0, *truth)
-    return row
+    if frozen:
+        return accuracies(found.vectors[:, : encoder.spec.frozen_dim], (), *truth)
+    return accuracies(found.vectors, encoder.spec.block_starts, *truth)
 
 
-def tables(results: dict[str, list[dict[str, Any]]]) -> str:
-    measures = list(next(iter(results.values()))[0]["peer"])
-    peer = np.array([list(seeds[0]["peer"].values()) for seeds in results.values()])
-    by_seed = [[list(seed["adapt"].values()) for seed in seeds] for seeds in results.values()]
-    ours = np.array([np.mean(each, 0) for each in by_seed])
-    rows: list[list[object]] = [
-        [name, *(f"{a:.1f} → {b:.1f}" for a, b in zip(before, after, strict=True))]
-        for name, before, after in zip(results, peer, ours, strict=True)
+def one_run(folder: Path, seed: int, minutes: float) -> dict[str, Any]:
+    """Score a run, the same without its networks, and its frozen block."""
+    adapt = partial(
+        directcopy.adapt, folder, seed=seed, minutes=minutes * (2**0.75 / working_cores()), quiet=True
+    )
+    with patch.object(Job, "deadline", return_value=math.inf):
+        plain = adapt(steps=0)
+        whole = adapt(RUNS / folder.name if (seed, minutes) == (0, 5) else None, overwrite=True)
+    row = {"adapt": scored(whole, folder), "adapter": scored(plain, folder)}
+    return row | ({"frozen": scored(plain, folder, frozen=True)} if (seed, minutes) == (0, 5) else {})
+
+
+def timed(folder: Path) -> list[object]:
+    with tempfile.TemporaryDirectory() as name:
+        run, cache = Path(name, "run"), Path(name, "cache")
+        adapted = command("adapt", folder, "--out", run, cache=cache)
+        embedded = command("embed", run, folder, "--out", run / "vectors.npz", cache=cache)
+    peer = process([sys.executable, frozen_peer.__file__, folder], {}).result
+    return [
+        f"{adapted.seconds:.0f} + {embedded.seconds:.0f}" + ", overran" * adapted.result["overran"],
+        round(peer["loading"] + embedded.result["images"] / peer["speed"]),
+        max(adapted.megabytes, embedded.megabytes),
     ]
-    rows.append(["mean gain", *(f"{each:+.1f}" for each in (ours - peer).mean(0))])
-    rows.append(["least gain", *(f"{each:+.1f}" for each in (ours - peer).min(0))])
-    ranges = np.max([np.ptp(each, axis=0) for each in by_seed], 0)
-    rows.append(["widest range over seeds", *(f"{each:.1f}" for each in ranges)])
-    times = [[name, *first["times"]] for name, (first, *_) in results.items() if "times" in first]
-    titles = ["", "adapt + embed, s", "the peer's embedding, s", "peak MB"]
-    return f"{table(['peer → `adapt`', *measures], rows)}\n{table(titles, times) if times else ''}"
+
+
+def compared(results: dict[str, list[dict[str, Any]]], before: str) -> str:
+    """Return a table of the means over the seeds, from those `before` to `adapt`'s."""
+
+    def means(kind: str) -> np.ndarray:
+        return np.array(
+            [np.mean([[*s[kind].values()] for s in seeds if kind in s], 0) for seeds in results.values()]
+        )
+
+    theirs, ours = means(before), means("adapt")
+    rows: list[list[object]] = [
+        [f"{name} ({len(seeds)})", *map("{:.1f} → {:.1f}".format, a, b)]
+        for (name, seeds), a, b in zip(results.items(), theirs, ours, strict=True)
+    ]
+    for title, names in (("tuned on", TUNED_ON), ("left out", LEFT_OUT), ("all", results)):
+        if len(gains := (ours - theirs)[[name in names for name in results]]):
+            rows.append([f"mean gain, {title}", *map("{:+.1f}".format, gains.mean(0))])
+    rows.append(["least gain", *map("{:+.1f}".format, (ours - theirs).min(0))])
+    return table([f"{before} → `adapt` (seeds)", *next(iter(results.values()))[0]["adapt"]], rows)
+
+
+def plot(results: dict[float, dict[str, list[dict[str, Any]]]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    names = list(results[max(results)])
+    figure = Figure(figsize=(3.8 * len(names), 3.2), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+        for count, colour in (("all", "#1b6ca8"), ("20", "#c2571a"), ("5", "#009e73")):
+            for kind, style in (("adapt", "o-"), ("adapter", ":")):
+                scores = [
+                    np.mean([s[kind][f"classifier, {count}"] for s in each[name]])
+                    for each in results.values()
+                ]
+                axes.plot(
+                    list(results), scores, style, color=colour, label=count if kind == "adapt" else None
+                )
+        axes.set(xscale="log", title=name, xlabel="--minutes, on two cores", ylabel="test accuracy (%)")
+        axes.set_xticks(list(results), map("{:g}".format, results))
+        axes.minorticks_off()
+        axes.spines[["top", "right"]].set_visible(False)
+    title = "labels a class (dotted: without the trained networks)"
+    figure.legend(
+        *axes.get_legend_handles_labels(), title=title, loc="outside lower center", ncols=3, frameon=False
+    )
+    figure.savefig(path, dpi=110)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("collections", type=Path)
-    parser.add_argument("--only", nargs="+", default=TUNED_ON + UNSEEN)
+    parser.add_argument("--only", nargs="+", default=TUNED_ON + LEFT_OUT)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--minutes", type=float, default=5, help="for `adapt`")
+    parser.add_argument("--minutes", type=float, nargs="+", default=[5], help="for `adapt`")
+    parser.add_argument("--plot", type=Path, help="draw the accuracy against the minutes")
+    parser.add_argument("--timed", action="store_true", help="time whole commands instead")
     parser.add_argument("--resume", action="store_true", help="keep the results in out/")
-    parser.add_argument("--cache", type=Path, help="use this cache as it is, and time nothing")
+    parser.add_argument("--cache", type=Path, default=CACHE, help="where vectors and networks are kept")
     args = parser.parse_args()
     RUNS.mkdir(parents=True, exist_ok=True)
-    if not (args.resume or args.cache):
-        shutil.rmtree(CACHE, ignore_errors=True)
-    results = {}
-    for name in args.only:
-        record = OUT / f"adapt-{name}.json"
-        seeds = results[name] = json.loads(record.read_text()) if args.resume and record.exists() else []
-        for seed in range(len(seeds), args.seeds):
-            folder = fashion() if name == "fashion" else collection(args.collections, name)
-            seeds.append(one_seed(folder, seed, args))
-            print(name, seed, json.dumps(seeds[-1]), file=sys.stderr, flush=True)
-            record.write_text(json.dumps(seeds, indent=1))
-    print(tables(results))
+    folders = {
+        name: fashion() if name == "fashion" else collection(args.collections, name) for name in args.only
+    }
+    if args.timed:
+        rows = [[name, *timed(folder)] for name, folder in folders.items()]
+        return print(table(["", "adapt + embed, s", "the peer's embedding, s", "peak MB"], rows))
+    os.environ["DIRECTCOPY_CACHE"] = str(args.cache)
+    results: dict[float, dict[str, list[dict[str, Any]]]] = {minutes: {} for minutes in args.minutes}
+    for seed, minutes, name in itertools.product(range(args.seeds), args.minutes, folders):
+        record = OUT / f"adapt-{name}-{minutes:g}-{seed}.json"
+        if not (args.resume and record.exists()):
+            record.write_text(json.dumps(one_run(folders[name], seed, minutes)))
+            print(record.stem, record.read_text(), file=sys.stderr, flush=True)
+        results[minutes].setdefault(name, []).append(json.loads(record.read_text()))
+    for minutes, each in results.items():
+        print(f"--minutes {minutes:g}", compared(each, "adapter"), sep="\n")
+    if 5 in results:
+        print(compared(results[5], "frozen"))
+    if args.plot:
+        plot(results, args.plot)
 
 
 if __name__ == "__main__":

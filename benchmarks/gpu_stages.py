@@ -70,7 +70,8 @@ def adapt(keep: Keep, bench: Bench) -> None:
         os.environ["DIRECTCOPY_CACHE"] = name  # it holds those weights, and no vector
         keep(weights="published" if real else "random, since the published ones are not on this machine")
         images = _sample(bench.data, scratch / "images")
-        seconds, encoder = _timed(lambda: directcopy.adapt(images, from_=pretrained.DINOV2, size=size, **on))
+        asked = {"from_": pretrained.DINOV2, "size": size, "steps": 0 if bench.tiny else None}
+        seconds, encoder = _timed(lambda: directcopy.adapt(images, **asked, **on))
         keep(adapt_seconds=round(seconds, 1), adapted=encoder.adapter is not None)
 
         os.environ["DIRECTCOPY_CACHE"] = str(scratch / "empty")
@@ -85,8 +86,8 @@ def adapt(keep: Keep, bench: Bench) -> None:
         keep(peer_images_per_second=round(len(files) / seconds, 1))
         if real:
             truth = np.array(ours.labels), np.array(ours.splits) == "train"
-            keep(accuracy=accuracies(ours.vectors, encoder.spec.frozen_dim, *truth))
-            keep(peer_accuracy=accuracies(theirs, 0, *truth))
+            keep(accuracy=accuracies(ours.vectors, encoder.spec.block_starts, *truth))
+            keep(peer_accuracy=accuracies(theirs, (), *truth))
 
 
 def _timed(work: Callable[[], Any]) -> tuple[float, Any]:

@@ -30,6 +30,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_planned_training():
+    """`adapt` trains its networks only where a test gives `steps`, or lowers this limit."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("directcopy.adapting.plan._LEAST_TRAINING_MINUTES", np.inf)
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     if "DIRECTCOPY_TEST_DATA" not in os.environ:

@@ -43,7 +43,6 @@ LITTLE = {
 
 
 def draw(file, label, rng, side=72):
-    """So large that `adapt` trains no network of its own."""
     file.parent.mkdir(parents=True, exist_ok=True)
     coarse = Image.fromarray(np.uint8(rng.integers(0, 100, (4, 4, 3)) + TINTS[label]))
     coarse.resize((side, side), Image.Resampling.BICUBIC).save(file, quality=95)

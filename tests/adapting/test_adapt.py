@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections import Counter
 
 import numpy as np
 import onnxruntime
@@ -13,14 +14,41 @@ import torch
 
 import directcopy
 from directcopy import InputError
-from directcopy.adapting import blend, features, pairs, plan
+from directcopy.adapting import blend, features, fitting, pairs, plan
 from directcopy.adapting import run as recipe
+from directcopy.adapting.options import Options
+from directcopy.core.process_group import ALONE
+from directcopy.data import PixelFormat, open_collection
 from directcopy.encoder import pretrained
 from directcopy.encoder.embedding import loop
-from directcopy.encoder.encoder import Encoder, content_key, with_adapter
+from directcopy.encoder.encoder import Encoder, content_key, parts_of, with_adapter
 from directcopy.encoder.networks.backbones import build_backbone
 from directcopy.encoder.run_folder import RunFolder
 from directcopy.tasks.fit import adapt as api
+from directcopy.tasks.fit import networks
+from directcopy.training.run import Outcome
+
+
+@pytest.fixture(autouse=True, scope="module")
+def little_work():
+    small = {
+        "adapting.fitting.WIDTH": 96,
+        "adapting.fitting.TRAINED_WIDTH": 16,
+        "adapting.plan.VIEWS": 64,
+        "training.run._CALIBRATION_IMAGES": 32,
+        "tasks.evaluate.few_labels.DRAWS": 2,
+        "tasks.report.report._QUICK_MAP_POINTS": 12,
+        "tasks.report.report._MAP_POINTS": 12,
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in small.items():
+            patch.setattr(f"directcopy.{name}", value)
+        yield
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr(api, "write_adapted_report", lambda *_: None)
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +62,7 @@ def models(tinted, tinted_run, tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(tinted, models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("adapted") / "run"
-    directcopy.adapt(tinted, folder, from_=models, quiet=True)
+    directcopy.adapt(tinted, folder, from_=models, steps=2, quiet=True)
     return folder
 
 
@@ -43,14 +71,16 @@ def fresh_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / "cache"))
 
 
+@pytest.mark.usefixtures("no_report")
 def test_the_run_holds_the_frozen_output_beside_the_adapted_one(cli, run, tinted, models, tmp_path):
     words = ("adapt", tinted, "--out", tmp_path / "run", "--from", models[0], "--from", models[1])
-    outcome = cli(*words, "--json")
+    outcome = cli(*words, "--steps", 2, "--json")
     result = outcome.json
     assert {"model", "size", "images", "seconds", "agreement", "candidates"} <= set(result)
     (chosen,) = result["candidates"]
     assert (result["images"], chosen["chosen"], result["adapted"]) == (150, True, True)
-    assert chosen["name"] in outcome.err
+    assert chosen["name"].endswith(" + small-grid at 32 px" * 2)
+    assert chosen["name"].partition(" + small")[0] in outcome.err
     assert content_key(directcopy.load(tmp_path / "run")) == content_key(directcopy.load(run))
     assert "--overwrite" in cli(*words).refusal
 
@@ -65,6 +95,8 @@ def test_the_run_holds_the_frozen_output_beside_the_adapted_one(cli, run, tinted
     own, block = own - own.mean(0), block - block.mean(0)
     np.testing.assert_allclose(block / block.std(), own / own.std(), atol=1e-3)
     assert (encoder.spec.precision, encoder.spec.pretrained) == ("auto", False)
+    variances = [block.var(0).sum() for block in np.split(found.vectors, encoder.spec.block_starts, axis=1)]
+    np.testing.assert_allclose(variances / sum(variances), blend.USUAL.shares, rtol=0.2)
 
 
 def test_without_labels_neither_names_nor_test_images_count(tinted, models, tmp_path):
@@ -98,7 +130,7 @@ def test_labels_change_the_blend(cli, tmp_path):
     words = ("adapt", tmp_path / "x.npz", "--from", tmp_path / "model", "--alpha", 0.01, "--json", "--out")
     result = cli(*words, tmp_path / "run", "--labels", tmp_path / "x.npz").json
     (chosen,) = (each for each in result["candidates"] if each["chosen"])
-    assert chosen["name"] == "10% adapted, 90% frozen"
+    assert chosen["name"] == "90% frozen, 10% adapted"
     assert chosen["score"] > result["candidates"][2]["score"]
     assert "What was tried" in (tmp_path / "run/report.html").read_text("utf-8")
     assert cli(*words, tmp_path / "plain").status == 0
@@ -108,12 +140,13 @@ def test_labels_change_the_blend(cli, tmp_path):
 
 
 @pytest.fixture
-def adapt_by_a_clock(monkeypatch, tmp_path):
+def adapt_by_a_clock(monkeypatch, tmp_path, no_report):
     """`adapt` on a machine that is expected to embed an image of 160 pixels in a second.
 
     The clock says how long that takes in truth, and nothing else takes any time.
     """
     forward = Encoder.features
+    monkeypatch.setattr(plan, "VIEWS", 256)
     monkeypatch.setattr(features, "fetch", lambda _: None)
     monkeypatch.setattr(
         pretrained, "pretrained_backbone", lambda _, *shape: build_backbone("test_resnet", *shape)
@@ -135,7 +168,6 @@ def adapt_by_a_clock(monkeypatch, tmp_path):
         encoder = directcopy.adapt(images, run, from_=model, minutes=2, overwrite=True, quiet=True)
         return encoder, RunFolder(run).about()["summary"], now[0]
 
-    monkeypatch.setattr(api, "write_adapted_report", lambda *_: None)
     return adapt
 
 
@@ -155,30 +187,101 @@ def test_the_plan_keeps_to_the_minutes_and_only_an_overrun_heeds_the_clock(adapt
     assert content_key(adapt_by_a_clock(1, "busy")[0]) == content_key(planned)
 
 
-def test_sizes_and_advice():
+def test_sizes_and_advice(monkeypatch):
+    monkeypatch.setattr(plan, "_LEAST_TRAINING_MINUTES", 0.25)
     sizes = [plan.affordable_size(224, seconds, 5) for seconds in (300, 500, 600, 9000)]
     assert sizes == [224, 168, 112, 112]
-    for trains in (False, True):
-        with pytest.raises(InputError, match="too short") as refusal:
-            plan.plan_work(5000, 0, 3.0, 1, trains)
-        advised = int(str(refusal.value).split("Give --minutes ")[1].split()[0])
-        assert plan.plan_work(5000, 0, 3.0, advised, trains).images >= 100
-    assert plan.plan_work(50_000, 0, 0.001, 5, False) == plan.Plan(0, 256, 5000)
+    with pytest.raises(InputError, match="too short") as refusal:
+        plan.plan_work(5000, 0, 3.0, 1)
+    advised = int(str(refusal.value).split("Give --minutes ")[1].split()[0])
+    assert plan.plan_work(5000, 0, 3.0, advised).images >= 100
+    assert plan.plan_work(50_000, 0, 0.001, 5) == plan.Plan(plan.VIEWS, 5000)
+    assert plan.plan_work(50_000, 0, 0.1, 5).images + plan.VIEWS == 1500  # of 240 seconds, training takes 90
+
+
+@pytest.mark.parametrize(
+    ("side", "minutes", "backbone", "size", "each"),
+    [(20, 5, "small-grid", 20, 0.75), (90, 60, "medium-grid-64", 64, 9), (48, 600, "large-grid", 32, 90)],
+)
+def test_more_minutes_buy_longer_trained_and_larger_networks(
+    monkeypatch, side, minutes, backbone, size, each
+):
+    asked, images = [], open_collection(np.zeros((500, 4, 4, 3), np.uint8))
+    monkeypatch.setattr(plan, "_LEAST_TRAINING_MINUTES", 0.25)
+    monkeypatch.setattr(networks, "working_cores", lambda: 2)
+    monkeypatch.setattr(
+        networks, "_in_the_cache", lambda _, s, *__: asked.append(s) or Outcome(None, {}, True)
+    )
+    source = features.Source("", PixelFormat.plain(3), "auto")
+    job = recipe.Job(images, side, [source], None, Options(minutes), torch.device("cpu"), ALONE, 0, None)
+    networks.train_networks(job, 224, 1)
+    assert [(s["augment"], s["backbone"], s["size"], s["minutes"]) for s in asked] == [
+        (preset, backbone, size, pytest.approx(each)) for preset in ("symbols", "overhead")
+    ]
 
 
 @pytest.mark.usefixtures("fresh_cache")
-def test_its_network_takes_the_planned_steps_even_after_an_overrun(models, tmp_path, monkeypatch, caplog):
-    images = np.random.default_rng(0).integers(0, 120, (120, 16, 16, 3), np.uint8)
-    images[:, 2:5] += 130
+def test_the_networks_take_the_planned_steps_even_after_an_overrun(models, tmp_path, monkeypatch, caplog):
+    images = np.random.default_rng(0).integers(0, 256, (120, 16, 16, 3), np.uint8)
     monkeypatch.setattr(api, "DINOV2", models[1])
-    monkeypatch.setattr("directcopy.training.run.expected_steps", lambda *_: 3)
+    monkeypatch.setattr(plan, "_LEAST_TRAINING_MINUTES", 0.25)
+    monkeypatch.setattr("directcopy.training.run.expected_steps", lambda *_: 2)
     whole = directcopy.adapt(images, quiet=True)
+    assert whole.name == "tiny+small-grid+small-grid"
     monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / "other"))
     with monkeypatch.context() as busy:
         busy.setattr(recipe, "_TRAINING_LIMIT", -1)
         assert content_key(directcopy.adapt(images, quiet=True)) != content_key(whole)
-    assert "the small network was not trained to the end" in caplog.text
+    assert "training was cut short" in caplog.text
     assert content_key(directcopy.adapt(images, quiet=True)) == content_key(whole)
+
+
+@pytest.mark.usefixtures("fresh_cache")
+def test_the_frozen_models_features_are_cached_whatever_the_networks(run, tinted, models, monkeypatch):
+    names, encode = [], loop.encode
+    plain = directcopy.adapt(tinted, from_=models, quiet=True)
+    assert content_key(parts_of(directcopy.load(run))[0]) == content_key(with_adapter(plain, None))
+    monkeypatch.setattr(loop, "encode", lambda part, x: names.extend([part.name] * len(x)) or encode(part, x))
+    first = directcopy.embed(run, tinted).vectors  # the 60 test images are new to both parts
+    assert Counter(names) == {"test_vit+tiny": 60, "small-grid+small-grid": 210}
+    monkeypatch.setattr("directcopy.encoder.file.Joined", None)  # and now no network is even built
+    np.testing.assert_array_equal(directcopy.embed(run, tinted).vectors, first)
+
+
+def test_the_upright_network_fades_from_the_adapter_as_images_grow(models):
+    source = features.open_sources(models[1:], PixelFormat.plain(3), Options())
+    frozen, network = features.features_of(source, None, torch.device("cpu")), directcopy.load(models[1])
+    weights = [features.with_networks(frozen, [network] * 2, side).weights for side in (28, 48, 96, 480)]
+    np.testing.assert_allclose(weights, [[1, 1, 0], [1, 1, 0], [1, 1 / 16, 0], [1, 1e-4, 0]])
+
+
+def test_a_trained_block_is_whitened_gently():
+    deviations = torch.tensor([9.0, 3, 1, 0.1])
+    x = torch.randn(4000, 6, generator=torch.Generator().manual_seed(0)) * torch.cat(
+        [torch.ones(2), deviations]
+    )
+    variances = torch.linalg.eigvalsh((x @ fitting.whitening(x, 2, 6).T).T.cov()).flip(0)
+    np.testing.assert_allclose(variances, deviations**2 / (deviations**2 + (deviations**2).mean()), rtol=0.1)
+
+
+def test_labels_give_a_larger_share_to_the_block_that_is_clearly_better():
+    def are_right(mixture):  # another blend mends three images and spoils two
+        return np.roll(
+            np.arange(100) < 50 + 40 * (mixture.turned == 0.3) + (mixture.blend == 0.9),
+            2 * (mixture.blend == 0.9),
+        )
+
+    chosen, scores = blend.choose(blend.USUAL, are_right)
+    assert (chosen, scores[blend.USUAL]) == (blend.USUAL._replace(turned=0.3), 50)
+
+
+def test_images_that_teach_a_network_nothing_are_adapted_without(models, caplog):
+    images = np.random.default_rng(0).integers(0, 256, (100, 16, 16, 3), np.uint8)[
+        np.arange(2500).clip(max=99)
+    ]
+    encoder = directcopy.adapt(images, from_=models[1], steps=1, quiet=True)
+    assert (encoder.name, bool(encoder.adapter), encoder.spec.trained_dim) == ("tiny", True, 0)
+    assert "The small networks are left out" in caplog.text
 
 
 def test_every_command_takes_the_run(cli, run, tinted, tmp_path):
@@ -207,12 +310,12 @@ def test_every_command_takes_the_run(cli, run, tinted, tmp_path):
     assert (trained.status, "begins from the start of" in trained.err) == (0, True)
 
 
-def test_onnx_holds_both_networks_the_adapter_and_a_classifier(cli, tinted, models, tmp_path):
-    encoder = directcopy.adapt(tinted, tmp_path / "run", from_=models, quiet=True)
-    assert encoder.name == "test_vit+tiny"
+def test_onnx_holds_all_networks_the_adapter_and_a_classifier(cli, run, tinted, tmp_path):
+    encoder = directcopy.load(run)
+    assert encoder.name == "test_vit+tiny+small-grid+small-grid"
     words = (
         "export",
-        tmp_path / "run",
+        run,
         "--format",
         "onnx",
         "--out",
@@ -231,14 +334,14 @@ def test_onnx_holds_both_networks_the_adapter_and_a_classifier(cli, tinted, mode
     ]
 
 
-@pytest.mark.usefixtures("fresh_cache")
+@pytest.mark.usefixtures("fresh_cache", "no_report")
 def test_a_killed_adapt_keeps_its_features_and_embed_reuses_them(
     tinted, models, tmp_path, embedded, monkeypatch
 ):
     encode = loop.encode
 
     def dying(encoder, x):
-        if sum(embedded) > 300:
+        if sum(embedded) > 100:
             raise KeyboardInterrupt
         return encode(encoder, x)
 
@@ -248,21 +351,25 @@ def test_a_killed_adapt_keeps_its_features_and_embed_reuses_them(
     assert not (tmp_path / "run").exists()
     encoder = directcopy.adapt(tinted, tmp_path / "run", from_=models[1], augment="photos", quiet=True)
     directcopy.embed(encoder, tinted / "train")
-    assert sum(embedded) == 150 + 256  # each image once, and each view
+    assert sum(embedded) == 150 + plan.VIEWS  # each image once, and each view
 
 
-def test_two_processes_share_the_work_and_agree_with_one(tinted, models, tmp_path, monkeypatch):
+def test_two_processes_share_the_work_and_agree_with_one(run, tinted, models, tmp_path, monkeypatch):
     alone = directcopy.adapt(tinted, from_=models[1], quiet=True)
     monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / "cache"))
     (tmp_path / "job.py").write_text(
         "import os, sys, directcopy\n"
         "from directcopy.encoder.embedding import loop\n"
+        "from directcopy.adapting import fitting, plan\n"
+        "from directcopy.tasks.fit import adapt\n"
+        f"plan.VIEWS, fitting.WIDTH = {plan.VIEWS}, {fitting.WIDTH}\n"
+        "adapt.write_adapted_report = lambda *_: None\n"
         "count, encode = [], loop.encode\n"
         "loop.encode = lambda encoder, x: count.append(len(x)) or encode(encoder, x)\n"
-        "data, model, out = sys.argv[1:]\n"
-        "directcopy.embed(model, data, out + '/v.npz')\n"
+        "data, adapted, model, out = sys.argv[1:]\n"
+        "directcopy.embed(adapted, data, out + '/v.npz')\n"
         "open(out + '/count' + os.environ['RANK'], 'w').write(str(sum(count)))\n"
-        "directcopy.adapt(data, out + '/run', from_=model)\n"
+        "directcopy.adapt(data, out + '/run', from_=model, steps=0)\n"
     )
     launcher = (
         "-m",
@@ -274,13 +381,15 @@ def test_two_processes_share_the_work_and_agree_with_one(tinted, models, tmp_pat
         "2",
     )
     subprocess.run(
-        [sys.executable, *launcher, tmp_path / "job.py", tinted, models[1], tmp_path], check=True, timeout=240
+        [sys.executable, *launcher, tmp_path / "job.py", tinted, run, models[1], tmp_path],
+        check=True,
+        timeout=240,
     )
     counts = [int((tmp_path / f"count{rank}").read_text()) for rank in (0, 1)]
-    assert (sum(counts), min(counts) > 60) == (210, True)
+    assert (sum(counts), min(counts) > 120) == (2 * 210, True)  # the encoder has two parts
     stored = np.load(tmp_path / "v.npz")
     paths = [tinted / path for path in stored["paths"]]
-    np.testing.assert_allclose(stored["embeddings"], directcopy.load(models[1]).embed(paths), atol=1e-5)
+    np.testing.assert_allclose(stored["embeddings"], directcopy.load(run).embed(paths), atol=1e-4)
     np.testing.assert_allclose(directcopy.load(tmp_path / "run").embed(paths), alone.embed(paths), atol=1e-2)
 
 
@@ -302,6 +411,7 @@ def test_too_few_images_leave_the_model_as_it_is(cli, tinted, models, tmp_path):
         (["--eta", "0.3"], "1/4"),
         (["--eta", "0.249"], "Nothing is left"),
         (["--size", "3"], "at least 28"),
+        (["--steps", "-1"], "steps"),
     ],
 )
 @pytest.mark.usefixtures("fresh_cache")
@@ -338,25 +448,6 @@ def test_with_no_model_to_be_had_it_trains_and_says_so(cli, tmp_path, monkeypatc
     )
 
 
-@pytest.mark.parametrize(
-    ("kind", "side", "name"),
-    [
-        ("bar", 80, "tiny"),
-        ("cell", 16, "tiny+small-grid"),
-        ("scene", 16, "tiny"),
-    ],
-)
-def test_small_images_of_one_thing_get_a_network_of_their_own(models, monkeypatch, kind, side, name):
-    images = np.random.default_rng(0).integers(0, 120, (120, side, side, 3), np.uint8)
-    if kind == "bar":  # it has a place and a direction
-        images[:, side // 8 : side // 3] += 130
-    elif kind == "cell":
-        images[:, 5:11, 5:11] += np.arange(10, 130, dtype=np.uint8)[:, None, None, None]
-    monkeypatch.setattr(api, "DINOV2", models[1])
-    monkeypatch.setattr("directcopy.training.run.expected_steps", lambda *_: 1)
-    assert directcopy.adapt(images, quiet=True).name == name
-
-
 @pytest.mark.parametrize(("preset", "mirrored"), [(pairs.USUAL_PRESET, False), ("photos", True)])
 def test_views_are_mirrored_only_on_request(preset, mirrored):
     ramp = torch.arange(48, dtype=torch.uint8).mul(4).view(1, 1, 48, 1).expand(40, 48, 48, 3)
@@ -380,6 +471,7 @@ def test_a_failure_while_saving_keeps_the_earlier_run(run, tinted, models, tmp_p
     assert {path.name: path.read_bytes() for path in run.iterdir()} == before
 
 
+@pytest.mark.usefixtures("no_report")
 def test_satellite_images_gain_from_few_labels(dinov2, unpack, tmp_path):
     data = unpack("eurosat", 30)
     directcopy.adapt(data, tmp_path, from_=pretrained.RESNET, size=64, quiet=True)
@@ -399,6 +491,7 @@ def test_many_small_classes_lose_nothing(dinov2, unpack):
     assert both > frozen - 0.03 > 0.3
 
 
+@pytest.mark.usefixtures("no_report")
 def test_numpys_numbers_are_numbers_and_strict_holds_for_few_images(tinted, models, tmp_path):
     directcopy.adapt(
         tinted, tmp_path / "run", from_=models[1], seed=np.int64(1), alpha=np.float32(0.5), quiet=True

@@ -103,14 +103,25 @@ def test_coin_flips_give_little_confidence():
 def test_the_labels_choose_the_block_that_tells_the_classes_apart(telling):
     y = np.arange(600) % 3
     blocks = [blobs(y, 2.5), blobs(y, 0, seed=1)]
-    graph = fit_anchor_graph(np.hstack(blocks if telling == "frozen" else blocks[::-1]), frozen_dim=12)
+    graph = fit_anchor_graph(np.hstack(blocks if telling == "frozen" else blocks[::-1]), [12])
     fit = fitting.fit(graph, np.arange(30), y[:30])
     assert (fit.settings.blend < 0.35) if telling == "frozen" else (fit.settings.blend > 0.6)
 
 
+@pytest.mark.parametrize("telling", range(4))
+def test_a_trained_block_counts_as_far_as_the_labels_vouch_for_it(telling):
+    y = np.arange(600) % 3
+    blocks = [blobs(y, 4 * (at == telling), seed=at) for at in range(4)]
+    graph = fit_anchor_graph(np.hstack(blocks), [12, -24, -12])
+    fit = fitting.fit(graph, np.arange(30), y[:30])
+    shares = np.reshape(fit.settings.shares(4), (4, 2)).sum(1)
+    assert (shares.argmax(), shares.sum()) == (telling, pytest.approx(1))
+    assert np.mean(fit.weights.logits(graph.places(slice(None))).argmax(1).numpy() == y) > 0.9
+
+
 def test_with_one_label_a_class_the_blend_stays_near_a_half():
     y = np.arange(300) % 3
-    graph = fit_anchor_graph(np.hstack([blobs(y, 3), blobs(y, 0, seed=1)]), frozen_dim=12)
+    graph = fit_anchor_graph(np.hstack([blobs(y, 3), blobs(y, 0, seed=1)]), [12])
     assert fitting.fit(graph, np.arange(3), y[:3]).settings.blend == pytest.approx(0.45, abs=0.1)
 
 

@@ -49,11 +49,11 @@ def test_an_older_file_refuses_to_lose_a_class(data):
     assert not KEPT.exists()
 
 
-@pytest.mark.parametrize("frozen_dim", [0, 5])
-def test_the_memory_gives_back_vectors_and_labels_beyond_the_anchors(monkeypatch, frozen_dim):
+@pytest.mark.parametrize("starts", [(), (5,), (5, -4, -2)])
+def test_the_memory_gives_back_vectors_and_labels_beyond_the_anchors(monkeypatch, starts):
     monkeypatch.setattr(anchor_graph, "MOST_ANCHORS", 40)
     x, rows = np.float32(np.random.default_rng(0).normal(3, 1, (100, 12))), np.arange(0, 100, 3)
-    graph, numbers = anchor_graph.fit_anchor_graph(x, frozen_dim), np.arange(100)
+    graph, numbers = anchor_graph.fit_anchor_graph(x, starts), np.arange(100)
     memory = remember(
         graph, rows, Guesses(rows % 2, np.ones(len(rows))), np.uint64(numbers), numbers, rows, rows % 2
     )

@@ -3,6 +3,7 @@
 Each holds a `run` that was stopped half-way, its `images.npz`, and the vectors that its release gave for
 the first four images: from the start, from the stopped run, and after resuming to the end. Format 2
 also has an `adapted` run, with its vectors. Formats 3 and 4 are cut into tiles, at a size that is not square.
+Format 5 changed only adapted encoders. It holds one, with its vectors of format 2's images.
 """
 
 import shutil
@@ -18,7 +19,7 @@ from directcopy.encoder.versions import FORMAT_VERSION
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", sorted(set(range(1, FORMAT_VERSION + 1)) - {5}))
 def test_it_loads_evaluates_and_resumes(cli, tmp_path, version):
     folder = shutil.copytree(STORED / f"format-{version}", tmp_path / "copy")
     run, data, expected = folder / "run", folder / "images.npz", np.load(folder / "vectors.npz")
@@ -40,3 +41,10 @@ def test_an_adapted_run_loads_evaluates_and_reports(cli, tmp_path):
     np.testing.assert_allclose(found, np.load(folder / "adapted.npy"), atol=1e-4)
     assert cli("eval", run, data, "--json").json["trained"]["linear"] > 70
     assert "What the adapter keeps" in directcopy.report(run, data).html
+
+
+def test_an_encoder_with_trained_blocks_loads():
+    encoder = directcopy.load(STORED / "format-5/encoder.safetensors")
+    found = encoder.embed(np.load(STORED / "format-2/images.npz")["images"][:4])
+    np.testing.assert_allclose(found, np.load(STORED / "format-5/vectors.npy"), atol=1e-4)
+    assert encoder.spec.block_starts == (64, -16, -8)

@@ -88,7 +88,8 @@ def test_one_layer_holds_it_all_and_makes_few_labels_go_further(monkeypatch):
     whole, view = (np.float32(np.c_[signal, 3 * rng.normal(size=(600, 60))] @ mixing + 7) for _ in range(2))
     fit = fit_adapter(whole, view[:300], np.arange(300), [30, 50], [1, 1], fitting.usual_strength(600))
     x = torch.from_numpy(whole)
-    frozen, adapted = blend.blended(fit.weight, fit.sample, 30, 0.75)(x).detach().split([30, 64], dim=1)
+    layer = blend.blended([torch.eye(30, 80), fit.weight], fit.sample, blend.Mixture(0.75))
+    frozen, adapted = layer(x).detach().split([30, 64], dim=1)
     in_steps, own = (x - x.mean(0)) @ fit.basis @ fit.W.float().T, (x - x.mean(0))[:, :30]
     torch.testing.assert_close(
         adapted, in_steps / in_steps.norm() * 3 * (0.75 * 600) ** 0.5, atol=3e-3, rtol=0

@@ -1,8 +1,10 @@
-"""The adapter's inputs: a frozen model's own output and its later depths, and those of any joined to it."""
+"""An adapted encoder's features: each frozen model's output and later depths, then the trained networks'."""
 
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from typing import Any
 
 import torch
 
@@ -16,6 +18,8 @@ from directcopy.encoder.encoder import Encoder, reshaped, with_precision
 from directcopy.encoder.model import ModelLike, locate, open_model
 from directcopy.encoder.networks.depths import Depths, Joined, Layout, later_depths
 from directcopy.encoder.pretrained import NoWeights, backbone_of, fetch, nearest_size, pretrained_encoder
+
+_THUMBNAIL = 48  # pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +82,7 @@ class Features:
     widths: list[int]  # of the pieces
     weights: list[float]  # of the pieces, in the adapter's inputs
     description: str
+    trained: Sequence[tuple[int, int]] = ()  # where each trained network's columns start and end
 
 
 def features_of(sources: Sequence[Source], size: Size | None, device: torch.device) -> Features:
@@ -93,14 +98,44 @@ def features_of(sources: Sequence[Source], size: Size | None, device: torch.devi
         widths += [region.shape[1] for region in regions]
         weights += [1 / len(regions)] * len(regions)
         names.append(f"{source.name} at {brief(model.size)} px")
-    encoder = Encoder(
-        Joined(parts),
-        "+".join(model.name for model in frozen),
-        largest,
-        format,
-        [0.0] * format.channels,  # each part standardises the pixels for itself
-        [1.0] * format.channels,
-        pretrained=frozen[0].spec.pretrained,
-        precision=sources[0].precision,
+    encoder = _joined(parts, largest, format, frozen[0].spec.pretrained, sources[0].precision, device)
+    return Features(encoder, widths, weights, " + ".join(names))
+
+
+def with_networks(features: Features, networks: Sequence[Encoder], side: int) -> Features:
+    """Join on the trained `networks`. Of these, only the first is among the adapter's inputs.
+
+    Its weight there fades as the images' `side` grows. On thumbnails it shows the adapter which of a
+    pretrained model's features matter. On larger images it would lead the adapter away from their details.
+    """
+    if not networks:
+        return features
+    frozen: Any = features.encoder
+    parts, spec = list(frozen.backbone.parts), frozen.spec
+    for each in networks:
+        layout = Layout(each.name, each.size, each.channels, each.spec.mean, each.spec.std)
+        parts.append(Depths(each.backbone, layout._replace(trained_width=each.width), spec.size))
+    encoder = _joined(parts, spec.size, spec.format, spec.pretrained, spec.precision, frozen.device)
+    weights = [min(1, (_THUMBNAIL / side) ** 4), *[0] * (len(networks) - 1)]
+    names = [f"{each.name} at {brief(each.size)} px" for each in networks]
+    return Features(
+        encoder,
+        features.widths + [each.width for each in networks],
+        features.weights + weights,
+        " + ".join([features.description, *names]),
+        list(pairwise(accumulate([frozen.width, *(each.width for each in networks)]))),
     )
-    return Features(encoder.eval().to(device), widths, weights, " + ".join(names))
+
+
+def _joined(
+    parts: Sequence[Depths],
+    size: Size,
+    format: PixelFormat,
+    pretrained: bool,
+    precision: Precision,
+    device: torch.device,
+) -> Encoder:
+    whole = Joined(parts).to(device)
+    mean, std = [0.0] * format.channels, [1.0] * format.channels  # each part standardises for itself
+    encoder = Encoder(whole, whole.name, size, format, mean, std, pretrained=pretrained, precision=precision)
+    return encoder.eval().to(device)

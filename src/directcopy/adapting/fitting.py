@@ -1,4 +1,4 @@
-"""From frozen features to the adapter's matrix.
+"""From features to the adapter's matrix, and to those of the trained blocks.
 
 Two kinds of pairs teach it: an image with its own view, which says what to ignore, and an image with its
 nearest neighbours, which stand in for views that no augmentation can draw. The first kind finds the second.
@@ -15,14 +15,15 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from directcopy.core.errors import InputError
 from directcopy.method.adapter import AdapterConfig, CovarianceAccumulator, Moments, Solution, solve
 from directcopy.vectors.arrays import Rows, blocks, seeded_rows
 from directcopy.vectors.graph import neighbour_links
 
-WIDTH = 512
+WIDTH, TRAINED_WIDTH = 512, 256
+_TRAINED_KAPPA = 1
 _NEIGHBOUR_SHARE = 0.85  # of all pairs
 _MUTUAL_SHARE = 0.6  # of the links between neighbours
 _TWO_STEP_SHARE = 0.7  # of the pairs of neighbours: an image with a neighbour's neighbour
@@ -88,7 +89,7 @@ def fit_adapter(
             piece is the model's own output.
     """
     sample = torch.as_tensor(wholes[seeded_rows(len(wholes), _SAMPLED)])
-    mean, basis = sample.mean(0), _basis(sample, torch.from_numpy(views), widths, weights)
+    mean, basis = sample.mean(0), _basis(sample, torch.from_numpy(views), widths, weights, WIDTH)
     x = torch.cat([(block - mean) @ basis for _, block in blocks(wholes)])
     own_output = torch.cat([(block - mean)[:, : widths[0]].clone() for _, block in blocks(wholes)])
     sums = CovarianceAccumulator(x.shape[1])
@@ -110,6 +111,18 @@ def fit_adapter(
     return AdapterFit(sample, basis, averaged(first.W, second.W, _SECOND_ADAPTER_SHARE, x), moments, first)
 
 
+def whitening(sample: Tensor, start: int, end: int) -> Tensor:
+    """Return the matrix that makes a block of a trained network's features, which are these columns.
+
+    It only whitens them, and gently. Their training has already dropped what views do not share.
+    """
+    x = sample[:, start:end]
+    basis = _basis(x, x[:0], [end - start], [1], TRAINED_WIDTH)
+    variances, axes = torch.linalg.eigh((x @ basis).T.cov().double())
+    A = axes / (variances.clamp(min=0) + _TRAINED_KAPPA * variances.mean()).sqrt() @ axes.T
+    return pad(A.float().nan_to_num(0, 0, 0) @ basis.T, (start, sample.shape[1] - end))
+
+
 def averaged(first: Tensor, second: Tensor, share: float, x: Tensor) -> Tensor:
     """Return one matrix that gives the same inner products as both adapters' outputs, side by side.
 
@@ -122,20 +135,20 @@ def averaged(first: Tensor, second: Tensor, share: float, x: Tensor) -> Tensor:
     return axes * values.clamp(min=0).sqrt() @ axes.T  # type: ignore[no-any-return]
 
 
-def _basis(whole: Tensor, view: Tensor, widths: Sequence[int], weights: Sequence[float]) -> Tensor:
-    """Return the matrix that scales the features, and keeps at most their `WIDTH` strongest directions.
+def _basis(whole: Tensor, view: Tensor, widths: Sequence[int], weights: Sequence[float], most: int) -> Tensor:
+    """Return the matrix that scales the features, and keeps at `most` so many of their strongest directions.
 
     That basis is turned at random. A probe that standardised the principal axes themselves would undo λ.
     """
     variances = torch.stack([region.sum() for region in whole.var(0).split(list(widths))])
     scales = (torch.tensor(weights) / variances).sqrt().nan_to_num(posinf=0)
     scales = scales.repeat_interleave(torch.tensor(widths))
-    if len(scales) <= WIDTH:
+    if len(scales) <= most:
         return scales.diag()
     sample = torch.cat([whole - whole.mean(0), view - view.mean(0)]).mul_(scales)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        axes = torch.svd_lowrank(sample, min(WIDTH, len(sample) - 2), niter=1)[2]
+        axes = torch.svd_lowrank(sample, min(most, len(sample) - 2), niter=1)[2]
         return scales[:, None] * axes @ torch.linalg.qr(torch.randn(axes.shape[1], axes.shape[1])).Q  # type: ignore[no-any-return]
 
 

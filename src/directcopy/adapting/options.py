@@ -27,6 +27,7 @@ class Options:
     device: str = "auto"
     precision: Precision | None = None
     strict: bool = False
+    steps: int | None = None
 
     def checked(self) -> "Options":
         """Refuse any wrong option, and return them all as plain Python values."""
@@ -40,6 +41,7 @@ class Options:
             size=None if self.size is None else as_size(self.size),
             seed=request(None, {"seed": self.seed}).settings.seed,
             device=str(self.device),
+            steps=None if self.steps is None else request(None, {"steps": self.steps}).settings.steps,
         )
         if (plain.eta or 0) >= 0.25:
             raise InputError(

@@ -1,4 +1,4 @@
-"""What `adapt` does within its minutes: the size, the number of images, and how long a network is trained.
+"""What `adapt` does within its minutes: the size, the number of images, and how long its networks train.
 
 The plan comes from counted multiplications and a table of speeds. Nothing is timed, so the same command on
 the same machine gets the same plan, however busy the machine is and whatever the cache holds.
@@ -25,13 +25,13 @@ _DECODED_PIXELS = 2e8  # in a second, on one core
 
 _SIDES = (1, 0.75, 0.5)  # as shares of the model's own
 _PLANNED_SHARE = 0.8  # of the minutes. The rest is for starting, solving and saving, and for a slow day.
-_TRAINING_SHARE, _USUAL_TRAINING_SECONDS, _LEAST_TRAINING_SECONDS = 0.4, 45, 20
+_TRAINING_SHARE, _DECODING_SHARE = 0.3, 0.05  # of the minutes, for the small networks
+_LEAST_TRAINING_MINUTES, _IMAGES_FOR_FULL_TRAINING, _TRAINED_ON_PER_MINUTE = 0.25, 500, 2000
 _VIEWS_SHARE = 0.25  # of all that is embedded
 
 
 @dataclass(frozen=True)
 class Plan:
-    training_seconds: float  # 0 if no network is trained
     views: int
     images: int
 
@@ -46,19 +46,30 @@ def seconds_per_image(encoder: Encoder, side: int, processes: int) -> float:
     return (network + side**2 / (cores * _DECODED_PIXELS)) / processes
 
 
-def plan_work(images: int, labelled: int, image_seconds: float, minutes: float, trains: bool) -> Plan:
-    """Share the minutes out. A network that it `trains` gets about as long as embedding the images takes."""
-    training = min(max(images * image_seconds, _USUAL_TRAINING_SECONDS), _TRAINING_SHARE * 60 * minutes)
-    training = training if trains and training >= _LEAST_TRAINING_SECONDS else 0
-    affordable = int(min(1e9, (_PLANNED_SHARE * 60 * minutes - training) / image_seconds))
+def network_minutes(images: int, minutes: float) -> float:
+    """Return how long the small networks are trained together. It is 0 if that would be only a moment."""
+    planned = _TRAINING_SHARE * minutes * min(1, images / _IMAGES_FOR_FULL_TRAINING)
+    return planned if planned >= _LEAST_TRAINING_MINUTES else 0
+
+
+def network_images(side: int, minutes: float, processes: int) -> int:
+    """Return the most images that the small networks are trained on, if their files have this `side`."""
+    decoded = _DECODING_SHARE * 60 * minutes * working_cores() * _DECODED_PIXELS / side**2
+    return max(FEWEST_IMAGES, int(min(decoded, _TRAINED_ON_PER_MINUTE * minutes * processes)))
+
+
+def plan_work(images: int, labelled: int, image_seconds: float, minutes: float) -> Plan:
+    """Share out the minutes that training leaves. The plan is the same if `--steps` changes the training."""
+    left = _PLANNED_SHARE * minutes - network_minutes(images, minutes)
+    affordable = int(min(1e9, 60 * left / image_seconds))
     if affordable < FEWEST_VIEWS + FEWEST_IMAGES:
-        needed = (FEWEST_VIEWS + FEWEST_IMAGES) * image_seconds / (_PLANNED_SHARE - _TRAINING_SHARE * trains)
+        needed = (FEWEST_VIEWS + FEWEST_IMAGES) * image_seconds / (_PLANNED_SHARE - _TRAINING_SHARE)
         raise InputError(
             f"--minutes is too short to put {FEWEST_IMAGES} images and their views through this model. "
             f"Give --minutes {1 + int(needed / 60)} or more, or a smaller --size."
         )
     views = min(VIEWS, int(_VIEWS_SHARE * affordable))
-    return Plan(training, views, min(images, MOST_IMAGES, max(FEWEST_IMAGES, affordable - views - labelled)))
+    return Plan(views, min(images, MOST_IMAGES, max(FEWEST_IMAGES, affordable - views - labelled)))
 
 
 def affordable_size(full: Size, seconds: float, minutes: float) -> Size:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from directcopy.adapting import blend as blending
-from directcopy.adapting.features import Features, Source, features_of
-from directcopy.adapting.fitting import AdapterFit, fit_adapter, usual_strength
+from directcopy.adapting.blend import USUAL, Mixture, blended, choose, cross_validated
+from directcopy.adapting.features import Features, Source, features_of, with_networks
+from directcopy.adapting.fitting import fit_adapter, usual_strength, whitening
 from directcopy.adapting.options import Options
 from directcopy.adapting.pairs import USUAL_PRESET, Views, agreement
 from directcopy.adapting.plan import (
@@ -22,14 +23,13 @@ from directcopy.adapting.plan import (
     seconds_per_image,
     smaller_size_cost,
 )
-from directcopy.adapting.sampling import distinct, shared_layout, shuffled
+from directcopy.adapting.sampling import distinct, shuffled
 from directcopy.core import progress
 from directcopy.core.device import tune_process
 from directcopy.core.errors import InputError
 from directcopy.core.process_group import ProcessGroup
 from directcopy.core.sizes import Size
 from directcopy.data import Collection, Skipped
-from directcopy.data.preprocess import prepare_all
 from directcopy.data.warnings import DEGENERATE, are_flat, sameness
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.embedding.loop import View, embed
@@ -37,11 +37,8 @@ from directcopy.encoder.encoder import Encoder, with_adapter
 from directcopy.method.adapter import AdapterConfig
 
 MOST_LABELLED = 500
-# Images this small get a network of their own, if they share this much of a layout. That measure is 0.00 for
-# pieces of a scene (eurosat, histology), 0.2 for CIFAR-10, and 0.4 to 0.8 for digits, clothes and cells.
-SMALL_SIDE, _LEAST_LAYOUT = 64, 0.05
 # On a slow or busy machine, these stages stop when this share of the time that is left has gone.
-_TRAINING_LIMIT, _VIEWS_LIMIT = 0.65, 0.4
+_TRAINING_LIMIT, _VIEWS_LIMIT = 0.55, 0.4
 _RESERVE, _MOST_RESERVED_SECONDS = 0.15, 20  # for solving and saving
 
 
@@ -55,9 +52,7 @@ class Job:
     device: torch.device
     group: ProcessGroup
     ends: float  # by `time.monotonic`
-    # Trains a network, given its planned minutes and a deadline, and says whether that was enough to finish.
-    # None if the user named the models.
-    train: Callable[[float, float], tuple[Source, bool]] | None = None
+    train: Callable[["Job", Size, float], list[Encoder]]  # `train_networks`
     overruns: list[str] = field(default_factory=list)  # the work that the clock cut short
 
     def deadline(self, share: float = 1) -> float:
@@ -100,8 +95,8 @@ class Adaptation:
     reason: str
     preset: str = USUAL_PRESET
     strength: AdapterConfig | None = None  # None if the frozen model is left alone
-    blend: float = 0
-    scores: dict[float, float] = field(default_factory=dict)  # of each blend on the labels, in percent
+    mixture: Mixture = USUAL
+    scores: dict[Mixture, float] = field(default_factory=dict)  # on the labels, in percent
     agreement: float | None = None
     spectrum: dict[str, Any] = field(default_factory=lambda: {"rho": [], "kept": [], "directions": []})
     embedded: Embeddings | None = None  # the images that the adapter was fitted to
@@ -118,19 +113,11 @@ def adapt_to(job: Job) -> Adaptation:
         lack = f"the data has only {progress.counted(len(sample), 'different image')}"
         return _left_alone(job, len(sample), lack, "Add more")
 
-    features, size, image_seconds, remarks = _at_affordable_size(job)
-    labelled, trains = min(len(job.labelled or ()), MOST_LABELLED), _needs_own_network(job, sample)
-    plan = plan_work(len(job.collection), labelled, image_seconds, job.options.minutes, trains)
-    preset, sources = job.options.augment or USUAL_PRESET, list(job.sources)
-    if job.train and plan.training_seconds:
-        trained, finished = job.train(plan.training_seconds / 60, job.deadline(_TRAINING_LIMIT))
-        if not finished:
-            job.overruns.append("the small network was not trained to the end")
-        sources.append(trained)
-        features = features_of(sources, size, job.device)
+    features, image_seconds, remarks = _at_affordable_size(job)
+    labelled, preset = min(len(job.labelled or ()), MOST_LABELLED), job.options.augment or USUAL_PRESET
+    plan = plan_work(len(job.collection), labelled, image_seconds, job.options.minutes)
     progress.note("\n".join([f"Adapting {features.description}.", *remarks]))
-    if plan.training_seconds:
-        remarks.append("The images are small, so a network that was trained on them is joined in.")
+    features = with_networks(features, job.train(job, features.encoder.size, _TRAINING_LIMIT), job.side)
 
     wholes, views, viewed = _pairs(job, plan, features.encoder, preset)
     if len(wholes) < FEWEST_IMAGES:
@@ -143,20 +130,22 @@ def adapt_to(job: Job) -> Adaptation:
         fit = job.group.on_first(
             lambda: fit_adapter(wholes.stored, views, viewed, features.widths, features.weights, strength)
         )
-    blend, scores, why = _blend(job, features, fit)
+        blocks = [torch.eye(frozen_dim, features.encoder.width), fit.weight]
+        blocks += job.group.on_first(lambda: [whitening(fit.sample, *each) for each in features.trained])
+    mixture, scores, why = _mixture(job, features.encoder, blocks, fit.sample)
     if job.overruns:
         remarks.append(overrun_warning(job.overruns))
         progress.warn(remarks[-1])
-    layer = blending.blended(fit.weight, fit.sample, frozen_dim, blend)
+    layer = blended(blocks, fit.sample, mixture)
     return Adaptation(
-        with_adapter(features.encoder, layer.to(job.device), frozen_dim),
-        " + ".join(source.name for source in sources),
+        with_adapter(features.encoder, layer.to(job.device), frozen_dim, sum(map(len, blocks[2:]))),
+        " + ".join(source.name for source in job.sources),
         features.description,
         len(wholes),
         " ".join([why, *remarks]),
         preset,
         strength,
-        blend,
+        mixture,
         scores,
         agreement(*(torch.from_numpy(rows[:, :frozen_dim]) for rows in (wholes.stored[viewed], views))),
         fit.spectrum(),
@@ -180,30 +169,20 @@ def _left_alone(job: Job, images: int, lack: str, fix: str, skipped: Sequence[Sk
     return Adaptation(encoder, first.name, first.name, images, reason, skipped=list(skipped))
 
 
-def _at_affordable_size(job: Job) -> tuple[Features, Size | None, float, list[str]]:
-    """Return the features, their size, the seconds that an image is expected to take, and what to tell."""
+def _at_affordable_size(job: Job) -> tuple[Features, float, list[str]]:
+    """Return the features, the seconds that an image is expected to take, and what to tell."""
 
-    def at(size: Size | None) -> tuple[Features, Size | None, float]:
+    def at(size: Size | None) -> tuple[Features, float]:
         features = features_of(job.sources, size, job.device)
         seconds = seconds_per_image(features.encoder, job.side, job.group.size)
-        return features, size, job.group.largest(seconds)[0]
+        return features, job.group.largest(seconds)[0]
 
     usual, first = at(job.options.size), job.sources[0]
-    full, seconds = first.size_near(job.options.size), usual[2] * len(job.collection)
+    full, seconds = first.size_near(job.options.size), usual[1] * len(job.collection)
     affordable = affordable_size(full, seconds, job.options.minutes)
     if job.options.size or affordable == full or (smaller := first.size_near(affordable)) == full:
         return *usual, []
     return *at(smaller), [smaller_size_cost(full, smaller, seconds)]
-
-
-def _needs_own_network(job: Job, sample: Collection) -> bool:
-    """Return whether these are small images of one thing each, whose layout a small network can learn.
-
-    Pieces of a scene, such as a satellite's, have no layout.
-    """
-    if not job.train or job.side > SMALL_SIDE:
-        return False
-    return shared_layout(prepare_all(sample, 32, job.sources[0].format).images) >= _LEAST_LAYOUT
 
 
 def _pairs(job: Job, plan: Plan, encoder: Encoder, preset: str) -> tuple[Embeddings, np.ndarray, np.ndarray]:
@@ -232,25 +211,22 @@ def _pairs(job: Job, plan: Plan, encoder: Encoder, preset: str) -> tuple[Embeddi
     return wholes, np.concatenate(views)[viewed >= 0], viewed[viewed >= 0]
 
 
-def _blend(job: Job, features: Features, fit: AdapterFit) -> tuple[float, dict[float, float], str]:
-    """Return the blend, each blend's accuracy on the labels if there are any, and a sentence on why."""
-    usual = blending.USUAL_BLEND
+def _mixture(
+    job: Job, encoder: Encoder, blocks: Sequence[Tensor], sample: Tensor
+) -> tuple[Mixture, dict[Mixture, float], str]:
+    """Return the mixture, the accuracy of each on the labels if there are any, and a sentence on why."""
+    usual = USUAL if len(blocks) > 2 else Mixture(USUAL.blend)
     if not job.labelled:
-        return usual, {}, "Each vector holds the frozen model's own output beside the adapter's."
-    some = job.distinct(job.labelled, MOST_LABELLED)
-    known = job.embed(features.encoder, some, "labelled images", job.ends)
+        others = "the adapter's" + " and that of two small networks trained on the images" * bool(
+            usual.upright
+        )
+        return usual, {}, f"Each vector holds the frozen model's own output beside {others}."
+    known = job.embed(encoder, job.distinct(job.labelled, MOST_LABELLED), "labelled images", job.ends)
     x, labels = torch.from_numpy(known.vectors), known.collection.labels
-    frozen_dim = features.widths[0]
-    layers = (blending.blended(fit.weight, fit.sample, frozen_dim, blend) for blend in blending.BLENDS)
-    right = [blending.cross_validated(layer(x).detach(), labels) for layer in layers]
-    chosen = blending.BLENDS[blending.clear_winner(right, blending.BLENDS.index(usual))]
-    scores = {
-        blend: round(100 * float(hits.mean()), 1) for blend, hits in zip(blending.BLENDS, right, strict=True)
-    }
-    verdict = "No other blend is clearly better" if chosen == usual else "That is the best blend"
-    why = (
-        f"The adapter's output makes {chosen:.0%} of each vector, and the frozen model's own the rest. "
-        f"{verdict} by cross-validation on {len(known)} labelled images."
+    chosen, scores = choose(
+        usual, lambda each: cross_validated(blended(blocks, sample, each)(x).detach(), labels)
     )
+    verdict = "No other blend is clearly better" if chosen == usual else "That is the best blend"
+    why = f"Each vector is {chosen}. {verdict} by cross-validation on {len(known)} labelled images."
     progress.note(why)
     return chosen, scores, why

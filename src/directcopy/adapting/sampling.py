@@ -1,11 +1,8 @@
-"""Which images `adapt` looks at, in what order, and what it can tell from their pixels alone."""
+"""Which images `adapt` looks at, and in what order."""
 
-import math
 from typing import Any
 
 import numpy as np
-import torch
-from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 from directcopy.data import Collection, PixelFormat, Skipped
 from directcopy.data.items import are_boxes, are_regions
@@ -43,18 +40,6 @@ def distinct(images: Collection, most: int, format: PixelFormat, strict: bool) -
         if len(rows) >= most:
             break
     return images.select(list(rows.values())[:most])
-
-
-def shared_layout(images: np.ndarray) -> float:
-    """Return the mean correlation between two of these images (N, H, W, C), by brightness or by edges.
-
-    It is 0 for pieces of a larger scene, and high if each image shows one thing in about the same place.
-    """
-    grey, count = torch.from_numpy(images).float().mean(3), len(images)
-    edges = torch.hypot(*torch.gradient(grey, dim=(1, 2)))[:, 1:-1, 1:-1]  # the border's are always stronger
-    maps = torch.stack([adaptive_avg_pool2d(plane, 8).flatten(1) for plane in (grey, edges)])
-    maps = normalize(maps - maps.mean(2, keepdim=True), dim=2)
-    return float((maps @ maps.mT).triu(1).sum((1, 2)).max()) / math.comb(count, 2)
 
 
 def choosing_labels(labels: Any, data: Collection) -> Collection:

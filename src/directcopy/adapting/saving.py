@@ -15,12 +15,8 @@ def save_run(run: RunFolder, job: Job, result: Adaptation, seconds: float) -> No
     start = job.sources[0].frozen(job.options.size)
     start.reading = result.encoder.reading
     blends = [
-        {
-            "name": f"{blend:.0%} adapted, {1 - blend:.0%} frozen",
-            "score": score,
-            "chosen": blend == result.blend,
-        }
-        for blend, score in result.scores.items()
+        {"name": str(mixture), "score": score, "chosen": mixture == result.mixture}
+        for mixture, score in result.scores.items()
     ]
     only = [{"name": result.description, "score": None, "chosen": True}] if result.strength else []
     summary = {
@@ -34,13 +30,14 @@ def save_run(run: RunFolder, job: Job, result: Adaptation, seconds: float) -> No
         "overran": bool(job.overruns),
         "reason": result.reason,
     }
-    recipe: dict[str, Any] = result.strength._asdict() | {"blend": result.blend} if result.strength else {}
+    recipe: dict[str, Any] = result.strength._asdict() | result.mixture._asdict() if result.strength else {}
     settings = {
         "model": result.description,
         "augment": result.preset,
         **recipe,
         "precision": result.encoder.spec.precision,
         "minutes": job.options.minutes,
+        "steps": job.options.steps,
         "seed": job.options.seed,
     }
     adaptation = {

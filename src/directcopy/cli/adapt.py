@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL",
         help="the model to adapt (default: facebook/dinov2-small); repeat it to join several",
     )
-    add_labels(parser, "labels that decide how much the adapter counts in each vector")
+    add_labels(parser, "labels that decide how much each part of a vector counts")
     parser.add_argument(
         "--minutes",
         type=float,
@@ -52,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     chosen.add_argument("--alpha", type=float, help="the paper's α; a smaller one adapts harder")
     chosen.add_argument("--eta", type=float, help="the paper's η; a larger one drops more features")
+    chosen.add_argument("--steps", type=int, help="the training steps of each small network; 0 trains none")
 
 
 def run(args: argparse.Namespace) -> Result:

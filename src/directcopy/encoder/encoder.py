@@ -35,6 +35,7 @@ CHECKED_IMAGES = 4
 _LOWEST_COSINE, _LOWEST_ADAPTED_COSINE = 0.99, 0.97
 
 _content_keys: weakref.WeakKeyDictionary[nn.Module, dict[int, str]] = weakref.WeakKeyDictionary()
+_halves: weakref.WeakKeyDictionary[nn.Module, tuple[Joined, Joined]] = weakref.WeakKeyDictionary()
 
 
 class Encoder(nn.Module):
@@ -72,13 +73,16 @@ class Encoder(nn.Module):
         *,
         pretrained: bool = False,
         frozen_dim: int = 0,
+        trained_dim: int = 0,
         precision: Precision = "float32",
     ) -> None:
         super().__init__()
         self.width = feature_width(backbone, name, format.channels, size)  # of the backbone's outputs
         self.backbone, self.adapter = backbone, adapter
         lay_out(backbone)
-        self.spec = Spec(name, size, format, tuple(mean), tuple(std), pretrained, frozen_dim, precision)
+        self.spec = Spec(
+            name, size, format, tuple(mean), tuple(std), pretrained, frozen_dim, precision, trained_dim
+        )
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
         # Loads the encoder that this one was made from, if that is known.
@@ -197,12 +201,33 @@ def _checksum(value: Tensor) -> int:
     return int(value.view(words).sum(dtype=words))
 
 
-def with_adapter(encoder: Encoder, adapter: nn.Linear | None, frozen_dim: int = 0) -> Encoder:
+def with_adapter(
+    encoder: Encoder, adapter: nn.Linear | None, frozen_dim: int = 0, trained_dim: int = 0
+) -> Encoder:
     """Return an encoder with another adapter, which shares this one's backbone."""
     other = copy.copy(encoder)
     other._modules, other._buffers = dict(encoder._modules), dict(encoder._buffers)
-    other.adapter, other.spec = adapter, replace(encoder.spec, frozen_dim=frozen_dim)
+    other.adapter, other.spec = adapter, replace(encoder.spec, frozen_dim=frozen_dim, trained_dim=trained_dim)
     return other
+
+
+def parts_of(encoder: Encoder) -> list[Encoder]:
+    """Return encoders whose outputs, side by side, are the backbone's. Each is run and cached by itself.
+
+    The networks that `adapt` trained are a part of their own, so a pretrained model's features serve any run.
+    """
+    whole: Any = encoder.backbone
+    first, last = with_adapter(encoder, None), with_adapter(encoder, None)
+    widths = [part.layout.trained_width for part in whole.parts] if isinstance(whole, Joined) else []
+    if all(widths) or not any(widths):
+        return [first]
+    if whole not in _halves:
+        _halves[whole] = Joined(whole.parts[: widths.count(0)]), Joined(whole.parts[widths.count(0) :])
+    for part, half in zip((first, last), _halves[whole], strict=True):
+        part.backbone, part.spec = half, replace(part.spec, backbone=half.name)
+    first.width, last.width = encoder.width - sum(widths), sum(widths)
+    last.spec = replace(last.spec, precision="float32")
+    return [first, last]
 
 
 def with_precision(encoder: Encoder, precision: Precision | None) -> Encoder:
@@ -269,13 +294,20 @@ def as_input(pixels: np.ndarray, encoder: Encoder) -> Tensor:
 
 
 def runner_of(encoder: Encoder) -> Runner:
-    return runner_for(encoder.backbone, encoder.spec.precision, round(area(encoder.size) ** 0.5))
+    """Return the runner of the encoder's first part, which does nearly all the work."""
+    return runner_for(parts_of(encoder)[0].backbone, encoder.spec.precision, round(area(encoder.size) ** 0.5))
+
+
+def fall_back(encoder: Encoder) -> None:
+    for part in parts_of(encoder):
+        runner_of(part).fall_back()
 
 
 @torch.no_grad()
 def encode(encoder: Encoder, x: Tensor) -> np.ndarray:
     """Return the float32 vectors (N, dim) of a batch. This changes no buffer, and is thread-safe."""
-    features = runner_of(encoder).on_batch(encoder.backbone, encoder.features, x).to(x)
+    outputs = [runner_of(part).on_batch(part.backbone, part.features, x).to(x) for part in parts_of(encoder)]
+    features = torch.cat(outputs, 1)
     return (encoder.adapter(features) if encoder.adapter else features).float().cpu().numpy()
 
 
@@ -302,6 +334,6 @@ def check_runner(encoder: Encoder, x: Tensor) -> None:
         fault = f"the network fails ({error!s:.100})"
     if fault:
         tried = f"In {runner.name} on {runner.device}"
-        runner.fall_back()
+        fall_back(encoder)
         progress.warn(f"{tried}, {fault}. So {runner.name} is used, which is slower.")
     runner.checked.add(bool(encoder.adapter))

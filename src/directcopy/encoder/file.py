@@ -4,8 +4,8 @@ The backbone's weights keep their own names, and an adapter's begin with `ADAPTE
 with `EXTRA` belong to what is built on the encoder, and are passed over. The metadata's `checksum` covers
 all the rest.
 
-Format 3 is the same with no `spec`. Format 2 also has a square size, a squash and no `reading`. Format 1 has
-no adapter and no parts either.
+Format 4 is the same with no trained blocks, and format 3 has no `spec` at all. Format 2 also has a square
+size, a squash and no `reading`. Format 1 has no adapter and no parts either.
 """
 
 import hashlib
@@ -48,7 +48,9 @@ def write_encoder(
     weights = storable(encoder.backbone.state_dict())
     adapter = storable(encoder.adapter.state_dict(prefix=ADAPTER)) if encoder.adapter else {}
     reading = {"reading": stored} if (stored := encoder.reading.to_dict()) else {}
-    spec = {name: getattr(encoder.spec, name) for name in ("pretrained", "frozen_dim", "precision")}
+    spec = {
+        name: getattr(encoder.spec, name) for name in ("pretrained", "frozen_dim", "trained_dim", "precision")
+    }
     facts = {"format_version": FORMAT_VERSION, **description(encoder), "spec": spec, **reading}
     metadata = {key: value if isinstance(value, str) else json.dumps(value) for key, value in facts.items()}
     metadata["checksum"] = checksum([_backbone_digest(metadata, weights), metadata], adapter)
@@ -78,6 +80,7 @@ class Saved(NamedTuple):
     reading: ReadOptions
     adapter: nn.Linear | None
     digest: str  # of all that decides the backbone's outputs
+    parts: int  # how many `parts_of` gives
 
 
 def load_encoder(path: Path) -> Encoder:
@@ -102,7 +105,7 @@ def read_encoder(path: Path) -> tuple[Saved, Callable[[], Encoder]]:
         # Before format 4, only the tag in a published model's name told of it.
         facts = json.loads(metadata["spec"]) if "spec" in metadata else {"pretrained": "." in name}
         spec = Spec(name, size, format, tuple(stored["mean"]), tuple(stored["std"]), **facts)
-        reading = stored_reading(path)
+        reading, layouts = stored_reading(path), json.loads(metadata.get("parts", "[]"))
 
     def build() -> Encoder:
         with refusing_damage(path):
@@ -110,8 +113,8 @@ def read_encoder(path: Path) -> tuple[Saved, Callable[[], Encoder]]:
                 backbone = (
                     Student.from_layout(json.loads(metadata["student"]), size)
                     if "student" in metadata
-                    else Joined.from_layout(json.loads(metadata["parts"]), size)
-                    if "parts" in metadata
+                    else Joined.from_layout(layouts, size)
+                    if layouts
                     else build_backbone(name, format.channels, size)
                 )
             backbone.load_state_dict(weights)
@@ -119,7 +122,7 @@ def read_encoder(path: Path) -> tuple[Saved, Callable[[], Encoder]]:
         encoder.reading = reading
         return encoder
 
-    return Saved(spec, reading, adapter, digest), build
+    return Saved(spec, reading, adapter, digest, 1 + any("trained_width" in each for each in layouts)), build
 
 
 def read_metadata(path: Path) -> dict[str, str]:

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 
 from directcopy.core.errors import InputError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # What reading a file raises when its bytes, or the values that they hold, are not as expected.
 _BAD_VALUES = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 READ_ERRORS = (OSError, EOFError, SafetensorError, pickle.UnpicklingError, *_BAD_VALUES)

@@ -18,7 +18,7 @@ from directcopy.core.outputs import Outputs
 from directcopy.core.terminal import speaking
 from directcopy.data import Data, ReadFlags, ReadOptions, read_data
 from directcopy.encoder.model import ModelLike
-from directcopy.encoder.run_folder import ENCODER
+from directcopy.encoder.run_folder import ENCODER, RunFolder
 from directcopy.page.brush import Brush
 from directcopy.page.folder import LABELS, LOCK, RUN, read_settings, remember_port
 from directcopy.page.opening import open_project
@@ -26,6 +26,7 @@ from directcopy.page.project import Project
 from directcopy.page.routes import build_app
 from directcopy.page.server import HOST, listen, serving
 from directcopy.page.start import Startup
+from directcopy.page.training import AWAITS_TRAINING, train_meanwhile
 from directcopy.tasks.context import Flags, open_context, whole_number
 
 
@@ -88,6 +89,8 @@ def label(
             progress.note(f"Ready. Your work is saved at once in {path.parent}. Ctrl-C stops the page.")
             with suppress(KeyboardInterrupt):
                 project.session.graph()  # the picks need it, and the browser is still starting
+                if model is None:
+                    train_meanwhile(project, device)
                 while True:
                     time.sleep(1)
         for problem in project.problems():
@@ -195,4 +198,5 @@ def _adapt(
     show()
     from directcopy.tasks.fit.adapt import adapt  # it is slow to import, and only a first start needs it
 
-    adapt(data, run, overwrite=True, quiet=True, **options)
+    encoder = adapt(data, run, steps=0, overwrite=True, quiet=True, **options)
+    RunFolder(run).record(**{AWAITS_TRAINING: bool(encoder.adapter)})

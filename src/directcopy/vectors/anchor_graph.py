@@ -6,6 +6,7 @@ nearest to it. No label is involved, so all of this is computed once for a colle
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from directcopy.vectors.graph import smoothed
 
 MOST_ANCHORS, MOST_AXES = 5000, 512
 NEAREST, _IN_FULL = 12, 5  # anchors
+# The blocks that say how alike images are where no label has a say. Only labels can vouch for a trained one.
+WITHOUT_LABELS = slice(2)
 
 
 class AnchorNeighbours(NamedTuple):
@@ -69,7 +72,7 @@ class AnchorIndex(nn.Module):
 
 
 class FeatureBlock(NamedTuple):
-    """The frozen model's columns of the vectors, or the adapted ones, or else all of them."""
+    """The frozen model's columns of the vectors, the adapted ones, a trained network's, or else all."""
 
     anchor_index: AnchorIndex
     smoothed: Tensor  # a row for each anchor
@@ -90,16 +93,19 @@ class AnchorGraph(NamedTuple):
         return [block.places.select(rows) for block in self.blocks]
 
 
-def fit_anchor_graph(vectors: Rows, frozen_dim: int = 0, rows: np.ndarray | None = None) -> AnchorGraph:
+def fit_anchor_graph(
+    vectors: Rows, starts: Sequence[int] = (), rows: np.ndarray | None = None
+) -> AnchorGraph:
     """Draw anchors from the images `rows`, by default all, and find the nearest for every row of `vectors`.
 
     Args:
-        frozen_dim: The number of leading columns that are a frozen model's own output, or 0.
+        starts: The columns at which the vectors' later blocks begin, as in `Spec.block_starts`.
     """
     rows = np.arange(len(vectors)) if rows is None else rows
     anchored = rows[seeded_rows(len(rows), MOST_ANCHORS)]
     sample, indexes = torch.as_tensor(vectors[anchored]).float(), []
-    for start, end in ((0, frozen_dim), (frozen_dim, None)) if frozen_dim else ((0, None),):
+    width = vectors.shape[1]
+    for start, end in pairwise([0, *(start % width for start in starts), width]):
         x = sample[:, start:end]
         centre = x.mean(0)
         axes = (

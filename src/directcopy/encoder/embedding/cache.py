@@ -113,10 +113,12 @@ class VectorCache:
         with suppress(OSError):  # another process removed the entry
             (self.folder / f"alias-{alias}-{self.record['vector'].shape[0]}").touch()
 
-    def prune_others(self) -> None:
+    def prune_others(self, *spared: "VectorCache") -> None:
         """Remove the entries that were used longest ago."""
         others = []
-        for folder in set(self.folder.parent.glob("[0-9a-f]" * 16)) - {self.folder}:
+        for folder in set(self.folder.parent.glob("[0-9a-f]" * 16)) - {
+            each.folder for each in (self, *spared)
+        }:
             with suppress(OSError):  # another process removed it, or it is not ours
                 others.append(
                     ((folder / "about.json").stat().st_mtime_ns, (folder / "records").stat().st_size, folder)

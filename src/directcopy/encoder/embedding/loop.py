@@ -1,13 +1,14 @@
 """The one loop from images to vectors.
 
 It streams from the files, decodes while the network runs, and caches the backbone's outputs. An adapter is
-applied when they are read, so encoders that differ only in their adapters share the work.
+applied when they are read, and each of the backbone's parts has a cache entry of its own. So encoders that
+differ only in their adapters, or in the network that `adapt` trained, share the work.
 """
 
 import json
 import math
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Protocol
@@ -40,15 +41,18 @@ from directcopy.encoder.encoder import (
     check_runner,
     content_key,
     encode,
+    fall_back,
     needs_check,
+    parts_of,
     runner_of,
-    with_adapter,
 )
 from directcopy.encoder.file import Saved
 
 SKETCH_SIDE = 16
 _ROWS_AT_ONCE = 1024
 _CORES_FED_BY_A_THREAD = 4
+
+Addition = tuple[np.ndarray, np.ndarray]  # to a cache entry: index rows, and the records that are new
 
 
 class View(Protocol):
@@ -83,34 +87,35 @@ def embed(
         at_least: Go on past the deadline until this many images are done.
         saved: The encoder's file. `cached` then finds these vectors by it.
     """
-    frozen = with_adapter(encoder, None)
-    record = _record(encoder.width, encoder.channels)
-    keys = collection.items["key"]
+    parts, keys = parts_of(encoder), collection.items["key"]
     group.require_same_images(len(collection))
 
-    def look_up() -> tuple[VectorCache, np.ndarray]:
-        store = group.on_each(lambda: VectorCache(_cache_name(frozen, view), encoder.name, record))
-        return store, np.flatnonzero(np.any(group.gather(store.find("key", keys)["record"] < 0), axis=0))
+    def look_up() -> tuple[list[VectorCache], dict[VectorCache, Encoder], np.ndarray]:
+        """Return each part's entry, the entries that lack some images with their parts, and those images."""
+        stores = group.on_each(lambda: [_entry(part, view) for part in parts])
+        lacks = np.any(group.gather([store.find("key", keys)["record"] < 0 for store in stores]), axis=0)
+        lacking = {stores[at]: parts[at] for at in np.flatnonzero(lacks.any(1))}
+        return stores, lacking, np.flatnonzero(lacks.any(0))
 
-    store, missing = look_up()
+    stores, lacking, missing = look_up()
     if len(missing) and _falls_back(encoder, collection.select(missing), group):
-        store, missing = look_up()
+        stores, lacking, missing = look_up()
 
     reasons: dict[int, str] = {}
     if len(missing):
         if deadline == math.inf:  # otherwise the order decides which images are reached
             missing = missing[file_order(collection.items[missing])]
-        group.on_each(
-            lambda: cache.require_space(len(missing) * record.itemsize, f"Keeping {len(missing):,} vectors")
-        )
+        needed = len(missing) * sum(store.record.itemsize for store in lacking)
+        group.on_each(lambda: cache.require_space(needed, f"Keeping {len(missing):,} vectors"))
         with (
             progress.task(title, len(missing)) as task,
-            closing(_new_records(frozen, collection, missing, store, group, view)) as steps,
+            closing(_new_records(encoder, collection, missing, lacking, group, view)) as steps,
         ):
             try:
-                for rows, records, faults, done in steps:
+                for additions, faults, done in steps:
                     if group.first_on_machine:
-                        store.add(rows, records)
+                        for store, addition in zip(lacking, additions, strict=True):
+                            store.add(*addition)
                     reasons |= faults
                     if strict:
                         refuse_skipped([Skipped(collection.paths[row], why) for row, why in faults.items()])
@@ -119,32 +124,40 @@ def embed(
                     if group.largest(enough and time.monotonic() > deadline)[0]:
                         break
             finally:
-                store.save()
+                for store in lacking:
+                    store.save()
         group.wait()
-        store.refresh()
-        store.prune_others()
+        for store in lacking:
+            store.refresh()
+        stores[0].prune_others(*stores[1:])
 
-    rows = store.find("key", keys)
-    is_embedded = rows["record"] >= 0
+    rows = np.stack([store.find("key", keys) for store in stores], axis=1)
+    is_embedded = (rows["record"] >= 0).all(1)
     if not is_embedded.any():
         raise nothing_readable(collection)
     skipped = [Skipped(collection.paths[row], reason) for row, reason in sorted(reasons.items())]
     warn_of_skipped(skipped, len(collection))
     if saved:
-        store.add_alias(_alias(saved, encoder.device))
+        for part, store in enumerate(stores):
+            store.add_alias(_alias(saved, encoder.device, part))
     readable = collection if is_embedded.all() else collection.select(is_embedded)
-    return _embeddings(readable, store, rows[is_embedded], encoder.adapter, judging, skipped)
+    return _embeddings(readable, stores, rows[is_embedded], encoder.adapter, judging, skipped)
 
 
 def cached(saved: Saved, device: torch.device, collection: Collection, judging: bool) -> Embeddings | None:
     """Return the vectors without building a backbone, or None unless all are cached for this file."""
-    for name, width in aliased(_alias(saved, device)):
-        store = VectorCache(name, saved.spec.backbone, _record(width, saved.spec.format.channels))
-        rows = store.find("key", collection.items["key"])
-        if len(rows) and (rows["record"] >= 0).all():
-            adapter = saved.adapter and saved.adapter.to(device)
-            return _embeddings(collection, store, rows, adapter, judging, [])
-    return None
+    whole: dict[VectorCache, np.ndarray] = {}
+    for part in range(saved.parts):
+        for name, width in aliased(_alias(saved, device, part)):
+            store = VectorCache(name, saved.spec.backbone, _record(width, saved.spec.format.channels))
+            rows = store.find("key", collection.items["key"])
+            if len(rows) and (rows["record"] >= 0).all():
+                whole[store] = rows
+                break
+        else:
+            return None
+    adapter = saved.adapter and saved.adapter.to(device)
+    return _embeddings(collection, list(whole), np.stack(list(whole.values()), axis=1), adapter, judging, [])
 
 
 def _record(width: int, channels: int) -> np.dtype:
@@ -154,32 +167,36 @@ def _record(width: int, channels: int) -> np.dtype:
 
 def _embeddings(
     collection: Collection,
-    store: VectorCache,
+    stores: Sequence[VectorCache],
     rows: np.ndarray,
     adapter: nn.Linear | None,
     judging: bool,
     skipped: list[Skipped],
 ) -> Embeddings:
-    dim = adapter.out_features if adapter else store.record["vector"].shape[0]
+    """Return the embeddings for index `rows`, which have a column for each of the `stores`."""
+    dim = adapter.out_features if adapter else sum(store.record["vector"].shape[0] for store in stores)
+    store, first = stores[0], rows[:, 0]
     return Embeddings(
         collection,
-        StoredRows(partial(_read, store, adapter, dim, judging), rows["record"], (dim,)),
-        StoredRows(partial(store.read, "sketch"), rows["record"], store.record["sketch"].shape),
-        rows["digest"],
-        np.stack([rows["width"], rows["height"]], axis=1),
+        StoredRows(partial(_read, stores, adapter, dim, judging), rows["record"], (dim,)),
+        StoredRows(partial(store.read, "sketch"), first["record"], store.record["sketch"].shape),
+        first["digest"],
+        np.stack([first["width"], first["height"]], axis=1),
         skipped,
     )
 
 
-def _alias(saved: Saved, device: torch.device) -> str:
-    return f"{hash64(json.dumps([saved.digest, device.type, decoder_version(), __version__]).encode()):016x}"
-
-
-def _cache_name(frozen: Encoder, view: View | None) -> str:
-    runner = runner_of(frozen)
-    way = f"{runner.name} on {runner.device.type}"
-    named = [content_key(frozen), decoder_version(), view and repr(view), way]
+def _alias(saved: Saved, device: torch.device, part: int) -> str:
+    named = [saved.digest, part, device.type, decoder_version(), __version__]
     return f"{hash64(json.dumps(named).encode()):016x}"
+
+
+def _entry(part: Encoder, view: View | None) -> VectorCache:
+    runner = runner_of(part)
+    way = f"{runner.name} on {runner.device.type}"
+    named = [content_key(part), decoder_version(), view and repr(view), way]
+    name = f"{hash64(json.dumps(named).encode()):016x}"
+    return VectorCache(name, part.name, _record(part.width, part.channels))
 
 
 def _falls_back(encoder: Encoder, images: Collection, group: ProcessGroup) -> bool:
@@ -190,7 +207,7 @@ def _falls_back(encoder: Encoder, images: Collection, group: ProcessGroup) -> bo
         few = prepare_all(images.select(slice(CHECKED_IMAGES)), encoder.size, encoder.format)
         check_runner(encoder, as_input(few.images, encoder))
     if fell := any(group.gather(runner.name != before)):
-        runner.fall_back()
+        fall_back(encoder)
     return fell
 
 
@@ -198,11 +215,11 @@ def _new_records(
     encoder: Encoder,
     collection: Collection,
     missing: np.ndarray,
-    store: VectorCache,
+    lacking: dict[VectorCache, Encoder],
     group: ProcessGroup,
     view: View | None,
-) -> Generator[tuple[np.ndarray, np.ndarray, dict[int, str], int], None, None]:
-    """Yield for each batch the index rows, the new records, the faults and the number of files."""
+) -> Generator[tuple[list[Addition], dict[int, str], int], None, None]:
+    """Yield for each batch what to add to each `lacking` entry, the faults and the number of files."""
     size = group.on_first(partial(batch_size, encoder))  # machines may differ in their cores
     ends = np.cumsum([len(batch) for batch in batches(collection.items[missing], size, 10**8)])
     parts = np.split(missing, ends[:-1])
@@ -219,9 +236,7 @@ def _new_records(
     with closing(decoded), ExitStack() as at_end:
         at_end.callback(remember_checksums, sums, collection.source)
 
-        def step(places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[int, str]]:
-            batch, new_sums = next(decoded)
-            sums.update(new_sums)
+        def addition(batch: Prepared, store: VectorCache) -> Addition:
             rows = (
                 store.find("digest", batch.digests)
                 if group.size == 1
@@ -229,15 +244,20 @@ def _new_records(
             )
             rows["digest"] = batch.digests
             rows["width"], rows["height"] = batch.sizes.T
+            return rows, _records(lacking[store], batch, rows["record"] < 0, store.record, view)
+
+        def step(places: np.ndarray) -> tuple[np.ndarray, list[Addition], dict[int, str]]:
+            batch, new_sums = next(decoded)
+            sums.update(new_sums)
             faults = {int(places[at]): reason for at, reason in batch.reasons.items()}
-            records = _records(encoder, batch, rows["record"] < 0, store.record, view)
-            return places[batch.readable], rows, records, faults
+            return places[batch.readable], [addition(batch, store) for store in lacking], faults
 
         for places in share:
             # Another machine has other keys for its copy of a file, so rows travel by their places.
-            for read, rows, records, faults in group.gather(group.on_each(partial(step, places))):
-                rows["key"] = collection.items["key"][read]
-                yield rows, records, faults, len(read) + len(faults)
+            for read, additions, faults in group.gather(group.on_each(partial(step, places))):
+                for rows, _ in additions:
+                    rows["key"] = collection.items["key"][read]
+                yield additions, faults, len(read) + len(faults)
 
 
 def _prepare(size: Size, format: PixelFormat, job: Job) -> tuple[Prepared, dict[str, str]]:
@@ -261,11 +281,12 @@ def _records(
 
 @torch.no_grad()
 def _read(
-    store: VectorCache, adapter: nn.Linear | None, dim: int, judging: bool, records: np.ndarray
+    stores: Sequence[VectorCache], adapter: nn.Linear | None, dim: int, judging: bool, records: np.ndarray
 ) -> np.ndarray:
     vectors = np.empty((len(records), dim), np.float32)
     for at in range(0, len(records), _ROWS_AT_ONCE):
-        block = store.read("vector", records[at : at + _ROWS_AT_ONCE])
+        columns = records[at : at + _ROWS_AT_ONCE].T
+        block = np.hstack([store.read("vector", own) for store, own in zip(stores, columns, strict=True)])
         if adapter:
             block = adapter(torch.from_numpy(block).to(adapter.weight)).float().cpu().numpy()
         vectors[at : at + _ROWS_AT_ONCE] = _finite(block, judging)

@@ -29,6 +29,7 @@ class Layout(NamedTuple):
     depths: Sequence[int] = ()  # blocks or stages, counted from 1; none means the network's own output
     # Whether that output comes first, in place of the last depth's first piece. Before format 4 it did not.
     output: bool = False
+    trained_width: int = 0  # of the features, if `adapt` trained the network. Such networks come last.
 
 
 def is_transformer(network: nn.Module) -> bool:
@@ -146,9 +147,14 @@ class Joined(nn.Module):
         layouts = [Layout(**fields)._replace(size=as_size(fields["size"])) for fields in stored]
         return cls([Depths(build_backbone(e.backbone, e.channels, e.size), e, size) for e in layouts])
 
+    @property
+    def name(self) -> str:
+        return "+".join(part.layout.backbone for part in self.parts)
+
     def layout(self) -> list[dict[str, Any]]:
-        """Return the layouts to store. A false `output` is left out, so older runs keep their `eval.json`."""
-        return [{k: v for k, v in part.layout._asdict().items() if v is not False} for part in self.parts]
+        """Return the layouts to store, less unused fields, so that old runs keep their caches and scores."""
+        fields = [part.layout._asdict().items() for part in self.parts]
+        return [{name: value for name, value in part if value != 0} for part in fields]
 
     def regions(self, x: Tensor) -> list[Tensor]:
         return [region for part in self.parts for region in part.regions(x)]

@@ -1,8 +1,10 @@
 """The one classifier: ridge regression from a few labels, on a collection's anchor graph.
 
-Its features are each block's two descriptions of an image, side by side. Three settings weigh them:
+Its features are each block's two descriptions of an image, side by side. Five settings weigh them:
 
     blend       the share of the adapted block, against the frozen one
+    upright     that of the network which was trained on upright views, against both of those
+    turned      that of the network which was trained on turned views, against all three
     smoothing   the share of an image's surroundings, against its own vector
     ridge       λ
 
@@ -17,6 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from directcopy.adapting.blend import Mixture
 from directcopy.method.ridge import Problem, class_problem, fit_kernel, fit_ridge
 from directcopy.tasks.classify.confidence import Trust, fit_confidence
 from directcopy.tasks.classify.suspects import doubted
@@ -26,6 +29,7 @@ from directcopy.vectors.calibration import calibrate, posterior_mean
 
 # Each setting's values, with their prior chances.
 BLENDS = {0.0: 0.2, 0.2: 0.2, 0.5: 0.3, 0.8: 0.2, 1.0: 0.1}
+TRAINED = {0.0: 0.25, 0.2: 0.4, 0.4: 0.25, 0.65: 0.08, 0.9: 0.02}
 SMOOTHINGS = {0.0: 0.1, 1.0: 0.8, 1.25: 0.1}  # times the usual one
 RIDGES = {0.01: 0.02, 0.07: 0.13, 0.3: 0.7, 1.5: 0.15}
 INTERCEPT = 0.3  # a constant feature; it is small, so that a class gains little from having more labels
@@ -38,10 +42,12 @@ class Hyperparameters(NamedTuple):
     blend: float
     smoothing: float
     ridge: float
+    upright: float = 0
+    turned: float = 0
 
     def shares(self, blocks: int) -> list[float]:
         """Return the weight of each block's own points and of its surroundings, in the features' order."""
-        of_blocks = (1 - self.blend, self.blend) if blocks == 2 else (1,)
+        of_blocks = Mixture(self.blend, self.upright, self.turned).shares[:blocks]
         return [block * part for block in of_blocks for part in (1 - self.smoothing, self.smoothing)]
 
 
@@ -152,7 +158,8 @@ def fit(
 
     Args:
         groups: A number for each label. Labels of one group are left out together.
-        blend, smoothing, settings: Fix one setting, or all. By default the labels choose.
+        blend, smoothing, settings: Fix one setting, or all. A fixed blend leaves the trained blocks out.
+            By default the labels choose.
         picked: Whether the images were chosen before their classes were known. One label for each class
             then means that more classes are to come, and otherwise that a person listed them all.
         calibrated: False saves time where only the classes count, and gives scores for probabilities.
@@ -202,7 +209,8 @@ def _options(
     usual = float(0.8 * members / (members + 30))
     smoothings = {usual * factor: chance for factor, chance in SMOOTHINGS.items()}
     return {
-        "blend": BLENDS if blend is None and len(graph.blocks) == 2 else {blend or 0.0: 1.0},
+        "blend": BLENDS if blend is None and len(graph.blocks) > 1 else {blend or 0.0: 1.0},
+        **dict.fromkeys(("upright", "turned") if blend is None and len(graph.blocks) > 2 else (), TRAINED),
         "smoothing": smoothings if smoothing is None else {smoothing: 1.0},
         "ridge": targets.ridges,
     }

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from directcopy.vectors.anchor_graph import AnchorGraph, AnchorNeighbours
+from directcopy.vectors.anchor_graph import WITHOUT_LABELS, AnchorGraph, AnchorNeighbours
 from directcopy.vectors.arrays import seeded_rows
 from directcopy.vectors.gaussian import Gaussian, conformal_quantile, cross_fit_gaussian
 
@@ -39,7 +39,10 @@ class NoveltyDetector(NamedTuple):
     def novelty(self, places: Sequence[AnchorNeighbours]) -> Tensor:
         """Return each image's novelty. Above 1, it is none of these."""
         far = Gaussian(self.centre, self.whitening).squared_distances(places[0].points * places[0].lengths)
-        near = [(each.similarity * self.anchors[each.anchors])[:, :_NEAREST].mean(1) for each in places]
+        near = [
+            (each.similarity * self.anchors[each.anchors])[:, :_NEAREST].mean(1)
+            for each in places[WITHOUT_LABELS]
+        ]
         return far * (1 - torch.stack(near).mean(0)) / self.limit
 
 
@@ -69,7 +72,7 @@ def fit_novelty_detector(graph: AnchorGraph, labelled: np.ndarray, groups: np.nd
         if len(reached) <= len(rows) // 500:
             break
     known = rows[detector]
-    near = [_nearest(each.places.points, rows[some], known, groups) for each in graph.blocks]
+    near = [_nearest(each.places.points, rows[some], known, groups) for each in graph.blocks[WITHOUT_LABELS]]
     limit = conformal_quantile(far * (1 - torch.stack(near).mean(0)), USUAL).clamp(min=1e-6)
     anchors = torch.from_numpy(np.isin(graph.anchored, known)).float()
     return NoveltyDetector(*gaussian, anchors, limit if len(some) >= _FEWEST else torch.tensor(torch.inf))

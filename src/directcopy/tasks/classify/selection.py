@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from directcopy.vectors.anchor_graph import AnchorGraph
+from directcopy.vectors.anchor_graph import WITHOUT_LABELS, AnchorGraph
 from directcopy.vectors.arrays import gram, seeded_rows
 
 _MOST_CONSIDERED, _CANDIDATES = 3000, 0.9  # the share of the images that a seed lets be picked
@@ -74,8 +74,10 @@ def _cost(similarity: Tensor) -> Tensor:
 
 
 def _points(graph: AnchorGraph, rows: np.ndarray) -> Tensor:
-    """Return every block's two descriptions of each image, side by side."""
-    return normalize(torch.cat([part for block in graph.blocks for part in block.features(rows)], 1))
+    """Return the blocks' two descriptions of each image, side by side."""
+    return normalize(
+        torch.cat([part for block in graph.blocks[WITHOUT_LABELS] for part in block.features(rows)], 1)
+    )
 
 
 def stood_for(graph: AnchorGraph, rows: np.ndarray) -> np.ndarray:

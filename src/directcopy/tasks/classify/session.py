@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from directcopy.core.errors import InputError
 from directcopy.data import Collection
 from directcopy.data.labels import FIRST, LATER, Label, Labels
-from directcopy.encoder.embedding.embeddings import Embeddings
+from directcopy.encoder.embedding.embeddings import Embeddings, StoredRows
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.model import Model
 from directcopy.tasks.classify import audit, selection
@@ -24,7 +25,7 @@ from directcopy.tasks.classify.regression import NumberTask
 from directcopy.tasks.classify.tags import TagTask
 from directcopy.tasks.classify.task import ClassTask
 from directcopy.tasks.input_description import InputDescription
-from directcopy.vectors.anchor_graph import AnchorGraph, fit_anchor_graph
+from directcopy.vectors.anchor_graph import WITHOUT_LABELS, AnchorGraph, fit_anchor_graph
 from directcopy.vectors.grouping import merge_groups
 
 TASKS = {task.name: task for task in (ClassTask(), TagTask(), NumberTask())}
@@ -55,9 +56,27 @@ class Session:
     @cached_property
     def encoder(self) -> Encoder:
         """The encoder to save with the classifier, which must cut new images as these were cut."""
-        encoder = copy.copy(self._model.encoder if isinstance(self._model, Model) else self._model)
+        return self._to_save(self._model.encoder if isinstance(self._model, Model) else self._model)
+
+    def _to_save(self, encoder: Encoder) -> Encoder:
+        encoder = copy.copy(encoder)
         encoder.reading = self.data.reading.of_all_files().remembered()
         return encoder
+
+    def take_up(self, encoder: Encoder, vectors: StoredRows) -> None:
+        """Go on with another encoder's `vectors` of the same pixels. The labels stay as they are."""
+        images = replace(self.images, stored=vectors)
+        graph = fit_anchor_graph(vectors, encoder.spec.block_starts, self._indexed.distinct)
+        with self._lock:
+            vars(self).update(  # in one step, since Export copies a session without its lock
+                encoder=self._to_save(encoder),
+                spec=encoder.spec,
+                images=images,
+                _indexed=self._indexed._replace(embedded=images),
+                _graph=graph,
+                _novelty=None,
+                _predictions=None,
+            )
 
     def join(self, labelled: Collection, embed: Callable[[Collection], Embeddings]) -> Labels:
         """Return the labels of `labelled` by image number, adding those of its images that are new here."""
@@ -75,7 +94,7 @@ class Session:
         with self._lock:
             if self._graph is None:
                 distinct = self._indexed.distinct
-                self._graph = fit_anchor_graph(self.images.stored, self.spec.frozen_dim, distinct)
+                self._graph = fit_anchor_graph(self.images.stored, self.spec.block_starts, distinct)
             return self._graph
 
     def predictions(self) -> Predictions | None:
@@ -149,7 +168,7 @@ class Session:
 
     def neighbours(self, image: int, count: int) -> np.ndarray:
         """Return the data's images that are most like `image`, the nearest first."""
-        places = self.graph().places(slice(None))
+        places = self.graph().places(slice(None))[WITHOUT_LABELS]
         similarity = torch.stack([each.points @ each.points[image] for each in places]).sum(0)[: self.count]
         nearest = similarity.topk(min(count + 1, self.count)).indices.numpy()
         return nearest[nearest != image][:count]  # type: ignore[no-any-return]

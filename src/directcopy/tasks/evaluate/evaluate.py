@@ -82,7 +82,7 @@ def evaluate(
         for flaw in flaws(context, after, folds, compared=other is None):
             progress.warn(flaw)
         result = replace(
-            compare(context, after, before, folds, start.spec.frozen_dim),
+            compare(context, after, before, folds, start.spec.block_starts),
             against=other.name if other else None,
         )
         if context.group.first and path:
@@ -116,7 +116,7 @@ def _within(adapted: Encoder, start: Encoder) -> Encoder | None:
     layout, ours, theirs = first.layout, first.network.state_dict(), start.backbone.state_dict()
     stated = {"backbone": layout.backbone, "mean": tuple(layout.mean), "std": tuple(layout.std)}
     same = (
-        start.spec == replace(adapted.spec, frozen_dim=0, **stated)
+        start.spec == replace(adapted.spec, frozen_dim=0, trained_dim=0, **stated)
         and (layout.size, layout.channels) == (start.size, start.channels)
         and ours.keys() == theirs.keys()
         and all(ours[name].equal(theirs[name]) for name in ours)
@@ -126,13 +126,13 @@ def _within(adapted: Encoder, start: Encoder) -> Encoder | None:
 
 
 def compare(
-    context: Context, after: Embeddings, before: Embeddings, folds: list[Split], frozen_dim: int = 0
+    context: Context, after: Embeddings, before: Embeddings, folds: list[Split], starts: tuple[int, ...] = ()
 ) -> Evaluation:
-    """Score the vectors `after` beside those `before`, whose encoder has the given `frozen_dim`."""
+    """Score the vectors `after` beside those `before`, whose later blocks have these `starts`."""
     collection, start = after.collection, None if before is after else before.stored
-    dims = context.encoder.spec.frozen_dim, frozen_dim
+    both = context.encoder.spec.block_starts, starts
     result = evaluate_vectors(
-        after.stored, start, collection.labels, collection.classes, folds, context.device, dims
+        after.stored, start, collection.labels, collection.classes, folds, context.device, both
     )
     return replace(result, skipped=len(after.skipped), adapted=context.encoder.adapter is not None)
 

@@ -78,7 +78,7 @@ def evaluate_vectors(
     classes: Sequence[str],
     folds: Sequence[Split],
     device: torch.device,
-    frozen_dims: tuple[int, int] = (0, 0),
+    block_starts: tuple[Sequence[int], Sequence[int]] = ((), ()),
 ) -> Evaluation:
     """Score and compare two encoders' vectors. `start` is None if it is the same encoder."""
     most = max(_FEWEST_SAMPLED, MOST_VALUES // max(trained.shape[1], 0 if start is None else start.shape[1]))
@@ -98,11 +98,11 @@ def evaluate_vectors(
     # Not fold by fold: a fold's commonest class is the one that its test images lack.
     commonest = np.bincount(labels[np.unique(np.concatenate([split.known for split in used]))]).argmax()
     with progress.task("Fitting probes", STAGES * len(used) * (1 if start is None else 2)) as task:
-        after, right_after = score(trained, labels, classes, used, device, task, frozen_dims[0])
+        after, right_after = score(trained, labels, classes, used, device, task, block_starts[0])
         before, right_before = (
             (after, right_after)
             if start is None
-            else score(start, labels, classes, used, device, task, frozen_dims[1])
+            else score(start, labels, classes, used, device, task, block_starts[1])
         )
     return Evaluation(
         after,

@@ -1,5 +1,7 @@
 """Accuracy from a handful of labels, by the very classifier that `classify` fits."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from torch import Tensor
 
@@ -14,7 +16,7 @@ Curve = dict[str, list[float]]
 
 
 def few_label_accuracy(
-    features: Tensor, labels: Tensor, known: np.ndarray, test: np.ndarray, frozen_dim: int = 0
+    features: Tensor, labels: Tensor, known: np.ndarray, test: np.ndarray, block_starts: Sequence[int] = ()
 ) -> Curve:
     """Return the accuracy of each seeded draw, for each count that the typical class can supply.
 
@@ -34,7 +36,7 @@ def few_label_accuracy(
     # Only the images that are used get a place in the anchor graph.
     anchors = known[seeded_rows(len(known), MOST_ANCHORS)]
     used = np.unique(np.concatenate([anchors, test, *(rows for drawn in draws.values() for rows in drawn)]))
-    graph = fit_anchor_graph(features[used].cpu(), frozen_dim, np.searchsorted(used, anchors))._replace(
+    graph = fit_anchor_graph(features[used].cpu(), block_starts, np.searchsorted(used, anchors))._replace(
         images=len(known)
     )
     queries = graph.places(np.searchsorted(used, test))

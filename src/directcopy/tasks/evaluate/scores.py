@@ -103,7 +103,7 @@ def score(
     folds: Sequence[Split],
     device: torch.device,
     task: Task | None = None,
-    frozen_dim: int = 0,
+    block_starts: Sequence[int] = (),
 ) -> tuple[Scores, np.ndarray]:
     """Return the scores over all folds' test images, and which of those the linear probe got right.
 
@@ -112,7 +112,7 @@ def score(
     task = task or Task("", 0)
     truth = np.concatenate([labels[split.test] for split in folds])
     by_knn, by_linear, ks, penalties, curves = zip(
-        *(_probes(*probe_inputs(vectors, labels, split, device), task, frozen_dim) for split in folds),
+        *(_probes(*probe_inputs(vectors, labels, split, device), task, block_starts) for split in folds),
         strict=True,
     )
     correct = np.concatenate(by_linear) == truth
@@ -133,13 +133,13 @@ def score(
 
 
 def _probes(
-    x: Tensor, y: Tensor, split: Split, task: Task, frozen_dim: int
+    x: Tensor, y: Tensor, split: Split, task: Task, block_starts: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray, int, float, Curve]:
     end = task.done + STAGES
     by_knn, k = knn_test(x, y, split)
     task.advance()
     by_linear, penalty = linear_test(x, y, split, task.advance)
-    curve = few_label_accuracy(x, y, split.known, split.test, frozen_dim)
+    curve = few_label_accuracy(x, y, split.known, split.test, block_starts)
     task.update(end)
     return by_knn.cpu().numpy(), by_linear.cpu().numpy(), k, penalty, curve
 

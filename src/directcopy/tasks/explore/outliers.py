@@ -15,7 +15,7 @@ from directcopy.data import Data
 from directcopy.data.tables.frames import Columns, frame
 from directcopy.data.tables.writing import TABLE_SUFFIXES
 from directcopy.encoder.embedding.embeddings import Embeddings
-from directcopy.encoder.encoder import Encoder, with_adapter
+from directcopy.encoder.encoder import Encoder, parts_of
 from directcopy.encoder.model import Model, ModelLike
 from directcopy.tasks.context import Flags, open_context
 from directcopy.tasks.drawing.maps import claim_map, claim_tile_maps, draw_map, tile_columns
@@ -113,7 +113,7 @@ def distinct(embedded: Embeddings) -> Embeddings:
 def encoder_for_faults(model: Model) -> Encoder:
     """Return the encoder without its adapter, which keeps only what is typical and so hides faults."""
     if not (model.encoder.adapter and model.encoder.load_start):
-        return with_adapter(model.encoder, None)
+        return parts_of(model.encoder)[0]
     start = model.start()
     progress.note(
         f"Faults can be fine details, so this uses the run's frozen start, at {brief(start.size)} pixels."

@@ -14,34 +14,30 @@ from directcopy.adapting.sampling import choosing_labels
 from directcopy.adapting.saving import record_training, save_run
 from directcopy.core import progress
 from directcopy.core.config.choices import Precision, Resize
-from directcopy.core.config.layers import request
-from directcopy.core.device import pick_device, tune_process, working_cores
+from directcopy.core.device import pick_device, tune_process
 from directcopy.core.errors import InputError
 from directcopy.core.files import PathLike, user_path
 from directcopy.core.process_group import join
 from directcopy.core.sizes import Size
 from directcopy.core.terminal import speaking
 from directcopy.data import (
-    Collection,
     Data,
     PixelFormat,
     ReadFlags,
     ReadOptions,
-    cache_folder,
     read_data,
     survey,
 )
 from directcopy.data.decoding import regions
-from directcopy.data.items import hash64, listing_key
 from directcopy.data.warnings import losses
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.lock import locked
 from directcopy.encoder.model import ModelLike, reading_of
 from directcopy.encoder.pretrained import DINOV2, NoWeights
-from directcopy.encoder.run_folder import CONFIG, RunFolder
+from directcopy.encoder.run_folder import RunFolder
+from directcopy.tasks.fit.networks import train_networks
 from directcopy.tasks.fit.train import train_in
 from directcopy.tasks.report.report import write_adapted_report
-from directcopy.training.run import train_run
 
 _PLANNED_FOR_TRAINING = 0.8  # of the minutes, where there is no model to adapt
 
@@ -58,6 +54,7 @@ def adapt(
     augment: str | None = None,
     alpha: float | None = None,
     eta: float | None = None,
+    steps: int | None = None,
     seed: int = 0,
     device: str = "auto",
     precision: Precision | None = None,
@@ -66,17 +63,18 @@ def adapt(
     quiet: bool = False,
     **reading: Unpack[ReadFlags],
 ) -> Encoder:
-    """Fit a pretrained model to your images, without labels. docs/adapt.md says how.
+    """Fit a pretrained model and two small networks to unlabelled images. docs/adapt.md says how.
 
     Args:
         data: The images. If they have splits, only `train` and `unlabeled` are read.
         out: The run folder to write.
         from_: The model to adapt, by default DINOv2-S. The features of several models are joined.
-        labels: Labelled images, as for `classify`, which decide how much the adapter counts in each vector.
+        labels: Labelled images, as for `classify`, which decide how much each part of a vector counts.
         minutes: The longest that it may take, apart from the download and the report.
         size, resize: The size at which the model sees each image, and how an image is brought to it.
         augment: The kind of images: "photos", "overhead", "symbols" or "colour".
         alpha, eta: The paper's α and η. A smaller α, or a larger η, drops more of the features.
+        steps: For each of the two small networks, in place of what `minutes` allow. 0 trains none.
         seed: Another number gives other random choices.
         precision: The number format in which the encoder embeds images, now and later. By default "auto".
         overwrite: Replace a run that is in `out`.
@@ -89,10 +87,25 @@ def adapt(
         >>> encoder = directcopy.adapt("photos/", out="adapted")
         >>> vectors = encoder.embed(["new.jpg"])
     """
-    options = Options(minutes, size, resize, augment, alpha, eta, seed, device, precision, strict).checked()  # type: ignore[arg-type]
+    options = Options(minutes, size, resize, augment, alpha, eta, seed, device, precision, strict, steps)  # type: ignore[arg-type]
     named: list[Any] = list(from_) if isinstance(from_, list | tuple) else [] if from_ is None else [from_]
+    with speaking(quiet):
+        return adapt_in(out, data, named, labels, options.checked(), overwrite, reading)
+
+
+def adapt_in(
+    out: PathLike | None,
+    data: Data,
+    named: Sequence[Any],
+    labels: Any,
+    options: Options,
+    overwrite: bool,
+    reading: ReadFlags,
+    format: PixelFormat | None = None,
+) -> Encoder:
+    """Adapt the models that are `named`, or else the default one. The `format` is by default the data's."""
     run = None if out is None else RunFolder(user_path(out).absolute())
-    with speaking(quiet), regions.releasing(), ExitStack() as lock:
+    with regions.releasing(), ExitStack() as lock:
         began, chosen = time.monotonic(), pick_device(options.device)
         tune_process(chosen)
         group, how = join(chosen), (reading_of(named[0]) if named else ReadOptions()).but(reading)
@@ -102,7 +115,7 @@ def adapt(
         whole = group.on_each(lambda: read_data(data, how))
         images, labelled = whole.training(), None if labels is None else choosing_labels(labels, whole)
         facts = group.on_each(lambda: survey(images))
-        format = facts.format.as_rgb() if facts.format.channels in (1, 3) else facts.format
+        format = format or (facts.format.as_rgb() if facts.format.channels in (1, 3) else facts.format)
         format, fetching = replace(format, resize=options.resize or "squash"), time.monotonic()
         sources, obstacle = group.on_each(lambda: _sources(named, format, options))
         began += time.monotonic() - fetching
@@ -116,8 +129,7 @@ def adapt(
                 group.on_first(lambda: record_training(run, obstacle, time.monotonic() - began))
             return encoder
 
-        train = None if named else partial(_train_beside, images, sources[0], options)
-        job = Job(images, facts.side, sources, labelled, options, chosen, group, ends, train)
+        job = Job(images, facts.side, sources, labelled, options, chosen, group, ends, train_networks)
         adaptation = adapt_to(job)
         encoder = adaptation.encoder
         encoder.reading = whole.reading.remembered()
@@ -138,25 +150,3 @@ def _sources(named: Sequence[Any], format: PixelFormat, options: Options) -> tup
         if named:
             raise InputError(f"{error} Or leave out --from.") from error
         return [], str(error)
-
-
-def _train_beside(
-    images: Collection, beside: Source, options: Options, minutes: float, deadline: float
-) -> tuple[Source, bool]:
-    """Train a small network, in the cache folder so that a killed `adapt` goes on from its checkpoint."""
-    format = beside.format
-    planned = options.seed, minutes, format.resize, options.device, working_cores()
-    key = hash64(repr((listing_key(images.items), *planned)).encode())
-    run = RunFolder(cache_folder() / "trained" / f"{key:016x}")
-    # `symbols` keeps track of where things are. In so short a time, more steps beat larger batches.
-    settings = {"minutes": minutes, "augment": "symbols", "batch_size": 32, "report": False}
-    settings |= {"resize": format.resize, "seed": options.seed}
-    asked = request(None, ({} if CONFIG in run.existing() else settings) | {"device": options.device})
-    progress.note(
-        "These images are small, and pretrained models know little of such. Training a network on them."
-    )
-    with progress.only_tasks():
-        outcome = train_run(images, run.path, asked, resume=True, deadline=deadline)
-    return replace(
-        beside, name="a network trained on these images", encoder=outcome.encoder
-    ), outcome.finished
