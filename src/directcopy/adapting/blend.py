@@ -76,7 +76,7 @@ def choose(
     for name, values in CHOICES.items():
         if getattr(usual, name):
             tried = [chosen._replace(**{name: value}) for value in values]
-            hits |= {mixture: are_right(mixture) for mixture in tried}
+            hits |= {mixture: are_right(mixture).astype(float) for mixture in tried}
             gains = np.stack([hits[mixture] - hits[chosen] for mixture in tried])
             leads = gains.mean(1) - gains.std(1) / gains.shape[1] ** 0.5
             chosen = tried[leads.argmax()] if leads.max() > 0 else chosen

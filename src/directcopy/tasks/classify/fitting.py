@@ -29,7 +29,7 @@ from directcopy.vectors.calibration import calibrate, posterior_mean
 
 # Each setting's values, with their prior chances.
 BLENDS = {0.0: 0.2, 0.2: 0.2, 0.5: 0.3, 0.8: 0.2, 1.0: 0.1}
-TRAINED = {0.0: 0.25, 0.2: 0.4, 0.4: 0.25, 0.65: 0.08, 0.9: 0.02}
+TRAINED = {0.0: 0.25, 0.1: 0.4, 0.25: 0.22, 0.5: 0.1, 0.8: 0.03}
 SMOOTHINGS = {0.0: 0.1, 1.0: 0.8, 1.25: 0.1}  # times the usual one
 RIDGES = {0.01: 0.02, 0.07: 0.13, 0.3: 0.7, 1.5: 0.15}
 INTERCEPT = 0.3  # a constant feature; it is small, so that a class gains little from having more labels
