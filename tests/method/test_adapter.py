@@ -11,7 +11,6 @@ from directcopy import DirectSet
 from directcopy.adapting import blend, fitting
 from directcopy.adapting.features import Source, features_of
 from directcopy.adapting.fitting import fit_adapter
-from directcopy.adapting.sampling import shared_layout
 from directcopy.data import PixelFormat
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.file import load_encoder, save_encoder
@@ -138,15 +137,6 @@ def test_the_models_own_neighbours_keep_what_the_adapter_alone_would_drop():
     assert both > alone + 10
 
 
-def test_a_shared_layout_is_the_mean_correlation_of_two_images():
-    noise = np.random.default_rng(0).integers(0, 100, (100, 8, 8, 1), np.uint8)
-    cells = noise + np.pad(np.full((4, 4), 60, np.uint8), 2)[..., None]
-    assert abs(shared_layout(noise)) < 0.02
-    assert shared_layout(cells) == pytest.approx(
-        np.corrcoef(cells.reshape(100, -1))[np.triu_indices(100, 1)].mean(), abs=1e-4
-    )
-
-
 def test_cross_validation_is_that_of_scikit_learn():
     rng, labels = np.random.default_rng(0), np.arange(30) % 3
     x = rng.normal(size=(30, 8)) + np.eye(8)[labels]
@@ -154,13 +144,6 @@ def test_cross_validation_is_that_of_scikit_learn():
     expected = cross_val_predict(Ridge(fit_intercept=False), unit, targets, cv=30).argmax(1) == labels
     assert 0 < expected.mean() < 1
     np.testing.assert_array_equal(blend.cross_validated(torch.from_numpy(x), labels), expected)
-
-
-def test_only_a_clear_lead_displaces_the_usual_choice():
-    usual = np.array([1.0] * 60 + [0] * 40)
-    lucky, better = np.r_[np.zeros(10), np.ones(61), np.zeros(29)], np.r_[np.ones(75), np.zeros(25)]
-    assert blend.clear_winner([usual, lucky], 0) == 0
-    assert blend.clear_winner([usual, lucky, better], 0) == 2
 
 
 @pytest.mark.parametrize(

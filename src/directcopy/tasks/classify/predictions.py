@@ -43,7 +43,7 @@ class Gain(NamedTuple):
     better: int  # right only with the adapted features
     worse: int  # right only without them
     verdict: str  # "better", "worse" or "same", by McNemar's test at p < 0.05
-    blend: float  # the share that the classifier gives to the adapted features, from 0 to 1
+    blend: float  # the share that the classifier gives to all but the frozen model's features, from 0 to 1
 
 
 class SuspectLabel(NamedTuple):
@@ -293,7 +293,7 @@ class FittedPredictions(Predictions):
         )
         verdict = compare(now, before, self.check.groups[fit.checkable]).verdict
         better, worse = int((now & ~before).sum()), int((before & ~now).sum())
-        return Gain(len(now), better, worse, verdict, round(fit.settings.blend, 2))
+        return Gain(len(now), better, worse, verdict, round(1 - sum(fit.settings.shares(1)), 2))
 
     def _is_novel(self) -> np.ndarray:
         return self._novelty().is_novel
