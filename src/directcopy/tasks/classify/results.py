@@ -90,7 +90,7 @@ class Classification:
             of `shares` and `recall` hold for all.
         gain: For an adapted encoder, what adapting gained. Of a number of `labels`, `better` are right only
             with the adapter, and `worse` only without. It also has a `verdict`, and the `blend`: the share
-            that the classifier gives to the adapter's features.
+            that the classifier gives to all but the frozen model's features.
         precision: After an audit of tags, how often each is right where it is given. `shares` and `recall`
             are then by tag, and an accuracy is the share of the images whose tags are all right.
         low, high, unit: For numbers, each image's range, which holds the truth nine times in ten, and the
