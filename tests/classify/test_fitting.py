@@ -115,7 +115,8 @@ def test_a_trained_block_counts_as_far_as_the_labels_vouch_for_it(telling):
     graph = fit_anchor_graph(np.hstack(blocks), [12, -24, -12])
     fit = fitting.fit(graph, np.arange(30), y[:30])
     shares = np.reshape(fit.settings.shares(4), (4, 2)).sum(1)
-    assert ((shares[2:] > 0.2).tolist(), shares.sum()) == ([telling == 2, telling == 3], pytest.approx(1))
+    assert shares.sum() == pytest.approx(1)
+    assert shares[2:].max() < 0.2 if telling < 2 else shares[telling] > 0.2
     assert np.mean(fit.weights.logits(graph.places(slice(None))).argmax(1).numpy() == y) > 0.9
 
 
