@@ -66,6 +66,13 @@ class Client:
         label = None if name is None else {"class": class_id, "chosen": "later", **origin}
         return self.edit(uses=uses, items=[[label, [ids[image] for image in images]]])
 
+    def click(self, name, image, *points, **more):
+        """`name` is a class, or a mark in brackets."""
+        class_id, uses = self.used("" if "(" in name else name, "clicks")
+        click = {"class": class_id, "mark": name * ("(" in name), "points": points, **more}
+        click["image"] = self.project.catalog("clicks").ids[image]
+        return self.edit("clicks", uses=uses, items=[[click, [f"s{next(self.ids)}"]]])
+
     def paint(self, name, image, points):
         (class_id, uses), image = self.used(name, "marks"), self.ask("brush/images").json[image]["image"]
         stroke = {"class": class_id, "image": image, "points": points}
@@ -164,7 +171,10 @@ def launch():
             ):
                 pytest.skip(f"there is no {name} on PATH")
             channel = "moz-firefox" if name == "firefox" else None
-            return getattr(driver, name).launch(executable_path=path, channel=channel)
+            flags = ["--disable-gpu", "--disable-software-rasterizer"] * (
+                name == "chromium"
+            )  # a process less
+            return getattr(driver, name).launch(executable_path=path, channel=channel, args=flags)
 
         yield launched
 

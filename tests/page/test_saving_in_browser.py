@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from browsing import add_class, expect, in_both_browsers, listed, press, saved, tile
 
-from directcopy.page.folder import remember_port
+from directcopy.page.folder import remember
 
 
 def draw(page, height):
@@ -133,7 +133,7 @@ def test_work_that_waits_on_another_port_is_named_until_it_is_saved(start, visit
         client = start(few)
     expect(visit(client.address).locator(".banner")).to_contain_text(f"run it with --port {port}.")
     client.stop()
-    remember_port(client.folder, port)
+    remember(client.folder, port=port)
     client = start(few)
     expect(visit(f"{client.address}#view=all").locator(".tag.label:not(.unsaved)")).to_have_count(1)
     assert client.on_disk() == {"blue0.png": "blue"}

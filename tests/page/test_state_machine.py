@@ -1,8 +1,8 @@
-"""Whatever happens to a project, no label or stroke is lost, or ends on the wrong picture.
+"""Whatever happens to a project, no label, tag, stroke or click is lost, or ends on the wrong picture.
 
 Hypothesis drives the server's real app through tabs, spreadsheets, kills, a full disk and a changing folder.
 A plain dictionary holds what the person meant. After every move, the page's reply, the classifier's labels
-and both tables must agree with it. DIRECTCOPY_TEST_SEQUENCES asks for a longer run.
+and all tables must agree with it. DIRECTCOPY_TEST_SEQUENCES asks for a longer run.
 """
 
 import asyncio
@@ -41,11 +41,11 @@ from directcopy.tasks.context import Context, open_context
 
 resource = pytest.importorskip("resource")
 
-SEQUENCES = int(os.environ.get("DIRECTCOPY_TEST_SEQUENCES", 25))
+SEQUENCES = int(os.environ.get("DIRECTCOPY_TEST_SEQUENCES", 10))  # for each task
 PICTURES, PATHS = 6, ["a.png", "b.png", "=c.png", "in/a.png", "in/猫.png", "d.png"]
-NAMES = ["red", "blue", "＋陽性", "-1", 'a "b", c']
-KINDS, TABLES = ("labels", "marks"), {"labels": "labels.csv", "marks": "marks.csv"}
-UNUSABLE = "N/A"
+NAMES = ["red", "blue", "＋陽性", "-1", 'a "b" c']
+KINDS = "labels", "marks", "clicks"
+UNUSABLE, AREA, MISS = "N/A", "(area)", "(none)"
 
 tabs, kinds, names = st.integers(0, 1), st.sampled_from(KINDS), st.sampled_from(NAMES)
 choices, paths, pictures = st.integers(0, 11), st.sampled_from(PATHS), st.integers(0, PICTURES - 1)
@@ -57,6 +57,20 @@ def one_of(options, choice):
 
 def plain(cell):
     return cell.removeprefix("'").removeprefix("./")
+
+
+def tags_in(text):
+    """A label's tags, or their ids. With none, the record holds ";" and a table "none"."""
+    return set(text.split(";")) - {"", "none"}
+
+
+def joined(tags, none=";"):
+    return ";".join(sorted(set(tags))) or none
+
+
+def points_in(row):
+    cells = [int(row[title]) for title in ("x", "y", "left", "top", "right", "bottom") if row.get(title)]
+    return [cells[at : at + 2] for at in range(0, len(cells), 2)]
 
 
 @dataclass
@@ -86,10 +100,12 @@ class Meant:
     """What the person meant: a dictionary, in which each value also remembers the step that set it.
 
     The keys are (kind, "item", picture or stroke), (kind, "class", id) and ("labels", "note", picture).
-    An item is (class id, picture, points), and a class is (name, whether it is live, merged into).
+    An item is (class id or ids of tags, picture, points, mark), and a class is (name, whether it is live,
+    merged into).
     """
 
-    def __init__(self):
+    def __init__(self, has_tags):
+        self.has_tags = has_tags
         self.values, self.setters, self.steps, self.step = {}, {}, {}, None
 
     def begin(self, step):
@@ -106,7 +122,12 @@ class Meant:
     def live(self, kind):
         return {name: class_id for class_id, (name, is_live, _) in self.all(kind, "class").items() if is_live}
 
+    def are_tags(self, kind):
+        return self.has_tags and kind == "labels"
+
     def final(self, kind, class_id):
+        if ";" in class_id:
+            return joined(self.final(kind, tag) for tag in tags_in(class_id))
         while class_id and (into := self.values[kind, "class", class_id][2]):
             class_id = into
         return class_id
@@ -115,6 +136,8 @@ class Meant:
         """A class that is used exists, however it was deleted or whoever else made one of its name."""
         if not class_id:
             return ""
+        if ";" in class_id:
+            return joined(self.use(kind, tag) for tag in sorted(tags_in(class_id)))
         if (kind, "class", class_id) in self.values:
             name, is_live, _ = self.values[kind, "class", class_id := self.final(kind, class_id)]
             if is_live:
@@ -127,8 +150,9 @@ class Meant:
         name, is_live, _ = self.values[kind, "class", class_id]
         if is_live and (into := into and self.use(kind, into)) != class_id:
             for key, item in self.all(kind, "item").items():
-                if item[0] == class_id:
-                    self.set((kind, "item", key), (into, *item[1:]) if into else None)
+                if class_id in tags_in(item[0]):
+                    rest = joined(tags_in(item[0]) - {class_id} | tags_in(into or ""))
+                    self.set((kind, "item", key), (rest, *item[1:]) if into or self.are_tags(kind) else None)
             self.set((kind, "class", class_id), (name, False, into))
 
 
@@ -140,7 +164,7 @@ class Machine(RuleBasedStateMachine):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
         (self.photos / "in").mkdir()
-        self.files, self.meant, self.tabs, self.sheets = {}, Meant(), [Tab(), Tab()], {}
+        self.files, self.meant, self.tabs, self.sheets = {}, Meant(world.task == "tags"), [Tab(), Tab()], {}
         self.running, self.app, self.is_full, self.serial = ExitStack(), None, False, count(1)
         self.pictures, self.ids, self.fixed, self.reports = {}, {}, {}, {}
         self.copied = set()
@@ -155,6 +179,7 @@ class Machine(RuleBasedStateMachine):
         for at, name in enumerate(NAMES[:2]):
             self.label(0, [at], name)
             self.paint(0, at, name)
+            self.click(0, at, name)
         self.look(1)
         for kind in KINDS:
             self.open_sheet(kind)
@@ -200,7 +225,13 @@ class Machine(RuleBasedStateMachine):
     def start(self):
         self.is_full, startup, context = False, Startup(), self.world.context(self.files)
         self.project = startup.project = self.running.enter_context(
-            open_project(self.folder, context, self.photos, context.open(self.photos))
+            open_project(
+                self.folder,
+                context,
+                self.photos,
+                context.open(self.photos),
+                task=None if self.pictures else self.world.task,
+            )
         )
         self.app, self.world.moves["starts"] = build_app(startup, "t", None), self.world.moves["starts"] + 1
         self.listed = {path: self.files[path] for path in self.project.session.images.paths}
@@ -309,6 +340,37 @@ class Machine(RuleBasedStateMachine):
             items=[[label, [one_of(self.tabs[tab].ids.values(), at) for at in images]]],
         )
 
+    @precondition(lambda self: self.meant.has_tags)
+    @rule(
+        tab=tabs,
+        images=st.lists(choices, min_size=1, max_size=3),
+        names=st.lists(names, max_size=2, unique=True),
+        change=st.sampled_from(["add", "add", "remove", ""]),
+    )
+    def tag(self, tab, images, names, change):
+        """With no `change`, these are all the tags."""
+        used = dict(self.used(tab, "labels", name) for name in names)
+        label = {"class": joined(used), "chosen": "later", "change": change}
+        uses = {class_id: uses[class_id] for class_id, uses in used.items()}
+        self.submit(
+            tab,
+            "labels",
+            uses=uses,
+            items=[[label, [one_of(self.tabs[tab].ids.values(), at) for at in images]]],
+        )
+
+    @rule(tab=tabs, image=choices, name=st.sampled_from([*NAMES[:3], AREA, MISS]))
+    def click(self, tab, image, name):
+        """An area comes with an object that was found in it."""
+        class_id, uses = self.used(tab, "clicks", "red" if name in (AREA, MISS) else name)
+        number, image = next(self.serial), one_of(self.tabs[tab].ids.values(), image)
+        click = {"class": class_id, "image": image, "points": [[number, 1]], "found": name == AREA}
+        other = {"image": image, "mark": name, "points": [[number, 0], [number + 9, 5]][: 1 + (name == AREA)]}
+        items = [[click, [f"s{number}"]]] * (name != MISS) + [[other, [f"s{number}a"]]] * (
+            name in (AREA, MISS)
+        )
+        self.submit(tab, "clicks", uses=uses, items=items)
+
     @rule(tab=tabs, image=choices, name=names)
     def paint(self, tab, image, name):
         (class_id, uses), number = self.used(tab, "marks", name), next(self.serial)
@@ -319,10 +381,10 @@ class Machine(RuleBasedStateMachine):
         }
         self.submit(tab, "marks", uses=uses, items=[[stroke, [f"s{number}"]]])
 
-    @rule(tab=tabs, choice=choices)
-    def erase(self, tab, choice):
-        if stroke := one_of(self.meant.all("marks", "item"), choice):
-            self.submit(tab, "marks", items=[[None, [stroke]]])
+    @rule(tab=tabs, kind=st.sampled_from(KINDS[1:]), choice=choices)
+    def erase(self, tab, kind, choice):
+        if stroke := one_of(self.meant.all(kind, "item"), choice):
+            self.submit(tab, kind, items=[[None, [stroke]]])
 
     @rule(
         tab=tabs,
@@ -359,6 +421,10 @@ class Machine(RuleBasedStateMachine):
                 self.change_class(
                     tab, kind, first, second, one_of(["merge", "delete", "name", "key"], first + second)
                 )
+            elif self.meant.are_tags(kind):
+                self.tag(tab, [first % 2], [one_of(NAMES[:3], second)], "remove" if second > 8 else "add")
+            elif kind == "clicks":
+                self.click(tab, first, one_of([*NAMES[:3], AREA], second))
             elif kind == "labels":
                 self.label(tab, [first % 2], one_of(NAMES[:3], second))
             else:
@@ -374,7 +440,7 @@ class Machine(RuleBasedStateMachine):
     # The spreadsheets
 
     def read_table(self, kind):
-        reader = csv.DictReader(io.StringIO((self.folder / TABLES[kind]).read_text("utf-8-sig")))
+        reader = csv.DictReader(io.StringIO((self.folder / f"{kind}.csv").read_text("utf-8-sig")))
         rows = [row | {"picture": self.world.by_checksum[row["checksum"]]} for row in reader]
         return list(reader.fieldnames), [row | {"key": row.get("stroke", row["picture"])} for row in rows]
 
@@ -395,7 +461,10 @@ class Machine(RuleBasedStateMachine):
     )
     def edit_and_save_sheet(self, kind, row, cell, style):
         sheet = self.sheets[kind]
-        key = (one_of(sheet.rows, row) or {}).get("key")
+        key, label = ((one_of(sheet.rows, row) or {}).get(title, "") for title in ("key", "label"))
+        if self.meant.are_tags(kind) and cell in NAMES and label != UNUSABLE and style % 4:
+            cell = joined(tags_in(plain(label)) ^ {cell}, "none")
+        cell = "delete" if label == AREA else cell
         if cell == "delete":
             sheet.rows = [row for row in sheet.rows if row["key"] != key]
         title, cell = ("set", f"-33.{next(self.serial)}") if cell == "note" else ("label", cell)
@@ -426,7 +495,7 @@ class Machine(RuleBasedStateMachine):
             sheet.titles = [title for title in sheet.titles if title not in ("checksum", "found_in")]
         separator, encoding = [(",", "utf-8"), (";", "utf-8-sig"), ("\t", "utf-16")][style % 3]
         rows = sorted(sheet.rows, key=lambda row: str(row["key"]), reverse=True) if style > 5 else sheet.rows
-        with (self.folder / TABLES[kind]).open("w", encoding=encoding, newline="") as file:
+        with (self.folder / f"{kind}.csv").open("w", encoding=encoding, newline="") as file:
             writer = csv.DictWriter(file, sheet.titles, extrasaction="ignore", delimiter=separator)
             writer.writeheader()
             writer.writerows(rows)
@@ -451,7 +520,7 @@ class Machine(RuleBasedStateMachine):
     @rule(kind=kinds, tab=tabs, damage=st.sampled_from([None, b"", b"x\n1\n"]))
     def delete_or_wreck_a_table(self, kind, tab, damage):
         """A wrecked table is left alone and named, while work goes on being saved."""
-        file = self.folder / TABLES[kind]
+        file = self.folder / f"{kind}.csv"
         if damage is not None:
             file.write_bytes(damage)
             edit = {
@@ -459,7 +528,7 @@ class Machine(RuleBasedStateMachine):
                 "kind": "labels",
                 "items": [[{"class": ""}, [one_of(self.ids.values(), tab)]]],
             }
-            assert TABLES[kind] in self.send(edit)["problems"][0]
+            assert file.name in self.send(edit)["problems"][0]
             assert file.read_bytes() == damage
         file.unlink()
         self.check()
@@ -489,12 +558,27 @@ class Machine(RuleBasedStateMachine):
         meant.begin(edit["id"])
         refused = False
         for class_id, used in edit.get("uses", {}).items():
-            meant.use(kind, class_id, used["name"])
+            if (kind, "class", class_id) not in meant.values:
+                meant.use(kind, class_id, used["name"])
+        areas = [item for item in meant.all(kind, "item").values() if item[3] == AREA]
         for item, keys in edit.get("items", ()):
             for key in keys:
-                picture = item and self.pictures[item.get("image", key)]
-                value = item and (meant.use(kind, item["class"]), picture, item.get("points"))
-                meant.set((kind, "item", self.pictures.get(key, key)), value)
+                place = kind, "item", self.pictures.get(key, key)
+                if not item:
+                    meant.set(place, None)
+                    continue
+                picture, points = self.pictures[item.get("image", key)], item.get("points")
+                earlier, change = (meant.values.get(place) or [""])[0], item.get("change")
+                if change == "remove":
+                    ids = joined(tags_in(earlier) - tags_in(meant.final(kind, item["class"])))
+                else:
+                    ids = meant.use(kind, item.get("class", ""))
+                    ids = joined(tags_in(earlier) | tags_in(ids)) if change else ids
+                is_second = item.get("found") and any(
+                    area[1] == picture and area[2][0][0] <= points[0][0] < area[2][1][0] for area in areas
+                )
+                if not is_second and (earlier or change != "remove"):
+                    meant.set(place, (ids, picture, points, item.get("mark")))
         for class_id, change in edit.get("classes", {}).items():
             known = [
                 (kind, "class", other) in meant.values for other in (class_id, change.get("into", class_id))
@@ -560,21 +644,35 @@ class Machine(RuleBasedStateMachine):
             if meant.values.get(key) != value:
                 meant.set(key, value)
 
+        def parts(label):
+            return tags_in(label) if meant.are_tags(kind) else {label}
+
+        def known(label):
+            return joined(map(named.get, parts(label))) if label and parts(label) <= named.keys() else ""
+
+        def used(name):
+            made = [i for i, new in reply["classes"].items() if new["name"] == name and not new["deleted"]]
+            return meant.use(kind, named.get(name) or made[0], name)
+
         for key, row in before.items():
-            item, seen_class = meant.values.get((kind, "item", key)), named.get(plain(row["label"]), "")
-            if key not in after and (kind == "marks" or not item or item[0] == meant.final(kind, seen_class)):
+            item, seen = meant.values.get((kind, "item", key)), meant.final(kind, known(plain(row["label"])))
+            seen = seen and joined(tags_in(seen) & {*meant.live(kind).values()})
+            if key not in after and (kind != "labels" or not item or item[0] == seen):
                 change((kind, "item", key), None)
                 change((kind, "note", key), None)
         for key, row in after.items():
-            if (name := plain(row["label"])) != plain(before.get(key, {}).get("label", "")):
-                made = [
-                    i
-                    for i, details in reply["classes"].items()
-                    if details["name"] == name and not details["deleted"]
-                ]
-                class_id = "" if name == UNUSABLE else meant.use(kind, named.get(name) or made[0], name)
-                points = [[int(r["x"]), int(r["y"])] for r in sheet.unread if r["key"] == key and "x" in r]
-                value = class_id, row["picture"], points or None
+            if (name := plain(row["label"])) != (old := plain(before.get(key, {}).get("label", ""))):
+                now = (meant.values.get((kind, "item", key)) or [""])[0]
+                if name == UNUSABLE:
+                    class_id = ""
+                elif meant.are_tags(kind) and now and known(old):  # tags given meanwhile stay
+                    added = set(map(used, sorted(parts(name) - parts(old))))
+                    removed = {meant.final(kind, named[tag]) for tag in parts(old) - parts(name)}
+                    class_id = joined(tags_in(now) - removed | added)
+                else:
+                    class_id = joined(map(used, sorted(parts(name))))
+                points = [point for r in sheet.unread if r["key"] == key for point in points_in(r)]
+                value = class_id, row["picture"], points or None, None
                 # The same class again is a change only if the label then reads otherwise, as "N/A" does.
                 if (
                     meant.values.get((kind, "item", key)) == value
@@ -609,12 +707,16 @@ class Machine(RuleBasedStateMachine):
                     item["class"],
                     self.pictures[item.get("image", key)],
                     item.get("points"),
+                    item.get("mark"),
                 )
                 for item, keys in reply["items"]
                 for key in keys
                 if item
             }
-            names = {key: live[item[0]]["name"] if item[0] else "" for key, item in items.items()}
+            names = {
+                key: item[3] or (item[0] and joined((live[tag]["name"] for tag in tags_in(item[0])), "none"))
+                for key, item in items.items()
+            }
             notes, rows = self.meant.all(kind, "note"), self.read_table(kind)[1]
             self.cells[kind] = {row["key"]: plain(row["label"]) for row in rows}
             assert set(self.cells[kind]) == {*names, *notes}
@@ -631,7 +733,7 @@ class Machine(RuleBasedStateMachine):
                 }
                 assert {at: label.name for at, label in self.project.session.labels.items()} == labelled
             else:
-                points = [(row["key"], row["picture"], int(row["x"]), int(row["y"])) for row in rows]
+                points = [(row["key"], row["picture"], *xy) for row in rows for xy in points_in(row)]
                 assert sorted(points) == sorted(
                     (k, item[1], *xy) for k, item in items.items() for xy in item[2]
                 )
@@ -640,7 +742,8 @@ class Machine(RuleBasedStateMachine):
 class World:
     """What all sequences share. Each picture goes through the network once, and nothing is fitted."""
 
-    def __init__(self, root, context, loop):
+    def __init__(self, root, context, loop, task):
+        self.task = task
         self.root, self.loop, self.moves, self.contents = root, loop, Counter(), []
         (originals := root / "originals").mkdir()
         for picture in range(PICTURES):
@@ -658,12 +761,11 @@ class World:
             rows = np.array([files[path] for path in collection.paths])
             return replace(self._embedded.select(rows), collection=collection)
 
-        context = Context(self._context.model, self._context.device, self._context.group)
-        object.__setattr__(context, "embed", embed)
-        return context
+        return type("Known", (Context,), {"embed": staticmethod(embed)})(**vars(self._context))
 
 
-def test_no_label_or_stroke_is_lost_or_misplaced(tinted_run, tmp_path, monkeypatch):
+@pytest.mark.parametrize("task", ["class", "tags"])
+def test_no_work_is_lost_or_misplaced(tinted_run, tmp_path, monkeypatch, task):
     monkeypatch.setenv("DIRECTCOPY_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("directcopy.page.table_file.SETTLE_SECONDS", 0)
     with (
@@ -671,7 +773,7 @@ def test_no_label_or_stroke_is_lost_or_misplaced(tinted_run, tmp_path, monkeypat
         progress.listening(progress.Silence()),
         asyncio.Runner() as runner,
     ):
-        world = World(Path(tmp_path), context, runner.get_loop())
+        world = World(Path(tmp_path), context, runner.get_loop(), task)
         chosen = settings(
             max_examples=SEQUENCES,
             stateful_step_count=20,

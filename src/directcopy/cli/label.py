@@ -5,6 +5,7 @@ import json
 
 import directcopy
 from directcopy.cli.parser import add_labels, add_model_and_data, keywords
+from directcopy.cli.pick import add_task
 
 JSON_KEYS = "address and out"
 
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the project's folder; name it again to go on with its labels",
     )
     add_labels(parser, "bring in labels made elsewhere, which never replace the project's own")
+    add_task(parser, "what a label is: one class (the default), or any number of tags")
     parser.add_argument(
         "--port",
         type=int,

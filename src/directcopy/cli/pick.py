@@ -51,8 +51,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_seed(parser)
 
 
-def add_task(parser: argparse.ArgumentParser) -> None:
-    help = "what a label is: one class (the default), any number of tags, or a grade or measurement"
+def add_task(
+    parser: argparse.ArgumentParser,
+    help: str = "what a label is: one class (the default), any number of tags, or a grade or measurement",
+) -> None:
     parser.add_argument("--task", choices=get_args(TaskName), help=help)
 
 

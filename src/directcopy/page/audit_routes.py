@@ -43,6 +43,15 @@ def more_labels(request: Request) -> Response:
     return as_json(verdict and verdict._asdict())
 
 
+def chances(request: Request) -> Response:
+    """Give the chance that each image has a tag, in ten-thousandths."""
+    predictions, tag = _predictions(request), request.query_params.get("tag", "")
+    if tag not in predictions.classes:
+        return as_json(None)
+    own = predictions.probabilities(slice(None))[:, predictions.classes.index(tag)]
+    return as_json(np.rint(own * 10_000).astype(int).tolist())
+
+
 def confused(request: Request) -> Response:
     label, guess = (request.query_params.get(name, "") for name in ("label", "guess"))
     return as_json(_predictions(request).confused(label, guess))
@@ -68,6 +77,7 @@ ROUTES = [
     Route("/audit", audit),
     Route("/estimate", estimate),
     Route("/more-labels", more_labels),
+    Route("/chances", chances),
     Route("/confused", confused),
     Route("/accept", accept),
 ]
@@ -76,7 +86,7 @@ ROUTES = [
 def _predictions(request: Request) -> Predictions:
     if predictions := project_of(request).session.predictions():
         return predictions
-    raise Refused("There are no guesses yet. Label images of at least two classes first.")
+    raise Refused("There are no guesses yet. First give two images different labels.")
 
 
 def _with_origins(offered: dict[int, Label]) -> Response:

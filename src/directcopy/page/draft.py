@@ -8,9 +8,10 @@ that class back.
 
 import secrets
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
-from directcopy.page.record import Changes, Entry, Record, grouped
+from directcopy.page.record import Changes, Entry, Record, grouped, joined_ids, split_ids
 
 KEYS = "1234567890"
 MASK_VALUES = 255  # a mask has one byte for each pixel, and the last value means "no data"
@@ -58,12 +59,22 @@ class Draft:
             class_id = into
         return class_id
 
-    def usable_class(self, class_id: str) -> str:
-        """Return the live class that an item of this class belongs to. "" is no class, and stays so."""
-        if not class_id:
-            return ""
-        details = self.get("classes", class_id := self.merged_into(class_id))
-        return self._revive(class_id, details) if details["deleted"] else class_id
+    def usable_class(self, ids: str) -> str:
+        """Return the live class or tags that an item of these belongs to. "" is no class, and stays so."""
+
+        def usable(class_id: str) -> str:
+            details = self.get("classes", class_id := self.merged_into(class_id))
+            return self._revive(class_id, details) if details["deleted"] else class_id
+
+        return ids and joined_ids(map(usable, split_ids(ids)))
+
+    def retagged(self, ids: str, added: str = "", removed: str = "") -> str:
+        """Return the tags `ids`, with some added and some removed."""
+        kept = set(split_ids(ids)).difference(map(self.merged_into, split_ids(removed)))
+        return joined_ids(kept.union(split_ids(added)))
+
+    def label_of(self, ids: str) -> str:
+        return self.record.label_of(ids, partial(self.get, "classes"))
 
     def rename(self, class_id: str, name: str) -> None:
         self._store(class_id, self.get("classes", class_id) | {"name": name})
@@ -78,13 +89,15 @@ class Draft:
     def merge(self, class_id: str, into: str) -> None:
         if not self.get("classes", class_id)["deleted"] and (into := self.usable_class(into)) != class_id:
             for key, item in self._members(class_id).items():
-                self.set("items", key, item | {"class": into})
+                self.set("items", key, item | {"class": self.retagged(item["class"], into, class_id)})
             self._store(class_id, self.get("classes", class_id) | {"deleted": True, "into": into})
 
     def delete(self, class_id: str) -> None:
-        """Its items go too, also those of images that are missing now."""
+        """Its items go too, also those of images that are missing now. An image keeps its other tags."""
         if not self.get("classes", class_id)["deleted"]:
-            self.changes["items"] |= dict.fromkeys(self._members(class_id))
+            for key, item in self._members(class_id).items():
+                rest = item | {"class": self.retagged(item["class"], removed=class_id)}
+                self.set("items", key, rest if self.record.task == "tags" else None)
             self._store(class_id, self.get("classes", class_id) | {"deleted": True})
 
     def undo(self, entry_id: str) -> int:
@@ -111,7 +124,7 @@ class Draft:
                 self.merge(class_id, details["into"])
             elif not self._members(class_id):
                 self.delete(class_id)
-        for section in ("notes", "columns", "reports"):
+        for section in ("notes", "columns", "reports", "settings"):
             self.changes[section] |= self.record.reversal(entry_id, section)[0]
         return changed_since
 
@@ -119,7 +132,7 @@ class Draft:
         return next((key for key in KEYS if key not in self._by_key), "")
 
     def _members(self, class_id: str) -> dict[str, Any]:
-        return {key: item for key, item in self.items().items() if item["class"] == class_id}
+        return {key: item for key, item in self.items().items() if class_id in item["class"].split(";")}
 
     def _revive(self, class_id: str, details: dict[str, Any]) -> str:
         """Make a class live, with its own key and value if they are free. Return it, or its namesake."""
@@ -129,7 +142,7 @@ class Draft:
             return self.by_name[name]
         if key in self._by_key:
             key = self._free_key()
-        if self.record.kind == "marks":
+        if self.record.kind != "labels":
             taken = {self.get("classes", other)["value"] for other in self.by_name.values()}
             value = min(set(range(MASK_VALUES)) - taken) if value in taken or value >= MASK_VALUES else value
         self._next_value = max(self._next_value, value + 1)

@@ -33,7 +33,7 @@ def export_classifier(project: Project, accept: float | None = None) -> dict[str
     project.session.predictions()  # so that the copy starts with this fit, and the page keeps it
     session = copy.copy(project.session)  # later labels do not reach it
     if not (predictions := session.predictions()):
-        raise Refused("There is no classifier yet. Label images of at least two classes first.")
+        raise Refused("There is no classifier yet. First give two images different labels.")
     _require_inherited_classes(project, predictions.classes)
     with _exporting:
         outputs, folder = project.outputs, project.folder.absolute()

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -10,6 +11,8 @@ from directcopy.core.files import write_text
 LOG, LABELS, MARKS, RUN, LOCK = "project.sqlite", "labels.csv", "marks.csv", "run", ".label.lock"
 CLASSES, CLASSIFIER, SEGMENTER = "classes.csv", "classifier.safetensors", "segmenter.safetensors"
 BATCHES = "batches"
+CLICKS, COUNTER, COUNTED = "clicks.csv", "counter.safetensors", "counted"
+OBJECTS, BOXES = "objects", "boxes.csv"  # the project in which the found objects are labelled, and its data
 _SETTINGS = ".label.json"
 
 
@@ -17,6 +20,7 @@ class ProjectSettings(BaseModel):
     """What a project remembers outside its log. No label is in here, so it can be lost."""
 
     port: int = Field(default=0, ge=0, le=65535)
+    task: Literal["class", "tags"] = "class"  # the log holds it too
     # Only a project from before the log has these two.
     classes: list[str] = []  # in the order of their keys
     brought_in: list[int] = []  # a hash of each --labels
@@ -28,7 +32,7 @@ def read_settings(folder: Path) -> ProjectSettings:
     return ProjectSettings()
 
 
-def remember_port(folder: Path, port: int) -> None:
-    if (settings := read_settings(folder)).port != port:
-        settings.port = port
+def remember(folder: Path, **changes: Any) -> None:
+    earlier = read_settings(folder)
+    if (settings := earlier.model_copy(update=changes)) != earlier:
         write_text(folder / _SETTINGS, settings.model_dump_json(indent=1, exclude_defaults=True))

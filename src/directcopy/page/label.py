@@ -7,6 +7,7 @@ import webbrowser
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -17,11 +18,13 @@ from directcopy.core.launch import launched_processes
 from directcopy.core.outputs import Outputs
 from directcopy.core.terminal import speaking
 from directcopy.data import Data, ReadFlags, ReadOptions, read_data
+from directcopy.data.labels import read_labels
+from directcopy.data.tables.class_names import UNSAID
 from directcopy.encoder.model import ModelLike
 from directcopy.encoder.run_folder import ENCODER, RunFolder
 from directcopy.page.brush import Brush
-from directcopy.page.folder import LABELS, LOCK, RUN, read_settings, remember_port
-from directcopy.page.opening import open_project
+from directcopy.page.folder import LABELS, LOCK, RUN, read_settings, remember
+from directcopy.page.opening import likely_task, open_project
 from directcopy.page.project import Project
 from directcopy.page.routes import build_app
 from directcopy.page.server import HOST, listen, serving
@@ -36,6 +39,7 @@ def label(
     out: PathLike | None = None,
     *,
     labels: Any = None,
+    task: str | None = None,
     port: int | None = None,
     no_browser: bool = False,
     overwrite: bool = False,
@@ -53,6 +57,7 @@ def label(
         data: The images.
         out: The project's folder. Given again, the work goes on where it stopped.
         labels: Labels made elsewhere, as for `classify`, to bring in.
+        task: "class" for one class an image, or "tags" for any number. A project remembers it.
         port: The page's port. By default the project's last one, or a free one.
         no_browser: Do not open a browser.
         overwrite: Let Export replace files that someone has changed since it wrote them.
@@ -72,6 +77,7 @@ def label(
         raise InputError('Name the images and a folder, as in label("photos/", out="project").')
     if port is not None and whole_number("port", port, 0) > 65535:
         raise InputError(f"--port must be at most 65535, not {port}.")
+    likely_task(user_path(out), task)
     if launched_processes() > 1:
         raise InputError("`label` runs in one process. Start it without torchrun.")
 
@@ -82,7 +88,7 @@ def label(
 
     path, options = (
         user_path(out) / LABELS,
-        {"device": device, "strict": strict, "overwrite": overwrite, **flags},
+        {"device": device, "strict": strict, "overwrite": overwrite, "task": task, **flags},
     )
     with speaking(quiet):
         with served(cast(ModelLike | None, model), data, path.parent, show, labels, port, options) as project:
@@ -120,7 +126,7 @@ def served(
         server.enter_context(serving(build_app(start, token, decoders), listener))
 
         def show_page() -> None:
-            remember_port(out, port)
+            remember(out, port=port)
             show(f"http://{HOST}:{port}/{token}/")
 
         project = held.enter_context(_opened(model, data, out, start, show_page, labels, options))
@@ -146,7 +152,7 @@ def _opened(
     """Open the project in the locked folder `out`, and hand it to `start`, whose page shows the progress."""
     with ExitStack() as held:
         flags = dict(options)
-        outputs = Outputs(flags.pop("overwrite", False), model, labels)
+        outputs, task = Outputs(flags.pop("overwrite", False), model, labels), flags.pop("task", None)
         adapting = dict(flags)
         device, strict = flags.pop("device", "auto"), flags.pop("strict", False)
         # The project's own run has the size nearest to --size that its network takes.
@@ -154,6 +160,7 @@ def _opened(
             progress.note(f"The model in {out / RUN} keeps the size at which it was adapted.")
         try:
             if adapts := model is None and not (out / RUN / ENCODER).exists():
+                _check(data, labels, likely_task(out, task), flags)
                 _adapt(data, out / RUN, start, show_page, adapting)
             context = held.enter_context(
                 open_context(out / RUN if model is None else model, device, strict, True, flags, outputs)
@@ -165,7 +172,7 @@ def _opened(
             start.advice = "Each image goes through the model once. The next start is quicker."
             if not adapts:
                 show_page()
-            project = held.enter_context(open_project(out, context, data, collection, labels))
+            project = held.enter_context(open_project(out, context, data, collection, labels, task))
             start.brush = held.enter_context(closing(Brush(project, context, flags)))
             start.project = project
         except Exception as error:
@@ -175,22 +182,31 @@ def _opened(
 
 
 def _work_in(project: Project) -> str:
-    """Count the rows of labels.csv that have a class, also those of missing images, and the strokes."""
+    """Count the rows of labels.csv that have a class, also those of missing images, strokes and clicks."""
     record = project.records["labels"]
     labelled = [image for image, item in record.present("items") if item["class"]]
     labels = sum(len(record.sections["places"][image]["copies"]) for image in labelled)
     counts = {"label": labels, "stroke": len(project.painting().strokes)}
+    counts["click"] = sum(not click.mark for click in project.painting("clicks").strokes)
     return (
         " and ".join(progress.counted(count, noun) for noun, count in counts.items() if count) or "no labels"
     )
 
 
+def _check(data: Data, labels: Any, task: str | None, flags: Mapping[str, Any]) -> None:
+    """Refuse data or labels that cannot be read before a browser opens, and before minutes of adapting."""
+    reading = ReadOptions(task=task or UNSAID).but(
+        {name: flags.get(name) for name in ReadFlags.__annotations__}
+    )
+    with progress.only_tasks():
+        collection = read_data(data, replace(reading, task=""))
+        if labels is not None:
+            read_labels(labels, reading, None, collection)
+
+
 def _adapt(
     data: Data, run: Path, start: Startup, show: Callable[[], None], options: Mapping[str, Any]
 ) -> None:
-    # Data that cannot be read is refused before a browser opens.
-    with progress.only_tasks():
-        read_data(data, ReadOptions().but({name: options.get(name) for name in ReadFlags.__annotations__}))
     start.heading = "Adapting a model to your images"
     start.advice = (
         "This takes a few minutes, and happens only once. The first images to label then appear here."

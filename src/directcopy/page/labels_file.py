@@ -10,7 +10,7 @@ from directcopy.data.labels import AUDIT, CORRECTED, GUESS, Label, relabelled
 from directcopy.data.tables.schema import LABEL_TABLE, undefused
 from directcopy.page.catalog import Place
 from directcopy.page.edits import item_label, label_item
-from directcopy.page.record import Record
+from directcopy.page.record import Record, joined_ids, split_ids
 from directcopy.page.table_file import IMAGE, Revision, Row, Sheet, TableFile, is_same_label, label_cell
 
 OTHER_LABEL = "other label"  # the column that keeps a copy's label if a later copy's replaced it
@@ -18,7 +18,7 @@ _ORIGIN = [field for field in Label._fields[1:] if field in LABEL_TABLE]
 
 
 class LabelsFile(TableFile):
-    noun, titles, required = "label", LABEL_TABLE, ("path", "label")
+    titles, required = LABEL_TABLE, ("path", "label")
 
     def rows(self, record: Record, key: str) -> list[Row]:
         """An image that has lost its label keeps its row while a person's own columns say anything."""
@@ -99,8 +99,10 @@ class LabelsFile(TableFile):
 
     @staticmethod
     def _has_label(revision: Revision, item: dict[str, Any], cell: str) -> bool:
-        if class_id := revision.known_class(cell):
-            return bool(revision.draft.merged_into(class_id) == item["class"])
+        if ids := revision.known_class(cell):
+            draft, now = revision.draft, map(revision.draft.merged_into, split_ids(ids))
+            live = (class_id for class_id in now if not draft.get("classes", class_id)["deleted"])
+            return bool(joined_ids(live) == item["class"])
         return not item["class"]
 
 
@@ -141,7 +143,7 @@ def _revised(revision: Revision, item: Any, before: Row, after: Row) -> Any:
         return {field: value for field, value in (item | origin).items() if value or field == "class"}
     if not cell and not new["chosen"]:
         return None
-    named, earlier = revision.class_of(cell), item and item_label(item)
+    named, earlier = revision.retagged(item, before.get("label", ""), cell), item and item_label(item)
     label = relabelled(earlier, Label(named["class"], CORRECTED if earlier and earlier.name else ""))
     return label_item(label._replace(**origin)) | named
 

@@ -1,20 +1,22 @@
-"""`marks.csv`: a row for each point of each of the brush's strokes."""
+"""`marks.csv` and `clicks.csv`: a row for each point of the brush's strokes, and for each click."""
 
 import re
+from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
 
 from directcopy.core.errors import InputError
 from directcopy.data.items import hash64
-from directcopy.data.tables.schema import MARKS_TABLE
+from directcopy.data.tables.schema import AREA, EDGES, MARKS_TABLE, MISS, UNNAMED
 from directcopy.page.draft import MASK_VALUES
-from directcopy.page.edits import STROKE_ID
+from directcopy.page.edits import STROKE_ID, is_area
 from directcopy.page.record import Record
 from directcopy.page.table_file import IMAGE, Revision, Row, Sheet, TableFile, is_same_label, label_cell
 
 
 class MarksFile(TableFile):
-    noun, titles, required = "stroke", MARKS_TABLE, ("path", "x", "y", "label")
+    titles: Sequence[str] = MARKS_TABLE
+    required = "path", "x", "y", "label"
 
     def rows(self, record: Record, key: str) -> list[Row]:
         if not (stroke := record.sections["items"][key]):
@@ -34,26 +36,24 @@ class MarksFile(TableFile):
 
     def keyed(self, rows: list[tuple[int, Row]]) -> Sheet:
         """A row that was typed in is a stroke of its own, and so is a part of a stroke that was changed."""
-        from directcopy.tasks.segment.marks import whole_pixels  # it is slow to import
-
         sheet = Sheet()
         for line, row in rows:
-            for axis in "xy":
-                if (
-                    not 0
-                    <= (pixels := whole_pixels(row.get(axis, ""), axis, f"Line {line} of {self.path}"))
-                    < 2**31
-                ):
-                    raise InputError(
-                        f"Line {line} of {self.path} lies outside its image. Correct or remove it."
-                    )
-                row[axis] = str(pixels)
+            self._round(row, "xy", line)
             key, identity = row.get("stroke", ""), (row[IMAGE], row.get("label"))
             first = sheet[key][0] if key in sheet else row
             if not re.fullmatch(STROKE_ID, key) or (first[IMAGE], first.get("label")) != identity:
                 key = f"s{hash64(ascii((key or (row['x'], row['y']), identity)).encode()):x}"
             sheet.setdefault(key, []).append(row)
         return sheet
+
+    def _round(self, row: Row, axes: Sequence[str], line: int) -> None:
+        from directcopy.tasks.segment.marks import whole_pixels  # it is slow to import
+
+        where = f"Line {line} of {self.path}"
+        for axis in axes:
+            if not 0 <= (pixels := whole_pixels(row.get(axis, ""), axis, where)) < 2**31:
+                raise InputError(f"{where} lies outside its image. Correct or remove it.")
+            row[axis] = str(pixels)
 
     def take(self, revision: Revision, key: str, before: list[Row], after: list[Row]) -> None:
         from directcopy.tasks.segment.marks import MOST_CLASSES
@@ -65,7 +65,9 @@ class MarksFile(TableFile):
             is_same_class = before and is_same_label(before[0].get("label", ""), cell)
             if is_same_class and (old == new or (not earlier and old["points"] == new["points"])):
                 return
-            if is_same_class and earlier:
+            if "mark" in new:
+                named = {"class": ""}
+            elif is_same_class and earlier and "mark" not in earlier:
                 named = {field: earlier[field] for field in ("class", "typed") if field in earlier}
             else:
                 value = after[0].get("value", "")
@@ -82,6 +84,46 @@ class MarksFile(TableFile):
         notes = [{t: cell for t, cell in row.items() if t != IMAGE and t not in self.titles} for row in rows]
         return {
             "image": rows and revision.draft.present_image(rows[0][IMAGE]),
-            "points": [[int(row["x"]), int(row["y"])] for row in rows],
+            "points": [point for row in rows for point in self._points(row)],
             **({"notes": notes} if any(notes) else {}),
         }
+
+    def _points(self, row: Row) -> list[list[int]]:
+        return [[int(row["x"]), int(row["y"])]]
+
+
+class ClicksFile(MarksFile):
+    """A click is a stroke of one point. The row of an area has its edges in place of x and y."""
+
+    titles = (*MARKS_TABLE[:4], *EDGES, *MARKS_TABLE[4:])
+
+    def rows(self, record: Record, key: str) -> list[Row]:
+        rows = super().rows(record, key)
+        if rows and (click := record.sections["items"][key]).get("mark") == AREA:
+            edges = (str(edge) for corner in click["points"] for edge in corner)
+            cells = {title: cell for title, cell in rows[0].items() if title not in ("x", "y")}
+            return [cells | dict(zip(EDGES, edges, strict=True))]
+        return rows
+
+    def keyed(self, rows: list[tuple[int, Row]]) -> Sheet:
+        """A row that was typed in or copied is a click of its own."""
+        sheet = Sheet()
+        for line, row in rows:
+            label = row.setdefault("label", UNNAMED)
+            self._round(row, EDGES if label == AREA else "xy", line)
+            if label == AREA and not is_area(self._points(row)):
+                raise InputError(f"Line {line} of {self.path} has an empty area. Correct or remove it.")
+            if not re.fullmatch(STROKE_ID, key := row.get("stroke", "")) or key in sheet:
+                key = f"s{hash64(ascii((row[IMAGE], self._points(row), label)).encode()):x}"
+            sheet[key] = [row]
+        return sheet
+
+    def _drawn(self, revision: Revision, rows: list[Row]) -> dict[str, Any]:
+        label = rows and rows[0]["label"]
+        return super()._drawn(revision, rows) | ({"mark": label} if label in (AREA, MISS) else {})
+
+    def _points(self, row: Row) -> list[list[int]]:
+        if row["label"] != AREA:
+            return super()._points(row)
+        left, top, right, bottom = (int(row[edge]) for edge in EDGES)
+        return [[left, top], [right, bottom]]

@@ -16,25 +16,32 @@ from directcopy.data.buckets import is_url
 from directcopy.data.checksums import find_by_content
 from directcopy.data.items import hash64, parse_region
 from directcopy.data.labels import Labels
+from directcopy.data.tables.class_names import UNSAID, names_for
+from directcopy.data.tables.parsing import read_table
 from directcopy.data.tables.schema import undefused
 from directcopy.page.brush import uncut
 from directcopy.page.catalog import Place
 from directcopy.page.draft import Draft
 from directcopy.page.edits import give_label
 from directcopy.page.exporting import adopt_exports
-from directcopy.page.folder import LABELS, LOG, read_settings
+from directcopy.page.folder import LABELS, LOG, read_settings, remember
 from directcopy.page.log import Log
 from directcopy.page.project import Inheritance, Project
-from directcopy.page.record import KINDS, Kind
+from directcopy.page.record import KINDS, Kind, Record, joined_ids
 from directcopy.tasks.classify.head import Head
-from directcopy.tasks.classify.opening import go_on_from, require_teachable, saved_head
+from directcopy.tasks.classify.opening import go_on_from, require_teachable, saved_head, with_task
 from directcopy.tasks.classify.session import Session
 from directcopy.tasks.context import Context
 
 
 @contextmanager
 def open_project(
-    folder: Path, context: Context, data: Data, collection: Collection, labels: Any = None
+    folder: Path,
+    context: Context,
+    data: Data,
+    collection: Collection,
+    labels: Any = None,
+    task: str | None = None,
 ) -> Iterator[Project]:
     """Open the project in `folder`, which the caller has locked. `labels` are brought in from elsewhere."""
 
@@ -42,21 +49,27 @@ def open_project(
         with progress.only_tasks():  # the page has said all of that already
             return read_data(data, uncut(context.reading), context.spec.format.channels)
 
-    if head := saved_head(context):
-        require_teachable(head, context.model.name)
-        head.input.require_collection(collection, context.model.name)
-    session = Session(context.model, context.embed(collection))
     with closing(Log(folder / LOG)) as log:
-        project = Project(folder, log, session, context.model.name, context.outputs, list_whole_images)
+        records = {kind: Record(kind, log.entries(kind)) for kind in KINDS}
+        context = _with_own_task(context, folder, records["labels"], task)
+        if head := saved_head(context):
+            require_teachable(head, context.model.name)
+            head.input.require_collection(collection, context.model.name)
+        labelled = None if labels is None else context.read_labels(labels, collection)
+        session = Session(context.model, context.embed(collection), task=context.reading.task)
+        project = Project(
+            folder, log, records, session, context.model.name, context.outputs, list_whole_images
+        )
         if not project.records["labels"].entries:
             _begin(project)
+        elif session.task != records["labels"].task:
+            project.set("labels", task=session.task)
+        remember(folder, task=session.task)
         for table in project.tables.values():
             table.read(project.commit)
         _require_same_tiles(project)
         _join_images_from_elsewhere(project, context)
-        given = (
-            None if labels is None else session.join(context.read_labels(labels, session.data), context.embed)
-        )
+        given = None if labelled is None else session.join(labelled, context.embed)
         for kind in KINDS:
             _follow_images(project, kind)
         project.relabel_session()
@@ -71,9 +84,39 @@ def open_project(
             project.sync_tables()
 
 
+def likely_task(folder: Path, asked: str | None) -> str | None:
+    """Return what a project's labels are, as far as that is known without its log. Numbers are refused."""
+    if asked == "number":
+        raise InputError(
+            "The page gives classes and tags, and no numbers. Have `directcopy pick --task number` choose "
+            "images, type their numbers in its table, and give that to `directcopy classify --task number`."
+        )
+    return asked or ("tags" if read_settings(folder).task == "tags" else None)
+
+
+def _with_own_task(context: Context, folder: Path, record: Record, asked: str | None) -> Context:
+    """Return a context that reads labels as the project has them. Its task is fixed once it has any."""
+    is_fixed = bool(record.sections["classes"] or record.sections["items"])
+    if is_fixed and asked not in (None, record.task):
+        advice = f", and --labels {folder / LABELS} to start from those" * (asked == "tags")
+        raise InputError(
+            f"The labels in {folder} were given with --task {record.task}. Leave --task out, or give another "
+            f"--out{advice}."
+        )
+    context = with_task(context, record.task if is_fixed else likely_task(folder, asked))
+    likely_task(folder, context.reading.task)  # MODEL may have learned numbers
+    if not (record.entries or read_settings(folder).classes):
+        cells: list[str] = []
+        with suppress(InputError, OSError), progress.only_tasks():  # the page says what is wrong with it
+            cells = read_table(folder / LABELS).cells("label")
+        names_for(UNSAID if context.reading.task == UNSAID else "", cells)
+    return context
+
+
 def _begin(project: Project) -> None:
     """Make the log's first entries, from the classes and the tables that the folder may hold already."""
     draft = Draft(project.records["labels"])
+    draft.set("settings", "task", project.session.task)
     if (project.folder / LABELS).exists():
         for name in dict.fromkeys(map(undefused, read_settings(project.folder).classes)):
             draft.add_class(name)
@@ -182,7 +225,7 @@ def _follow_images(project: Project, kind: Kind) -> None:
 
 
 def _move(draft: Draft, image: str, true_id: str) -> None:
-    if draft.record.kind == "marks":
+    if draft.record.kind != "labels":
         for key, stroke in draft.items().items():
             if stroke["image"] == image:
                 draft.set("items", key, stroke | {"image": true_id})
@@ -238,10 +281,14 @@ def _bring_in(project: Project, given: Labels) -> None:
         return project.commit(draft)
     named = {image: label.name for image, label in own.items() if label.name}
     wanted = {image_id: given[image] for image_id, image in new.items() if image not in named}
-    for name in sorted({label.name for label in wanted.values()} - {"", *draft.by_name}):
+    names_in = draft.record.names_in
+    for name in sorted(
+        {name for label in wanted.values() for name in names_in(label.name)} - {*draft.by_name}
+    ):
         draft.add_class(name)
     for image_id, label in wanted.items():
-        give_label(draft, [image_id], label._replace(name=draft.by_name.get(label.name, "")))
+        classes = label.name and joined_ids(draft.by_name[name] for name in names_in(label.name))
+        give_label(draft, [image_id], label._replace(name=classes))
     project.commit(draft)
     progress.note(f"Brought in {progress.counted(len(wanted), 'label')}.")
     if differing := [

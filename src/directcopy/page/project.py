@@ -1,4 +1,4 @@
-"""A project: the log of a person's labels and strokes, kept in step with its tables and with a session."""
+"""A project: the log of a person's work, kept in step with its tables and with a session."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 from directcopy.core import progress
 from directcopy.core.outputs import Outputs
 from directcopy.data import Collection
-from directcopy.data.labels import Label, Labels
+from directcopy.data.labels import Label, Labels, join_tags
 from directcopy.data.sources.naming import split_of
 from directcopy.page.catalog import Catalog
 from directcopy.page.draft import Draft
-from directcopy.page.edits import Edit, Refused, SentStroke, carry_out, item_label
-from directcopy.page.folder import LABELS, MARKS
+from directcopy.page.edits import Edit, Refused, SentLabel, carry_out, item_label
+from directcopy.page.folder import CLICKS, LABELS, MARKS
 from directcopy.page.labels_file import LabelsFile
 from directcopy.page.log import Log
-from directcopy.page.marks_file import MarksFile
-from directcopy.page.record import KINDS, Kind, Record, grouped
+from directcopy.page.marks_file import ClicksFile, MarksFile
+from directcopy.page.record import Kind, Record, grouped
 from directcopy.page.table_file import IMAGE, TableFile
 from directcopy.tasks.classify.examples import merge_labels
 from directcopy.tasks.classify.session import Session
@@ -29,6 +29,7 @@ class Stroke(NamedTuple):
     image: str  # its id
     label: str
     points: list[list[int]]
+    mark: str  # of a click that has no label
 
 
 class Painting(NamedTuple):
@@ -49,7 +50,7 @@ class Project:
 
     Args:
         model: MODEL, as the person named it.
-        outputs: The guard of what Export writes. The two tables are people's work, and no outputs.
+        outputs: The guard of what Export writes. The tables are people's work, and no outputs.
         list_whole_images: Returns the data as the brush sees it, which is not cut into tiles.
     """
 
@@ -57,24 +58,21 @@ class Project:
         self,
         folder: Path,
         log: Log,
+        records: dict[Kind, Record],
         session: Session,
         model: str,
         outputs: Outputs,
         list_whole_images: Callable[[], Collection],
     ) -> None:
-        self.folder, self.session, self._log, self._list_whole_images = (
-            folder,
-            session,
-            log,
-            list_whole_images,
-        )
+        self.folder, self.records, self.session = folder, records, session
+        self._log, self._list_whole_images = log, list_whole_images
         self.model, self.outputs = model, outputs
         self.inheritance: Inheritance | None = None
         self._lock, self._catalogs = threading.RLock(), dict[Kind, Catalog]()
-        self.records = {kind: Record(kind, log.entries(kind)) for kind in KINDS}
         self.tables: dict[Kind, TableFile] = {
             "labels": LabelsFile(folder / LABELS, self.records["labels"], partial(self.catalog, "labels")),
             "marks": MarksFile(folder / MARKS, self.records["marks"], partial(self.catalog, "marks")),
+            "clicks": ClicksFile(folder / CLICKS, self.records["clicks"], partial(self.catalog, "marks")),
         }
 
     @property
@@ -86,10 +84,12 @@ class Project:
             "key": self.records["labels"].entries[0]["id"],
             "listing": self.catalog("labels").listing,
             "count": self.session.count,
+            "task": self.records["labels"].task,
         }
 
     def catalog(self, kind: Kind) -> Catalog:
-        """Return the images that can be labelled, or those that can be painted."""
+        """Return the images that can be labelled, or those that can be painted and clicked."""
+        kind = "marks" if kind == "clicks" else kind
         catalog, images = self._catalogs.get(kind), self.session.images.collection
         if catalog and (kind == "marks" or catalog.collection is images or self.inheritance):
             return catalog
@@ -130,6 +130,11 @@ class Project:
         if record.kind == "labels":
             self.relabel_session(None if draft.changes["classes"] else draft.changes["items"])
 
+    def set(self, kind: Kind, **settings: Any) -> None:
+        with self._lock:
+            (draft := Draft(self.records[kind])).changes["settings"] |= settings
+            self.commit(draft)
+
     def relabel_session(self, items: dict[str, Any] | None = None) -> None:
         """Give the session these items of the record, or else all. It refits only if its labels change."""
         record, numbers = self.records["labels"], self.catalog("labels").numbers
@@ -156,12 +161,15 @@ class Project:
         """Return the labels that a saved classifier remembers for these images, or else for all."""
         if not self.inheritance:
             return {}
-        names, labels = self.inherited_classes(), self.inheritance.labels
+        names, labels, record = self.inherited_classes(), self.inheritance.labels, self.records["labels"]
         chosen = labels if images is None else {at: labels[at] for at in images if at in labels}
-        return {
-            at: label._replace(name=names[label.name]) if names[label.name] else None
-            for at, label in chosen.items()
-        }
+
+        def renamed(label: Label) -> Label | None:
+            now = [names[name] for name in record.names_in(label.name) if names[name]]
+            name = join_tags(now) if record.task == "tags" else "".join(now)
+            return label._replace(name=name) if name else None
+
+        return {at: renamed(label) for at, label in chosen.items()}
 
     def sync_tables(self) -> None:
         """Take in what people have saved in the tables, and write the tables anew if they are behind."""
@@ -212,14 +220,14 @@ class Project:
             if title == "group" or title not in (IMAGE, *table.titles)
         }
 
-    def painting(self) -> Painting:
+    def painting(self, kind: Kind = "marks") -> Painting:
         with self._lock:
-            record = self.records["marks"]
+            record = self.records[kind]
             classes = sorted(record.live_classes().values(), key=lambda details: details["value"])
             strokes = [
-                Stroke(stroke["image"], record.class_name(stroke), stroke["points"])
+                Stroke(stroke["image"], record.class_name(stroke), stroke["points"], stroke.get("mark", ""))
                 for _, stroke in record.present("items")
-                if stroke["class"]
+                if stroke["class"] or "mark" in stroke
             ]
             return Painting(
                 record.revision, {details["name"]: details["value"] for details in classes}, strokes
@@ -231,7 +239,7 @@ class Project:
             image
             for sent, keys in edit.items
             if sent
-            for image in ([sent.image] if isinstance(sent, SentStroke) else keys)
+            for image in (keys if isinstance(sent, SentLabel) else [sent.image])
         ]
         gone = []
         for image in named:

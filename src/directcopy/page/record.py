@@ -1,4 +1,4 @@
-"""What a project's log adds up to. There is one record for the labels, and one for the brush's marks.
+"""What a project's log adds up to. There is a record each for the labels, the brush's marks and the clicks.
 
 A record is a few sections, each a dictionary. An entry of the log sets some of their keys, and None stands
 for a key that was removed. No value is ever changed in place.
@@ -8,6 +8,8 @@ for a key that was removed. No value is ever changed in place.
 | `classes` | a class's id | `name`, `key`, `value`, `deleted`, and `into` if it was merged |
 | `items`, of labels | an image's id | `class`, and the fields of `Label` that say how it was given |
 | `items`, of marks | a stroke's id | `class`, `image`, `points`, and the `notes` beside each point |
+| `items`, of clicks | a click's id | as a stroke of one point, or the `mark` MISS, or AREA with two corners |
+| `settings` | `task` of labels, `width` of clicks | what a label is, and an object's usual width |
 | `notes` | an image's id | the cells of a person's own columns, by the path of each copy |
 | `columns` | a title | true, for each of those columns |
 | `places` | an image's id | its `checksum`, `tile`, `pixels` and `copies`, and any id that it `became` |
@@ -15,15 +17,19 @@ for a key that was removed. No value is ever changed in place.
 | `brought_in` | an image's id | the class that `--labels` gave it |
 | `inherited` | a class's name in MODEL, if that is a saved classifier | the class's id |
 
-An item's `class` is "" for "not sure", and for a `typed` text that cannot be a class.
+An item's `class` is "" for "not sure", and for a `typed` text that cannot be a class. Where labels are
+tags, each tag is a class, and an item's `class` holds their ids, as `joined_ids` writes them.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-Kind = Literal["labels", "marks"]
-KINDS: tuple[Kind, ...] = ("labels", "marks")
+from directcopy.data.labels import join_tags, split_tags
+
+Kind = Literal["labels", "marks", "clicks"]
+KINDS: tuple[Kind, ...] = ("labels", "marks", "clicks")
+NOUNS = {"labels": "label", "marks": "stroke", "clicks": "click"}  # for one item
 Changes = dict[str, dict[str, Any]]  # by section and key
 # An entry has an `id` and `changes`. It may name the entry that it `undoes`, or the `sheet` it came from.
 Entry = dict[str, Any]
@@ -51,6 +57,14 @@ class Record:
     def revision(self) -> int:
         return len(self.entries)
 
+    @property
+    def task(self) -> str:
+        return self.sections["settings"].get("task") or "class"
+
+    def names_in(self, label: str) -> list[str]:
+        """Return the classes that a label names: its tags, or else itself."""
+        return split_tags(label) if self.task == "tags" else [label] * bool(label)
+
     def has_entry(self, entry_id: str) -> bool:
         return entry_id in self._replaced
 
@@ -62,7 +76,12 @@ class Record:
         return {key: value for key, value in self.present("classes") if not value["deleted"]}
 
     def class_name(self, item: Mapping[str, Any]) -> str:
-        return self.sections["classes"][item["class"]]["name"] if item["class"] else ""
+        return self.label_of(item["class"], self.sections["classes"].__getitem__)
+
+    def label_of(self, ids: str, details: Callable[[str], Any]) -> str:
+        """Return an item's `class` as a table and a session spell it. `details` looks up a class."""
+        names = [details(class_id)["name"] for class_id in split_ids(ids)]
+        return ids and (join_tags(names) if self.task == "tags" else names[0])
 
     def apply(self, entry: Entry) -> None:
         """Take in the next entry. An undo also hands each key back to its earlier writer."""
@@ -103,6 +122,15 @@ class Record:
         values = self.sections[section]
         later = (self._replaced[entry["id"]].get(section, ()) for entry in self.entries[revision:])
         return {key: values[key] for keys in later for key in keys}
+
+
+def split_ids(ids: str) -> list[str]:
+    return [class_id for class_id in ids.split(";") if class_id]
+
+
+def joined_ids(ids: Iterable[str]) -> str:
+    """One id stays as it is. With none, the result still differs from "not sure"."""
+    return ";".join(sorted(set(ids))) or ";"
 
 
 def grouped(values: Mapping[str, Any]) -> list[tuple[Any, list[str]]]:

@@ -38,6 +38,7 @@ def build_app(start: Startup, token: str, decoders: Executor) -> ASGIApp:
     routes = [
         Route("/", lambda request: _static_file(STATIC / "index.html")),
         Route("/brush", lambda request: _static_file(STATIC / "brush.html")),
+        Route("/count", lambda request: _static_file(STATIC / "brush.html")),
         Mount("/brush", routes=brush_routes.ROUTES),
         Mount("/static", _Static(directory=STATIC)),
         Route("/start", lambda request: as_json(start.to_dict())),
@@ -45,6 +46,7 @@ def build_app(start: Startup, token: str, decoders: Executor) -> ASGIApp:
         Route("/changes", changes),
         Route("/edits", edits, methods=["POST"]),
         Route("/answers", answers),
+        Route("/unknown", unknown),
         Route("/export", export, methods=["POST"]),
         Route("/images/{image:int}/neighbours", neighbours),
         *audit_routes.ROUTES,
@@ -78,6 +80,12 @@ def answers(request: Request) -> Response:
     return as_json(latest and _as_dict(latest))
 
 
+def unknown(request: Request) -> Response:
+    """List the images that are unlike all labelled ones. That can take a second, so no key waits for it."""
+    latest = project_of(request).session.predictions()
+    return as_json(np.flatnonzero(latest.unknown).tolist() if latest else [])
+
+
 def export(request: Request) -> Response:
     return as_json(export_classifier(project_of(request), number_of(request, "accept", 99, 0) or None))
 
@@ -92,7 +100,7 @@ def _since(request: Request) -> tuple[Kind, int]:
     for kind in KINDS:
         if request.query_params.get("kind") == kind:
             return kind, number_of(request, "since", 10**9 - 1, least=0)
-    raise Refused(f"`kind` must be {' or '.join(KINDS)}.")
+    raise Refused(f"`kind` must be one of {', '.join(KINDS)}.")
 
 
 def _changes(request: Request) -> dict[str, Any]:
@@ -105,11 +113,10 @@ def _as_dict(answers: Predictions) -> dict[str, Any]:
     is_given = answers.example_of >= 0
     confidence = np.where(is_given, answers.support[answers.example_of], answers.confidence)
     return {
-        "classes": answers.classes,
+        "classes": answers.answers,
         "guesses": np.where(is_given, answers.examples.numbers[answers.example_of], answers.guesses).tolist(),
         "runner_up": answers.runner_up.tolist(),
         "confidence": np.rint(confidence * 10_000).astype(int).tolist(),  # short, and fine enough to sort
-        "unknown": answers.unknown.astype(int).tolist(),
         "suspects": [[suspect.image, suspect.looks_like] for suspect in answers.suspects],
     }
 

@@ -21,6 +21,7 @@ from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.core.files import replacing
 from directcopy.data.items import stamp
+from directcopy.data.labels import join_tags
 from directcopy.data.tables.class_names import checked_names, label_names
 from directcopy.data.tables.columns import column_key
 from directcopy.data.tables.locating import spellings
@@ -28,7 +29,7 @@ from directcopy.data.tables.parsing import Table, read_table
 from directcopy.data.tables.schema import defused, undefused
 from directcopy.page.catalog import Catalog, short_hash
 from directcopy.page.draft import Draft
-from directcopy.page.record import Entry, Record
+from directcopy.page.record import NOUNS, Entry, Record, joined_ids
 
 Row = dict[str, str]  # cells by title, without the blank ones
 Sheet = dict[str, list[Row]]  # the rows of each item
@@ -48,13 +49,39 @@ class Revision:
         self.counts, self.examples, self.unusable = Counter[str](), list[str](), dict[str, None]()
         self._known = draft.by_name | {details["name"]: key for key, details in base.live_classes().items()}
         self._folded = {name.casefold(): class_id for name, class_id in self._known.items() if name[1:]}
+        self.has_tags = draft.record.task == "tags"
         with progress.only_tasks():
-            names = {cell: undefused(label_names([cell])[0]) for cell in set(cells)}
+            parts = {part for cell in set(cells) for part in self._parts(cell)}
+            names = {part: undefused(label_names([part])[0]) for part in parts}
             checked = checked_names([*names.values(), *draft.by_name])
         self._names = dict(zip(names, checked, strict=False))
 
     def known_class(self, cell: str) -> str | None:
-        """Return the class that a cell named when the table was written, or that it names now."""
+        """Return the class or tags that a cell named when the table was written, or that it names now."""
+        ids = [self._known_part(part) for part in self._parts(cell)]
+        return joined_ids(filter(None, ids)) if all(ids) else None
+
+    def retagged(self, item: Any, before: str, after: str) -> dict[str, str]:
+        """Return `class_of` the cell `after`. Of tags, only those that a person added or removed count."""
+        if not (self.has_tags and item and item["class"] and after and self.known_class(before)):
+            return self.class_of(after)
+        old, new = (
+            {self._known_part(part) or part: part for part in self._parts(c)} for c in (before, after)
+        )
+        added = self.class_of(join_tags(undefused(new[key]) for key in new.keys() - old.keys()))
+        if not added["class"]:
+            return self.class_of(after)
+        return {
+            "class": self.draft.retagged(item["class"], added["class"], ";".join(old.keys() - new.keys()))
+        }
+
+    def _parts(self, cell: str) -> list[str]:
+        """Return a cell for each of its tags, or else the cell itself."""
+        if not (self.has_tags and cell.strip(";|, ")):
+            return [cell]
+        return [defused("label", tag) for tag in self.draft.record.names_in(undefused(cell))]
+
+    def _known_part(self, cell: str) -> str | None:
         for name in (undefused(cell), self._names.get(cell, "")):
             if class_id := self._known.get(name) or self._folded.get(name.casefold()):
                 return class_id
@@ -62,11 +89,15 @@ class Revision:
 
     def class_of(self, cell: str, value: int | None = None, most: int | None = None) -> dict[str, str]:
         """Return the `class` of an item with this label, making it if it is new, or else the `typed` text."""
-        if class_id := self.known_class(cell):
-            return {"class": self.draft.usable_class(class_id)}
-        name, live = self._names.get(cell, ""), self.draft.by_name
-        if name and (name in live or most is None or len(live) < most):
-            return {"class": live.get(name) or self.draft.add_class(name, value=value)}
+        live, parts = self.draft.by_name, self._parts(cell)
+        new = [self._names.get(part, "") for part in parts if not self._known_part(part)]
+        if all(
+            name.strip(";|, " * self.has_tags) and (name in live or most is None or len(live) < most)
+            for name in new
+        ):
+            ids = [live.get(name) or self.draft.add_class(name, value=value) for name in new]
+            known = filter(None, map(self._known_part, parts))
+            return {"class": self.draft.usable_class(joined_ids([*ids, *known]))}
         if cell:
             self.unusable[cell] = None
         return {"class": "", "typed": cell} if cell else {"class": ""}
@@ -80,17 +111,17 @@ class Revision:
 
     def _shown(self, item: Any) -> str:
         if item and item["class"]:
-            return str(self.draft.get("classes", item["class"])["name"])
-        return item.get("typed", "not sure") if item else "none"
+            return self.draft.label_of(item["class"])
+        return item.get("typed") or item.get("mark", "not sure") if item else "none"
 
 
 class TableFile(ABC):
-    noun: str  # for one item
     titles: Sequence[str]  # of our own columns
     required: Sequence[str]
 
     def __init__(self, path: Path, record: Record, catalog: Callable[[], Catalog]) -> None:
         self.path, self.record, self._catalog = path, record, catalog
+        self.noun = NOUNS[record.kind]
         self.problem = ""  # why the file cannot be read or written just now
         self._read_stamp: tuple[int, int, int] | None = None  # of the file as it was last read or written
         self._written_revision: int | None = None
@@ -172,7 +203,7 @@ class TableFile(ABC):
         if (
             not since
             or record.changed_since(since, "classes")
-            or (record.kind == "marks" and record.changed_since(since, "places"))
+            or (record.kind != "labels" and record.changed_since(since, "places"))
         ):
             self._rendered.clear()
         for section in ("items", "notes", "places") if self._rendered else ():
@@ -362,7 +393,7 @@ class TableFile(ABC):
 
 
 def label_cell(record: Record, item: dict[str, Any]) -> str:
-    return item.get("typed") or defused("label", record.class_name(item))
+    return item.get("typed") or item.get("mark") or defused("label", record.class_name(item))
 
 
 def is_same_label(before: str, after: str) -> bool:

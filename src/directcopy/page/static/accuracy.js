@@ -2,7 +2,7 @@
 
 import { byId, counted, element, number, option, percent, range, refill } from "./dom.js";
 import { get } from "./server.js";
-import { emit, on, store } from "./store.js";
+import { emit, hasTags, on, store, worded } from "./store.js";
 import { answersAreCurrent } from "./sync.js";
 import { AUDIT } from "./views.js";
 import { addressOf, go, workspace } from "./workspace.js";
@@ -49,10 +49,13 @@ function sharesCard({ shares }) {
   return table("Share of the collection", "Corrected for the mistakes that the audit found.", rows);
 }
 
-function recallCard({ shares, recall }) {
-  const row = (name) => [classLink(name), range(recall[name]) === "0–100%" ? "Too few in the audit" : recall[name]];
-  return table("Recall", "How much of each class the guesses find.", byShare(shares).filter((name) => recall[name]).map(row));
+function byClass(heading, note, intervals) {
+  const row = (name) => [classLink(name), range(intervals[name]) === "0–100%" ? "Too few in the audit" : intervals[name]];
+  return table(heading, note, byShare(estimate.shares).filter((name) => intervals[name]).map(row));
 }
+
+const recallCard = ({ recall }) => byClass("Recall", `How much of each ${worded("class", "tag")} the guesses find.`, recall);
+const precisionCard = ({ precision }) => byClass("Precision", "How often a guess of each tag is right.", precision);
 
 function confusionsCard({ confusions }) {
   if (!confusions.length) return card("Confusions", text("Every guess in the audit was right."));
@@ -78,7 +81,7 @@ function comparison({ baseline, beats_baseline }) {
 function headlineCard() {
   const interval = headline();
   if (!interval) {
-    const advice = estimate ? `${estimate.advice} An audit will measure it.` : "Label images of at least two classes under Next.";
+    const advice = estimate ? `${estimate.advice} An audit will measure it.` : `Label ${worded("images of at least two classes", "some images")} under Next.`;
     return card("No figure yet", text(advice));
   }
   const { new_images, accuracy } = estimate;
@@ -86,6 +89,7 @@ function headlineCard() {
     new_images ? "Right on new images like these" : "Guesses that are right, in this collection",
     element("p.figure", {}, percent(interval[0]), element("small", {}, range(interval))),
     bar(interval),
+    hasTags() && text("A guess is right only if all of its tags are, and none is missing."),
     text(basis(estimate)),
     new_images && accuracy && text(`Of the guesses in this collection, ${percent(accuracy[0])} are right (${range(accuracy)}).`),
     comparison(estimate),
@@ -96,7 +100,7 @@ function auditCard(isAudited) {
   const skipped = [...store.labels.values()].some(({ name, chosen, drawn_from, position }) => drawn_from && position && (!name || chosen !== "audit"));
   const advice = isAudited
     ? "Four times as many images would halve the ranges."
-    : `Label up to ${AUDIT} random images, with the guesses hidden. That measures the accuracy on new images, and each class’s share.`;
+    : `Label up to ${AUDIT} random images, with the guesses hidden. That measures the accuracy on new images, and each ${worded("class’s share", "tag’s share, precision and recall")}.`;
   return card(
     "Audit",
     text(advice),
@@ -111,7 +115,7 @@ function auditCard(isAudited) {
 
 function moreLabelsCard() {
   const { moreLabels } = fetched;
-  return card("Would more labels help?", text(moreLabels === undefined ? "Working it out…" : (moreLabels?.advice ?? "There are too few labels to tell.")));
+  return !hasTags() && card("Would more labels help?", text(moreLabels === undefined ? "Working it out…" : (moreLabels?.advice ?? "There are too few labels to tell.")));
 }
 
 function acceptCard() {
@@ -135,7 +139,7 @@ function acceptCard() {
 function paint() {
   const isAudited = Boolean(estimate?.shares);
   const stacks = isAudited
-    ? [[sharesCard(estimate)], [headlineCard(), moreLabelsCard()], [acceptCard()], [auditCard(true)], [confusionsCard(estimate)], [recallCard(estimate)]]
+    ? [[sharesCard(estimate)], [headlineCard(), moreLabelsCard()], [acceptCard()], [auditCard(true)], [worded(confusionsCard, precisionCard)(estimate)], [recallCard(estimate)]]
     : [[headlineCard()], store.answers && [auditCard(false), moreLabelsCard()]].filter(Boolean);
   // Card by card, so that one whose text has just come takes no click from another.
   const panel = byId("accuracy");
@@ -152,7 +156,7 @@ function refresh(kept = {}) {
     if (own === fetched) paint();
   }
   if (estimate?.shares) ask("acceptance", "accept", { percent: wantedAccuracy() });
-  if (store.answers) ask("moreLabels", "more-labels");
+  if (store.answers && !hasTags()) ask("moreLabels", "more-labels");
 }
 
 let [estimated, pausing] = [{ answers: null }, 0];

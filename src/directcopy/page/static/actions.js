@@ -2,10 +2,10 @@
 
 import { counted } from "./dom.js";
 import * as edits from "./edits.js";
-import { pictureState, reveal, screenful, scrollToTop } from "./grid.js";
+import { isClipped, pictureState, reveal, screenful, scrollToTop } from "./grid.js";
 import { extendTo, imageAtCursor, leftOut, select, selection, setLeftOut, span, targetPlaces, targets } from "./selection.js";
-import { emit, isSteady, on, proposalOf, store } from "./store.js";
-import { go, isAudit, workspace } from "./workspace.js";
+import { emit, hasTags, isSteady, joinTags, namesIn, NO_TAGS, on, proposalOf, store } from "./store.js";
+import { go, isAudit, isBlind, workspace } from "./workspace.js";
 
 const isOpen = (image) => workspace.listing.isOpen?.(image) ?? !(store.labels.has(image) || leftOut.has(image));
 const firstOpen = (after = -1) => selection.images.findIndex((image, place) => place > after && isOpen(image));
@@ -45,11 +45,36 @@ export function labelAs(name, key = "") {
   const images = targets();
   if (!isAudit() && images.every((image) => isDoubted(image) && store.labels.get(image).name === name)) return confirmTargets();
   for (const image of images) workspace.listing.answered?.add(image);
+  workspace.listing.pending?.delete(images[0]);
   const changed = images.filter((image) => (store.labels.get(image)?.name || name) !== name).length;
   if (changed && images.length > 1) emit("toast", `This changed ${counted(changed, "earlier label")}. Undo takes it back.`);
   edits.label(images.map((image) => [image, name]), originOf, key);
   advance();
 }
+
+/** The tags that a person has given an image. In an audit, those are `pending` until Enter says that they are all. */
+export function tagsOf(image) {
+  return workspace.listing.pending?.get(image) ?? (isBlind(image) ? [] : namesIn(store.labels.get(image)?.name));
+}
+
+/** Give a tag to the targets, or take it away if all have it. A guess may change under the hand, so it plays no part. */
+function toggleTag(name, key) {
+  if (name.toLowerCase() === NO_TAGS) return labelAs(NO_TAGS);
+  if (!hasVisibleTarget()) return;
+  const [images, isNew] = [targets(), !store.details.has(name)];
+  const lacking = images.filter((image) => !tagsOf(image).includes(name));
+  const earlier = isNew && [...store.labels].filter(([image, label]) => label.name && !images.includes(image)).length;
+  if (earlier) emit("toast", `${counted(earlier, "image")} that you labelled before will count as without “${name}”.`);
+  if (!isAudit()) return edits.setTag(lacking.length ? lacking : images, name, lacking.length > 0, originOf, key);
+  if (isNew) edits.addClass(name, key);
+  workspace.listing.pending.set(images[0], lacking.length ? [...tagsOf(images[0]), name] : tagsOf(images[0]).filter((other) => other !== name));
+  emit("selection");
+}
+
+on("renamed", () => workspace.listing.pending?.clear());
+
+/** What a class's key or row does. */
+export const give = (name, key = "") => (hasTags() ? toggleTag(name, key) : labelAs(name, key));
 
 /** A label that the audit hides stays. */
 export const clearLabels = () => hasVisibleTarget() && edits.unlabel(targets().filter((image) => !isOpen(image)));
@@ -79,8 +104,15 @@ export function acceptableTargets() {
   return targets().filter((image) => proposalOf(image) && (!store.labels.has(image) || workspace.view === "suspects"));
 }
 
+/** With tags, the cursor stays on a guess that was accepted, so that keys can correct it. The next Enter goes on. */
 export function acceptTargets() {
-  if (hasVisibleTarget() && acceptableTargets().length && !accept(acceptableTargets())) advance();
+  if (!hasVisibleTarget()) return;
+  const [acceptable, image] = [acceptableTargets(), imageAtCursor()];
+  if (acceptable.length) return accept(acceptable) || (hasTags() && workspace.view !== "suspects") || advance();
+  if (!hasTags()) return;
+  if (workspace.listing.pending?.has(image)) labelAs(joinTags(tagsOf(image)));
+  else if (isBlind(image)) emit("toast", "Give the image its tags first, or press T if it has none.");
+  else advance();
 }
 
 /** The targets that have a guess to pass over, or that were left out. */
@@ -100,13 +132,13 @@ function placesOnScreen() {
   return workspace.panel === "grid" && end > first ? span(first, end - 1) : [];
 }
 
-/** Those whose picture can be seen. In a class's view, only the guesses that are still of that class. */
+/** Those whose picture and whole guess can be seen. In a class's view, only the guesses that are still of that class. */
 export function acceptableOnScreen() {
   const { only } = workspace.listing;
   return placesOnScreen()
-    .filter((place) => pictureState(place) === "shown")
+    .filter((place) => pictureState(place) === "shown" && !isClipped(place))
     .map((place) => selection.images[place])
-    .filter((image) => isOpen(image) && proposalOf(image) && (!only || proposalOf(image) === only));
+    .filter((image) => isOpen(image) && proposalOf(image) && (!only || namesIn(proposalOf(image)).includes(only)));
 }
 
 export function acceptScreenful() {

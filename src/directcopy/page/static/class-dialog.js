@@ -3,7 +3,7 @@
 import { counted, dialog, element, field, option } from "./dom.js";
 import { classNamed, deleteClass, editClass, mergeClass, tidy } from "./edits.js";
 import { record } from "./record.js";
-import { classWithKey, emit, keyOf, KEYS, listedClasses, marks, store, tally } from "./store.js";
+import { classWithKey, emit, hasTags, keyOf, KEYS, listedClasses, marks, store, tally } from "./store.js";
 
 function keyOption(digit, name) {
   const holder = classWithKey(digit);
@@ -14,12 +14,13 @@ function keyOption(digit, name) {
 export function openClassDialog(name, returnFocus = () => document.activeElement.blur()) {
   const { id } = store.details.get(name);
   const strokes = marks.strokes.filter(({ label }) => label === name);
-  const work = record.kind === "marks" ? counted(strokes.length, "stroke") : counted(tally(0).get(name).labelled, "label");
+  const work = record.kind === "labels" ? counted(tally(0).get(name).labelled, hasTags() ? "use" : "label") : counted(strokes.length, record.kind === "marks" ? "stroke" : "click");
+  const noun = hasTags() ? "tag" : "class";
   const others = listedClasses().filter((other) => other !== name);
 
   const text = element("input", { value: name, maxLength: 100, required: true, dir: "auto", spellcheck: false });
   const keys = element("select", {}, !keyOf(name) && option("", "None", true), KEYS.map((digit) => keyOption(digit, name)));
-  const into = element("select", {}, option("", "No other class"), others.map((other) => option(other, other)));
+  const into = element("select", {}, option("", `No other ${noun}`), others.map((other) => option(other, other)));
 
   function finish(change, told) {
     made.close();
@@ -45,7 +46,7 @@ export function openClassDialog(name, returnFocus = () => document.activeElement
   const remove = () => finish(() => deleteClass(name), `Deleted ${name} and its ${work}.`);
   const submit = element("button.primary", {}, "Save");
   const made = dialog(
-    "Change a class",
+    `Change a ${noun}`,
     element(
       "form",
       { onsubmit: save, oninput: () => (submit.textContent = mergedInto() ? "Merge" : "Save") },

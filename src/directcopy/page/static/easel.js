@@ -1,89 +1,27 @@
-// The image that is being painted: its strokes, the pointer, and the overlay that follows them.
+// The image that is being painted or clicked, and the requests by which a fit follows that work.
 
 import { displayed } from "./display.js";
-import { byId, element, fill, shape } from "./dom.js";
-import { addStroke, removeStrokes } from "./edits.js";
-import { get, post } from "./server.js";
-import { emit, marks, on, store, valueOf } from "./store.js";
-import { bring, FIRST_SIDE, inSight, magnification, pointOf, zoomOn } from "./zoom.js";
+import { byId, element, fill } from "./dom.js";
+import { get } from "./server.js";
+import { emit, on, store, valueOf } from "./store.js";
+import { bring, FIRST_SIDE, inSight, zoomOn } from "./zoom.js";
 
-const SPACING = 5; // screen pixels between a stroke's points
-const MOST_POINTS = 2000;
-
-export const easel = { view: null, patch: 0, colours: [], chosen: null, erasing: false, shares: {}, seen: new Set() };
-const [canvas, drawing, overlay] = ["canvas", "strokes", "overlay"].map(byId);
-let wet = null; // the stroke under the pointer
-let pen = null; // while the pointer is down: {label, at}, where `at` is the last point that it has passed
+/**
+ * `tool` is that of strokes.js or of objects.js. It has `start` to listen to the pointer, `ask` and `take` for what
+ * the fit says of a view, and `keys`, `figure`, `welcome`, `hint` and `paint` for the page around the image.
+ */
+export const easel = { tool: null, view: null, views: 0, colours: [], chosen: null, erasing: false, seen: new Set() };
+const canvas = byId("canvas");
 let wanted = 0; // the view last asked for
 
 export const colourOf = (name) => easel.colours[valueOf(name) % easel.colours.length];
 
-function drawn(stroke) {
-  const group = shape("g", shape("polyline"), shape("polyline"));
-  const points = [stroke.points[0], ...stroke.points].map(([x, y]) => `${x + 0.5},${y + 0.5}`).join(" ");
-  for (const line of group.children) line.setAttribute("points", points);
-  group.style.setProperty("--colour", colourOf(stroke.label));
-  group.classList.toggle("unsaved", marks.unsaved.has(stroke.id));
-  if (stroke.id) group.dataset.id = stroke.id;
-  return group;
-}
-
-function paintStrokes() {
-  drawing.replaceChildren(...[...marks.strokes, wet].filter((stroke) => stroke && stroke.image === easel.view?.image).map(drawn));
-}
-
-/** Add points up to the pointer, evenly, however fast it has moved. A stroke ends where it leaves what can be seen. */
-function extend(event) {
-  const [end, [left, top, right, bottom]] = [pointOf(event), inSight()];
-  const from = pen.at ?? end;
-  const spacing = Math.max(1.5, SPACING / magnification());
-  const steps = pen.at ? Math.floor(Math.hypot(end[0] - from[0], end[1] - from[1]) / spacing) : 1;
-  for (let count = 1; count <= steps; count++) {
-    const [x, y] = (pen.at = end.map((place, axis) => from[axis] + ((place - from[axis]) * count) / steps));
-    const isSeen = x >= left && x < right && y >= top && y < bottom;
-    if (!isSeen || wet?.points.length === MOST_POINTS) finishStroke();
-    if (!isSeen) continue;
-    wet ??= { image: easel.view.image, label: pen.label, points: [] };
-    wet.points.push([Math.floor(x), Math.floor(y)]);
-  }
-  paintStrokes();
-}
-
-function finishStroke() {
-  const done = wet;
-  wet = null;
-  if (done) addStroke(done);
-}
-
-/** When the image moves under a pointer that is down, no line joins its two places. */
-function lift() {
-  finishStroke();
-  if (pen) pen.at = null;
-}
-
-function erase({ clientX, clientY }) {
-  const id = document.elementFromPoint(clientX, clientY)?.closest("#strokes g")?.dataset.id;
-  if (id) removeStrokes([id]);
-}
-
-function press(event) {
-  if (event.button || !event.isPrimary || !easel.view) return;
-  if (easel.erasing) return erase(event);
-  if (easel.chosen === null) return emit("classless");
-  canvas.setPointerCapture(event.pointerId);
-  pen = { label: easel.chosen, at: null };
-  extend(event);
-}
-
-function release() {
-  finishStroke();
-  pen = null;
-}
+export const told = (job) => job.catch((failure) => emit("toast", failure.message));
 
 let stale = false;
 
-/** One request at a time, so strokes that come during a fit share the next one. */
-export async function refreshOverlay() {
+/** One request at a time, so changes that come during a fit share the next one. */
+export async function refresh() {
   stale = true;
   if (store.refitting || !easel.view) return;
   store.refitting = true;
@@ -93,10 +31,8 @@ export async function refreshOverlay() {
     const { view } = easel;
     if (canvas.hidden) break;
     try {
-      const { picture, shares } = await post(`brush/views/${view.view}/overlay`, { patch: easel.patch });
-      if (view !== easel.view) continue;
-      if (picture) overlay.src = picture;
-      [overlay.hidden, easel.shares] = [!picture, shares];
+      const reply = await easel.tool.ask(view.view);
+      if (view === easel.view) easel.tool.take(reply);
     } catch (failure) {
       if (failure.status) emit("toast", `There is no new overlay. ${failure.message}`);
     }
@@ -108,7 +44,7 @@ export async function refreshOverlay() {
 /** The picture of a view, or else the reason why there is none. */
 async function load({ number, box }) {
   const address = `brush/images/${number}/picture`;
-  const picture = element("img", { id: "picture", alt: "The image to paint on", draggable: false, src: displayed(address, { box, side: FIRST_SIDE }) });
+  const picture = element("img", { id: "picture", alt: "The image", draggable: false, src: displayed(address, { box, side: FIRST_SIDE }) });
   return picture.decode().then(
     () => ({ picture }),
     () => get(address, { box, side: 1 }).catch(({ message }) => ({ reason: message })),
@@ -122,21 +58,19 @@ export async function show(number) {
   // Strokes must never land on another image than the one that shows.
   const { picture, reason } = await load(view);
   if (wanted !== number) return;
-  release();
+  emit("leaving");
   if (picture) byId("picture").replaceWith(picture);
   [canvas.hidden, byId("unreadable").hidden] = [!picture, Boolean(picture)];
   fill(byId("unreadable"), element("h2", {}, "This image cannot be shown"), element("p", {}, reason));
-  Object.assign(easel, { view, shares: {} }).seen.add(number);
-  overlay.hidden = true;
+  Object.assign(easel, { view }).seen.add(number);
   zoomOn(view);
-  drawing.setAttribute("viewBox", view.box.join(" "));
+  byId("strokes").setAttribute("viewBox", view.box.join(" "));
   window.history.replaceState(null, "", `#${number + 1}`);
-  paintStrokes();
   emit("view");
-  refreshOverlay();
+  refresh();
 }
 
-export const showNext = (direction, count) => show((wanted + direction + count) % count);
+export const showNext = (direction) => told(show((wanted + direction + easel.views) % easel.views));
 
 let listed = null;
 /** Each is {image, number, name, size, first, lefts, tops}: its views start at `first`, and go row by row. */
@@ -149,7 +83,7 @@ export async function showPoint({ first, lefts, tops }, point) {
   const [column, row] = [lefts, tops].map((edges, axis) => Math.max(0, edges.findLastIndex((edge) => edge <= point[axis])));
   const number = first + row * lefts.length + column;
   wantedPoint = point;
-  if (number !== wanted) await show(number).catch((failure) => emit("toast", failure.message));
+  if (number !== wanted) await told(show(number));
   if (number === easel.view?.view) bring(wantedPoint);
 }
 
@@ -178,12 +112,7 @@ async function redraw() {
 }
 
 export function startEasel() {
-  canvas.onpointerdown = press;
-  canvas.onpointermove = (event) => event.isPrimary && (pen ? extend(event) : easel.erasing && event.buttons === 1 && erase(event));
-  canvas.onpointerup = canvas.onpointercancel = release;
-  on("sight", lift);
-  on("labels", paintStrokes);
   on("replayed", (place) => showReplayed(place ?? {}));
   on("display", redraw);
-  on("marks reconnected", refreshOverlay);
+  on("marks reconnected", refresh);
 }

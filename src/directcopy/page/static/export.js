@@ -2,7 +2,7 @@
 
 import { counted, dialog, element, fill } from "./dom.js";
 import { post } from "./server.js";
-import { store } from "./store.js";
+import { store, worded } from "./store.js";
 import { saved } from "./sync.js";
 
 const PLACEHOLDER = "NEW_IMAGES";
@@ -26,7 +26,7 @@ function classifierFiles({ folder, command }, accept) {
     element(
       "dl",
       {},
-      file("classes.csv", `A class for each of the ${counted(store.project.count, "image")}. Those with no label, or marked “not sure”, get their guesses.${accepted}`),
+      file("classes.csv", `${worded("A class", "The tags")} for each of the ${counted(store.project.count, "image")}. Those with no label, or marked “not sure”, get their guesses.${accepted}`),
       file("classifier.safetensors", "The classifier, with its encoder"),
       file("labels.csv", "Your labels, saved as you work"),
     ),
@@ -41,6 +41,15 @@ function segmenterFiles({ folder, command }) {
     where(folder),
     element("dl", {}, file("segmenter.safetensors", "The segmenter, as you see it"), file("marks.csv", "Your strokes, saved as you work")),
     element("h3", {}, "To write a mask for every image, and each class’s area"),
+    ...commandBox(command),
+  ];
+}
+
+function counterFiles({ folder, command }) {
+  return [
+    where(folder),
+    element("dl", {}, file("counter.safetensors", "The counter, as you see it"), file("clicks.csv", "Your clicks, saved as you work")),
+    element("h3", {}, "To find and count the objects of every image"),
     ...commandBox(command),
   ];
 }
@@ -65,4 +74,5 @@ function run(write) {
 
 /** `accuracy()` gives that at which guesses are marked as fit to take unseen, or 0 for no marks. */
 export const exportClassifier = (accuracy) => run(() => accuracy().then(async (accept) => classifierFiles(await post(`export?accept=${accept}`), accept)));
+export const exportCounter = () => run(() => post("count/export").then(counterFiles));
 export const exportSegmenter = (patch) => run(() => post("brush/export", { patch }).then(segmenterFiles));

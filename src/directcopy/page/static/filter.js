@@ -5,11 +5,13 @@
 
 import { byId, element, fill, number, option } from "./dom.js";
 import { get } from "./server.js";
-import { emit, store } from "./store.js";
+import { emit, guessOf, hasTags, listedClasses, namesIn, on, store } from "./store.js";
+import { answersAreCurrent } from "./sync.js";
 
 const MOST_LISTED = 300;
 const TYPING_MILLISECONDS = 250;
 const FOLDER = "Folder";
+const TAGS = "Tags, given or guessed"; // no column, since they change with every label
 const TESTS = ["is", "is not", "contains", "is at least", "is at most"];
 const collator = new Intl.Collator(undefined, { numeric: true, sensitivity: "accent" });
 
@@ -25,6 +27,7 @@ export const isFiltering = () => filter !== null;
 export const filterKey = () => JSON.stringify(filter);
 
 async function columnOf(title) {
+  if (title === TAGS) return { values: [] };
   if (!columns.has(title)) columns.set(title, await get("columns", { title }));
   return columns.get(title);
 }
@@ -51,7 +54,11 @@ function passing({ column, test, value }, { values, numbers }) {
 export async function filtered(images) {
   const chosen = filter;
   let kept = images;
-  if (chosen && chosen.value !== null) {
+  if (chosen?.column === TAGS && chosen.value !== null) {
+    await answersAreCurrent();
+    const has = (image) => namesIn(store.labels.get(image)?.name ?? guessOf(image)).includes(chosen.value);
+    kept = kept.filter((image) => has(image) === (chosen.test === "is"));
+  } else if (chosen && chosen.value !== null) {
     const column = await columnOf(chosen.column);
     const passes = passing(chosen, column);
     kept = kept.filter((image) => passes[column.codes[image]]);
@@ -80,6 +87,7 @@ function set(changed) {
 
 /** A folder stands for the folders within it too, so those that hold no image themselves are offered as well. */
 function offered(title) {
+  if (title === TAGS) return listedClasses();
   const { values } = columns.get(title);
   if (title !== FOLDER || values.length > MOST_LISTED) return values;
   return [...new Set(values.flatMap((folder) => folder.split("/").map((_, at, parts) => parts.slice(0, at + 1).join("/"))))];
@@ -120,13 +128,13 @@ function paint() {
       "div",
       {},
       menu("Filter by", listed, filter.column, (title) => told(onColumn(title).then(changed))),
-      menu("Condition", TESTS.map((test) => [test]), filter.test, (test) => changed({ test, value: keptValue(test) })),
+      menu("Condition", filter.column === TAGS ? [["is", "include"], ["is not", "lack"]] : TESTS.map((test) => [test]), filter.test, (test) => changed({ test, value: keptValue(test) })),
       valueControl(),
     ),
     element(
       "div",
       {},
-      menu("Sort by", [["", "Usual order"], ...titles.map((title) => [title, `Sort by ${title}`])], filter.sort, (sort) => changed({ sort })),
+      menu("Sort by", [["", "Usual order"], ...titles.filter((title) => title !== TAGS).map((title) => [title, `Sort by ${title}`])], filter.sort, (sort) => changed({ sort })),
       filter.sort && menu("Direction", [["ascending"], ["descending"]], filter.direction, (direction) => changed({ direction })),
     ),
     element("output"),
@@ -148,7 +156,7 @@ export function removeFilter() {
 
 async function load(kept) {
   columns.clear(); // the table may have been edited
-  titles = await get("columns");
+  titles = [...(hasTags() ? [TAGS] : []), ...(await get("columns"))];
   const isValid = kept && titles.includes(kept.column) && (!kept.sort || titles.includes(kept.sort));
   const fresh = { ...(await onColumn(isValid ? kept.column : titles[0])), sort: "", direction: "ascending" };
   filter = isValid ? kept : fresh;
@@ -157,6 +165,7 @@ async function load(kept) {
 
 export async function openFilter() {
   if (!filter) await told(load());
+  else paint();
   if (!filter) return;
   emit("filtering");
   bar.querySelector('[aria-label="Value"]').focus();
@@ -169,6 +178,8 @@ export async function startFilter(leave) {
     if (event.target.matches("input")) set({ ...filter, value: event.target.value.trim() || null });
     leave();
   };
+  on("renamed", ([name, renamed]) => filter?.column === TAGS && filter.value === name && set({ ...filter, value: renamed }));
+  on("labels", () => filter?.column === TAGS && !bar.contains(document.activeElement) && paint());
   const kept = JSON.parse(sessionStorage.getItem(storageKey()));
   if (kept) await told(load(kept));
 }

@@ -8,22 +8,24 @@ import { screenful } from "./grid.js";
 import { labelByKey } from "./palette.js";
 import { imageAtCursor, leftOut, selection } from "./selection.js";
 import { get } from "./server.js";
-import { freeKey, on, store } from "./store.js";
+import { freeKey, hasTags, NO_TAGS, on, store, worded } from "./store.js";
 import { focusPanel, isAudit, refresh, toggleLarge, workspace } from "./workspace.js";
 
 const guesses = (count) => counted(count, "guess", "guesses");
 
 /** [text, key, action], or null. */
 function mainStep() {
-  if (isAudit() || !selection.images.length) return null;
-  if (store.classes.length < 2) {
+  if (!selection.images.length) return null;
+  if (isAudit()) return hasTags() && actions.tagsOf(imageAtCursor()).length ? ["These are all its tags", "Enter", actions.acceptTargets] : null;
+  if (store.classes.length < worded(2, 1)) {
     const digit = freeKey();
-    return [!store.classes.length ? "Name the first class" : "Name a second class", digit, () => labelByKey(digit)];
+    return [!store.classes.length ? `Name the first ${worded("class", "tag")}` : "Name a second class", digit, () => labelByKey(digit)];
   }
   const chosen = actions.acceptableTargets().length;
   if (chosen && (selection.places.size > 1 || workspace.panel === "viewer" || workspace.view === "suspects")) {
     return [`Accept ${guesses(chosen)}`, "Enter", actions.acceptTargets];
   }
+  if (hasTags() && (workspace.panel === "viewer" || !store.answers)) return ["Next image", "Enter", actions.acceptTargets];
   const onScreen = actions.acceptableOnScreen().length;
   if (onScreen) return [`Accept ${number(onScreen)} on screen`, "A", actions.acceptScreenful];
   if (workspace.view === "next" && actions.isDone()) return ["Next round", "N", refresh];
@@ -49,12 +51,14 @@ function paintTarget() {
 
 function paint() {
   const step = mainStep();
-  const [text, shortcut] = step ?? (workspace.panel === "viewer" ? ["Accept the guess", "Enter"] : ["Accept on screen", "A"]);
+  const [text, shortcut] = step ?? (workspace.panel === "viewer" ? [isAudit() ? "These are all its tags" : "Accept the guess", "Enter"] : ["Accept on screen", "A"]);
   const primary = byId("primary");
   if (primary.textContent !== text + shortcut) fill(primary, text, key(shortcut));
   primary.disabled = !step;
-  for (const id of ["unsure", "unlabel", "similar", "enlarge"]) byId(id).disabled = !selection.images.length;
-  for (const id of ["similar", "enlarge", "primary"]) byId(id).hidden = isAudit();
+  for (const id of ["tagless", "unsure", "unlabel", "similar", "enlarge"]) byId(id).disabled = !selection.images.length;
+  for (const id of ["similar", "enlarge"]) byId(id).hidden = isAudit();
+  primary.hidden = isAudit() && !hasTags();
+  byId("tagless").hidden = !hasTags();
   byId("confirm").hidden = !actions.doubtedTargets().length;
   const omissible = actions.omissibleTargets();
   byId("omit").hidden = !omissible.length;
@@ -73,6 +77,7 @@ export function startFooter() {
     redo,
     confirm: actions.confirmTargets,
     omit: actions.toggleLeftOut,
+    tagless: () => actions.labelAs(NO_TAGS),
     unsure: () => actions.labelAs(""),
     unlabel: actions.clearLabels,
     similar: actions.showSimilar,

@@ -4,10 +4,10 @@ import { captionOf, suggestionOf, inWords, tag } from "./caption.js";
 import { pictureOf } from "./display.js";
 import { byId, element, fill } from "./dom.js";
 import { selection } from "./selection.js";
-import { emit, on, store } from "./store.js";
+import { emit, hasTags, on, store, worded } from "./store.js";
 
 const [GAP, MARGIN, TAG, LINE, LETTER] = [8, 12, 23, 13, 6]; // pixels
-const MOST_LINES = 3;
+const [MOST_LINES, CHIP, LEAST_CHIP_ROWS, MOST_CHIP_ROWS] = [3, 19, 2, 6];
 const SAMPLED_CAPTIONS = 200;
 const SETTLE_MILLISECONDS = 80;
 const TALLEST = 16e6; // pixels; browsers cut off an element that is much taller
@@ -34,8 +34,11 @@ function measure() {
   const count = Math.max(1, Math.round(width / (slider.valueAsNumber + GAP)));
   const side = Math.floor(width / count - GAP);
   const resized = side !== layout.side || count !== layout.columns;
-  const lines = Math.max(1, Math.min(MOST_LINES, Math.ceil((room.letters * LETTER) / (side - 22))));
-  const caption = room.tags * (TAG + (lines - 1) * LINE) + 4;
+  const needed = Math.ceil((room.letters * LETTER) / (side - 22));
+  const lines = hasTags() ? 1 : Math.max(1, Math.min(MOST_LINES, needed));
+  const chips = CHIP * Math.max(LEAST_CHIP_ROWS, Math.min(MOST_CHIP_ROWS, needed));
+  const caption = room.tags * (hasTags() ? chips : TAG + (lines - 1) * LINE) + 4;
+  canvas.style.setProperty("--chips", `${chips}px`);
   Object.assign(layout, { columns: count, side, across: width / count, down: side + caption + GAP });
   // The spare height at the end lets the last screenful start at the top, like every other.
   const whole = rows() * layout.down + MARGIN;
@@ -119,6 +122,10 @@ function paint() {
     tile.node.ariaSelected = selection.places.has(place);
     tile.node.classList.toggle("cursor", place === selection.cursor);
   }
+  if (hasTags()) {
+    const captions = [...tiles.values()].map(({ node, caption }) => [node, caption.firstChild.scrollHeight > caption.firstChild.clientHeight + 1]);
+    for (const [node, isCut] of captions) node.classList.toggle("clipped", isCut);
+  }
   grid.classList.toggle("selecting", selection.places.size > 0);
   grid.setAttribute("aria-activedescendant", `place-${selection.cursor}`);
 }
@@ -132,6 +139,9 @@ export function screenful() {
 
 /** "shown", "failed", or undefined while it is on its way. */
 export const pictureState = (place) => tiles.get(place)?.node.dataset.picture;
+
+/** Whether it has more tags than there is room for. */
+export const isClipped = (place) => tiles.get(place).node.matches(".clipped");
 
 export function scrollToTop(place) {
   scrollTo(rowTop(place) - MARGIN);
@@ -180,18 +190,20 @@ export function resize(steps) {
   slider.dispatchEvent(new Event("input"));
 }
 
-/** The length that nine in ten of the view's captions stay within. */
+/** The length that nine in ten of the view's captions stay within. Tags must all show, and a person adds to them. */
 function usualLetters() {
   const step = Math.ceil(selection.images.length / SAMPLED_CAPTIONS);
   const captions = selection.images.filter((_, place) => place % step === 0).flatMap((image) => [captionOf(image), suggestionOf(image)]);
   const lengths = captions.filter((each) => each?.text).map(({ text }) => text.length);
+  if (hasTags()) return Math.max(60, 1.3 * Math.max(...lengths));
   return lengths.sort((a, b) => a - b)[Math.floor(0.9 * lengths.length)] ?? 0;
 }
 
 export function startGrid() {
-  slider.value = localStorage.getItem("size") ?? 104;
+  const sizeKey = worded("size", "size with tags");
+  slider.value = localStorage.getItem(sizeKey) ?? worded(104, 176);
   slider.oninput = () => {
-    localStorage.setItem("size", slider.value);
+    localStorage.setItem(sizeKey, slider.value);
     measure();
   };
   grid.onscroll = render;

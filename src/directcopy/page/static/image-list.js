@@ -1,4 +1,4 @@
-// The brush's list of the images: find one by its name, or see which have strokes.
+// The list of the images: find one by its name, or see which have strokes or clicks.
 
 import { displayed, sideFor } from "./display.js";
 import { counted, dialog, element, fill, number } from "./dom.js";
@@ -10,7 +10,7 @@ const AT_ONCE = 60;
 export async function openImageList() {
   const images = await allImages();
   if (document.querySelector("dialog")) return;
-  const strokes = Map.groupBy(marks.strokes, ({ image }) => image);
+  const strokes = Map.groupBy(marks.strokes.filter(({ label }) => label), ({ image }) => image);
   const search = element("input", { type: "search", placeholder: "Find by name or folder", ariaLabel: "Find an image", dir: "auto", spellcheck: false });
   const painted = element("input", { type: "checkbox" });
   const [list, count] = [element("ul"), element("output")];
@@ -28,7 +28,7 @@ export async function openImageList() {
       { onclick, title: image.name, ariaCurrent: image.number === easel.view?.number },
       element("img", { loading: "lazy", alt: "", src }),
       element("span", {}, element("bdi", {}, image.name)),
-      element("small", {}, own.length > 0 && counted(own.length, "stroke")),
+      element("small", {}, own.length > 0 && counted(own.length, easel.tool.noun)),
     );
     return element("li", {}, button);
   }
@@ -59,7 +59,7 @@ export async function openImageList() {
     event.preventDefault();
     list.querySelector("button")?.click();
   };
-  const box = dialog("Images", element("div.finder", { oninput: paint }, search, element("label", {}, painted, "With strokes"), count), list);
+  const box = dialog("Images", element("div.finder", { oninput: paint }, search, element("label", {}, painted, `With ${easel.tool.noun}s`), count), list);
   box.classList.add("images");
   box.addEventListener("close", () => document.activeElement.blur());
   paint();

@@ -26,7 +26,7 @@ export function explainSign({ key: typed, code, shiftKey }) {
 }
 
 /** Whether the focus is where keys type or choose something, so that they are no shortcuts. */
-export const isInForm = ({ target }) => Boolean(target.closest("dialog, [popover], #search, #filter, select"));
+export const isInForm = ({ target }) => Boolean(target.closest("dialog, [popover], #search, #filter, #width, select"));
 
 // The Enter that confirms Japanese or Chinese input is no Enter for the page. Safari sends it after the composition
 // has ended, where only its code tells.

@@ -9,6 +9,7 @@ import { columns, resize, screenful } from "./grid.js";
 import { explainSign, isInForm, nameOf } from "./keyboard.js";
 import { findClass, labelByKey } from "./palette.js";
 import { select, selectAll, selection, toggle } from "./selection.js";
+import { hasTags, NO_TAGS, worded } from "./store.js";
 import { toggleOption } from "./viewer.js";
 import { views } from "./views.js";
 import { focusPanel, go, isAudit, refresh, stepClass, stepView, toggleLarge, workspace } from "./workspace.js";
@@ -38,12 +39,13 @@ async function filter() {
 
 const MOVES = ["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown", "PageUp", "PageDown", "Home", "End"];
 
-// [as shown, what it does, names, action]
+// [as shown, what it does (or that for classes and for tags), names, action]
 const KEYS = {
   Label: [
-    ["1 … 9 0", "Give the class with that key, or add one", [..."1234567890"], (name) => labelByKey(Number(name))],
-    ["/", "Find or add a class", ["/", "l"], () => findClass()],
-    ["Enter", "Accept the selected guesses", ["Enter"], actions.acceptTargets],
+    ["1 … 9 0", ["Give the class with that key, or add one", "Give or take the tag with that key, or add one"], [..."1234567890"], (name) => labelByKey(Number(name))],
+    ["/", ["Find or add a class", "Find or add a tag"], ["/", "l"], () => findClass()],
+    ["Enter", ["Accept the selected guesses", "Accept the selected guesses, or go on"], ["Enter"], actions.acceptTargets],
+    ["T", ["", "It has no tag"], ["t"], () => hasTags() && actions.labelAs(NO_TAGS)],
     ["A", "Accept the screenful, and show the next", ["a"], actions.acceptScreenful],
     ["O", "Leave out of what A accepts", ["o"], actions.toggleLeftOut],
     ["R", "My label is right, though it looks wrong", ["r"], actions.confirmTargets],
@@ -68,8 +70,8 @@ const KEYS = {
   ],
   Go: [
     ["N", "Next round, or list the view anew", ["n"], () => isAudit() || refresh()],
-    ["C", "Next class; with Shift, previous", ["c"], (_, event) => stepClass(direction(event))],
-    ["Shift Enter", "In the search, open the class", []],
+    ["C", ["Next class; with Shift, previous", "Next tag; with Shift, previous"], ["c"], (_, event) => stepClass(direction(event))],
+    ["Shift Enter", "In the search, see its images", []],
     ["V", "Next view; with Shift, previous", ["v"], (_, event) => stepView(direction(event))],
     ["?", "These keys", ["?"], showHelp],
   ],
@@ -77,7 +79,10 @@ const KEYS = {
 const ACTIONS = new Map(Object.values(KEYS).flat().flatMap(([, , names, action]) => names.map((name) => [name, action])));
 
 function showHelp() {
-  const line = ([shown, text]) => [element("dt", {}, shown.split(" ").map((each) => (each === "…" ? each : key(each)))), element("dd", {}, text)];
+  function line([shown, texts]) {
+    const text = Array.isArray(texts) ? worded(...texts) : texts;
+    return text ? [element("dt", {}, shown.split(" ").map((each) => (each === "…" ? each : key(each)))), element("dd", {}, text)] : [];
+  }
   const group = ([heading, lines]) => element("section", {}, element("h3", {}, heading), element("dl", {}, lines.flatMap(line)));
   const keys = element("div.keys", {}, Object.entries(KEYS).map(group));
   dialog("Keys", keys, element("p", {}, "On a Mac, ⌘ stands for Ctrl. Where a number key types + or −, hold Shift for its number.")).addEventListener("close", focusPanel);

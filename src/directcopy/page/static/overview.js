@@ -33,7 +33,7 @@ function paintDots() {
     made.style.setProperty("--colour", colourOf(label));
     return made;
   }
-  dots.replaceChildren(...marks.strokes.filter(({ image }) => image === easel.view?.image).map(dot));
+  dots.replaceChildren(...marks.strokes.filter(({ image, label }) => label && image === easel.view?.image).map(dot));
 }
 
 function follow(event) {

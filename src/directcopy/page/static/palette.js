@@ -1,12 +1,12 @@
 // The list of classes: each with its key, its counts and a few examples, under a box that finds or adds one.
 
-import { labelAs } from "./actions.js";
+import { give, tagsOf } from "./actions.js";
 import { openClassDialog } from "./class-dialog.js";
 import { pictureOf } from "./display.js";
 import { breakable, byId, counted, element, fill, key, number } from "./dom.js";
 import { addClass, classNamed, tidy } from "./edits.js";
-import { selection } from "./selection.js";
-import { classWithKey, hueOf, keyOf, listedClasses, on, store, tally } from "./store.js";
+import { selection, targets } from "./selection.js";
+import { classWithKey, hasTags, hueOf, keyOf, listedClasses, on, store, tally, worded } from "./store.js";
 import { addressOf, focusPanel, go, isAudit, isBlind, workspace } from "./workspace.js";
 
 const EXAMPLES = 4;
@@ -18,8 +18,10 @@ let options = []; // the names that the search offers; the last may be a new cla
 let active = 0;
 let adding = ""; // the number key that opened the box, if it has no class yet
 
+const noun = () => worded("class", "tag");
+
 function choose(name, toSee = false) {
-  if (selection.images.length && !toSee) labelAs(name, adding);
+  if (selection.images.length && !toSee) give(name, adding);
   else if (store.classes.includes(name)) go("class", { name });
   else addClass(name, adding);
   leave();
@@ -31,7 +33,12 @@ const clickLabels = () => selection.places.size > 0 || workspace.panel === "view
 function paintAdvice() {
   const count = selection.places.size && workspace.panel === "grid" ? counted(selection.places.size, "image") : "this image";
   const labels = clickLabels() && selection.images.length > 0;
-  byId("advice").textContent = !store.classes.length ? "" : labels ? `Choose a class for ${count}` : "Click a class to see its images";
+  byId("advice").textContent = !store.classes.length ? "" : labels ? `Choose ${worded("a class", "all tags")} for ${count}` : `Click a ${noun()} to see its images`;
+  const given = hasTags() ? targets().map(tagsOf) : [];
+  for (const [name, { main }] of hasTags() ? rows : []) {
+    const having = given.filter((tags) => tags.includes(name)).length;
+    main.ariaPressed = having > 0 && having < given.length ? "mixed" : having > 0;
+  }
   byId("advice").classList.toggle("armed", labels);
   list.classList.toggle("armed", labels);
 }
@@ -46,17 +53,17 @@ function createRow(name) {
   const row = {
     key: key(""),
     examples: element("span.examples"),
-    counts: element("a.counts", { title: "See this class" }),
+    counts: element("a.counts", { title: `See this ${noun()}` }),
   };
   const onclick = () => (clickLabels() ? choose(name) : (location.hash = row.counts.hash));
-  const main = element("button.give", { onclick, title: name }, row.key, breakable(name), row.examples);
+  row.main = element("button.give", { onclick, title: name }, row.key, breakable(name), row.examples);
   const edit = element("button.icon.edit", {
     "data-icon": "more",
     ariaLabel: `Rename, merge or delete ${name}`,
     title: "Rename, merge or delete",
     onclick: () => openClassDialog(name, focusPanel),
   });
-  row.node = element("li.class", {}, main, edit, row.counts);
+  row.node = element("li.class", {}, row.main, edit, row.counts);
   return row;
 }
 
@@ -80,7 +87,8 @@ function paintRow(name, row) {
 }
 
 function unusedName() {
-  for (let count = store.classes.length + 1; ; count++) if (!classNamed(`Class ${count}`)) return `Class ${count}`;
+  const start = worded("Class", "Tag");
+  for (let count = store.classes.length + 1; ; count++) if (!classNamed(`${start} ${count}`)) return `${start} ${count}`;
 }
 
 /** Names that have every typed word. The very name leads, then those whose words begin so, the shortest first. */
@@ -99,18 +107,19 @@ function matches(typed) {
 }
 
 function newRow(name) {
-  const text = ["New class ", element("bdi", {}, name)];
+  const text = [`New ${noun()} `, element("bdi", {}, name)];
   return element("li.class.new", {}, element("button.give", { "data-icon": "plus", onclick: () => choose(name) }, element("span", {}, text)));
 }
 
-const welcome = element(
-  "li.welcome",
-  {},
-  element("b", {}, "Name your first class"),
-  element("p", {}, "Select images of one kind: click, Shift-click or drag."),
-  element("p", {}, "Press ", key("1"), ", type a name, and press ", key("Enter"), "."),
-  element("p", {}, "From then on that key labels with it. With two classes, guesses appear."),
-);
+const welcome = () =>
+  element(
+    "li.welcome",
+    {},
+    element("b", {}, `Name your first ${noun()}`),
+    element("p", {}, `Select ${worded("images of one kind", "an image, or several")}: click, Shift-click or drag.`),
+    element("p", {}, "Press ", key("1"), ", type a name, and press ", key("Enter"), "."),
+    element("p", {}, worded("From then on that key labels with it. With two classes, guesses appear.", "From then on that key gives or takes the tag. Give an image all of its tags: it counts as lacking the others.")),
+  );
 
 function paintOptions() {
   const typed = tidy(search.value);
@@ -122,9 +131,9 @@ function paintOptions() {
     node.id = `class-${place}`;
     node.classList.toggle("active", searching && place === active);
   });
-  if (!nodes.length) nodes.push(welcome);
+  if (!nodes.length) nodes.push(welcome());
   if (nodes.length !== list.children.length || nodes.some((node, place) => node !== list.children[place])) fill(list, nodes);
-  search.placeholder = adding ? "Name the new class" : "Find or add a class";
+  search.placeholder = search.ariaLabel = adding ? `Name the new ${noun()}` : `Find or add a ${noun()}`;
   search.setAttribute("aria-activedescendant", `class-${active}`);
   paintAdvice();
 }
@@ -138,7 +147,8 @@ function paint() {
     paintRow(name, rows.get(name));
   }
   paintOptions();
-  const labelled = [...counts.values()].reduce((sum, each) => sum + each.labelled, 0);
+  let labelled = 0;
+  for (const { name } of store.labels.values()) if (name) labelled++;
   const unsure = store.labels.size - labelled;
   byId("totals").textContent = `${number(labelled)} of ${number(store.project.count)} labelled${unsure ? `, ${number(unsure)} not sure` : ""}`;
 }
@@ -165,7 +175,7 @@ export function findClass(digit = "") {
 /** A key that has no class yet asks for a new one. */
 export function labelByKey(digit) {
   const name = classWithKey(digit);
-  if (name) labelAs(name);
+  if (name) give(name);
   else findClass(String(digit));
 }
 

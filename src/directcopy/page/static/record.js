@@ -1,15 +1,15 @@
 // This page's copy of the project's record: what the server has saved, with the outbox's edits laid over it.
 //
 // The record knows a class by an id, and an image by its content. The rest of the page uses names and image
-// numbers, which `show` puts in the store. An item is a label under its image's id, or a stroke under its own.
+// numbers, which `show` puts in the store. An item is a label under its image's id, or a stroke or click under its own.
 
 import { outbox } from "./outbox.js";
-import { emit, marks, store } from "./store.js";
+import { emit, hasTags, joinTags, marks, store } from "./store.js";
 
 const saved = { classes: new Map(), items: new Map() };
 let unsaved = new Map(); // items
 
-/** `kind` is "labels" or "marks". `ids` holds the id of each image, by its number. */
+/** `kind` is "labels", "marks" or "clicks". `ids` holds the id of each image, by its number. */
 export const record = { kind: "labels", ids: [], classes: new Map() };
 const numbers = new Map(); // of the copies that share an id
 
@@ -27,6 +27,9 @@ export function liveClass(id, classes = record.classes) {
   for (let hops = 0; details?.into && hops < classes.size; hops++) details = classes.get(details.into);
   return details?.deleted ? undefined : details;
 }
+
+/** The names of an item's live classes. It has several only if they are tags. */
+export const classesOf = (item) => (item?.class ?? "").split(";").flatMap((id) => liveClass(id)?.name ?? []);
 
 const nextValue = (classes) => [...classes.values()].reduce((most, { value }) => Math.max(most, value + 1), 0);
 
@@ -47,7 +50,7 @@ export function show({ classes = {}, items = [] } = {}) {
   const live = [...record.classes.values()].filter(({ deleted }) => !deleted);
   store.details = new Map(live.map((details) => [details.name, details]));
   store.classes = [...store.details.keys()];
-  if (record.kind === "marks") showStrokes();
+  if (record.kind !== "labels") showStrokes();
   else if (changed.length) showLabels(new Set([...itemKeys(), ...earlierUnsaved.keys()]));
   else showLabels(new Set([...items.flatMap(([, keys]) => keys), ...earlierUnsaved.keys(), ...unsaved.keys()]));
   emit("labels");
@@ -67,7 +70,7 @@ function layOver({ uses = {}, classes = {}, items }) {
 function showLabels(ids) {
   for (const id of ids) {
     const item = itemAt(id);
-    const name = item && (item.class && liveClass(item.class)?.name);
+    const name = item && (item.class && (hasTags() ? joinTags(classesOf(item)) : classesOf(item)[0]));
     for (const number of numbers.get(id) ?? []) {
       if (typeof name === "string") store.labels.set(number, { ...item, name });
       else store.labels.delete(number);
@@ -78,6 +81,6 @@ function showLabels(ids) {
 
 function showStrokes() {
   const strokes = itemKeys().map((id) => ({ ...itemAt(id), id, label: liveClass(itemAt(id)?.class)?.name }));
-  marks.strokes = strokes.filter(({ label }) => label);
+  marks.strokes = strokes.filter(({ label, mark }) => label || mark);
   marks.unsaved = new Set(unsaved.keys());
 }

@@ -16,7 +16,7 @@ let answered = null; // the revision that `store.answers`, or the brush's overla
 let wake = () => {};
 let whenSaved = [];
 
-/** `kind` is the record that this page shows: "labels" or "marks". */
+/** `kind` is the record that this page shows: "labels", "marks" or "clicks". */
 export async function startSync(kind = "labels") {
   openOutbox(store.project.key);
   const [ids, changes] = await Promise.all([kind === "labels" ? get("ids") : [], get("changes", { kind, since: 0 })]);
@@ -40,7 +40,10 @@ export const saved = () => (outbox.length ? new Promise((resolve) => whenSaved.p
 export async function answersAreCurrent() {
   await saved();
   await refit();
+  await findingUnknown;
 }
+
+export const isAnswered = () => answered === revision;
 
 const position = () => ({ kind: record.kind, since: revision });
 
@@ -91,7 +94,17 @@ async function keepInStep() {
   }
 }
 
-let refitting = null;
+let [refitting, findingUnknown] = [null, null];
+
+async function fetchUnknown() {
+  for (let asked = null; asked !== store.answers?.guesses; ) {
+    asked = store.answers?.guesses;
+    const images = await get("unknown").catch(() => null); // the banner tells of a failure
+    const earlier = store.answers?.unknown;
+    if (!images || !earlier || (images.length === earlier.size && images.every((image) => earlier.has(image)))) continue;
+    setAnswers({ ...store.answers, unknown: new Set(images) });
+  }
+}
 
 /** One request at a time, so labels that come during a long refit share the next one. */
 function refit() {
@@ -105,7 +118,9 @@ async function fetchAnswers() {
   while (answered !== revision) {
     const asked = revision;
     try {
-      setAnswers(await get("answers"));
+      const answers = await get("answers");
+      setAnswers(answers && { ...answers, unknown: store.answers?.unknown ?? new Set() });
+      findingUnknown ??= fetchUnknown().finally(() => (findingUnknown = null));
     } catch (failure) {
       if (!failure.status) break; // tried again once the server answers
       emit("toast", `There are no new guesses. ${failure.message}`);

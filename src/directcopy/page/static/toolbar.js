@@ -4,7 +4,7 @@ import { headline } from "./accuracy.js";
 import { byId, element, fill, key, number, range } from "./dom.js";
 import { isFiltering, openFilter, paintFilter } from "./filter.js";
 import { selection } from "./selection.js";
-import { on, store } from "./store.js";
+import { on, store, worded } from "./store.js";
 import { unknownImages, views } from "./views.js";
 import { addressOf, focusPanel, go, isAudit, refresh, stepClass, toggleLarge, workspace } from "./workspace.js";
 
@@ -31,7 +31,7 @@ function choice([name, options]) {
 function classStepper() {
   const step = (by, icon, name) =>
     element("button.icon", { "data-icon": icon, ariaLabel: name, title: name, onclick: () => stepClass(by) });
-  return element("div.stepper", {}, step(-1, "left", "Previous class (Shift+C)"), step(1, "right", "Next class (C)"));
+  return element("div.stepper", {}, step(-1, "left", `Previous ${worded("class", "tag")} (Shift+C)`), step(1, "right", `Next ${worded("class", "tag")} (C)`));
 }
 
 function controls() {
@@ -71,6 +71,11 @@ function paintView() {
 export function startToolbar() {
   byId("project").textContent = store.project.name;
   document.title = `${store.project.name} · directcopy`;
+  // The objects that were found by clicks have a page of their own, within the address of the images' page.
+  if (/\/objects\/\d+\/$/.test(location.pathname)) {
+    for (const door of document.querySelectorAll(".door")) door.remove();
+    byId("saving").after(element("a.door", { href: "../../count" }, "Back to the clicks"));
+  }
   for (const [name, { tab }] of Object.entries(views)) {
     if (tab) byId("tabs").append(element("a", { href: addressOf(name) }, tab, (badges[name] = element("small"))));
   }

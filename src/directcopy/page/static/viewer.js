@@ -5,7 +5,7 @@ import { displayed, pictureOf } from "./display.js";
 import { byId, element, fill, key, number, refill } from "./dom.js";
 import { imageAtCursor, selection } from "./selection.js";
 import { get } from "./server.js";
-import { hueOf, on, proposalOf, runnerUpOf, store, tally } from "./store.js";
+import { hueOf, joinTags, namesIn, on, proposalOf, runnerUpOf, store, tally } from "./store.js";
 import { addressOf, isAudit, isBlind, workspace } from "./workspace.js";
 
 const [NEIGHBOURS, EXAMPLES, FULL_SIZE] = [12, 3, 4096];
@@ -49,9 +49,10 @@ function paintFacts() {
   const toggle = (name, text, shortcut) =>
     element("button.quiet", { ariaPressed: isOn(name), onclick: () => (toggleOption(name), viewer.focus()) }, text, key(shortcut));
   const suggestion = !isAudit() && suggestionOf(image);
+  const pending = workspace.listing.pending?.get(image);
   refill(
     facts,
-    !isBlind(image) && tag(captionOf(image)),
+    pending ? tag({ kind: "label", text: joinTags(pending), unsaved: true }) : !isBlind(image) && tag(captionOf(image)),
     suggestion && tag(suggestion),
     element("span.path", { title: about?.path ?? "" }, about && element("bdi", {}, about.path)),
     about && element("span", {}, `${number(about.width)} × ${number(about.height)}`),
@@ -76,7 +77,7 @@ function paintCompare() {
   compare.hidden = isAudit();
   if (isAudit()) return;
   const label = store.labels.get(image)?.name;
-  const likely = new Set([label, proposalOf(image), !label && store.answers && runnerUpOf(image)]);
+  const likely = new Set([label, proposalOf(image), !label && store.answers && runnerUpOf(image)].flatMap(namesIn));
   const counts = tally(EXAMPLES + 1);
   const examples = (name) =>
     strip(

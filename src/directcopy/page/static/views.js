@@ -1,17 +1,18 @@
 // The views. Each lists its images once, when it opens, so that no refit moves them under the hand.
 //
-// `list(query)` gives {title, hint, images, empty: [heading, advice], originOf, isOpen, answered, only}, all but the first optional.
+// `list(query)` gives {title, hint, images, empty: [heading, advice], originOf, isOpen, answered, pending, only}, all but the first optional.
 
 import { estimateIsCurrent, wantedAccuracy } from "./accuracy.js";
 import { counted } from "./dom.js";
 import { get } from "./server.js";
-import { confidenceOf, guessOf, runnerUpOf, store } from "./store.js";
+import { confidenceOf, guessOf, hasTags, namesIn, runnerUpOf, store, worded } from "./store.js";
 import { answersAreCurrent, saved } from "./sync.js";
 
 const [ROUND, SIMILAR] = [50, 200];
+const NEAR = 2000; // of 10,000
 export const AUDIT = 100;
 
-const NO_CLASSIFIER = ["No guesses yet", "Label an image of at least two classes under Next, and guesses appear."];
+const noClassifier = () => ["No guesses yet", `Label ${worded("an image of at least two classes", "two images whose tags differ")} under Next, and guesses appear.`];
 
 const imagesWhere = (test, count = store.project.count) => Array.from({ length: count }, (_, image) => image).filter(test);
 const nameOf = (image) => store.labels.get(image)?.name;
@@ -42,8 +43,8 @@ async function nextRound() {
     title: chosen === "first" ? "First picks" : "Next to label",
     hint:
       chosen === "first"
-        ? "They stand for the whole collection, with like images side by side."
-        : "These teach the classifier most. Correct the wrong guesses, and accept the rest.",
+        ? worded("They stand for the whole collection, with like images side by side.", "They stand for the whole collection. Give each image all of its tags.")
+        : `These teach the classifier most. ${worded("Correct the wrong guesses, and accept the rest.", "Enter accepts a guess, and keys then correct it.")}`,
     images: [...origins.keys()],
     originOf: (image) => origins.get(image),
     empty: ["Every image has been seen", "Export the result, or check the labels under Looks wrong."],
@@ -51,21 +52,25 @@ async function nextRound() {
 }
 
 async function ofClass({ name = store.classes[0], order = "surest" }) {
-  if (!store.classes.includes(name)) return { title: "Classes", empty: NO_CLASSIFIER };
+  if (!store.classes.includes(name)) return { title: views.class.tab, empty: noClassifier() };
   if (order === "labelled") {
-    const images = labelledWhere((each) => each === name);
-    const empty = ["No labels of this class", "Select images in any view, and click the class at the right."];
+    const images = labelledWhere((each) => namesIn(each).includes(name));
+    const empty = [`No labels of ${name}`, "Select images in any view, and click that name at the right."];
     return { title: name, hint: `${counted(images.length, "label")} that you gave.`, images, empty };
   }
   await answersAreCurrent();
   const sign = order === "surest" ? -1 : 1;
-  const images = imagesWhere((image) => guessOf(image) === name && !store.labels.has(image));
+  const chances = hasTags() && store.answers && (await get("chances", { tag: name }));
+  const sureness = chances ? (image) => Math.abs(chances[image] - 5000) : confidenceOf;
+  // A tag's doubtful images lie on both sides of the guess.
+  const isNear = (image) => chances && order !== "surest" && chances[image] > NEAR;
+  const images = imagesWhere((image) => (namesIn(guessOf(image)).includes(name) || isNear(image)) && !store.labels.has(image));
   return {
     title: name,
     hint: images.length ? `${counted(images.length, "guess", "guesses")}. Fix the exceptions, then accept.` : "",
-    images: images.sort((a, b) => sign * (confidenceOf(a) - confidenceOf(b))),
-    only: name,
-    empty: store.answers ? ["No guesses of this class", "Press C for the next class."] : NO_CLASSIFIER,
+    images: images.sort((a, b) => sign * (sureness(a) - sureness(b))),
+    only: chances && order !== "surest" ? undefined : name,
+    empty: store.answers ? [`No guesses of ${name}`, `Press C for the next ${worded("class", "tag")}.`] : noClassifier(),
   };
 }
 
@@ -75,7 +80,7 @@ async function suspects() {
     title: "Labels that look wrong",
     hint: "Your other labels disagree. Enter takes the suggestion, R keeps yours.",
     images: store.answers?.suspects.map(([image]) => image),
-    empty: store.answers ? ["No label looks wrong", "One that your other labels speak against will show here."] : NO_CLASSIFIER,
+    empty: store.answers ? ["No label looks wrong", "One that your other labels speak against will show here."] : noClassifier(),
   };
 }
 
@@ -83,9 +88,9 @@ async function unknown() {
   await answersAreCurrent();
   return {
     title: "None of these",
-    hint: "They are unlike every class so far. Label them, or add a class for them.",
+    hint: worded("They are unlike every class so far. Label them, or add a class for them.", "They are unlike every labelled image. Give them their tags."),
     images: unknownImages(),
-    empty: store.answers ? ["Every image is like one of your classes", "One that is like none will show here."] : NO_CLASSIFIER,
+    empty: store.answers ? ["Every image is like one that you have labelled", "One that is like none will show here."] : noClassifier(),
   };
 }
 
@@ -111,9 +116,10 @@ async function audit({ skipped = 0 }) {
   const [origins, answered] = [new Map(await get("audit", { count: AUDIT, skipped })), new Set()];
   return {
     title: "Audit",
-    hint: "Label these random images. Guesses and earlier labels are hidden.",
+    hint: `${worded("Label these random images.", "Give each random image all of its tags, and press Enter.")} Guesses and earlier labels are hidden.`,
     images: [...origins.keys()],
     answered,
+    pending: new Map(),
     originOf: (image) => origins.get(image),
     isOpen: (image) => origins.has(image) && !(answered.has(image) && store.labels.get(image)?.position === origins.get(image).position),
     empty: ["Nothing is left to audit", "Every image has been in the audit."],
@@ -154,7 +160,9 @@ async function review() {
 export const views = {
   next: { tab: "Next", list: nextRound },
   class: {
-    tab: "Classes",
+    get tab() {
+      return worded("Classes", "Tags");
+    },
     list: ofClass,
     filters: true,
     choice: ["order", { surest: "Surest", doubtful: "Least sure", labelled: "Labelled" }],
