@@ -57,7 +57,9 @@ def test_from_nothing_to_an_export_by_keyboard_alone(start, visit):
     press(page, "Control+z")
     saved(page)
     assert len(client.rows()) == 3
-    press(page, "Control+Shift+z", "Shift+V", "Tab", "Enter")
+    press(page, "Control+Shift+z", "Shift+V")
+    expect(page.locator("#accuracy")).to_be_focused()
+    press(page, "Tab", "Enter")
 
     expect(page.locator(".stage img")).to_be_visible()
     press(page, "u")

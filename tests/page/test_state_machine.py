@@ -45,7 +45,7 @@ SEQUENCES = int(os.environ.get("DIRECTCOPY_TEST_SEQUENCES", 10))  # for each tas
 PICTURES, PATHS = 6, ["a.png", "b.png", "=c.png", "in/a.png", "in/猫.png", "d.png"]
 NAMES = ["red", "blue", "＋陽性", "-1", 'a "b" c']
 KINDS = "labels", "marks", "clicks"
-UNUSABLE, AREA, MISS = "N/A", "(area)", "(none)"
+UNUSABLE, AREA, NONE = "N/A", "(area)", "(none)"
 
 tabs, kinds, names = st.integers(0, 1), st.sampled_from(KINDS), st.sampled_from(NAMES)
 choices, paths, pictures = st.integers(0, 11), st.sampled_from(PATHS), st.integers(0, PICTURES - 1)
@@ -359,15 +359,15 @@ class Machine(RuleBasedStateMachine):
             items=[[label, [one_of(self.tabs[tab].ids.values(), at) for at in images]]],
         )
 
-    @rule(tab=tabs, image=choices, name=st.sampled_from([*NAMES[:3], AREA, MISS]))
+    @rule(tab=tabs, image=choices, name=st.sampled_from([*NAMES[:3], AREA, NONE]))
     def click(self, tab, image, name):
         """An area comes with an object that was found in it."""
-        class_id, uses = self.used(tab, "clicks", "red" if name in (AREA, MISS) else name)
+        class_id, uses = self.used(tab, "clicks", "red" if name in (AREA, NONE) else name)
         number, image = next(self.serial), one_of(self.tabs[tab].ids.values(), image)
         click = {"class": class_id, "image": image, "points": [[number, 1]], "found": name == AREA}
         other = {"image": image, "mark": name, "points": [[number, 0], [number + 9, 5]][: 1 + (name == AREA)]}
-        items = [[click, [f"s{number}"]]] * (name != MISS) + [[other, [f"s{number}a"]]] * (
-            name in (AREA, MISS)
+        items = [[click, [f"s{number}"]]] * (name != NONE) + [[other, [f"s{number}a"]]] * (
+            name in (AREA, NONE)
         )
         self.submit(tab, "clicks", uses=uses, items=items)
 

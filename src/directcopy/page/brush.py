@@ -1,9 +1,9 @@
-"""The brush's own thread, which opens its session only when somebody first wants to paint."""
+"""The thread of the brush and the clicks, which opens their sessions only when somebody first wants them."""
 
 import asyncio
 import contextvars
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,6 +16,7 @@ from directcopy.tasks.context import Context
 
 if TYPE_CHECKING:
     from directcopy.page.brush_session import BrushSession
+    from directcopy.page.click_session import ClickSession
 
 Result = TypeVar("Result")
 
@@ -31,6 +32,7 @@ class Brush:
         self._context = replace(context, reading=uncut(context.reading))
         self._thread = ThreadPoolExecutor(1)
         self._painting: BrushSession | None = None
+        self._clicking: ClickSession | None = None
 
     async def painting(self) -> "BrushSession":
         return self._painting or await self.do(lambda painting: painting)
@@ -38,6 +40,21 @@ class Brush:
     async def do(self, job: Callable[["BrushSession"], Result]) -> Result:
         """Run a job in the brush's thread, after the jobs before it."""
         return await asyncio.wrap_future(self._thread.submit(contextvars.copy_context().run, self._run, job))
+
+    def with_clicks(self, job: Callable[["ClickSession"], Result]) -> Future[Result]:
+        """Start a job on the clicks in the same thread."""
+
+        def run(painting: "BrushSession") -> Result:
+            from directcopy.page.click_session import ClickSession
+            from directcopy.tasks.segment.objects.session import CountSession, open_counting
+
+            if not self._clicking:
+                with progress.only_tasks():
+                    opened = open_counting(self._context, self.project.catalog("marks").data, self._flags)
+                self._clicking = ClickSession(self.project, painting, CountSession(*opened))
+            return job(self._clicking)
+
+        return self._thread.submit(contextvars.copy_context().run, self._run, run)
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)

@@ -1,8 +1,10 @@
-"""The brush's addresses."""
+"""The addresses of the brush and of the clicks, which share their views and pictures."""
 
+import asyncio
 import base64
 import io
 import json
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,13 +21,14 @@ from directcopy.page import pictures
 from directcopy.page.brush import Brush
 from directcopy.page.draft import MASK_VALUES
 from directcopy.page.edits import Refused
-from directcopy.page.exporting import export_segmenter
+from directcopy.page.exporting import export_counter, export_segmenter
 from directcopy.page.picture_routes import display_of, drawn
 from directcopy.page.replies import number_of
 
 if TYPE_CHECKING:
     from directcopy.data.raster import Raster
     from directcopy.page.brush_session import BrushSession
+    from directcopy.page.click_session import ClickSession
 
 _NOT_KEPT = {"Cache-Control": "no-store"}
 _BOX, _LARGEST_OVERVIEW = TypeAdapter(Box), 1024
@@ -114,6 +117,43 @@ async def export(request: Request) -> Response:
     return _json(await brush.do(save))
 
 
+async def found(request: Request) -> Response:
+    view = await _view(request)
+    return await _of_clicks(request, lambda clicks: clicks.found(view))
+
+
+async def prepare(request: Request) -> Response:
+    view = await _view(request)
+    return await _of_clicks(request, lambda clicks: clicks.prepare(view))
+
+
+async def export_clicks(request: Request) -> Response:
+    def save(clicks: "ClickSession") -> dict[str, str]:
+        return export_counter(
+            _brush(request).project, clicks.counting.patches.encoder, clicks.required_counter()
+        )
+
+    return await _of_clicks(request, save)
+
+
+async def label_objects(request: Request) -> Response:
+    """Start the page on which the found objects are labelled, and give its address."""
+    if not (objects := request.app.state.objects):
+        raise Refused("These images are found objects themselves.")
+    await _of_clicks(request, lambda clicks: clicks.required_counter() and None)
+    return _json(await run_in_threadpool(objects.open, _brush(request)))
+
+
+async def _of_clicks(request: Request, job: Callable[["ClickSession"], Any]) -> Response:
+    return _json(await asyncio.wrap_future(_brush(request).with_clicks(job)))
+
+
+COUNT_ROUTES = [
+    Route("/views/{view:int}", found),
+    Route("/views/{view:int}/prepare", prepare, methods=["POST"]),
+    Route("/export", export_clicks, methods=["POST"]),
+    Route("/label", label_objects, methods=["POST"]),
+]
 ROUTES = [
     Route("/start", start),
     Route("/doubt", doubt, methods=["POST"]),

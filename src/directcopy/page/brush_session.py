@@ -66,8 +66,8 @@ class BrushSession:
             project,
             dict(zip(images.collection.paths, project.catalog("marks").ids, strict=False)),
         )
-        self._ids = [ids[raster.name] for raster in self.rasters]
-        self._by_id = dict(zip(reversed(self._ids), reversed(self.rasters), strict=True))
+        self.ids = [ids[raster.name] for raster in self.rasters]
+        self._by_id = dict(zip(reversed(self.ids), reversed(self.rasters), strict=True))
         self._usual, self.scales = usual_patch(self.rasters), fitting.scales_for(self.rasters)
         self.views = [
             Viewport(image, (left, top, width, height))
@@ -89,7 +89,7 @@ class BrushSession:
         lefts, tops = ([start for start, _ in _parts(length, self._usual)] for length in raster.size)
         return {
             "number": image,
-            "image": self._ids[image],
+            "image": self.ids[image],
             "name": progress.legible(raster.name, ""),
             "size": raster.size,
             "first": bisect_left(self.views, image, key=lambda view: view.image),
@@ -119,11 +119,11 @@ class BrushSession:
 
     def segmenter(self, patch: float) -> Segmenter | None:
         """Fit to the strokes. Those on an image that cannot be read now are left out, with a warning."""
-        self._lost = {raster for raster in self._lost if _fault(raster)}
+        self._lost = {raster for raster in self._lost if fault_of(raster)}
         try:
             return self._segmenter(patch)
         except Unreadable:
-            faults = {raster: fault for raster in self._painted - self._lost if (fault := _fault(raster))}
+            faults = {raster: fault for raster in self._painted - self._lost if (fault := fault_of(raster))}
             if not faults:
                 raise
         self._lost |= faults.keys()
@@ -210,7 +210,7 @@ class BrushSession:
         return self._pictures[view]
 
 
-def _fault(raster: Raster) -> str:
+def fault_of(raster: Raster) -> str:
     """Return why an image cannot be read now, or "" if it can."""
     try:
         raster.stored((0, 0, 1, 1))

@@ -50,7 +50,7 @@ class Catalog:
 
     def place(self, image: str) -> Place:
         first = (numbers := self.numbers[image])[0]
-        tile, copies = self._tile(self._regions[first]), [self._copy(number) for number in numbers]
+        tile, copies = self._tile(self._regions[first]), [self.copy(number) for number in numbers]
         return {
             "checksum": self._checksums[first],
             "tile": tile,
@@ -88,7 +88,7 @@ class Catalog:
         """
         numbers = self._by_pixels.get(place.get("pixels", ""), [])
         paths = {path for path, _, _ in place["copies"]}
-        if in_place := [number for number in numbers if self._copy(number)[0] in paths]:
+        if in_place := [number for number in numbers if self.copy(number)[0] in paths]:
             return self.ids[in_place[0]]
         is_alone = len({self.ids[number] for number in numbers}) == 1
         return self.ids[numbers[0]] if is_alone and not self._regions[numbers[0]] else None
@@ -106,7 +106,7 @@ class Catalog:
     def _tile(region: Region | None) -> str:
         return str(region.side) if region and region.corner else ""
 
-    def _copy(self, number: int) -> list[str]:
+    def copy(self, number: int) -> list[str]:
         """An image that lies within no data has an absolute path, which holds wherever the table is kept."""
         path, groups = self.collection.paths[number], self.collection.groups
         found_in = self.source if number < len(self.data) else str(note(self.collection, "found_in")[number])

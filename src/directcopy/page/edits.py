@@ -11,7 +11,7 @@ from directcopy.core import progress
 from directcopy.data.labels import Label, relabelled, split_tags
 from directcopy.data.tables.class_names import checked_names, label_names
 from directcopy.data.tables.parsing import repaired
-from directcopy.data.tables.schema import AREA, MISS
+from directcopy.data.tables.schema import AREA, NONE
 from directcopy.page.draft import Draft
 from directcopy.page.record import NOUNS, Record, split_ids
 
@@ -70,7 +70,7 @@ class SentClick(BaseModel):
 
     @model_validator(mode="after")
     def _is_one_of_those(self) -> "SentClick":
-        if self.mark not in (("",) if self.class_id else (MISS, AREA)):
+        if self.mark not in (("",) if self.class_id else (NONE, AREA)):
             raise ValueError("A click has a class or a mark.")
         if len(self.points) != 1 + (self.mark == AREA) or (self.mark == AREA and not is_area(self.points)):
             raise ValueError("A click has one point, and an area has its top left and its bottom right.")
@@ -100,7 +100,7 @@ class MarksEdit(_Edit):
 class ClicksEdit(_Edit):
     kind: Literal["clicks"]
     items: list[tuple[SentClick | None, list[StrokeId]]] = []
-    width: Annotated[float, Field(ge=0, le=100_000)] | None = None  # 0 has it guessed again
+    width: Literal[0] | Annotated[float, Field(ge=3, le=2000)] | None = None  # 0 has it guessed again
 
 
 Edit = LabelsEdit | MarksEdit | ClicksEdit
@@ -234,7 +234,7 @@ def name_fault(name: str, others: Collection[str], record: Record) -> str:
     if record.task == "tags" and split_tags(name) != [name]:
         return f"A table would not keep “{progress.legible(name, '')}” as one tag."
     with progress.only_tasks():
-        is_reserved = record.kind == "clicks" and name.lower() in (AREA, MISS)
+        is_reserved = record.kind == "clicks" and name.lower() in (AREA, NONE)
         is_plain = not is_reserved and progress.legible(name, "") == name == repaired(name)
         if not is_plain or _MISREAD.fullmatch(name) or (name != "-1" and label_names([name]) != [name]):
             return f"A table would not keep “{progress.legible(name, '')}” as a class."

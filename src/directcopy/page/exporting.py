@@ -1,4 +1,4 @@
-"""Writing a project's classifier, its classes and its segmenter, and the commands that use them."""
+"""Writing a project's classifier, classes, segmenter and counter, and the commands that use them."""
 
 import copy
 import threading
@@ -16,11 +16,12 @@ from directcopy.data.tables.writing import write_table
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.head_file import kind_of, load_head, save_head
 from directcopy.page.edits import Refused
-from directcopy.page.folder import BATCHES, CLASSES, CLASSIFIER, MARKS, SEGMENTER
+from directcopy.page.folder import BATCHES, CLASSES, CLASSIFIER, COUNTED, COUNTER, MARKS, SEGMENTER
 from directcopy.page.project import Project
 from directcopy.tasks.classify.tables import classes_table
 
 if TYPE_CHECKING:
+    from directcopy.tasks.segment.objects.counter import Counter
     from directcopy.tasks.segment.segmenter import Segmenter
 
 NEW_IMAGES = "NEW_IMAGES"
@@ -52,12 +53,8 @@ def export_classifier(project: Project, accept: float | None = None) -> dict[str
 
 def export_segmenter(project: Project, encoder: Encoder, segmenter: "Segmenter") -> dict[str, str]:
     """Write the segmenter. Its command reads exactly the images that the brush shows."""
-    catalog, outputs, folder = project.catalog("marks"), project.outputs, project.folder.absolute()
-    reading = catalog.data.reading
-    flags = [*(f"--include={glob}" for glob in reading.include), *_exclusions(reading)]
-    if reading.columns:
-        flags.append("--columns=" + ",".join(f"{role}={title}" for role, title in reading.columns))
-    words = catalog.source or NEW_IMAGES, *flags, "--out", folder / "segmented"
+    outputs, folder = project.outputs, project.folder.absolute()
+    words = *_whole_images(project), "--out", folder / "segmented"
     if kind_of(project.model) == segmenter.kind:
         known = load_head(model := user_path(project.model).absolute(), type(segmenter)).classes
         if lost := [name for name in known if name not in segmenter.classes]:
@@ -69,6 +66,14 @@ def export_segmenter(project: Project, encoder: Encoder, segmenter: "Segmenter")
     with _exporting:
         save_head(outputs, _claim(outputs, folder / SEGMENTER, "segmenter"), encoder, segmenter)
     return {"folder": legible(str(folder)), "command": _command("segment", folder / SEGMENTER, *words)}
+
+
+def export_counter(project: Project, encoder: Encoder, counter: "Counter") -> dict[str, str]:
+    outputs, folder = project.outputs, project.folder.absolute()
+    with _exporting:
+        save_head(outputs, _claim(outputs, folder / COUNTER, counter.kind), encoder, counter)
+    command = _command("count", folder / COUNTER, *_whole_images(project), "--out", folder / COUNTED)
+    return {"folder": legible(str(folder)), "command": command}
 
 
 def adopt_exports(folder: Path) -> None:
@@ -99,6 +104,15 @@ def _claim(outputs: Outputs, path: Path, kind: str = "") -> Path:
     except InputError as error:
         raise Refused(f"{error} On this page, you can also rename that file and export again.") from error
     return path
+
+
+def _whole_images(project: Project) -> list[str]:
+    """Return the words of a command that read the images which are painted or clicked."""
+    reading = (catalog := project.catalog("marks")).data.reading
+    flags = [*(f"--include={glob}" for glob in reading.include), *_exclusions(reading)]
+    if reading.columns:
+        flags.append("--columns=" + ",".join(f"{role}={title}" for role, title in reading.columns))
+    return [catalog.source or NEW_IMAGES, *flags]
 
 
 def _exclusions(reading: ReadOptions) -> list[str]:

@@ -1,12 +1,12 @@
 """The files in a project's folder."""
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from directcopy.core.files import write_text
+from directcopy.core.files import locked_folder, write_text
 
 LOG, LABELS, MARKS, RUN, LOCK = "project.sqlite", "labels.csv", "marks.csv", "run", ".label.lock"
 CLASSES, CLASSIFIER, SEGMENTER = "classes.csv", "classifier.safetensors", "segmenter.safetensors"
@@ -24,6 +24,11 @@ class ProjectSettings(BaseModel):
     # Only a project from before the log has these two.
     classes: list[str] = []  # in the order of their keys
     brought_in: list[int] = []  # a hash of each --labels
+
+
+def locked(folder: Path) -> AbstractContextManager[object]:
+    busy = f"Another `directcopy label` is using {folder}. Open the address that it printed, or stop it."
+    return locked_folder(folder, LOCK, busy)
 
 
 def read_settings(folder: Path) -> ProjectSettings:

@@ -8,29 +8,34 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack, cast
 
 from directcopy.core import progress
 from directcopy.core.errors import InputError
-from directcopy.core.files import PathLike, locked_folder, user_path
+from directcopy.core.files import PathLike, user_path
 from directcopy.core.launch import launched_processes
 from directcopy.core.outputs import Outputs
 from directcopy.core.terminal import speaking
 from directcopy.data import Data, ReadFlags, ReadOptions, read_data
 from directcopy.data.labels import read_labels
 from directcopy.data.tables.class_names import UNSAID
+from directcopy.encoder.head_file import kind_of
 from directcopy.encoder.model import ModelLike
 from directcopy.encoder.run_folder import ENCODER, RunFolder
 from directcopy.page.brush import Brush
-from directcopy.page.folder import LABELS, LOCK, RUN, read_settings, remember
+from directcopy.page.folder import BOXES, LABELS, RUN, locked, read_settings, remember
+from directcopy.page.objects_page import ObjectsPage
 from directcopy.page.opening import likely_task, open_project
 from directcopy.page.project import Project
-from directcopy.page.routes import build_app
+from directcopy.page.routes import build_app, page_app
 from directcopy.page.server import HOST, listen, serving
 from directcopy.page.start import Startup
 from directcopy.page.training import AWAITS_TRAINING, train_meanwhile
 from directcopy.tasks.context import Flags, open_context, whole_number
+
+_OF_WHOLE_IMAGES = {"task", "tile", "overlap", "include", "exclude", "sample"}
 
 
 def label(
@@ -117,13 +122,15 @@ def served(
 ) -> Iterator[Project]:
     """Serve a project's page. `show` gets the address after the quick checks, and before any long work."""
     with ExitStack() as held:
-        held.enter_context(_locked(out))
+        held.enter_context(locked(out))
         listener = held.enter_context(listen(port, read_settings(out).port))
         start, token, port = Startup(), secrets.token_hex(16), listener.getsockname()[1]
         decoders = held.enter_context(ThreadPoolExecutor(2))
         held.enter_context(progress.listening(start))
         server = held.enter_context(ExitStack())
-        server.enter_context(serving(build_app(start, token, decoders), listener))
+        objects = ObjectsPage(partial(_opened_objects, model, options), partial(page_app, decoders=decoders))
+        server.callback(objects.close)
+        server.enter_context(serving(build_app(start, token, decoders, objects), listener))
 
         def show_page() -> None:
             remember(out, port=port)
@@ -134,9 +141,13 @@ def served(
             yield project
 
 
-def _locked(out: Path) -> AbstractContextManager[object]:
-    busy = f"Another `directcopy label` is using {out}. Open the address that it printed, or stop it."
-    return locked_folder(out, LOCK, busy)
+def _opened_objects(
+    model: ModelLike | None, options: Mapping[str, Any], out: Path, start: Startup, labels: dict[str, str]
+) -> AbstractContextManager[Project]:
+    """Open the project of the found objects. With no model named, it adapts one of its own to them."""
+    flags = {name: value for name, value in options.items() if name not in _OF_WHOLE_IMAGES}
+    model = None if kind_of(model) else model  # a saved classifier knows the classes of whole images
+    return _opened(model, out / BOXES, out, start, lambda: None, labels or None, flags)
 
 
 @contextmanager

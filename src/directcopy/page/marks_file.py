@@ -7,7 +7,7 @@ from typing import Any
 
 from directcopy.core.errors import InputError
 from directcopy.data.items import hash64
-from directcopy.data.tables.schema import AREA, EDGES, MARKS_TABLE, MISS, UNNAMED
+from directcopy.data.tables.schema import AREA, EDGES, MARKS_TABLE, NONE, UNNAMED
 from directcopy.page.draft import MASK_VALUES
 from directcopy.page.edits import STROKE_ID, is_area
 from directcopy.page.record import Record
@@ -120,7 +120,7 @@ class ClicksFile(MarksFile):
 
     def _drawn(self, revision: Revision, rows: list[Row]) -> dict[str, Any]:
         label = rows and rows[0]["label"]
-        return super()._drawn(revision, rows) | ({"mark": label} if label in (AREA, MISS) else {})
+        return super()._drawn(revision, rows) | ({"mark": label} if label in (AREA, NONE) else {})
 
     def _points(self, row: Row) -> list[list[int]]:
         if row["label"] != AREA:

@@ -8,7 +8,7 @@ for a key that was removed. No value is ever changed in place.
 | `classes` | a class's id | `name`, `key`, `value`, `deleted`, and `into` if it was merged |
 | `items`, of labels | an image's id | `class`, and the fields of `Label` that say how it was given |
 | `items`, of marks | a stroke's id | `class`, `image`, `points`, and the `notes` beside each point |
-| `items`, of clicks | a click's id | as a stroke of one point, or the `mark` MISS, or AREA with two corners |
+| `items`, of clicks | a click's id | as a stroke of one point, or the `mark` NONE, or AREA with two corners |
 | `settings` | `task` of labels, `width` of clicks | what a label is, and an object's usual width |
 | `notes` | an image's id | the cells of a person's own columns, by the path of each copy |
 | `columns` | a title | true, for each of those columns |

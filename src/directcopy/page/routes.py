@@ -33,13 +33,20 @@ _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/cs
 _STATUSES = {Refused: 400, ValidationError: 400, InputError: 503, OSError: 503}
 
 
-def build_app(start: Startup, token: str, decoders: Executor) -> ASGIApp:
+def build_app(start: Startup, token: str, decoders: Executor, objects: ASGIApp | None = None) -> ASGIApp:
+    """Return the whole server. `objects` is the page of the found objects."""
+    return Guard(Starlette(routes=[Mount(f"/{token}", page_app(start, decoders, objects))]), token)
+
+
+def page_app(start: Startup, decoders: Executor, objects: ASGIApp | None = None) -> ASGIApp:
     """`decoders` has few threads, since each keeps the large images that it cuts tiles from."""
     routes = [
         Route("/", lambda request: _static_file(STATIC / "index.html")),
         Route("/brush", lambda request: _static_file(STATIC / "brush.html")),
         Route("/count", lambda request: _static_file(STATIC / "brush.html")),
         Mount("/brush", routes=brush_routes.ROUTES),
+        Mount("/count", routes=brush_routes.COUNT_ROUTES),
+        *([Mount("/objects/{serial:int}", objects)] if objects else []),
         Mount("/static", _Static(directory=STATIC)),
         Route("/start", lambda request: as_json(start.to_dict())),
         Route("/ids", lambda request: as_json(project_of(request).catalog("labels").ids)),
@@ -52,11 +59,9 @@ def build_app(start: Startup, token: str, decoders: Executor) -> ASGIApp:
         *audit_routes.ROUTES,
         *picture_routes.ROUTES,
     ]
-    app = Starlette(
-        routes=[Mount(f"/{token}", routes=routes)], exception_handlers=dict.fromkeys(_STATUSES, _failure)
-    )
-    app.state.start, app.state.decoders = start, decoders
-    return Guard(app, token)
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(_STATUSES, _failure))
+    app.state.start, app.state.decoders, app.state.objects = start, decoders, objects
+    return app
 
 
 def changes(request: Request) -> Response:

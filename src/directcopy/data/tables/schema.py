@@ -10,7 +10,7 @@ LABEL_TABLE = ("path", "label", *NOTES[:-1], "group", "tile", "checksum", "pixel
 EDGES = ("left", "top", "right", "bottom")  # of a box, in pixels
 MARKS_TABLE = ("path", "x", "y", "label", "value", "stroke", "found_in", "checksum", "pixel_checksum")
 # The labels, among clicks, of a rectangle that is wholly clicked, of no object, and of one with no class.
-AREA, MISS, UNNAMED = "(area)", "(none)", "object"
+AREA, NONE, UNNAMED = "(area)", "(none)", "object"
 _PATH_COLUMNS = ("path", "found_in", "mask", "heat")
 # A spreadsheet would respell a number, which in these columns is a name. In any other, a number is harmless.
 _NAME_COLUMNS = ("label", "guess", "looks_like", "runner_up", "group")

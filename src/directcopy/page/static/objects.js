@@ -1,6 +1,6 @@
 // Clicks: the objects that a person has clicked on the easel, and those that the counter finds from them.
 //
-// A click has a `label`, or else a `mark`: MISS where there is no object, or AREA for a rectangle in which all are clicked.
+// A click has a `label`, or else a `mark`: NONE where there is no object, or AREA for a rectangle in which all are clicked.
 
 import { byId, counted, element, fill, key, number, shape } from "./dom.js";
 import { colourOf, easel, showNext, told } from "./easel.js";
@@ -12,28 +12,39 @@ import { emit, marks, on, STEADY_MILLISECONDS, store } from "./store.js";
 import { isAnswered, saved } from "./sync.js";
 import { inSight, magnification, pointOf } from "./zoom.js";
 
-const [AREA, MISS, UNNAMED] = ["(area)", "(none)", "object"];
+const [AREA, NONE, UNNAMED] = ["(area)", "(none)", "object"];
 const [DRAG, SMALLEST_RING, CROSS] = [8, 6, 4]; // screen pixels
+const DWELL_MILLISECONDS = 1200;
 const RING = 0.3; // its radius, in an object's widths
 
 const [canvas, drawing] = ["canvas", "strokes"].map(byId);
-let found = []; // each is {points, label, since}, where `since` is when it appeared
-let [width, advice, isFitted] = [0, "", false];
+let found = []; // each is {points, label, size, since}, where `since` is when it appeared
+let [width, isFitted] = [0, false];
 let frame = null; // the two corners of a rectangle that is drawn, and not confirmed yet
 let pressed = null; // while the pointer is down: where, and what lay there
 
 const own = (mark) => marks.strokes.filter((click) => click.image === easel.view?.image && click.mark === mark);
 const distance = ({ points: [[x, y]] }, [otherX, otherY]) => Math.hypot(x - otherX, y - otherY);
 const holds = ([[left, top], [right, bottom]], [x, y]) => x >= left && x < right && y >= top && y < bottom;
-const isConfirmed = (point) => own(AREA).some(({ points }) => holds(points, point));
 const isSteady = ({ since }) => !(performance.now() - since < STEADY_MILLISECONDS);
-const radius = () => Math.max(RING * width, SMALLEST_RING / magnification());
+
+/** A clicked object is taken to be as wide as most that were found of its class. */
+function radiusOf({ size, label }) {
+  const sizes = size ? [size] : found.filter((object) => object.label === label).map((object) => object.size);
+  return Math.max(RING * (sizes.sort((a, b) => a - b)[sizes.length >> 1] ?? width), SMALLEST_RING / magnification());
+}
+
+const nearest = (objects, point, reachOf) => objects.filter((object) => distance(object, point) < reachOf(object)).sort((a, b) => distance(a, point) - distance(b, point))[0];
 
 /** The found objects that no click speaks for or against. Within a confirmed area they are only doubts. */
 function unanswered() {
-  const clicks = [...own(), ...own(MISS)];
-  const open = found.filter(({ points, label }) => store.details.has(label) && !clicks.some((click) => distance(click, points[0]) < width / 2));
-  return open.map((object) => ({ ...object, kind: isConfirmed(object.points[0]) ? "doubted" : "found" }));
+  let open = found.filter(({ label }) => store.details.has(label));
+  for (const { points } of [...own(), ...own(NONE)]) {
+    const meant = nearest(open, points[0], ({ size }) => size / 2);
+    open = open.filter((object) => object !== meant);
+  }
+  const areas = own(AREA);
+  return open.map((object) => ({ ...object, kind: areas.some(({ points }) => holds(points, object.points[0])) ? "doubted" : "found" }));
 }
 
 /** All that counts as an object now, within two corners. */
@@ -56,7 +67,7 @@ function drawn(tag, className, attributes, ...children) {
 
 const rectangle = (className, [[x, y], [right, bottom]]) => drawn("rect", className, { x, y, width: right - x, height: bottom - y });
 
-function ring({ points: [[x, y]], label, id, kind = "clicked" }, r) {
+function ring({ points: [[x, y]], label, id, radius: r, kind = "clicked" }) {
   const circle = () => drawn("circle", "", { cx: x + 0.5, cy: y + 0.5, r });
   const made = drawn("g", `object ${kind}${marks.unsaved.has(id) ? " unsaved" : ""}`, {}, circle(), circle());
   if (id) made.append(drawn("path", "", { d: `M${x + 0.5},${y + 0.5}h.01` }));
@@ -68,28 +79,26 @@ let rings = new Map(); // of the objects that are drawn
 
 function paintObjects() {
   if (!easel.view) return;
-  const [r, arm] = [radius(), CROSS / magnification()];
+  const arm = CROSS / magnification();
   const cross = ({ points: [[x, y]] }) => drawn("path", "miss", { d: `M${x - arm},${y - arm}l${2 * arm},${2 * arm}m0,${-2 * arm}l${-2 * arm},${2 * arm}` });
-  rings = new Map([...unanswered(), ...own()].map((object) => [object, ring(object, r)]));
-  fill(drawing, own(AREA).map(({ points }) => rectangle("area", points)), own(MISS).map(cross), [...rings.values()], frame && rectangle("frame", frame));
+  const objects = [...unanswered(), ...own()].map((object) => ({ ...object, radius: radiusOf(object) }));
+  rings = new Map(objects.map((object) => [object, ring(object)]));
+  fill(drawing, own(AREA).map(({ points }) => rectangle("area", points)), own(NONE).map(cross), [...rings.values()], frame && rectangle("frame", frame));
 }
 
 /** The object whose ring holds a point. */
-function objectAt(point) {
-  const r = radius();
-  return [...rings.keys()].filter((object) => distance(object, point) <= r).sort((a, b) => distance(a, point) - distance(b, point))[0];
-}
+const objectAt = (point) => nearest([...rings.keys()], point, ({ radius }) => radius);
 
 /** A ring that has only just appeared has not been seen, so a click there still means to add the object. */
 function click(point, object) {
   const [{ image }, label] = [easel.view, easel.chosen ?? UNNAMED];
-  const near = (clicks, place) => clicks.filter((each) => each.id !== object?.id && distance(each, place) < Math.max(width / 2, radius()));
+  const near = (clicks, place) => clicks.filter((each) => each.id !== object?.id && distance(each, place) < radiusOf({ label }));
   if (!object || object.kind === "doubted" || !isSteady(object)) {
-    return changeClicks("a click", [{ image, label, points: [point] }], near(own(MISS), point).map(({ id }) => id));
+    return changeClicks("a click", [{ image, label, points: [point] }], near(own(NONE), point).map(({ id }) => id));
   }
   const [{ points }, removed] = [object, object.id ? [object.id] : []];
   if (object.label !== label) changeClicks(`changing an object to ${label}`, [{ image, label, points }], removed);
-  else changeClicks("removing an object", object.id && near(own(), points[0]).length ? [] : [{ image, mark: MISS, points }], removed);
+  else changeClicks("removing an object", object.id && near(own(), points[0]).length ? [] : [{ image, mark: NONE, points }], removed);
 }
 
 function pixelOf(event) {
@@ -154,6 +163,11 @@ function start() {
   byId("width").onchange = ({ target }) => target.reportValidity() && (setWidth(target.valueAsNumber || 0), target.blur());
   addEventListener("keydown", ({ key: name }) => name === "Escape" && dropFrame());
   on("leaving", () => ([found, frame, pressed, isFitted] = [[], null, null, false]));
+  let dwelling = 0;
+  on("view", () => {
+    clearTimeout(dwelling);
+    dwelling = setTimeout(() => post(`count/views/${easel.view.view}/prepare`).catch(() => {}), DWELL_MILLISECONDS); // a click tells of a failure
+  });
   on("sight", () => emit("tool"));
   on("labels view tool", paintObjects);
 }
@@ -168,9 +182,9 @@ export const counter = {
   ask: (view) => get(`count/views/${view}`),
   take(reply) {
     const now = performance.now();
-    const since = (point) => found.find((earlier) => distance(earlier, point) < reply.width / 2)?.since ?? now;
-    found = reply.objects.map(([x, y, label]) => ({ points: [[x, y]], label, since: since([x, y]) }));
-    [width, advice, isFitted] = [reply.width, reply.advice, true];
+    const since = (point, label) => nearest(found, point, (earlier) => (earlier.label === label) * earlier.size / 2)?.since ?? now;
+    found = reply.objects.map(([x, y, label, size]) => ({ points: [[x, y]], label, size, since: since([x, y], label) }));
+    [width, isFitted] = [reply.width, true];
     if (document.activeElement !== byId("width")) byId("width").value = width || "";
     emit("tool");
   },
@@ -192,7 +206,7 @@ export const counter = {
     if (doubts) return `${counted(doubts, "black ring")} may show what you missed. A click adds the object.`;
     if (frame) return "Correct every object in the rectangle, and confirm it. Esc drops the rectangle.";
     if (easel.view && covering(toConfirm())) return "This is confirmed. Check another image, or label or export the objects.";
-    return advice || "A click adds or removes an object. Confirm when all are right, or drag a rectangle to confirm a part.";
+    return "A click adds or removes an object. Confirm when all are right, or drag a rectangle to confirm a part.";
   },
   paint() {
     byId("export-button").disabled = byId("label-objects").disabled = !marks.strokes.some(({ mark }) => mark === AREA) || !width;

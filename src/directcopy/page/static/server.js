@@ -1,5 +1,8 @@
 // Requests. Every address is relative to the page's own, which holds the token.
 
+/** Whether this is the page of the objects that were found by clicks, which lies within that of their images. */
+export const isOfObjects = /\/objects\/\d+\/$/.test(location.pathname);
+
 /** `status` is 0 if the server did not answer. */
 export class Failure extends Error {
   constructor(status, message) {

@@ -82,7 +82,7 @@ async function keepInStep() {
     } catch (error) {
       failure = error;
     }
-    if (failure?.status === WRONG_TOKEN) return emit("outdated");
+    if (failure?.status === WRONG_TOKEN) return emit("outdated", failure);
     emit("connection", failure);
     if (!outbox.length) {
       whenSaved.forEach((resolve) => resolve());

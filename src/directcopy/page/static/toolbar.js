@@ -4,6 +4,7 @@ import { headline } from "./accuracy.js";
 import { byId, element, fill, key, number, range } from "./dom.js";
 import { isFiltering, openFilter, paintFilter } from "./filter.js";
 import { selection } from "./selection.js";
+import { isOfObjects } from "./server.js";
 import { on, store, worded } from "./store.js";
 import { unknownImages, views } from "./views.js";
 import { addressOf, focusPanel, go, isAudit, refresh, stepClass, toggleLarge, workspace } from "./workspace.js";
@@ -69,10 +70,9 @@ function paintView() {
 }
 
 export function startToolbar() {
-  byId("project").textContent = store.project.name;
-  document.title = `${store.project.name} · directcopy`;
-  // The objects that were found by clicks have a page of their own, within the address of the images' page.
-  if (/\/objects\/\d+\/$/.test(location.pathname)) {
+  byId("project").textContent = isOfObjects ? "Found objects" : store.project.name;
+  document.title = `${byId("project").textContent} · directcopy`;
+  if (isOfObjects) {
     for (const door of document.querySelectorAll(".door")) door.remove();
     byId("saving").after(element("a.door", { href: "../../count" }, "Back to the clicks"));
   }

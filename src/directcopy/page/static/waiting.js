@@ -2,7 +2,7 @@
 
 import { byId, counted, element, fill } from "./dom.js";
 import { outbox } from "./outbox.js";
-import { get } from "./server.js";
+import { get, isOfObjects } from "./server.js";
 import { on } from "./store.js";
 
 const POLL_MILLISECONDS = 200;
@@ -21,11 +21,11 @@ function paint({ heading, advice, task, notes = [], failure }) {
 }
 
 // A label given in this tab could not be saved now, and would later replace a newer one.
-on("outdated", () => {
+on("outdated", ({ message }) => {
   const waiting = outbox.length ? ` That page saves the ${counted(outbox.length, "change")} that this one could not.` : "";
   byId("app").hidden = true;
   document.querySelector("dialog")?.close();
-  paint({ heading: "This tab is out of date", failure: `The command was started again. Open the new address that it printed.${waiting}` });
+  paint({ heading: "This tab is out of date", failure: (isOfObjects ? message : "The command was started again. Open the new address that it printed.") + waiting });
 });
 
 /** Resolves to the facts of the project once it is ready, and never if the command fails. */

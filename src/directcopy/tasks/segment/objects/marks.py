@@ -21,10 +21,10 @@ from directcopy.data.items import iter_items, parse_region
 from directcopy.data.raster import Raster
 from directcopy.data.tables.columns import columns_for, find_columns
 from directcopy.data.tables.parsing import Table, is_table, read_table
+from directcopy.data.tables.schema import AREA, NONE, UNNAMED
 from directcopy.tasks.segment.clicks import clicks_in, images_in, labels_in
 from directcopy.tasks.segment.marks import MOST_CLASSES, open_marked
 
-AREA, NONE, UNNAMED = "(area)", "(none)", "object"
 _WANTED = "Give --marks a table with the columns path, x and y, or boxes."
 
 

@@ -1,0 +1,203 @@
+"""The counter that a project's clicks give, and the objects that it finds."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from directcopy.core import progress
+from directcopy.core.errors import InputError
+from directcopy.data.decoding.picture import Box
+from directcopy.data.items import Region, parse_region
+from directcopy.data.raster import Raster
+from directcopy.data.tables.schema import AREA, EDGES, NONE
+from directcopy.data.tables.writing import write_table
+from directcopy.page.brush_session import BrushSession, fault_of
+from directcopy.page.catalog import Place
+from directcopy.page.edits import Refused
+from directcopy.page.folder import BOXES, COUNTED
+from directcopy.page.project import Project, Stroke
+from directcopy.tasks.segment.objects.count import write_counts
+from directcopy.tasks.segment.objects.counter import Counter
+from directcopy.tasks.segment.objects.marks import MarkedImage, ObjectMarks
+from directcopy.tasks.segment.objects.session import CountSession
+
+_STEADY = 1.3  # a new guess of the width must differ by this factor, since each width needs its own features
+
+
+class ClickSession:
+    """It shares the brush's views and its thread. `counting` has the same images."""
+
+    def __init__(self, project: Project, painting: BrushSession, counting: CountSession) -> None:
+        self._project, self._painting, self.counting = project, painting, counting
+        self._ids = dict(zip((raster.name for raster in painting.rasters), painting.ids, strict=True))
+        self._by_name = {raster.name: raster for raster in counting.rasters}
+        self._by_id = {self._ids[r.name]: r for r in reversed(counting.rasters) if r.name in self._ids}
+        self._fitted: tuple[int, Counter | None] = -1, None
+        self._marks, self._guessed_width = ObjectMarks([], []), 0.0
+
+    def counter(self) -> Counter | None:
+        """Fit to the clicks, or return None if no object is clicked."""
+        revision, _, clicks = self._project.painting("clicks")
+        if self._fitted[0] != revision:
+            self._marks, counter = self._marks_of(clicks), None
+            if self._marks.classes:
+                stated = self._project.records["clicks"].sections["settings"].get("width")
+                counter = self.counting.fit(self._marks, stated or self._steady_guess(), stated=bool(stated))
+            self._fitted = revision, counter
+        return self._fitted[1]
+
+    def required_counter(self) -> Counter:
+        self._project.sync_tables()
+        if not (counter := self.counter()) or not any(image.areas for image in self._marks.images):
+            raise Refused("Click some objects first, and confirm an image or a rectangle.")
+        return counter
+
+    def found(self, view: int) -> dict[str, Any]:
+        """Return a view's `objects`, each as x, y, its class and its width, and their usual `width`."""
+        if not (counter := self.counter()):
+            return {"objects": [], "width": 0}
+        found = self.counting.find(counter, *self._place_of(view))
+        names = [counter.classes[label] for label in found.labels]
+        columns = found.x.tolist(), found.y.tolist(), names, _widths(found.edges).tolist()
+        return {"objects": list(zip(*columns, strict=True)), "width": counter.width}
+
+    def prepare(self, view: int) -> None:
+        """Do now what the first click in a view would have to wait for."""
+        if counter := self._fitted[1]:
+            raster, box = self._place_of(view)
+            self.counting.prepare(raster, counter.width, box)
+
+    def write_boxes(self, folder: Path, labelled: Sequence[Place]) -> dict[str, str]:
+        """Count all images, and write the table of boxes in `folder`. Return the clicked ones' classes.
+
+        The clicks correct what is found. A box that is `labelled` already stays exactly as it is, whatever
+        is found now, since its label belongs to those pixels.
+        """
+        project, counter, catalog = self._project, self.required_counter(), self._project.catalog("marks")
+        counts = write_counts(self.counting, counter, project.outputs, project.folder / COUNTED)._columns
+        edges = np.column_stack([counts[edge] for edge in EDGES])
+        found: dict[str, list[int]] = {}
+        for row in np.flatnonzero(~np.isnan(edges[:, 0])).tolist():
+            found.setdefault(counts["path"][row], []).append(row)
+        kept: dict[str | None, list[list[int]]] = {}
+        for image, box in self._boxes_of(labelled):
+            kept.setdefault(image, []).append(box)
+        marked = {self._ids[image.raster.name]: image for image in self._marks.images}
+        table, classes = dict[tuple[Any, ...], None](), {}
+        for number, (image, name) in enumerate(zip(catalog.ids, catalog.collection.paths, strict=True)):
+            path, (boxes, names) = (
+                catalog.copy(number)[0],
+                _corrected(edges[found.get(name, [])], marked.get(image), counter),
+            )
+            taken = _claimed(boxes, _middles(kept.get(image, [])))
+            fresh = {_name(path, boxes[at]): at for at in range(len(boxes)) if at not in taken}
+            table |= dict.fromkeys(
+                (path, *box) for box in [*kept.get(image, []), *map(boxes.__getitem__, fresh.values())]
+            )
+            classes |= {box: names[at] for box, at in fresh.items() if names[at]}
+        if not table:
+            raise InputError("No object was found. Click more of them.")
+        columns = dict(zip(("path", *EDGES), map(np.array, zip(*table, strict=True)), strict=True))
+        with project.outputs.folder(folder).writing(BOXES) as partial:
+            write_table(partial, columns | {"found_in": [catalog.source] * len(table)})
+        return classes if counter.classes[1:] else {}
+
+    def _boxes_of(self, places: Sequence[Place]) -> Iterator[tuple[str | None, list[int]]]:
+        """Yield the id of the image in which each box lies now, and its edges."""
+        rows, boxes = [], []
+        for place in places:
+            file, region = parse_region(place["copies"][0][0])
+            if region and (box := region.box):
+                rows.append({"path": region._replace(box=None).name(file), "checksum": place["checksum"]})
+                boxes.append([box[0], box[1], box[0] + box[2], box[1] + box[3]])
+        return zip(self._project.catalog("marks").find(rows, self._project.folder), boxes, strict=True)
+
+    def _place_of(self, view: int) -> tuple[Raster, Box]:
+        image, box = self._painting.views[view]
+        return self._by_name[self._painting.rasters[image].name], box
+
+    def _steady_guess(self) -> float:
+        guess = self.counting.guess_width(self._marks)
+        if not guess / _STEADY < self._guessed_width < guess * _STEADY:
+            self._guessed_width = guess
+        return self._guessed_width
+
+    def _marks_of(self, clicks: list[Stroke]) -> ObjectMarks:
+        """Those on an image that is missing or cannot be read now are left out."""
+        by_image: dict[Raster, list[Stroke]] = {}
+        for click in clicks:
+            if (raster := self._by_id.get(click.image)) and np.less(click.points[0], raster.size).all():
+                by_image.setdefault(raster, []).append(click)
+        for raster in list(by_image):
+            if fault := fault_of(raster):
+                progress.warn(
+                    f"{raster.name} {fault}. Its clicks are kept, but are not used until it is back."
+                )
+                del by_image[raster]
+        classes = sorted({click.label for own in by_image.values() for click in own} - {""})
+
+        def marked(raster: Raster, own: list[Stroke]) -> MarkedImage:
+            objects = dict.fromkeys(
+                (*click.points[0], classes.index(click.label)) for click in own if click.label
+            )
+            x, y, labels = np.array(list(objects), np.int64).reshape(-1, 3).T
+            corners = (np.minimum(click.points, raster.size) for click in own if click.mark == AREA)
+            areas = [(*start.tolist(), *(end - start).tolist()) for start, end in corners]
+            misses = [(x + 0.5, y + 0.5) for click in own if click.mark == NONE for x, y in click.points]
+            return MarkedImage(raster, x + 0.5, y + 0.5, labels, areas or None, misses)
+
+        return ObjectMarks(classes, [marked(raster, own) for raster, own in by_image.items()])
+
+
+def _corrected(
+    edges: np.ndarray, marks: MarkedImage | None, counter: Counter
+) -> tuple[list[list[int]], list[str]]:
+    """Return the boxes of an image's objects as the page shows them, with the class of each clicked one."""
+    found = edges.astype(int).tolist()
+    if not marks:
+        return found, [""] * len(found)
+    points = np.column_stack([marks.x, marks.y])
+    claimed, half = _claimed(found, [*points, *marks.misses]), np.array([-0.5, 0.5])[:, None] * counter.width
+    boxes = [
+        np.clip(point + half, 0, marks.raster.size).round().astype(int).ravel().tolist()
+        if place is None
+        else found[place]
+        for point, place in zip(points, claimed, strict=False)
+    ]
+    for place, (x, y) in enumerate(_middles(found)):
+        is_confirmed = any(0 <= x - a[0] < a[2] and 0 <= y - a[1] < a[3] for a in marks.areas or ())
+        boxes += [] if is_confirmed or place in claimed else [found[place]]
+    names = [counter.classes[label] for label in marks.labels]
+    return boxes, names + [""] * (len(boxes) - len(names))
+
+
+def _claimed(boxes: list[list[int]], points: Any) -> list[int | None]:
+    """Return the box that each point means: the nearest that no earlier point has, if it lies within that."""
+    middles, reach, places = _middles(boxes), _widths(np.reshape(boxes, (-1, 4))) / 2, list[int | None]()
+    for point in points:
+        distances = np.linalg.norm(middles - point, axis=1)
+        place = (
+            int(np.where(distances < reach, distances, np.inf).argmin())
+            if (distances < reach).any()
+            else None
+        )
+        places.append(place)
+        if place is not None:
+            reach[place] = 0
+    return places
+
+
+def _middles(boxes: list[list[int]]) -> np.ndarray:
+    return np.reshape(boxes, (-1, 2, 2)).mean(1)  # type: ignore[no-any-return]
+
+
+def _widths(edges: np.ndarray) -> np.ndarray:
+    return (edges[:, 2:] - edges[:, :2]).mean(1)  # type: ignore[no-any-return]
+
+
+def _name(path: str, edges: list[int]) -> str:
+    file, region = parse_region(path)
+    left, top, right, bottom = edges
+    return (region or Region())._replace(box=(left, top, right - left, bottom - top)).name(file)
