@@ -50,16 +50,15 @@ def test_from_clicks_to_counts_and_to_the_objects_in_the_grid(
         saved(page)
 
     client = start(spotted)
+    for spot in spots_of(0):
+        client.click("object", 0, spot)
     page = visit("about:blank")
     page.clock.install()
     page.goto(f"{client.address}count")
     expect(page.locator("#title")).to_have_text("0.png")
-    page.route("**/count/views/*", lambda route: route.abort())  # so that no ring comes under a click
-    for spot in (*spots_of(0), (112, 112), (112, 112)):
-        page.mouse.click(*point(*spot))
-    saved(page)
-    expect(page.locator(".clicked")).to_have_count(5)
-    page.unroute("**/count/views/*")
+    for count in (6, 5):  # the second click removes the first
+        page.mouse.click(*point(112, 112))
+        expect(page.locator(".clicked")).to_have_count(count)
     page.get_by_label("Width").fill("24")
     press(page, "Enter")
     confirm("Confirm 5 objects")

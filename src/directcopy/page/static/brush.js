@@ -34,7 +34,7 @@ function classRow(name) {
 
 function paint() {
   easel.chosen ??= listedClasses()[0] ?? null;
-  refill(byId("classes"), store.classes.length ? listedClasses().map(classRow) : welcome);
+  refill(byId("classes"), listedClasses().map(classRow), tool.isNew() && welcome.cloneNode(true));
   const own = marks.strokes.filter(({ label }) => label);
   byId("totals").textContent = `${counted(own.length, tool.noun)} on ${counted(new Set(own.map(({ image }) => image)).size, "image")}`;
   byId("hint").textContent = byId("hint").title = tool.hint();

@@ -8,7 +8,7 @@ import { bring, FIRST_SIDE, inSight, zoomOn } from "./zoom.js";
 
 /**
  * `tool` is that of strokes.js or of objects.js. It has `start` to listen to the pointer, `ask` and `take` for what
- * the fit says of a view, and `keys`, `figure`, `welcome`, `hint` and `paint` for the page around the image.
+ * the fit says of a view, and `keys`, `figure`, `hint`, `paint` and a `welcome` while it `isNew`, for the page around it.
  */
 export const easel = { tool: null, view: null, views: 0, colours: [], chosen: null, erasing: false, seen: new Set() };
 const canvas = byId("canvas");

@@ -75,6 +75,7 @@ function ring({ points: [[x, y]], label, id, radius: r, kind = "clicked" }) {
   return made;
 }
 
+const gauge = drawn("circle", "gauge", { r: 0 }); // shows the width around the pointer
 let rings = new Map(); // of the objects that are drawn
 
 function paintObjects() {
@@ -83,7 +84,7 @@ function paintObjects() {
   const cross = ({ points: [[x, y]] }) => drawn("path", "miss", { d: `M${x - arm},${y - arm}l${2 * arm},${2 * arm}m0,${-2 * arm}l${-2 * arm},${2 * arm}` });
   const objects = [...unanswered(), ...own()].map((object) => ({ ...object, radius: radiusOf(object) }));
   rings = new Map(objects.map((object) => [object, ring(object)]));
-  fill(drawing, own(AREA).map(({ points }) => rectangle("area", points)), own(NONE).map(cross), [...rings.values()], frame && rectangle("frame", frame));
+  fill(drawing, own(AREA).map(({ points }) => rectangle("area", points)), own(NONE).map(cross), [...rings.values()], frame && rectangle("frame", frame), gauge);
 }
 
 /** The object whose ring holds a point. */
@@ -119,6 +120,7 @@ function move(event) {
   if (!easel.view || !event.isPrimary) return;
   const point = pixelOf(event);
   if (!pressed) {
+    for (const [name, value] of Object.entries({ cx: point[0], cy: point[1], r: width / 2 })) gauge.setAttribute(name, value);
     const aimed = objectAt(pointOf(event));
     return rings.forEach((node, object) => node.classList.toggle("aimed", object === aimed));
   }
@@ -193,11 +195,13 @@ export const counter = {
     const count = objectsIn([[left, top], [left + across, top + down]]).filter(({ label }) => label === name).length;
     return element("small", { title: "Clicked or found in this image" }, number(count));
   },
+  isNew: () => !marks.strokes.some(({ mark }) => mark === AREA),
   welcome: [
     element("b", {}, "Click a few objects"),
     element("p", {}, "Click the middle of each. Others like them are then found, and get dashed rings."),
     element("p", {}, "A click adds an object, or removes one that has a ring. When all are right, press ", key("Enter"), "."),
     element("p", {}, "If there are many, drag a rectangle, and correct only that."),
+    element("p", {}, "The circle around the pointer should be about as wide as most objects. If it is not, type their width below."),
   ],
   hint() {
     if (!marks.strokes.some(({ label }) => label)) return "Click the middle of an object.";
@@ -209,7 +213,7 @@ export const counter = {
     return "A click adds or removes an object. Confirm when all are right, or drag a rectangle to confirm a part.";
   },
   paint() {
-    byId("export-button").disabled = byId("label-objects").disabled = !marks.strokes.some(({ mark }) => mark === AREA) || !width;
+    byId("export-button").disabled = byId("label-objects").disabled = counter.isNew() || !width;
     if (!easel.view) return;
     const corners = toConfirm();
     const [isDone, count] = [!frame && covering(corners), objectsIn(corners).length];

@@ -126,6 +126,7 @@ export const brush = {
     [overlay.hidden, shares] = [!reply.picture, reply.shares];
   },
   figure: (name) => Object.hasOwn(shares, name) && element("small", { title: "Its share of this image" }, percent(shares[name])),
+  isNew: () => !store.classes.length,
   welcome: [
     element("b", {}, "Name your first class"),
     element("p", {}, "Type its name above, and press ", key("Enter"), ". Then draw a line within it."),
