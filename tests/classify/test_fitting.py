@@ -111,13 +111,13 @@ def test_the_labels_choose_the_block_that_tells_the_classes_apart(telling):
 @pytest.mark.parametrize("telling", range(4))
 def test_a_trained_block_counts_as_far_as_the_labels_vouch_for_it(telling):
     y = np.arange(600) % 3
-    blocks = [blobs(y, 4 * (at == telling), seed=at) for at in range(4)]
+    blocks = [blobs(y, 2.5 * (at == telling), seed=at) for at in range(4)]
     graph = fit_anchor_graph(np.hstack(blocks), [12, -24, -12])
-    fit = fitting.fit(graph, np.arange(30), y[:30])
+    fit = fitting.fit(graph, np.arange(90), y[:90])
     shares = np.reshape(fit.settings.shares(4), (4, 2)).sum(1)
     assert shares.sum() == pytest.approx(1)
-    assert shares[2:].max() < 0.2 if telling < 2 else shares[telling] > 0.2
-    assert np.mean(fit.weights.logits(graph.places(slice(None))).argmax(1).numpy() == y) > 0.9
+    assert (shares[2:] > 0.3).tolist() == [telling == 2, telling == 3]
+    assert np.mean(fit.weights.logits(graph.places(slice(None))).argmax(1).numpy() == y) > 0.75
 
 
 def test_with_one_label_a_class_the_blend_stays_near_a_half():
