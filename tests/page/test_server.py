@@ -70,7 +70,7 @@ def test_bad_requests_are_refused_and_change_nothing(start, few):
         ({"class": "c"}, [first]),
     ):
         assert client.edit(items=[[label, images]]).status == 400
-    assert b"two classes" in client.ask("export", {}).body
+    assert b"different labels" in client.ask("export", {}).body
 
     address = urlsplit(client.address)
     for header, status in (
