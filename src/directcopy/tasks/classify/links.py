@@ -89,6 +89,7 @@ class Range(NamedTuple):
     """
 
     lengths: Tensor  # for each block, that of a usual vector
+    limits: Tensor  # the lowest and the highest score of a value
     knee: Tensor
     reach: Tensor
     floor: Tensor
@@ -103,7 +104,7 @@ class Range(NamedTuple):
         return self.of_scores(weights.logits(lengthened(places, self.lengths)))
 
     def of_scores(self, scores: Tensor) -> Tensor:
-        scores = _within(scores, *(torch.asinh(end / self.knee) for end in (self.floor, self.ceiling)))
+        scores = _within(scores, self.limits[0], self.limits[1])
         values = self.knee * torch.cat([scores, scores - self.reach, scores + self.reach], 1).sinh()
         return _within(values, self.floor, self.ceiling)
 

@@ -1,8 +1,8 @@
 """What labels say of guessed numbers: their mean error, and each group's mean. Intervals are of 95%.
 
 For each end of an interval, a gap of the audit is taken to be the lowest or the highest number that is known.
-A sample may also have missed the few images whose errors are largest. So each end allows for one more image,
-which is as far off as the widest range reaches.
+A sample may also have missed the few images of a long tail. Lopsided ranges show such a tail, and the end on
+that side then allows for one more image from it.
 """
 
 from collections.abc import Sequence
@@ -54,9 +54,10 @@ def ranges(predictions: "Predictions") -> np.ndarray:
     return predictions.link.rounded(predictions.outputs(slice(predictions.images.own)))
 
 
-def _widest(ranges: np.ndarray) -> np.ndarray:
-    """Return how far any of these ranges reaches below its value, and how far above."""
-    return np.nan_to_num(np.abs(ranges[:, 1:] - ranges[:, :1])).max(0)  # type: ignore[no-any-return]
+def _tails(ranges: np.ndarray) -> np.ndarray:
+    """Return by how much the most lopsided ranges reach further down than up, and further up than down."""
+    excess = np.nan_to_num(ranges[:, 1] + ranges[:, 2] - 2 * ranges[:, 0])
+    return np.quantile([-excess, excess], 0.95, axis=1).clip(min=0)  # type: ignore[no-any-return]
 
 
 def mean_interval(values: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> tuple[float, float, float]:
@@ -167,7 +168,7 @@ class NumberAssessment(Assessment):
             in_range = Interval.of(held / is_new.sum(), *ends) if is_new.any() else None
         median = np.full(len(truth), np.nanmedian(truth))
         return Errors(
-            error(guesses, _widest(every_range).max()), error(median), "audit", round(gaps), in_range
+            error(guesses, _tails(every_range).max()), error(median), "audit", round(gaps), in_range
         )
 
     def _left_out(self) -> Errors | None:
@@ -205,7 +206,7 @@ def means_table(
         answered = np.bincount(group_of[audit.audit.pictures], (audit.truth >= 0) * audit.weights, len(names))
         for group in np.flatnonzero(answered.round() >= _FEWEST_IN_A_GROUP):
             within = group_of == group
-            figures[group] = _corrected_mean(audit, within, _widest(every_range[within]))
+            figures[group] = _corrected_mean(audit, within, _tails(every_range[within]))
     figures = figures.clip(float(link.floor), float(link.ceiling))
     mean, low, high = figures.round(int(link.digits) + 2).T.copy()
     return {"group": names.tolist(), "count": counts, "mean": mean, "low": low, "high": high}

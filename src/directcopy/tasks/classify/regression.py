@@ -146,10 +146,11 @@ class NumberTask(LabelTask):
         weights = fitting.Weights(own, votes, spread * regression.weights.bias[column] + mean)
 
         chosen = np.array([label.chosen for label in examples.labels])
-        ends = np.array(_ends(numbers))
+        ends, most = np.array(_ends(numbers)), sizes.max() if best else np.inf  # a bent scale would run away
+        limits = np.arcsinh(ends.clip(-most, most) / knees[best])
 
         def errors_of(held_out: Tensor, rows: np.ndarray | slice) -> np.ndarray:
-            scores = (spread * held_out[:, best].numpy() + mean).clip(*np.arcsinh(ends / knees[best]))
+            scores = (spread * held_out[:, best].numpy() + mean).clip(*limits)
             return np.abs(scores - bent[rows])  # type: ignore[no-any-return]
 
         errors = errors_of(regression.held_out, slice(None))
@@ -164,10 +165,8 @@ class NumberTask(LabelTask):
             reach = reach_of(
                 blind[some], chosen[trusted][some], stood_for(graph, examples.rows[trusted][some])
             )
-        knee, stored_reach, floor, ceiling = (
-            torch.tensor(float(each)) for each in (knees[best], reach, *ends)
-        )
-        link = Range(usual, knee, stored_reach, floor, ceiling, torch.tensor(_digits(numbers, knees[-1])))
+        parts = (torch.tensor(each).float() for each in (limits, knees[best], reach, *ends))
+        link = Range._make([usual, *parts, torch.tensor(_digits(numbers, knees[-1]))])
         held_out, alone = (
             link.of_scores((spread * scores[:, column] + mean).float())
             for scores in (regression.held_out, regression.alone)
