@@ -72,7 +72,7 @@ def choose(
 
     A setting keeps its usual value unless another beats it, image by image, by more than the standard error.
     """
-    chosen, hits = usual, {}
+    chosen, hits = usual, dict[Mixture, np.ndarray]()
     for name, values in CHOICES.items():
         if getattr(usual, name):
             tried = [chosen._replace(**{name: value}) for value in values]

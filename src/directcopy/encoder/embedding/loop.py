@@ -132,7 +132,7 @@ def embed(
         stores[0].prune_others(*stores[1:])
 
     rows = np.stack([store.find("key", keys) for store in stores], axis=1)
-    is_embedded = (rows["record"] >= 0).all(1)
+    is_embedded = rows["record"].min(1) >= 0
     if not is_embedded.any():
         raise nothing_readable(collection)
     skipped = [Skipped(collection.paths[row], reason) for row, reason in sorted(reasons.items())]

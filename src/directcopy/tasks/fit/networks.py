@@ -41,6 +41,8 @@ def train_networks(job: Job, size: Size, deadline_share: float) -> list[Encoder]
     settings: dict[str, Any] = {"steps": options.steps} if options.steps else {"minutes": minutes}
     settings["size"] = scaled(size, side / area(size) ** 0.5, least=_LEAST_SIDE)
     settings |= {"resize": job.sources[0].format.resize, "seed": options.seed, "report": False}
+    if options.strict:
+        settings["strict"] = True
     if job.device.type == "cpu":
         settings["batch_size"] = 32  # in so short a time, more steps beat larger batches
 
@@ -51,6 +53,8 @@ def train_networks(job: Job, size: Size, deadline_share: float) -> list[Encoder]
         try:
             outcome = _in_the_cache(collection, own, options.device, deadline)
         except (CollapseError, InputError) as error:
+            if options.strict and isinstance(error, InputError):
+                raise
             progress.warn(f"The small networks are left out, since they could not be trained. {error}")
             return []
         if not outcome.finished and (overrun := "training was cut short") not in job.overruns:
