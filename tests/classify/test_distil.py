@@ -167,6 +167,7 @@ def test_what_cannot_teach_is_refused(cli, here):
         "slow.safetensors data/red --from run": "all these images for red",
         "slow.safetensors foreign --from run": "are unlike those",
         "slow.safetensors data --from nowhere": "no run folder or pretrained model",
+        "slow.safetensors data --from fast.safetensors": "is distilled. Give --from",
         "slow.safetensors data --size 3": "at least 28",
         "slow.safetensors data": "would hardly be faster",
         "slow.safetensors data --from run --out slow.safetensors": "slow.safetensors",

@@ -17,6 +17,7 @@ from directcopy.data import PixelFormat
 from directcopy.encoder.encoder import Encoder, reshaped, with_precision
 from directcopy.encoder.model import ModelLike, locate, open_model
 from directcopy.encoder.networks.depths import Depths, Joined, Layout, later_depths
+from directcopy.encoder.networks.student import Student
 from directcopy.encoder.pretrained import NoWeights, backbone_of, fetch, nearest_size, pretrained_encoder
 
 _THUMBNAIL = 48  # pixels
@@ -64,6 +65,8 @@ def _open(model: ModelLike, format: PixelFormat, precision: Precision) -> Source
         return Source(str(model), format, precision)
     opened = open_model(model)
     encoder = opened.encoder
+    if isinstance(encoder.backbone, Student):
+        raise InputError(f"{opened.name} is distilled. Give --from a run folder, or a pretrained model.")
     if encoder.adapter:
         if not encoder.load_start:
             raise InputError(

@@ -57,8 +57,9 @@ class PackedLayers(TorchFunctionMode):
             return _attention(*args)
         if func is folded_layer:
             return self._convolve(*args)
-        if func is Tensor.mean and args[1:] == ((2, 3),) and kwargs == {"keepdim": True}:
-            return avg_pool2d(args[0], args[0].shape[2:])  # `mean` would copy bfloat16 maps to float32 first
+        is_pooling = func is Tensor.mean and args[1:] == ((2, 3),) and kwargs == {"keepdim": True}
+        if is_pooling and args[0].dtype == torch.bfloat16 and args[0].ndim == 4:
+            return avg_pool2d(args[0], args[0].shape[2:])  # `mean` would copy the maps to float32 first
         return func(*args, **kwargs)
 
     def _convolve(self, x: Tensor, layer: Folded) -> Tensor:
