@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 
 import directcopy
 from directcopy.encoder.head_file import load_head
-from directcopy.encoder.networks.student import HASHED, hashed
+from directcopy.encoder.networks.student import HASHED
 from directcopy.tasks.classify.distilling.learning import fit_trust
 from directcopy.tasks.classify.head import Head
 
@@ -138,7 +138,7 @@ def test_the_scores_are_those_of_ridge_regression(files, tinted, monkeypatch, ti
     student, pixels = encoder.backbone, torch.tensor(np.stack([*map(directcopy.read_image, paths)]))
     with torch.no_grad():
         x = (student.features(pixels.permute(0, 3, 1, 2)) - student.mean) * student.scale
-    x = np.column_stack([x / hashed(x).norm(dim=1, keepdim=True), np.full(len(x), 0.3)])
+    x = np.column_stack([x / x.norm(dim=1, keepdim=True), np.full(len(x), 0.3)])
     targets = np.eye(3)[[head.classes.index(path.parent.name) for path in paths]] - 1 / 3
     expected = Ridge(0.2, fit_intercept=False).fit(x, targets).predict(x)
     logits = head.weights._replace(trust=None).logits(head.places(encoder.embed(paths))).numpy()

@@ -2,14 +2,15 @@
 
 from contextvars import ContextVar
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, pad
+from torch.nn.functional import avg_pool2d, normalize, pad
 
 from directcopy.core.device import exact
-from directcopy.core.sizes import Size, as_size
+from directcopy.core.sizes import Size, as_size, grid
 from directcopy.encoder.networks.backbones import build_backbone
 from directcopy.encoder.networks.depths import Depths, Joined, Layout
 from directcopy.encoder.networks.folded import Folded, fold
@@ -42,11 +43,23 @@ class Pyramid(nn.Module):
                 module.register_forward_hook(partial(_take_stage, {4: 0, 8: 4}.get(reduction, 2)))
 
     def forward(self, x: Tensor) -> Tensor:
-        token = _pieces.set(pieces := [])
+        return torch.cat(self.pieces(x), 1)
+
+    def pieces(self, x: Tensor) -> list[Tensor]:
+        pieces: list[Tensor] = []
+        token = _pieces.set(pieces)
         try:
-            return torch.cat([exact(self.network(x)), *pieces], 1)
+            return [exact(self.network(x)), *pieces]
         finally:
             _pieces.reset(token)
+
+    @torch.no_grad()
+    def last_means(self, channels: int, size: Size) -> slice:
+        """Return the columns of the last stage's means, which best tell images of another kind."""
+        ends = list(
+            accumulate(piece.shape[1] for piece in self.pieces(torch.zeros(1, channels, *grid(size))))
+        )
+        return slice(ends[-4], ends[-3])
 
 
 def _pooled(maps: Tensor, cells: int = 1) -> Tensor:
@@ -64,31 +77,30 @@ def _take_mean(module: nn.Module, inputs: Any, maps: Tensor) -> None:
 
 def _take_stage(cells: int, module: nn.Module, inputs: Any, maps: Tensor) -> None:
     mean = _pooled(maps := exact(maps))
-    grid = [_pooled(maps[:, : _GRID_VALUES // cells**2], cells)] if cells else []
-    _pieces.get().extend([mean, _pooled((maps - mean[..., None, None]).square()).sqrt(), *grid])
-
-
-def hashed(features: Tensor) -> Tensor:
-    """Add up every `HASHED`th column. Given random signs, that keeps lengths and angles, roughly."""
-    return pad(features, (0, -features.shape[1] % HASHED)).unflatten(1, (-1, HASHED)).sum(1)
+    coarse = [_pooled(maps[:, : _GRID_VALUES // cells**2], cells)] if cells else []
+    _pieces.get().extend([mean, _pooled((maps - mean[..., None, None]).square()).sqrt(), *coarse])
 
 
 class Student(nn.Module):
-    """Gives short vectors, which are cheap to cache: its features `hashed`, and then a score for each class.
+    """Gives short vectors, which are cheap to cache: `HASHED` columns for `unknown`, and then the scores.
 
     Attributes:
-        mean, scale: Standardise the features, and give each a random sign.
+        mean, scale, weight: Standardise the features, and turn those into a score for each class.
+        signs, centre: Of the features that are `hashed`. The others have the sign 0.
     """
 
     mean: Tensor
     scale: Tensor
     weight: Tensor
+    signs: Tensor
+    centre: Tensor
 
-    def __init__(self, features: Joined, mean: Tensor, scale: Tensor, weight: Tensor) -> None:
+    def __init__(self, features: Joined, width: int, classes: int) -> None:
         super().__init__()
         self.features = features
-        for name, value in (("mean", mean), ("scale", scale), ("weight", weight)):
-            self.register_buffer(name, value)
+        shapes = {"mean": width, "scale": width, "weight": (width, classes), "signs": width, "centre": HASHED}
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape))  # type: ignore[call-overload]
 
     @classmethod
     def from_layout(cls, stored: dict[str, Any], size: Size) -> "Student":
@@ -96,8 +108,7 @@ class Student(nn.Module):
         layout = Layout(**first)._replace(size=as_size(first["size"]))
         network = build_backbone(layout.backbone, layout.channels, layout.size)
         part = Depths(Pyramid(network) if stored["pyramid"] else network, layout, size)
-        features, (width, scores) = Joined([part, *Joined.from_layout(rest, size).parts]), stored["shape"]
-        return cls(features, torch.zeros(width), torch.zeros(width), torch.zeros(width, scores))
+        return cls(Joined([part, *Joined.from_layout(rest, size).parts]), *stored["shape"])
 
     def layout(self) -> dict[str, Any]:
         is_pyramid = isinstance(self.features.parts[0].network, Pyramid)
@@ -107,6 +118,16 @@ class Student(nn.Module):
         return self.shortened(self.features(x))
 
     def shortened(self, features: Tensor) -> Tensor:
-        standard = (features - self.mean) * self.scale
-        with torch.autocast(standard.device.type, enabled=False):
-            return torch.cat([hashed(standard), standard @ self.weight], 1)
+        """The scores are multiplied by the length of the other columns, by which a head divides them."""
+        hashed = self.hashed(features) - self.centre
+        with torch.autocast(features.device.type, enabled=False):
+            scores = self.standardised(features) @ self.weight
+        return torch.cat([hashed, scores * hashed.norm(dim=1, keepdim=True)], 1)
+
+    def standardised(self, features: Tensor) -> Tensor:
+        return normalize((features - self.mean) * self.scale)
+
+    def hashed(self, features: Tensor) -> Tensor:
+        """Add up every `HASHED`th column. Given random signs, that keeps lengths and angles, roughly."""
+        signed = pad(normalize(features * self.signs), (0, -features.shape[1] % HASHED))
+        return signed.unflatten(1, (-1, HASHED)).sum(1)

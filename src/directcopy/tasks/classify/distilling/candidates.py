@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from torch import nn
 
 from directcopy.adapting.features import Source, open_sources
 from directcopy.adapting.options import Options
@@ -41,6 +40,7 @@ class Candidate(NamedTuple):
     cost: float  # in multiplications of a transformer
     own_width: int  # how many of the features, at their end, come from a network that the teacher trained
     own_cost: float
+    general: slice  # the features that `unknown` goes by
 
 
 def candidates(teacher: Encoder, model: ModelLike | None, size: Size | None) -> list[Candidate]:
@@ -115,17 +115,19 @@ def _candidate(source: Source, size: Size, cost: float, teacher: Encoder, own: l
     ).eval()
     own_width = sum(feature_width(part, name, bands, size) for part in parts[1:])
     own_cost = sum(multiplications(part, bands, size) for part in parts[1:])
-    return Candidate(source.name, encoder.to(teacher.device), cost, own_width, own_cost)
+    general = pyramid.last_means(frozen.channels, size) if pyramid else slice(frozen.width)
+    return Candidate(source.name, encoder.to(teacher.device), cost, own_width, own_cost, general)
 
 
 @torch.no_grad()
-def _pyramid(frozen: Encoder) -> nn.Module | None:
+def _pyramid(frozen: Encoder) -> Pyramid | None:
     """Return the network as a `Pyramid`, if it is a CNN that then gives the same output as before."""
     if is_transformer(frozen.backbone) or not hasattr(frozen.backbone, "feature_info"):
         return None
     x = torch.linspace(-2, 2, frozen.channels * area(frozen.size)).view(1, -1, *grid(frozen.size))
     try:
         before, pyramid = frozen.backbone(x), Pyramid(copy.deepcopy(frozen.backbone))
-        return pyramid if torch.cosine_similarity(before, pyramid(x)[:, : frozen.width]) > 0.9 else None
+        output, *stages = pyramid.pieces(x)
+        return pyramid if len(stages) > 3 and torch.cosine_similarity(before, output) > 0.9 else None
     except Exception:  # each of timm's networks that cannot be folded fails in its own way
         return None

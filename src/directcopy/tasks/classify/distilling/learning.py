@@ -13,12 +13,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool1d, binary_cross_entropy, normalize
+from torch.nn.functional import avg_pool1d, binary_cross_entropy, normalize, pad
 
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.networks.depths import Joined
-from directcopy.encoder.networks.folded import rounded
-from directcopy.encoder.networks.student import HASHED, Student, hashed
+from directcopy.encoder.networks.student import HASHED, Student
 from directcopy.method.ridge import fit_kernel, fit_ridge
 from directcopy.tasks.classify.confidence import Trust
 from directcopy.tasks.classify.distilling.candidates import Candidate
@@ -146,13 +145,14 @@ def _student(
     blocks = features.tensor_split([features.shape[1] - trial.candidate.own_width], 1)
     shares = [1 - trial.own_share, trial.own_share] if trial.own_share else [1]
     scale = torch.cat([_scale(block) * share**0.5 for block, share in zip(blocks, shares, strict=False)])
-    scale *= torch.from_numpy(np.random.default_rng(0).choice([-1, 1], len(scale)))
-    (count, classes), mean = lesson.chances.shape, features[:, : len(scale)].mean(0)
+    (count, classes), width = lesson.chances.shape, len(scale)
+    student = Student(copy.deepcopy(Joined(joined.parts[: len(shares)])).cpu(), width, classes)
+    features, general = features[:, :width], trial.candidate.general
+    student.signs[general] = torch.from_numpy(np.random.default_rng(0).choice([-1, 1], width))[general]
+    student.mean, student.scale, student.centre = features.mean(0), scale, student.hashed(features).mean(0)
 
     def fit(rows: np.ndarray, *parts: Tensor) -> tuple[float, Tensor, Tensor]:
-        x = torch.full((len(rows), len(scale) + 1), INTERCEPT)
-        standard = torch.cat([part[:, : len(scale)] for part in parts], out=x[:, :-1]).sub_(mean).mul_(scale)
-        standard /= hashed(standard).norm(dim=1, keepdim=True).clamp(min=1e-12)  # as the head will
+        x = torch.cat([pad(student.standardised(part[:, :width]), (0, 1), value=INTERCEPT) for part in parts])
         ridge = trial.ridge * (len(rows) / count) ** 0.75
         weight, held_out, _ = fit_ridge(x, lesson.problem(rows, folds), ridge)
         return _agreement(held_out[:count, :classes], lesson.guesses), weight[:, :classes], held_out[:count]
@@ -162,9 +162,8 @@ def _student(
         with_views = fit(np.concatenate([np.arange(count), turned.rows]), features, turned.features)
         if with_views[0] >= agreement - _POINTS_FOR_VIEWS:
             _, weight, held_out = with_views
-    parts = copy.deepcopy(Joined(joined.parts[: len(shares)])).cpu()
-    student = Student(parts, mean, scale, rounded(_FAINT * weight[:-1]))
-    return student, student.shortened(features[:, : len(scale)]), held_out.float(), INTERCEPT * weight[-1]
+    student.weight = _FAINT * weight[:-1]
+    return student, student.shortened(features), held_out.float(), INTERCEPT * weight[-1]
 
 
 def _agreement(scores: Tensor, guesses: np.ndarray) -> float:
