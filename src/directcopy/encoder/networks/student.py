@@ -97,7 +97,7 @@ class Student(nn.Module):
 
     def __init__(self, features: Joined, width: int, classes: int) -> None:
         super().__init__()
-        self.features = features
+        self.features, self.is_pyramid = features, isinstance(features.parts[0].network, Pyramid)
         shapes = {"mean": width, "scale": width, "weight": (width, classes), "signs": width, "centre": HASHED}
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape))  # type: ignore[call-overload]
@@ -111,8 +111,7 @@ class Student(nn.Module):
         return cls(Joined([part, *Joined.from_layout(rest, size).parts]), *stored["shape"])
 
     def layout(self) -> dict[str, Any]:
-        is_pyramid = isinstance(self.features.parts[0].network, Pyramid)
-        return {"parts": self.features.layout(), "pyramid": is_pyramid, "shape": list(self.weight.shape)}
+        return {"parts": self.features.layout(), "pyramid": self.is_pyramid, "shape": list(self.weight.shape)}
 
     def forward(self, x: Tensor) -> Tensor:
         return self.shortened(self.features(x))
@@ -129,5 +128,5 @@ class Student(nn.Module):
 
     def hashed(self, features: Tensor) -> Tensor:
         """Add up every `HASHED`th column. Given random signs, that keeps lengths and angles, roughly."""
-        signed = pad(normalize(features * self.signs), (0, -features.shape[1] % HASHED))
-        return signed.unflatten(1, (-1, HASHED)).sum(1)
+        signed = normalize(features * self.signs) if self.is_pyramid else features * self.signs
+        return pad(signed, (0, -signed.shape[1] % HASHED)).unflatten(1, (-1, HASHED)).sum(1)
