@@ -74,6 +74,9 @@ def rounds(run, own, answers, first, audit):
         'path;tags\n@0.png;"car;tree;"\n@1.png;car\n@2.png;None\n@3.png;',
         "path,label\n@0.png,car|tree\n@1.png,['car']\n@2.png,[]\n@3.png,NA",
         "path,tag\n@0.png,tree\n@1.png,car\n@0.png,car\n@2.png,none\n@3.png,\n@1.png,car",
+        "path,label\n@0.png,['car' 'tree']\n@1.png,\"('car',)\"\n@2.png,()\n@3.png,",
+        "path,label\n@0.png,\"car\ntree\"\n@1.png,{'car'}\n@2.png,none\n@3.png,",
+        "path,label,car,tree\n@0.png,,✓,x\n@1.png,,✓,\n@2.png,None,,\n@3.png,,,",
         "path,car,tree\n@0.png,1,1\n@1.png,1.0,0\n@2.png,0,0\n@3.png,,",
         "path,label,car,tree,note\n@0.png,,x,TRUE,dim\n@1.png,,x,,\n@2.png,,,FALSE,\n@3.png,,,,unsure",
     ],
@@ -86,6 +89,51 @@ def test_numbered_tags_are_split_at_commas_and_spaces_are_remarked_on(own, caplo
     assert read(own, 'path,label\n@0.png,"3,0"\n@1.png,3', "tags") == {"000": "0;3", "001": "3"}
     read(own, "path,label\n@0.png,3 0\n@1.png,3\n@2.png,0", "tags")
     assert "3 0 counts as one tag" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("path,car,tree\n@0.png,1,1\n@1.png,1,?\n@2.png,0,0", "tree is not read as a tag"),
+        ("path,label,\n@0.png,car,tree\n@1.png,car,", "has no title"),
+    ],
+)
+def test_tags_that_are_not_read_are_remarked_on(own, caplog, text, said):
+    read(own, text, "tags")
+    assert said in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("task", "guesses", "cells", "kept"),
+    [
+        ("number", "1.26 2.31 3.5 4.77 5.12 6.49 7.01", "1.3 2.3 3.50 4.8 5.1 6.5 9.0", {"006": "9"}),
+        ("number", "1.5 2.5 3.5", "2 2.50 3.5", {"000": "2"}),
+        ("tags", "a a a a;b a;c a;b b", "z z z b;z z;c z;c b", {"005": "c;z"}),
+        ("tags", "a;b a;b a;b a;b a;b b", "a a a a a b", {f"00{at}": "a" for at in range(5)}),
+    ],
+)
+def test_rounding_or_renaming_a_whole_column_checks_no_guess(own, task, guesses, cells, kept):
+    pairs = enumerate(zip(cells.split(), guesses.split(), strict=True))
+    rows = "".join(f"@{at}.png,{cell},{guess},False\n" for at, (cell, guess) in pairs)
+    assert read(own, f"path,label,guess,given\n{rows}", task) == kept
+
+
+def test_what_knows_only_classes_notices_measurements(tinted_run, own, mixed, caplog):
+    truth = mixed[1][:20]
+    read_labels(dict(zip(truth.file, truth.number, strict=True)), ReadOptions(), 3)
+    assert "--task number" in caplog.text
+    with pytest.raises(InputError, match="Regressor"):
+        Classifier(tinted_run).fit(list(truth.file), truth.number)
+
+
+def test_an_audit_may_show_that_a_saved_scale_goes_further(cli, tinted_run, own, mixed):
+    grades, new = (mixed[1].red[:40] > 0.6).astype(int), mixed[0] / "new"
+    directcopy.classify(tinted_run, own, grades, task="number", save="g.safetensors")
+    directcopy.pick(tinted_run, new, 30, audit=True).to_frame().assign(label=4).to_csv("a.csv", index=False)
+    said = cli("classify", "g.safetensors", new, "--labels", "a.csv", "--out", "o.csv", "--summary", "s.csv")
+    summary = pd.read_csv("s.csv").iloc[0]
+    assert 3.5 < summary.low < 4 < summary.high
+    assert "Nine times in ten" not in said.out
 
 
 def test_a_picture_in_several_folders_has_all_their_tags(tinted_run, own):
@@ -112,7 +160,9 @@ def test_numbers_are_read_as_they_were_meant(typed, meant):
     assert number_names(typed) == meant
 
 
-@pytest.mark.parametrize("typed", ["mild", "<5", "3-4", "2+", "1.2.3", "inf", "1e99", "1,234", "3 cm", "2k"])
+@pytest.mark.parametrize(
+    "typed", ["mild", "<5", "3-4", "2+", "1.2.3", "inf", "1e99", "1,234", "3 cm", "2k", "10³"]
+)
 def test_what_is_no_plain_number_is_refused(typed):
     with pytest.raises(InputError, match="The label"):
         number_names(["2", typed])

@@ -126,7 +126,7 @@ def _of_numbers(result: "Classification", args: argparse.Namespace) -> _Report:
         "The labels are too few for ranges, so `low` and `high` are empty. Label at least nine images."
         if result.low is None or math.isnan(result.low[0])
         else "For these images, `low` and `high` may miss the truth more often than one time in ten."
-        if result.unlike
+        if result.unlike or (result.in_range and result.in_range.high < 90)
         else "Nine times in ten, the truth lies from `low` to `high`.",
     ]
     if not result._by_groups:

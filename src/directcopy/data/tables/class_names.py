@@ -46,8 +46,8 @@ def reading_as(task: str) -> Iterator[None]:
 
 
 def split_tags(name: str) -> list[str]:
-    """Return the tags of a label. People also join them by commas or by |."""
-    tags = (tag.strip() for tag in re.split("[;|,]", name))
+    """Return the tags of a label. People also join them by commas, by | or by line breaks."""
+    tags = (tag.strip() for tag in re.split("[;|,\n]", name))
     return [tag for tag in tags if tag and tag.lower() != NO_TAGS]
 
 
@@ -88,6 +88,11 @@ def other_task(names: Sequence[str]) -> str:
     if decimal := decimal_among(names):
         return f"The label {decimal:.40} seems to be a measurement. To learn numbers, add --task number."
     return ""
+
+
+def are_measurements(distinct: Sequence[str]) -> bool:
+    """Return whether these different labels have decimals, and are too many for grades."""
+    return len(distinct) > _MOST_GRADES and bool(decimal_among(distinct))
 
 
 def label_names(values: Sequence[object], known: Sequence[str] = ()) -> list[str]:
@@ -152,6 +157,11 @@ def checked_names(names: Sequence[str]) -> list[str]:
     classes = sorted(set(plainest.values()))
     spellings = {name.casefold() for name in classes}
     _warn_of_alike(classes)
+    if not task and are_measurements(classes):
+        progress.warn(
+            f"The labels seem to be measurements, but count as {len(classes):,} classes here. Only "
+            "`classify --task number` learns and scores numbers."
+        )
     if (dates := list(filter(_DATE.fullmatch, classes))) and len(dates) < len(classes):
         progress.warn(
             f"The label {dates[0]} looks like a date that a spreadsheet made of a name such as 3-4. If so, "
@@ -166,7 +176,7 @@ def checked_names(names: Sequence[str]) -> list[str]:
         progress.warn(
             f"Left out {progress.counted(sum(name.strip() in several for name in names), 'label')} with "
             f"several classes, such as {min(several)}, since an image can have only one. Choose one, or "
-            "make the mixture a class by joining the names with +."
+            "make the mixture a class by joining the names with +. `classify --task tags` learns several."
         )
     elif lists := [name for name in classes if ";" in name]:
         progress.warn(f"{lists[0]} counts as one class, since an image can have only one.")

@@ -13,7 +13,6 @@ Tags may also be such columns, of which any number are 1, or have a row each.
 import ast
 import os
 import re
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import compress
@@ -32,6 +31,7 @@ from directcopy.data.items import MISSING, Item, are_boxes, as_items, stamp, who
 from directcopy.data.sources.naming import split_named, split_of
 from directcopy.data.tables import schema
 from directcopy.data.tables.class_names import (
+    NO_TAGS,
     TASK,
     UNSAID,
     join_tags,
@@ -43,12 +43,13 @@ from directcopy.data.tables.class_names import (
 from directcopy.data.tables.columns import TITLES, advice, column_key, find_columns, spare_columns
 from directcopy.data.tables.locating import Located, OpenData, locate_rows, spellings
 from directcopy.data.tables.parsing import Table, read_table
+from directcopy.data.tables.respelling import respelt
 
 _ROLES = ("path", "label", "split", "group")
 _BY_A_PERSON = ("first", "later", "audit", "corrected", "accepted")  # in the column `chosen`
 _LIKE_GROUPS = re.compile(r"(patient|subject|slide|video|case|lesion|scene)(id)?")
 _UNTICKED = re.compile(r"|0|-1|false|f|no|n|falsch|nein|faux|non|fals[oa]|onwaar|ложь", re.IGNORECASE)
-_FEWEST_RENAMED = 5  # guesses of a class; fewer may well have been corrected one by one
+_BETWEEN_QUOTES = re.compile(r"""(?<=['"])\s+(?=['"])""")
 _START_BYTES = 1 << 16
 
 
@@ -204,14 +205,16 @@ def _labels(table: Table, at: Mapping[str, int]) -> list[str]:
         flag = quote(f"group={titles[like[0]]}")
         progress.note(f"To keep each group of {name} on one side of a drawn split, give --columns {flag}")
         spare.remove(like[0])
-    task, is_filled = TASK.get(), any(table.cells(at.get("label")))
-    if (
-        task == "tags"
-        and not is_filled
-        and "label" not in table.given
-        and (tags := _ticked_tags(table, spare))
-    ):
-        return tags
+    task, typed = TASK.get(), [cell.lower() for cell in table.cells(at.get("label"))]
+    may_tick = task == "tags" and "label" not in table.given and set(typed) - {NO_TAGS} == {""}
+    if may_tick and (tags := _ticked_tags(table, spare)):
+        return [cell or ticked for cell, ticked in zip(typed, tags, strict=True)]
+    beyond = at.get("label", len(titles)) + 1
+    if task == "tags" and titles[beyond : beyond + 1] == [""] and any(table.cells(beyond)):
+        progress.warn(
+            f"In {name}, the column after the labels has no title, and is not read. If it holds tags, join "
+            "them to the others with ;"
+        )
     if "label" in at or "label" in table.given or not spare:
         return _names(table.cells(at.get("label")))
     if task in ("tags", UNSAID):
@@ -241,7 +244,13 @@ def _ticked_tags(table: Table, spare: list[int]) -> list[str] | None:
     for place in spare:
         title, cells = table.header.cells[place], table.cells(place)
         cells = ["" if cell in ("NA", "NaN", "nan") else re.sub(r"[.,]0+$", "", cell) for cell in cells]
-        if any(cells) and all(schema.is_true(cell) or _UNTICKED.fullmatch(cell) for cell in set(cells)):
+        strays = {cell for cell in set(cells) if not (schema.is_true(cell) or _UNTICKED.fullmatch(cell))}
+        if strays and 2 * sum(cell in strays for cell in cells) < sum(map(bool, cells)):
+            progress.warn(
+                f"In {table.file.name}, the column {title} is not read as a tag, since it holds "
+                f"{min(strays)!r:.40}. If it is one, write only 0 and 1."
+            )
+        elif any(cells) and not strays:
             if {"0", "-1"} <= set(cells):
                 raise InputError(
                     f"In {table.file}, the column {title} holds both 0 and -1. Write 1 where an image has "
@@ -261,10 +270,14 @@ def _names(cells: list[str]) -> list[str]:
     # We write the classes -1 and - with a quote in front. Beside that, a typed one is the same class.
     quoted = {cell[1:]: cell for cell in {"'-1", "'-"} & set(cells)}
     values: list[object] = [quoted.get(cell, cell) for cell in cells]
+    brackets = ("[]", "()", "{}") if TASK.get() == "tags" else ("[]",)
     for at, cell in enumerate(cells):
-        if cell.startswith("[") and cell.endswith("]"):  # as JSON and pandas write a list
+        if cell[:1] + cell[-1:] in brackets:  # as JSON and pandas write a list
+            # An array, such as a list from Parquet, is written with no commas.
+            is_of_numbers = TASK.get() == "tags" and re.fullmatch(r"\[[\d\s]+\]", cell)
+            listed = str(cell[1:-1].split()) if is_of_numbers else _BETWEEN_QUOTES.sub(",", cell)
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                values[at] = [str(value) for value in ast.literal_eval(cell)]
+                values[at] = [str(value) for value in ast.literal_eval(f"[{listed[1:-1]}]")]
     return [*map(schema.undefused, label_names(values))]
 
 
@@ -276,8 +289,7 @@ def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -
     if comparable := "guess" in keys and bool(keys & {"given", "chosen", "foundin"}):
         with progress.only_tasks():
             guesses = _names(table.cells("guess"))
-        renamed = _renamed_classes(table, names, guesses)
-        guesses = [renamed.get(guess, guess) for guess in guesses]
+        guesses = respelt(table, names, guesses)
         seem_guessed = list(map(bool, guesses))
         for row, how in enumerate(chosen):  # an audit's answer that now agrees with the guess is not blind
             if how == "audit" and guesses[row] and guesses[row] == names[row]:
@@ -300,28 +312,6 @@ def _drop_guesses(table: Table, names: list[str], notes: dict[str, list[str]]) -
         progress.note(f"{left_out} A guess counts once you change it, or set `given` to true.")
     elif dropped:
         progress.warn(f"{left_out} A row that you have corrected counts once you set its `given` to true.")
-
-
-def _renamed_classes(table: Table, names: list[str], guesses: list[str]) -> dict[str, str]:
-    """Return the new name of each class that no row has any more, and most of whose guesses have one other.
-
-    Replacing a name changes every guess, but nobody has looked at them. A table that holds only corrections
-    is told by its lack of other rows.
-    """
-    present, sizes, pairs = set(names), Counter(guesses), Counter(zip(guesses, names, strict=True))
-    renamed = {
-        old: new
-        for (old, new), count in pairs.items()
-        if old and new and old not in present and count >= max(_FEWEST_RENAMED, sizes[old] // 2 + 1)
-    }
-    has_other_rows = any(new and old in ("", new) for old, new in pairs)
-    if not has_other_rows and len(set(renamed.values()) - set(sizes)) < 2:
-        return {}
-    for old, new in list(renamed.items())[:1]:
-        progress.note(
-            progress.legible(f"In {table.file.name}, {old} seems to be renamed {new}, which checks no guess.")
-        )
-    return renamed
 
 
 def _items(folder: Path, located: list[Located]) -> np.ndarray:

@@ -17,13 +17,14 @@ _NUMBER = re.compile(
     r"(?P<exponent>[eE][-+]?[0-9]{1,3})? ?(?P<unit>(?:[^\W\d_]|[%‰°$€£¥/])[\w%°/^ ]{0,15})?"
 )
 _WITH_POINT = re.compile(r"(\d*|[1-9]\d{0,2}([,' ]\d{3})+)(\.\d+)?")
+_POWER = re.compile(r"\d[⁰¹²³⁴-⁹]")  # which normalising would turn into a further digit
 _SWAPPED, _SIGNS = str.maketrans(".,", ",."), str.maketrans("−–’", "--'")
 _LARGEST = 1e30  # a head works in float32
 
 
 def _parts(name: str) -> re.Match[str] | None:
     parts = _NUMBER.fullmatch(unicodedata.normalize("NFKC", name).translate(_SIGNS)[:400])
-    return parts if parts and _readings(parts["digits"]) else None
+    return parts if parts and _readings(parts["digits"]) and not _POWER.search(name) else None
 
 
 def _readings(digits: str) -> dict[str, str]:

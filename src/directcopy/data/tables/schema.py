@@ -17,7 +17,7 @@ _NAME_COLUMNS = ("label", "guess", "looks_like", "runner_up", "group")
 _NUMBER_OR_SIGN = re.compile(r"[-+]([.,]?\d[\d.,' ]*([eE][-+]?\d+)?%?)?")
 # As people type it, and as spreadsheets save it in their languages.
 _TRUE = re.compile(
-    "true|t|yes|y|x|1([.,]0+)?|wahr|ja|vrai|oui|verdader[oa]|verdadeiro|vero|s[ií]m?|waar|san[dnt]|tosi|"
+    "true|t|yes|y|x|[✓✔☑✅]\ufe0f?|1([.,]0+)?|wahr|ja|vrai|oui|verdader[oa]|verdadeiro|vero|s[ií]m?|waar|san[dnt]|tosi|"
     "pra[vw]da|igaz|doğru|adevărat|[иі]стина|αληθ[εέ][ςσ]",
     re.IGNORECASE,
 )

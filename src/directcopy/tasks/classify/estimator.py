@@ -16,6 +16,7 @@ from directcopy.core.outputs import Outputs
 from directcopy.data import Data
 from directcopy.data.labels import join_tags, split_tags
 from directcopy.data.labels.reading import labelled_as, require_classes
+from directcopy.data.tables.class_names import are_measurements
 from directcopy.data.tables.number_labels import number_names
 from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.encoder import Encoder
@@ -272,6 +273,8 @@ def _read_classes(y: Any, earlier: Head | None) -> _Labelled:
         classes = sorted({*known, *values} - {None})
     except TypeError as error:
         raise InputError("y mixes names with numbers. Give labels of one type.") from error
+    if not earlier and are_measurements([str(name) for name in classes if isinstance(name, float)]):
+        raise InputError("y seems to hold measurements. Use `Regressor`, or give classes as strings.")
     if earlier and not earlier.memory:
         require_every_class(earlier, set(_texts(values)), "This classifier")
     by_name = dict(zip(_texts(classes), classes, strict=True))

@@ -207,7 +207,12 @@ def means_table(
         for group in np.flatnonzero(answered.round() >= _FEWEST_IN_A_GROUP):
             within = group_of == group
             figures[group] = _corrected_mean(audit, within, _tails(every_range[within]))
-    figures = figures.clip(float(link.floor), float(link.ceiling))
+    # A saved classifier's scale does not end where it thought, if an audit's labels lie beyond that.
+    floor, ceiling = link.floor.numpy(), link.ceiling.numpy()
+    labelled = values_of(predictions.examples.classes).astype(np.float32)
+    figures = figures.clip(
+        -np.inf if (labelled < floor).any() else floor, np.inf if (labelled > ceiling).any() else ceiling
+    )
     mean, low, high = figures.round(int(link.digits) + 2).T.copy()
     return {"group": names.tolist(), "count": counts, "mean": mean, "low": low, "high": high}
 
