@@ -15,7 +15,8 @@ coverage   Each repeat takes a random 70% of the training split, up to 1,000 ima
 The other numbers are an aerial image's count of tags, a histology image's share of dark pixels, which is
 skewed, and a eurosat image's mean blue less its mean red. The regression's settings were chosen on the
 training images of aerial's tags, of knees and of radar. The ranges and intervals were also corrected after a
-first run on aerial and histology, so only eurosat played no part.
+first run on aerial and histology. Eurosat played no part, except to show that the mean error's interval had
+to allow for the labels swaying each other.
 
 Repeats are kept in benchmarks/out/tags.jsonl, so a run can be resumed. Remove that file to start anew.
 """

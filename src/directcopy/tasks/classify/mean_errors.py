@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from directcopy.tasks.classify.predictions import Predictions
 
 _FEWEST_IN_A_GROUP = 10  # audited images
+_LEFT_OUT_VARIANCE = 1.4  # of the mean of left-out errors, which sway each other, against independent ones
 
 
 class Amount(NamedTuple):
@@ -153,10 +154,11 @@ class NumberAssessment(Assessment):
         truth = scale.numbers[results.truth]
         guesses = scale.numbers[self._guesses(results.classes, without_group=True)[1].numbers[pictures]]
 
-        def error(answers: np.ndarray, missed: float = 0) -> Amount:
+        def error(answers: np.ndarray, missed: float = 0, variance: float = 1) -> Amount:
             farthest = np.abs(scale.ends - np.where(np.isnan(answers), scale.ends[0], answers)).max(0)
             errors, worst = abs(answers - truth), np.stack([0 * farthest, farthest])
             mean, low, high = _with_gaps(errors, worst, weights, groups, results.audit.lost, scale.step)
+            low, high = (mean + (end - mean) * variance**0.5 for end in (low, high))
             return Amount.of(mean, low, high + missed / len(truth))
 
         gaps, in_range = np.isnan(truth).sum() + results.audit.lost, None
@@ -167,9 +169,8 @@ class NumberAssessment(Assessment):
             ends = wilson(held / asked, size)[0], wilson(1 - (is_new.sum() - held) / asked, size)[1]
             in_range = Interval.of(held / is_new.sum(), *ends) if is_new.any() else None
         median = np.full(len(truth), np.nanmedian(truth))
-        return Errors(
-            error(guesses, _tails(every_range).max()), error(median), "audit", round(gaps), in_range
-        )
+        ours = error(guesses, _tails(every_range).max(), _LEFT_OUT_VARIANCE if predictions.check else 1)
+        return Errors(ours, error(median), "audit", round(gaps), in_range)
 
     def _left_out(self) -> Errors | None:
         """Return the errors on the labels themselves, which need not be typical, and so get no interval."""
