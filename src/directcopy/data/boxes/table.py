@@ -56,13 +56,17 @@ def box_columns(table: Table) -> dict[str, int]:
     return {role: place for role, (place, *_) in zip(roles, places, strict=True)}
 
 
-def offer_boxes(table: Table) -> None:
-    """Say how to read columns that look like boxes, but whose titles do not settle what they hold."""
+def boxes_flag(table: Table) -> str:
+    """Return the flag that reads columns which look like boxes, but whose titles do not settle that."""
     for keys, roles in _OTHER_TITLES.items():
         if set(keys.split()) <= set(table.keys) and not table.is_ours and "left" not in table.given:
-            flag = _flag(roles, [table.header.cells[table.keys.index(key)] for key in keys.split()])
-            progress.warn(f"Each row of {table.file.name} is read as a whole image. For boxes, give {flag}")
-            return
+            return _flag(roles, [table.header.cells[table.keys.index(key)] for key in keys.split()])
+    return ""
+
+
+def offer_boxes(table: Table) -> None:
+    if flag := boxes_flag(table):
+        progress.warn(f"Each row of {table.file.name} is read as a whole image. For boxes, give {flag}")
 
 
 class TableBoxes(NamedTuple):

@@ -63,8 +63,12 @@ def clicks_in(
     rasters: Sequence[Raster | None],
     labels: Sequence[str],
     units: str | None,
+    or_boxes: bool = False,
 ) -> list[Click]:
-    """Return the pixel that each row marks in its image. Rows with no image are passed over."""
+    """Return the pixel that each row marks in its image. Rows with no image are passed over.
+
+    `or_boxes` is for a command that would take boxes too.
+    """
     if units not in (None, *UNITS):
         raise InputError(f"--units cannot be {units!r}. Choose from: {', '.join(UNITS)}.")
     rows = []
@@ -75,7 +79,7 @@ def clicks_in(
             rows.append(_Row(where, raster, x, y, label))
     if not rows:
         return []
-    _require_points(table, rows, table.given)
+    _require_points(table, rows, or_boxes)
     units = units or ("pixels" if "stroke" in table.keys else _only_unit(table.file, rows))
     clicks = []
     for row in rows:
@@ -153,9 +157,9 @@ def _on_plane(path: str, item: Item, cells: dict[str, str], data: Collection, wh
     )
 
 
-def _require_points(table: Table, rows: Sequence[_Row], columns: Mapping[str, str]) -> None:
+def _require_points(table: Table, rows: Sequence[_Row], or_boxes: bool) -> None:
     """Refuse rows that seem to be boxes, of which x and y may be a corner, outside the thing itself."""
-    for across, down in (("width", "height"), ("w", "h")) if "x" not in columns else ():
+    for across, down in (("width", "height"), ("w", "h")) if "x" not in table.given else ():
         sizes = set(zip(table.cells(across), table.cells(down), strict=True))
         if {size for size in sizes if all(size) and size != ("0", "0")} - {
             tuple(map(str, r.raster.size)) for r in rows
@@ -163,6 +167,8 @@ def _require_points(table: Table, rows: Sequence[_Row], columns: Mapping[str, st
             raise InputError(
                 f"{table.file} has the columns {across} and {down}, so x and y may be the corners of boxes. "
                 "Give points that lie within the things. If they do, add --columns x=x,y=y"
+                + f". For boxes, add --columns left=x,top=y,width={across},height={down}"
+                * or_boxes
             )
 
 

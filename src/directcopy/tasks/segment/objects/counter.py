@@ -107,7 +107,8 @@ class Counter:
         labels = details[:, :-2].masked_fill(sizes[..., 0] == 0, -torch.inf).argmax(1)
         size = sizes[torch.arange(len(labels)), labels] * details[:, -2:].clamp(-1, 1).exp()
         half, ends = size.numpy() * zoom_of(grid.raster) / 2, np.array(grid.raster.size)
-        middles = np.minimum(peaks.places * (grid.across, grid.down), ends - 1).astype(np.int64)
+        places = peaks.places.clip(0.5, (grid.columns - 0.5, grid.rows - 0.5))  # no map shows more
+        middles = (places * (grid.across, grid.down)).astype(np.int64)
         edges = np.hstack([np.floor(middles - half).clip(0), np.minimum(np.ceil(middles + half), ends)])
         confidence = (rule.slope * (torch.from_numpy(peaks.scores) - rule.threshold)).sigmoid()
         return Objects(*middles.T, edges.astype(np.int64), labels.numpy(), confidence.numpy())

@@ -10,14 +10,14 @@ from torch import Tensor
 from directcopy.tasks.segment.grid import Grid, PatchRange
 from directcopy.tasks.segment.marks import marks_need
 from directcopy.tasks.segment.objects.marks import MarkedImage, ObjectMarks
-from directcopy.tasks.segment.objects.sizes import all_labels, box_sizes, widths
+from directcopy.tasks.segment.objects.sizes import all_labels, widths
 from directcopy.tasks.segment.patches import Patches, Window
 
 FOLDS = 5
-_MOST_PATCHES, _MOST_WITH_TURNS = 60_000, 16_000
-_OTHER_SIZE, _OTHER_THAN_ITS_CLASS = 1.45, 1.8  # factors
+_MOST_PATCHES, _MOST_WITH_TURNS = 60_000, 28_000
+_OTHER_SIZE, _OTHER_THAN_ITS_CLASS = 1.45, 1.6  # factors
 _NARROWEST = 2  # patches: no narrower object looks any different
-_SIGMA, _LEAST_SIGMA = 0.18, 0.6  # of a bump: times the width, and in patches
+_SIGMA, _LEAST_SIGMA = 0.16, 0.5  # of a bump: times the width, and in patches
 
 
 class Targets(NamedTuple):
@@ -61,11 +61,8 @@ class Example(NamedTuple):
         return (self.gaps(targets.places) / sigma).square_().mul_(-0.5).clamp_(min=-30).exp_()
 
 
-def targets_of(marks: ObjectMarks, class_sizes: np.ndarray, patch: float) -> Targets:
+def targets_of(marks: ObjectMarks, sizes: np.ndarray, of_class: np.ndarray, patch: float) -> Targets:
     """Sort the objects into small, usual and large ones, and into folds of objects that lie together."""
-    labels, boxes = all_labels(marks), box_sizes(marks)
-    of_class = class_sizes[labels]
-    sizes = np.where(np.isnan(boxes), of_class, boxes)
     is_odd = abs(np.log(sizes.max(1) / of_class.max(1))) > np.log(_OTHER_THAN_ITS_CLASS)
     across = (widths(np.where(is_odd[:, None], sizes, of_class)) / patch).clip(min=_NARROWEST)
     ratios = np.log(across / np.median(across)) / np.log(_OTHER_SIZE)
@@ -74,7 +71,7 @@ def targets_of(marks: ObjectMarks, class_sizes: np.ndarray, patch: float) -> Tar
     images = np.repeat(np.arange(len(marks.images)), [len(image.x) for image in marks.images])
     places = np.concatenate([in_patches(image, patch, np.c_[image.x, image.y]) for image in marks.images])
     folds = np.lexsort((places[:, 0], images)).argsort() * min(FOLDS, len(images)) // len(images)
-    return Targets(images, places, across, groups, labels, sizes, folds)
+    return Targets(images, places, across, groups, all_labels(marks), sizes, folds)
 
 
 def in_patches(image: MarkedImage, patch: float, pixels: object) -> np.ndarray:

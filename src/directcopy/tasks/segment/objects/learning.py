@@ -3,7 +3,7 @@
 1. Ridge regression learns a Gaussian bump at each object's middle. Small, usual and large objects each have a
    map of their own, and the peaks of those maps are the objects.
 2. Each fifth of the marks is left out in turn. The peaks found there set the threshold and the confidence.
-   If many high ones have no mark, their image was only partly marked, and is not learned as background.
+   If many high ones have no mark, their image was only partly marked, and they are not learned as background.
 3. The patches at the objects' middles teach their classes and the shapes of their boxes.
 """
 
@@ -22,12 +22,14 @@ from directcopy.tasks.segment.objects.features import with_neighbours
 from directcopy.tasks.segment.objects.peaks import Peaks, distinct, find_peaks, matches
 from directcopy.vectors.arrays import gram
 
-RIDGE, _CLASS_RIDGE = 2.0, 0.3
+RIDGE, _CLASS_RIDGE = 1.0, 0.3
 _UNKNOWN = 0.05  # the weight of unmarked patches, where no part of any image is complete
 _AROUND = 0.5  # times its width: so far a lone click says that there is no other middle
 _LOWEST = 0.15  # of the peaks that are looked at; a marked object's is about 1
-_USUAL_THRESHOLD, _THRESHOLD_SPREAD = 0.6, 0.15  # times the usual left-out peak of a marked object
+_USUAL_THRESHOLD, _THRESHOLD_SPREAD = 0.58, 0.06  # times the usual left-out peak of a marked object
+_ALIKE = 4  # the peaks of one image err alike, so those of this many images count half
 _SLOPES = torch.tensor([6.0, 9, 13, 20])
+_SUSPECT = 0.4  # times the usual peak
 _UNMARKED_SHARE, _FEWEST_UNMARKED = 0.3, 3
 
 
@@ -60,8 +62,9 @@ def learn(
     ]
     middles, held = _fit_middles(examples, features, targets, misses, widths)
     if unmarked := _unmarked(held):
-        examples = [e._replace(complete=e.complete & (e.image not in unmarked)) for e in examples]
+        examples = [_without_suspects(e, held, widths) if e.image in unmarked else e for e in examples]
         middles, held = _fit_middles(examples, features, targets, misses, widths)
+        held = held._replace(complete=held.complete & ~np.isin(held.images, list(unmarked)))
     threshold, slope = _calibrate(held)
     counted, is_marked = held.peaks.scores >= threshold, held.is_marked
     found, extra = int((counted & is_marked).sum()), int((counted & held.complete & ~is_marked).sum())
@@ -169,6 +172,15 @@ def _unmarked(held: _HeldOut) -> dict[int, Peaks]:
     return unmarked
 
 
+def _without_suspects(example: Example, held: _HeldOut, widths: np.ndarray) -> Example:
+    """Return an example in which nothing that looks somewhat like an object counts as background."""
+    suspects = held.peaks.select(
+        (held.images == example.image) & (held.peaks.scores >= _SUSPECT * _usual_peak(held))
+    )
+    is_near = example.gaps(suspects.places) < torch.tensor(_AROUND * widths[suspects.groups])
+    return example._replace(complete=example.complete & ~is_near.any(1))
+
+
 def _calibrate(held: _HeldOut) -> tuple[float, float]:
     """Return the posterior means of the threshold and the slope, in a logistic curve of a peak's height."""
     usual, thresholds = _usual_peak(held), torch.linspace(0.3, 1.3, 51)
@@ -176,6 +188,7 @@ def _calibrate(held: _HeldOut) -> tuple[float, float]:
     signs = torch.tensor(held.is_marked[held.complete]) * 2 - 1
     logits = _SLOPES[:, None, None] * (heights - thresholds[:, None]) * signs
     chances = logsigmoid(logits).exp().add(0.01).log().sum(2)  # a person, too, overlooks some
+    chances *= (images := len(np.unique(held.images))) / (images + _ALIKE)
     chances -= ((thresholds - _USUAL_THRESHOLD) / _THRESHOLD_SPREAD) ** 2 / 2
     chances = chances.flatten().softmax(0).view_as(chances)
     return float(chances.sum(0) @ thresholds) * usual, float(chances.sum(1) @ _SLOPES) / usual

@@ -15,7 +15,7 @@ from directcopy.core.errors import InputError
 from directcopy.core.files import user_path
 from directcopy.data import Collection, open_collection
 from directcopy.data.boxes.objects import Edges, Frame
-from directcopy.data.boxes.table import TableBoxes, box_columns, read_numbers
+from directcopy.data.boxes.table import TableBoxes, box_columns, boxes_flag, read_numbers
 from directcopy.data.decoding.picture import Box
 from directcopy.data.items import iter_items, parse_region
 from directcopy.data.raster import Raster
@@ -85,6 +85,8 @@ def read_object_marks(source: Any, data: Collection, units: str | None = None) -
 
 def _of_clicks(table: Table, boxes: dict[str, int], data: Collection, units: str | None) -> Iterator[_Mark]:
     """Yield the marks of a table with x and y. A row that also has a box counts as that box."""
+    if not {"x", "y"} <= {*table.keys, *table.given} and (flag := boxes_flag(table)):
+        raise InputError(f"{table.file} has no clicks. If it holds boxes, give {flag}")
     at = find_columns(table, ("path", "x", "y", "label"), required=("path", "x", "y"))
     labels, numbers = labels_in(table, at.get("label")), read_numbers(table, boxes)
     rasters = images_in(table, at["path"], [label or UNNAMED for label in labels], data)
@@ -104,7 +106,7 @@ def _of_clicks(table: Table, boxes: dict[str, int], data: Collection, units: str
         clicked.append(None if numbers[row] or is_blank else raster)
         if raster and is_blank:
             yield _Mark(raster, None)
-    for raster, x, y, label in clicks_in(table, at, clicked, labels, units):
+    for raster, x, y, label in clicks_in(table, at, clicked, labels, units, or_boxes=True):
         yield _Mark(raster, (x + 0.5, y + 0.5, x + 0.5, y + 0.5), label)
 
 

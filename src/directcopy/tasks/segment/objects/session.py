@@ -73,11 +73,10 @@ class CountSession:
     def fit(self, marks: ObjectMarks, width: float, stated: bool = False) -> Counter:
         """Fit a counter for objects of this usual `width`. If a person `stated` it, clicks get such boxes."""
         patch, measurer = patch_for(width), self._measurer
-        sizes = measurer.class_sizes(_with_objects(marks)) * (
-            width / measurer.usual_width(marks) if stated else 1
-        )
+        sizes, of_class = measurer.sizes(_with_objects(marks))
+        factor = width / measurer.usual_width(marks) if stated else 1
         space, pool = self._scale(patch)
-        targets = targets_of(marks, sizes, patch)
+        targets = targets_of(marks, sizes * factor, of_class * factor, patch)
         examples = examples_of(
             self.patches, marks, targets, patch, lambda *view: self._describe(patch, *view)
         )

@@ -1,7 +1,8 @@
 """How large the marked objects are: by their boxes, or else by the pixels around their clicks.
 
 The colours around all clicks of a class are averaged ring by ring. The class's radius is the one at which the
-disc within it differs most from the ring just beyond it. Sizes are in the pixels of the model, to which
+disc within it differs most from the ring just beyond it. Of
+several such radii the smallest is taken. Sizes are in the pixels of the model, to which
 images that state another pixel size are resampled.
 """
 
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from cachetools import LRUCache
+from scipy.ndimage import maximum_filter1d
 from scipy.spatial import KDTree
 
 from directcopy.data import PixelFormat
@@ -22,6 +24,7 @@ from directcopy.vectors.arrays import seeded_rows
 _RINGS, _CROP = 16, 40  # each crop has so many rings over two octaves, and so many pixels to the last
 _RADII = 1.5 * 2 ** (np.arange(5 * _RINGS) / 8)
 _BEYOND = 4  # rings
+_NEARLY = 0.7  # of the largest difference: an edge further out is then that of the surroundings
 _MOST_CLICKS = 40  # of a class
 _MARGIN = 1.1  # a box is so much wider than the edge that the colours show
 
@@ -32,24 +35,22 @@ class Measurer:
     def __init__(self, format: PixelFormat) -> None:
         self._format, self._kept = format, LRUCache[tuple[object, ...], np.ndarray](20_000)
 
-    def class_sizes(self, marks: ObjectMarks) -> np.ndarray:
-        """Return each class's usual width and height. A last row is for the objects with no class."""
-        labels, boxes = all_labels(marks), box_sizes(marks)
-        clicks = [
-            (image.raster, x, y) for image in marks.images for x, y in zip(image.x, image.y, strict=True)
-        ]
-        sizes = np.full((len(marks.classes) + 1, 2), np.nan)
+    def sizes(self, marks: ObjectMarks) -> tuple[np.ndarray, np.ndarray]:
+        """Return each object's width and height, and those that are usual for its class."""
+        labels, sizes = all_labels(marks), _box_sizes(marks)
+        clicks = [(i.raster, x, y) for i in marks.images for x, y in zip(i.x, i.y, strict=True)]
+        usual = np.empty_like(sizes)
         for label in np.unique(labels):
-            if np.isfinite(own := boxes[labels == label]).any():
-                sizes[label] = np.nanmedian(own, 0)
+            rows = np.flatnonzero(labels == label)
+            if np.isfinite(sizes[rows]).any():
+                usual[rows] = np.nanmedian(sizes[rows], 0)
             else:
-                rows = np.flatnonzero(labels == label)
                 some = [clicks[row] for row in rows[seeded_rows(len(rows), _MOST_CLICKS)]]
-                sizes[label] = 2 * _MARGIN * self._radius(some, _spacing(marks.images, label))
-        return np.where(np.isnan(sizes), np.median(sizes[labels], 0), sizes)
+                usual[rows] = 2 * _MARGIN * self._radius(some, _spacing(marks.images, label))
+        return np.where(np.isnan(sizes), usual, sizes), usual
 
     def usual_width(self, marks: ObjectMarks) -> float:
-        return float(np.median(widths(self.class_sizes(marks))[all_labels(marks)]))
+        return float(np.median(widths(self.sizes(marks)[1])))
 
     def guess_width(self, marks: ObjectMarks) -> float:
         """Return the width to look for. Small objects are only enlarged if they lie close together."""
@@ -64,7 +65,9 @@ class Measurer:
         colours = sums[:, :-1] / sums[:, -1:].clip(min=1)
         within, area = np.cumsum(colours * weights, 0), np.cumsum(weights, 0)
         beyond = (within[_BEYOND:] - within[:-_BEYOND]) / (area[_BEYOND:] - area[:-_BEYOND])
-        return float(_RADII[np.linalg.norm((within / area)[:tried] - beyond[:tried], axis=1).argmax()])
+        steps = np.linalg.norm((within / area)[:tried] - beyond[:tried], axis=1)
+        is_top = steps >= maximum_filter1d(steps, 2 * _BEYOND + 1)
+        return float(_RADII[(is_top & (steps >= _NEARLY * steps.max())).argmax()])
 
     def _rings(self, raster: Raster, x: float, y: float, crop: int) -> np.ndarray:
         """Return, for each ring of a crop, the sum of the colours at some points, and their number."""
@@ -88,7 +91,7 @@ def all_labels(marks: ObjectMarks) -> np.ndarray:
     return np.concatenate([image.labels for image in marks.images]).astype(np.int64)
 
 
-def box_sizes(marks: ObjectMarks) -> np.ndarray:
+def _box_sizes(marks: ObjectMarks) -> np.ndarray:
     """Return the width and the height of every object's box, which are NaN for a click."""
     return np.concatenate(
         [
