@@ -2,14 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 # For the benchmarks. DATA is a folder or tar file with train/<class>/ and test/<class>/, and COLLECTIONS is
-# a folder with several of those. benchmarks/segment.py says what MASKS holds.
+# a folder with several of those. benchmarks/segment.py says what MASKS holds, and count.py OBJECTS.
 COLLECTIONS ?= $(wildcard $(or $(DIRECTCOPY_TEST_DATA),../shared/data)/collections)
 MASKS ?= $(wildcard $(or $(DIRECTCOPY_TEST_DATA),../shared/data)/masks)
 DATA ?= $(wildcard $(or $(DIRECTCOPY_TEST_DATA),../shared/data)/cifar10-jpeg.tar.xz)
 # bench-gpu installs nothing, so that it needs no network.
 INSTALLED_PYTHON := PYTHONPATH="$(CURDIR)/src:$$PYTHONPATH" $(or $(wildcard $(BIN)/python),$(PYTHON))
 
-.PHONY: demo docs test test-gpu bench bench-adapt bench-masks bench-train bench-gpu
+.PHONY: demo docs test test-gpu bench bench-adapt bench-masks bench-objects bench-train bench-gpu
 
 demo: .venv/.installed
 	$(BIN)/python examples/images_to_classes.py $(if $(IMAGES),"$(IMAGES)")
@@ -28,7 +28,7 @@ test: .venv/.installed-dev node_modules/.package-lock.json
 test-gpu: .venv/.installed-dev
 	$(BIN)/pytest -m gpu
 
-bench: bench-adapt bench-masks bench-train
+bench: bench-adapt bench-masks bench-objects bench-train
 
 bench-adapt: export DIRECTCOPY_CACHE = benchmarks/out/cache
 bench-adapt: .venv/.installed-bench
@@ -41,6 +41,9 @@ bench-adapt: .venv/.installed-bench
 
 bench-masks: .venv/.installed-bench
 	$(BIN)/python benchmarks/segment.py "$(or $(MASKS),$(error Name the images: make bench MASKS=folder))"
+
+bench-objects: .venv/.installed-bench
+	$(BIN)/python benchmarks/count.py "$(or $(OBJECTS),$(error Name the images: make bench OBJECTS=folder))"
 
 bench-train: .venv/.installed-bench
 	$(BIN)/python benchmarks/race.py "$(or $(DATA),$(error Name the images: make bench DATA=cifar10))" $(FLAGS)

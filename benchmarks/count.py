@@ -21,7 +21,9 @@ import json
 import tempfile
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -35,6 +37,7 @@ from directcopy.data import open_collection
 from directcopy.data.raster import Rasters
 from directcopy.encoder.model import open_model
 from directcopy.encoder.pretrained import DINOV2
+from directcopy.tasks.segment import segment
 from directcopy.tasks.segment.grid import Grid
 from directcopy.tasks.segment.objects.features import patch_for
 from directcopy.tasks.segment.patches import Patches, frozen_encoder
@@ -91,9 +94,10 @@ def watershed(truth):
 def accuracy(args, name):
     folder, record = collection(args.objects, name), OUT / "count.json"
     truth, kept = boxes_of(folder / "test"), json.loads(record.read_text()) if record.exists() else {}
+    remembering = partial(Patches, cache={})  # the seeds share each image's features
     for seed in range(args.seeds):
         if f"{name} {seed}" not in kept:
-            with tempfile.TemporaryDirectory() as out:
+            with tempfile.TemporaryDirectory() as out, mock.patch.object(segment, "Patches", remembering):
                 result = directcopy.count(
                     DINOV2, folder / "test/images", clicks_for(folder, seed), out, quiet=True
                 )

@@ -28,9 +28,7 @@ def draw(file, seed, columns=4, rows=4, share=0.7):
                 np.multiply(divmod(at, columns), 56) + rng.integers(23, 34, 2),
             )
             ImageDraw.Draw(picture).circle((x, y), width / 2, colour)
-            objects.append(
-                (file.name, x, y, *(np.array([x, y]) + [[-width // 2], [width // 2]]).ravel(), label)
-            )
+            objects.append((file.name, x, y, *np.add([x, y], [[-width // 2], [width // 2]]).flat, label))
     picture.save(file)
     return pd.DataFrame(objects, columns=["path", "x", "y", *EDGES, "label"])
 
@@ -119,8 +117,9 @@ def test_a_saved_counter_knows_unlike_images(world, tmp_path):
 def test_a_partly_clicked_image_is_noticed_unless_a_rectangle_says_so(world, tinted_run, tmp_path):
     folder, truth, clicks, _ = world
     upper = clicks[(clicks.path == "0.png") | (clicks.y < 56)]
-    area = pd.DataFrame([("1.png", 0, 0, 224, 56, "(area)")], columns=["path", *EDGES, "label"])
-    for marks, noticed in ((upper, ["1.png"]), (pd.concat([upper, area]), [])):
+    area = pd.DataFrame([("1.png", 0, 0, 224, 56, "(Area)")], columns=["path", *EDGES, "label"])
+    unseen = pd.concat([clicks, pd.DataFrame({"path": ["2.png", "empty.png"]})])
+    for marks, noticed in ((upper, ["1.png"]), (pd.concat([upper, area]), []), (unseen, ["2.png"])):
         result = directcopy.count(tinted_run, folder / "images", marks, tmp_path, quiet=True)
         assert result.partly_marked == noticed
         require_same(result.to_frame(), truth)
@@ -139,7 +138,7 @@ def test_boxes_need_no_labels_and_come_in_other_formats(world, tinted_run, tmp_p
     }
     (folder / "boxes.json").write_text(json.dumps(coco))
     for marks in (boxes[["path", *EDGES]], folder / "boxes.json"):
-        result = directcopy.count(tinted_run, folder / "images", marks, tmp_path, quiet=True)
+        result = directcopy.count(tinted_run, folder / "images", marks, tmp_path, width=34, quiet=True)
         require_same(result.to_frame(), truth.assign(label="object"))
 
 
@@ -156,6 +155,7 @@ def test_boxes_need_no_labels_and_come_in_other_formats(world, tinted_run, tmp_p
         ("path,xmin,ymin,xmax,ymax\n0.png,150,150,170,170", "", "--columns left=xmin"),
         ("path,left,top,right,bottom\n0.png,150,150,300,170", "", "reaches outside"),
         ("path,left,top,right,bottom\n0.png,0.1,0.1,0.3,0.3", "", "fractions"),
+        ("path,x,y,label,stroke\n0.png,150,150,a,s1", "", "strokes of the brush"),
         ("path,x,y\n0.png,150,150", "--width 0", "--width cannot be"),
     ],
 )

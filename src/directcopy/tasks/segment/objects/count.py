@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     import pandas
 
 _NARROWEST, _WIDEST = 3, 2000  # pixels
-_POOR = 0.6  # an F1 score
+_POOR, _FEWEST = 0.6, 5  # an F1 score, and marked objects
 _AREA_COLOUR, _UNMARKED_COLOUR, _NO_CLASS_COLOUR = (255, 215, 0), (255, 0, 255), (128, 128, 128)
 
 
@@ -44,7 +44,7 @@ class Counts:
         out: The folder that was written.
         classes, paths: The names of the classes, and each image's path.
         counts: An array (images, classes).
-        width: The usual width of an object, in the images' pixels.
+        width: The width at which objects were looked for, in pixels. Small ones far apart are narrower.
         partly_marked: The marked images in which many objects seemed to have no mark.
         unlike: Whether any images are unlike those that were learned from. `counts.csv` then says which.
 
@@ -134,15 +134,14 @@ def count(
             given = given._replace(images=matched(given.images, session.patches, "The counter"))
             counter = session.fit(given, float(width or session.guess_width(given)), stated=bool(width))
             _draw_marks(session, counter, given, folder)
-            _say_how_it_went(session.check, given, counter.width, folder)
+            partly = _say_how_it_went(session.check, given, folder)
         else:
             assert saved
-            counter = saved
+            counter, partly = saved, []
             advice = "Do not trust their counts. Fit another, with --marks for a few of them."
             compare(counter, counter.pool, counter.space.sample, session.patches, session.images, advice)
         if save_path:
             save_head(outputs, save_path, session.patches.encoder, counter)
-        partly = [given.images[at].raster.name for at in session.check.unmarked] if given else []
         counts = _fill(results, session, counter, partly)
         session.images.warn_of_skipped()
         return counts
@@ -188,22 +187,31 @@ def _draw_marks(session: CountSession, counter: Counter, marks: ObjectMarks, fol
     write_marked([image.raster for image in marks.images], draw, legend, session.patches, folder)
 
 
-def _say_how_it_went(check: Check, marks: ObjectMarks, width: float, folder: OutputFolder) -> None:
+def _say_how_it_went(check: Check, marks: ObjectMarks, folder: OutputFolder) -> list[str]:
+    """Say how well the marks were learned, and return the images that are only partly marked."""
     objects = progress.counted(sum(len(image.x) for image in marks.images), "object")
-    images = progress.counted(len(marks.images), "image")
-    progress.note(f"Learned from {objects} in {images}, at --width {width:g}.")
+    empty = sum(not len(image.x) and image.areas is not None for image in marks.images)
+    images = progress.counted(len(marks.images), "image") + f" ({empty:,} taken to be empty)" * bool(empty)
+    progress.note(f"Learned from {objects} in {images}.")
+    partly = [marks.images[at].raster.name for at in check.unmarked]
     said = (
         f"With each part of the marks left out in turn, {check.found} of {check.marked} were found, and "
         f"{progress.counted(check.extra, 'thing')} with no mark."
     )
-    if check.unmarked:
-        names = ", ".join(marks.images[at].raster.name for at in check.unmarked)
+    if all(image.areas is None for image in marks.images):
+        partly = [image.raster.name for image in marks.images]
+        progress.warn(f"No image is completely marked. Finish one on the page, or add a box labelled {AREA}.")
+    elif partly:
+        names = ", ".join(partly)
         progress.warn(
-            f"Only some objects seem to be marked in {names:.200}, so the rest there was not learned as "
+            f"Only some objects seem to be marked in {names:.200}, so their like was not learned as "
             f"background. The pictures in {folder.path / MARKED} show some that have no mark. Mark them "
             f"all, or add a box labelled {AREA} within which all are marked."
         )
+    elif check.marked < _FEWEST:
+        progress.warn(f"Do not trust counts from only {objects}. Mark every object in an image or two.")
     elif 2 * check.found < _POOR * (check.marked + check.found + check.extra):
         progress.warn(f"{said} Do not trust the counts. Mark more images, or give another --width.")
-    elif check.marked > 1:
+    else:
         progress.note(said)
+    return partly

@@ -163,13 +163,19 @@ def _usual_peak(held: _HeldOut) -> float:
 
 
 def _unmarked(held: _HeldOut) -> dict[int, Peaks]:
-    """Return the high peaks without a mark, for each image in which they are many."""
-    high, unmarked = held.complete & (held.peaks.scores >= _usual_peak(held)), {}
-    for image in np.unique(held.images[high]).tolist():
-        own = high & (held.images == image)
-        if (own & ~held.is_marked).sum() >= max(_FEWEST_UNMARKED, _UNMARKED_SHARE * own.sum()):
-            unmarked[image] = held.peaks.select(own & ~held.is_marked)
-    return unmarked
+    """Return the high peaks without a mark, for each image in which, or in all of which, they are many."""
+    high = held.complete & (held.peaks.scores >= _usual_peak(held))
+    stray = high & ~held.is_marked
+
+    def are_many(among: np.ndarray) -> bool:
+        return bool((stray & among).sum() >= max(_FEWEST_UNMARKED, _UNMARKED_SHARE * (high & among).sum()))
+
+    own = {image: held.images == image for image in np.unique(held.images[stray]).tolist()}
+    # With few objects to an image, no single one may show it.
+    images = [image for image in own if are_many(own[image])]
+    if are_many(~np.isin(held.images, images)):
+        images = list(own)
+    return {image: held.peaks.select(stray & own[image]) for image in images}
 
 
 def _without_suspects(example: Example, held: _HeldOut, widths: np.ndarray) -> Example:

@@ -59,6 +59,8 @@ def read_object_marks(source: Any, data: Collection, units: str | None = None) -
         raise InputError(f"{source} does not exist. {_WANTED}")
     is_a_table = not path or (path.is_file() and is_table(path) and path.name != "classes.txt")
     table = read_table(path or source, dict(data.reading.columns)) if is_a_table else None
+    if table and "stroke" in table.keys and "left" not in table.keys:
+        raise InputError(f"{table.file} holds strokes of the brush, which are for `segment`. {_WANTED}")
     name, boxes = table.file if table else source, box_columns(table) if table else {}
     has_clicks = table and set(columns_for("x", table.header.cells, table.given.get("x"))) - {*boxes.values()}
     if table and (has_clicks or not boxes):
@@ -67,6 +69,7 @@ def read_object_marks(source: Any, data: Collection, units: str | None = None) -
         raise InputError("--units is for a table of clicks, and boxes count pixels. Leave it out.")
     else:
         marks = list(_of_boxes(source, data))
+    marks = [m._replace(label=m.label.lower()) if m.label.lower() in (AREA, NONE) else m for m in marks]
     objects = [mark for mark in marks if mark.edges and mark.label not in (AREA, NONE)]
     if not objects:
         raise InputError(f"{name} marks no object. Click every object in an image or two.")
@@ -97,7 +100,7 @@ def _of_clicks(table: Table, boxes: dict[str, int], data: Collection, units: str
         yield _Mark(rasters[row], edges, label)  # type: ignore[arg-type]
     clicked: list[Raster | None] = []
     for row, (raster, (line, cells)) in enumerate(zip(rasters, table.rows, strict=True)):
-        if labels[row] == AREA and not numbers[row]:
+        if labels[row].lower() == AREA and not numbers[row]:
             raise InputError(
                 f"Line {line} of {table.file} has the label {AREA}, but no rectangle. Give that in the "
                 "columns left, top, right and bottom."

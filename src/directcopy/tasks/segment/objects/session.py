@@ -58,7 +58,7 @@ class CountSession:
         self._described = LRUCache[Any, tuple[Tensor, Tensor]](_KEPT_BYTES, lambda pair: pair[0].nbytes)
 
     def guess_width(self, marks: ObjectMarks) -> float:
-        """Return the usual width of the marked objects, in pixels."""
+        """Return the width at which to look for objects like the marked ones, in pixels."""
         return self._measurer.guess_width(_with_objects(marks))
 
     def prepare(self, raster: Raster, width: float, box: Box | None = None) -> None:
@@ -73,10 +73,9 @@ class CountSession:
     def fit(self, marks: ObjectMarks, width: float, stated: bool = False) -> Counter:
         """Fit a counter for objects of this usual `width`. If a person `stated` it, clicks get such boxes."""
         patch, measurer = patch_for(width), self._measurer
-        sizes, of_class = measurer.sizes(_with_objects(marks))
-        factor = width / measurer.usual_width(marks) if stated else 1
+        factor = width / measurer.usual_width(_with_objects(marks)) if stated else 1
         space, pool = self._scale(patch)
-        targets = targets_of(marks, sizes * factor, of_class * factor, patch)
+        targets = targets_of(marks, *measurer.sizes(_with_objects(marks), factor), patch)
         examples = examples_of(
             self.patches, marks, targets, patch, lambda *view: self._describe(patch, *view)
         )

@@ -35,8 +35,11 @@ class Measurer:
     def __init__(self, format: PixelFormat) -> None:
         self._format, self._kept = format, LRUCache[tuple[object, ...], np.ndarray](20_000)
 
-    def sizes(self, marks: ObjectMarks) -> tuple[np.ndarray, np.ndarray]:
-        """Return each object's width and height, and those that are usual for its class."""
+    def sizes(self, marks: ObjectMarks, factor: float = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Return each object's width and height, and those that are usual for its class.
+
+        What is guessed from clicks is multiplied by `factor`.
+        """
         labels, sizes = all_labels(marks), _box_sizes(marks)
         clicks = [(i.raster, x, y) for i in marks.images for x, y in zip(i.x, i.y, strict=True)]
         usual = np.empty_like(sizes)
@@ -46,7 +49,7 @@ class Measurer:
                 usual[rows] = np.nanmedian(sizes[rows], 0)
             else:
                 some = [clicks[row] for row in rows[seeded_rows(len(rows), _MOST_CLICKS)]]
-                usual[rows] = 2 * _MARGIN * self._radius(some, _spacing(marks.images, label))
+                usual[rows] = 2 * _MARGIN * factor * self._radius(some, _spacing(marks.images, label))
         return np.where(np.isnan(sizes), usual, sizes), usual
 
     def usual_width(self, marks: ObjectMarks) -> float:
