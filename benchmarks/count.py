@@ -78,16 +78,22 @@ def scores(found, truth):
     }
 
 
-def watershed(truth):
-    from skimage.feature import peak_local_max  # only this peer needs it
-    from skimage.filters import threshold_otsu
+def otsu(grey):
+    values = np.sort(grey.ravel())
+    share = np.arange(1, len(values)) / len(values)
+    return values[(np.cumsum(values - values.mean())[:-1] ** 2 / (share * (1 - share))).argmax()]
 
+
+def watershed(truth):
     width, rows = truth.width.median(), []
     for path in sorted(set(truth.path)):
         grey = ndimage.gaussian_filter(np.asarray(Image.open(path).convert("L"), float), 2)
-        distance = ndimage.distance_transform_edt(ndimage.binary_fill_holes(grey < threshold_otsu(grey)))
-        peaks = peak_local_max(distance, int(width / 3), threshold_abs=width / 8, exclude_border=False)
-        rows += [(Path(path).name, x, y, "") for y, x in peaks]
+        distance = ndimage.distance_transform_edt(ndimage.binary_fill_holes(grey < otsu(grey)))
+        is_top = (distance == ndimage.maximum_filter(distance, int(width / 2))) & (distance > width / 8)
+        tops, count = ndimage.label(ndimage.maximum_filter(is_top, int(width / 4)))
+        rows += [
+            (Path(path).name, x, y, "") for y, x in ndimage.center_of_mass(is_top, tops, range(1, count + 1))
+        ]
     return pd.DataFrame(rows, columns=["path", "x", "y", "label"])
 
 

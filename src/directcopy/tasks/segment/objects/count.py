@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _NARROWEST, _WIDEST = 3, 2000  # pixels
 _POOR, _FEWEST = 0.6, 5  # an F1 score, and marked objects
-_AREA_COLOUR, _UNMARKED_COLOUR, _NO_CLASS_COLOUR = (255, 215, 0), (255, 0, 255), (128, 128, 128)
+_AREA_COLOUR, _UNMARKED_COLOUR, _NO_CLASS_COLOUR = (0, 255, 255), (255, 0, 255), (128, 128, 128)
 
 
 @dataclass(frozen=True)
