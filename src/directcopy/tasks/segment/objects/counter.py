@@ -111,7 +111,8 @@ class Counter:
         middles = (places * (grid.across, grid.down)).astype(np.int64)
         edges = np.hstack([np.floor(middles - half).clip(0), np.minimum(np.ceil(middles + half), ends)])
         confidence = (rule.slope * (torch.from_numpy(peaks.scores) - rule.threshold)).sigmoid()
-        return Objects(*middles.T, edges.astype(np.int64), labels.numpy(), confidence.numpy())
+        x, y = middles.T
+        return Objects(x, y, edges.astype(np.int64), labels.numpy(), confidence.numpy())
 
     def stored(self) -> StoredHead:
         facts = {"width": self.width, "classes": self.classes, "image_size": self.image_size}

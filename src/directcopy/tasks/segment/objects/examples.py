@@ -107,16 +107,16 @@ def examples_of(
     totals = np.cumsum([window.region.columns * window.region.rows for _, _, window, _, _ in ranked])
     ranked = ranked[: (totals <= _MOST_PATCHES).sum()]
     fixed = patches.maps.fixed
-    turns = (0, 2) if fixed and fixed[0] != fixed[1] else (0, 2, 1, 3)
+    turns: tuple[int, ...] = (0, 2) if fixed and fixed[0] != fixed[1] else (0, 2, 1, 3)
     turns = turns[: max(1, _MOST_WITH_TURNS // totals[len(ranked) - 1])]
     examples = []
-    for _, number, window, own, areas in ranked:
+    for _, number, window, own, bounds in ranked:
         left, top, columns, rows = window.region
         places = np.mgrid[left : left + columns, top : top + rows].T.reshape(-1, 2) + 0.5
         with marks_need(window.grid.raster.name):
             described = {turn: describe(window, turn) for turn in turns}
         is_own = torch.from_numpy(((places >= own[0]) & (places < own[1])).all(1)) & described[0][1].flatten()
-        complete = ((places[:, None] >= areas[0]) & (places[:, None] < areas[1])).all(2).any(1)
+        complete = ((places[:, None] >= bounds[0]) & (places[:, None] < bounds[1])).all(2).any(1)
         vectors = {turn: vectors for turn, (vectors, _) in described.items()}
         examples.append(
             Example(number, window, vectors, torch.tensor(places), is_own, torch.tensor(complete))

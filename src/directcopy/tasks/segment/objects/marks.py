@@ -146,7 +146,8 @@ def _image(marks: Sequence[_Mark], classes: list[str], only_areas: bool) -> Mark
     misses = middles_and_sizes([mark for mark in placed if mark.label == NONE])[0]
     return MarkedImage(
         marks[0].raster,
-        *middles.T,
+        middles[:, 0],
+        middles[:, 1],
         labels,
         None if only_areas and not areas else areas,
         [tuple(place) for place in misses.tolist()],
