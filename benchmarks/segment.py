@@ -2,7 +2,7 @@
 
 python benchmarks/segment.py MASKS [--only PART ...] [--seeds N] [--collections NAME ...]
 
-The parts are clicks, faults, saved, speed, brush and map.
+The parts are clicks, faults, saved, speed and map.
 
 MASKS holds, as folders or tar files, <name>/{train,test}/{images,masks}/ with classes.txt, and magnets/ with
 good/ and test/. Features are kept in benchmarks/out/, so a second run is quick.
@@ -23,7 +23,6 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
-from urllib.request import urlopen
 
 import numpy as np
 import rasterio
@@ -44,7 +43,6 @@ from directcopy.encoder.encoder import content_key
 from directcopy.encoder.head_file import save_head
 from directcopy.encoder.model import open_model
 from directcopy.encoder.pretrained import DINOV2
-from directcopy.page.label import served
 from directcopy.tasks.segment import anomalies, fitting, heat_maps
 from directcopy.tasks.segment.fine import at_points
 from directcopy.tasks.segment.folder import MaskFolder
@@ -366,40 +364,6 @@ def speed(args):
     print(f"Images a second: {whole:.2f} with loading the model, and {bare:.2f} bare: {whole / bare:.0%}.")
 
 
-def brush(args):
-    """From sending a stroke to having the new overlay, through the page's server."""
-    folder, rng = collection(args.masks, "weeds") / "train", np.random.default_rng(0)
-    addresses, seconds = [], []
-
-    def ask(route, body=None):
-        with urlopen(addresses[0] + route, body and json.dumps(body).encode()) as reply:
-            return json.load(reply)
-
-    options = {"include": "0[0-3]*"}
-    with (
-        tempfile.TemporaryDirectory() as out,
-        served(args.model, folder / "images", Path(out), addresses.append, None, None, options),
-    ):
-        asked = {"patch": ask("brush/start")["patch"]}
-        for at in range(24):
-            image, (x, y) = at // 6, rng.integers(300, size=2).tolist()
-            if at % 6 == 0:
-                ask(f"brush/views/{image}/overlay", asked)  # as the page does when it shows an image
-            stroke = {
-                "id": f"s{at}",
-                "image": image,
-                "label": "abc"[at % 3],
-                "points": [[x + 3 * i, y] for i in range(30)],
-            }
-            began = time.perf_counter()
-            ask("brush/marks", {"id": str(at), "add": [stroke]})
-            ask(f"brush/views/{image}/overlay", asked)
-            seconds.append(time.perf_counter() - began)
-    print(
-        f"From a stroke to its overlay: {np.median(seconds[1:]):.2f} s, and at most {max(seconds[1:]):.2f} s."
-    )
-
-
 def large_map(args):
     """Whole commands, fitting included, on mosaics of the weeds."""
     files = sorted((collection(args.masks, "weeds") / "train/images").iterdir())
@@ -447,7 +411,6 @@ if __name__ == "__main__":
         "faults": find_faults,
         "saved": saved_segmenter,
         "speed": speed,
-        "brush": brush,
         "map": large_map,
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

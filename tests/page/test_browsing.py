@@ -168,15 +168,16 @@ def test_no_window_scrolls_sideways_or_hides_a_button(one_wrong, visit):
         .filter((each, _, __, box = each.getBoundingClientRect()) => box.right > innerWidth || box.left < 0)
         .map((each) => each.outerHTML)"""
     client, _ = one_wrong
-    page = visit(client.address)
+    page = visit("about:blank")
     for address, keys, shown in (
         ("#view=class&name=red", ["f"], "#filter"),
         ("#view=suspects", ["Space"], ".stage"),
         ("#view=accuracy", ["?"], "dialog"),
         ("brush", ["i"], "dialog"),
+        ("count", [], "#width"),
     ):
-        page.goto(client.address + address)
-        page.reload()
+        if page.goto(client.address + address) is None:  # only the end of the address changed
+            page.reload()
         expect(page.locator(".tile, .card, #picture[src]").first).to_be_visible()
         press(page, *keys)
         expect(page.locator(shown)).to_be_visible()
@@ -208,8 +209,12 @@ def test_an_audit_leads_to_its_confusions_and_to_the_guesses_that_need_a_look(st
     sample = client.ask("audit?count=41").json
     names = [paths[image].split("/")[1] for image, _ in sample]
     names[mistake := names.index("red")] = "blue"
-    for name, (image, origin) in zip(names[:40], sample, strict=False):
-        client.label(name, image, **origin)
+    ids = client.ask("ids").json
+    answers = zip(names[:40], sample, strict=False)
+    client.edit(
+        uses={name: {"name": name} for name in names},
+        items=[[{"class": name, **origin}, [ids[image]]] for name, (image, origin) in answers],
+    )
     client.label(names[40], asked_again := sample[40][0], chosen="accepted")
 
     page = visit(f"{client.address}#view=audit")

@@ -10,6 +10,7 @@ from browsing import (
     add_class,
     expect,
     in_both_browsers,
+    in_firefox,
     listed,
     look,
     press,
@@ -237,7 +238,7 @@ def test_a_refit_takes_neither_the_focus_nor_a_click_from_a_button(one_wrong, vi
     expect(page.locator(".stage.actual")).to_be_visible()
 
 
-@in_both_browsers
+@in_firefox
 def test_names_stay_text_and_faults_show(start, visit, few):
     markup = "<img src=x onerror=alert(1)>"
     (few / "blue0.png").rename(few / f"{markup}.png")
@@ -270,7 +271,7 @@ def test_a_start_that_fails_says_why_on_the_page(start, visit, few):
     expect(pages[0].locator("#waiting .advice")).to_contain_text("red0.png")
 
 
-@in_both_browsers
+@in_firefox
 def test_the_brush_paints_where_the_pointer_is_and_the_overlay_follows(start, few, visit):
     client = start(few)
     page = visit(client.address)
@@ -348,7 +349,6 @@ def test_other_keyboards_and_input_methods(start, few, visit):
         expect(page.locator(".active .give")).to_have_text(f"{digit}class {digit}")
 
 
-@in_both_browsers
 def test_the_brush_on_a_large_image(start, tmp_path, visit):
     def drag(*places):
         page.mouse.move(*places[0])

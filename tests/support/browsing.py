@@ -7,6 +7,7 @@ expect = playwright.expect
 expect.set_options(timeout=20_000)
 
 in_both_browsers = pytest.mark.parametrize("browser", ["chromium", "firefox"], indirect=True)
+in_firefox = pytest.mark.parametrize("browser", ["firefox"], indirect=True)
 # Firefox's driver sends a double click as two single ones.
 with_double_clicks = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 

@@ -138,8 +138,10 @@ function acceptCard() {
 
 function paint() {
   const isAudited = Boolean(estimate?.shares);
+  const ofClasses = () => [[headlineCard(), moreLabelsCard()], [acceptCard()], [auditCard(true)], [confusionsCard(estimate)]];
+  const ofTags = () => [[headlineCard(), acceptCard(), auditCard(true)], [precisionCard(estimate)]];
   const stacks = isAudited
-    ? [[sharesCard(estimate)], [headlineCard(), moreLabelsCard()], [acceptCard()], [auditCard(true)], [worded(confusionsCard, precisionCard)(estimate)], [recallCard(estimate)]]
+    ? [[sharesCard(estimate)], ...worded(ofClasses, ofTags)(), [recallCard(estimate)]]
     : [[headlineCard()], store.answers && [auditCard(false), moreLabelsCard()]].filter(Boolean);
   // Card by card, so that one whose text has just come takes no click from another.
   const panel = byId("accuracy");

@@ -141,6 +141,7 @@ function paintOptions() {
 function paint() {
   counts = tally(EXAMPLES);
   list.classList.toggle("many", counts.size > 7);
+  list.classList.toggle("brief", hasTags() && counts.size > 10); // a tag that is out of sight is forgotten
   for (const name of [...rows.keys()]) if (!counts.has(name)) rows.delete(name);
   for (const name of store.classes) {
     if (!rows.has(name)) rows.set(name, createRow(name));

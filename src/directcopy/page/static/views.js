@@ -67,7 +67,7 @@ async function ofClass({ name = store.classes[0], order = "surest" }) {
   const images = imagesWhere((image) => (namesIn(guessOf(image)).includes(name) || isNear(image)) && !store.labels.has(image));
   return {
     title: name,
-    hint: images.length ? `${counted(images.length, "guess", "guesses")}. Fix the exceptions, then accept.` : "",
+    hint: images.length ? `${counted(images.length, "guess", "guesses")}. ${worded("Fix the exceptions, then accept.", "Enter accepts one, and keys then correct it.")}` : "",
     images: images.sort((a, b) => sign * (sureness(a) - sureness(b))),
     only: chances && order !== "surest" ? undefined : name,
     empty: store.answers ? [`No guesses of ${name}`, `Press C for the next ${worded("class", "tag")}.`] : noClassifier(),
