@@ -9,6 +9,7 @@ from browsing import expect, listed, press, saved
 from PIL import Image, ImageDraw
 
 import directcopy
+from directcopy.data import open_collection
 
 SPOTS = [(20, 22), (70, 18), (104, 40), (44, 60), (84, 84), (22, 102)]
 
@@ -130,3 +131,7 @@ def test_a_labelled_object_keeps_its_box_when_the_objects_are_found_anew(start, 
     third = objects_page()
     assert (third.on_disk()[path.replace("2.png", "moved.png")], len(third.labels())) == ("odd", 6)
     assert len(third.rows("boxes.csv")) == 14
+    for spot in spots_of(2):  # a box that is clicked away goes, and its image still counts, as 0
+        client.click("(none)", 2, spot)
+    assert len(objects_page().ask("ids").json) == 9
+    assert open_collection(third.folder / "boxes.csv").empty.paths == ["moved.png"]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from directcopy.core import progress
-from directcopy.core.errors import InputError
 from directcopy.data.decoding.picture import Box
 from directcopy.data.items import Region, parse_region
 from directcopy.data.raster import Raster
@@ -73,7 +72,8 @@ class ClickSession:
         """Count all images, and write the table of boxes in `folder`. Return the clicked ones' classes.
 
         The clicks correct what is found. A box that is `labelled` already stays exactly as it is, whatever
-        is found now, since its label belongs to those pixels.
+        is found now, since its label belongs to those pixels, unless it was clicked away. An image with no
+        object has a row with no box.
         """
         project, counter, catalog = self._project, self.required_counter(), self._project.catalog("marks")
         counts = write_counts(self.counting, counter, project.outputs, project.folder / COUNTED)._columns
@@ -85,21 +85,13 @@ class ClickSession:
         for image, box in self._boxes_of(labelled):
             kept.setdefault(image, []).append(box)
         marked = {self._ids[image.raster.name]: image for image in self._marks.images}
-        table, classes = dict[tuple[Any, ...], None](), {}
+        table, classes = list[tuple[Any, ...]](), {}
         for number, (image, name) in enumerate(zip(catalog.ids, catalog.collection.paths, strict=True)):
-            path, (boxes, names) = (
-                catalog.copy(number)[0],
-                _corrected(edges[found.get(name, [])], marked.get(image), counter),
-            )
-            taken = _claimed(boxes, _middles(kept.get(image, [])))
-            fresh = {_name(path, boxes[at]): at for at in range(len(boxes)) if at not in taken}
-            table |= dict.fromkeys(
-                (path, *box) for box in [*kept.get(image, []), *map(boxes.__getitem__, fresh.values())]
-            )
-            classes |= {box: names[at] for box, at in fresh.items() if names[at]}
-        if not table:
-            raise InputError("No object was found. Click more of them.")
-        columns = dict(zip(("path", *EDGES), map(np.array, zip(*table, strict=True)), strict=True))
+            path, own = catalog.copy(number)[0], edges[found.get(name, [])].astype(int).tolist()
+            boxes = _corrected(own, kept.get(image, []), marked.get(image), counter)
+            table += [(path, *_middles([list(box)])[0], *box) for box in boxes] or [(path, *[np.nan] * 6)]
+            classes |= {_name(path, box): label for box, label in boxes.items() if label}
+        columns = dict(zip(("path", "x", "y", *EDGES), map(np.array, zip(*table, strict=True)), strict=True))
         with project.outputs.folder(folder).writing(BOXES) as partial:
             write_table(partial, columns | {"found_in": [catalog.source] * len(table)})
         return classes if counter.classes[1:] else {}
@@ -152,25 +144,23 @@ class ClickSession:
 
 
 def _corrected(
-    edges: np.ndarray, marks: MarkedImage | None, counter: Counter
-) -> tuple[list[list[int]], list[str]]:
+    found: list[list[int]], kept: list[list[int]], marks: MarkedImage | None, counter: Counter
+) -> dict[tuple[int, ...], str]:
     """Return the boxes of an image's objects as the page shows them, with the class of each clicked one."""
-    found = edges.astype(int).tolist()
+    replaced = _claimed(found, _middles(kept))
+    boxes = [*kept, *(box for place, box in enumerate(found) if place not in replaced)]
     if not marks:
-        return found, [""] * len(found)
-    points = np.column_stack([marks.x, marks.y])
-    claimed, half = _claimed(found, [*points, *marks.misses]), np.array([-0.5, 0.5])[:, None] * counter.width
-    boxes = [
-        np.clip(point + half, 0, marks.raster.size).round().astype(int).ravel().tolist()
-        if place is None
-        else found[place]
-        for point, place in zip(points, claimed, strict=False)
-    ]
-    for place, (x, y) in enumerate(_middles(found)):
+        return dict.fromkeys(map(tuple, boxes), "")
+    points, objects = np.column_stack([marks.x, marks.y]), {}
+    claimed, half = _claimed(boxes, [*points, *marks.misses]), np.array([[-0.5], [0.5]]) * counter.width
+    for point, place, label in zip(points, claimed, marks.labels, strict=False):
+        around = np.clip(point + half, 0, marks.raster.size).round().astype(int).ravel().tolist()
+        objects[tuple(around if place is None else boxes[place])] = counter.classes[label]
+    for place, (x, y) in enumerate(_middles(boxes)):
         is_confirmed = any(0 <= x - a[0] < a[2] and 0 <= y - a[1] < a[3] for a in marks.areas or ())
-        boxes += [] if is_confirmed or place in claimed else [found[place]]
-    names = [counter.classes[label] for label in marks.labels]
-    return boxes, names + [""] * (len(boxes) - len(names))
+        if place not in claimed and (place < len(kept) or not is_confirmed):
+            objects.setdefault(tuple(boxes[place]), "")
+    return objects
 
 
 def _claimed(boxes: list[list[int]], points: Any) -> list[int | None]:
@@ -197,7 +187,7 @@ def _widths(edges: np.ndarray) -> np.ndarray:
     return (edges[:, 2:] - edges[:, :2]).mean(1)  # type: ignore[no-any-return]
 
 
-def _name(path: str, edges: list[int]) -> str:
+def _name(path: str, edges: Sequence[int]) -> str:
     file, region = parse_region(path)
     left, top, right, bottom = edges
     return (region or Region())._replace(box=(left, top, right - left, bottom - top)).name(file)

@@ -35,7 +35,7 @@ from directcopy.page.start import Startup
 from directcopy.page.training import AWAITS_TRAINING, train_meanwhile
 from directcopy.tasks.context import Flags, open_context, whole_number
 
-_OF_WHOLE_IMAGES = {"task", "tile", "overlap", "include", "exclude", "sample"}
+_OF_WHOLE_IMAGES = {"tile", "overlap", "include", "exclude", "sample"}
 
 
 def label(
@@ -147,7 +147,7 @@ def _opened_objects(
     """Open the project of the found objects. With no model named, it adapts one of its own to them."""
     flags = {name: value for name, value in options.items() if name not in _OF_WHOLE_IMAGES}
     model = None if kind_of(model) else model  # a saved classifier knows the classes of whole images
-    return _opened(model, out / BOXES, out, start, lambda: None, labels or None, flags)
+    return _opened(model, out / BOXES, out, start, lambda: None, labels or None, flags | {"task": "class"})
 
 
 @contextmanager

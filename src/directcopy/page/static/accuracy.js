@@ -33,7 +33,7 @@ function bar([value, low, high], most = 100) {
 }
 
 function table(heading, note, rows) {
-  const most = Math.max(...rows.map(([, interval]) => interval[2] ?? 0));
+  const most = Math.max(...rows.map(([, interval]) => (typeof interval === "string" ? 0 : interval[2])));
   const cells = (interval) =>
     typeof interval === "string"
       ? element("td.range", { colSpan: 3 }, interval)
