@@ -11,6 +11,7 @@ from PIL import Image
 from sklearn.linear_model import Ridge
 
 import directcopy
+from directcopy.encoder.encoder import reshaped
 from directcopy.encoder.head_file import load_head
 from directcopy.encoder.networks.student import HASHED
 from directcopy.tasks.classify.distilling.learning import fit_trust
@@ -75,6 +76,11 @@ def test_an_audit_checks_a_student_and_other_labels_are_refused(cli, here, few):
     ):
         status, _, said = cli(*line.split())
         assert (status, "is distilled, and cannot learn" in said) == (2, True)
+    for line in (
+        "train data --init fast.safetensors --out t",
+        "embed fast.safetensors data --size 48 --out e.npz",
+    ):
+        assert "distilled" in cli(*line.split()).refusal
     with pytest.raises(directcopy.InputError, match="is distilled"):
         directcopy.Classifier.load("fast.safetensors").partial_fit(["data/red/00.png"], ["blue"])
 
@@ -125,6 +131,28 @@ def test_a_label_does_not_come_back_through_the_teachers_answers_for_its_neighbo
     learned = head.learned(images.digests, head.places(images.stored))
     assert (learned.guesses >= 0).all()
     assert np.mean(learned.guesses == truth) < 0.65
+
+
+def test_the_teachers_audit_is_not_blind_on_images_that_the_student_never_saw(here, tinted_run):
+    """The student sees another size, so it cannot know those images by their hashes."""
+    assert directcopy.classify("fast.safetensors", "data", "audit.csv").new_images
+    audited = [row["path"] for row in csv.DictReader(Path("audit.csv").read_text().splitlines())]
+    start = reshaped(directcopy.load(tinted_run), 28)
+    directcopy.distil("slow.safetensors", "data", "new.safetensors", from_=start, exclude=audited)
+    result = directcopy.classify("new.safetensors", "data", "audit.csv")
+    assert (result.new_images, "may have learned from the audit" in result.no_estimate) == (None, True)
+    fresh = answered(directcopy.pick("new.safetensors", "data", 30, audit=True))
+    assert directcopy.classify("new.safetensors", "data", fresh).new_images
+
+
+def test_the_images_that_taught_a_student_get_the_confidence_that_an_audit_tests(here):
+    head, images = load_head(Path("fast.safetensors"), Head), directcopy.embed("fast.safetensors", "data")
+    _, guesses, left_out = head.learned(images.digests, head.places(images.stored))
+    by_heart = head.predict(images.vectors).probabilities
+    same = guesses == by_heart.argmax(1)
+    assert by_heart.max(1)[same] != pytest.approx(left_out[same], abs=1e-3)
+    shown = directcopy.classify("fast.safetensors", "data").confidence
+    assert shown[same] == pytest.approx(left_out[same], abs=1e-3)
 
 
 def test_the_scores_are_those_of_ridge_regression(files, tinted, monkeypatch, tinted_run, tmp_path):

@@ -244,6 +244,8 @@ def reshaped(encoder: Encoder, size: Size | None = None, resize: Resize | None =
     size, format = size or encoder.size, replace(encoder.format, resize=resize or encoder.format.resize)
     if (size, format) == (encoder.size, encoder.format):
         return encoder
+    if size != encoder.size and isinstance(encoder.backbone, Student):
+        raise InputError(f"This network was distilled at {shown(encoder.size)}. Leave --size out.")
     if size != encoder.size and (encoder.adapter or isinstance(encoder.backbone, Joined)):
         raise InputError(
             f"This encoder was adapted at {shown(encoder.size)}, and fits no other size. Leave --size out, "

@@ -17,6 +17,7 @@ from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.file import is_encoder
 from directcopy.encoder.model import open_model
 from directcopy.encoder.networks.backbones import feature_width, random_backbone, timm_config
+from directcopy.encoder.networks.student import Student
 from directcopy.encoder.weights import load_weights, read_weights
 
 
@@ -81,6 +82,8 @@ def open_start(s: Settings) -> InitialWeights:
         return InitialWeights(file=path, weights=read_weights(path))
     model = open_model(path)
     encoder = model.encoder
+    if isinstance(encoder.backbone, Student):
+        raise InputError(f"{path} is distilled. Give --init a run folder, or a pretrained model.")
     if encoder.adapter:
         if not model.run:
             raise InputError(f"{path} has an adapter, which `train` cannot keep. Give --init its run folder.")

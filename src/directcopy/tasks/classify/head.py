@@ -16,7 +16,7 @@ from directcopy.encoder.head_file import StoredHead, tensors_of
 from directcopy.tasks.classify.confidence import Trust
 from directcopy.tasks.classify.fitting import Weights
 from directcopy.tasks.classify.links import LINKS, Link, Softmax
-from directcopy.tasks.classify.memory import Memory
+from directcopy.tasks.classify.memory import Memory, TeacherLabels
 from directcopy.tasks.classify.novelty import NoveltyDetector, have_shifted, novel_images
 from directcopy.tasks.input_description import InputDescription, exceeds_own_rate
 from directcopy.vectors.anchor_graph import AnchorIndex, AnchorNeighbours, locate
@@ -65,6 +65,7 @@ class Head(nn.Module):
         input, unknown_rate: The images that it was fitted to, and the share of them that were `unknown`.
         audit: What an audit found of its accuracy, as JSON.
         distilled: Whether it learned another classifier's answers. Its memory then only serves an audit.
+        teacher_labels: For a distilled one, further images that an audit must not take for new.
     """
 
     kind: ClassVar[str] = "classifier"
@@ -83,9 +84,10 @@ class Head(nn.Module):
         link: Link = Softmax(),  # noqa: B008
         answers: Sequence[str] = (),
         distilled: bool = False,
+        teacher_labels: TeacherLabels | None = None,
     ) -> None:
         super().__init__()
-        self.distilled = distilled
+        self.distilled, self.teacher_labels = distilled, teacher_labels
         self.link, self.task, self._answers = link, link.task, [] if link.task == "class" else list(answers)
         self.classes, self._locators = list(classes), nn.ModuleList(indexes)
         self.weights, self.detector, self.memory = weights, detector, memory
@@ -180,6 +182,7 @@ class Head(nn.Module):
             tensors |= {f"{at}.{name}": value for name, value in block.items()}
         facts = {"classes": self.classes, "unknown_rate": self.unknown_rate, "audit": self.audit}
         facts |= {"task": self.task, "answers": self._answers, "distilled": self.distilled}
+        facts |= {"teacher_labels": self.teacher_labels.to_dict()} if self.teacher_labels else {}
         return StoredHead(facts | {"input": self.input.to_dict()}, tensors)
 
     @classmethod
@@ -205,4 +208,5 @@ class Head(nn.Module):
                 if name in facts
             },
             link=stored.part("link", LINKS[facts.get("task", "class")]),
+            teacher_labels=TeacherLabels.from_dict(known) if (known := facts.get("teacher_labels")) else None,
         )

@@ -6,20 +6,23 @@ vectors are in the head already, so only their lengths are added.
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from directcopy.data import Collection
+from directcopy.core.sizes import Size, as_size
+from directcopy.data import Collection, PixelFormat
 from directcopy.data.items import Item, as_items
+from directcopy.data.preprocess import prepare_all
 from directcopy.encoder.embedding.embeddings import Embeddings, StoredRows
 from directcopy.tasks.classify.audit_results import Guesses
 from directcopy.vectors.anchor_graph import AnchorGraph, AnchorIndex
 from directcopy.vectors.grouping import merge_groups
 
 _MOST_BESIDE_ANCHORS = 20_000  # labelled images whose vectors are kept
+_DECODED_AT_ONCE = 64
 
 
 class Memory(NamedTuple):
@@ -64,6 +67,32 @@ class Memory(NamedTuple):
             StoredRows(x.__getitem__, np.arange(count), x.shape[1:]) for x in (vectors, noise)
         )
         return Embeddings(collection, stored, sketches, digests, np.zeros((count, 2), like.sizes.dtype))
+
+
+class TeacherLabels(NamedTuple):
+    """The labelled images of a distilled classifier's teacher that the copy never saw.
+
+    Their labels reach it all the same, through the teacher's answers for the images around them.
+    """
+
+    size: Size  # at which the teacher hashed their pixels
+    format: PixelFormat
+    digests: list[int]
+
+    def among(self, images: Collection) -> np.ndarray:
+        """Return whether each image is one of them."""
+        found, digests = np.zeros(len(images), bool), np.array(self.digests, np.int64)
+        for at in range(0, len(images) if self.digests else 0, _DECODED_AT_ONCE):
+            some = prepare_all(images.select(slice(at, at + _DECODED_AT_ONCE)), self.size, self.format)
+            found[at + np.flatnonzero(some.readable)] = np.isin(some.digests.view(np.int64), digests)
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._asdict() | {"format": self.format.to_dict()}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "TeacherLabels":
+        return cls(as_size(stored["size"]), PixelFormat.from_dict(stored["format"]), stored["digests"])
 
 
 def remember(

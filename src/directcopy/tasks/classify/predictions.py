@@ -309,6 +309,8 @@ class SavedPredictions(Predictions):
             task, head.classes, head.answers, head.weights, head.link, places, images, labels, examples
         )
         self._learned = head.learned(images.embedded.digests[: images.own], places)
+        if head.distilled:
+            self._allow_for_the_lesson()
         if reason := head.unlike(images.embedded.select(np.arange(images.own)), places):
             self.unlike = (
                 f"These images are unlike those that the classifier was fitted to: {reason}. So its earlier "
@@ -316,6 +318,23 @@ class SavedPredictions(Predictions):
             )
         elif head.audit:
             self.assessment.carry(head.audit)
+
+    def _allow_for_the_lesson(self) -> None:
+        """Keep what a distilled classifier has learned out of its confidences and its audit.
+
+        It is too sure of the images that it learned from, so these get the confidence that they had when they
+        were left out. An audit has no blind guess for the other images that its teacher had labels for.
+        """
+        (is_learned, guesses, confidence), images = self._learned, self.images
+        rows = np.flatnonzero(guesses >= 0)
+        as_other_guess = np.minimum(confidence[rows], 1 - confidence[rows])
+        self.confidence[rows] = np.where(
+            guesses[rows] == self.guesses[rows], confidence[rows], as_other_guess
+        )
+        audit = [at for at, label in images.of_own_pictures(self.labels).items() if label.chosen == AUDIT]
+        if (unseen := self._head.teacher_labels) and audit:
+            is_known = unseen.among(images.embedded.collection.select(np.array(audit)))
+            is_learned |= np.isin(images.original[: images.own], np.array(audit)[is_known])
 
     @property
     def learned(self) -> np.ndarray:

@@ -43,11 +43,16 @@ class Candidate(NamedTuple):
     general: slice  # the features that `unknown` goes by
 
 
-def candidates(teacher: Encoder, model: ModelLike | None, size: Size | None) -> list[Candidate]:
-    """Return each network at the largest size that is cheap enough, and the first also at a smaller one."""
+def candidates(
+    teacher: Encoder, model: ModelLike | None, size: Size | None, turned: bool = False
+) -> list[Candidate]:
+    """Return each network at the largest size that is cheap enough, and the first also at a smaller one.
+
+    Beside it stands one network that the teacher trained: the last if `turned`, and otherwise the first.
+    """
     budget = _SHARE * multiplications(teacher, teacher.channels, teacher.size)
     parts = teacher.backbone.parts[1:] if isinstance(teacher.backbone, Joined) else []
-    trained = [part for part in parts if not is_timm(part.layout.backbone)]
+    trained = [part for part in parts if not is_timm(part.layout.backbone)][:: -1 if turned else 1]
     own = [part for part in trained if multiplications(part, teacher.channels, teacher.size) < budget][:1]
     if not (model or size) and budget < _SMALLEST**2 * min(NETWORKS.values()) / 4:
         raise InputError(

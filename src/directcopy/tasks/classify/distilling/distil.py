@@ -22,6 +22,7 @@ from directcopy.tasks.classify.distilling.candidates import candidates
 from directcopy.tasks.classify.distilling.learning import best, best_trial, learn
 from directcopy.tasks.classify.distilling.lesson import Lesson, blind_folds
 from directcopy.tasks.classify.head import Head
+from directcopy.tasks.classify.memory import TeacherLabels
 from directcopy.tasks.classify.opening import open_session, saved_head
 from directcopy.tasks.classify.predictions import Predictions
 from directcopy.tasks.classify.session import Session
@@ -105,13 +106,16 @@ def distil(
         raise InputError("Name the .safetensors file to write as `out`.")
     with open_context(classifier, device, strict, quiet, flags, outputs) as context:
         teacher, collection = _teacher(context), _images(context, data)
-        options = candidates(context.encoder, from_, wanted)
+        options = candidates(context.encoder, from_, wanted, _leans_on_turned(teacher))
         session = open_session(context, collection, None, teacher)
         lesson = _lesson(teacher, session.required_predictions(), context)
         trials = [best_trial(option, lesson) for option in options]
         with progress.task("Fitting the teacher without some labels", 1):
             folds = list(blind_folds(lesson, Session(context.model, session.images)))
         encoder, head, taught, copied = learn(chosen := best(trials), lesson, folds)
+        if memory := teacher.memory:
+            unseen = np.setdiff1d(memory.digests[memory.labels >= 0], session.images.digests.view(np.int64))
+            head.teacher_labels = TeacherLabels(context.spec.size, context.spec.format, unseen.tolist())
         if context.group.first:
             save_head(outputs, path, encoder, head)
         with progress.task("Measuring the speed", 1):
@@ -151,6 +155,12 @@ def _teacher(context: Context) -> Head:
     if head.distilled:
         raise InputError(f"{context.model.name} is distilled already. Name the classifier that taught it.")
     return head
+
+
+def _leans_on_turned(teacher: Head) -> bool:
+    """Return whether it weighs the network that `adapt` trained on turned views above the upright one."""
+    norms = [float(weights.norm()) for weights in teacher.weights.own[2:]]
+    return len(norms) == 2 and norms[1] > norms[0]
 
 
 def _images(context: Context, data: Data) -> Collection:
