@@ -18,7 +18,7 @@ from directcopy.adapting import blend, features, fitting, pairs, plan
 from directcopy.adapting import run as recipe
 from directcopy.adapting.options import Options
 from directcopy.core.process_group import ALONE
-from directcopy.data import PixelFormat, open_collection
+from directcopy.data import PixelFormat, cache, open_collection
 from directcopy.encoder import pretrained
 from directcopy.encoder.embedding import loop
 from directcopy.encoder.encoder import Encoder, content_key, parts_of, with_adapter
@@ -273,6 +273,18 @@ def test_labels_give_a_larger_share_to_the_block_that_is_clearly_better():
 
     chosen, scores = blend.choose(blend.USUAL, are_right)
     assert (chosen, scores[blend.USUAL]) == (blend.USUAL._replace(turned=0.3), 50)
+
+
+@pytest.mark.usefixtures("fresh_cache")
+def test_a_damaged_network_in_the_cache_is_trained_again(tinted, same_weights):
+    images = open_collection(tinted / "test")
+    job = recipe.Job(images, 16, [], None, Options(), torch.device("cpu"), ALONE, 0, None)
+    settings = {"backbone": "tiny", "steps": 1, "size": 16, "batch_size": 8, "report": False}
+    first = networks._in_the_cache(images, settings, job, np.inf).encoder
+    [entry] = [entry for entry in cache.entries() if entry.kind == "trained"]
+    assert entry.source == str(images.source)
+    (entry.path / "checkpoint.pt").write_bytes(b"torn")
+    assert same_weights(networks._in_the_cache(images, settings, job, np.inf).encoder, first)
 
 
 def test_images_that_teach_a_network_nothing_are_adapted_without(models, caplog):

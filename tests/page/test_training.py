@@ -29,6 +29,10 @@ def test_the_networks_join_later_and_change_neither_labels_nor_the_audit(
         patch.setattr(networks, "train_run", lambda *_, **__: exec("raise KeyboardInterrupt"))
         train_meanwhile(client.project, "cpu")
 
+    client = start(tinted / "train" / "red", None)  # too few to adapt to
+    train_meanwhile(client.project, "cpu")
+    assert directcopy.load(client.folder / "run").adapter
+
     client = start(tinted / "train", None)
     session, labels = client.project.session, client.labels()
     audit, before = session.audit(20), session.predictions()

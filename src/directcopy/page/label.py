@@ -225,5 +225,8 @@ def _adapt(
     show()
     from directcopy.tasks.fit.adapt import adapt  # it is slow to import, and only a first start needs it
 
-    encoder = adapt(data, run, steps=0, overwrite=True, quiet=True, **options)
-    RunFolder(run).record(**{AWAITS_TRAINING: bool(encoder.adapter)})
+    try:
+        adapt(data, run, steps=0, overwrite=True, quiet=True, **options)
+    finally:  # the run is whole before its report is written
+        if (folder := RunFolder(run)).holds_record() and folder.about().get("summary", {}).get("adapted"):
+            folder.record(**{AWAITS_TRAINING: True})

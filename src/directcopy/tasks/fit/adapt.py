@@ -74,7 +74,7 @@ def adapt(
         size, resize: The size at which the model sees each image, and how an image is brought to it.
         augment: The kind of images: "photos", "overhead", "symbols" or "colour".
         alpha, eta: The paper's α and η. A smaller α, or a larger η, drops more of the features.
-        steps: For each of the two small networks, in place of what `minutes` allow. 0 trains none.
+        steps: For each of the two small networks, if `minutes` leave time for them. 0 trains none.
         seed: Another number gives other random choices.
         precision: The number format in which the encoder embeds images, now and later. By default "auto".
         overwrite: Replace a run that is in `out`.

@@ -4,22 +4,26 @@ Digits and X-rays have an up, and cells and radar have none. A network of the wr
 nothing, and only labels could tell which that is.
 """
 
+from contextlib import ExitStack
 from typing import Any
 
+from directcopy import __version__
 from directcopy.adapting.plan import network_images, network_minutes
 from directcopy.adapting.run import Job
 from directcopy.core import progress
 from directcopy.core.config.layers import request
 from directcopy.core.device import working_cores
 from directcopy.core.errors import CollapseError, InputError
+from directcopy.core.files import cache_folder
 from directcopy.core.sizes import Size, area, scaled
-from directcopy.data import Collection, cache_folder
+from directcopy.data import Collection, cache
 from directcopy.data.items import hash64, listing_key
 from directcopy.encoder.encoder import Encoder
 from directcopy.encoder.run_folder import CONFIG, RunFolder
 from directcopy.training.run import Outcome, train_run
 from directcopy.vectors.arrays import seeded_rows
 
+LEFT_OUT = "The small networks are left out"
 _PRESETS = ("symbols", "overhead")  # upright and turned
 _SCALES = {"large": 60, "medium": 10, "small": 0}  # with the minutes on one core that each needs
 _CORES_OF_A_GPU = {"cuda": 100, "mps": 10}
@@ -51,11 +55,16 @@ def train_networks(job: Job, size: Size, deadline_share: float) -> list[Encoder]
         deadline = job.deadline(deadline_share / (len(_PRESETS) - len(networks)))
         own = settings | {"augment": preset, "backbone": f"{scale}-grid{suffix}"}
         try:
-            outcome = _in_the_cache(collection, own, options.device, deadline)
-        except (CollapseError, InputError) as error:
-            if options.strict and isinstance(error, InputError):
+            outcome = _in_the_cache(collection, own, job, deadline)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("Stopped. The same command goes on from here.") from None
+        except CollapseError:  # its advice is for the flags of `train`
+            progress.warn(f"{LEFT_OUT}, since their training collapsed on these images.")
+            return []
+        except InputError as error:
+            if options.strict:
                 raise
-            progress.warn(f"The small networks are left out, since they could not be trained. {error}")
+            progress.warn(f"{LEFT_OUT}, since they could not be trained. {error}")
             return []
         if not outcome.finished and (overrun := "training was cut short") not in job.overruns:
             job.overruns.append(overrun)
@@ -63,10 +72,26 @@ def train_networks(job: Job, size: Size, deadline_share: float) -> list[Encoder]
     return networks
 
 
-def _in_the_cache(images: Collection, settings: dict[str, Any], device: str, deadline: float) -> Outcome:
-    """Train in the cache folder, so that a killed `adapt` goes on from its checkpoint."""
-    key = hash64(repr((listing_key(images.items), settings, device, working_cores())).encode())
-    run = RunFolder(cache_folder() / "trained" / f"{key:016x}")
-    asked = request(None, ({} if CONFIG in run.existing() else settings) | {"device": device})
-    with progress.only_tasks():
-        return train_run(images, run.path, asked, resume=True, deadline=deadline)
+def _in_the_cache(images: Collection, settings: dict[str, Any], job: Job, deadline: float) -> Outcome:
+    """Train in the cache folder, so that a killed `adapt` goes on from its checkpoint.
+
+    A second `adapt` of the same images waits for this one, and then finds its network there.
+    """
+    device, group = job.options.device, job.group
+    named = listing_key(images.items), settings, device, working_cores(), group.size, __version__
+    name = f"{hash64(repr(named).encode()):016x}"
+
+    def train(asked: dict[str, Any]) -> Outcome:
+        with progress.only_tasks():
+            wanted = request(None, asked | {"device": device})
+            return train_run(images, run.path, wanted, resume=True, deadline=deadline)
+
+    with ExitStack() as held:
+        group.on_first(lambda: held.enter_context(cache.holding("trained", name, images.source)))
+        run = RunFolder(cache_folder() / "trained" / name)
+        if group.on_first(lambda: CONFIG in run.existing()):
+            try:
+                return train({})
+            except InputError:  # the entry is damaged, or other files can be read than last time
+                group.on_first(run.clear)
+        return train(settings)
