@@ -19,6 +19,13 @@ The peer's crop helps on solar. By ridge regression from five labels a class, ov
 images, the peer scores 71.0, and DINOv2-S in int8 71.1 on that crop. On whole images it scores 67.3 in int8
 and in float32, and 68.0 at 308 pixels.
 
+These did not pay, on the training images of radar, knees, eurosat, histology, malaria and the demo's digits,
+from five labels a class (seed 0). At a share of a half, a turned network alone is 26 points behind an upright
+one on the digits, and 8 ahead on radar. One block for both networks loses 6 more on the digits than two. An
+adapter on a trained block is no better than whitening it, and a round of self-training adds 0.1 to 0.8, but 4
+on the digits. With its full weight among the adapter's inputs, the upright network costs eurosat 2 points.
+With a sixteenth of that, the digits lose 21.
+
 Training the last blocks does not beat the adapter, so `adapt` does not offer it. These single runs are cross-
 validated on training images, with κ = 0.1 and the adapted block alone, from 1, 5 and all labels a class:
 
@@ -142,10 +149,14 @@ def timed(folder: Path) -> list[object]:
         adapted = command("adapt", folder, "--out", run, cache=cache)
         embedded = command("embed", run, folder, "--out", run / "vectors.npz", cache=cache)
     peer = process([sys.executable, frozen_peer.__file__, folder], {}).result
+    paths = sorted(path.relative_to(folder).as_posix() for path in folder.glob("*/*/*"))
+    splits, names = np.array([path.split("/")[:2] for path in paths]).T
+    theirs = accuracies(frozen_peer.vectors(folder, paths, OUT), (), names, splits == "train")
     return [
         f"{adapted.seconds:.0f} + {embedded.seconds:.0f}" + ", overran" * adapted.result["overran"],
         round(peer["loading"] + embedded.result["images"] / peer["speed"]),
         max(adapted.megabytes, embedded.megabytes),
+        round(theirs["ridge, 5"], 1),
     ]
 
 
@@ -212,7 +223,9 @@ def main() -> None:
     }
     if args.timed:
         rows = [[name, *timed(folder)] for name, folder in folders.items()]
-        return print(table(["", "adapt + embed, s", "the peer's embedding, s", "peak MB"], rows))
+        return print(
+            table(["", "adapt + embed, s", "the peer's embedding, s", "peak MB", "the peer's ridge, 5"], rows)
+        )
     os.environ["DIRECTCOPY_CACHE"] = str(args.cache)
     results: dict[float, dict[str, list[dict[str, Any]]]] = {minutes: {} for minutes in args.minutes}
     for seed, minutes, name in itertools.product(range(args.seeds), args.minutes, folders):
