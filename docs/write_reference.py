@@ -73,15 +73,11 @@ def own_entries(name: str, parser: argparse.ArgumentParser) -> Iterator[str]:
         yield "- The flags of `train` change the recipe."
 
 
-def experiments(parser: argparse.ArgumentParser) -> Iterator[str]:
-    """A flag that most experiments share is listed once."""
-    each = {name: arguments(own) for name, own in subcommands(parser).items()}
-    counts = Counter(entry(action) for flags in each.values() for action in flags.values())
-    shared = [line for line, count in counts.items() if count > 2]
-    yield "\n".join(shared)
-    for name, own in subcommands(parser).items():
-        yield f"`directcopy theory {name}`: {own.description}"
-        yield "\n".join(line for line in map(entry, each[name].values()) if line not in shared)
+def experiments(parser: argparse.ArgumentParser) -> str:
+    lines = [f"- `{name}`: {own.description}" for name, own in subcommands(parser).items()]
+    return "\n".join(
+        [*lines, "", "Each lists its flags with `--help`. [theory.md](theory.md) explains the symbols."]
+    )
 
 
 def commands_page() -> str:
@@ -100,7 +96,7 @@ def commands_page() -> str:
             ["directcopy", name, *map(spelled, needed), *["EXPERIMENT"] * bool(subcommands(parser))]
         )
         parts += [f"## {name}", f"`{usage}`: {parser.description}"]
-        parts += experiments(parser) if subcommands(parser) else ["\n".join(own_entries(name, parser))]
+        parts.append(experiments(parser) if subcommands(parser) else "\n".join(own_entries(name, parser)))
     return "\n\n".join(parts) + "\n"
 
 
