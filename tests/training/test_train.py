@@ -24,7 +24,7 @@ def test_the_run_folder(cli, shapes, tmp_path):
     assert rows[-1]["effective_rank"] == pytest.approx(summary["effective_rank"], abs=0.01)
     assert torch.load(run / "checkpoint.pt", weights_only=True)["step"] == 5
     with safe_open(run / "encoder.safetensors", "pt") as file:
-        assert file.metadata()["format_version"] == "4"
+        assert file.metadata()["format_version"] == "5"
     assert "<html" in (run / "report.html").read_text("utf-8")
     assert [path.name for path in run.glob(".*")] == [".directcopy.jsonl"]  # no lock, and nothing partial
 
