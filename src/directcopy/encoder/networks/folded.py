@@ -52,7 +52,8 @@ def fold(network: nn.Module) -> None:
     from timm.layers import BatchNormAct2d
 
     for parent in list(network.modules()):
-        for (name, layer), (next_name, norm) in itertools.pairwise([*parent.named_children(), ("", None)]):
+        children: list[tuple[str, Any]] = [*parent.named_children(), ("", None)]
+        for (name, layer), (next_name, norm) in itertools.pairwise(children):
             if (
                 type(layer) is not nn.Conv2d
                 or layer.padding_mode != "zeros"

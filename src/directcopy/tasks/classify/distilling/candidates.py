@@ -76,7 +76,7 @@ def _sources(teacher: Encoder, model: ModelLike) -> list[Source]:
 
 
 def _usual_sources(teacher: Encoder) -> Iterator[Source]:
-    faults = []
+    faults: list[NoWeights] = []
     for at, name in enumerate(NETWORKS):
         try:
             yield from _sources(teacher, name) if at - len(faults) < 2 else ()

@@ -213,4 +213,6 @@ def _memory(
     for fold, chances in zip(folds, held_out[1:], strict=True):
         confidence[fold.rows], guesses[fold.rows] = chances[fold.rows].max(1)
     fields = (digests.view(np.int64), lesson.groups, lesson.chances.argmax(1), guesses, confidence)
-    return Memory(*(torch.as_tensor(field)[order] for field in fields), torch.zeros(0), torch.zeros(0))
+    return Memory._make(
+        [*(torch.as_tensor(field)[order] for field in fields), torch.zeros(0), torch.zeros(0)]
+    )

@@ -77,7 +77,8 @@ class Lesson(NamedTuple):
 
     def problem(self, rows: np.ndarray, folds: Sequence[Fold] = ()) -> Problem:
         """Pose the regression for these images, with further columns for each of the `folds`."""
-        targets = torch.cat([each.chances[rows] for each in (self, *folds)], 1) - 1 / self.chances.shape[1]
+        chances = [self.chances, *(fold.chances for fold in folds)]
+        targets = torch.cat([each[rows] for each in chances], 1) - 1 / self.chances.shape[1]
         together = rows_of_groups(torch.from_numpy(self.groups[rows]))
         return Problem(targets, torch.ones(len(rows), dtype=torch.float64), together)
 
