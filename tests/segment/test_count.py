@@ -1,6 +1,7 @@
 """`count` on drawn discs, whose places, classes and sizes are known."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -75,6 +76,24 @@ def test_the_objects_are_data_whose_labels_are_only_guesses(world):
     assert (marks.classes, len(marks.images)) == (list(KINDS), 5)
 
 
+def test_blank_labels_are_a_class_and_double_clicks_count_once(world):
+    folder, _, clicks, _ = world
+    clicks = clicks.assign(label=clicks.label.replace("usual", ""))
+    twice = pd.concat([clicks.assign(x=clicks.x + 1, y=clicks.y - 2), clicks])
+    marks = read_object_marks(twice, open_collection(folder / "images"))
+    assert marks.classes == ["large", "object"]
+    read = [
+        (x - 0.5, label) for image in marks.images for x, label in zip(image.x, image.labels, strict=True)
+    ]
+    assert read == list(zip(clicks.x, clicks.label == "", strict=True))
+
+
+def test_results_among_the_images_are_no_images(world, tmp_path):
+    shutil.copytree(world[0] / "images", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(world[0] / "out", tmp_path / "project/counted")
+    assert len(open_collection(tmp_path)) == 5
+
+
 def test_a_large_image_has_no_object_twice_and_joins_the_earlier_rows(world, tmp_path, monkeypatch, cli):
     folder, truth, _, _ = world
     monkeypatch.setattr(counter, "_BLOCK", 11)
@@ -147,6 +166,7 @@ def test_boxes_need_no_labels_and_come_in_other_formats(world, tinted_run, tmp_p
     [
         ("path,x,y\n0.png,5,900", "", "outside 0.png"),
         ("path,x,y\n0.png,0.5,0.25", "", "--units fraction"),
+        (" ,Label,X,Y,Counter\n1,0.png,5,5,0", "", "--columns path=Label,x=X,y=Y,label=Counter"),
         ("path,x,y\n0.png,5,", "", "Give a number"),
         ("path,x,y\n0.png,,", "", "marks no object"),
         ("path,x,y\ngone.png,5,5", "", "gone.png, which was not found"),

@@ -1,4 +1,4 @@
-"""Listing the files under a folder, without hidden files, system files and run folders."""
+"""Listing the files under a folder, without hidden files, system files, run folders and counts."""
 
 import os
 import re
@@ -20,6 +20,7 @@ _LITTER = frozenset(
 _PLACEHOLDER = re.compile(r"\.(.+)\.icloud|(.+)\.(?:nextcloud|owncloud|cloudf?)")
 _PLACEHOLDER_SUFFIXES = ("cloud", "cloudf")
 _RUN_FILES = frozenset({"metrics.jsonl", "checkpoint.pt", "encoder.safetensors"})
+_COUNTED = frozenset({"objects.csv", "counts.csv", "overlays"})
 _STUDY_FILES = frozenset({"results.csv", "results.md", "results.png"})
 
 
@@ -90,6 +91,8 @@ def _listing(folder: str, top: bool) -> tuple[list[os.DirEntry[str]], list[str]]
     if names & {"config.toml", "run.json"} and names & _RUN_FILES:
         if top:
             raise InputError(f"{folder} is a run folder. Name the folder that holds the images.")
+        return [], []
+    if names >= _COUNTED and not top:  # its overlays would have every object counted again
         return [], []
     matches = (_PLACEHOLDER.fullmatch(name) for name in names if name.endswith(_PLACEHOLDER_SUFFIXES))
     placeholders = {match[0]: match[1] or match[2] for match in matches if match}

@@ -94,6 +94,8 @@ def spare_columns(table: "Table", at: Mapping[str, int]) -> list[int]:
 def advice(table: "Table", at: Mapping[str, int], required: Sequence[str] = ()) -> str:
     """Return two sentences that list the table's columns and offer a --columns flag to correct."""
     at = {"path": table.likeliest_path(), **at}
+    titled = {role: table.keys.index(role) for role in required if role in table.keys}
+    at |= {role: place for role, place in titled.items() if role not in at and place not in at.values()}
     spare = spare_columns(table, at)
     at |= zip([role for role in required if role not in (*at, "label")], spare, strict=False)
     if "label" not in at and spare and spare[-1] not in at.values():

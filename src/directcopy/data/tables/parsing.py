@@ -68,7 +68,7 @@ class Table(NamedTuple):
         return sum(bool(locate(self.file.parent, row.cells[place])[1]) for row in self.rows[:20])
 
     def likeliest_path(self) -> int:
-        return max(range(len(self.keys)), key=self.files_in)
+        return max(range(len(self.keys)), key=lambda place: (self.files_in(place), bool(self.keys[place])))
 
 
 def is_table(file: Path) -> bool:

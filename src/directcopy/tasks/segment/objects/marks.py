@@ -10,7 +10,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
+from directcopy.core import progress
 from directcopy.core.errors import InputError
 from directcopy.core.files import user_path
 from directcopy.data import Collection, open_collection
@@ -19,13 +21,14 @@ from directcopy.data.boxes.table import TableBoxes, box_columns, boxes_flag, rea
 from directcopy.data.decoding.picture import Box
 from directcopy.data.items import iter_items, parse_region
 from directcopy.data.raster import Raster
-from directcopy.data.tables.columns import columns_for, find_columns
+from directcopy.data.tables.columns import advice, columns_for, find_columns, spare_columns
 from directcopy.data.tables.parsing import Table, is_table, read_table
 from directcopy.data.tables.schema import AREA, NONE, UNNAMED
 from directcopy.tasks.segment.clicks import clicks_in, images_in, labels_in
 from directcopy.tasks.segment.marks import MOST_CLASSES, open_marked
 
 _WANTED = "Give --marks a table with the columns path, x and y, or boxes."
+_SAME_PLACE = 2.5  # pixels, which is less than the narrowest object
 
 
 class MarkedImage(NamedTuple):
@@ -70,6 +73,9 @@ def read_object_marks(source: Any, data: Collection, units: str | None = None) -
     else:
         marks = list(_of_boxes(source, data))
     marks = [m._replace(label=m.label.lower()) if m.label.lower() in (AREA, NONE) else m for m in marks]
+    # People name the rare objects and leave the rest blank. Only in our tables of labels is a blank unknown.
+    if not (table and {"guess", "chosen"} & set(table.keys)):
+        marks = [mark._replace(label=mark.label or UNNAMED) for mark in marks]
     objects = [mark for mark in marks if mark.edges and mark.label not in (AREA, NONE)]
     if not objects:
         raise InputError(f"{name} marks no object. Click every object in an image or two.")
@@ -91,6 +97,9 @@ def _of_clicks(table: Table, boxes: dict[str, int], data: Collection, units: str
     if not {"x", "y"} <= {*table.keys, *table.given} and (flag := boxes_flag(table)):
         raise InputError(f"{table.file} has no clicks. If it holds boxes, give {flag}")
     at = find_columns(table, ("path", "x", "y", "label"), required=("path", "x", "y"))
+    if "label" not in (*at, *table.given) and spare_columns(table, at | boxes):
+        said = f"{table.file.name} has no `label` column, so all objects are of one class."
+        progress.note(f"{said} {advice(table, at)}")
     labels, numbers = labels_in(table, at.get("label")), read_numbers(table, boxes)
     rasters = images_in(table, at["path"], [label or UNNAMED for label in labels], data)
     frames = {row: Frame(*r.size) for row, r in enumerate(rasters) if r and numbers[row]}
@@ -138,6 +147,10 @@ def _image(marks: Sequence[_Mark], classes: list[str], only_areas: bool) -> Mark
 
     placed = [mark for mark in dict.fromkeys(marks) if mark.edges]
     objects = [mark for mark in placed if mark.label not in (AREA, NONE)]
+    # Of two clicks on one spot, the later counts. Both together would say that objects are tiny.
+    edges = np.array([mark.edges for mark in objects], float).reshape(-1, 4)
+    repeated = {earlier for earlier, _ in KDTree(edges).query_pairs(_SAME_PLACE, np.inf)}
+    objects = [mark for at, mark in enumerate(objects) if at not in repeated]
     middles, sizes = middles_and_sizes(objects)
     unnamed = 0 if classes == [UNNAMED] else -1
     labels = np.array([classes.index(mark.label) if mark.label else unnamed for mark in objects], np.int64)
