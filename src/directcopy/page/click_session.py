@@ -85,7 +85,7 @@ class ClickSession:
         for image, box in self._boxes_of(labelled):
             kept.setdefault(image, []).append(box)
         marked = {self._ids[image.raster.name]: image for image in self._marks.images}
-        table, classes = list[tuple[Any, ...]](), {}
+        table, classes = list[tuple[Any, ...]](), dict[str, str]()
         for number, (image, name) in enumerate(zip(catalog.ids, catalog.collection.paths, strict=True)):
             path, own = catalog.copy(number)[0], edges[found.get(name, [])].astype(int).tolist()
             boxes = _corrected(own, kept.get(image, []), marked.get(image), counter)
