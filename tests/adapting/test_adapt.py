@@ -491,8 +491,10 @@ def test_satellite_images_gain_from_few_labels(dinov2, unpack, tmp_path):
     assert scores.trained.few_labels["1"]["mean"] > scores.start.few_labels["1"]["mean"] + 7
 
 
-def test_many_small_classes_lose_nothing(dinov2, unpack):
+def test_many_small_classes_lose_nothing(dinov2, unpack, monkeypatch):
     """The adapter alone merges them, and the frozen block keeps them apart."""
+    monkeypatch.setattr(fitting, "WIDTH", 512)  # as users have them: 96 directions cannot hold 101 classes
+    monkeypatch.setattr(plan, "VIEWS", 256)
     data = unpack("caltech", 3)
     encoder = directcopy.adapt(data, from_=dinov2, size=70, quiet=True)
     found = directcopy.embed(encoder, data)
