@@ -87,8 +87,7 @@ class Assessment:
         fitted = _renumbered(
             predictions.fitted_guesses(results.audit.pictures), predictions.answers, results.classes
         )
-        gain = predictions.gain if predictions.task.name == "class" else None
-        gained = (gain.better - gain.worse) / gain.labels if gain else 0
+        gained = (gain.better - gain.worse) / gain.labels if (gain := predictions.gain) else 0
         if not (new_images := results.new_images(outcomes, fitted, self._groups, gained)):
             return None
         independence = estimates.effective_size(np.ones(len(self._groups)), self._groups) / len(self._groups)
