@@ -9,6 +9,7 @@ from sklearn.preprocessing import normalize
 
 from directcopy.method.ridge import Problem, fit_ridge
 from directcopy.tasks.classify import fitting
+from directcopy.tasks.classify.confidence import distant_share
 from directcopy.tasks.classify.novelty import fit_novelty_detector
 from directcopy.tasks.classify.selection import facility_location
 from directcopy.tasks.explore.duplicates import search
@@ -170,3 +171,12 @@ def test_picks_reach_small_classes_that_chance_would_miss():
     )
     assert len(set(picked)) == 14
     assert set(y[picked]) == set(range(8))
+
+
+@pytest.mark.parametrize("labelled", [20, 10, 5])
+def test_the_distance_from_a_label_tells_the_share_of_classes_that_have_none(labelled):
+    rng, classes = np.random.default_rng(0), np.arange(600) % 20
+    points = torch.nn.functional.normalize(torch.tensor(np.eye(40)[classes] + rng.normal(0, 0.1, (600, 40))))
+    rows = np.flatnonzero(classes[:100] < labelled)
+    share = distant_share(points[rows], torch.tensor(classes[rows]), torch.tensor(rows), points[100:])
+    assert share == pytest.approx(1 - labelled / 20, abs=0.1)

@@ -21,7 +21,8 @@ from torch import Tensor
 
 from directcopy.adapting.blend import Mixture
 from directcopy.method.ridge import Problem, class_problem, fit_kernel, fit_ridge
-from directcopy.tasks.classify.confidence import Trust, fit_confidence
+from directcopy.tasks.classify.confidence import Trust, distant_share, fit_confidence
+from directcopy.tasks.classify.selection import joined_points
 from directcopy.tasks.classify.suspects import doubted
 from directcopy.vectors.anchor_graph import AnchorGraph, AnchorNeighbours
 from directcopy.vectors.arrays import gram, seeded_rows
@@ -35,7 +36,7 @@ RIDGES = {0.01: 0.02, 0.07: 0.13, 0.3: 0.7, 1.5: 0.15}
 INTERCEPT = 0.3  # a constant feature; it is small, so that a class gains little from having more labels
 BALANCE = 0.5  # a label weighs 1 / (the labels of its class)^BALANCE, so that small classes are not starved
 _MOST_FOR_CHOOSING, _MOST_FOR_CALIBRATING = 300, 2000  # labels
-_UNLABELLED_SCORED = 500
+_UNLABELLED_SCORED, _MOST_COMPARED = 500, 1000
 
 
 class Hyperparameters(NamedTuple):
@@ -175,12 +176,17 @@ def fit(
     unlabelled = np.setdiff1d(graph.anchored, rows)
     unlabelled = unlabelled[seeded_rows(len(unlabelled), _UNLABELLED_SCORED)]
     is_alone = np.bincount(labels)[labels] == 1
+    distant = 0.0
+    if not picked and len(rows) <= _MOST_COMPARED:  # picks and audits reach all parts of the collection
+        points, others = joined_points(graph, rows), joined_points(graph, unlabelled)
+        distant = distant_share(points, y, torch.from_numpy(groups), others)
     scale, trust = fit_confidence(
         held_out[checked].float(),
         y[checked],
         _foreign_top(sample, settings) - 1 / len(weights.bias),
         weights.logits(graph.places(unlabelled)).amax(1),
         seen_once=float(is_alone.mean()) if picked or not is_alone.all() else 0,
+        distant=distant,
     )
     # Before the trust is applied, since its even share would hide how unlikely a wrong label is.
     is_doubted = doubted((scale * held_out).softmax(1).numpy(), labels, checkable)

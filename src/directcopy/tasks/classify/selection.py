@@ -45,10 +45,10 @@ def _round(
         weights = weights / chances
     rows, weight = offered[some], torch.from_numpy(weights[some]).float()
 
-    points = _points(graph, rows)
+    points = joined_points(graph, rows)
     lowest = torch.full((size, 2), 2.0)  # each image's costs to its nearest label, and to the next
     for block in np.array_split(seen, 1 + len(seen) // 2000) if len(seen) else ():
-        lowest = _two_lowest(lowest, _cost(points @ _points(graph, block).T))
+        lowest = _two_lowest(lowest, _cost(points @ joined_points(graph, block).T))
     costs, picked, shares = _cost(gram(points)), [], (1 - _SECOND, _SECOND)
     savings = torch.tensor(shares) @ torch.stack(
         [weight @ (cost[:, None] - costs).relu_() for cost in lowest.T]
@@ -73,7 +73,7 @@ def _cost(similarity: Tensor) -> Tensor:
     return similarity.neg_().add_(1).clamp_(min=0)
 
 
-def _points(graph: AnchorGraph, rows: np.ndarray) -> Tensor:
+def joined_points(graph: AnchorGraph, rows: np.ndarray) -> Tensor:
     """Return the blocks' two descriptions of each image, side by side."""
     return normalize(
         torch.cat([part for block in graph.blocks[WITHOUT_LABELS] for part in block.features(rows)], 1)
@@ -84,7 +84,11 @@ def stood_for(graph: AnchorGraph, rows: np.ndarray) -> np.ndarray:
     """Return for how many images each of `rows` stands: itself, and those of a sample that it is nearest."""
     others = np.setdiff1d(graph.anchored, rows)
     others = others[seeded_rows(len(others), _MOST_CONSIDERED)]
-    nearest = (_points(graph, others) @ _points(graph, rows).T).argmax(1).numpy() if len(others) else others
+    nearest = (
+        (joined_points(graph, others) @ joined_points(graph, rows).T).argmax(1).numpy()
+        if len(others)
+        else others
+    )
     return 1 + np.bincount(nearest, minlength=len(rows))
 
 
@@ -94,5 +98,5 @@ def side_by_side(graph: AnchorGraph, rows: np.ndarray) -> np.ndarray:
 
     if len(rows) < 3:
         return rows
-    tree = linkage(_points(graph, rows).numpy(), "ward", optimal_ordering=len(rows) <= 300)
+    tree = linkage(joined_points(graph, rows).numpy(), "ward", optimal_ordering=len(rows) <= 300)
     return rows[leaves_list(tree)]  # type: ignore[no-any-return]
