@@ -1,7 +1,7 @@
 """What `adapt` gains over its frozen model, and what its trained networks add to its adapter.
 
     python benchmarks/adapt.py COLLECTIONS [--only eurosat solar] [--seeds 3] [--resume]
-    python benchmarks/adapt.py COLLECTIONS --only radar knees --seeds 1 --minutes 1.5 5 15 --plot FILE
+    python benchmarks/adapt.py COLLECTIONS --only radar --seeds 1 --minutes 1.5 5 10 --plot FILE
     python benchmarks/adapt.py COLLECTIONS --timed
 
 COLLECTIONS holds a folder or a tar file for each collection, with {train,test}/<class>/. `fashion` is drawn
