@@ -26,6 +26,7 @@ import runpy
 import statistics
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -38,6 +39,7 @@ from directcopy.core.outputs import Outputs
 from directcopy.data.labels import Label, Labels
 from directcopy.encoder.head_file import save_head
 from directcopy.tasks.classify.distilling.candidates import candidates
+from directcopy.tasks.classify.distilling.distil import _leans_on_turned
 from directcopy.tasks.classify.distilling.learning import best, best_trial, learn
 from directcopy.tasks.classify.distilling.lesson import Lesson
 from directcopy.tasks.classify.session import Session
@@ -78,10 +80,8 @@ def accuracy(args, name, wanted):
             context.open(data)
             for data in (*(collection(args.folder, name) / s for s in ("train", "test")), strangers)
         )
-        session, options = (
-            Session(context.model, context.embed(train)),
-            candidates(context.encoder, None, None),
-        )
+        session = Session(context.model, context.embed(train))
+        options = cache(lambda turned: candidates(context.encoder, None, None, turned))
         for shots, seed in wanted:
             rng, labels = np.random.default_rng(seed), train.labels
             rows = [rng.permutation(np.flatnonzero(labels == label))[:shots] for label in np.unique(labels)]
@@ -91,7 +91,7 @@ def accuracy(args, name, wanted):
             teacher = session.predictions().head
             predictions = Session(context.model, session.images, teacher).predictions()
             lesson = Lesson.of(teacher, predictions)
-            trials = [best_trial(each, lesson) for each in options]
+            trials = [best_trial(each, lesson) for each in options(_leans_on_turned(teacher))]
             model = (chosen := best(trials)).candidate.encoder
             encoder, student, *left_out = learn(chosen, lesson, [])
 
@@ -170,7 +170,7 @@ def onnx(args, name):
 def scale(args, name):
     originals = [file.read_bytes() for file in files_of(collection(args.folder, name) / "test", 10**6)]
     result = {}
-    with tempfile.TemporaryDirectory(dir=args.out) as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         for count in (100, 2000, args.files):
             for index in range(count):
                 variant, original = divmod(index, len(originals))
@@ -181,13 +181,13 @@ def scale(args, name):
                     parents=True, exist_ok=True
                 )
                 file.write_bytes(content)
-            cache, before = Path(scratch, f"cache-{count}"), resource.getrusage(resource.RUSAGE_CHILDREN)
+            folder, before = Path(scratch, f"cache-{count}"), resource.getrusage(resource.RUSAGE_CHILDREN)
             model = args.out / f"{name}-student.safetensors"
             done = command(
-                "classify", model, f"{scratch}/{count}", "--out", f"{scratch}/{count}.csv", cache=cache
+                "classify", model, f"{scratch}/{count}", "--out", f"{scratch}/{count}.csv", cache=folder
             )
             seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
-            stored = sum(file.stat().st_size for file in cache.glob("embeddings/*/records"))
+            stored = sum(file.stat().st_size for file in folder.glob("embeddings/*/records"))
             result[count] = {"seconds": seconds, "MB": done.megabytes, "cached bytes a file": stored / count}
             if count > 100:
                 result[count]["files a second"] = (count - 100) / (seconds - result[100]["seconds"])
