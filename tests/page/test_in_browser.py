@@ -378,8 +378,10 @@ def test_the_brush_on_a_large_image(start, tmp_path, visit):
     expect(page.locator("#detail")).to_be_visible()
     box = page.locator("#easel").bounding_box()
     x, y = round(box["x"] + box["width"] / 2), round(box["y"] + box["height"] / 2)
-    shot = page.screenshot(clip={"x": x, "y": y, "width": 40, "height": 4}, caret="initial")
-    assert np.asarray(Image.open(io.BytesIO(shot)).convert("L")).std() > 40
+    # A browser may paint a picture some frames after it has a place on the page.
+    clip = {"x": x, "y": y, "width": 40, "height": 4}
+    shots = (page.screenshot(clip=clip, caret="initial") for _ in range(100))
+    assert any(np.asarray(Image.open(io.BytesIO(shot)).convert("L")).std() > 40 for shot in shots)
 
     # Up and out of sight, across above the picture, and back in: two strokes, and nothing between them.
     drag((x, y), (x, 20), (x + 200, 20), (x + 200, y))
