@@ -12,10 +12,14 @@ from PIL import Image
 import directcopy
 
 
-def colour_on_screen(locator):
-    """The page's policy would refuse the style with which a screenshot hides the caret."""
-    shot = Image.open(io.BytesIO(locator.screenshot(caret="initial"))).convert("RGB")
-    return shot.getpixel((shot.width // 2, shot.height // 2))
+def expect_colour(locator, colour):
+    """A browser may paint a picture some frames after it has come."""
+    for _ in range(100):
+        # The page's policy would refuse the style with which a screenshot hides the caret.
+        shot = Image.open(io.BytesIO(locator.screenshot(caret="initial"))).convert("RGB")
+        if (seen := shot.getpixel((shot.width // 2, shot.height // 2))) == pytest.approx(colour, abs=2):
+            return
+    pytest.fail(f"The screen shows {seen}, and not {colour}.")
 
 
 def test_filtering_and_sorting_by_folder_name_and_a_column(start, few, visit):
@@ -119,18 +123,18 @@ def test_brightness_contrast_and_a_band_change_what_is_seen(start, tmp_path, vis
     expect(picture).to_be_visible()
     press(page, "b")
     page.get_by_role("slider", name="Brightness").fill("1")
-    assert colour_on_screen(picture) == pytest.approx((80, 160, 200), abs=2)
+    expect_colour(picture, (80, 160, 200))
     page.get_by_role("slider", name="Contrast").fill("1")
     page.get_by_label("Show").select_option(label="Green alone")
     expect(picture).to_have_attribute("src", re.compile("band=1"))
 
     page.goto(page.url.partition("#")[0] + "brush")  # the choice lasts, and holds for the brush too
     expect(page.locator("#title")).to_have_text("0.png")
-    assert colour_on_screen(page.locator("#canvas")) == pytest.approx([2 * 160 - 127.5] * 3, abs=2)
+    expect_colour(page.locator("#canvas"), [2 * 160 - 127.5] * 3)
     page.get_by_role("button", name="Brightness").click()
     page.get_by_role("button", name="Reset").click()
     expect(page.locator("#picture")).not_to_have_attribute("src", re.compile("band"))
-    assert colour_on_screen(page.locator("#canvas")) == pytest.approx((40, 80, 100), abs=2)
+    expect_colour(page.locator("#canvas"), (40, 80, 100))
 
 
 def test_any_three_of_five_deep_bands_can_be_shown(start, tmp_path, visit):
@@ -144,7 +148,7 @@ def test_any_three_of_five_deep_bands_can_be_shown(start, tmp_path, visit):
 
     def shows(picture, *bands):
         expect(picture).to_have_js_property("complete", True)
-        assert colour_on_screen(picture) == pytest.approx([0.255 * (200 * b + 100) for b in bands], abs=2)
+        expect_colour(picture, [0.255 * (200 * b + 100) for b in bands])
 
     listed(page)
     shows(picture := tile(page, 0).locator("img"), 0, 2, 4)
