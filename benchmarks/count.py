@@ -13,7 +13,13 @@ marked image shows has 0. The peer takes Otsu's threshold, fills holes, and find
 the background, as Fiji's watershed does. It is told the true width. The method was chosen on the training
 images of both collections.
 
-Speeds are by processor time, so run this on one thread. The counter's includes loading it, and writing.
+On the training images of smears, over five seeds, F1 is 91.5 and the error of a count 9.4%. Mirrored examples
+give 91.5 and 9.8%, and averaging each image with its half turn 91.7 and 9.6%. Fine features, votes for an
+offset, an MLP, a hinge loss, self-training and finer patches gained nothing either. The best threshold in
+hindsight still errs by 7 to 9%, and 15 clicked images (two seeds) give 94.2 and 6.6%. Many of the extra finds
+are cells that have no box.
+
+Speeds are by processor time, so run this on one thread. The counter's include decoding and writing.
 """
 
 import argparse
@@ -142,10 +148,19 @@ def speed(args):
         began = time.process_time()
         for _ in range(20):
             patches.of_pixels(ready)
-        bare, began = 20 / (time.process_time() - began), time.process_time()
-        images = len(directcopy.count(saved, data, out=f"{scratch}/b", quiet=True).paths)
-        whole = images / (time.process_time() - began)
-    print(f"Images a second: {whole:.2f} with loading the model, and {bare:.2f} bare: {whole / bare:.0%}.")
+        bare = 20 / (time.process_time() - began)
+
+        def timed(files):
+            began = time.process_time()
+            directcopy.count(saved, files, out=tempfile.mkdtemp(dir=scratch), quiet=True)
+            return np.array([len(files), time.process_time() - began])
+
+        few, test = timed(sorted(data.iterdir())[:10]), timed(sorted(data.iterdir()))
+        both = timed(sorted(folder.glob("*/images/*")))
+    rows = [["bare", f"{bare:.2f}", ""]]
+    for title, (images, seconds) in ((f"{test[0]:.0f}, with loading", test), ("each further", both - few)):
+        rows.append([title, f"{images / seconds:.2f}", f"{images / seconds / bare:.0%}"])
+    print(table(["images", "a second", "of the bare speed"], rows))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import codecs
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -90,7 +91,7 @@ def write_table(file: Path, columns: dict[str, Sequence[str] | np.ndarray]) -> N
 
 
 def _defused(column: str, texts: Iterable[str]) -> pa.Array:
-    return _strings(defused(column, text) for text in texts)
+    return _strings(map(cache(partial(defused, column)), texts))  # most columns have few different cells
 
 
 def _strings(texts: Iterable[str]) -> pa.Array:

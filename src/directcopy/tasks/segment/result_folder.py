@@ -29,6 +29,7 @@ from directcopy.tasks.segment.matching import is_unlike
 # A named tuple with at least `location`, `checksum`, `key`, `files`, `classes` and `unlike`. Its key changes
 # with the model, and with the image's file.
 Result = TypeVar("Result", bound=Any)
+_SHORT_TABLE = 100  # rows
 
 
 @contextmanager
@@ -152,13 +153,14 @@ class ResultFolder(ABC, Generic[Result]):
     def _write_tables(self) -> None:
         """Write the tables anew. Long ones are not due again at once, so they take little of the time."""
         began, results = time.monotonic(), list(self._results.values())
-        for name, columns in zip(self.tables, self._columns(results) if results else (), strict=False):
+        tables = self._columns(results) if results else []
+        for name, columns in zip(self.tables, tables, strict=False):
             with self.folder.writing(name) as partial:
                 write_table(partial, columns)
         for name in () if results else self.tables:
             self.folder.remove(name)
-        spent = time.monotonic() - began
-        self._tables_due = began + 20 * spent * (len(results) > 100)
+        is_long = any(len(column) > _SHORT_TABLE for columns in tables for column in columns.values())
+        self._tables_due = began + 20 * (time.monotonic() - began) * is_long
 
 
 def location(raster: Raster) -> str:
