@@ -119,6 +119,7 @@ def test_a_jpeg_2000_map_keeps_its_values_and_bands(tmp_path, bands, bits):
     pixels = np.dstack([SCENE, SCENE[::-1]])[..., :bands]
     pixels = pixels if bits == 8 else pixels.astype("u2") * 9
     data = imagecodecs.jpeg2k_encode(pixels.squeeze(), bitspersample=bits, reversible=True)
+    data = data.replace(b"cdef", b"free", 1)  # some versions declare a fourth band as alpha in this box
     (tmp_path / "a.jp2").write_bytes(data)
     np.testing.assert_array_equal(pictures(tmp_path), [np.atleast_3d(imagecodecs.jpeg2k_decode(data))])
     np.testing.assert_array_equal(pictures(tmp_path), [pixels])
@@ -210,8 +211,8 @@ def test_a_dicom_slide_is_its_finest_level(tmp_path):
 
 def write_video(file, start=0, sound=False, prepare=lambda container, stream: None):
     """Six seconds at ten frames a second, each of which is the scene moved by its number."""
-    with av.open(str(file), "w", metadata_encoding="latin-1") as container:
-        container.metadata["title"] = "Größe"
+    with av.open(str(file), "w") as container:
+        container.metadata["title"] = "Groesse"
         stream = container.add_stream(
             "libx264", rate=10, options={"x264-params": "keyint=10:b-adapt=0:log-level=-1"}
         )
@@ -227,11 +228,12 @@ def write_video(file, start=0, sound=False, prepare=lambda container, stream: No
                 noise.rate = 8000
                 container.mux(audio.encode(noise))
         container.mux(stream.encode())
+    file.write_bytes(file.read_bytes().replace(b"Groesse", "Größe 1".encode("latin-1")))
     return file
 
 
 def every_frame(file):
-    with av.open(str(file), metadata_errors="ignore") as container:
+    with av.open(str(file), **video.ANY_METADATA) as container:
         return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
 
 

@@ -44,7 +44,8 @@ def planted(tmp_path_factory):
     original.resize((80, 80)).save(first / "enlarged.jpg", quality=70)
     ImageEnhance.Brightness(original).enhance(1.15).save(first / '"><img src=x onerror=alert(2)>.png')
     shutil.copy(first / "train-1.png", root / "test" / CLASSES[1] / "leaked.png")
-    Image.fromarray(rng.integers(0, 2, (32, 32, 3), np.uint8) * 255).save(second / "static.png")
+    static = rng.integers(0, 2, (32, 32, 1), np.uint8) * np.array([255, 0, 255], np.uint8)
+    Image.fromarray(static).save(second / "static.png")
     for index in range(7):  # more than an outlier's neighbours
         Image.new("RGB", (32, 32), "yellow").save(second / f"blank-{index}.png")
     (second / f"<b>broken\u202e{'long' * 40}.png").write_bytes(b"no image")

@@ -18,6 +18,10 @@ from directcopy.data.limits import check_dimensions
 # Never a playlist, which could name other files or addresses.
 _FORMATS = "mov,mp4,m4a,3gp,3g2,mj2,avi,matroska,webm,mpeg,mpegvideo,mpegts,asf,flv,ogg,mxf"
 _SLACK = 6e-4  # names have milliseconds
+# Python 3.11 gets PyAV 18, which refuses a title that is not UTF-8. Later versions have no such option.
+ANY_METADATA: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 
 
 class Video(Reader):
@@ -27,7 +31,7 @@ class Video(Reader):
         self._container: Any = None
         with _past_damage():
             options = {"format_whitelist": _FORMATS}
-            self._container = av.open(file, "r", container_options=options, metadata_errors="replace")
+            self._container = av.open(file, "r", container_options=options, **ANY_METADATA)
         if not self._container:
             raise Unreadable(
                 "is a video that cannot be opened. If its recording was cut short, it lacks its index, and "
@@ -36,7 +40,7 @@ class Video(Reader):
         if not self._container.streams.video:
             raise Unreadable("holds no video, only sound or data")
         self._stream = self._container.streams.video[0]
-        check_dimensions(self._stream.width, self._stream.height, 3)
+        check_dimensions(self._stream.codec_context.width, self._stream.codec_context.height, 3)
         self._index()
         self._frames: Iterator[tuple[int, Any]] = iter(())
         self._last: tuple[float, Any] = (-np.inf, None)  # the newest frame, after its stamp

@@ -116,7 +116,7 @@ class _Tests(NamedTuple):
     @classmethod
     def of(cls, outcomes: Outcomes, candidates: Candidates, tolerance: float) -> "_Tests":
         thresholds = np.unique(outcomes.confidence)[::-1]
-        thresholds = np.append(thresholds[:: -(-len(thresholds) // _MOST_THRESHOLDS)][:-1], 0)
+        thresholds = np.append(thresholds[:: -(-len(thresholds) // _MOST_THRESHOLDS)][:-1], np.zeros(1))
 
         def above(confidence: np.ndarray, counts: np.ndarray) -> np.ndarray:
             first = np.searchsorted(-thresholds, -confidence)
