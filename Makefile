@@ -17,13 +17,14 @@ demo: .venv/.installed
 docs: .venv/.installed
 	$(BIN)/python docs/write_reference.py
 
+# Tests also wait for browsers and processes, so it takes three workers to fill two cores.
 test: .venv/.installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	node_modules/.bin/eslint src/directcopy/page/static
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 test-gpu: .venv/.installed-dev
 	$(BIN)/pytest -m gpu
