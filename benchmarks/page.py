@@ -5,7 +5,8 @@
 COLLECTION has a folder for each class, perhaps within train/ and test/, and RUN is adapted to it. The
 scripted user labels that collection, and knows the truth from the folders. The speeds are measured on random
 crops of its images. Embedding so many would take hours, so a cache of their own is filled with blends of the
-collection's vectors.
+collection's vectors. Times from a key are medians of ten presses. The scripted user's later seeds each leave
+out a random tenth of the images.
 """
 
 import argparse
