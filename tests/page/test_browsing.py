@@ -199,6 +199,7 @@ def test_my_label_is_right(one_wrong, visit):
     expect(tile(page, 0)).to_have_accessible_name("Labelled green")
     press(page, "Control+z")
     expect(tile(page, 0)).to_have_accessible_name("Labelled green, but looks like red")
+    look(page)  # the refit from before the undo may still come, and has no doubt
     key = page.locator(".give", has_text="green").locator("kbd").inner_text()
     press(page, key)  # giving the same class again says the same
     saved(page)
