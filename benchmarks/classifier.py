@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from labelled import Sample, arguments, samples
+from labelled import EVERY_COLLECTION, Sample, arguments, samples
 from shared import table
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import balanced_accuracy_score
@@ -26,18 +26,6 @@ from directcopy.data.labels import FIRST, LATER, Label, Labels
 from directcopy.encoder.encoder import as_input, encode
 from directcopy.encoder.head_file import save_head
 
-NAMES = (
-    "eurosat",
-    "histology",
-    "malaria",
-    "plankton",
-    "caltech",
-    "aerial",
-    "flowers",
-    "solar",
-    "radar",
-    "knees",
-)
 SMALL_CLASS, FOREIGN, EXPORTED, TIMED = 14, 40, 200, 20
 Samples = dict[str, Sample]
 
@@ -214,7 +202,7 @@ def latency(every: Samples, _: argparse.Namespace) -> str:
 
 def main() -> None:
     parts = {each.__name__: each for each in (few, suspects, unknown, saved, rounds, onnx, latency)}
-    args = arguments(__doc__, NAMES, repeats=10, parts=list(parts))
+    args = arguments(__doc__, EVERY_COLLECTION, repeats=10, parts=list(parts))
     every = dict(samples(args))
     warnings.filterwarnings("ignore", module="sklearn")  # of classes that have one label, or no test image
     for name in args.parts:

@@ -28,7 +28,7 @@ from itertools import product
 
 import numpy as np
 import torch
-from labelled import Sample, arguments, samples
+from labelled import EVERY_COLLECTION, Sample, arguments, samples
 from shared import OUT, table
 
 from directcopy.core.device import tune_process
@@ -38,18 +38,6 @@ from directcopy.tasks.classify.estimates import Interval, wilson
 from directcopy.tasks.classify.predictions import Predictions
 from directcopy.vectors.anchor_graph import AnchorNeighbours, locate
 
-COLLECTIONS = (
-    "eurosat",
-    "histology",
-    "malaria",
-    "plankton",
-    "caltech",
-    "aerial",
-    "flowers",
-    "solar",
-    "knees",
-    "radar",
-)
 KINDS = ("no audit", "new images", "guesses", "shares", "recall", "baseline", "summary", "accept")
 MOVES, MOST_ACCEPTED, SAMPLED = 6, 150, 200
 WITH_MARGIN, FLATTERY = "new images, with the split's margin", "fitted less new"
@@ -280,7 +268,7 @@ def worlds_of(whole: Sample, study: str) -> list[World]:
 
 
 def main() -> None:
-    args = arguments(__doc__, COLLECTIONS, repeats=200, study=("user", "guide", "sample"))
+    args = arguments(__doc__, EVERY_COLLECTION, repeats=200, study=("user", "guide", "sample"))
     tune_process(torch.device("cpu"))
     OUT.mkdir(exist_ok=True)
     RECORD.touch()

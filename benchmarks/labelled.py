@@ -15,6 +15,19 @@ from directcopy.encoder.embedding.embeddings import Embeddings, StoredRows
 from directcopy.encoder.encoder import with_adapter
 from directcopy.tasks.classify.session import Session
 
+EVERY_COLLECTION = (
+    "eurosat",
+    "histology",
+    "malaria",
+    "plankton",
+    "caltech",
+    "aerial",
+    "flowers",
+    "solar",
+    "radar",
+    "knees",
+)
+
 
 class Sample:
     def __init__(self, encoder: directcopy.Encoder, images: Embeddings) -> None:
