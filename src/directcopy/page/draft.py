@@ -132,7 +132,7 @@ class Draft:
         return next((key for key in KEYS if key not in self._by_key), "")
 
     def _members(self, class_id: str) -> dict[str, Any]:
-        return {key: item for key, item in self.items().items() if class_id in item["class"].split(";")}
+        return {key: item for key, item in self.items().items() if class_id in split_ids(item["class"])}
 
     def _revive(self, class_id: str, details: dict[str, Any]) -> str:
         """Make a class live, with its own key and value if they are free. Return it, or its namesake."""

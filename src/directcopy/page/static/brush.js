@@ -3,7 +3,7 @@
 import { openClassDialog } from "./class-dialog.js";
 import { startDisplay, toggleDisplay } from "./display.js";
 import { breakable, byId, counted, element, key, number, refill } from "./dom.js";
-import { colourOf, easel, show, showNext, showRow, startEasel, told } from "./easel.js";
+import { colourOf, easel, show, showNext, showRow, startEasel } from "./easel.js";
 import { addClass, classNamed, redo, steps, tidy, undo } from "./edits.js";
 import { openImageList } from "./image-list.js";
 import { explainSign, isInForm, nameOf } from "./keyboard.js";
@@ -11,7 +11,7 @@ import { counter } from "./objects.js";
 import { startOverview } from "./overview.js";
 import { get } from "./server.js";
 import { startStatus } from "./status.js";
-import { classWithKey, emit, keyOf, listedClasses, marks, on, store } from "./store.js";
+import { classWithKey, emit, keyOf, listedClasses, marks, on, store, told } from "./store.js";
 import { brush } from "./strokes.js";
 import { startSync } from "./sync.js";
 import { waitForProject } from "./waiting.js";

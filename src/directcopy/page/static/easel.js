@@ -3,7 +3,7 @@
 import { displayed } from "./display.js";
 import { byId, element, fill } from "./dom.js";
 import { get } from "./server.js";
-import { emit, on, store, valueOf } from "./store.js";
+import { emit, on, store, told, valueOf } from "./store.js";
 import { bring, FIRST_SIDE, inSight, zoomOn } from "./zoom.js";
 
 /**
@@ -15,8 +15,6 @@ const canvas = byId("canvas");
 let wanted = 0; // the view last asked for
 
 export const colourOf = (name) => easel.colours[valueOf(name) % easel.colours.length];
-
-export const told = (job) => job.catch((failure) => emit("toast", failure.message));
 
 let stale = false;
 

@@ -5,7 +5,7 @@
 
 import { byId, element, fill, number, option } from "./dom.js";
 import { get } from "./server.js";
-import { emit, guessOf, hasTags, listedClasses, namesIn, on, store } from "./store.js";
+import { emit, guessOf, hasTags, listedClasses, namesIn, on, store, told } from "./store.js";
 import { answersAreCurrent } from "./sync.js";
 
 const MOST_LISTED = 300;
@@ -112,8 +112,6 @@ async function onColumn(column) {
   const isFew = values.length <= MOST_LISTED && column !== "File name";
   return { column, test: numbers && values.length > 12 ? "is at least" : isFew ? "is" : "contains", value: null };
 }
-
-const told = (job) => job.catch((failure) => emit("toast", failure.message));
 
 function paint() {
   const focused = bar.contains(document.activeElement) && document.activeElement.ariaLabel;

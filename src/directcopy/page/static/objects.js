@@ -3,12 +3,12 @@
 // A click has a `label`, or else a `mark`: NONE where there is no object, or AREA for a rectangle in which all are clicked.
 
 import { byId, counted, element, fill, key, number, shape } from "./dom.js";
-import { colourOf, easel, showNext, told } from "./easel.js";
+import { colourOf, easel, showNext } from "./easel.js";
 import { changeClicks, setWidth } from "./edits.js";
 import { exportCounter } from "./export.js";
 import { outbox } from "./outbox.js";
 import { get, post } from "./server.js";
-import { emit, marks, on, STEADY_MILLISECONDS, store } from "./store.js";
+import { emit, marks, on, STEADY_MILLISECONDS, store, told } from "./store.js";
 import { isAnswered, saved } from "./sync.js";
 import { inSight, magnification, pointOf } from "./zoom.js";
 

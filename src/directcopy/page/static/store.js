@@ -30,6 +30,8 @@ export const marks = { strokes: [], unsaved: new Set() };
 
 const events = new EventTarget();
 export const emit = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
+/** Show a toast if the job fails. */
+export const told = (job) => job.catch((failure) => emit("toast", failure.message));
 
 export function on(names, listener) {
   for (const name of names.split(" ")) events.addEventListener(name, (event) => listener(event.detail));

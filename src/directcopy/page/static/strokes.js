@@ -1,12 +1,12 @@
 // The brush: a person's strokes on the easel, and the overlay that follows them.
 
 import { byId, element, fill, key, number, percent, shape } from "./dom.js";
-import { colourOf, easel, refresh, show, told } from "./easel.js";
+import { colourOf, easel, refresh, show } from "./easel.js";
 import { addStroke, removeStrokes } from "./edits.js";
 import { exportSegmenter } from "./export.js";
 import { outbox } from "./outbox.js";
 import { post } from "./server.js";
-import { emit, marks, on, store } from "./store.js";
+import { emit, marks, on, store, told } from "./store.js";
 import { inSight, magnification, pointOf } from "./zoom.js";
 
 const SPACING = 5; // screen pixels between a stroke's points
