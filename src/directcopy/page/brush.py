@@ -46,12 +46,12 @@ class Brush:
 
         def run(painting: "BrushSession") -> Result:
             from directcopy.page.click_session import ClickSession
-            from directcopy.tasks.segment.objects.session import CountSession, open_counting
+            from directcopy.tasks.segment.objects.session import open_counting
 
             if not self._clicking:
                 with progress.only_tasks():
-                    opened = open_counting(self._context, self.project.catalog("marks").data, self._flags)
-                self._clicking = ClickSession(self.project, painting, CountSession(*opened))
+                    counting = open_counting(self._context, self.project.catalog("marks").data, self._flags)
+                self._clicking = ClickSession(self.project, painting, counting)
             return job(self._clicking)
 
         return self._thread.submit(contextvars.copy_context().run, self._run, run)

@@ -57,7 +57,7 @@ class ClickSession:
         """Return a view's `objects`, each as x, y, its class and its width, and their usual `width`."""
         if not (counter := self.counter()):
             return {"objects": [], "width": 0}
-        found = self.counting.find(counter, *self._place_of(view))
+        found = counter.find(self.counting.patches, *self._place_of(view))
         names = [counter.classes[label] for label in found.labels]
         columns = found.x.tolist(), found.y.tolist(), names, _widths(found.edges).tolist()
         return {"objects": list(zip(*columns, strict=True)), "width": counter.width}

@@ -128,7 +128,7 @@ def count(
         given = None if saved else read_object_marks(marks, collection, units)
         marked = [image.raster for image in given.images] if given else []
         outputs.reads([raster.item.file for raster in marked])
-        session = CountSession(*open_counting(context, collection, flags, saved, marked))
+        session = open_counting(context, collection, flags, saved, marked)
         results = CountFolder(folder, session.images, (saved or given).classes)  # type: ignore[union-attr]
         if given:
             given = given._replace(images=matched(given.images, session.patches, "The counter"))

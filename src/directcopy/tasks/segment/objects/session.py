@@ -43,8 +43,8 @@ def open_counting(
     flags: Mapping[str, Any],
     saved: Counter | None = None,
     marked: Sequence[Raster] = (),
-) -> tuple[Rasters, Patches]:
-    return open_patches(context, data, flags, earlier=True, saved=saved, marked=marked)
+) -> "CountSession":
+    return CountSession(*open_patches(context, data, flags, earlier=True, saved=saved, marked=marked))
 
 
 class CountSession:
@@ -85,9 +85,6 @@ class CountSession:
         return Counter(
             width, marks.classes, space, rule, self.patches.description, usual_size(self.rasters), pool
         )
-
-    def find(self, counter: Counter, raster: Raster, box: Box | None = None) -> Objects:
-        return counter.find(self.patches, raster, box)
 
     def unclicked(self, counter: Counter, marks: ObjectMarks) -> list[Objects]:
         """Return, for each image of the last fit, the unmarked objects that show it to be partly marked."""
