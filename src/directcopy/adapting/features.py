@@ -101,7 +101,7 @@ def features_of(sources: Sequence[Source], size: Size | None, device: torch.devi
         widths += [region.shape[1] for region in regions]
         weights += [1 / len(regions)] * len(regions)
         names.append(f"{source.name} at {brief(model.size)} px")
-    encoder = _joined(parts, largest, format, frozen[0].spec.pretrained, sources[0].precision, device)
+    encoder = joined_encoder(parts, largest, format, frozen[0].spec.pretrained, sources[0].precision, device)
     return Features(encoder, widths, weights, " + ".join(names))
 
 
@@ -118,7 +118,7 @@ def with_networks(features: Features, networks: Sequence[Encoder], side: int) ->
     for each in networks:
         layout = Layout(each.name, each.size, each.channels, each.spec.mean, each.spec.std)
         parts.append(Depths(each.backbone, layout._replace(trained_width=each.width), spec.size))
-    encoder = _joined(parts, spec.size, spec.format, spec.pretrained, spec.precision, frozen.device)
+    encoder = joined_encoder(parts, spec.size, spec.format, spec.pretrained, spec.precision, frozen.device)
     weights = [min(1, (_THUMBNAIL / side) ** 4), *[0] * (len(networks) - 1)]
     names = [f"{each.name} at {brief(each.size)} px" for each in networks]
     return Features(
@@ -130,7 +130,7 @@ def with_networks(features: Features, networks: Sequence[Encoder], side: int) ->
     )
 
 
-def _joined(
+def joined_encoder(
     parts: Sequence[Depths],
     size: Size,
     format: PixelFormat,
@@ -138,6 +138,7 @@ def _joined(
     precision: Precision,
     device: torch.device,
 ) -> Encoder:
+    """Return one encoder whose features are those of the `parts`, side by side."""
     whole = Joined(parts).to(device)
     mean, std = [0.0] * format.channels, [1.0] * format.channels  # each part standardises for itself
     encoder = Encoder(whole, whole.name, size, format, mean, std, pretrained=pretrained, precision=precision)

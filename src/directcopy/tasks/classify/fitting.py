@@ -206,6 +206,11 @@ def are_checkable(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.bincount(classes)[labels] > 1  # type: ignore[no-any-return]
 
 
+def are_mostly_checkable(labels: np.ndarray, groups: np.ndarray) -> bool:
+    """Return whether at least half of the labels can be checked if each group is left out whole."""
+    return bool(2 * are_checkable(labels, groups).sum() >= len(groups))
+
+
 def _options(
     graph: AnchorGraph, targets: Targets, blend: float | None, smoothing: float | None
 ) -> dict[str, dict[float, float]]:

@@ -82,7 +82,7 @@ class ClassTask(LabelTask):
         return TaskFit(examples.classes, Softmax(), fit)
 
     def can_leave_out(self, examples: Examples, groups: np.ndarray) -> bool:
-        return bool(2 * fitting.are_checkable(examples.numbers, groups).sum() >= len(groups))
+        return fitting.are_mostly_checkable(examples.numbers, groups)
 
     def alternatives(self, predictions: "Predictions", labels: list[str]) -> Columns:
         names, count = np.array(predictions.classes, object), len(labels)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from directcopy.adapting.features import Source, open_sources
+from directcopy.adapting.features import Source, joined_encoder, open_sources
 from directcopy.adapting.options import Options
 from directcopy.core import progress
 from directcopy.core.errors import InputError
@@ -100,24 +100,13 @@ def _frozen(source: Source, size: Size | None) -> Encoder:
 
 def _candidate(source: Source, size: Size, cost: float, teacher: Encoder, own: list[Depths]) -> Candidate:
     frozen = _frozen(source, size)
-    if pyramid := _pyramid(frozen):
-        layout = Layout(frozen.name, size, frozen.channels, frozen.spec.mean, frozen.spec.std)
-    else:
-        depths = later_depths(frozen.backbone, frozen.channels, size)
-        layout = Layout(frozen.name, size, frozen.channels, frozen.spec.mean, frozen.spec.std, depths, True)
+    layout = Layout(frozen.name, size, frozen.channels, frozen.spec.mean, frozen.spec.std)
+    if not (pyramid := _pyramid(frozen)):
+        layout = layout._replace(depths=later_depths(frozen.backbone, frozen.channels, size), output=True)
     parts = [Depths(pyramid or frozen.backbone, layout, size)]
     parts += [Depths(copy.deepcopy(part.network).cpu(), part.layout, size) for part in own]
-    name, bands = "+".join(part.layout.backbone for part in parts), teacher.channels
-    encoder = Encoder(
-        Joined(parts),
-        name,
-        size,
-        teacher.format,
-        [0.0] * bands,
-        [1.0] * bands,
-        pretrained=True,
-        precision="auto",
-    ).eval()
+    encoder = joined_encoder(parts, size, teacher.format, True, "auto", torch.device("cpu"))
+    name, bands = encoder.name, teacher.channels
     own_width = sum(feature_width(part, name, bands, size) for part in parts[1:])
     own_cost = sum(multiplications(part, bands, size) for part in parts[1:])
     general = pyramid.last_means(frozen.channels, size) if pyramid else slice(frozen.width)

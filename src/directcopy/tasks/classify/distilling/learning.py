@@ -125,7 +125,7 @@ def learn(trial: Trial, lesson: Lesson, folds: Sequence[Fold]) -> Learnt:
         teacher.classes, [index], weights, detector, memory, teacher.input, unknown_rate, distilled=True
     )
 
-    name, spec = "+".join(part.layout.backbone for part in student.features.parts), model.spec
+    name, spec = student.features.name, model.spec
     encoder = Encoder(
         student, name, spec.size, spec.format, spec.mean, spec.std, pretrained=True, precision="auto"
     )

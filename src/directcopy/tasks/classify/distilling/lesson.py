@@ -14,7 +14,7 @@ from directcopy.encoder.embedding.embeddings import Embeddings
 from directcopy.encoder.embedding.loop import View, embed
 from directcopy.encoder.encoder import Encoder
 from directcopy.method.ridge import Problem, rows_of_groups
-from directcopy.tasks.classify.fitting import are_checkable
+from directcopy.tasks.classify.fitting import are_mostly_checkable
 from directcopy.tasks.classify.head import Head
 from directcopy.tasks.classify.opening import go_on_from
 from directcopy.tasks.classify.predictions import Predictions
@@ -55,7 +55,7 @@ class Lesson(NamedTuple):
             chances[labels >= 0] = torch.eye(chances.shape[1])[labels[labels >= 0]]
         copies = images.near_copies(rows)
         groups = merge_groups(copies, images.groups[rows])
-        by_groups = bool(2 * are_checkable(guesses, groups).sum() >= len(rows))
+        by_groups = are_mostly_checkable(guesses, groups)
         return cls(
             teacher,
             group,
