@@ -2,7 +2,7 @@
 
 import logging
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
@@ -79,10 +79,10 @@ def overhearing() -> Iterator[list[str]]:
         yield heard
 
 
-def only_tasks() -> AbstractContextManager[None]:
-    """Drop notes and warnings for a while, but go on showing progress."""
-    quiet = Silence()
-    quiet.task = _listener.get().task  # type: ignore[method-assign]
+def only_tasks(titles: Mapping[str, str] = {}) -> AbstractContextManager[None]:
+    """Drop notes and warnings for a while, but go on showing progress, some of it under other `titles`."""
+    quiet, shown = Silence(), _listener.get().task
+    quiet.task = lambda description, total: shown(titles.get(description, description), total)  # type: ignore[method-assign]
     return listening(quiet)
 
 

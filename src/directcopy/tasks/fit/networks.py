@@ -24,7 +24,7 @@ from directcopy.training.run import Outcome, train_run
 from directcopy.vectors.arrays import seeded_rows
 
 LEFT_OUT = "The small networks are left out"
-_PRESETS = ("symbols", "overhead")  # upright and turned
+_PRESETS = {"symbols": "upright", "overhead": "turned"}
 _SCALES = {"large": 60, "medium": 10, "small": 0}  # with the minutes on one core that each needs
 _CORES_OF_A_GPU = {"cuda": 100, "mps": 10}
 _SIDE, _LEAST_SIDE = 64, 16
@@ -82,7 +82,7 @@ def _in_the_cache(images: Collection, settings: dict[str, Any], job: Job, deadli
     name = f"{hash64(repr(named).encode()):016x}"
 
     def train(asked: dict[str, Any]) -> Outcome:
-        with progress.only_tasks():
+        with progress.only_tasks({"Training": f"Training on {_PRESETS[settings['augment']]} views"}):
             wanted = request(None, asked | {"device": device})
             return train_run(images, run.path, wanted, resume=True, deadline=deadline)
 
