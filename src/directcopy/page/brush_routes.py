@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import io
-import json
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -23,14 +22,13 @@ from directcopy.page.draft import MASK_VALUES
 from directcopy.page.edits import Refused
 from directcopy.page.exporting import export_counter, export_segmenter
 from directcopy.page.picture_routes import display_of, drawn
-from directcopy.page.replies import number_of
+from directcopy.page.replies import as_json, number_of
 
 if TYPE_CHECKING:
     from directcopy.data.raster import Raster
     from directcopy.page.brush_session import BrushSession
     from directcopy.page.click_session import ClickSession
 
-_NOT_KEPT = {"Cache-Control": "no-store"}
 _BOX, _LARGEST_OVERVIEW = TypeAdapter(Box), 1024
 
 
@@ -43,7 +41,7 @@ async def start(request: Request) -> Response:
     painting = await _brush(request).painting()
     from directcopy.tasks.drawing.mask_files import class_colours
 
-    return _json(
+    return as_json(
         {
             "views": len(painting.views),
             "scales": list(painting.scales),
@@ -56,12 +54,12 @@ async def start(request: Request) -> Response:
 async def about(request: Request) -> Response:
     painting = await _brush(request).painting()
     image, box = painting.views[view := await _view(request)]
-    return _json(painting.about(image) | {"view": view, "box": box})
+    return as_json(painting.about(image) | {"view": view, "box": box})
 
 
 async def images(request: Request) -> Response:
     painting = await _brush(request).painting()
-    return _json(
+    return as_json(
         await run_in_threadpool(lambda: [painting.about(image) for image in range(len(painting.rasters))])
     )
 
@@ -96,13 +94,13 @@ async def overlay(request: Request) -> Response:
         content = layer and base64.b64encode(_encoded(layer, "png", compress_level=1)).decode()
         return {"picture": content and f"data:image/png;base64,{content}", "shares": shares}
 
-    return _json(await _brush(request).do(draw))
+    return as_json(await _brush(request).do(draw))
 
 
 async def doubt(request: Request) -> Response:
     asked = Asked.model_validate_json(await request.body())
     view, among = await _brush(request).do(lambda painting: painting.most_in_doubt(asked.patch, asked.seen))
-    return _json({"view": view, "among": among})
+    return as_json({"view": view, "among": among})
 
 
 async def export(request: Request) -> Response:
@@ -114,7 +112,7 @@ async def export(request: Request) -> Response:
             raise Refused("Paint two classes first.")
         return export_segmenter(brush.project, painting.patches.encoder, segmenter)
 
-    return _json(await brush.do(save))
+    return as_json(await brush.do(save))
 
 
 async def found(request: Request) -> Response:
@@ -141,11 +139,11 @@ async def label_objects(request: Request) -> Response:
     if not (objects := request.app.state.objects):
         raise Refused("These images are found objects themselves.")
     await _of_clicks(request, lambda clicks: clicks.required_counter() and None)
-    return _json(await run_in_threadpool(objects.open, _brush(request)))
+    return as_json(await run_in_threadpool(objects.open, _brush(request)))
 
 
 async def _of_clicks(request: Request, job: Callable[["ClickSession"], Any]) -> Response:
-    return _json(await asyncio.wrap_future(_brush(request).with_clicks(job)))
+    return as_json(await asyncio.wrap_future(_brush(request).with_clicks(job)))
 
 
 COUNT_ROUTES = [
@@ -188,9 +186,3 @@ async def _raster(request: Request) -> "Raster":
 def _encoded(image: Image.Image, format: str, **options: Any) -> bytes:
     image.save(file := io.BytesIO(), format, **options)
     return file.getvalue()
-
-
-def _json(value: Any) -> Response:
-    return Response(
-        json.dumps(value, separators=(",", ":")), headers=_NOT_KEPT, media_type="application/json"
-    )
