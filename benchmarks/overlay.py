@@ -5,7 +5,8 @@
 OBJECTS holds images/ and boxes.csv. Each of the first two images gets twelve clicks, then the rest with its
 confirmation, and later six strokes. A time is that of saving the edit and fetching what is then drawn. Before
 its first click, an image is prepared, as when a person rests on it. The longest times are those
-of a new guess of the width, for which the network runs again. CPU seconds show the work on a busy machine.
+of a new guess of the width, for which the network runs again. The first confirmation, after which the counter
+is no draft any more, is not timed. CPU seconds show the work on a busy machine.
 """
 
 import argparse

@@ -144,6 +144,28 @@ def test_a_partly_clicked_image_is_noticed_unless_a_rectangle_says_so(world, tin
         require_same(result.to_frame(), truth)
 
 
+def test_marks_overrule_the_counter_in_their_image_also_when_it_is_saved(world, tinted_run, tmp_path):
+    folder, truth, clicks, _ = world
+    own = truth[truth.path == "2.png"]
+    dropped, renamed, *rest = own[own.label == "usual"].itertuples()
+    marks = pd.DataFrame(
+        [(dropped.x, dropped.y, "(none)"), (renamed.x, renamed.y, "large"), (112, 112, "usual")],
+        columns=["x", "y", "label"],
+    )
+    area = pd.DataFrame([(0, 0, 2, 2, "(area)")], columns=[*EDGES, "label"])
+    overlooked = clicks.index[clicks.path == "1.png"][-1]
+    fewer = clicks[(clicks.path == "0.png") | (clicks.index != overlooked)]
+    marks = pd.concat([fewer, pd.concat([marks, area]).assign(path="2.png")])
+    saved = tmp_path / "counter.safetensors"
+    first = directcopy.count(tinted_run, folder / "images", marks, tmp_path / "a", save=saved, quiet=True)
+    assert first.counts[1].sum() == (clicks.path == "1.png").sum() - 1
+    assert first.counts[2].tolist() == [2, len(rest) + 1]
+    assert (112, 112, 1) in first.to_frame()[["x", "y", "confidence"]].itertuples(index=False, name=None)
+    shutil.copy(folder / "images/2.png", tmp_path / "moved.png")
+    again = directcopy.count(saved, tmp_path / "moved.png", out=tmp_path / "b", quiet=True)
+    assert again.counts.tolist() == [first.counts[2].tolist()]
+
+
 def test_boxes_need_no_labels_and_come_in_other_formats(world, tinted_run, tmp_path):
     folder, truth, _, _ = world
     boxes = truth[truth.path < "2"]
@@ -195,4 +217,5 @@ def test_other_results_in_the_folder_are_not_lost(world, tinted_run, cli):
     words = tinted_run, folder / "images/3.png", "--out", folder / "out", "--marks"
     assert "other classes" in cli("count", *words, folder / "other.csv").refusal
     assert "another command" in cli("segment", *words, folder / "images.csv").refusal
+    assert "a model's guesses" in cli("segment", *words, folder / "out/objects.csv").refusal
     assert (folder / "out/objects.csv").read_bytes() == before

@@ -17,6 +17,7 @@ from directcopy.page.catalog import Place
 from directcopy.page.edits import Refused
 from directcopy.page.folder import BOXES, COUNTED
 from directcopy.page.project import Project, Stroke
+from directcopy.tasks.segment.objects.corrections import claimed, middles_of, widths_of
 from directcopy.tasks.segment.objects.count import write_counts
 from directcopy.tasks.segment.objects.counter import Counter
 from directcopy.tasks.segment.objects.marks import MarkedImage, ObjectMarks
@@ -43,15 +44,21 @@ class ClickSession:
             self._marks, counter = self._marks_of(clicks), None
             if self._marks.classes:
                 stated = self._project.records["clicks"].sections["settings"].get("width")
-                counter = self.counting.fit(self._marks, stated or self._steady_guess(), stated=bool(stated))
+                width = stated or self._steady_guess()
+                counter = self.counting.fit(self._marks, width, bool(stated), self._is_draft)
             self._fitted = revision, counter
         return self._fitted[1]
 
+    @property
+    def _is_draft(self) -> bool:
+        """Nothing is confirmed yet. The guess of the width then still jumps from one click to the next."""
+        return not any(image.areas for image in self._marks.images)
+
     def required_counter(self) -> Counter:
         self._project.sync_tables()
-        if not (counter := self.counter()) or not any(image.areas for image in self._marks.images):
+        if not (counter := self.counter()) or self._is_draft:
             raise Refused("Click some objects first, and confirm an image or a rectangle.")
-        return counter
+        return counter.remembering(self._marks, ())
 
     def found(self, view: int) -> dict[str, Any]:
         """Return a view's `objects`, each as x, y, its class and its width, and their usual `width`."""
@@ -59,21 +66,22 @@ class ClickSession:
             return {"objects": [], "width": 0}
         found = counter.find(self.counting.patches, *self._place_of(view))
         names = [counter.classes[label] for label in found.labels]
-        columns = found.x.tolist(), found.y.tolist(), names, _widths(found.edges).tolist()
+        columns = found.x.tolist(), found.y.tolist(), names, widths_of(found.edges).tolist()
         return {"objects": list(zip(*columns, strict=True)), "width": counter.width}
 
     def prepare(self, view: int) -> None:
         """Do now what the first click in a view would have to wait for."""
         if counter := self._fitted[1]:
             raster, box = self._place_of(view)
-            self.counting.prepare(raster, counter.width, box)
+            self.counting.prepare(raster, counter.width, box, self._is_draft)
+        else:
+            self.counting.prepare_drafts()
 
     def write_boxes(self, folder: Path, labelled: Sequence[Place]) -> dict[str, str]:
         """Count all images, and write the table of boxes in `folder`. Return the clicked ones' classes.
 
-        The clicks correct what is found. A box that is `labelled` already stays exactly as it is, whatever
-        is found now, since its label belongs to those pixels, unless it was clicked away. An image with no
-        object has a row with no box.
+        A box that is `labelled` already stays exactly as it is, whatever is found now, since its label
+        belongs to those pixels, unless it was clicked away. An image with no object has a row with no box.
         """
         project, counter, catalog = self._project, self.required_counter(), self._project.catalog("marks")
         counts = write_counts(self.counting, counter, project.outputs, project.folder / COUNTED)._columns
@@ -88,8 +96,8 @@ class ClickSession:
         table, classes = list[tuple[Any, ...]](), dict[str, str]()
         for number, (image, name) in enumerate(zip(catalog.ids, catalog.collection.paths, strict=True)):
             path, own = catalog.copy(number)[0], edges[found.get(name, [])].astype(int).tolist()
-            boxes = _corrected(own, kept.get(image, []), marked.get(image), counter)
-            table += [(path, *_middles([list(box)])[0], *box) for box in boxes] or [(path, *[np.nan] * 6)]
+            boxes = _with_kept(own, kept.get(image, []), marked.get(image), counter.classes)
+            table += [(path, *middles_of(box)[0], *box) for box in boxes] or [(path, *[np.nan] * 6)]
             classes |= {_name(path, box): label for box, label in boxes.items() if label}
         columns = dict(zip(("path", "x", "y", *EDGES), map(np.array, zip(*table, strict=True)), strict=True))
         with project.outputs.folder(folder).writing(BOXES) as partial:
@@ -143,48 +151,20 @@ class ClickSession:
         return ObjectMarks(classes, [marked(raster, own) for raster, own in by_image.items()])
 
 
-def _corrected(
-    found: list[list[int]], kept: list[list[int]], marks: MarkedImage | None, counter: Counter
+def _with_kept(
+    found: list[list[int]], kept: list[list[int]], marks: MarkedImage | None, classes: list[str]
 ) -> dict[tuple[int, ...], str]:
-    """Return the boxes of an image's objects as the page shows them, with the class of each clicked one."""
-    replaced = _claimed(found, _middles(kept))
-    boxes = [*kept, *(box for place, box in enumerate(found) if place not in replaced)]
-    if not marks:
-        return dict.fromkeys(map(tuple, boxes), "")
-    points, objects = np.column_stack([marks.x, marks.y]), {}
-    claimed, half = _claimed(boxes, [*points, *marks.misses]), np.array([[-0.5], [0.5]]) * counter.width
-    for point, place, label in zip(points, claimed, marks.labels, strict=False):
-        around = np.clip(point + half, 0, marks.raster.size).round().astype(int).ravel().tolist()
-        objects[tuple(around if place is None else boxes[place])] = counter.classes[label]
-    for place, (x, y) in enumerate(_middles(boxes)):
-        is_confirmed = any(0 <= x - a[0] < a[2] and 0 <= y - a[1] < a[3] for a in marks.areas or ())
-        if place not in claimed and (place < len(kept) or not is_confirmed):
-            objects.setdefault(tuple(boxes[place]), "")
-    return objects
-
-
-def _claimed(boxes: list[list[int]], points: Any) -> list[int | None]:
-    """Return the box that each point means: the nearest that no earlier point has, if it lies within that."""
-    middles, reach, places = _middles(boxes), _widths(np.reshape(boxes, (-1, 4))) / 2, list[int | None]()
-    for point in points:
-        distances = np.linalg.norm(middles - point, axis=1)
-        place = (
-            int(np.where(distances < reach, distances, np.inf).argmin())
-            if (distances < reach).any()
-            else None
-        )
-        places.append(place)
-        if place is not None:
-            reach[place] = 0
-    return places
-
-
-def _middles(boxes: list[list[int]]) -> np.ndarray:
-    return np.reshape(boxes, (-1, 2, 2)).mean(1)  # type: ignore[no-any-return]
-
-
-def _widths(edges: np.ndarray) -> np.ndarray:
-    return (edges[:, 2:] - edges[:, :2]).mean(1)  # type: ignore[no-any-return]
+    """Return an image's boxes, with the class of each clicked one. Those `kept` replace their like."""
+    replaced = claimed(found, middles_of(kept))
+    lone = [box for box, place in zip(kept, replaced, strict=True) if place < 0]
+    gone = [lone[place] for place in claimed(lone, marks.misses if marks else ()) if place >= 0]
+    boxes = [tuple(box) for box in kept if box not in gone]
+    boxes += [tuple(box) for place, box in enumerate(found) if place not in replaced]
+    labels = dict.fromkeys(boxes, "")
+    if marks:
+        places = zip(claimed(boxes, np.column_stack([marks.x, marks.y])), marks.labels, strict=True)
+        labels |= {boxes[place]: classes[label] for place, label in places if place >= 0}
+    return labels
 
 
 def _name(path: str, edges: Sequence[int]) -> str:

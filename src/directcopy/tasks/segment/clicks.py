@@ -44,6 +44,11 @@ def read_clicks(source: Any, data: Collection, units: str | None = None, known: 
     """Read marks from a file or a DataFrame. `known` are the classes that they are to add to."""
     table = read_table(source, dict(data.reading.columns))
     at = find_columns(table, _ROLES, required=_ROLES)
+    if "guess" in table.keys:
+        raise InputError(
+            f"{table.file} holds a model's guesses, which are no marks. Give a table of your own clicks. To "
+            "learn from these rows all the same, delete the column `guess`."
+        )
     labels = labels_in(table, at["label"])
     table = table._replace(rows=[row for row, label in zip(table.rows, labels, strict=True) if label])
     labels = [label for label in labels if label]

@@ -1,14 +1,16 @@
 """A fitted counter: how it finds the objects of an image, and what its file holds beside the encoder."""
 
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import product
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from directcopy.data.checksums import image_id
 from directcopy.data.decoding.picture import Box
 from directcopy.data.raster import Raster
 from directcopy.encoder.head_file import StoredHead, tensors_of
@@ -18,22 +20,14 @@ from directcopy.tasks.segment.fine import at_points
 from directcopy.tasks.segment.grid import Grid, PatchRange, blended
 from directcopy.tasks.segment.matching import zoom_of
 from directcopy.tasks.segment.memory import PixelPool
+from directcopy.tasks.segment.objects.corrections import Corrections, Objects
 from directcopy.tasks.segment.objects.features import PatchSpace, has_data, patch_for, with_neighbours
+from directcopy.tasks.segment.objects.marks import ObjectMarks
 from directcopy.tasks.segment.objects.peaks import Peaks, distinct, find_peaks
 from directcopy.tasks.segment.patches import Patches, Window
 
 _BLOCK, _MARGIN = 128, 4  # patches
 _KEPT_WINDOWS = 1024
-
-
-class Objects(NamedTuple):
-    """The objects of one image, in its own pixels, from the top down."""
-
-    x: np.ndarray
-    y: np.ndarray
-    edges: np.ndarray  # (objects, 4): left, top, right and bottom
-    labels: np.ndarray
-    confidence: np.ndarray  # from 0 to 1, that it is an object
 
 
 class ObjectRule(NamedTuple):
@@ -60,6 +54,7 @@ class Counter:
     description: InputDescription
     image_size: tuple[int, int] | None  # that of most of its images
     pool: PixelPool
+    corrections: dict[str, Corrections] = field(default_factory=dict)  # by `image_id`
 
     @property
     def patch(self) -> float:
@@ -68,6 +63,19 @@ class Counter:
     @property
     def palette(self) -> dict[str, Colour]:
         return dict(zip(self.classes, class_colours(len(self.classes) + 1)[1:], strict=True))
+
+    def remembering(self, marks: ObjectMarks, partial: Container[int]) -> Self:
+        """Return this counter with its marks. The images at the places in `partial` seem to lack some."""
+        own = {image_id(i.raster.item): Corrections.of(i, at in partial) for at, i in enumerate(marks.images)}
+        return replace(self, corrections={image: each for image, each in own.items() if image})
+
+    def corrected(self, found: Objects, raster: Raster) -> Objects:
+        """Return an image's `found` objects as its marks correct them, if it has any."""
+        if not (corrections := self.corrections.get(image_id(raster.item))):
+            return found
+        sizes = self.rule.sizes.numpy()
+        usual = sizes.sum(0) / (sizes > 0).sum(0).clip(min=1)
+        return corrections.applied(found, usual * zoom_of(raster), raster.size)
 
     def find(self, patches: Patches, raster: Raster, box: Box | None = None) -> Objects:
         """Return the objects whose middles lie in an image, or in a `box` of it."""
@@ -98,8 +106,7 @@ class Counter:
         inside = (
             (left <= objects.x) & (objects.x < left + wide) & (top <= objects.y) & (objects.y < top + high)
         )
-        order = np.lexsort((objects.x, objects.y))
-        return Objects(*(column[order[inside[order]]] for column in objects))
+        return objects.select(inside).in_order()
 
     def described(self, grid: Grid, peaks: Peaks, details: Tensor) -> Objects:
         """Give peaks their classes and boxes. `details` are their scores for the classes and the shapes."""
@@ -115,10 +122,11 @@ class Counter:
         return Objects(x, y, edges.astype(np.int64), labels.numpy(), confidence.numpy())
 
     def stored(self) -> StoredHead:
-        facts = {"width": self.width, "classes": self.classes, "image_size": self.image_size}
+        facts: dict[str, Any] = {"width": self.width, "classes": self.classes, "image_size": self.image_size}
         parts = (tensors_of(name, getattr(self, name)) for name in ("space", "rule", "pool"))
         tensors = {name: tensor.contiguous() for part in parts for name, tensor in part.items()}
-        return StoredHead(facts | {"description": self.description.to_dict()}, tensors)
+        facts |= {"description": self.description.to_dict(), "corrections": self.corrections}
+        return StoredHead(facts, tensors)
 
     @classmethod
     def from_stored(cls, stored: StoredHead) -> Self:
@@ -131,4 +139,5 @@ class Counter:
             InputDescription.from_dict(facts["description"]),
             tuple(facts["image_size"]) if facts["image_size"] else None,
             stored.part("pool", PixelPool),
+            {image: Corrections(*each) for image, each in facts.get("corrections", {}).items()},
         )

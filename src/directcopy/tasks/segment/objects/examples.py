@@ -79,11 +79,18 @@ def in_patches(image: MarkedImage, patch: float, pixels: object) -> np.ndarray:
     return np.array(pixels, float).reshape(-1, 2) / (grid.across, grid.down)
 
 
+def usable_turns(patches: Patches) -> tuple[int, ...]:
+    """Return the numbers of quarter turns after which a window still fits the network."""
+    fixed = patches.maps.fixed
+    return (0, 2) if fixed and fixed[0] != fixed[1] else (0, 2, 1, 3)
+
+
 def examples_of(
     patches: Patches,
     marks: ObjectMarks,
     targets: Targets,
     patch: float,
+    turns: tuple[int, ...],
     describe: Callable[[Window, int], tuple[Tensor, Tensor]],
 ) -> list[Example]:
     """Return the windows that have marks, and then those with only background, as far as time allows.
@@ -106,8 +113,6 @@ def examples_of(
     )
     totals = np.cumsum([window.region.columns * window.region.rows for _, _, window, _, _ in ranked])
     ranked = ranked[: (totals <= _MOST_PATCHES).sum()]
-    fixed = patches.maps.fixed
-    turns: tuple[int, ...] = (0, 2) if fixed and fixed[0] != fixed[1] else (0, 2, 1, 3)
     turns = turns[: max(1, _MOST_WITH_TURNS // totals[len(ranked) - 1])]
     examples = []
     for _, number, window, own, bounds in ranked:

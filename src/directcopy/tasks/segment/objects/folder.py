@@ -54,7 +54,7 @@ class CountFolder(ResultFolder[ImageObjects]):
         legend = draw_legend(counter.classes, colours)
 
         def write(raster: Raster, key: str, task: progress.Task) -> ImageObjects:
-            found, files = counter.find(patches, raster), self.files[raster]
+            found, files = counter.corrected(counter.find(patches, raster), raster), self.files[raster]
             overlay = plain_overlay(raster, patches, legend)
             overlay.add_boxes(found.edges, [colours[label] for label in found.labels])
             with self.folder.writing(files[0]) as partial:

@@ -1,6 +1,8 @@
 """Fitting counters to one collection, again and again, with all that takes long kept between the fits."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +20,9 @@ from directcopy.tasks.segment.fitting import sample_windows
 from directcopy.tasks.segment.grid import Grid
 from directcopy.tasks.segment.matching import usual_size
 from directcopy.tasks.segment.memory import PixelPool
-from directcopy.tasks.segment.objects.counter import Counter, Objects
-from directcopy.tasks.segment.objects.examples import examples_of, in_patches, targets_of
+from directcopy.tasks.segment.objects.corrections import Objects
+from directcopy.tasks.segment.objects.counter import Counter
+from directcopy.tasks.segment.objects.examples import examples_of, in_patches, targets_of, usable_turns
 from directcopy.tasks.segment.objects.features import PatchSpace, has_data, patch_for
 from directcopy.tasks.segment.objects.learning import Check, learn
 from directcopy.tasks.segment.objects.marks import ObjectMarks
@@ -30,6 +33,7 @@ from directcopy.tasks.segment.segment import open_patches
 
 _PATCHES_FOR_AXES = 4000
 _KEPT_BYTES = 150_000_000
+_DRAFT_PATCH = 20  # pixels: a draft of any width takes the axes of patches with this side
 
 
 class _Scale(NamedTuple):
@@ -55,30 +59,41 @@ class CountSession:
     def __init__(self, images: Rasters, patches: Patches) -> None:
         self.images, self.rasters, self.patches = images, list(images.readable), patches
         self._measurer, self._scales = Measurer(patches.format), dict[float, _Scale]()
+        self._drafts = defaultdict[float, int](int)  # how many were fitted with each side of a patch
         self._described = LRUCache[Any, tuple[Tensor, Tensor]](_KEPT_BYTES, lambda pair: pair[0].nbytes)
 
     def guess_width(self, marks: ObjectMarks) -> float:
         """Return the width at which to look for objects like the marked ones, in pixels."""
         return self._measurer.guess_width(_with_objects(marks))
 
-    def prepare(self, raster: Raster, width: float, box: Box | None = None) -> None:
-        """Compute what a fit will need once this image, or a `box` of it, has marks."""
+    def prepare_drafts(self) -> None:
+        """Compute what every `draft` will need."""
+        self._scale(_DRAFT_PATCH)
+
+    def prepare(self, raster: Raster, width: float, box: Box, draft: bool) -> None:
+        """Compute what a fit will need once this `box` of an image has marks."""
         grid = Grid(raster, patch := patch_for(width))
-        part = grid.around(box or (0, 0, *raster.size), 0)
+        part = grid.around(box, 0)
         windows = [Window(grid, region) for region in self.patches.regions(grid) if region.overlap(part)]
         for window in windows:
-            for turns in (0, 2, 1, 3) if not self.patches.maps.fixed else (0,):
-                self._describe(patch, window, turns)
+            for turns in usable_turns(self.patches):
+                self._describe(_DRAFT_PATCH if draft else patch, window, turns)
 
-    def fit(self, marks: ObjectMarks, width: float, stated: bool = False) -> Counter:
-        """Fit a counter for objects of this usual `width`. If a person `stated` it, clicks get such boxes."""
+    def fit(self, marks: ObjectMarks, width: float, stated: bool = False, draft: bool = False) -> Counter:
+        """Fit a counter for objects of this usual `width`. If a person `stated` it, clicks get such boxes.
+
+        A `draft` is quick at a new width. It looks at no other images, and learns from one more turn of the
+        marked windows than the last draft of that width. From the fourth on, it is as good as a full fit.
+        """
         patch, measurer = patch_for(width), self._measurer
+        scale, turns = patch, usable_turns(self.patches)
+        if draft:
+            self._drafts[patch] += 1
+            scale, turns = _DRAFT_PATCH, turns[: self._drafts[patch]]
         factor = width / measurer.usual_width(_with_objects(marks)) if stated else 1
-        space, pool = self._scale(patch)
+        space, pool = self._scale(scale)
         targets = targets_of(marks, *measurer.sizes(_with_objects(marks), factor), patch)
-        examples = examples_of(
-            self.patches, marks, targets, patch, lambda *view: self._describe(patch, *view)
-        )
+        examples = examples_of(self.patches, marks, targets, patch, turns, partial(self._describe, scale))
         misses = [in_patches(image, patch, image.misses) for image in marks.images]
         rule, self.check = learn(examples, targets, misses, len(marks.classes))
         assert self.patches.description
@@ -110,9 +125,10 @@ class CountSession:
             self._scales[patch] = _Scale(space, pool)
         return self._scales[patch]
 
-    def _describe(self, patch: float, window: Window, turns: int) -> tuple[Tensor, Tensor]:
-        if (key := (patch, window.grid.raster, window.region, turns)) not in self._described:
-            vectors = self._scale(patch).space.vectors(self.patches, window, turns)
+    def _describe(self, scale: float, window: Window, turns: int) -> tuple[Tensor, Tensor]:
+        grid, region = window
+        if (key := (scale, grid.raster, grid.columns, grid.rows, region, turns)) not in self._described:
+            vectors = self._scale(scale).space.vectors(self.patches, window, turns)
             self._described[key] = vectors.half(), has_data(self.patches, window)
         return self._described[key]
 
