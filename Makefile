@@ -9,7 +9,7 @@ DATA ?= $(wildcard $(or $(DIRECTCOPY_TEST_DATA),../shared/data)/cifar10-jpeg.tar
 # bench-gpu installs nothing, so that it needs no network.
 INSTALLED_PYTHON := PYTHONPATH="$(CURDIR)/src:$$PYTHONPATH" $(or $(wildcard $(BIN)/python),$(PYTHON))
 
-.PHONY: demo docs test test-gpu bench bench-adapt bench-masks bench-objects bench-train bench-gpu
+.PHONY: demo docs test lint pytest test-gpu bench bench-adapt bench-masks bench-objects bench-train bench-gpu
 
 demo: .venv/.installed
 	$(BIN)/python examples/images_to_classes.py $(if $(IMAGES),"$(IMAGES)")
@@ -17,13 +17,21 @@ demo: .venv/.installed
 docs: .venv/.installed
 	$(BIN)/python docs/write_reference.py
 
-# Tests also wait for browsers and processes, so it takes three workers to fill two cores.
+# The type checker uses one core for a minute, so the tests run beside it.
 test: .venv/.installed-dev node_modules/.package-lock.json
+	$(MAKE) --jobs 2 lint pytest
+
+lint: .venv/.installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	node_modules/.bin/eslint src/directcopy/page/static
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Tests also wait for browsers and processes, so it takes three workers to fill two cores. Where Python may
+# write no bytecode, each of those processes would compile the source anew.
+pytest: .venv/.installed-dev
+	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 test-gpu: .venv/.installed-dev
