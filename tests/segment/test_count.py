@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 import directcopy
 from directcopy.data import open_collection
 from directcopy.tasks.segment.objects import counter
+from directcopy.tasks.segment.objects.corrections import Corrections, Objects
 from directcopy.tasks.segment.objects.marks import read_object_marks
 
 KINDS = {"large": (44, (50, 60, 200)), "usual": (24, (200, 50, 50))}
@@ -73,7 +74,7 @@ def test_the_objects_are_data_whose_labels_are_only_guesses(world):
     assert (len(boxes), boxes.empty.paths, len(boxes.labelled())) == (len(truth), ["empty.png"], 0)
     marks = read_object_marks(folder / "out/objects.csv", open_collection(folder / "images"))
     assert sum(len(image.x) for image in marks.images) == len(truth)
-    assert (marks.classes, len(marks.images)) == (list(KINDS), 5)
+    assert (marks.classes, len(marks.images), marks.have_guesses) == (list(KINDS), 5, True)
 
 
 def test_blank_labels_are_a_class_and_double_clicks_count_once(world):
@@ -152,18 +153,27 @@ def test_marks_overrule_the_counter_in_their_image_also_when_it_is_saved(world, 
         [(dropped.x, dropped.y, "(none)"), (renamed.x, renamed.y, "large"), (112, 112, "usual")],
         columns=["x", "y", "label"],
     )
-    area = pd.DataFrame([(0, 0, 2, 2, "(area)")], columns=[*EDGES, "label"])
-    overlooked = clicks.index[clicks.path == "1.png"][-1]
-    fewer = clicks[(clicks.path == "0.png") | (clicks.index != overlooked)]
-    marks = pd.concat([fewer, pd.concat([marks, area]).assign(path="2.png")])
+    areas = pd.DataFrame(
+        [("1.png", 0, 0, 224, 224, "(area)"), ("2.png", 0, 0, 2, 2, "(area)")],
+        columns=["path", *EDGES, "label"],
+    )
+    fewer = clicks[clicks.duplicated("path", keep="last")]  # each image lacks its last click
+    marks = pd.concat([fewer, marks.assign(path="2.png"), areas])
     saved = tmp_path / "counter.safetensors"
     first = directcopy.count(tinted_run, folder / "images", marks, tmp_path / "a", save=saved, quiet=True)
-    assert first.counts[1].sum() == (clicks.path == "1.png").sum() - 1
+    assert first.counts[:2].sum(1).tolist() == (clicks.groupby("path").size() - [0, 1]).tolist()
     assert first.counts[2].tolist() == [2, len(rest) + 1]
     assert (112, 112, 1) in first.to_frame()[["x", "y", "confidence"]].itertuples(index=False, name=None)
     shutil.copy(folder / "images/2.png", tmp_path / "moved.png")
     again = directcopy.count(saved, tmp_path / "moved.png", out=tmp_path / "b", quiet=True)
     assert again.counts.tolist() == [first.counts[2].tolist()]
+
+
+def test_a_click_at_the_rim_of_another_object_does_not_take_its_box():
+    found = Objects(*map(np.array, ([50], [50], [[20, 20, 80, 80]], [0], [0.9])))
+    corrections = Corrections([[70.5, 50.5, 1, 0, 0], [52.5, 50.5, 0, 0, 0]], [], [])
+    objects = corrections.applied(found, np.array([[40, 40], [11, 11]]), (100, 100))
+    assert objects.edges.tolist() == [[20, 20, 80, 80], [65, 45, 76, 56]]
 
 
 def test_boxes_need_no_labels_and_come_in_other_formats(world, tinted_run, tmp_path):

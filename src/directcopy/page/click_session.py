@@ -58,7 +58,7 @@ class ClickSession:
         self._project.sync_tables()
         if not (counter := self.counter()) or self._is_draft:
             raise Refused("Click some objects first, and confirm an image or a rectangle.")
-        return counter.remembering(self._marks, ())
+        return counter.remembering(self._marks)
 
     def found(self, view: int) -> dict[str, Any]:
         """Return a view's `objects`, each as x, y, its class and its width, and their usual `width`."""
@@ -85,9 +85,9 @@ class ClickSession:
         """
         project, counter, catalog = self._project, self.required_counter(), self._project.catalog("marks")
         counts = write_counts(self.counting, counter, project.outputs, project.folder / COUNTED)._columns
-        edges = np.column_stack([counts[edge] for edge in EDGES])
+        places = np.column_stack([counts[title] for title in ("x", "y", *EDGES)])
         found: dict[str, list[int]] = {}
-        for row in np.flatnonzero(~np.isnan(edges[:, 0])).tolist():
+        for row in np.flatnonzero(~np.isnan(places[:, 0])).tolist():
             found.setdefault(counts["path"][row], []).append(row)
         kept: dict[str | None, list[list[int]]] = {}
         for image, box in self._boxes_of(labelled):
@@ -95,7 +95,7 @@ class ClickSession:
         marked = {self._ids[image.raster.name]: image for image in self._marks.images}
         table, classes = list[tuple[Any, ...]](), dict[str, str]()
         for number, (image, name) in enumerate(zip(catalog.ids, catalog.collection.paths, strict=True)):
-            path, own = catalog.copy(number)[0], edges[found.get(name, [])].astype(int).tolist()
+            path, own = catalog.copy(number)[0], places[found.get(name, [])].astype(int)
             boxes = _with_kept(own, kept.get(image, []), marked.get(image), counter.classes)
             table += [(path, *middles_of(box)[0], *box) for box in boxes] or [(path, *[np.nan] * 6)]
             classes |= {_name(path, box): label for box, label in boxes.items() if label}
@@ -152,19 +152,25 @@ class ClickSession:
 
 
 def _with_kept(
-    found: list[list[int]], kept: list[list[int]], marks: MarkedImage | None, classes: list[str]
+    found: np.ndarray, kept: list[list[int]], marks: MarkedImage | None, classes: list[str]
 ) -> dict[tuple[int, ...], str]:
-    """Return an image's boxes, with the class of each clicked one. Those `kept` replace their like."""
-    replaced = claimed(found, middles_of(kept))
-    lone = [box for box, place in zip(kept, replaced, strict=True) if place < 0]
-    gone = [lone[place] for place in claimed(lone, marks.misses if marks else ()) if place >= 0]
-    boxes = [tuple(box) for box in kept if box not in gone]
-    boxes += [tuple(box) for place, box in enumerate(found) if place not in replaced]
-    labels = dict.fromkeys(boxes, "")
+    """Return an image's boxes, with the class of each clicked one. Those `kept` replace their like.
+
+    Each row of `found` is x, y and the edges.
+    """
+    clicked = {}
     if marks:
-        places = zip(claimed(boxes, np.column_stack([marks.x, marks.y])), marks.labels, strict=True)
-        labels |= {boxes[place]: classes[label] for place, label in places if place >= 0}
-    return labels
+        points = np.column_stack([marks.x, marks.y])
+        clicked = {
+            (int(x), int(y)): classes[label] for (x, y), label in zip(points, marks.labels, strict=True)
+        }
+        gone = claimed(kept, [*points, *marks.misses])[len(points) :]
+        kept = [box for place, box in enumerate(kept) if place not in gone]
+    replacing = dict(zip(claimed(found[:, 2:], middles_of(kept)).tolist(), kept, strict=True))
+    return dict.fromkeys(map(tuple, kept), "") | {
+        tuple(replacing.get(place, box)): clicked.get((x, y), "")
+        for place, (x, y, *box) in enumerate(found.tolist())
+    }
 
 
 def _name(path: str, edges: Sequence[int]) -> str:

@@ -1,9 +1,15 @@
-"""Where a person has marked an image, the marks count, and not what the counter finds there."""
+"""A person's marks overrule what the counter finds.
 
+Only a rectangle that a person drew or confirmed removes the unmarked objects in it. An image is often clicked
+only in part, which cannot always be noticed.
+"""
+
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from directcopy.tasks.segment.objects.marks import MarkedImage
 
@@ -27,31 +33,27 @@ class Objects(NamedTuple):
 class Corrections(NamedTuple):
     """One image's marks, as a counter's file keeps them."""
 
-    objects: list[list[float]]  # x, y, the class's place or -1, and the box's width and height, or 0 twice
+    objects: list[list[float]]  # x, y, the class's place, and the box's width and height, or 0 twice
     areas: list[list[int]]  # left, top, width and height. These hold no other object.
     misses: list[list[float]]
 
     @classmethod
-    def of(cls, image: MarkedImage, seems_partial: bool) -> "Corrections":
-        """Only a rectangle that a person drew is taken for complete if the image `seems_partial`."""
+    def of(cls, image: MarkedImage) -> "Corrections":
         sizes = np.zeros((len(image.x), 2)) if image.sizes is None else np.nan_to_num(image.sizes)
-        is_whole = image.areas is not None and not seems_partial
-        areas = image.areas or [(0, 0, *image.raster.size)] * is_whole
         objects = np.column_stack([image.x, image.y, image.labels, sizes]).tolist()
-        return cls(objects, [list(map(int, area)) for area in areas], [list(at) for at in image.misses])
+        return cls(objects, [[*map(int, area)] for area in image.areas or ()], [*map(list, image.misses)])
 
     def applied(self, found: Objects, usual: np.ndarray, ends: Sequence[int]) -> Objects:
         """Correct the objects of an image that `ends` at these pixels.
 
-        A click keeps the box of the object that was found there. Otherwise it gets its class's `usual` size.
+        A click keeps the box of an object of its class that was found there, or else gets the `usual` size.
         """
         points, labels, sizes = np.split(np.reshape(self.objects, (-1, 5)), [2, 3], 1)
         places = claimed(found.edges, [*points, *self.misses])
         meant, labels = places[: len(points)], labels[:, 0].astype(np.int64)
-        labels = np.where(labels < 0, np.append(found.labels, 0)[meant], labels)
         half = np.where(sizes > 0, sizes, usual[labels]) / 2
         edges = np.hstack([(points - half).clip(0), np.minimum(points + half, ends)]).round().astype(np.int64)
-        keeps_box = (meant >= 0) & ~sizes.all(1)
+        keeps_box = (np.append(found.labels, -1)[meant] == labels) & ~sizes.all(1)
         edges[keeps_box] = found.edges[meant[keeps_box]]
         x, y = points.astype(np.int64).T
         marked = Objects(x, y, edges, labels, np.ones(len(x)))
@@ -65,13 +67,17 @@ class Corrections(NamedTuple):
 
 
 def claimed(edges: Any, points: Any) -> np.ndarray:
-    """Return the box that each point means, or -1: the nearest that it lies in and no earlier point has."""
-    middles, reach, places = middles_of(edges), widths_of(edges) / 2, np.full(len(points), -1)
-    for at, point in enumerate(points):
-        distances = np.linalg.norm(middles - point, axis=1)
-        if (is_near := distances < reach).any():
-            places[at] = np.where(is_near, distances, np.inf).argmin()
-            reach[places[at]] = 0
+    """Return the box that each point lies in, or -1. A box has only one point, and the nearest pairs win."""
+    middles, reach, points = middles_of(edges), widths_of(edges) / 2, np.reshape(points, (-1, 2))
+    near = KDTree(points).query_ball_point(middles, reach)
+    pairs = sorted(
+        (math.dist(middles[box], points[at]), box, at) for box in range(len(near)) for at in near[box]
+    )
+    places, taken = np.full(len(points), -1), set[int]()
+    for _, box, at in pairs:
+        if places[at] < 0 and box not in taken:
+            places[at] = box
+            taken.add(box)
     return places
 
 

@@ -133,7 +133,7 @@ def count(
         if given:
             given = given._replace(images=matched(given.images, session.patches, "The counter"))
             counter = session.fit(given, float(width or session.guess_width(given)), stated=bool(width))
-            counter = counter.remembering(given, session.check.unmarked)
+            counter = counter.remembering(given)
             _draw_marks(session, counter, given, folder)
             partly = _say_how_it_went(session.check, given, folder)
         else:

@@ -1,6 +1,5 @@
 """A fitted counter: how it finds the objects of an image, and what its file holds beside the encoder."""
 
-from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import product
@@ -45,7 +44,7 @@ class ObjectRule(NamedTuple):
 @dataclass(frozen=True)
 class Counter:
     kind: ClassVar[str] = "counter"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
 
     width: float
     classes: list[str]
@@ -64,9 +63,10 @@ class Counter:
     def palette(self) -> dict[str, Colour]:
         return dict(zip(self.classes, class_colours(len(self.classes) + 1)[1:], strict=True))
 
-    def remembering(self, marks: ObjectMarks, partial: Container[int]) -> Self:
-        """Return this counter with its marks. The images at the places in `partial` seem to lack some."""
-        own = {image_id(i.raster.item): Corrections.of(i, at in partial) for at, i in enumerate(marks.images)}
+    def remembering(self, marks: ObjectMarks) -> Self:
+        """Return this counter with its marks. Of exact copies, the one with the most objects counts."""
+        images = [] if marks.have_guesses else sorted(marks.images, key=lambda image: len(image.x))
+        own = {image_id(image.raster.item): Corrections.of(image) for image in images}
         return replace(self, corrections={image: each for image, each in own.items() if image})
 
     def corrected(self, found: Objects, raster: Raster) -> Objects:

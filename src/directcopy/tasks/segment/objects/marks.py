@@ -47,6 +47,7 @@ class MarkedImage(NamedTuple):
 class ObjectMarks(NamedTuple):
     classes: list[str]
     images: list[MarkedImage]
+    have_guesses: bool = False  # they are from one of our tables, which a person may not have checked
 
 
 class _Mark(NamedTuple):
@@ -74,7 +75,7 @@ def read_object_marks(source: Any, data: Collection, units: str | None = None) -
         marks = list(_of_boxes(source, data))
     marks = [m._replace(label=m.label.lower()) if m.label.lower() in (AREA, NONE) else m for m in marks]
     # People name the rare objects and leave the rest blank. Only in our tables of labels is a blank unknown.
-    if not (table and {"guess", "chosen"} & set(table.keys)):
+    if not (is_ours := bool(table and {"guess", "chosen"} & set(table.keys))):
         marks = [mark._replace(label=mark.label or UNNAMED) for mark in marks]
     objects = [mark for mark in marks if mark.edges and mark.label not in (AREA, NONE)]
     if not objects:
@@ -89,7 +90,7 @@ def read_object_marks(source: Any, data: Collection, units: str | None = None) -
     for mark in marks:
         by_image.setdefault(mark.raster, []).append(mark)
     is_of_page = bool(table and "stroke" in table.keys)
-    return ObjectMarks(classes, [_image(own, classes, is_of_page) for own in by_image.values()])
+    return ObjectMarks(classes, [_image(own, classes, is_of_page) for own in by_image.values()], is_ours)
 
 
 def _of_clicks(table: Table, boxes: dict[str, int], data: Collection, units: str | None) -> Iterator[_Mark]:

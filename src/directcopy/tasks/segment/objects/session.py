@@ -83,7 +83,7 @@ class CountSession:
         """Fit a counter for objects of this usual `width`. If a person `stated` it, clicks get such boxes.
 
         A `draft` is quick at a new width. It looks at no other images, and learns from one more turn of the
-        marked windows than the last draft of that width. From the fourth on, it is as good as a full fit.
+        marked windows than the last draft of that width. With all turns, it is as good as a full fit.
         """
         patch, measurer = patch_for(width), self._measurer
         scale, turns = patch, usable_turns(self.patches)
