@@ -121,11 +121,14 @@ def test_a_labelled_object_keeps_its_box_when_the_objects_are_found_anew(start, 
     assert sorted(first.on_disk().values()) == [*"aabbb"]
     assert [row["path"] for row in first.rows("boxes.csv")].count("1.png") == 4
     first.label("odd", last := len(first.ask("ids").json) - 1)
-    labels, path = first.on_disk(), first.path(last)
+    labels, path, narrow = first.on_disk(), first.path(last), first.rows("boxes.csv")
 
     client.edit("clicks", width=30)
     second = objects_page()
     assert (first.ask("ids").status, second.on_disk(), len(second.labels())) == (403, labels, 6)
+    assert (boxes := second.rows("boxes.csv")) != narrow
+    second.label("a", 0, chosen="audit", drawn_from=14, position=1), client.edit("clicks", width=24)
+    assert sorted(map(str, objects_page().rows("boxes.csv"))) == sorted(map(str, boxes))
     (spotted / "2.png").rename(spotted / "moved.png")
     client = start(spotted)
     third = objects_page()

@@ -10,7 +10,8 @@ from directcopy.core import progress
 from directcopy.data.decoding.picture import Box
 from directcopy.data.items import Region, parse_region
 from directcopy.data.raster import Raster
-from directcopy.data.tables.schema import AREA, EDGES, NONE
+from directcopy.data.tables.parsing import read_table
+from directcopy.data.tables.schema import AREA, EDGES, NONE, undefused
 from directcopy.data.tables.writing import write_table
 from directcopy.page.brush_session import BrushSession, fault_of
 from directcopy.page.catalog import Place
@@ -77,11 +78,13 @@ class ClickSession:
         else:
             self.counting.prepare_drafts()
 
-    def write_boxes(self, folder: Path, labelled: Sequence[Place]) -> dict[str, str]:
+    def write_boxes(self, folder: Path, labelled: Sequence[Place], is_audited: bool) -> dict[str, str]:
         """Count all images, and write the table of boxes in `folder`. Return the clicked ones' classes.
 
         A box that is `labelled` already stays exactly as it is, whatever is found now, since its label
-        belongs to those pixels, unless it was clicked away. An image with no object has a row with no box.
+        belongs to those pixels, unless it was clicked away. If the table `is_audited`, every object that is
+        found again keeps its box, since the audit is a sample of those very boxes. An image with no object
+        has a row with no box.
         """
         project, counter, catalog = self._project, self.required_counter(), self._project.catalog("marks")
         counts = write_counts(self.counting, counter, project.outputs, project.folder / COUNTED)._columns
@@ -93,9 +96,13 @@ class ClickSession:
         for image, box in self._boxes_of(labelled):
             kept.setdefault(image, []).append(box)
         marked = {self._ids[image.raster.name]: image for image in self._marks.images}
+        earlier = _boxes_in(folder / BOXES) if is_audited and (folder / BOXES).exists() else {}
         table, classes = list[tuple[Any, ...]](), dict[str, str]()
         for number, (image, name) in enumerate(zip(catalog.ids, catalog.collection.paths, strict=True)):
             path, own = catalog.copy(number)[0], places[found.get(name, [])].astype(int)
+            before = earlier.get(path, np.empty((0, 4), int))
+            again = claimed(own[:, 2:], middles_of(before))
+            own[again[again >= 0], 2:] = before[again >= 0]
             boxes = _with_kept(own, kept.get(image, []), marked.get(image), counter.classes)
             table += [(path, *middles_of(box)[0], *box) for box in boxes] or [(path, *[np.nan] * 6)]
             classes |= {_name(path, box): label for box, label in boxes.items() if label}
@@ -149,6 +156,15 @@ class ClickSession:
             return MarkedImage(raster, x + 0.5, y + 0.5, labels, areas or None, misses)
 
         return ObjectMarks(classes, [marked(raster, own) for raster, own in by_image.items()])
+
+
+def _boxes_in(file: Path) -> dict[str, np.ndarray]:
+    """Return the edges in a table that `write_boxes` wrote, by the image's path."""
+    table, boxes = read_table(file), dict[str, list[list[float]]]()
+    for path, *edges in zip(*map(table.cells, ("path", *EDGES)), strict=True):
+        if all(edges):
+            boxes.setdefault(undefused(path), []).append([*map(float, edges)])
+    return {path: np.array(own, int) for path, own in boxes.items()}
 
 
 def _with_kept(

@@ -9,6 +9,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from directcopy.core import progress
+from directcopy.data.labels import AUDIT
 from directcopy.page.brush import Brush
 from directcopy.page.catalog import Place
 from directcopy.page.folder import LOG, OBJECTS, locked
@@ -59,8 +60,8 @@ class ObjectsPage:
         with suppress(KeyboardInterrupt), progress.listening(start), ExitStack() as held:
             try:
                 held.enter_context(locked(folder))
-                labelled = _labelled_in(folder)
-                labels = brush.with_clicks(lambda clicks: clicks.write_boxes(folder, labelled)).result()
+                work = _work_in(folder)
+                labels = brush.with_clicks(lambda clicks: clicks.write_boxes(folder, *work)).result()
                 held.enter_context(self._opener(folder, start, labels))
             except Exception as error:
                 self._revision = -1  # so that the button tries again
@@ -82,8 +83,10 @@ class _Stoppable(progress.Silence):
             raise KeyboardInterrupt
 
 
-def _labelled_in(folder: Path) -> list[Place]:
+def _work_in(folder: Path) -> tuple[list[Place], bool]:
+    """Return the objects that have labels or notes, and whether any belongs to an audit."""
     with closing(Log(folder / LOG)) as log:
         record = Record("labels", log.entries("labels"))
     images = dict(record.present("items")) | dict(record.present("notes"))
-    return [record.sections["places"][image] for image in images]
+    is_audited = any(item.get("chosen") == AUDIT for _, item in record.present("items"))
+    return [record.sections["places"][image] for image in images], is_audited
