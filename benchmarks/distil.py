@@ -13,8 +13,8 @@ speed     `classify` from files to the table, from an empty cache: the time that
 onnx      One image at a time in ONNX Runtime, without and with the decoding.
 scale     `classify` on `--files` different JPEG files, in a fresh process. They are the test images with
           changed quantisation tables, so each has pixels of its own and goes through the network. The time
-          of a run on 100 files is taken off. Run this part alone, since a child's peak memory is never less than
-          its parent's.
+          of a run on 100 files is taken off. Run this part alone, since a child's peak memory is never less
+          than its parent's.
 
 The settings were chosen on training images, without aerial, flowers and solar.
 """

@@ -279,7 +279,8 @@ def test_labels_give_a_larger_share_to_the_block_that_is_clearly_better():
 def test_a_damaged_network_in_the_cache_is_trained_again(tinted, same_weights):
     images = open_collection(tinted / "test")
     job = recipe.Job(images, 16, [], None, Options(), torch.device("cpu"), ALONE, 0, None)
-    settings = {"backbone": "tiny", "steps": 1, "size": 16, "batch_size": 8, "report": False}
+    settings = {"backbone": "tiny", "augment": "symbols", "steps": 1, "size": 16, "batch_size": 8}
+    settings["report"] = False
     first = networks._in_the_cache(images, settings, job, np.inf).encoder
     [entry] = [entry for entry in cache.entries() if entry.kind == "trained"]
     assert entry.source == str(images.source)
