@@ -13,13 +13,14 @@ from PIL import Image
 
 import directcopy
 from directcopy.cli import main
+from directcopy.tasks.evaluate.few_labels import DRAWS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
 
-# torch leaves a million objects, and a full collection visits them all. The young ones are collected as ever.
-gc.set_threshold(2000, 10, 1000)
+# torch leaves a million objects, and a full collection visits them all. Only the young ones are collected.
+gc.set_threshold(20_000, 10, 1000)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -36,6 +37,19 @@ def no_planned_training():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("directcopy.adapting.plan._LEAST_TRAINING_MINUTES", np.inf)
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def two_draws():
+    """Every evaluation and report fits a classifier for each draw of labels, and few tests read those."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("directcopy.tasks.evaluate.few_labels.DRAWS", 2)
+        yield
+
+
+@pytest.fixture
+def all_draws(monkeypatch):
+    monkeypatch.setattr("directcopy.tasks.evaluate.few_labels.DRAWS", DRAWS)
 
 
 @pytest.fixture(scope="session")

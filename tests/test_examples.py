@@ -35,7 +35,6 @@ TINTS = {"Forest": (0, 150, 0), "Highway": (150, 0, 0), "River": (0, 0, 150)}
 TINY = {"backbone": "tiny", "steps": 2, "batch_size": 16, "report": False}
 LITTLE = {
     "adapting.plan.VIEWS": 32,
-    "tasks.evaluate.few_labels.DRAWS": 2,
     "tasks.evaluate.splits.CROSS_VALIDATED_BELOW": 0,
     "tasks.report.report._QUICK_MAP_POINTS": 12,
     "tasks.evaluate.studies.study._TIMING_MINUTES": 0.001,

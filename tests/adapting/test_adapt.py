@@ -36,7 +36,6 @@ def little_work():
         "adapting.fitting.TRAINED_WIDTH": 16,
         "adapting.plan.VIEWS": 64,
         "training.run._CALIBRATION_IMAGES": 32,
-        "tasks.evaluate.few_labels.DRAWS": 2,
         "tasks.report.report._QUICK_MAP_POINTS": 12,
         "tasks.report.report._MAP_POINTS": 12,
     }

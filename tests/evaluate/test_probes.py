@@ -75,7 +75,7 @@ def test_linear_probe_is_scikit_learns(n, penalty):
     assert (ours.predict(x[1200:]).numpy() == theirs.predict(scaled[1200:])).mean() > 0.99
 
 
-def test_more_labels_help_and_counts_beyond_the_data_are_left_out():
+def test_more_labels_help_and_counts_beyond_the_data_are_left_out(all_draws):
     curve = few_label_accuracy(x, y, np.arange(200), SPLIT.test)
     assert list(curve) == ["1", "5", "10"]
     assert 40 < np.mean(curve["1"]) < np.mean(curve["5"]) < np.mean(curve["10"])

@@ -79,7 +79,7 @@ def test_directset_trained_by_gradient_reaches_the_closed_form(alpha, eta, survi
     torch.testing.assert_close(W.detach() @ whitening, solution.W, atol=1e-3, rtol=0)
 
 
-def test_one_layer_holds_it_all_and_makes_few_labels_go_further(monkeypatch):
+def test_one_layer_holds_it_all_and_makes_few_labels_go_further(monkeypatch, all_draws):
     """Classes lie in 4 weak directions, and views differ in 60 strong ones: Theorem 3's case."""
     monkeypatch.setattr(fitting, "WIDTH", 64)
     rng, labels = np.random.default_rng(0), np.arange(600) % 4
@@ -121,7 +121,7 @@ def test_the_average_gives_the_inner_products_of_both_adapters_side_by_side(scal
     torch.testing.assert_close(found @ found.T, 8 * both @ both.T)
 
 
-def test_the_models_own_neighbours_keep_what_the_adapter_alone_would_drop():
+def test_the_models_own_neighbours_keep_what_the_adapter_alone_would_drop(all_draws):
     """The model's output knows the class but is noisy. An earlier layer knows the background, exactly."""
     rng, labels = np.random.default_rng(0), np.arange(600) % 4
     backgrounds = 3 * np.eye(16)[rng.integers(16, size=600)] + rng.normal(size=(600, 16)) / 20

@@ -1,13 +1,12 @@
 import os
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import timm
 import torch
 import torchvision
+from forked import Python
 
 import directcopy
 from directcopy import InputError
@@ -38,22 +37,14 @@ def test_no_steps_give_the_pretrained_network_untouched(hub_model, same_weights,
 
 
 def test_offline_the_message_says_what_to_download(shapes, tmp_path):
-    env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
-    words = [
-        sys.executable,
-        "-m",
-        "directcopy",
-        "train",
-        shapes,
-        "--out",
-        tmp_path / "run",
-        "--init",
-        "pretrained",
-    ]
-    done = subprocess.run(words, env=env, capture_output=True, text=True)
-    assert done.returncode == 2
-    assert "huggingface.co/timm/resnet18.a1_in1k/resolve/main/model.safetensors" in done.stderr
-    assert "Traceback" not in done.stderr
+    env = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    process = Python(
+        "-m", "directcopy", "train", shapes, "--out", tmp_path / "run", "--init", "pretrained", env=env
+    )
+    err = process.communicate()[1]
+    assert process.returncode == 2
+    assert "huggingface.co/timm/resnet18.a1_in1k/resolve/main/model.safetensors" in err
+    assert "Traceback" not in err
 
 
 def test_the_backbone_is_frozen_while_the_projector_warms_up(train_tiny, same_weights, shapes, tmp_path):
