@@ -70,9 +70,12 @@ def remember_checksums(sums: dict[str, str], source: Path) -> None:
             known |= sums
 
 
-def image_id(item: Item) -> str:
-    """Return the checksum of an image's file, followed by the image's place in it if it is a part."""
-    return (file := checksum(item)) and (item.region or Region()).name(file)
+def image_id(item: Item, known: str = "") -> str:
+    """Return the checksum of an image's file, followed by the image's place in it if it is a part.
+
+    If that checksum is `known`, the file is not read.
+    """
+    return (file := known or checksum(item)) and (item.region or Region()).name(file)
 
 
 def have_checksums(items: Sequence[Item], sums: Sequence[str], source: Path) -> list[bool]:

@@ -69,9 +69,9 @@ class Counter:
         own = {image_id(image.raster.item): Corrections.of(image) for image in images}
         return replace(self, corrections={image: each for image, each in own.items() if image})
 
-    def corrected(self, found: Objects, raster: Raster) -> Objects:
+    def corrected(self, found: Objects, raster: Raster, checksum: str) -> Objects:
         """Return an image's `found` objects as its marks correct them, if it has any."""
-        if not (corrections := self.corrections.get(image_id(raster.item))):
+        if not (corrections := self.corrections.get(image_id(raster.item, checksum))):
             return found
         sizes = self.rule.sizes.numpy()
         usual = sizes.sum(0) / (sizes > 0).sum(0).clip(min=1)

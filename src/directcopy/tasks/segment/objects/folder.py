@@ -54,7 +54,8 @@ class CountFolder(ResultFolder[ImageObjects]):
         legend = draw_legend(counter.classes, colours)
 
         def write(raster: Raster, key: str, task: progress.Task) -> ImageObjects:
-            found, files = counter.corrected(counter.find(patches, raster), raster), self.files[raster]
+            files, of_file = self.files[raster], checksum(raster.item)
+            found = counter.corrected(counter.find(patches, raster), raster, of_file)
             overlay = plain_overlay(raster, patches, legend)
             overlay.add_boxes(found.edges, [colours[label] for label in found.labels])
             with self.folder.writing(files[0]) as partial:
@@ -62,7 +63,7 @@ class CountFolder(ResultFolder[ImageObjects]):
             task.advance(raster.width * raster.height)
             whole, shares = np.column_stack(found[:4]).tolist(), found.confidence.tolist()
             rows = [[*row, round(share, 3)] for row, share in zip(whole, shares, strict=True)]
-            identity = raster.name, location(raster), checksum(raster.item), key
+            identity = raster.name, location(raster), of_file, key
             return ImageObjects(*identity, files, self._classes, self._source, rows)
 
         # The rows say where their images lie, so they are written anew if those are given by another way.
